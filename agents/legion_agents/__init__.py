@@ -1,0 +1,1 @@
+"""Bundled role cards, prompts and skills, as data."""

@@ -1,0 +1,1 @@
+"""The task board, and plans that run it."""

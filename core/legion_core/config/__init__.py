@@ -1,0 +1,1 @@
+"""Settings, models, roles and trust, read from Pi's files."""

@@ -1,0 +1,40 @@
+"""One usable model, with all that is needed to call it."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from legion_core.protocol.messages import Level
+
+
+class Price(Struct, rename="camel", frozen=True):
+    """Dollars for a million tokens."""
+
+    input: float = 0
+    output: float = 0
+    cache_read: float = 0
+    cache_write: float = 0
+
+
+class Model(Struct, kw_only=True):
+    provider: str
+    id: str
+    api: str  # a wire API's name; any other value means that only the `pi` backend can reach it
+    base_url: str
+    builtin: bool = False  # whether `provider` is a hosted one that Legion knows, so that its prices can be looked up
+    compat: dict[str, Any] = field(default_factory=dict)  # as in Pi's models.json, the model's over the provider's
+    reasoning: bool | None = None  # None: not stated, so the adapter goes by the model's family
+    thinking_level_map: dict[Level, str | None] = field(default_factory=dict)
+    images: bool = True
+    context_window: int | None = None  # None: not stated, like `max_tokens` and `price`
+    max_tokens: int | None = None
+    price: Price | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider}/{self.id}"
+
+
+class Credentials(Struct):
+    key: str | None
+    headers: dict[str, str]

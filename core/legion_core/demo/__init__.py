@@ -1,0 +1,1 @@
+"""A scripted model, and the small project that it works on."""

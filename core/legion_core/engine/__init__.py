@@ -1,0 +1,1 @@
+"""One session, wired together, and the socket that clients reach it by."""

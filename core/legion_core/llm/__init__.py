@@ -1,0 +1,1 @@
+"""Model calls: one adapter for each wire API."""

@@ -1,0 +1,1 @@
+"""Signed messages between independent sessions."""

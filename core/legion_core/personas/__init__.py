@@ -1,0 +1,1 @@
+"""Project personas, consults and round-tables."""

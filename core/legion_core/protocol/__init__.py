@@ -1,0 +1,1 @@
+"""What crosses a boundary: messages, records, events and commands."""

@@ -1,0 +1,141 @@
+"""Everything that a client can ask of an engine. `Command[R]` is answered with an R, or refused.
+
+A `name` is a node's id, or a short name where that is unambiguous.
+"""
+
+from typing import ClassVar, Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from legion_core.protocol.messages import Image, Level
+from legion_core.protocol.records import MergeRequest
+from legion_core.protocol.slash import Slash
+
+R = TypeVar("R")
+
+
+class Command(Struct, Generic[R], tag=True, rename="camel", omit_defaults=True):
+    user_only: ClassVar[bool] = True  # refused when it comes from a process that an agent started
+
+
+class Query(Command[R]):
+    """A command that changes nothing."""
+
+    user_only: ClassVar[bool] = False
+
+
+class Attach(Query[None]):
+    """Asks for a Snapshot, and every event after it. An attached client keeps the engine alive."""
+
+
+class Watch(Query[None]):
+    """Sets the nodes whose conversations this client is sent, each new one from a Transcript on."""
+
+    nodes: list[int]
+
+
+class Prompt(Command[str]):
+    """A line as the user typed it: a message, `/command`, `!shell` or `@name text`. The answer is text to show."""
+
+    text: str
+    images: tuple[Image, ...] = ()
+    follow_up: bool = False  # wait for the root to finish, rather than steer it
+
+
+class Interrupt(Command[None]):
+    """Esc."""
+
+
+class Steer(Command[str]):
+    """Steers a live node, or continues an ended one."""
+
+    name: str
+    text: str
+
+
+class Stop(Command[str]):
+    name: str | None = None  # None: every child of the root
+    force: bool = False
+
+
+class Pause(Command[None]):
+    """Pauses the tree, and ends the engine."""
+
+
+class Resume(Command[None]):
+    """Lets paused nodes go on."""
+
+
+class Answer(Command[None]):
+    question: int
+    text: str
+
+
+class SetCap(Command[str]):
+    dollars: float
+
+
+class SetModel(Command[str]):
+    model: str | None = None  # provider/id[:level]
+    thinking: Level | None = None
+    save: bool = False  # also as the user's default
+
+
+class Compact(Command[str]):
+    instructions: str = ""
+
+
+class Reload(Command[str]):
+    pass
+
+
+class Choice(Struct):
+    value: str
+    detail: str = ""
+
+
+class ListChoices(Query[list[Choice]]):
+    of: Literal["models", "roles"]
+
+
+class ListSlashes(Query[list[Slash]]):
+    """The registry, with this project's skills, templates and personas."""
+
+
+class Diff(Query[str]):
+    """An agent's work so far, as a patch."""
+
+    name: str
+
+
+class Review(Struct):
+    """All that a person needs to judge a merge request."""
+
+    mr: MergeRequest
+    message: str
+    patch: str
+    contract: str
+    verdict: str
+    log: str
+
+
+class ShowMr(Query[Review]):
+    name: str | None = None  # None: the only one that is open
+
+
+class MergeMr(Command[str]):
+    """Sending this is consent."""
+
+    name: str | None = None
+    commit: str | None = None  # what the user was shown; refused if the MR has moved on
+    ssh_auth_sock: str | None = None  # the client's, since the engine's may be from an SSH login that has ended
+
+
+class RejectMr(Command[str]):
+    name: str | None = None
+    message: str = ""  # with one, the work goes back to its author
+
+
+class PublishMr(Command[str]):
+    name: str | None = None
+    ssh_auth_sock: str | None = None

@@ -1,0 +1,26 @@
+"""The two ways in which Legion says no. Anything else that is raised is a bug."""
+
+
+class Refusal(Exception):
+    """Something was asked that cannot be done now. The message says why, and what would work."""
+
+    exit_code = 1
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code, self.message = code, message
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class BadSetup(Refusal):
+    """Wrong usage or configuration. The message names the cause and the cure."""
+
+    exit_code = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__("BAD_SETUP", message)
+
+    def __str__(self) -> str:
+        return self.message

@@ -1,0 +1,119 @@
+"""A conversation's messages, in the shapes of Pi's message types."""
+
+import time
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+Level = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+StopReason = Literal["pending", "stop", "length", "toolUse", "error", "aborted"]
+
+
+def milliseconds() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class _Block(Struct, rename="camel", omit_defaults=True, gc=False):
+    pass
+
+
+class Text(_Block, tag="text"):
+    text: str
+    text_signature: str | None = None
+
+
+class Image(_Block, tag="image"):
+    data: str  # base64
+    mime_type: str
+
+
+class Thinking(_Block, tag="thinking"):
+    thinking: str
+    thinking_signature: str | None = None
+    redacted: bool = False
+
+
+class ToolCall(_Block, tag="toolCall"):
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    thought_signature: str | None = None
+    malformed: str | None = None  # why the arguments could not be read; such a call is answered with this, never run
+
+
+class Cost(Struct, rename="camel", gc=False):
+    """Dollars."""
+
+    input: float = 0
+    output: float = 0
+    cache_read: float = 0
+    cache_write: float = 0
+    total: float = 0
+
+
+class Usage(Struct, rename="camel", gc=False):
+    """Tokens. `input` leaves out what was read from or written to the cache."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    total_tokens: int = 0
+    cost: Cost = field(default_factory=Cost)
+    priced: bool = True  # false when the model has no known price, so that a cost of 0 does not mean free
+
+
+class _Message(Struct, rename="camel", tag_field="role", omit_defaults=True, kw_only=True):
+    timestamp: int = field(default_factory=milliseconds)
+
+
+class UserMessage(_Message, tag="user"):
+    content: list[Text | Image]
+
+
+class AssistantMessage(_Message, tag="assistant"):
+    content: list[Text | Thinking | ToolCall]
+    api: str
+    provider: str
+    model: str
+    usage: Usage
+    stop_reason: StopReason
+    error_message: str | None = None
+    response_id: str | None = None
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [block for block in self.content if isinstance(block, ToolCall)]
+
+
+class ToolResultMessage(_Message, tag="toolResult"):
+    tool_call_id: str
+    tool_name: str
+    content: list[Text | Image]
+    is_error: bool
+    details: dict[str, Any] | None = None  # for screens, never sent to a model: `diff` of an edit, `nodes` of a launch
+
+
+class CustomMessage(_Message, tag="custom"):
+    """What Legion, or another agent, tells a model. On the wire it is a user message."""
+
+    custom_type: str  # "result", "mail", "steer", "reminder", "shell" or "peer"
+    content: list[Text | Image]
+    display: bool
+    details: dict[str, Any] | None = None  # for screens: `from`, a node id
+
+
+class CompactionSummary(_Message, tag="compactionSummary"):
+    """Stands in for the older turns. On the wire it is a user message."""
+
+    summary: str
+    tokens_before: int
+
+
+Message = UserMessage | AssistantMessage | ToolResultMessage | CustomMessage | CompactionSummary
+
+
+def text_of(message: Message) -> str:
+    if isinstance(message, CompactionSummary):
+        return message.summary
+    return "\n".join(block.text for block in message.content if isinstance(block, Text))

@@ -1,0 +1,24 @@
+"""How a session is opened: the command line's flags, as the engine receives them."""
+
+from msgspec import Struct
+
+from legion_core.protocol.messages import Level
+
+
+class Options(Struct, kw_only=True):
+    cwd: str
+    session: str | None = None  # None: a new one
+    resume: bool = True  # whether unfinished nodes go on
+    model: str | None = None
+    provider: str | None = None
+    thinking: Level | None = None
+    tools: list[str] | None = None
+    append_system_prompt: str | None = None
+    keep: bool = True  # false with --no-session
+    team: str | None = None
+    approve: bool | None = None  # None: as the user's files say
+    merge: bool = False
+    max_cost: float | None = None
+    timeout_minutes: float | None = None
+    interactive: bool = False  # whether a person can answer questions
+    banner: str | None = None  # shown for the whole session, as the demo does

@@ -1,0 +1,112 @@
+"""What a session's state is made of. A record is stored whole under its key, and sent whole when it changes."""
+
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+Status = Literal["queued", "starting", "running", "waiting", "paused", "settled", "failed", "retired"]
+Phase = Literal["planning", "implementing", "reviewing", "verifying", "done", "failed", "aborted"]
+SpawnMode = Literal["inprocess", "rpc", "pi", "cluster"]
+MrStatus = Literal["open", "merging", "merged", "rejected", "conflict", "failed"]
+PauseReason = Literal["user", "cost", "timeout", "failure"]
+
+ROOT = 0  # the root node's key
+ENDS = frozenset({"settled", "failed", "retired"})
+
+
+class Record(Struct, rename="camel", omit_defaults=True, kw_only=True):
+    """A subclass names its kind with `tag=`. Adding a kind, or a field with a default, needs no migration."""
+
+    public: ClassVar[bool] = False  # whether clients are sent it
+    key: Any
+
+
+class Session(Record, tag="session", kw_only=True):
+    public: ClassVar[bool] = True
+    key: str  # its id
+    cwd: str
+    project: str  # the repository's top folder, or `cwd` outside one
+    created: float
+    title: str = ""
+    branch: str | None = None
+    max_cost: float = 0  # 0: no cap
+    paused: PauseReason | None = None
+    confined: bool = True  # false when shells that should be sandboxed are not
+    theme: str | None = None
+    team: str | None = None  # the roster team
+    preset: str | None = None
+    persona: str | None = None
+    last_seen: float | None = None  # when the last app detached
+
+
+class Node(Record, tag="node", kw_only=True):
+    public: ClassVar[bool] = True
+    key: int
+    id: str  # its path, as in root.centurion-0.worker-1
+    parent: int | None
+    role: str
+    status: Status
+    model: str  # provider/id; empty for a plan, and for a root that has none yet
+    depth: int
+    spawn_mode: SpawnMode
+    cwd: str
+    created: float
+    task: str = ""  # its start; the whole is the node's first message
+    thinking: str | None = None
+    phase: Phase | None = None
+    pid: int | None = None
+    host: str | None = None  # a cluster agent's machine
+    ok: bool | None = None
+    reason: str = ""  # its verdict's reason, or why it failed or was stopped
+    tokens: int = 0  # its own, like `output` and `cost`
+    output: int = 0
+    cost: float | None = None  # None: no known price
+    unpriced: int = 0  # tokens that `cost` leaves out
+    turns: int = 0
+    context: int = 0  # tokens in its last request and reply
+    context_window: int = 0
+    started: float | None = None  # when its present task began
+    active: float | None = None
+    ended: float | None = None
+    teammate: Literal["member", "released", "recovery", "gone"] | None = None  # None: launched without a name
+
+    @property
+    def name(self) -> str:
+        return self.id.rpartition(".")[2]
+
+    @property
+    def live(self) -> bool:
+        return self.status not in ENDS
+
+
+class MergeRequest(Record, tag="mr", kw_only=True):
+    public: ClassVar[bool] = True
+    key: int  # its author's, like `id`
+    id: str
+    status: MrStatus
+    branch: str
+    commit: str  # what consent is given to
+    base: str
+    into: int  # the key of the node whose workspace it merges into; ROOT is the user's branch
+    target: str  # that branch, for people to read
+    title: str
+    created: float
+    files: int = 0
+    insertions: int = 0
+    deletions: int = 0
+    reviewed: bool = False
+    verified: bool = False
+    detail: str = ""  # why it is `conflict` or `failed`, or why a merge was refused
+    url: str | None = None  # of its pull request, once published
+
+
+class Question(Record, tag="question", kw_only=True):
+    """Waits for the user. With no choices the answer is free text."""
+
+    public: ClassVar[bool] = True
+    key: int
+    node: int
+    title: str
+    text: str = ""
+    choices: tuple[str, ...] = ("yes", "no")
+    default: str = "no"  # the answer when there is no terminal, or the dialog is dismissed

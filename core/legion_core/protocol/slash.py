@@ -1,0 +1,67 @@
+"""The one registry of slash commands. It feeds completion, help, the palette and `-p`.
+
+The app opens a screen for those that have one; everything else goes to the engine as a Prompt.
+"""
+
+from msgspec import Struct
+
+
+class Slash(Struct, frozen=True):
+    name: str
+    usage: str
+    help: str
+    words: tuple[str, ...] = ()  # fixed first arguments, for completion
+    takes_agent: bool = False  # whether agent names complete its arguments
+
+
+_LEGION = ("--tree", "status", "stop", "doctor", "team")
+_PERSONA = ("onboard", "quick-start", "init", "use", "status", "clear", "doctor")
+
+SLASHES = (
+    Slash("legion", "[NAME | --tree | status | stop | doctor | team]", "See and control the tree", _LEGION, True),
+    Slash("mr", "[NAME]", "Review and merge the merge requests", takes_agent=True),
+    Slash("diff", "NAME", "Show an agent's work so far", takes_agent=True),
+    Slash("budget", "[USD]", "Show cost by subtree, or set the cap"),
+    Slash("plan", "GOAL | FILE", "Break a goal into tasks and run them"),
+    Slash(
+        "agents",
+        "[teammate-status | release | shutdown NAME]",
+        "Open the Team Hub's agents, or manage a teammate",
+        ("teammate-status", "release", "shutdown"),
+        True,
+    ),
+    Slash("tasks", "", "Open the task board"),
+    Slash("peer-inbox", "", "Approve or refuse messages from other sessions"),
+    Slash("team", "[NAME | normal]", "Show or pick a model preset", ("normal",)),
+    Slash("teams-settings", "", "Edit team settings"),
+    Slash("teams-backend", "[auto | headless]", "Choose whether agents may open tmux panes", ("auto", "headless")),
+    Slash("persona", "onboard | quick-start | use NAME | status | clear | doctor", "Set up and use personas", _PERSONA),
+    Slash("persona-list", "", "List this project's personas"),
+    Slash("persona-roundtable", "QUESTION", "Put a question to several specialists"),
+    Slash("generalist", "[REQUEST]", "Ask the primary generalist"),
+    Slash("scout-guard", "", "Remind the root to delegate long searches"),
+    Slash("no-scout-guard", "", "Turn that reminder off"),
+    Slash("model", "[PROVIDER/ID]", "Choose the root's model"),
+    Slash("thinking", "[LEVEL]", "Set how hard it thinks", ("off", "minimal", "low", "medium", "high", "xhigh", "max")),
+    Slash("compact", "[FOCUS]", "Summarise the older turns"),
+    Slash("new", "", "Start a new session"),
+    Slash("resume", "[ID]", "Open another session, or go on with this one"),
+    Slash("reload", "", "Reread settings, roles, skills and models"),
+    Slash("trust", "", "Trust this project's configuration"),
+    Slash("theme", "[NAME]", "Choose a colour theme"),
+    Slash("detach", "", "Leave, and let the work go on"),
+    Slash("help", "", "Show keys and commands"),
+    Slash("quit", "", "Pause the work and leave"),
+)
+
+ALIASES = {"legion-status": "legion status", "legion-stop": "legion stop"}
+
+
+def split_slash(line: str) -> tuple[str, str] | None:
+    """The command's name and the rest of the line, or None if the line is no command (`/etc/hosts is wrong`)."""
+    if not line.startswith("/") or not line[1:2].strip():
+        return None
+    name, *rest = line[1:].split(maxsplit=1)
+    if name in ALIASES:
+        return split_slash(" ".join([f"/{ALIASES[name]}", *rest]))
+    return None if "/" in name else (name, "".join(rest).strip())

@@ -1,0 +1,70 @@
+"""How a tool is described to a model, how its arguments are checked, and what it answers."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.messages import Image, Text
+
+
+class Arguments(Struct, rename="camel", kw_only=True):
+    """A tool's parameters. Describe one to the model with `Annotated[T, Meta(description=...)]`."""
+
+
+A = TypeVar("A", bound=Arguments)
+
+
+class ToolSpec(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class ToolResult(Struct):
+    content: list[Text | Image]
+    is_error: bool = False
+    details: dict[str, Any] | None = None
+
+
+def answer(text: str, **details: Any) -> ToolResult:
+    return ToolResult([Text(text)], details=details or None)
+
+
+def failure(why: Refusal | str) -> ToolResult:
+    return ToolResult([Text(str(why))], is_error=True)
+
+
+def parse_arguments(shape: type[A], arguments: dict[str, Any]) -> A:
+    """Models send null for what they mean to leave out, and numbers as strings; both are taken as meant."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    try:
+        return msgspec.convert(given, shape, strict=False)
+    except msgspec.ValidationError as error:
+        wanted = msgspec.json.encode(schema_of(shape)).decode()
+        raise Refusal("INVALID_PARAMS", f"{error}. The parameters are: {wanted}") from None
+
+
+@cache
+def schema_of(shape: type[Arguments]) -> dict[str, Any]:
+    """The smallest JSON Schema that every provider accepts: each request pays for its bytes."""
+    (schema,), definitions = msgspec.json.schema_components([shape], ref_template="{name}")
+    return _slim(schema, definitions)
+
+
+def _slim(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    slim = {key: value for key, value in schema.items() if key in ("type", "description", "enum", "required") and value}
+    if "$ref" in schema:
+        return _slim(definitions[schema["$ref"]] | {"description": schema.get("description")}, definitions)
+    if "anyOf" in schema:
+        choices = [_slim(choice, definitions) for choice in schema["anyOf"] if choice.get("type") != "null"]
+        return (choices[0] if len(choices) == 1 else {"anyOf": choices}) | slim
+    if "enum" in schema:
+        slim["type"] = "string"
+    if "items" in schema:
+        slim["items"] = _slim(schema["items"], definitions)
+    if "properties" in schema:
+        slim["properties"] = {name: _slim(part, definitions) for name, part in schema["properties"].items()}
+    return slim

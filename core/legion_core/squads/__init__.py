@@ -1,0 +1,1 @@
+"""Worktrees, contracts, phases, verification and merge requests."""

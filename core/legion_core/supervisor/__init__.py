@@ -1,0 +1,1 @@
+"""The tree of nodes: launching, admission, inboxes, stopping and resuming."""

@@ -1,0 +1,1 @@
+"""The file, search, shell and web tools."""

@@ -1,0 +1,1 @@
+"""The `legion` command and its screens: clients of the engine, with no state of their own."""

@@ -1,0 +1,1 @@
+"""The command line. It imports no Textual until it opens the app."""
