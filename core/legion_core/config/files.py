@@ -1,0 +1,120 @@
+"""Reading and writing the files that people edit by hand."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from legion_core.protocol.errors import BadSetup
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+MAX_FILE_BYTES = 8 << 20
+
+
+def read_text(path: Path | str) -> str:
+    """The text of a UTF-8 file, less any BOM, with `\\n` line ends. Raises OSError or ValueError."""
+    if os.stat(path).st_size > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MB")
+    try:
+        with open(path, encoding="utf-8") as file:
+            return file.read().removeprefix("\ufeff")
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
+
+
+def why(error: Exception) -> str:
+    """The cause of a failure to read a file, without the path that the caller names."""
+    return error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+
+
+def read_json(path: Path, *, comments: bool = False) -> Json:
+    """The object in a file; an empty one if the file is missing or blank."""
+    try:
+        text = read_text(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError) as error:
+        raise BadSetup(f"Cannot read {path}: {why(error)}") from None
+    try:
+        data = msgspec.json.decode(text.strip() or "{}")
+    except (msgspec.DecodeError, RecursionError):
+        data = _decode_slowly(path, text, comments)
+    if not isinstance(data, dict):
+        raise BadSetup(f"{path} must hold a JSON object, in braces")
+    return data
+
+
+def _decode_slowly(path: Path, text: str, comments: bool) -> object:
+    import json  # unlike msgspec, it names the line
+
+    if comments:
+        string = r'("(?:\\.|[^"\\])*")'
+        for extra in (r"//[^\n]*", r",(?=\s*[}\]])"):
+            text = re.sub(f"{string}|{extra}", r"\1", text)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise BadSetup(f"{path} is not valid JSON: line {error.lineno}, column {error.colno}: {error.msg}") from None
+    except (ValueError, RecursionError) as error:
+        raise BadSetup(f"{path} is not valid JSON: {error}") from None
+
+
+def convert(data: object, kind: type[T], where: Path | str, prefix: str = "") -> T:
+    """`data` as a `kind`, or an error that names the file and the key. `prefix` is the key that holds `data`."""
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        problem, _, key = str(error).partition(" - at `$")
+        key = (prefix + key.rstrip("`")).lstrip(".")
+        raise BadSetup(f"{where}: bad value{f' for {key}' if key else ''}: {problem}") from None
+
+
+def merged(base: Json, over: Json) -> Json:
+    """`over` laid on `base`, key by key at every depth."""
+    result = dict(base)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both else value
+    return result
+
+
+def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
+    """Replace a file, through any symbolic link, keeping its mode unless one is given."""
+    path = Path(os.path.realpath(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if mode is None and path.exists():
+        mode = path.stat().st_mode & 0o777
+    scratch = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666), "wb") as file:
+            if mode is not None:
+                os.fchmod(file.fileno(), mode)
+            file.write(data)
+        os.replace(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def editing(path: Path, *, mode: int | None = None, comments: bool = False) -> Iterator[Json]:
+    """A JSON file's object, written back when the block ends. A file that doesn't parse is refused, untouched."""
+    import fcntl
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)  # so that two sessions never lose each other's change
+            data = read_json(path, comments=comments)
+            yield data
+            write_atomically(path, msgspec.json.format(msgspec.json.encode(data)) + b"\n", mode)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise BadSetup(f"Cannot write {path}: {why(error)}") from None
