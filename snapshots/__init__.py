@@ -1,0 +1,1 @@
+"""Snapshot tests of the screens, and the recorded sessions that feed them."""

@@ -1,0 +1,74 @@
+"""A Connection that serves a recording, and remembers what it was asked."""
+
+import asyncio
+
+from legion_core.protocol import commands as cmd
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.slash import SLASHES
+from legion_tui.timeline import snapshot_of, transcript_of
+
+CHOICES = {
+    "models": [
+        cmd.Choice("anthropic/claude-opus-4-5", "200k · $5 / $25"),
+        cmd.Choice("anthropic/claude-sonnet-4-5", "200k · $3 / $15"),
+        cmd.Choice("openai/gpt-5", "400k · $1.25 / $10"),
+    ],
+    "roles": [
+        cmd.Choice("centurion", "Leads a squad"),
+        cmd.Choice("reviewer", "Judges a diff"),
+        cmd.Choice("scout", "Maps the code"),
+        cmd.Choice("worker", "Writes code"),
+    ],
+}
+
+
+class FakeConnection:
+    """`answers` maps a command's type to its answer, or to the Refusal that it gets."""
+
+    def __init__(self, recording):
+        self.recording, self.sent, self.answers = recording, [], {}
+        self._events = [event for _, event in recording.timeline]
+        self._watched = set()
+        self._batches = asyncio.Queue()
+        self.push(snapshot_of(self._events), *recording.passing)
+
+    def push(self, *events):
+        self._batches.put_nowait(list(events))
+
+    def sent_of(self, kind):
+        return [command for command in self.sent if isinstance(command, kind)]
+
+    async def send(self, command):
+        self.sent.append(command)
+        answer = self.answers[type(command)] if type(command) in self.answers else self._answer(command)
+        if isinstance(answer, Refusal):
+            raise answer
+        return answer
+
+    def _answer(self, command):
+        match command:
+            case cmd.Watch(nodes=nodes):
+                for node in sorted(set(nodes) - self._watched):
+                    self.push(transcript_of(self._events, node), *self.recording.in_flight.get(node, ()))
+                self._watched = set(nodes)
+            case cmd.ShowMr(name=name) | cmd.Diff(name=name):
+                found = [r for key, r in self.recording.reviews.items() if not name or f".{key}".endswith(f".{name}")]
+                if isinstance(command, cmd.Diff):
+                    return found[0].patch if found else ""
+                return found[0] if found else Refusal("NOT_FOUND", "There is no such merge request.")
+            case cmd.ListSlashes():
+                return list(SLASHES)
+            case cmd.ListChoices(of=of):
+                return CHOICES[of]
+            case cmd.Attach() | cmd.Interrupt() | cmd.Pause() | cmd.Resume() | cmd.Answer():
+                pass
+            case _:
+                return ""
+        return None
+
+    async def events(self):
+        while (batch := await self._batches.get()) is not None:
+            yield batch
+
+    def close(self):
+        self._batches.put_nowait(None)

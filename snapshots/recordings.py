@@ -1,0 +1,154 @@
+"""Believable sessions, the same on every run."""
+
+from legion_core.protocol.messages import Thinking
+from legion_core.protocol.records import ROOT
+from snapshots import texts
+from snapshots.recorder import Recording
+
+AREAS = "api auth billing cart search orders mail admin reports catalog stock media tax refunds".split()  # noqa: SIM905
+TASKS = {
+    "centurion": "Move {} to the async database driver",
+    "worker": "Port the {} queries and their tests",
+    "scout": "Map the {} code path",
+    "reviewer": "Review the {} changes",
+    "tester": "Cover the {} edge cases",
+}
+
+
+def empty():
+    return Recording().finish(2)
+
+
+def busy():
+    """Two squads: one has delivered a merge request, and the other, with a squad of its own, is still at work."""
+    r = Recording("Add account export, with rate limits")
+    export, limits = _delegate(r)
+    _deliver_limits(r, limits)
+    r.tell(331, ROOT, "result", "root.limits", "limits is done. Its merge request is open: 4 files, +31 −2.")
+    r.reply(336, ROOT, "Rate limits are reviewed and verified: see `/mr`. The export squad is still at work.")
+
+    r.work(export, 32, 95)
+    r.phase(96, export, "implementing")
+    api = r.launch(100, export, "api", "worker", "Add GET /account/export, streaming a ZIP")
+    formats = r.launch(104, export, "formats", "centurion", "CSV and JSON writers for orders and addresses")
+    r.work(api, 101, 505, 60)
+    r.tool(508, api, "read", {"path": "src/shop/export.py"}, "import csv\n", "The query loads every order at once.")
+    r.tool(520, api, "edit", {"path": "src/shop/export.py"}, "Edited src/shop/export.py", diff=texts.EDIT)
+    r.streaming(api, 230, "Orders now stream in chunks of 500, so memory stays flat. Next I'll cover an account with")
+
+    r.phase(105, formats, "planning")
+    r.work(formats, 105, 150)
+    r.phase(152, formats, "implementing")
+    csv = r.launch(156, formats, "csv", "worker", "Write the CSV writer, with RFC 4180 quoting")
+    json = r.launch(158, formats, "json", "worker", "Write the JSON writer")
+    r.work(csv, 157, 538, 55)
+    r.work(json, 160, 395, 50)
+    r.log(262, csv, "mail", "Dates are ISO 8601, in UTC", json)
+    r.tell(262, json, "mail", "root.export.formats.csv", "Dates are ISO 8601, in UTC")
+    r.end(398, json, "The JSON writer streams, with 9 tests")
+    r.work(formats, 399, 430)
+    r.log(431, formats, "mail", "writers.dump(rows, out) is ready to call", export)
+    r.work(export, 432, 470)
+    tests = r.launch(472, export, "tests", "tester", "Cover empty and very large accounts")
+    r.work(tests, 473, 526, 70)
+    r.tool(528, tests, "bash", {"command": "pytest -q tests/test_export.py"}, None)
+    for lead in (export, formats):
+        r.change(473, lead, status="waiting")
+    r.doing(528, tests, "bash pytest -q tests/test_export.py")
+    r.doing(539, csv, "edit src/shop/writers.py")
+    return r.finish(540)
+
+
+def failed():
+    """Nothing is live: one squad failed, a worker was stopped, and the merge request broke a test when merged."""
+    r = Recording("Add account export, with rate limits")
+    export, limits = _delegate(r)
+    detail = "python -m pytest -q failed on the merged tree"
+    _deliver_limits(r, limits, log=texts.FAILING_LOG, status="failed", detail=detail, verified=False)
+    r.work(export, 32, 95)
+    r.phase(96, export, "implementing")
+    api = r.launch(100, export, "api", "worker", "Add GET /account/export, streaming a ZIP")
+    csv = r.launch(104, export, "csv", "worker", "Write the CSV writer")
+    r.work(api, 101, 230, 60)
+    r.work(csv, 105, 260)
+    r.tool(232, api, "bash", {"command": "pytest -q"}, "ModuleNotFoundError: No module named 'zipstream'", error=True)
+    r.reply(238, api, "The archive library is missing, so I will", error="529 overloaded, after 5 attempts")
+    r.end(240, api, "529 overloaded, after 5 attempts", "failed")
+    r.end(262, csv, "Stopped by the user", "retired")
+    r.phase(350, export, "failed")
+    r.end(351, export, "The endpoint was never finished", "failed")
+    r.tell(351, ROOT, "result", "root.export", "export failed: the endpoint was never finished.")
+    r.reply(356, ROOT, "The export squad failed. Its worktree is kept, so", error="529 overloaded, after 5 attempts")
+    return r.finish(380)
+
+
+def seeded(count, seed=7):
+    """A tree of `count` nodes, the root among them, in which most are still live."""
+    r = Recording("Move the shop to the async database driver", seed)
+    r.user(1, ROOT, r.session.title)
+    r.work(ROOT, 1, 30)
+    width = 8 if count < 500 else 10
+    leads, now = [(ROOT, 0, [])], 600
+    for index in range(1, count):
+        at = 20 + 480 * (index / count) ** 1.3
+        room = [lead for lead in leads if len(lead[2]) < width - 2 * (lead[0] == ROOT)]
+        parent, depth, names = r.random.choice(room[: 2 + len(room) // 2])
+        wants_lead = len(room) < 3 or depth == 0 or r.random.random() < (0.2 + count / 2500) / depth
+        leaf = r.random.choices(["worker", "scout", "reviewer", "tester"], [6, 2, 1.5, 1.5])[0]
+        role = "centurion" if count > 3 and depth < 3 and wants_lead else leaf
+        area = r.random.choice([area for area in AREAS if area not in names])
+        names.append(area if role == "centurion" else f"{role}-{len(names)}")
+        key = r.launch(at, parent, names[-1], role, TASKS[role].format(area))
+        if role == "centurion":
+            leads.append((key, depth + 1, []))
+            r.phase(at, key, "implementing")
+            r.work(key, at, at + 60)
+            r.change(at + 60, key, status="waiting")
+            continue
+        ends = at + r.random.uniform(90, 600)
+        r.work(key, at, min(ends, now - 4), r.random.uniform(15, 80))
+        if ends >= now or count <= 3:
+            r.streaming(key, r.random.randrange(40, 320))
+        elif r.random.random() < 0.08:
+            r.end(ends, key, "3 tests still fail", "failed")
+        else:
+            r.end(ends, key, "Done, with tests")
+    return r.finish(now)
+
+
+def _delegate(r):
+    r.user(1, ROOT, "Add account export, with tests, and rate-limit the API")
+    thought = Thinking("The export and the limiter touch different files, so two squads can work at once.")
+    r.tool(5, ROOT, "read", {"path": "src/shop/app.py"}, "from flask import Flask\n", thought)
+    scout = r.launch(8.2, ROOT, "scout-0", "scout", "Map the account and order models")
+    r.tool(8, ROOT, "subagent", {"agent": "scout", "task": "Map the models"}, "Launched scout-0", nodes=[scout])
+    r.work(scout, 9, 26, 90)
+    r.end(26, scout, "Orders hang off Account; there is no export code yet")
+    r.tool(27, ROOT, "edit", {"path": "src/shop/export.py"}, "Edited src/shop/export.py", diff=texts.EDIT)
+    leads = []
+    for at, name, task, before in (
+        (30, "export", "Account export", [texts.PLAN]),
+        (33, "limits", "Rate limits for each user", []),
+    ):
+        key = r.launch(at + 0.2, ROOT, name, "centurion", task)
+        arguments = {"agent": "centurion", "name": name, "task": task}
+        r.tool(at, ROOT, "subagent", arguments, f"Launched {name}", *before, nodes=[key])
+        r.phase(at + 1, key, "planning")
+        leads.append(key)
+    return leads
+
+
+def _deliver_limits(r, lead, log=texts.LOG, **fields):
+    r.work(lead, 35, 80)
+    r.phase(82, lead, "implementing")
+    bucket = r.launch(85, lead, "bucket", "worker", "Write the token bucket and wire it in")
+    r.work(bucket, 86, 235, 65)
+    r.end(238, bucket, "The limiter is in, with a boundary test")
+    r.phase(246, lead, "reviewing")
+    reviewer = r.launch(248, lead, "reviewer-0", "reviewer", "Review the rate limiter against the contract")
+    r.work(reviewer, 249, 308, 75)
+    r.end(310, reviewer, texts.VERDICT)
+    r.phase(314, lead, "verifying")
+    r.phase(326, lead, "done")
+    r.end(330, lead, "Reviewed and verified")
+    r.open_mr(330, lead, "root.limits", texts.MESSAGE, texts.PATCH, texts.CONTRACT, texts.VERDICT, log, **fields)
