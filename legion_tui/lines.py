@@ -1,0 +1,123 @@
+"""A row of the screen is a list of Rich segments, which are never parsed as markup. These functions lay rows out.
+
+Text from outside goes through `text.safe`, `one_line`, `clip` or `fit` before it becomes a segment.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len, chop_cells
+from rich.segment import Segment
+from rich.style import Style
+
+from legion_tui.palette import Palette
+from legion_tui.text import safe
+
+Line = list[Segment]
+Hints = Sequence[tuple[str, str]]  # (key, what it does), the most useful first
+
+_WORDS = re.compile(r" +|[^ ]+")
+
+
+def width_of(line: Line) -> int:
+    return sum(cell_len(segment.text) for segment in line)
+
+
+def plain(line: Line) -> str:
+    return "".join(segment.text for segment in line)
+
+
+def space(width: int) -> Segment:
+    return Segment(" " * width)
+
+
+def styled(line: Line, style: Style) -> Line:
+    """`style` goes under the segments' own, so it suits a background."""
+    return list(Segment.apply_style(line, style))
+
+
+def cut(line: Line, width: int) -> Line:
+    """At most `width` cells, ending in … if it was longer."""
+    if width_of(line) <= width:
+        return line
+    kept = Segment.adjust_line_length(line, max(0, width - 1))
+    return [*kept, Segment("…", kept[-1].style if kept else None)] if width > 0 else []
+
+
+def pad(line: Line, width: int) -> Line:
+    """Exactly `width` cells."""
+    line = cut(line, width)
+    return [*line, space(width - width_of(line))]
+
+
+def centre(line: Line, width: int) -> Line:
+    return [space((width - width_of(line)) // 2), *cut(line, width)]
+
+
+def join(parts: Iterable[Line], separator: Segment) -> Line:
+    """The parts that aren't empty, with the separator between them."""
+    return [segment for part in parts if part for segment in (separator, *part)][1:]
+
+
+def spread(left: Line, right: Line, width: int) -> Line:
+    """One at each end. The left is cut to make room."""
+    right = cut(right, width)
+    room = width - width_of(right)
+    return [*pad(cut(left, room - 2 if right else room), room), *right]
+
+
+def rule(palette: Palette, width: int, left: Line = [], right: Line = [], ends: str = "──") -> Line:  # noqa: B006
+    """As in `── left ──────── right ──`. With `ends` of `╭╮` or `╰╯` it is the edge of a box."""
+    gap = [space(1)]
+    left = gap + cut(left, width - 6) + gap if left and width > 6 else []
+    right = gap + right + gap if right and width_of(left + right) + 7 <= width else []
+    middle = Segment("─" * (width - 4 - width_of(left + right)), palette.border)
+    return [Segment(ends[0] + "─", palette.border), *left, middle, *right, Segment("─" + ends[1], palette.border)]
+
+
+def box(palette: Palette, width: int, body: Iterable[Line], title: Line, foot: Line, corner: Line = []) -> list[Line]:  # noqa: B006
+    """A rounded frame. Each row of `body` has `width - 4` cells."""
+    left, right = Segment("│ ", palette.border), Segment(" │", palette.border)
+    rows = [[left, *pad(row, width - 4), right] for row in body]
+    return [rule(palette, width, title, corner, "╭╮"), *rows, rule(palette, width, foot, ends="╰╯")]
+
+
+def key_hints(palette: Palette, hints: Hints, width: int) -> Line:
+    """As in `enter send · f1 help`. The last hint, which is the way out or to help, stays when others don't fit."""
+    parts = [[Segment(key, palette.key), Segment(f" {label}", palette.faint)] for key, label in hints]
+    while width_of(line := join(parts, Segment(" · ", palette.border))) > width and len(parts) > 1:
+        del parts[-2]
+    return cut(line, width)
+
+
+def wrap(line: Line, width: int) -> list[Line]:
+    """Breaks at spaces, and inside a word only if it is longer than a row."""
+    width = max(2, width)
+    if width_of(line) <= width:
+        return [line]
+    rows: list[Line] = [[]]
+    used = 0
+    for text, style, _ in line:
+        for word in _WORDS.findall(text):
+            for piece in chop_cells(word, width) if cell_len(word) > width else (word,):
+                size = cell_len(piece)
+                if used + size > width:
+                    if piece[0] == " ":
+                        used = width
+                        continue
+                    rows.append([])
+                    used = 0
+                rows[-1].append(Segment(piece, style))
+                used += size
+    return [list(Segment.simplify(row)) for row in rows]
+
+
+def paragraph(text: str, style: Style, width: int) -> list[Line]:
+    """Outside text, made safe and wrapped, with its own line breaks kept."""
+    return [row for line in safe(text).split("\n") for row in wrap([Segment(line, style)], width)]
+
+
+def hang(first: Line, rows: Iterable[Line], rest: Line | None = None) -> list[Line]:
+    """Puts `first` before the first row, and `rest` (or as many spaces) before the others."""
+    rest = [space(width_of(first))] if rest is None else rest
+    return [(rest if index else first) + row for index, row in enumerate(rows)]

@@ -1,0 +1,67 @@
+"""Outside text made safe to draw, fitted to cells; and how numbers are written."""
+
+import re
+
+from rich.cells import cell_len, set_cell_size
+
+_COLOUR_CODES = re.compile(r"\x1b\[[0-9;:]{0,64}[mK]")
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CHARACTERS_A_CELL = 8  # generous for combining marks; it bounds the work that a huge line can cause
+
+
+def safe(text: str) -> str:
+    """Keeps newlines and expands tabs. Colour codes go; any other control character becomes a picture of itself."""
+    text = _COLOUR_CODES.sub("", text).replace("\r\n", "\n")
+    return _UNSAFE.sub(_picture, text).expandtabs(4)
+
+
+def _picture(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    return chr(0x2400 + code) if code < 0x20 else "\ufffd"
+
+
+def one_line(text: str, limit: int = 1000) -> str:
+    """The first `limit` characters, safe, with each run of white space as one space."""
+    return " ".join(safe(text[:limit]).split())
+
+
+def clip(text: str, width: int) -> str:
+    """Safe, on one line, and at most `width` cells, ending in … if it was cut. Spaces are kept."""
+    if width <= 0:
+        return ""
+    text = safe(text[: width * _CHARACTERS_A_CELL + 64]).replace("\n", " ")
+    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+
+
+def fit(text: str, width: int, right: bool = False) -> str:
+    """Like `clip`, and padded to exactly `width` cells; aligned to the right if asked."""
+    text = clip(text, width)
+    padding = " " * (width - cell_len(text))
+    return padding + text if right else text + padding
+
+
+def duration(seconds: float) -> str:
+    """`40s`, `9m`, `2h05m`, `3d`."""
+    whole = max(0, int(seconds))
+    if whole < 3600:
+        return f"{whole}s" if whole < 60 else f"{whole // 60}m"
+    return f"{whole // 3600}h{whole // 60 % 60:02}m" if whole < 2 * 86400 else f"{whole // 86400}d"
+
+
+def tokens(count: float) -> str:
+    """`212`, `1.2k`, `48k`, `3.4M`. Also for rates."""
+    for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if count >= size * 0.9995:
+            return f"{count / size:.{1 if count < size * 9.95 else 0}f}{unit}"
+    return f"{count:.0f}"
+
+
+def money(dollars: float | None) -> str:
+    """`$1.84`; `–` for an unknown price, which is not the same as free."""
+    if dollars is None:
+        return "–"
+    return "<$0.01" if 0 < dollars < 0.005 else f"${dollars:,.2f}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
