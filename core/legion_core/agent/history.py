@@ -1,0 +1,35 @@
+"""What can be read off a conversation's tail."""
+
+from legion_core.protocol.messages import (
+    AssistantMessage,
+    CompactionSummary,
+    Message,
+    Text,
+    ToolCall,
+    ToolResultMessage,
+)
+from legion_core.protocol.tools import ToolResult
+
+INTERRUPTED = "Interrupted, outcome unknown. It was not run again: check what it did before you repeat it."
+
+
+def unanswered(messages: list[Message]) -> list[ToolCall]:
+    answered = set()
+    for message in reversed(messages):
+        if isinstance(message, AssistantMessage):
+            return [call for call in message.calls if call.id not in answered]
+        if not isinstance(message, ToolResultMessage):
+            break
+        answered.add(message.tool_call_id)
+    return []
+
+
+def at_rest(messages: list[Message]) -> bool:
+    """Whether the model had the last word."""
+    if not messages or (isinstance(last := messages[-1], CompactionSummary) and not last.summary):
+        return True
+    return isinstance(last, AssistantMessage) and not last.calls
+
+
+def result_message(call: ToolCall, result: ToolResult) -> ToolResultMessage:
+    return ToolResultMessage(call.id, call.name, result.content or [Text("(no output)")], result.is_error, result.details)

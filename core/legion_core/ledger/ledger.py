@@ -1,0 +1,193 @@
+"""The engine's way to change state and to tell of it.
+
+Everything saved between two awaits is one transaction. Events are published in order, and only once all that was
+saved before them is on disk.
+"""
+
+import asyncio
+import copy
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar, cast
+
+import aiosqlite
+import msgspec
+from msgspec.json import encode
+
+from legion_core.ledger import schema
+from legion_core.ledger.reader import R, Reader, Unwritten, damaged, kind_of, reading
+from legion_core.protocol.errors import BadSetup
+from legion_core.protocol.events import Event, Logged, MessageEnd, Notice, Removed, Spent
+from legion_core.protocol.messages import Message
+from legion_core.protocol.records import Record
+
+T = TypeVar("T")
+Row = tuple[str, str | int | None, str | int | None, float, bytes | None]
+
+ROWS_A_STATEMENT = 400
+RETRY_SECONDS = 1.0
+
+
+class _Batch:
+    def __init__(self) -> None:
+        self.records: dict[tuple[str, Any], Record | None] = {}  # None: dropped
+        self.rows: list[Row] = []
+        self.events: list[Event] = []
+        self.done = asyncio.Event()
+
+    def seal(self) -> None:
+        """Freeze the records as they are now: the engine goes on changing them while this is written."""
+        now, shown = time.time(), []
+        for (kind, key), record in self.records.items():
+            if record is None:
+                self.rows.append(("drop", kind, key, now, None))
+                continue
+            self.rows.append(("show" if record.public else "save", kind, key, now, encode(record)))
+            if record.public:
+                shown.append(cast(Event, copy.copy(record)))
+        self.events[:0] = shown
+
+
+class Ledger:
+    def __init__(self, path: Path, db: aiosqlite.Connection, stored: dict[str, list[bytes]], lengths: dict[int, int]):
+        self.path = path
+        self.lengths = Counter(lengths)  # messages by node
+        self.subscribers: list[Callable[[list[Event]], None]] = []
+        self._db, self._stored = db, stored
+        self._next: _Batch | None = None
+        self._writing: _Batch | None = None
+        self._between_commits = asyncio.Lock()
+        self._work = asyncio.Event()
+        self.writer = asyncio.create_task(self._write_batches())
+
+    @classmethod
+    async def open(cls, path: Path) -> Self:
+        stored: dict[str, list[bytes]] = {}
+        lengths: dict[int, int] = {}
+        create = schema.CREATE
+        with suppress(Unwritten), reading(path) as reader:
+            stored, lengths, create = reader.raw_records(), reader.lengths(), ""
+        try:
+            db = await aiosqlite.connect(path, isolation_level=None)
+        except sqlite3.Error as error:
+            raise BadSetup(f"The ledger {path} cannot be opened: {error}.") from None
+        try:
+            pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA temp_store=MEMORY;"
+            await db.executescript(pragmas + create + schema.INTAKE)
+        except sqlite3.Error as error:
+            await db.close()
+            raise BadSetup(f"The ledger {path} cannot be written: {error}.") from None
+        return cls(path, db, stored, lengths)
+
+    def load(self, shape: type[R]) -> list[R]:
+        """The records of one kind as they were at opening. Their owner takes them once, and keeps them current."""
+        try:
+            return [msgspec.json.decode(data, type=shape) for data in self._stored.pop(kind_of(shape), ())]
+        except msgspec.DecodeError as error:
+            raise damaged(self.path, error) from None
+
+    def holds(self, kind: str) -> bool:
+        """Whether records of this kind are waiting to be loaded."""
+        return kind in self._stored
+
+    def save(self, record: Record) -> None:
+        self._batch().records[kind_of(type(record)), record.key] = record
+
+    def drop(self, record: Record) -> None:
+        kind = kind_of(type(record))
+        self._batch().records[kind, record.key] = None
+        if record.public:
+            self.emit(Removed(kind, record.key))
+
+    def append(self, node: int, message: Message) -> None:
+        self._batch().rows.append(("message", node, self.lengths[node], time.time(), encode(message)))
+        self.lengths[node] += 1
+        self.emit(MessageEnd(node, message))
+
+    def log(self, event: Logged | Spent) -> None:
+        action = "logged" if isinstance(event, Logged) else "spent"
+        self._batch().rows.append((action, None, None, event.at, encode(event)))
+        self.emit(event)
+
+    def emit(self, event: Event) -> None:
+        """Publish without storing."""
+        if batch := self._next or self._writing:
+            batch.events.append(event)
+        else:
+            self._publish([event])
+
+    async def flush(self) -> None:
+        """Return once all that has been saved so far is on disk. While the disk is full, that is a long wait."""
+        if batch := self._next or self._writing:
+            await batch.done.wait()
+
+    async def read(self, query: Callable[[Reader], T]) -> T:
+        """The state after the last event published: subscribe at once, and nothing is missed or doubled."""
+
+        def run() -> T:
+            with reading(self.path) as reader:
+                return query(reader)
+
+        await self.flush()
+        async with self._between_commits:
+            return await asyncio.to_thread(run)
+
+    async def close(self, patience: float = 5) -> None:
+        """Closing the last connection checkpoints the WAL."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.flush(), patience)
+        self.writer.cancel()
+        await self._db.close()
+
+    def _batch(self) -> _Batch:
+        if self._next is None:
+            self._next = _Batch()
+            self._work.set()
+        return self._next
+
+    def _publish(self, events: list[Event]) -> None:
+        for subscriber in list(self.subscribers):
+            subscriber(events)
+
+    async def _write_batches(self) -> None:
+        while await self._work.wait():
+            async with self._between_commits:
+                batch = self._writing = self._batch()
+                self._work.clear()
+                self._next = None
+                batch.seal()
+                await self._commit_when_possible(batch.rows)
+                self._writing = None
+                self._publish(batch.events)
+                batch.done.set()
+
+    async def _commit_when_possible(self, rows: list[Row]) -> None:
+        complaint = None
+        while True:
+            try:
+                await self._commit(rows)
+            except sqlite3.OperationalError as error:
+                if complaint is None:
+                    complaint = f"Cannot write {self.path}: {error}. All work waits, and goes on once that is put right."
+                    self._publish([Notice(complaint, "error")])
+                await self._db.rollback()
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                break
+        if complaint:
+            self._publish([Notice("The ledger can be written again. Work goes on.")])
+
+    async def _commit(self, rows: list[Row]) -> None:
+        several = len(rows) > ROWS_A_STATEMENT
+        if several:
+            await self._db.execute("BEGIN")
+        for start in range(0, len(rows), ROWS_A_STATEMENT):
+            chunk = rows[start : start + ROWS_A_STATEMENT]
+            statement = "INSERT INTO intake VALUES " + ",".join(["(?,?,?,?,?)"] * len(chunk))
+            await self._db.execute_fetchall(statement, [value for row in chunk for value in row])
+        if several:
+            await self._db.commit()

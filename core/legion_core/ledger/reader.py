@@ -1,0 +1,115 @@
+"""Reading a ledger, from any process, whether or not its engine is live."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TypeVar, get_args
+
+import msgspec
+
+from legion_core.ledger import schema
+from legion_core.protocol.errors import BadSetup
+from legion_core.protocol.events import Event, Logged, MessageEnd, Public, Snapshot, Spent
+from legion_core.protocol.messages import Message
+from legion_core.protocol.records import Record
+
+R = TypeVar("R", bound=Record)
+
+HISTORY_SENT = 20_000  # entries in a snapshot; older ones stay in the ledger
+
+
+def kind_of(shape: type[Record]) -> str:
+    return str(shape.__struct_config__.tag)
+
+
+class Reader:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def records(self, shape: type[R]) -> list[R]:
+        """In the order in which they were first saved."""
+        rows = self._db.execute("SELECT data FROM records WHERE kind = ? ORDER BY rowid", [kind_of(shape)])
+        return [msgspec.json.decode(data, type=shape) for (data,) in rows]
+
+    def raw_records(self) -> dict[str, list[bytes]]:
+        if self._db.execute("PRAGMA quick_check(records)").fetchone() != ("ok",):
+            raise sqlite3.DatabaseError("its records fail SQLite's own check")
+        kinds: dict[str, list[bytes]] = {}
+        for kind, data in self._db.execute("SELECT kind, data FROM records ORDER BY rowid"):
+            kinds.setdefault(kind, []).append(data)
+        return kinds
+
+    def lengths(self) -> dict[int, int]:
+        """How many messages each node has."""
+        query = "SELECT key, (SELECT max(seq) + 1 FROM messages WHERE node = key) FROM records WHERE kind = 'node'"
+        return {key: length or 0 for key, length in self._db.execute(query)}
+
+    def messages(self, node: int, start: int = 0) -> list[Message]:
+        decode = msgspec.json.Decoder(Message).decode
+        rows = self._db.execute("SELECT data FROM messages WHERE node = ? AND seq >= ? ORDER BY seq", [node, start])
+        return [decode(data) for (data,) in rows]
+
+    def history(self, last: int = -1) -> list[Logged]:
+        rows = self._db.execute("SELECT data FROM history ORDER BY rowid DESC LIMIT ?", [last])
+        return [msgspec.json.decode(data, type=Logged) for (data,) in rows][::-1]
+
+    def public_records(self) -> list[Public]:
+        return [record for shape in get_args(Public) for record in self.records(shape)]
+
+    def snapshot(self) -> Snapshot:
+        decode = msgspec.json.Decoder(Spent).decode
+        spent = [decode(data) for (data,) in self._db.execute("SELECT data FROM spent ORDER BY rowid")]
+        return Snapshot(self.public_records(), self.history(HISTORY_SENT), spent)
+
+    def timeline(self) -> list[tuple[float, Event]]:
+        """All that happened, in order, for replay."""
+        decode_event, decode_message = msgspec.json.Decoder(Event).decode, msgspec.json.Decoder(Message).decode
+        timeline: list[tuple[float, Event]] = [
+            (at, decode_event(data))
+            for table in ("changes", "history", "spent")
+            for at, data in self._db.execute(f"SELECT at, data FROM {table} ORDER BY rowid")
+        ]
+        rows = self._db.execute("SELECT at, node, data FROM messages ORDER BY rowid")
+        timeline += [(at, MessageEnd(node, decode_message(data))) for at, node, data in rows]
+        return sorted(timeline, key=lambda entry: entry[0])
+
+
+class Unwritten(BadSetup):
+    """Its engine has yet to create the tables, or died first. It holds nothing."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Reader]:
+    """One consistent state of the ledger. One that is damaged or too new is refused, and never written to."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=10)) as db:
+            db.execute("BEGIN")
+            _check_version(db, path)
+            yield Reader(db)
+    except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+        if not path.exists():
+            raise Unwritten(f"There is no ledger at {path}.") from None
+        raise damaged(path, error) from None
+
+
+def damaged(path: Path, error: Exception) -> BadSetup:
+    return BadSetup(
+        f"The ledger {path} cannot be read: {error}. It was left untouched, and the session's work is still on its "
+        "legion/* branches and in the worktrees beside it. Restore the file from a backup, or start a new session."
+    )
+
+
+def _check_version(db: sqlite3.Connection, path: Path) -> None:
+    (version,), (application,) = (
+        db.execute(f"PRAGMA {name}").fetchone() for name in ("user_version", "application_id")
+    )
+    if not version and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise Unwritten(f"The ledger {path} is empty.")
+    if application != schema.APPLICATION_ID:
+        raise sqlite3.DatabaseError("it is not Legion's")
+    if version > schema.VERSION:
+        raise BadSetup(
+            f"The ledger {path} has schema version {version}, and this Legion knows only {schema.VERSION}. "
+            "It was left untouched. Upgrade Legion to open it."
+        )

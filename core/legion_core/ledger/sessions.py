@@ -1,0 +1,148 @@
+"""Where a project's sessions are kept, and what can be said of them without an engine."""
+
+import os
+import time
+import zlib
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct
+
+from legion_core.config.paths import project_root, state_dir
+from legion_core.ledger.reader import Unwritten, reading
+from legion_core.protocol.errors import BadSetup
+from legion_core.protocol.fold import View
+from legion_core.protocol.records import MergeRequest, Node, Session
+from legion_core.system import lock
+
+
+class Folder(Struct, frozen=True):
+    """A session's private folder."""
+
+    path: Path
+
+    @classmethod
+    def new(cls, cwd: Path) -> Self:
+        return cls(_shelf(cwd) / f"{time.strftime('%y%m%d')}-{os.urandom(3).hex()}")
+
+    def create(self) -> None:
+        try:
+            for folder in (state_dir(), self.path.parent.parent, self.path.parent, self.path):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadSetup(f"Cannot create {error.filename}: {error.strerror}. LEGION_HOME names another place.") from None
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def ledger(self) -> Path:
+        return self.path / "legion.db"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "engine.lock"
+
+    @property
+    def socket(self) -> Path:
+        return self.path / "engine.sock"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "engine.log"
+
+    @property
+    def spill(self) -> Path:
+        return self.path / "spill"
+
+    @property
+    def engine_pid(self) -> int | None:
+        return lock.holder(self.lock)
+
+    def mark_used(self) -> None:
+        """Make this the project's latest session."""
+        (self.path / "used").touch()
+
+    def last_used(self) -> float:
+        """0 until it has been given work."""
+        try:
+            return (self.path / "used").stat().st_mtime
+        except FileNotFoundError:
+            return 0
+
+    def view(self) -> View:
+        """Its present state, without history. With no engine, unfinished nodes are paused whatever they last said."""
+        view, live = View(), self.engine_pid is not None
+        with reading(self.ledger) as reader:
+            for record in reader.public_records():
+                view.apply(record)
+        for node in view.nodes.values():
+            if node.live and not live:
+                node.status, node.pid = "paused", None
+        return view
+
+
+class Summary(Struct, rename="camel"):
+    id: str
+    title: str
+    updated: float
+    live: bool
+    paused: int  # nodes
+    open_mrs: int
+    cost: float | None
+
+
+def _shelf(cwd: Path) -> Path:
+    project = project_root(cwd)
+    return state_dir() / "sessions" / f"{project.name[:40]}-{zlib.crc32(bytes(project)):08x}"
+
+
+def folders(cwd: Path) -> list[Folder]:
+    """The project's sessions, latest first."""
+    return sorted(map(Folder, _shelf(cwd).glob("*/")), key=Folder.last_used, reverse=True)
+
+
+def every_folder() -> list[Folder]:
+    return [Folder(path) for path in state_dir().glob("sessions/*/*/")]
+
+
+def find(cwd: Path, wanted: str | None = None) -> Folder:
+    """The session whose id is, begins or ends with `wanted`; by default the latest."""
+    known = folders(cwd)
+    if wanted:
+        known = [folder for folder in known if folder.id.startswith(wanted) or folder.id.endswith(wanted)]
+        if len(known) != 1:
+            found = "matches " + ", ".join(folder.id for folder in known) if known else "is not a session of this project"
+            raise BadSetup(f"{wanted} {found}. `legion sessions` lists them.")
+    if not known:
+        raise BadSetup(f"There is no session in {project_root(cwd)} yet. Run `legion` there to start one.")
+    return known[0]
+
+
+def summarise(folder: Folder) -> Summary | None:
+    """None for a session that was never given work."""
+    live = folder.engine_pid is not None
+    if not (updated := folder.last_used()):
+        return None
+    try:
+        with reading(folder.ledger) as reader:
+            sessions, nodes, mrs = reader.records(Session), reader.records(Node), reader.records(MergeRequest)
+    except Unwritten:
+        return None
+    except BadSetup:
+        return Summary(folder.id, "(its ledger is damaged, or from a newer Legion)", updated, live, 0, 0, None)
+    costs = [node.cost for node in nodes if node.cost is not None]
+    return Summary(
+        id=folder.id,
+        title=sessions[0].title if sessions else "",
+        updated=updated,
+        live=live,
+        paused=sum(node.status == "paused" if live else node.live for node in nodes),
+        open_mrs=sum(mr.status not in ("merged", "rejected") for mr in mrs),
+        cost=sum(costs) if costs else None,
+    )
+
+
+def summaries(cwd: Path | str) -> list[Summary]:
+    return [summary for folder in folders(Path(cwd)) if (summary := summarise(folder))]

@@ -1,0 +1,87 @@
+"""Nodes in words, the same for a model, a slash command and the shell."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import Node
+
+LISTED = 40
+
+
+def names(items: Iterable[str]) -> str:
+    listed = list(items)
+    more = f" and {len(listed) - LISTED} more" if len(listed) > LISTED else ""
+    return ", ".join(listed[:LISTED]) + more or "none"
+
+
+def find_node(nodes: Iterable[Node], name: str) -> Node:
+    """A path names the newest node that had it. Any tail of a path will do, if only one ends so."""
+    newest = {node.id: node for node in nodes}
+    name = name.strip().lower().replace("/", ".")
+    if name in newest:
+        return newest[name]
+    matches = [node for path, node in newest.items() if path.endswith(f".{name}")]
+    if len(matches) > 1:
+        raise Refusal("INVALID_PARAMS", f"{name} could be any of {names(node.id for node in matches)}. Give the whole id.")
+    if not matches:
+        raise Refusal("NOT_FOUND", f"No agent is called {name}. There are: {names(newest)}.")
+    return matches[0]
+
+
+def in_tree_order(nodes: Iterable[Node]) -> list[Node]:
+    """Each parent, then its children from the oldest on."""
+    places: dict[int | None, tuple[int, ...]] = {}
+    by_age = sorted(nodes, key=lambda node: node.key)
+    for node in by_age:
+        places[node.key] = (*places.get(node.parent, ()), node.key)
+    return sorted(by_age, key=lambda node: places[node.key])
+
+
+def tree_line(node: Node) -> str:
+    return (
+        f"{node.id} role={node.role} status={node.status} phase={node.phase or '-'} "
+        f"model={node.model or '-'} depth={node.depth}"
+    )
+
+
+def tree_report(nodes: Iterable[Node]) -> str:
+    ordered = in_tree_order(nodes)
+    tally = ", ".join(f"{count} {status}" for status, count in Counter(node.status for node in ordered).items())
+    return "\n".join([*map(tree_line, ordered), tally])
+
+
+def dollars(cost: float | None) -> str:
+    return "–" if cost is None else f"${cost:,.2f}"
+
+
+def duration(seconds: float) -> str:
+    whole = max(0, int(seconds))
+    if whole < 120:
+        return f"{whole}s"
+    return f"{whole // 60}m" if whole < 7200 else f"{whole // 3600}h{whole % 3600 // 60:02}m"
+
+
+def node_report(node: Node, now: float, doing: str = "", stale_seconds: float = 90) -> str:
+    lines = [tree_line(node)]
+    if node.status in ("starting", "running", "waiting"):
+        quiet = now - (node.active or node.created)
+        patience = " (a model can think for minutes)" if node.status == "running" and quiet > stale_seconds else ""
+        lines.append(f"alive · quiet {int(quiet)}s{patience}" + (f" · {doing}" if doing else ""))
+    elif not node.live:
+        verdict = {True: "ok", False: "not ok", None: "no verdict"}[node.ok]
+        lines.append(f"{verdict}: {node.reason}" if node.reason else verdict)
+    if node.teammate:
+        lines.append(f"teammate: {TEAMMATE_STATES[node.teammate]}")
+    lines.append(f"task: {node.task}")
+    where = f"{node.spawn_mode}" + (f" on {node.host}" if node.host else "") + (f" (pid {node.pid})" if node.pid else "")
+    lines.append(f"{where} · {node.turns} turns · {node.tokens:,} tokens · {dollars(node.cost)} · {node.cwd}")
+    return "\n".join(lines)
+
+
+TEAMMATE_STATES = {
+    "member": "keeps its context",
+    "released": "released, so its next task starts fresh",
+    "recovery": "needs recovery: its processes are not proved gone. Shut it down again.",
+    "gone": "shut down",
+}

@@ -1,0 +1,166 @@
+"""How the layers above build on the tree. The engine wires each Feature into the supervisor.
+
+Rules for all hooks and tools:
+
+- Everything saved between two awaits is one transaction. Await `ledger.flush()` before an effect on the outside world
+  that must not be forgotten.
+- A node's task can be cancelled at any await (stop, pause, Esc) and the engine can die there. `prepare`, `conclude`
+  and a tree tool are then called again on resume, so they must pick up where they left off.
+- Before waiting for anything that another node must bring about (a child, or a lock whose holder may need a child),
+  call `supervisor.block(node)`. It gives up the node's slot, which is taken again before its next step.
+"""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from msgspec import Struct, field
+
+from legion_core.config.role import Role
+from legion_core.protocol.commands import Command
+from legion_core.protocol.messages import Message, ToolCall
+from legion_core.protocol.records import Node, SpawnMode
+from legion_core.protocol.slash import Slash
+from legion_core.protocol.tools import A, ToolResult, ToolSpec, parse_arguments, schema_of
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+T = TypeVar("T")
+
+
+class Launch(Struct, kw_only=True):
+    """A request for one child."""
+
+    role: Role
+    task: str
+    name: str | None = None
+    model: str | None = None
+    worktree: bool | None = None
+    verify: tuple[str, ...] = ()
+    # For children that Legion itself needs:
+    exempt: bool = False  # from the depth cap and maxChildrenPerNode
+    silent: bool = False  # the feature takes the result, with `supervisor.outcome`; the parent is sent no notice
+    teammate: bool = True  # whether a `name` makes it one
+    bare: bool = False  # no tree tools, and no instructions about mail or verdicts
+    driver: str | None = None  # a key of `supervisor.backends`, for a node that has no model
+    max_children: int | None = None  # in place of maxChildrenPerNode
+    history: list[Message] = field(default_factory=list)  # a conversation to start from
+
+
+class Draft(Struct, kw_only=True):
+    """A node about to be inserted, which `check_launch` may amend. Its model, tools and prompt are worked out after."""
+
+    key: int
+    id: str
+    parent: Node | None  # None for the root
+    launch: Launch
+    depth: int
+    cap: int  # the greatest depth in its subtree
+    cwd: str  # its parent's, like `workspace`, until a feature gives it a worktree
+    workspace: str
+    worktree: bool  # whether it gets a worktree of its own
+    read_only: bool
+    spawn_mode: SpawnMode | None
+    briefing: list[str] = field(default_factory=list)  # follows the task in its first message
+    instructions: list[str] = field(default_factory=list)  # added to its system prompt
+    notes: list[str] = field(default_factory=list)  # for the launch result
+    extra: dict[str, Any] = field(default_factory=dict)  # for a feature to pass from `check_launch` to `launched`
+
+    @property
+    def role(self) -> Role:
+        return self.launch.role
+
+    @property
+    def launches(self) -> bool:
+        return self.role.nests and self.depth < self.cap
+
+
+class Outcome(Struct, frozen=True):
+    """How a run ended: its verdict, and the result that the parent is given."""
+
+    ok: bool | None
+    reason: str
+    text: str
+    addendum: str = ""  # what Legion found. It follows the text, and is never cut from a notice.
+
+
+class Call(Struct):
+    """One use of a tree tool."""
+
+    node: Node
+    id: str
+    memo: Any  # what `remember` was given before a crash or a pause, or None
+    remember: Callable[[Any], None]  # save plain JSON data in the transaction of an effect, so that it is not repeated
+    show: Callable[[str, dict[str, Any] | None], None]  # progress, for screens
+
+
+class TreeTool(Struct):
+    """A tool that the engine runs. Its result is recorded in the transaction in which `run` returns or refuses."""
+
+    spec: ToolSpec
+    run: Callable[[Call, dict[str, Any]], Awaitable[ToolResult]]
+    parallel: Callable[[ToolCall], bool] = lambda call: False  # whether it runs beside neighbours that also say so
+
+
+class tree_tool(Generic[A]):
+    """`tree_tool(name, description, Parameters)(function)` makes a TreeTool whose arguments are checked first."""
+
+    def __init__(self, name: str, description: str, shape: type[A]) -> None:
+        self._spec, self._shape = ToolSpec(name, description, schema_of(shape)), shape
+
+    def __call__(self, run: Callable[[Call, A], Awaitable[ToolResult]]) -> TreeTool:
+        return TreeTool(self._spec, lambda call, arguments: run(call, parse_arguments(self._shape, arguments)))
+
+
+class Feature:
+    """Every hook does nothing until it is overridden. A hook says no by raising Refusal."""
+
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self.supervisor, self.tree, self.ledger = supervisor, supervisor.tree, supervisor.ledger
+        self.tools: dict[str, TreeTool] = {}
+        self.commands: dict[type[Command[Any]], Callable[[Any], Awaitable[Any]]] = {}
+        self.slashes: dict[str, Callable[[str], Awaitable[str]]] = {}  # given the rest of the line; returns text
+
+    async def restore(self) -> None:
+        """Once, when the engine opens, before any node goes on."""
+
+    def more_slashes(self) -> list[Slash]:
+        """Commands of this project that are not in the registry."""
+        return []
+
+    async def check_launch(self, draft: Draft) -> None:
+        """Before a child is inserted. Another in the same call may yet be refused, so save nothing."""
+
+    def offer(self, draft: Draft) -> list[str]:
+        """The names of this feature's tools that the node gets. Also asked for the root, whose draft it may amend."""
+        return []
+
+    def launched(self, node: Node, draft: Draft) -> None:
+        """In the transaction that inserts a child."""
+
+    def check_continue(self, node: Node) -> None:
+        """Before an ended child is given more work."""
+
+    def continued(self, node: Node) -> None:
+        """In the transaction that gives it more work."""
+
+    async def prepare(self, node: Node) -> None:
+        """Before each run of a node, the root too, also after a resume. A refusal fails the node."""
+
+    def check_write(self, node: Node, path: Path) -> None:
+        """Before `write` or `edit`."""
+
+    def answered(self, node: Node, result: Message) -> None:
+        """In the transaction that records a tool's result."""
+
+    async def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
+        """A child has had its last word. Return how it ends, or a reminder that sends it back to work."""
+        return outcome
+
+    def ended(self, node: Node, outcome: Outcome) -> Outcome:
+        """In the transaction that ends a child, however it ended: see `node.status`. Returns what its parent is told."""
+        return outcome
+
+    async def close(self) -> None:
+        """The engine is exiting, and the tree is paused."""

@@ -1,0 +1,73 @@
+"""Each node's unread letters."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+
+from legion_core.ledger.ledger import Ledger
+from legion_core.protocol.messages import CustomMessage, Image, Message, Text, UserMessage
+from legion_core.protocol.records import Node
+from legion_core.supervisor.records import Kind, Letter, Urgency
+from legion_core.supervisor.tree import Tree
+
+
+class Inboxes:
+    def __init__(self, ledger: Ledger, tree: Tree) -> None:
+        self._ledger, self._tree = ledger, tree
+        # Results are kept apart, so that a parent of a thousand need not leaf through them at every ring.
+        self._letters: defaultdict[int, dict[int, Letter]] = defaultdict(dict)
+        self._results: defaultdict[int, dict[int, Letter]] = defaultdict(dict)
+        stored = ledger.load(Letter)
+        for letter in stored:
+            self._box(letter)[letter.key] = letter
+        self._last_key = max((letter.key for letter in stored), default=0)
+
+    def _box(self, letter: Letter) -> dict[int, Letter]:
+        return (self._results if letter.kind == "result" else self._letters)[letter.to]
+
+    def put(
+        self,
+        to: Node,
+        kind: Kind,
+        text: str,
+        urgency: Urgency = "urgent",
+        sender: Node | None = None,
+        images: tuple[Image, ...] = (),
+    ) -> Letter:
+        """This wakes no ended node; `Supervisor.send` does."""
+        self._last_key += 1
+        origin = sender.key if sender else None
+        letter = Letter(key=self._last_key, to=to.key, kind=kind, text=text, urgency=urgency, sender=origin, images=images)
+        self._box(letter)[letter.key] = letter
+        self._ledger.save(letter)
+        self._tree.ring(to.key)
+        return letter
+
+    def letters(self, node: Node) -> Collection[Letter]:
+        """All but results."""
+        return self._letters[node.key].values()
+
+    def has_urgent(self, node: Node) -> bool:
+        return bool(self._results[node.key]) or any(letter.urgency == "urgent" for letter in self.letters(node))
+
+    def ends_wait(self, node: Node) -> bool:
+        """Whether someone needs this node's attention more than it needs what it waits for."""
+        return any(letter.urgency == "urgent" and letter.kind != "reminder" for letter in self.letters(node))
+
+    def take(self, node: Node, wanted: Callable[[Letter], bool]) -> list[Letter]:
+        """The caller must record them before its next await: that is what makes delivery exactly once."""
+        unread = [*self._results[node.key].values(), *self.letters(node)]
+        taken = sorted(filter(wanted, unread), key=lambda letter: letter.key)
+        for letter in taken:
+            del self._box(letter)[letter.key]
+            self._ledger.drop(letter)
+        return taken
+
+    def as_messages(self, letters: list[Letter]) -> list[Message]:
+        return [self._as_message(letter) for letter in letters]
+
+    def _as_message(self, letter: Letter) -> Message:
+        content: list[Text | Image] = [Text(letter.text), *letter.images]
+        if letter.kind == "user":
+            return UserMessage(content)
+        details = None if letter.sender is None else {"from": self._tree.nodes[letter.sender].id}
+        return CustomMessage(letter.kind, content, letter.kind != "shell", details)

@@ -1,0 +1,59 @@
+"""The supervisor's private records."""
+
+from typing import Any, Literal
+
+from msgspec import field
+
+from legion_core.protocol.messages import Image
+from legion_core.protocol.records import Record
+
+
+class Brief(Record, tag="brief", kw_only=True):
+    """What a node was launched with, and what it must remember from run to run. Keyed like its node."""
+
+    key: int
+    task: str  # its whole first message
+    system: str
+    tools: list[str]
+    cap: int
+    workspace: str
+    worktree: bool = False  # whether the workspace is its own
+    read_only: bool = False
+    verify: tuple[str, ...] = ()
+    exempt: bool = False
+    silent: bool = False
+    driver: str | None = None
+    max_children: int | None = None
+    fallbacks: list[str] = field(default_factory=list)
+    max_turns: int | None = None
+    timeout: float | None = None
+    wait_ms: int | None = None
+    extensions: tuple[str, ...] = ()
+    on_blocked: str = "forward"
+
+    pinned: dict[str, str] = field(default_factory=dict)  # texts that stay whole in a summary, by topic
+    context_from: int = 0  # the first message that the model still sees
+    turns_before: int = 0  # the node's turns when its present task began
+    cut: bool = False  # its turn was given up, so its open calls must not carry on
+    memos: dict[str, Any] = field(default_factory=dict)  # of tree calls in flight, by call id
+    result: str = ""
+
+
+Kind = Literal["user", "steer", "mail", "result", "reminder", "shell", "peer"]
+
+# urgent: read before the next model call, and wakes the reader.
+# info: read when it next wakes or would otherwise end.
+# quiet: read when it next wakes, and never the cause of a model call.
+Urgency = Literal["urgent", "info", "quiet"]
+
+
+class Letter(Record, tag="letter", kw_only=True):
+    """Waits in an inbox. It is dropped in the transaction that puts it in its reader's transcript."""
+
+    key: int
+    to: int
+    kind: Kind
+    text: str
+    urgency: Urgency
+    sender: int | None = None  # None: the user, or Legion
+    images: tuple[Image, ...] = ()

@@ -1,0 +1,41 @@
+"""Verdicts, and the notice that tells a parent how its child ended."""
+
+import json
+import re
+
+from legion_core.protocol.records import Node
+from legion_core.supervisor.feature import Outcome
+
+NOTICE_CHARACTERS = 4000
+CANDIDATES = 200  # openings tried, from the end, so that a message of a million braces costs nothing
+
+_OPENING = re.compile(r'\{\s*"(?:ok|reason)"')
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def find_verdict(text: str) -> tuple[bool, str, slice] | None:
+    """The last {"ok": …, "reason": …} in the text, fenced or bare, and where it stands."""
+    for opening in reversed(list(_OPENING.finditer(text))[-CANDIDATES:]):
+        try:
+            found, end = _DECODER.raw_decode(text, opening.start())
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(found.get("ok"), bool):
+            reason = str(found.get("reason") or "").encode(errors="replace").decode()
+            return found["ok"], reason, slice(opening.start(), end)
+    return None
+
+
+def outcome_of(text: str) -> Outcome:
+    verdict = find_verdict(text)
+    return Outcome(verdict[0], verdict[1], text) if verdict else Outcome(None, "", text)
+
+
+def notice(node: Node, outcome: Outcome) -> str:
+    verdict = {True: "ok", False: "not ok", None: "no verdict"}[outcome.ok]
+    head = f"[{node.id} settled: {verdict}]" if node.status == "settled" else f"[{node.id} {node.status}] {outcome.reason}"
+    text = outcome.text
+    if len(text) > NOTICE_CHARACTERS:
+        rest = f'subagent({{action: "collect", name: "{node.name}"}}) gives all {len(text):,} characters'
+        text = f"{text[:NOTICE_CHARACTERS]}\n[cut here: {rest}. Its verdict's reason: {outcome.reason[:500] or 'none'}]"
+    return "\n".join(filter(None, [head, text, outcome.addendum]))

@@ -1,0 +1,103 @@
+"""The nodes, how they are related, and waiting for them to change."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from legion_core.ledger.ledger import Ledger
+from legion_core.protocol.describe import find_node
+from legion_core.protocol.events import Logged
+from legion_core.protocol.records import ROOT, Node, Status
+from legion_core.supervisor.records import Brief
+
+ANY = -1  # wait on this to hear of every node
+
+
+class Tree:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.nodes: dict[int, Node] = {}
+        self.briefs = {brief.key: brief for brief in ledger.load(Brief)}
+        self.children: defaultdict[int, dict[str, Node]] = defaultdict(dict)  # the newest of each name
+        self.live_children: defaultdict[int, set[int]] = defaultdict(set)
+        self._waiters: defaultdict[int, set[asyncio.Event]] = defaultdict(set)
+        for node in ledger.load(Node):
+            self._index(node)
+        self.last_key = max(self.nodes, default=ROOT)
+
+    @property
+    def root(self) -> Node:
+        return self.nodes[ROOT]
+
+    def insert(self, node: Node, brief: Brief) -> None:
+        self._index(node)
+        self.briefs[node.key] = brief
+        self._ledger.save(node)
+        self._ledger.save(brief)
+
+    def _index(self, node: Node) -> None:
+        self.nodes[node.key] = node
+        if node.parent is not None:
+            self.children[node.parent][node.name] = node
+            if node.live:
+                self.live_children[node.parent].add(node.key)
+
+    def set_status(self, node: Node, status: Status) -> None:
+        if node.status == status:
+            return
+        node.status = status
+        self._ledger.save(node)
+        if node.parent is not None:
+            siblings = self.live_children[node.parent]
+            (siblings.add if node.live else siblings.discard)(node.key)
+            if not node.live:
+                self.ring(node.parent)
+        self.ring(node.key)
+
+    def log(self, node: Node, kind: Any, text: str, other: int | None = None) -> None:
+        """Add a line to the history. `kind` is one of Logged's."""
+        self._ledger.log(Logged(time.time(), node.key, kind, text[:200], other))
+
+    def parent(self, node: Node) -> Node:
+        assert node.parent is not None, "the root has no parent"
+        return self.nodes[node.parent]
+
+    def ancestors(self, node: Node) -> Iterator[Node]:
+        while node.parent is not None:
+            node = self.nodes[node.parent]
+            yield node
+
+    def subtree(self, node: Node) -> Iterator[Node]:
+        """The node, then its descendants, each before its own."""
+        yield node
+        for child in list(self.children[node.key].values()):
+            yield from self.subtree(child)
+
+    def find(self, name: str) -> Node:
+        """By id, or by a short name that is unambiguous."""
+        return find_node(self.nodes.values(), name)
+
+    def ring(self, key: int) -> None:
+        """Have those who wait on this node look again."""
+        for topic in (key, ANY):
+            for waiter in self._waiters.get(topic, ()):
+                waiter.set()
+
+    async def until(self, condition: Callable[[], object], *keys: int) -> None:
+        """Wait for `condition`, looking again when one of these nodes changes status, gets a letter or loses a child."""
+        if condition():
+            return
+        bell = asyncio.Event()
+        for key in keys:
+            self._waiters[key].add(bell)
+        try:
+            while not condition():
+                await bell.wait()
+                bell.clear()
+        finally:
+            for key in keys:
+                self._waiters[key].discard(bell)
+                if not self._waiters[key]:
+                    del self._waiters[key]
