@@ -1,6 +1,5 @@
 """Colour themes: JSON files, bundled or the user's own, checked as they are read."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 import legion_themes
+from legion_core.config.paths import user_dir
 from legion_core.protocol.errors import BadSetup
 
 DEFAULT = "dark"
@@ -42,13 +42,9 @@ class Theme(Struct, forbid_unknown_fields=True):
     roles: dict[str, Colour]
 
 
-def user_folder() -> Path:
-    return Path(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent").expanduser()
-
-
 def theme_files() -> dict[str, Path]:
     """By name. A user's theme replaces a bundled one of the same name."""
-    folders = (BUNDLED, user_folder() / "legion-themes")
+    folders = (BUNDLED, user_dir() / "legion-themes")
     return {path.stem.lower(): path for folder in folders for path in sorted(folder.glob("*.json"))}
 
 

@@ -1,17 +1,15 @@
-"""The base of Legion's widgets: it draws rows, and only the cells that changed reach the terminal."""
+"""The base of Legion's widgets: it draws rows, and only those that changed reach the terminal."""
 
 from itertools import zip_longest
-from os.path import commonprefix
 from typing import TYPE_CHECKING
 
-from rich.cells import cell_len
 from rich.segment import Segment
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
 from legion_core.protocol.fold import View
-from legion_tui.lines import Line, plain, width_of
+from legion_tui.lines import Line, width_of
 from legion_tui.palette import Palette
 
 if TYPE_CHECKING:
@@ -70,22 +68,11 @@ class Canvas(Widget):
 
 
 def _difference(before: Line, after: Line, y: int, width: int) -> Region:
-    """The cells of row `y` from the first difference to the last."""
-    start, end = _shared(before, after, 1), max(width_of(before), width_of(after))
+    """Row `y` as far as its last change. Textual writes from a widget's left edge, wherever a region starts."""
+    end = max(width_of(before), width_of(after))
     if width_of(before) == width_of(after):
-        end -= _shared(before, after, -1)
-    start = max(0, min(start, end) - 2)  # a combining mark changes the cells before it
-    return Region(start, y, max(1, min(end + 1, width) - start), 1)
-
-
-def _shared(before: Line, after: Line, step: int) -> int:
-    """How many cells are alike, counted from the left (1) or the right (-1)."""
-    cells = 0
-    for one, other in zip(before[::step], after[::step], strict=False):
-        if one != other:
-            # Only ASCII is compared within a segment: a cut elsewhere could split a wide or combined character.
-            if one.style == other.style and plain([one, other]).isascii():
-                cells += len(commonprefix([one.text[::step], other.text[::step]]))
-            break
-        cells += cell_len(one.text)
-    return cells
+        for one, other in zip(reversed(before), reversed(after), strict=False):
+            if one != other:
+                break
+            end -= one.cell_length
+    return Region(0, y, max(1, min(end, width)), 1)

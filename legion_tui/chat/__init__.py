@@ -1,0 +1,1 @@
+"""A conversation as rows. Nothing here is imported until there is a message to show."""

@@ -1,0 +1,119 @@
+"""Highlighted code and diffs."""
+
+import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from pathlib import PurePath
+
+from pygments.lexer import Lexer
+from pygments.lexers import get_all_lexers, get_lexer_by_name
+from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
+from rich.segment import Segment
+
+from legion_tui.lines import Line, pad, space, styled, wrap
+from legion_tui.palette import Palette
+from legion_tui.text import safe
+
+_STYLES = (
+    (Comment, "comment"),
+    (String, "string"),
+    (Number, "number"),
+    (Keyword.Constant, "number"),
+    (Keyword, "keyword"),
+    (Operator.Word, "keyword"),
+    (Name.Decorator, "keyword"),
+    (Name.Function, "function"),
+    (Name.Class, "function"),
+    (Name.Builtin, "function"),
+    (Name.Tag, "function"),
+    (Generic.Inserted, "ok"),
+    (Generic.Deleted, "error"),
+    (Generic.Heading, "strong"),
+    (Generic.Subheading, "info"),
+    (Generic.Prompt, "faint"),
+)
+_LONGEST_LEXED_LINE = 500  # some lexers take quadratic time on minified code
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})")
+
+
+@cache
+def _languages() -> dict[str, str]:
+    """Pygments' own look-up would search every installed package for a name that it doesn't know."""
+    lexers = [(aliases, patterns) for _, aliases, patterns, _ in get_all_lexers(plugins=False) if aliases]
+    by_file = {pattern.lstrip("*.").lower(): aliases[0] for aliases, patterns in lexers for pattern in patterns}
+    return by_file | {alias: aliases[0] for aliases, _ in lexers for alias in aliases}
+
+
+@lru_cache(64)
+def _lexer(language: str) -> Lexer | None:
+    name = _languages().get(language.lower())
+    return get_lexer_by_name(name, stripnl=False) if name else None
+
+
+def language_of(path: str) -> str:
+    return PurePath(path).name.rpartition(".")[2]
+
+
+def highlight(code: str, language: str, palette: Palette) -> list[Line]:
+    """One line for each of the code's."""
+    return [line for piece in _pieces(safe(code).split("\n")) for line in _highlight(piece, language, palette)]
+
+
+def _pieces(lines: list[str]) -> Iterator[tuple[str, ...]]:
+    """Long code is lexed a piece at a time, cut between definitions, so that streaming costs only its last piece."""
+    start = 0
+    for index, line in enumerate(lines):
+        size = index - start
+        if size >= 120 or (size >= 40 and not lines[index - 1] and line[:1].strip()):
+            yield tuple(lines[start:index])
+            start = index
+    yield tuple(lines[start:])
+
+
+@lru_cache(128)
+def _highlight(lines: tuple[str, ...], language: str, palette: Palette) -> list[Line]:
+    lexer = _lexer(language)
+    if not lexer or max(map(len, lines)) > _LONGEST_LEXED_LINE:
+        return [[Segment(line, palette.text)] for line in lines]
+    rows: list[Line] = [[]]
+    for token, text in lexer.get_tokens("\n".join(lines) + "\n"):
+        style = getattr(palette, next((name for kind, name in _STYLES if token in kind), "text"))
+        first, *others = text.split("\n")
+        rows[-1].append(Segment(first, style))
+        rows.extend([Segment(other, style)] for other in others)
+    return (rows + [[]] * len(lines))[: len(lines)]
+
+
+def code_rows(code: str, language: str, palette: Palette, width: int) -> list[Line]:
+    rows = (row for line in highlight(code, language, palette) for row in wrap(line, width - 2))
+    return [styled(pad([space(1), *row], width), palette.surface) for row in rows]
+
+
+def diff_lines(diff: str) -> list[tuple[str, int, str]]:
+    """A unified diff of one file as (sign, line number, text). The sign is `@` for the gap between two hunks."""
+    lines: list[tuple[str, int, str]] = []
+    old = new = -1
+    for line in diff.removesuffix("\n").split("\n"):
+        if hunk := _HUNK.match(line):
+            old, new = int(hunk[1]), int(hunk[2])
+            lines += [("@", 0, "")] if lines else []
+        elif old >= 0 and (sign := line[:1] or " ") in "+- ":
+            lines.append((sign, old if sign == "-" else new, line[1:2000].removesuffix("\r")))
+            old, new = old + (sign != "+"), new + (sign != "-")
+    return lines
+
+
+def diff_rows(lines: list[tuple[str, int, str]], language: str, palette: Palette, width: int) -> list[Line]:
+    digits = len(str(max((number for _, number, _ in lines), default=0)))
+    looks = {"+": (palette.ok, palette.added), "-": (palette.error, palette.removed)}
+    rows: list[Line] = []
+    coloured = highlight("\n".join(text for _, _, text in lines), language, palette)
+    for (sign, number, _), code in zip(lines, coloured, strict=False):
+        ink, paper = looks.get(sign, (palette.faint, palette.surface))
+        if palette.ansi and sign in looks:  # with no background to tint, the text takes the colour
+            code = [Segment(segment.text, ink) for segment in code]
+        margin = f" {'⋮':>{digits}}   " if sign == "@" else f" {number:>{digits}} {sign} "
+        for row in wrap(code, width - len(margin)):
+            rows.append(styled(pad([Segment(margin, ink), *row], width), paper))
+            margin = " " * len(margin)
+    return rows
