@@ -1,0 +1,42 @@
+"""JSON in and out, for text that may hold half of a surrogate pair, which UTF-8 cannot carry."""
+
+import json
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+_ESCAPES = re.compile(rb'\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89ab]..)(?=("?))|(\\ud[c-f]..)', re.IGNORECASE)
+_REPLACEMENT = rb"\ufffd"
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+class Mender:
+    """Decodes one stream's events. Servers that count in UTF-16 may send a character's halves in two of them."""
+
+    def __init__(self) -> None:
+        self._first_half = b""
+
+    def decode(self, decoder: msgspec.json.Decoder[T], data: bytes) -> T:
+        try:
+            return decoder.decode(data)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return decoder.decode(_ESCAPES.sub(self._mend, data.decode(errors="replace").encode()))
+
+    def _mend(self, escape: re.Match[bytes]) -> bytes:
+        first, ends_string, second = escape.groups()
+        if first and ends_string:
+            self._first_half = first
+            return b""
+        if second and self._first_half:
+            whole, self._first_half = self._first_half + second, b""
+            return whole
+        return _REPLACEMENT if first or second else escape[0]

@@ -1,0 +1,131 @@
+"""Reads what a provider says has gone wrong, and decides what kind of failure it is."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any, Literal
+
+import msgspec
+
+from legion_core.config.model import Credentials
+from legion_core.llm.codec import Mender, dumps
+
+# Beside ModelError's kinds: `transient` passes with time; `useless` is a whole reply with nothing usable in it, which
+# is paid for and so is retried only twice; `unreachable` is a connection that could not be made.
+Kind = Literal["refused", "overflow", "exhausted", "transient", "useless", "unreachable"]
+
+_MAX_WORDS = 2000
+# Patterns are compiled on first use: most runs meet no failure.
+_OVERFLOW = (
+    r"(?i)(prompt|input)( is)? too long|context[ _](length|window|size)[ _](has been )?exceed|request_too_large"
+    r"|(exceeds?|(long|great)er than) [\w' ]{0,30}(context (length|window|size|limit)|input length|token limit)"
+    r"|maximum (context|prompt) length|input token count.{0,40}exceeds|reduce the length of the messages"
+    r"|exceeded model token limit|prompt exceeds max length|range of input length|`inputs` tokens \+"
+)
+# An error inside a stream has no status of its own, only a name.
+_STATUS_BY_NAME = (
+    (429, r"rate_limit|resource_exhausted|insufficient_quota"),
+    (401, r"authentication|invalid_api_key"),
+    (403, r"permission|billing"),
+    (404, r"not_found"),
+    (400, r"invalid_(request|prompt|argument|image)|content_(filter|policy)|_policy\b"),
+)
+
+
+class Failure(Exception):
+    """One attempt failed. Its words may still hold a key."""
+
+    def __init__(self, kind: Kind, words: str, status: int | None = None, wait: float | None = None) -> None:
+        super().__init__(words)
+        self.kind, self.words, self.status, self.wait = kind, words, status, wait
+
+
+def declined(reason: str) -> Failure:
+    return Failure("refused", f"the model declined to answer: {reason}")
+
+
+def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
+    if 300 <= status < 400:
+        return Failure("refused", f"{status}: redirected to {headers.get('Location')}; correct the provider's baseUrl")
+    failure = from_error(_parsed(body), status)
+    failure.wait = _retry_after(headers) or failure.wait
+    return failure
+
+
+def from_stray(body: bytes) -> Failure:
+    """For a successful response that held something other than events."""
+    parsed = _parsed(body)
+    if isinstance(parsed, dict) and parsed.get("error"):
+        return from_error(parsed)
+    return Failure(
+        "useless", f"the reply is not an event stream; check the provider's baseUrl and api: {_text(parsed)}"
+    )
+
+
+def from_error(error: Any, status: int | None = None) -> Failure:
+    """`error` is a response's body, or, with no `status`, an error from inside a stream."""
+    whole = _text(error)
+    fields = _innermost(error)
+    words = _text(fields.get("message") or fields.get("detail") or fields.get("error") or error) or "(no body)"
+    if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):  # OpenRouter's upstream
+        words += f": {_text(metadata['raw'])}"
+    status = status or _status_in(fields)
+    delay = re.search(r'"retryDelay":"(\d+(?:\.\d+)?)s"', whole)  # Google's Retry-After
+    return Failure(
+        _kind(status, whole), f"{status}: {words}" if status else words, status, float(delay[1]) if delay else None
+    )
+
+
+def masked(words: str, credentials: Credentials) -> str:
+    """Providers quote a wrong key back, and a URL may hold a password."""
+    for secret in (credentials.key or "", *(word for value in credentials.headers.values() for word in value.split())):
+        if len(secret.strip()) >= 8:  # anything shorter is a placeholder, or an ordinary word
+            words = words.replace(secret.strip(), "***")
+    return " ".join(re.sub(r"//[^/@\s]+@", "//***@", words).split())[:_MAX_WORDS]
+
+
+def _kind(status: int | None, whole: str) -> Kind:
+    if "insufficient_quota" in whole:  # a 429, but only money cures it
+        return "exhausted"
+    if status == 429:  # whatever it says of tokens
+        return "transient"
+    if status == 413 or re.search(_OVERFLOW, whole):
+        return "overflow"
+    return "transient" if status is None or status == 408 or status >= 500 else "refused"
+
+
+def _parsed(body: bytes) -> Any:
+    try:
+        return Mender().decode(msgspec.json.Decoder(), body)
+    except (msgspec.DecodeError, RecursionError):
+        return body.decode(errors="replace").strip()
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else dumps(value).decode()
+
+
+def _innermost(error: Any) -> dict[str, Any]:
+    if isinstance(error, list) and error:
+        return _innermost(error[0])
+    if not isinstance(error, dict):
+        return {}
+    return _innermost(error.get("error")) or error
+
+
+def _status_in(fields: dict[str, Any]) -> int | None:
+    labels = [str(fields.get(key)).lower() for key in ("code", "status", "status_code", "type")]
+    stated = next((int(label) for label in labels if re.fullmatch(r"[45]\d\d", label)), None)
+    return stated or next((status for status, name in _STATUS_BY_NAME if re.search(name, " ".join(labels))), None)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("Retry-After-Ms", 0.001), ("Retry-After", 1.0)):
+        if re.fullmatch(r"\d{1,12}(\.\d+)?", value := headers.get(name, "").strip()):
+            return float(value) * unit
+    with suppress(OverflowError, ValueError):
+        if date := parsedate_tz(headers.get("Retry-After", "")):
+            return max(0, mktime_tz(date) - time.time())
+    return None

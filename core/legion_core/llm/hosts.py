@@ -1,0 +1,84 @@
+"""Where providers depart from their wire API, in the `compat` keys of models.json."""
+
+from functools import cache
+from typing import Any
+
+from legion_core.config.model import Model
+from legion_core.llm.request import Request
+
+Compat = dict[str, Any]
+
+_OLD_LIMIT = {"maxTokensField": "max_tokens"}
+_NO_EFFORT = {"supportsReasoningEffort": False}
+# By provider name: its domains, and how it differs. Keys in snake case are Legion's own.
+_HOSTS: dict[str, tuple[tuple[str, ...], Compat]] = {
+    "anthropic": (("anthropic.com",), {"first_party": True}),
+    "openai": (("openai.com",), {"supportsStore": True, "supportsDeveloperRole": True, "wants_cache_key": True}),
+    "openrouter": (
+        ("openrouter.ai",),
+        {
+            "thinkingFormat": "openrouter",
+            "sendSessionAffinityHeaders": True,
+            "sessionAffinityFormat": "openrouter",
+            "any_model_may_think": True,
+            "marks_claude_cache": True,
+        },
+    ),
+    "deepseek": (
+        ("deepseek.com",),
+        _OLD_LIMIT | {"thinkingFormat": "deepseek", "requiresReasoningContentOnAssistantMessages": True},
+    ),
+    "mistral": (
+        ("mistral.ai",),
+        _OLD_LIMIT
+        | {
+            "supportsUsageInStreaming": False,  # it always reports usage, and refuses fields that it does not know
+            "requiresToolResultName": True,
+            "requiresAssistantAfterToolResult": True,
+            "sendSessionAffinityHeaders": True,
+            "sessionAffinityFormat": "mistral",
+            "wants_cache_key": True,
+            "short_ids": True,
+        },
+    ),
+    "groq": (("groq.com",), {"default_limit": 16384}),
+    "xai": (("x.ai",), {"sendSessionAffinityHeaders": True, "sessionAffinityFormat": "xai"}),
+    "cerebras": (("cerebras.ai",), {"overflows_silently": True}),
+    "together": (
+        ("together.ai", "together.xyz"),
+        _OLD_LIMIT | _NO_EFFORT | {"thinkingFormat": "together", "any_model_may_think": True, "default_limit": 16384},
+    ),
+    "ollama": (("ollama.com",), _OLD_LIMIT),
+    "zai": (("z.ai", "bigmodel.cn"), _OLD_LIMIT | _NO_EFFORT | {"thinkingFormat": "zai"}),
+    "moonshotai": (("moonshot.ai", "moonshot.cn"), _OLD_LIMIT | _NO_EFFORT),
+    "nvidia": (("nvidia.com",), _OLD_LIMIT | _NO_EFFORT),
+}
+_AFFINITY = {
+    "openai": ("session_id", "x-client-request-id", "x-session-affinity"),
+    "openai-nosession": ("x-client-request-id", "x-session-affinity"),
+    "openrouter": ("x-session-id",),
+    "mistral": ("x-affinity",),
+    "xai": ("x-grok-conv-id",),
+}
+
+
+def compat_of(model: Model) -> Compat:
+    return _detected(model.provider, model.base_url) | model.compat
+
+
+@cache
+def _detected(provider: str, base_url: str) -> Compat:
+    domain = ".".join(base_url.partition("//")[2].partition("/")[0].lower().split(".")[-2:])
+    by_domain = (compat for domains, compat in _HOSTS.values() if domain in domains)
+    return next(by_domain, _HOSTS[provider][1] if provider in _HOSTS else {})
+
+
+def affinity(request: Request, compat: Compat) -> dict[str, str]:
+    """Headers that send a conversation to the machine that has it cached."""
+    if not compat.get("sendSessionAffinityHeaders"):
+        return {}
+    return dict.fromkeys(_AFFINITY.get(compat.get("sessionAffinityFormat", "openai"), ()), cache_key(request))
+
+
+def cache_key(request: Request) -> str:
+    return request.cache_key[-64:]  # OpenAI's limit; keys that share a start differ at the end

@@ -1,0 +1,307 @@
+"""OpenAI's Chat Completions API, and the many servers that speak it with an accent."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from legion_core.llm.codec import dumps
+from legion_core.llm.completions_thinking import thinking_fields
+from legion_core.llm.failures import Failure, declined, from_error
+from legion_core.llm.families import effort_of, reasons
+from legion_core.llm.history import PLAIN_ID, Parts, Step, data_url, output_limit, prepare, shown_after
+from legion_core.llm.hosts import Compat, affinity, cache_key, compat_of
+from legion_core.llm.reply import Block, Reply, parse_object
+from legion_core.llm.request import Request
+from legion_core.llm.wires import Post, bearer
+from legion_core.protocol.messages import Text, Thinking, ToolCall
+
+Json = dict[str, Any]
+
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+# A thinking block's signature says how it came, and so how it goes back: one of these fields, Mistral's chunk of
+# content, or the JSON of OpenRouter's `reasoning_details`.
+_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+_CHUNK = "content"
+
+
+def post(request: Request, key: str | None) -> Post:
+    model, compat = request.model, compat_of(request.model)
+    body: Json = {"model": model.id, "stream": True}
+    if compat.get("supportsUsageInStreaming", True):
+        body["stream_options"] = {"include_usage": True}
+    if compat.get("supportsStore"):
+        body["store"] = False
+    mode = compat.get("promptCacheKeyMode", "auto")
+    if mode == "enabled" or (mode == "auto" and compat.get("wants_cache_key")):
+        body["prompt_cache_key"] = cache_key(request)
+    if effort := effort_of(request, compat.get("any_model_may_think", False)):
+        body |= thinking_fields(effort, compat, model.max_tokens)
+    for name, field in (("openRouterRouting", "provider"), ("vllmPriority", "priority")):
+        if name in compat:
+            body[field] = compat[name]
+    if routing := compat.get("vercelGatewayRouting"):
+        body["providerOptions"] = {"gateway": routing}
+    if request.tools or compat.get("requiresToolsWithToolHistory"):
+        body["tools"] = [
+            {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
+            for t in request.tools
+        ]
+        if compat.get("zaiToolStream"):
+            body["tool_stream"] = True
+    body["messages"] = _messages(request, compat)
+    if limit := output_limit(request, compat.get("default_limit")):
+        body[compat.get("maxTokensField", "max_completion_tokens")] = limit
+    return Post("/chat/completions", bearer(key) | affinity(request, compat), body)
+
+
+def _messages(request: Request, compat: Compat) -> list[Json]:
+    role = "developer" if compat.get("supportsDeveloperRole") and reasons(request.model) else "system"
+    messages: list[Json] = [{"role": role, "content": request.system}] if request.system else []
+    for turn in prepare(request, _SHORT_ID if compat.get("short_ids") else PLAIN_ID):
+        if isinstance(turn, Step):
+            messages.append(_assistant(turn, compat))
+            for result in turn.results:
+                messages.append({"role": "tool", "tool_call_id": result.call.id, "content": result.text})
+                if compat.get("requiresToolResultName"):
+                    messages[-1]["name"] = result.call.name
+        if parts := shown_after(turn.results) if isinstance(turn, Step) else turn:
+            if compat.get("requiresAssistantAfterToolResult") and messages and messages[-1]["role"] == "tool":
+                messages.append({"role": "assistant", "content": "I have the results."})
+            messages.append({"role": "user", "content": _content(parts)})
+    claude = compat.get("marks_claude_cache") and "anthropic/" in request.model.id
+    if messages and (claude or compat.get("cacheControlFormat") == "anthropic"):
+        _mark_for_cache(messages[0])
+        _mark_for_cache(messages[-1])
+    return messages
+
+
+def _content(parts: Parts) -> str | list[Json]:
+    texts = [part.text for part in parts if isinstance(part, Text)]
+    if len(texts) == len(parts):
+        return "\n\n".join(texts)  # the form that every server takes
+    return [
+        {"type": "text", "text": part.text}
+        if isinstance(part, Text)
+        else {"type": "image_url", "image_url": {"url": data_url(part)}}
+        for part in parts
+    ]
+
+
+def _mark_for_cache(message: Json) -> None:
+    if isinstance(message["content"], str):
+        message["content"] = [{"type": "text", "text": message["content"]}]
+    if message["content"]:
+        message["content"][-1]["cache_control"] = {"type": "ephemeral"}
+
+
+def _assistant(step: Step, compat: Compat) -> Json:
+    text = "".join([block.text for block in step.blocks if isinstance(block, Text)])
+    never_null = compat.get("requiresNonNullAssistantContent") or compat.get("requiresAssistantAfterToolResult")
+    message: Json = {"role": "assistant", "content": text if text or never_null else None}
+    if compat.get("requiresReasoningContentOnAssistantMessages"):
+        message["reasoning_content"] = ""
+    for block in step.blocks:
+        if isinstance(block, Thinking):
+            message |= _reasoning(block, text, compat)
+    if step.results:
+        message["tool_calls"] = [_call(result.call) for result in step.results]
+    return message
+
+
+def _reasoning(block: Thinking, text: str, compat: Compat) -> Json:
+    signature = block.thinking_signature or ""
+    if compat.get("requiresThinkingAsText"):
+        return {"content": f"{block.thinking}\n\n{text}".strip()}
+    if signature in _FIELDS:
+        return {signature: block.thinking}
+    if signature == _CHUNK:
+        thought = {"type": "thinking", "thinking": [{"type": "text", "text": block.thinking}]}
+        return {"content": [thought, {"type": "text", "text": text}] if text else [thought]}
+    return {"reasoning_details": msgspec.json.decode(signature)} if signature.startswith("[") else {}
+
+
+def _call(call: ToolCall) -> Json:
+    function = {"name": call.name, "arguments": dumps(call.arguments).decode()}
+    extra = {"extra_content": {"google": {"thought_signature": call.thought_signature}}}
+    return {"id": call.id, "type": "function", "function": function} | (extra if call.thought_signature else {})
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Fragment(Struct, gc=False):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: dict[str, Json] | None = None
+
+
+class _Chunk(Struct):
+    text: str | None = None
+    thinking: "list[_Chunk] | None" = None
+
+
+class _Delta(Struct, gc=False):
+    content: str | list[_Chunk] | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_text: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: list[_Fragment] | None = None
+
+
+class _Cached(Struct):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_tokens_details: _Cached | None = None
+    prompt_cache_hit_tokens: int | None = None  # DeepSeek
+    cached_tokens: int | None = None  # Moonshot, Together
+    cost: Any = None  # OpenRouter
+    is_byok: bool | None = None  # then `cost` is only its fee
+
+
+class _Choice(Struct, gc=False):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+class _Event(Struct, gc=False):
+    id: str | None = None
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+    x_groq: "_Event | None" = None
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class Reader(Reply):
+    def begin(self) -> None:
+        self._text: Block | None = None
+        self._thinking: Block | None = None
+        self._refusal = ""
+        self._details: list[Json] = []
+        self._calls: list[tuple[_Fragment, Block]] = []  # each with the fragment that began it
+
+    def take(self, data: bytes) -> None:
+        event = self.decode(_EVENT, data)
+        self.response_id = event.id or self.response_id
+        if event.error or event.usage or event.x_groq:
+            self._note(event.x_groq or event)
+            self._note(event)
+        if event.choices:
+            choice = event.choices[0]
+            if choice.delta:
+                self._delta(choice.delta)
+            if choice.error or choice.usage:
+                self._note(choice)
+            if choice.finish_reason:
+                self._finish(choice.finish_reason)
+
+    def end(self) -> None:
+        if self._refusal:
+            raise declined(self._refusal)
+        if self._thinking and self._details:
+            self._thinking.signature = dumps(self._details).decode()
+        if self.ended or not self.request.model.compat.get("supportsFinishReason", True):
+            self.stop = self.stop or "stop"
+
+    def _delta(self, delta: _Delta) -> None:
+        if delta.reasoning_content or delta.reasoning or delta.reasoning_text:
+            field = next(name for name in _FIELDS if getattr(delta, name))  # some servers fill two alike
+            self._think(getattr(delta, field), field)
+        if delta.reasoning_details:
+            self._think("", "")
+            for detail in delta.reasoning_details:
+                _merge_detail(self._details, detail)
+        if isinstance(delta.content, list):
+            for chunk in delta.content:
+                for thought in chunk.thinking or ():
+                    self._think(thought.text, _CHUNK)
+                self._delta(_Delta(chunk.text))
+        elif delta.content:
+            self._text = self._text or self.open("text_delta")
+            self.add(self._text, delta.content)
+        if delta.refusal:
+            self._refusal += delta.refusal
+        for fragment in delta.tool_calls or ():
+            self._fragment(fragment)
+
+    def _think(self, piece: str | None, how: str) -> None:
+        self._thinking = self._thinking or self.open("thinking_delta")
+        self._thinking.signature = self._thinking.signature or how
+        self.add(self._thinking, piece)
+
+    def _fragment(self, fragment: _Fragment) -> None:
+        function = fragment.function or _Function()
+        name, arguments = function.name or "", function.arguments
+        block = self._continued(fragment, name, bool(arguments))
+        if block is None:
+            block = self.open_call(fragment.id, name)
+            self._calls.append((fragment, block))
+        elif name != block.name:
+            block.name += name
+        if fragment.extra_content:
+            block.signature = fragment.extra_content.get("google", {}).get("thought_signature") or block.signature
+        self.add(block, arguments if arguments is None or isinstance(arguments, str) else dumps(arguments).decode())
+
+    def _continued(self, fragment: _Fragment, name: str, has_arguments: bool) -> Block | None:
+        """The call that a fragment belongs to. Its index may be missing or always 0, and its id missing or reused."""
+        same_index = [call for call in self._calls if fragment.index is None or call[0].index == fragment.index]
+        if not same_index:
+            return self._calls[-1][1] if self._calls and not name and not fragment.id and has_arguments else None
+        same_id = [call for call in same_index if fragment.id and call[0].id == fragment.id]
+        first, block = (same_id or same_index)[-1]
+        if not name or not block.name or (same_id and not has_arguments):
+            return block
+        if fragment.id and not same_id:
+            return None
+        if not first.id and name != block.name:
+            return None
+        whole = block.pieces and block.pieces[-1].rstrip().endswith("}") and not parse_object("".join(block.pieces))[1]
+        return None if whole else block
+
+    def _note(self, part: _Event | _Choice) -> None:
+        if part.error:
+            raise from_error(part.error)
+        if usage := part.usage:
+            prompt, details = usage.prompt_tokens or 0, usage.prompt_tokens_details or _Cached()
+            # xAI and Google leave reasoning out of `completion_tokens`, and charge for it.
+            output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt)
+            read = details.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens
+            self.count(prompt, output, read, details.cache_write_tokens)
+            self.billed = usage.cost if isinstance(usage.cost, float) and not usage.is_byok else None
+
+    def _finish(self, reason: str) -> None:
+        if reason in ("content_filter", "sensitive", "refusal", "safety"):
+            raise declined(self._refusal or reason)
+        if reason == "model_context_window_exceeded":
+            raise Failure("overflow", reason)
+        if "error" in reason or reason in ("insufficient_system_resource", "abort", "aborted"):
+            raise Failure("transient", f"the provider stopped the reply: {reason}")
+        self.stop = "length" if reason in ("length", "model_length", "max_tokens") else self.stop or "stop"
+
+
+def _merge_detail(details: list[Json], detail: Json) -> None:
+    """OpenRouter streams an entry in pieces, and wants it back whole."""
+    last = details[-1] if details else {}
+    field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(str(detail.get("type")))
+    if field and all(last.get(key) == detail.get(key, last.get(key)) for key in ("type", "index")):
+        text = f"{last.get(field) or ''}{detail.get(field) or ''}"
+        last |= {key: value for key, value in detail.items() if value} | {field: text}
+    else:
+        details.append(detail)

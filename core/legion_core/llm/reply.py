@@ -1,0 +1,143 @@
+"""Builds one assistant message out of a stream. Each wire API has a subclass that reads its own events."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from legion_core.llm.codec import Mender
+from legion_core.llm.failures import Failure
+from legion_core.llm.history import estimate, portable_id
+from legion_core.llm.request import Request
+from legion_core.protocol.events import Delta
+from legion_core.protocol.messages import AssistantMessage, CompactionSummary, Text, Thinking, ToolCall, Usage
+
+T = TypeVar("T")
+Kind = Literal["text_delta", "thinking_delta", "toolcall_delta"]
+
+_OBJECT = msgspec.json.Decoder(dict[str, Any])
+
+
+class Block(Struct):
+    """A content block that is still growing."""
+
+    kind: Kind
+    index: int
+    pieces: list[str]
+    id: str = ""
+    name: str = ""
+    signature: str | None = None
+    redacted: bool = False
+
+    def finished(self) -> Text | Thinking | ToolCall:
+        text = "".join(self.pieces)
+        if self.kind == "text_delta":
+            return Text(text, self.signature)
+        if self.kind == "thinking_delta":
+            return Thinking(text, self.signature, self.redacted)
+        arguments, malformed = parse_object(text)
+        return ToolCall(self.id, self.name, arguments, self.signature, malformed)
+
+
+def parse_object(text: str) -> tuple[dict[str, Any], str | None]:
+    """A call's arguments, or why they cannot be read."""
+    try:
+        return Mender().decode(_OBJECT, text.strip().encode() or b"{}"), None
+    except (msgspec.DecodeError, RecursionError) as error:
+        return {}, f"The arguments are not a JSON object ({error}). They began: {text[:200]}"
+
+
+class Reply:
+    def __init__(self, request: Request, streamed: Callable[[Delta], None], answered: Callable[[], None]) -> None:
+        self.request = request
+        self.answered = answered
+        self.blocks: list[Block] = []
+        self.stop: Literal["stop", "length"] | None = None  # None until the provider says why the model stopped
+        self.ended = False  # whether the last event has come
+        self.usage = Usage()
+        self.billed: float | None = None  # dollars, where the provider says
+        self.response_id: str | None = None
+        self._streamed = streamed
+        self._decode = Mender().decode
+        self.begin()
+
+    def begin(self) -> None:
+        """Sets up what the subclass must remember between events."""
+
+    def take(self, data: bytes) -> None:
+        """Reads one event. Raises Failure for an error or a refusal."""
+        raise NotImplementedError
+
+    def end(self) -> None:
+        """Called when no more events will come."""
+
+    def take_all(self, events: list[bytes]) -> None:
+        for data in events:
+            if data == b"[DONE]":
+                self.ended = True
+            elif not self.ended:
+                self.take(data)
+
+    def decode(self, decoder: msgspec.json.Decoder[T], data: bytes) -> T:
+        try:
+            return self._decode(decoder, data)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise Failure("useless", f"unreadable event ({error}): {data.decode(errors='replace')}") from None
+
+    def open(self, kind: Kind) -> Block:
+        self.blocks.append(block := Block(kind, len(self.blocks), []))
+        return block
+
+    def open_call(self, given_id: str | None, name: str) -> Block:
+        block = self.open("toolcall_delta")
+        block.id = given_id if given_id and self._is_new(given_id) else portable_id(os.urandom(16))
+        block.name = name
+        self._taken.add(block.id)
+        self._streamed(Delta("toolcall_delta", block.index, "", name, block.id))
+        return block
+
+    def add(self, block: Block, piece: str | None) -> None:
+        if piece:
+            block.pieces.append(piece)
+            self._streamed(Delta(block.kind, block.index, piece))
+
+    def count(self, prompt: int, output: int, cache_read: int | None, cache_write: int | None = 0) -> None:
+        """`prompt` includes the cached tokens."""
+        read, written = cache_read or 0, cache_write or 0
+        self.usage = Usage(max(0, prompt - read - written), output, read, written)
+
+    def message(self) -> AssistantMessage:
+        self.end()
+        if not self.stop:
+            raise Failure("transient", "the stream was cut off")
+        content = [block.finished() for block in self.blocks]
+        calls = any(isinstance(block, ToolCall) for block in content)
+        spoke = calls or any(isinstance(block, Text) and block.text.strip() for block in content)
+        model, usage = self.request.model, self.usage
+        prompt = usage.input + usage.cache_read + usage.cache_write
+        if not spoke and self.stop == "length" and not usage.output and not content:
+            raise Failure("overflow", "the conversation leaves no room for a reply")
+        if not spoke and self.stop == "stop":
+            raise Failure("useless", "the reply was empty")
+        if not prompt and not usage.output:  # caps and compaction must work on a server that does not count
+            prompt = usage.input = estimate(self.request)
+            usage.output = sum(len(piece) for block in self.blocks for piece in block.pieces) // 4 + 1
+        usage.total_tokens = prompt + usage.output
+        stop: Literal["stop", "length", "toolUse"] = "toolUse" if calls and self.stop == "stop" else self.stop
+        return AssistantMessage(content, model.api, model.provider, model.id, usage, stop, None, self.response_id)
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        replies = (message for message in self.request.messages if isinstance(message, AssistantMessage))
+        return {block.id for reply in replies for block in reply.content if isinstance(block, ToolCall)}
+
+    def _is_new(self, call_id: str) -> bool:
+        if call_id in self._taken:
+            return False
+        # A server that numbers its calls may repeat one that has been summarised away.
+        summarised = any(isinstance(message, CompactionSummary) for message in self.request.messages[:3])
+        return not (summarised and re.search(r"(^|[-_:.])\d+$", call_id))

@@ -1,0 +1,46 @@
+"""What is asked of a model, who hears of its progress, and how it fails."""
+
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from legion_core.config.model import Model
+from legion_core.protocol.events import Delta
+from legion_core.protocol.messages import Level, Message
+from legion_core.protocol.tools import ToolSpec
+
+
+class Request(Struct):
+    model: Model
+    thinking: Level | None  # None leaves it to the provider
+    system: str
+    messages: list[Message]
+    tools: list[ToolSpec]
+    cache_key: str  # stable for a conversation
+
+
+class ModelError(Exception):
+    """The model gave no answer. The text is the provider's words, with the status, and never holds a key.
+
+    refused: asking again would not help. overflow: the conversation is too long. exhausted: retrying did not help.
+    """
+
+    def __init__(self, kind: Literal["refused", "overflow", "exhausted"], message: str) -> None:
+        super().__init__(kind, message)
+        self.kind, self.message = kind, message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Listener(Protocol):
+    def started(self) -> None:
+        """An attempt begins. What was streamed before it is void."""
+
+    def streamed(self, delta: Delta) -> None: ...
+
+    def retrying(self, attempt: int, delay: float, why: str) -> None:
+        """A wait of `delay` seconds begins: after a failure, or because the provider told another agent to wait."""
+
+    async def permitted(self) -> None:
+        """Awaited after each such wait. It may wait longer, or raise."""

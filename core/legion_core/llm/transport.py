@@ -1,0 +1,108 @@
+"""Posts a request over HTTP, and hands the events of its response to a reader."""
+
+import asyncio
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from yarl import URL
+
+from legion_core.llm.failures import Failure, from_response, from_stray
+from legion_core.llm.reply import Reply
+from legion_core.llm.sse import Splitter
+
+_HEADERS = {"Content-Type": "application/json", "User-Agent": "legion"}
+_MAX_ERROR = 64 << 10
+_LINGER = 0.5  # after its last event, how long a response may take to end, so that its connection can be used again
+
+
+class Transport:
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+        self._routes: dict[str, tuple[URL, URL | None]] = {}
+
+    async def stream(self, url: str, headers: dict[str, str], body: bytes, reply: Reply, stall: float) -> None:
+        try:
+            async with asyncio.timeout(stall) as deadline, await self._post(url, headers, body) as response:
+                reply.answered()
+                if response.status >= 300:
+                    raise from_response(response.status, response.headers, await _head(response.content))
+                await _read(response.content, reply, deadline, stall)
+        except (aiohttp.ClientError, OSError) as error:
+            if not reply.ended:
+                raise _failure(error, stall) from None
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+    async def _post(self, url: str, headers: dict[str, str], body: bytes) -> aiohttp.ClientResponse:
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=50),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
+            headers=_HEADERS,
+        )
+        try:
+            target, proxy = self._routes.get(url) or self._routes.setdefault(url, _route(url))
+            # A redirect would take the key to wherever it points.
+            return await self._session.post(target, data=body, headers=headers, proxy=proxy, allow_redirects=False)
+        except (ValueError, aiohttp.NonHttpUrlClientError, aiohttp.ClientSSLError) as error:
+            raise Failure("refused", f"cannot send a request to {url}: {error}") from None
+
+
+def _route(url: str) -> tuple[URL, URL | None]:
+    """Worked out once: aiohttp's `trust_env` would visit a thread and read ~/.netrc for each request."""
+    target, proxies = URL(url), getproxies()
+    proxy = proxies.get(target.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(f"{target.host}:{target.port}"):
+        return target, None
+    through = URL(proxy if "://" in proxy else f"http://{proxy}")
+    if through.scheme not in ("http", "https"):
+        raise ValueError(f"the proxy variables name a {through.scheme} proxy, and only HTTP proxies work")
+    return target, through
+
+
+async def _read(content: aiohttp.StreamReader, reply: Reply, deadline: asyncio.Timeout, stall: float) -> None:
+    splitter, clock, renewed = Splitter(), asyncio.get_running_loop().time, 0.0
+    while chunk := await content.readany():
+        reply.take_all(splitter.feed(chunk))
+        if content.at_eof():
+            break
+        if reply.ended:
+            deadline.reschedule(clock() + _LINGER)
+            while await content.readany():
+                pass
+        elif (now := clock()) - renewed > stall / 20:  # a new timer for each chunk would cost as much as reading it
+            renewed = now
+            deadline.reschedule(now + stall * 1.05)
+    if reply.ended:
+        return
+    try:
+        reply.take_all(splitter.flush())
+    except Failure as failure:
+        if failure.kind != "useless":  # else it was cut in the middle of an event
+            raise
+    if splitter.stray and not reply.stop:
+        raise from_stray(splitter.stray)
+
+
+async def _head(content: aiohttp.StreamReader) -> bytes:
+    try:
+        return await content.readexactly(_MAX_ERROR)
+    except asyncio.IncompleteReadError as short:
+        return short.partial
+    except aiohttp.ClientError:  # the status says enough
+        return b""
+
+
+def _failure(error: Exception, stall: float) -> Failure:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return from_response(error.status, {}, f"the proxy said: {error.message}".encode())
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return Failure("unreachable", f"cannot connect to {error.host}:{error.port}: {error.os_error}")
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return Failure("transient", "the connection timed out")
+    if isinstance(error, TimeoutError):
+        return Failure("transient", f"the provider sent nothing for {stall:g} s")
+    return Failure("transient", f"the connection was lost: {error}")

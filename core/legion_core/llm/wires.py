@@ -1,0 +1,38 @@
+"""The wire APIs. Each is one module, imported on first use."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+from msgspec import Struct
+
+from legion_core.llm.reply import Reply
+from legion_core.llm.request import Request
+
+WIRES = {
+    "openai-completions": "openai_completions",
+    "openai-responses": "openai_responses",
+    "anthropic-messages": "anthropic_messages",
+    "google-generative-ai": "google_generative_ai",
+}
+
+
+class Post(Struct):
+    path: str  # after the model's base URL
+    headers: dict[str, str]  # with names in lower case
+    body: dict[str, Any]
+
+
+class Wire(Protocol):
+    Reader: type[Reply]
+
+    def post(self, request: Request, key: str | None) -> Post: ...
+
+
+@cache
+def wire_for(api: str) -> Wire:
+    return cast(Wire, import_module(f"legion_core.llm.{WIRES[api]}"))
+
+
+def bearer(key: str | None) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
