@@ -1,0 +1,82 @@
+"""The warm process from which `rpc` children are forked, and what each of those then does.
+
+Its standard input is one end of a socket pair. For each socket that it is sent there, it forks a child to serve it.
+Nothing listens, so no other process can ask it for anything.
+"""
+
+import asyncio
+import concurrent.futures.thread  # noqa: F401  (what is imported before the fork is shared by all the children)
+import difflib  # noqa: F401
+import encodings.utf_8_sig  # noqa: F401
+import gc
+import os
+import signal
+import socket
+import traceback
+
+from legion_core.backends.inprocess import STOPPED
+from legion_core.backends.link import Begin, Cancel, Done, Output, Ready, Run, frames, send, unpack
+from legion_core.protocol.tools import failure
+from legion_core.tools.toolbox import Workspace, run_tool
+
+
+def main() -> None:
+    engine = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the children
+    gc.freeze()  # or each child's first collection would copy every page that it shares
+    while descriptors := socket.recv_fds(engine, 1, 1)[1]:
+        with socket.socket(fileno=descriptors[0]) as link:
+            try:
+                child = os.fork() == 0
+            except OSError:
+                continue  # the engine sees the link close
+            if child:
+                engine.close()
+                _be_child(link)
+
+
+def _be_child(link: socket.socket) -> None:
+    try:
+        os.setsid()
+        link.set_inheritable(False)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        asyncio.run(_serve(link))
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+async def _serve(link: socket.socket) -> None:
+    reader, writer = await asyncio.open_unix_connection(sock=link)
+    running: dict[int, asyncio.Task[None]] = {}
+
+    async def run(order: Run, workspace: Workspace) -> None:
+        def on_output(text: str) -> None:
+            send(writer, Output(order.number, text))
+
+        result = failure(STOPPED)
+        try:
+            result = await run_tool(order.call, workspace, on_output, anywhere=order.anywhere)
+        except Exception as error:
+            result = failure(f"The tool failed through a fault in Legion: {type(error).__name__}")
+        finally:
+            del running[order.number]
+            send(writer, Done(order.number, result))
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, writer.transport.abort)
+    send(writer, Ready(os.getpid()))
+    async for frame in frames(reader):
+        if isinstance(frame, Begin):
+            workspace = unpack(frame.workspace)
+        elif isinstance(frame, Run):
+            running[frame.number] = asyncio.create_task(run(frame, workspace))
+            await asyncio.sleep(0)  # a task that is cancelled before its first step would never answer
+        elif isinstance(frame, Cancel) and frame.number in running:
+            running[frame.number].cancel()
+    # Returning makes `asyncio.run` cancel the calls under way, and wait until their commands have ended.
+
+
+if __name__ == "__main__":
+    main()

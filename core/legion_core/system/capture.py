@@ -1,0 +1,63 @@
+"""A command's output, masked and capped while it is read."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from legion_core.system.masking import StreamMask
+
+HEAD, TAIL = 12_000, 36_000  # with the notes that are added, under 50 KB
+SPILL_LIMIT = 16 << 20
+
+
+class Capture:
+    """Keeps the head and the tail. Once there is more than that, everything also goes to a file in `spill_dir`."""
+
+    def __init__(self, secrets: Iterable[str], spill_dir: str) -> None:
+        self._mask = StreamMask(secrets)
+        self._kept = bytearray()
+        self._total = 0
+        self._spill_dir = spill_dir
+        self._spill: str | None = None
+        self._spilled = 0
+        self._can_spill = True
+
+    def feed(self, chunk: bytes) -> None:
+        self._keep(self._mask.feed(chunk))
+
+    def recent(self) -> str:
+        return self._kept[-4000:].decode(errors="replace")
+
+    def finish(self) -> str:
+        self._keep(self._mask.flush())
+        # Cut as text, since a byte that is not UTF-8 grows to three.
+        text = self._kept.decode(errors="replace").encode()
+        if self._total == len(self._kept) and len(text) <= HEAD + TAIL:
+            return text.decode()
+        if self._spill is None:
+            self._write(bytes(self._kept))
+        note = f"{self._total:,} bytes of output, cut here"
+        if self._spilled:
+            part = "All of it is" if self._spilled == self._total else f"The first {self._spilled:,} bytes are"
+            note += f". {part} in {self._spill}"
+        return f"{text[:HEAD].decode(errors='ignore')}\n[{note}]\n{text[-TAIL:].decode(errors='ignore')}"
+
+    def _keep(self, data: bytes) -> None:
+        self._total += len(data)
+        self._kept += data
+        if len(self._kept) > HEAD + TAIL:
+            self._write(data if self._spill else bytes(self._kept))
+            del self._kept[HEAD:-TAIL]
+
+    def _write(self, data: bytes) -> None:
+        self._spill = self._spill or os.path.join(self._spill_dir, f"output-{os.urandom(4).hex()}.log")
+        if not self._can_spill:
+            return
+        self._can_spill = False
+        with suppress(OSError):  # a full disk loses the middle of the output, not the command
+            if not self._spilled:
+                os.makedirs(self._spill_dir, 0o700, exist_ok=True)
+            with open(self._spill, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                count = file.write(data[: SPILL_LIMIT - self._spilled])
+            self._spilled += count
+            self._can_spill = self._spilled < SPILL_LIMIT

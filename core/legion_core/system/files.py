@@ -1,0 +1,41 @@
+"""Writing a file so that a reader, or a crash, sees either all of the old or all of the new."""
+
+import os
+import stat
+from contextlib import suppress
+
+StrPath = str | os.PathLike[str]
+
+
+def write_atomic(path: StrPath, data: bytes | str, *, mode: int = 0o666, durable: bool = False) -> None:
+    """Keeps an existing file's mode and owner, and follows a link. `mode`, less the umask, is for a new file.
+
+    `durable` also waits for the disk, which only a power cut calls for.
+    """
+    target = os.path.realpath(path) if os.path.islink(path) else os.fspath(path)
+    try:
+        old = os.stat(target)
+    except FileNotFoundError:
+        old = None
+    draft = os.path.join(os.path.dirname(target), f".legion-{os.urandom(6).hex()}.tmp")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else mode)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data.encode() if isinstance(data, str) else data)
+            file.flush()
+            if old:
+                with suppress(OSError):  # only root may give a file away
+                    os.fchown(descriptor, old.st_uid, old.st_gid)
+                os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+            if durable:
+                os.fsync(descriptor)
+        os.replace(draft, target)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
+
+
+def within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies under it. Both are resolved already."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -1,0 +1,135 @@
+"""Running a model's shell command, and running a program for Legion itself."""
+
+import asyncio
+import errno
+import os
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+
+from msgspec import Struct
+
+from legion_core.protocol.errors import Refusal
+from legion_core.system.capture import Capture
+from legion_core.system.files import StrPath
+from legion_core.system.masking import real_secrets
+from legion_core.system.sandbox import Confinement, blocked_write_note, confine
+from legion_core.system.spawn import Child
+from legion_core.system.tags import tagged
+
+UPDATE_INTERVAL = 0.25
+
+_UNATTENDED = {
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GIT_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "PIP_NO_INPUT": "1",
+    "TERM": "dumb",
+}
+# Set when Legion is started from a git hook or alias. They would point every worktree at the user's checkout.
+_ONE_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+
+
+class Shell(Struct):
+    """Where and how one agent's commands run."""
+
+    cwd: str
+    env: dict[str, str]
+    tag: str
+    confinement: Confinement | None
+    secrets: tuple[str, ...]
+    spill_dir: str
+
+
+class Finished(Struct):
+    code: int  # as a shell gives it: 128 plus the number of a fatal signal, and 124 after a timeout
+    output: str
+    timed_out: bool = False
+
+
+class Completed(Struct):
+    code: int
+    stdout: bytes
+    stderr: bytes
+
+
+def command_env(secret_names: Iterable[str], secret_values: Iterable[str], pass_env: Iterable[str]) -> dict[str, str]:
+    """This process's environment without provider keys, by name or by value, and with nothing that waits for a user."""
+    dropped, secrets, passed = {*secret_names, *_ONE_CHECKOUT}, real_secrets(secret_values), set(pass_env)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in passed or not (name in dropped or any(secret in value for secret in secrets))
+    } | _UNATTENDED
+
+
+async def run_shell(
+    command: str, shell: Shell, timeout: float, on_output: Callable[[str], None] | None = None
+) -> Finished:
+    """Returns when the shell exits. `on_output` gets the latest of the output, a few times a second at most."""
+    capture = Capture(shell.secrets, shell.spill_dir)
+    update: asyncio.TimerHandle | None = None
+
+    def show(listener: Callable[[str], None]) -> None:
+        nonlocal update
+        update = None
+        listener(capture.recent())
+
+    def take(chunk: bytes) -> None:
+        nonlocal update
+        capture.feed(chunk)
+        if on_output and update is None:
+            update = asyncio.get_running_loop().call_later(UPDATE_INTERVAL, show, on_output)
+
+    child = _start_shell(command, shell, take)
+    try:
+        code, timed_out = await child.wait(timeout), False
+    except TimeoutError:
+        code, timed_out = 124, True
+    finally:
+        on_output = None
+        if update:
+            update.cancel()
+    output = capture.finish()
+    if shell.confinement:
+        output += blocked_write_note(output, shell.confinement)
+    return Finished(code if code >= 0 else 128 - code, output, timed_out)
+
+
+async def run_program(
+    argv: Sequence[StrPath],
+    *,
+    cwd: StrPath | None,
+    env: Mapping[str, str],
+    input: bytes | None = None,
+    timeout: float | None = None,
+) -> Completed:
+    """Raises OSError if it cannot start, and TimeoutError, once it has been ended, if it takes too long."""
+    stdout: list[bytes] = []
+    stderr: list[bytes] = []
+    code = await Child(argv, cwd=cwd, env=env, stdout=stdout.append, stderr=stderr.append, stdin=input).wait(timeout)
+    return Completed(code, b"".join(stdout), b"".join(stderr))
+
+
+def _start_shell(command: str, shell: Shell, sink: Callable[[bytes], None]) -> Child:
+    if "\0" in command:
+        raise Refusal("INVALID_PARAMS", "A command cannot hold a NUL character.")
+    try:
+        argv = [_bash(), "-c", command]
+        if shell.confinement:
+            argv = confine(argv, shell.confinement, cwd=shell.cwd, env=shell.env, spill_dir=shell.spill_dir)
+        return Child(argv, cwd=shell.cwd, env=tagged(shell.env, shell.tag), stdout=sink)
+    except OSError as error:
+        if error.errno == errno.E2BIG:
+            raise Refusal("TOO_LARGE", "The command is too long. Write it to a file, and run that.") from None
+        if not os.path.isdir(shell.cwd):
+            raise Refusal("START_FAILED", f"The working directory {shell.cwd} no longer exists.") from None
+        raise Refusal("START_FAILED", f"The shell could not start: {error}") from None
+
+
+@cache
+def _bash() -> str:
+    return shutil.which("bash") or "/bin/sh"

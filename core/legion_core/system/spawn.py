@@ -1,0 +1,168 @@
+"""A child process on the event loop, for the price of a vfork.
+
+The loop's own subprocesses cost a fork of the whole engine (uvloop) or a thread each (asyncio on Python 3.11), and
+count a process as running for as long as anything holds its pipes.
+"""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from legion_core.system.files import StrPath
+from legion_core.system.tags import VARIABLE, marking
+
+GRACE = 1.0  # seconds between TERM and KILL
+Sink = Callable[[bytes], object]
+
+_CHUNK = 1 << 16
+_LARGEST_PIPE = 1 << 20
+_FOR_PYTHON = ("PATH", "HOME", "TMPDIR", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", VARIABLE)
+
+
+def own_python(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]:
+    """The command and the environment, free of keys, that run one of Legion's own modules."""
+    env = {name: value for name, value in os.environ.items() if name in _FOR_PYTHON or name.startswith("PYTHON")}
+    return [sys.executable, "-P", "-m", module, *arguments], env
+
+
+class Child:
+    """A process in a session of its own, so with no terminal. With no `stderr`, errors go to `stdout`, in order."""
+
+    def __init__(
+        self,
+        argv: Sequence[StrPath],
+        *,
+        cwd: StrPath | None,
+        env: Mapping[str, str],
+        stdout: Sink,
+        stderr: Sink | None = None,
+        stdin: bytes | int | None = None,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._exited = asyncio.Event()
+        self._sinks: dict[int, Sink] = {}
+        self._feeding: int | None = None
+        theirs: list[int] = []
+        try:
+            for sink in (stdout, stderr) if stderr else (stdout,):
+                ours, other = os.pipe()
+                self._sinks[ours] = sink
+                theirs.append(other)
+            output, errors = theirs[0], theirs[-1]
+            source = subprocess.DEVNULL if stdin is None else stdin
+            if isinstance(source, bytes):
+                source, self._feeding = os.pipe()
+                theirs.append(source)
+            with marking(env):
+                self._popen = subprocess.Popen(
+                    argv, cwd=cwd, env=env, stdin=source, stdout=output, stderr=errors, start_new_session=True
+                )
+        except BaseException:
+            theirs += self._sinks if self._feeding is None else [*self._sinks, self._feeding]
+            raise
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+        self.pid = self._popen.pid
+        for pipe in self._sinks:
+            os.set_blocking(pipe, False)
+            self._loop.add_reader(pipe, self._read, pipe)
+        if self._feeding is not None and isinstance(stdin, bytes):
+            os.set_blocking(self._feeding, False)
+            self._loop.add_writer(self._feeding, self._feed, self._feeding, [memoryview(stdin)])
+        self._watch()
+
+    async def wait(self, timeout: float | None = None) -> int:
+        """Its exit code, or minus its signal. A timeout (TimeoutError) or a cancellation ends its process group."""
+        try:
+            async with asyncio.timeout(timeout):
+                await self._exited.wait()
+        except (TimeoutError, asyncio.CancelledError):
+            await self._end()
+            raise
+        return self._popen.returncode
+
+    def signal(self, number: int) -> bool:
+        """Signals its process group. False if nobody is left in it."""
+        try:
+            os.killpg(self.pid, number)
+        except (ProcessLookupError, PermissionError):
+            return False
+        return True
+
+    async def _end(self) -> None:
+        self.signal(signal.SIGTERM)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(GRACE):
+                    await self._exited.wait()
+                    while self.signal(0):
+                        await asyncio.sleep(0.02)
+        finally:  # a second cancellation cuts the grace short, but never the killing
+            self.signal(signal.SIGKILL)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GRACE):
+                await self._exited.wait()
+
+    def _watch(self) -> None:
+        def reap(handle: int) -> None:
+            self._loop.remove_reader(handle)
+            os.close(handle)
+            self._popen.wait()
+            self._finish()
+
+        def wait_in_thread() -> None:
+            self._popen.wait()
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._finish)
+
+        try:
+            handle = os.pidfd_open(self.pid)
+        except (AttributeError, OSError):  # macOS, and containers that forbid the call
+            threading.Thread(target=wait_in_thread, daemon=True).start()
+        else:
+            self._loop.add_reader(handle, reap, handle)
+
+    def _finish(self) -> None:
+        self._exited.set()
+        self._stop_feeding()
+        for pipe in list(self._sinks):
+            left = _LARGEST_PIPE
+            while left > 0 and (count := self._read(pipe)):
+                left -= count
+        # What a background process writes from now on is read and dropped: a closed pipe would kill it.
+        self._sinks = dict.fromkeys(self._sinks, len)
+
+    def _read(self, pipe: int) -> int:
+        try:
+            chunk = os.read(pipe, _CHUNK)
+        except BlockingIOError:
+            return 0
+        if chunk:
+            self._sinks[pipe](chunk)
+        else:
+            self._loop.remove_reader(pipe)
+            os.close(pipe)
+            del self._sinks[pipe]
+        return len(chunk)
+
+    def _feed(self, pipe: int, rest: list[memoryview]) -> None:
+        try:
+            rest[0] = rest[0][os.write(pipe, rest[0]) :]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            rest[0] = rest[0][:0]
+        if not rest[0]:
+            self._stop_feeding()
+
+    def _stop_feeding(self) -> None:
+        if self._feeding is not None:
+            self._loop.remove_writer(self._feeding)
+            os.close(self._feeding)
+            self._feeding = None

@@ -1,0 +1,35 @@
+"""The `bash` tool."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from legion_core.protocol.tools import Arguments, ToolResult, answer, failure
+from legion_core.system.process import run_shell
+from legion_core.tools.tool import Context, Tool
+
+DEFAULT_TIMEOUT = 600
+MAX_TIMEOUT = 24 * 3600
+
+
+class Bash(Arguments):
+    command: str
+    timeout: Annotated[float, Meta(ge=0, description=f"Seconds, default {DEFAULT_TIMEOUT}")] = 0
+
+
+async def bash(arguments: Bash, context: Context) -> ToolResult:
+    timeout = min(arguments.timeout or DEFAULT_TIMEOUT, MAX_TIMEOUT)
+    finished = await run_shell(arguments.command, context.shell, timeout, context.on_output)
+    if finished.code == 0:
+        return answer(finished.output or "(no output)")
+    ending = f"timed out after {timeout:g} seconds" if finished.timed_out else f"exited with code {finished.code}"
+    return failure(f"{finished.output.rstrip()}\n\nCommand {ending}".lstrip("\n"))
+
+
+TOOL = Tool(
+    "bash",
+    "Run a command in a new shell in the working directory, with no stdin. Gives stdout and stderr; past 50 KB, both "
+    "ends and the path of the rest. Background processes last until you finish.",
+    Bash,
+    bash,
+)

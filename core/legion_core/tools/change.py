@@ -1,0 +1,107 @@
+"""What `write` and `edit` share: where they may write, taking turns, and the diff."""
+
+import asyncio
+import errno
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+from legion_core.protocol.errors import Refusal
+from legion_core.system.files import within, write_atomic
+from legion_core.system.lock import folder_lock
+from legion_core.system.masking import MASK, mask, real_secrets
+from legion_core.tools.tool import Context, cut, open_file
+
+MAX_FILE = 32 << 20
+MAX_DIFF = 16_000
+BOM = "\ufeff"
+_SMALL = 32_000  # up to this size a change takes less time than handing it to a thread
+_MAX_COMPARED = 20_000  # lines
+_AROUND = 3
+
+
+async def change(path: str, context: Context, rewrite: Callable[[str], str], *, size: int, create: bool) -> str:
+    """Replaces a file's text with `rewrite` of it, and returns the diff. `size` is about how much text is brought."""
+    target = _permitted(path, context)
+    if create:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+
+    def apply(patience: float) -> str:
+        # The folder is locked, not the file, because the file is replaced.
+        with folder_lock(os.path.dirname(target), patience):
+            exists = not create or os.path.lexists(target)
+            old = _load(target) if exists else ""
+            new = rewrite(old)
+            _keep_keys(old, new, context.shell.secrets)
+            if new != old or not exists:
+                write_atomic(target, new.encode(errors="surrogateescape"))
+        name = os.path.relpath(target, os.path.realpath(context.root))
+        return diff(name, mask(old, context.shell.secrets), mask(new, context.shell.secrets))
+
+    with suppress(FileNotFoundError):
+        size += os.path.getsize(target)
+    if size <= _SMALL:
+        with suppress(BlockingIOError):
+            return apply(0)
+    return await asyncio.to_thread(apply, 10)
+
+
+def diff(name: str, old: str, new: str) -> str:
+    """A unified diff of bounded size."""
+    import difflib
+
+    before, after = _lines(old), _lines(new)
+    # difflib is slow, so it sees only the lines from the first change to the last.
+    head = _common(before, after)
+    tail = _common(before[head:][::-1], after[head:][::-1])
+    head, tail = max(head - _AROUND, 0), max(tail - _AROUND, 0)
+    before, after = before[head : len(before) - tail], after[head : len(after) - tail]
+    if min(len(before), len(after)) > _MAX_COMPARED:
+        return f"--- a/{name}\n+++ b/{name}\n[The change is too large to show]\n"
+    text = ""
+    for line in difflib.unified_diff(before, after, f"a/{name}", f"b/{name}", n=_AROUND):
+        if line.startswith("@@"):
+            line = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + head), line)
+        text += line.rstrip("\r\n") + "\n"
+        if len(text) > MAX_DIFF:
+            return cut(text, MAX_DIFF) + "\n[The diff is cut here]\n"
+    return cut(text, 4 * MAX_DIFF)
+
+
+def _lines(text: str) -> list[str]:
+    *ended, last = text.removeprefix(BOM).split("\n")
+    return [line + "\n" for line in ended] + ([last] if last else [])
+
+
+def _common(one: list[str], other: list[str]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (left, right) in pairs if left != right), min(len(one), len(other)))
+
+
+def _permitted(path: str, context: Context) -> str:
+    target, root = context.visible(path), os.path.realpath(context.root)
+    inside = within(target, root)
+    if not inside and not context.anywhere:
+        raise Refusal("OUTSIDE_WORKSPACE", f"{target} is outside your workspace. Write under {root}.")
+    if ".git" in (target.removeprefix(root) if inside else target).lower().split("/"):
+        raise Refusal("OUTSIDE_WORKSPACE", f"{path} is part of .git, which only git may change.")
+    if path.endswith("/") or target == root:
+        raise Refusal("INVALID_PARAMS", f"path must name a file, and {path!r} is a folder.")
+    return target
+
+
+def _load(path: str) -> str:
+    """Bytes that are not UTF-8 survive the round trip."""
+    with open_file(path) as file:
+        if os.fstat(file.fileno()).st_size > MAX_FILE:
+            raise Refusal("TOO_LARGE", f"{path} is over {MAX_FILE >> 20} MB. Change it from the shell.")
+        if not os.access(path, os.W_OK):  # replacing it would work, but somebody meant it to stay
+            raise PermissionError(errno.EACCES, "The file is read-only", path)
+        return file.read().decode(errors="surrogateescape")
+
+
+def _keep_keys(old: str, new: str, secrets: tuple[str, ...]) -> None:
+    """A model that read a file with a key in it saw the mask, and would write that in the key's place."""
+    if new.count(MASK) > old.count(MASK) and any(key in old and key not in new for key in real_secrets(secrets)):
+        raise Refusal("INVALID_PARAMS", f"That would replace a real key with {MASK}. Use edit on the text around it.")

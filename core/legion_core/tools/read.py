@@ -1,0 +1,89 @@
+"""The `read` tool."""
+
+import asyncio
+import base64
+import os
+import re
+from typing import Annotated, BinaryIO
+
+from msgspec import Meta
+
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.messages import Image, Text
+from legion_core.protocol.tools import Arguments, ToolResult, answer
+from legion_core.system.masking import mask
+from legion_core.tools.tool import MAX_BYTES, MAX_LINES, Context, Tool, cut, fitting, open_file
+
+MAX_IMAGE = 3_900_000  # 5 MiB in base64, the most that every provider takes
+MAX_SKIP = 1 << 30
+_BLOCK = 1 << 16
+_IMAGE = re.compile(
+    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)", re.S
+)
+
+
+class Read(Arguments):
+    path: str
+    offset: Annotated[int, Meta(description="First line, from 1")] = 1
+    limit: Annotated[int, Meta(ge=0, description="Number of lines")] = 0
+
+
+async def read(arguments: Read, context: Context) -> ToolResult:
+    path = context.visible(arguments.path)
+    if arguments.offset > 1 and os.path.getsize(path) > 1 << 20:
+        return await asyncio.to_thread(_read, path, arguments, context.shell.secrets)
+    return _read(path, arguments, context.shell.secrets)
+
+
+def _read(path: str, arguments: Read, secrets: tuple[str, ...]) -> ToolResult:
+    if arguments.offset < 0:
+        raise Refusal("INVALID_PARAMS", "offset counts lines from the start of the file, from 1.")
+    with open_file(path) as file:
+        size, start = os.fstat(file.fileno()).st_size, file.read(8000)
+        file.seek(0)
+        if image := _IMAGE.match(start):
+            if size > MAX_IMAGE:
+                raise Refusal("TOO_LARGE", f"The image is {size:,} bytes, over {MAX_IMAGE:,}. Read a smaller copy.")
+            kind = f"image/{image.lastgroup}"
+            return ToolResult([Text(f"{arguments.path} ({kind})"), Image(base64.b64encode(file.read()).decode(), kind)])
+        if b"\0" in start:
+            return answer(f"{arguments.path} is a binary file of {size:,} bytes, not an image or UTF-8 text.")
+        first = max(arguments.offset, 1)
+        skipped = _skip_lines(file, first - 1)
+        data = file.read(2 * _BLOCK)  # well past what is shown, so that a key at the cut is seen whole
+        more = bool(file.read(1))
+    if not data and first > 1:
+        raise Refusal("INVALID_PARAMS", f"offset {first} is past the end of the file, which has {skipped} lines.")
+    if not data:
+        return answer("[The file is empty]")
+    text = mask(data.decode("utf-8-sig", errors="replace"), secrets).replace("\r\n", "\n")
+    return answer(_page(text, first, arguments.limit or MAX_LINES, more))
+
+
+def _page(text: str, first: int, limit: int, more: bool) -> str:
+    lines = text.removesuffix("\n").split("\n")
+    shown = fitting(lines[:limit])
+    if not shown:
+        return f"{cut(lines[0])}\n\n[Line {first} is cut at {MAX_BYTES:,} bytes. The next is at offset={first + 1}]"
+    if len(shown) == len(lines) and not more:
+        return text
+    last = first + len(shown) - 1
+    total = "" if more else f" of {first + len(lines) - 1}"
+    return "\n".join(shown) + f"\n\n[Lines {first}-{last}{total}. Use offset={last + 1} to continue]"
+
+
+def _skip_lines(file: BinaryIO, count: int) -> int:
+    """Moves past `count` lines, or to the end, and says how many that was."""
+    skipped, unended = 0, False
+    while skipped < count and (block := file.read(_BLOCK)):
+        if file.tell() > MAX_SKIP:
+            raise Refusal("TOO_LARGE", "That line is more than 1 GB into the file. Use `tail` or `sed` in the shell.")
+        wanted = count - skipped
+        if (ends := block.count(b"\n")) >= wanted:
+            file.seek(-len(block.split(b"\n", wanted)[-1]), os.SEEK_CUR)
+            return count
+        skipped, unended = skipped + ends, not block.endswith(b"\n")
+    return skipped + unended
+
+
+TOOL = Tool("read", "Read a text file (up to 2000 lines or 50 KB a call) or an image.", Read, read)

@@ -1,0 +1,87 @@
+"""What `grep` and `find` share: globs, and reading ripgrep's or git's output only as far as it is needed."""
+
+import os
+import re
+import shutil
+import signal
+from collections.abc import Callable
+
+from legion_core.protocol.errors import Refusal
+from legion_core.system.sandbox import access_to
+from legion_core.system.spawn import Child
+from legion_core.system.tags import tagged
+from legion_core.tools.tool import Context, fitting
+
+TIMEOUT = 60
+RIPGREP = ["--no-config", "--hidden", "--no-require-git", "--no-messages", "--null", "--glob=!.git"]
+# A repository's own settings could name a program to run, and this is outside the sandbox.
+GIT = ["git", "-c", "core.fsmonitor=false"]
+GIT_GREP = [*GIT, "grep", "--no-index", "--exclude-standard", "--no-color", "--no-full-name", "--null"]
+
+_LONGEST_RECORD = 1 << 16
+_GLOB_PART = re.compile(r"\*\*/|\*+|\[[!^]?\]?[^\]]*\]|\\.|.", re.S)
+_GLOB_SIGNS = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
+
+
+def ripgrep(context: Context) -> str | None:
+    return shutil.which("rg", path=context.shell.env.get("PATH"))
+
+
+def glob_matcher(glob: str) -> Callable[[str], bool]:
+    """Matches the end of a relative path, from a folder boundary; `./` ties it to the start, and `!` turns it round."""
+    negated, glob = glob.startswith("!"), glob.removeprefix("!")
+    parts, depth = ["" if glob.startswith(("./", "/")) else "(?:.*/)?"], 0
+    for part in _GLOB_PART.findall(glob.removeprefix("./").lstrip("/")):
+        if part == "{" or (depth and part in ",}"):
+            depth += {"{": 1, ",": 0, "}": -1}[part]
+            parts.append({"{": "(?:", ",": "|", "}": ")"}[part])
+        elif part.startswith("[") and len(part) > 2:
+            inside = part[1:-1].replace("\\", "\\\\").replace("[", "\\[")
+            parts.append(f"[^{inside[1:]}]" if inside[0] == "!" else f"[{inside}]")
+        else:
+            parts.append(_GLOB_SIGNS.get(part, ".*" if part.startswith("**") else re.escape(part[-1])))
+    try:
+        pattern = re.compile("".join(parts) + (".*" if glob.endswith("/") else ""), re.S)
+    except re.error:
+        raise Refusal("INVALID_PARAMS", f"{glob!r} is not a glob: check its brackets and braces.") from None
+    return lambda path: bool(pattern.fullmatch(path)) != negated
+
+
+def path_filter(folder: str, glob: str, context: Context) -> Callable[[str], bool]:
+    """For paths relative to `folder`: whether the glob takes them and the sandbox shows them."""
+    matches, rules = glob_matcher(glob.removeprefix(folder) or "*"), context.rules()
+    return lambda path: matches(path) and (not rules or access_to(os.path.join(folder, path), rules) != "none")
+
+
+async def stream(argv: list[str], folder: str, context: Context, ending: bytes, take: Callable[[str], bool]) -> None:
+    """Gives `take` each record of the program's output, until it returns False."""
+    rest, errors, enough = b"", bytearray(), False
+
+    def feed(chunk: bytes) -> None:
+        nonlocal rest, enough
+        *records, rest = (rest + chunk).split(ending)
+        rest = rest[:_LONGEST_RECORD]
+        if not enough and not all(take(record.decode(errors="replace").removeprefix("./")) for record in records):
+            enough = True
+            child.signal(signal.SIGKILL)
+
+    env = tagged(context.shell.env, context.shell.tag)
+    child = Child(argv, cwd=folder, env=env, stdout=feed, stderr=lambda chunk: errors.extend(chunk[:2000]))
+    try:
+        code = await child.wait(TIMEOUT)
+    except TimeoutError:
+        raise Refusal("TIMEOUT", f"The search took over {TIMEOUT} seconds. Give a narrower path.") from None
+    if code > 1 and errors and b"No files were searched" not in errors:
+        raise Refusal("INVALID_PARAMS", errors[:2000].decode(errors="replace").strip())
+
+
+def listing(lines: list[str], *, more: bool, empty: str) -> str:
+    shown = fitting(lines)
+    if len(shown) < len(lines):
+        return "\n".join(shown) + "\n\n[There is more than fits here. Narrow the search]"
+    return ("\n".join(shown) or empty) + ("\n\n[There are more. Raise limit, or narrow the search]" if more else "")
+
+
+def shown_prefix(folder: str, context: Context) -> str:
+    """What to put before a path under `folder`, so that a model can pass it to another tool as it is."""
+    return os.path.join(folder, "").removeprefix(os.path.join(os.path.realpath(context.shell.cwd), ""))

@@ -1,0 +1,83 @@
+"""What every tool is made of, and where it may look."""
+
+import os
+import stat
+from collections.abc import Awaitable, Callable
+from typing import Any, BinaryIO
+
+from msgspec import Struct
+
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.tools import Arguments, ToolResult
+from legion_core.system.process import Shell
+from legion_core.system.sandbox import Rules, access_to, rules_of
+
+MAX_LINES = 2000
+MAX_BYTES = 49_500  # 50 KB, less room for the note that says how to go on
+
+
+class Workspace(Struct):
+    shell: Shell
+    root: str  # writes are confined to it; relative paths start at `shell.cwd`
+
+
+class Context(Struct):
+    """The circumstances of one call."""
+
+    shell: Shell
+    root: str
+    on_output: Callable[[str], None]
+    anywhere: bool
+
+    def rules(self) -> Rules:
+        confinement = self.shell.confinement
+        return rules_of(confinement, visible=(self.root, self.shell.spill_dir)) if confinement else {}
+
+    def visible(self, path: str) -> str:
+        """The resolved path, unless the sandbox hides it."""
+        resolved = resolve(path, self.shell.cwd)
+        if access_to(resolved, self.rules()) == "none":
+            raise Refusal("OUTSIDE_WORKSPACE", f"{path} is Legion's own state. Your workspace is {self.root}.")
+        return resolved
+
+
+class Tool(Struct):
+    name: str
+    description: str
+    shape: type[Arguments]
+    run: Callable[[Any, Context], Awaitable[ToolResult]]
+    repair: Callable[[dict[str, Any]], dict[str, Any]] | None = None  # turns what models send into `shape`
+
+
+def resolve(path: str, cwd: str) -> str:
+    """Follows `~`, `..` and links. A leading `@`, copied from a mention, is dropped unless the name really has one."""
+    if "\0" in path:
+        raise Refusal("INVALID_PARAMS", "A path cannot hold a NUL character.")
+    if path.startswith("@") and not os.path.lexists(os.path.join(cwd, path.partition("/")[0])):
+        mentioned = os.path.join(cwd, os.path.expanduser(path[1:]))
+        path = mentioned if os.path.lexists(mentioned) else path
+    return os.path.realpath(os.path.join(cwd, os.path.expanduser(path)))
+
+
+def open_file(path: str) -> BinaryIO:
+    """Opens a regular file only: a FIFO or a device could block for ever."""
+    mode = os.stat(path).st_mode
+    if stat.S_ISDIR(mode):
+        raise Refusal("INVALID_PARAMS", f"{path} is a folder, not a file.")
+    if not stat.S_ISREG(mode):
+        raise Refusal("INVALID_PARAMS", f"{path} is a pipe, a socket or a device, not a regular file.")
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW))
+
+
+def fitting(lines: list[str]) -> list[str]:
+    """As many of the first lines as one result may hold."""
+    size = 0
+    for count, line in enumerate(lines):
+        size += len(line.encode(errors="replace")) + 1
+        if size > MAX_BYTES or count == MAX_LINES:
+            return lines[:count]
+    return lines
+
+
+def cut(text: str, size: int = MAX_BYTES) -> str:
+    return text[:size].encode(errors="replace")[:size].decode(errors="ignore")

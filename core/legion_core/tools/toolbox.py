@@ -1,0 +1,83 @@
+"""The file and shell tools, and the one way to call them. A new tool is a file, and a name in `_TOOLS`."""
+
+import errno
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.messages import Text, ToolCall
+from legion_core.protocol.tools import ToolResult, ToolSpec, failure, parse_arguments, schema_of
+from legion_core.system.masking import mask
+from legion_core.tools import bash, edit, fetch, find, grep, ls, read, write
+from legion_core.tools.tool import Context, resolve
+from legion_core.tools.tool import Workspace as Workspace
+
+_TOOLS = {module.TOOL.name: module.TOOL for module in (read, write, edit, bash, grep, find, ls, fetch)}
+_SPELLINGS = {"file_path": "path", "filePath": "path", "cmd": "command", "ignore_case": "ignoreCase"}
+
+SPECS: dict[str, ToolSpec] = {
+    name: ToolSpec(name, tool.description, schema_of(tool.shape)) for name, tool in _TOOLS.items()
+}
+
+
+class Hands(Protocol):
+    """One agent's file and shell tools, wherever they run."""
+
+    pid: int | None  # of their process, if they have one of their own
+
+    async def run(self, call: ToolCall, on_output: Callable[[str], None], *, anywhere: bool = False) -> ToolResult:
+        """A bad call is an error result. `anywhere`: the user allowed a write outside the root. Cancel it to end it."""
+        ...
+
+    async def close(self, *, force: bool = False) -> None:
+        """Ends the calls under way. What they left in the background is for the owner's sweep."""
+        ...
+
+
+async def run_tool(
+    call: ToolCall, workspace: Workspace, on_output: Callable[[str], None], *, anywhere: bool = False
+) -> ToolResult:
+    try:
+        result = await _run(call, Context(workspace.shell, workspace.root, on_output, anywhere))
+    except Refusal as refusal:
+        result = failure(refusal)
+    except OSError as error:
+        code = "NOT_FOUND" if error.errno == errno.ENOENT else "IO_ERROR"
+        where = f": {error.filename2 or error.filename}" if error.filename else ""
+        result = failure(Refusal(code, f"{error.strerror or type(error).__name__}{where}"))
+    except ValueError as error:  # text that no file or program can take: a NUL, or half of a surrogate pair
+        result = failure(Refusal("INVALID_PARAMS", str(error)))
+    for block in result.content:
+        if isinstance(block, Text):  # a file's name need not be valid Unicode, but JSON must be
+            block.text = mask(block.text, workspace.shell.secrets).encode(errors="replace").decode()
+    return result
+
+
+def written_path(call: ToolCall, cwd: str) -> Path | None:
+    """The resolved path that a write or an edit would change. None for any other call, or one with no usable path."""
+    path = _respelled(call.arguments).get("path")
+    if call.name not in ("write", "edit") or not isinstance(path, str):
+        return None
+    try:
+        return Path(resolve(path, cwd))
+    except (Refusal, ValueError):
+        return None
+
+
+async def _run(call: ToolCall, context: Context) -> ToolResult:
+    tool = _TOOLS.get(call.name)
+    if tool is None:
+        raise Refusal("NOT_FOUND", f"There is no tool {call.name!r}. These exist: {', '.join(_TOOLS)}.")
+    if call.malformed:
+        raise Refusal("INVALID_PARAMS", call.malformed)
+    arguments = _respelled(call.arguments)
+    arguments = tool.repair(arguments) if tool.repair else arguments
+    result: ToolResult = await tool.run(parse_arguments(tool.shape, arguments), context)
+    return result
+
+
+def _respelled(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Models bring the names of other programs' parameters. The proper name wins where both are given."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    return {_SPELLINGS[name]: value for name, value in given.items() if name in _SPELLINGS} | given
