@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 T = TypeVar("T")
+Json = dict[str, Any]
 
 _ESCAPES = re.compile(rb'\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89ab]..)(?=("?))|(\\ud[c-f]..)', re.IGNORECASE)
 _REPLACEMENT = rb"\ufffd"

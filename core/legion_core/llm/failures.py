@@ -30,7 +30,7 @@ _STATUS_BY_NAME = (
     (401, r"authentication|invalid_api_key"),
     (403, r"permission|billing"),
     (404, r"not_found"),
-    (400, r"invalid_(request|prompt|argument|image)|content_(filter|policy)|_policy\b"),
+    (400, r"invalid_(request|prompt|argument)|image|content_filter|policy|residency"),
 )
 
 

@@ -41,15 +41,21 @@ class Result(Struct):
 
 
 class Step(Struct):
-    """A reply, with the results of its calls in the order of the calls."""
+    """A reply, with the results of its calls in the order of the calls. Another model's has no reasoning."""
 
     blocks: list[Text | Thinking | ToolCall]
     results: list[Result]
-    own: bool  # whether the model that is being asked wrote it; if not, it has no reasoning and no signatures
+
+    def without_last_thoughts(self) -> list[Text | Thinking | ToolCall]:
+        """Some APIs refuse reasoning that led to nothing, as in a reply that was cut short."""
+        end = len(self.blocks)
+        while isinstance(self.blocks[end - 1], Thinking):
+            end -= 1
+        return self.blocks[:end]
 
 
 def prepare(request: Request, ids: re.Pattern[str] = PLAIN_ID, unreadable: str = "") -> list[Parts | Step]:
-    """A user's turn is its parts. `ids` is the form that call ids must have; `unreadable` an image type to leave out."""
+    """A user's turn is its parts. `ids` is the form of a call's id, and `unreadable` an image type to leave out."""
     model = request.model
     sees = model.images and family_of(model.id).images
     turns: list[Parts | Step] = []
@@ -75,7 +81,7 @@ def _step(
 ) -> Step | None:
     if message.stop_reason in ("aborted", "error"):
         return None
-    step, spoke = Step([], [], own), False
+    step, spoke = Step([], []), False
     for block in message.content:
         if isinstance(block, ToolCall):
             call = _call(block, own, ids, used)

@@ -56,6 +56,7 @@ _HOSTS: dict[str, tuple[tuple[str, ...], Compat]] = {
 _AFFINITY = {
     "openai": ("session_id", "x-client-request-id", "x-session-affinity"),
     "openai-nosession": ("x-client-request-id", "x-session-affinity"),
+    "anthropic": ("x-session-affinity",),
     "openrouter": ("x-session-id",),
     "mistral": ("x-affinity",),
     "xai": ("x-grok-conv-id",),

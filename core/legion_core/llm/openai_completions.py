@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from legion_core.llm.codec import dumps
+from legion_core.llm.codec import Json, dumps
 from legion_core.llm.completions_thinking import thinking_fields
 from legion_core.llm.failures import Failure, declined, from_error
 from legion_core.llm.families import effort_of, reasons
@@ -16,8 +16,6 @@ from legion_core.llm.reply import Block, Reply, parse_object
 from legion_core.llm.request import Request
 from legion_core.llm.wires import Post, bearer
 from legion_core.protocol.messages import Text, Thinking, ToolCall
-
-Json = dict[str, Any]
 
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 # A thinking block's signature says how it came, and so how it goes back: one of these fields, Mistral's chunk of

@@ -83,7 +83,7 @@ async def _read(content: aiohttp.StreamReader, reply: Reply, deadline: asyncio.T
     except Failure as failure:
         if failure.kind != "useless":  # else it was cut in the middle of an event
             raise
-    if splitter.stray and not reply.stop:
+    if splitter.stray and not reply.stop and (not reply.blocks or b'"error"' in splitter.stray):
         raise from_stray(splitter.stray)
 
 

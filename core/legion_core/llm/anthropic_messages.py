@@ -1,0 +1,223 @@
+"""Anthropic's Messages API."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from legion_core.llm.codec import Json, dumps
+from legion_core.llm.failures import Failure, declined, from_error
+from legion_core.llm.families import effort_of, family_of
+from legion_core.llm.history import Parts, Result, Step, output_limit, prepare, shown_after
+from legion_core.llm.hosts import Compat, affinity, compat_of
+from legion_core.llm.reply import Block, Reply
+from legion_core.llm.request import Request
+from legion_core.llm.wires import Post
+from legion_core.protocol.messages import Text, Thinking
+from legion_core.protocol.tools import ToolSpec
+
+_CACHE = {"type": "ephemeral"}
+_LEAST_BUDGET = 1024
+_DEFAULT_LIMIT = 16384
+
+
+def post(request: Request, key: str | None) -> Post:
+    model, compat = request.model, compat_of(request.model)
+    limit = output_limit(request, family_of(model.id).max_tokens or _DEFAULT_LIMIT) or _DEFAULT_LIMIT
+    thinking, betas = _thinking(request, compat, limit)
+    body: Json = {"model": model.id, "stream": True, **thinking}
+    if request.tools:
+        body["tools"] = [_tool(tool, compat) for tool in request.tools]
+        if compat.get("supportsCacheControlOnTools", True):  # agents of one role share their tools, not their prompt
+            body["tools"][-1]["cache_control"] = _CACHE
+    if request.system.strip():
+        body["system"] = [{"type": "text", "text": request.system, "cache_control": _CACHE}]
+    body |= {"messages": _messages(request, compat), "max_tokens": limit}
+    headers = {"anthropic-version": "2023-06-01"} | affinity(request, {"sessionAffinityFormat": "anthropic"} | compat)
+    if key:
+        headers["x-api-key"] = key
+    if betas:
+        headers["anthropic-beta"] = betas
+    return Post("/messages" if model.base_url.rstrip("/").endswith("/v1") else "/v1/messages", headers, body)
+
+
+def _thinking(request: Request, compat: Compat, limit: int) -> tuple[Json, str]:
+    """Fields for the body, and the beta feature that they need."""
+    family, effort = family_of(request.model.id), effort_of(request)
+    bound = compat.get("supportsMidConvoEffort", family.bound and compat.get("first_party"))
+    adaptive = compat.get("forceAdaptiveThinking", "claude" in request.model.id and not family.budgeted)
+    if effort and not effort.on:
+        return {"thinking": {"type": "disabled"}}, ""
+    if effort and not adaptive:
+        budget = effort.budget(limit)
+        enabled = {"thinking": {"type": "enabled", "budget_tokens": budget}}
+        return (enabled, "interleaved-thinking-2025-05-14") if budget >= _LEAST_BUDGET else ({}, "")
+    if not effort and not bound:
+        return {}, ""
+    fields: Json = {"thinking": {"type": "adaptive", "display": "summarized"}}
+    if effort:
+        fields["output_config"] = {"effort": "low" if effort.word == "minimal" else effort.word}
+    if not bound:
+        return fields, ""
+    # Without this, every request after a compaction or a change of prompt would be refused.
+    fields["thinking"]["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
+    return fields, "thinking-binding-controls-2026-08-01"
+
+
+def _tool(tool: ToolSpec, compat: Compat) -> Json:
+    # These keywords are refused at the top of a schema, and an MCP server may use them there.
+    schema = {key: value for key, value in tool.parameters.items() if key not in ("anyOf", "oneOf", "allOf")}
+    described: Json = {"name": tool.name, "description": tool.description, "input_schema": schema | {"type": "object"}}
+    if compat.get("supportsEagerToolInputStreaming", compat.get("first_party")):
+        described["eager_input_streaming"] = True  # or a long file comes all at once, after minutes of silence
+    return described
+
+
+def _messages(request: Request, compat: Compat) -> list[Json]:
+    messages: list[Json] = []
+    asked_before = None
+    for turn in prepare(request):
+        if not isinstance(turn, Step):
+            messages.append({"role": "user", "content": _parts(turn)})
+            continue
+        asked_before = messages[-1] if messages and messages[-1]["role"] == "user" else None
+        messages.append({"role": "assistant", "content": _said(turn, compat)})
+        if turn.results:
+            failed = shown_after([result for result in turn.results if result.is_error])  # an error takes only text
+            messages.append({"role": "user", "content": [*map(_result, turn.results), *_parts(failed)]})
+    # The provider looks only 20 blocks back from a mark, so the last request's end is marked again.
+    for message in (asked_before, *messages[-1:]):
+        if message:
+            message["content"][-1]["cache_control"] = _CACHE
+    return messages
+
+
+def _parts(parts: Parts) -> list[Json]:
+    return [
+        {"type": "text", "text": part.text}
+        if isinstance(part, Text)
+        else {"type": "image", "source": {"type": "base64", "media_type": part.mime_type, "data": part.data}}
+        for part in parts
+    ]
+
+
+def _result(result: Result) -> Json:
+    content = _parts([Text(result.text), *result.images]) if result.images and not result.is_error else result.text
+    return {"type": "tool_result", "tool_use_id": result.call.id, "content": content, "is_error": result.is_error}
+
+
+def _said(step: Step, compat: Compat) -> list[Json]:
+    blocks: list[Json] = []
+    for block in step.without_last_thoughts():
+        if isinstance(block, Text):
+            blocks.append({"type": "text", "text": block.text})
+        elif not isinstance(block, Thinking):
+            blocks.append({"type": "tool_use", "id": block.id, "name": block.name, "input": block.arguments})
+        elif block.redacted:
+            blocks.append({"type": "redacted_thinking", "data": block.thinking_signature})
+        elif block.thinking_signature or compat.get("allowEmptySignature"):
+            blocks.append({"type": "thinking", "thinking": block.thinking, "signature": block.thinking_signature or ""})
+    return blocks
+
+
+class _Piece(Struct, gc=False):
+    """The start of a block, an addition to one, or the reason for stopping."""
+
+    type: str = ""
+    text: str | None = None
+    thinking: str | None = None
+    partial_json: str | None = None
+    signature: str | None = None
+    data: Any = None
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+    stop_reason: str | None = None
+    stop_details: Json | None = None
+
+
+class _Message(Struct):
+    id: str | None = None
+    usage: Json | None = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: _Piece | None = None
+    content_block: _Piece | None = None
+    message: _Message | str | None = None
+    usage: Json | None = None
+    error: Any = None
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class Reader(Reply):
+    def begin(self) -> None:
+        self._open: dict[int, Block] = {}
+        self._given_whole: list[tuple[Block, Any]] = []
+        self._tokens: dict[str, int] = {}
+
+    def take(self, data: bytes) -> None:
+        event = self.decode(_EVENT, data)
+        if event.type == "content_block_delta":
+            if event.delta and (block := self._open.get(event.index)):
+                self._extend(block, event.delta)
+        elif event.content_block:
+            self._start(event.index, event.content_block)
+        elif isinstance(event.message, _Message):
+            self.response_id = event.message.id
+            self._tally(event.message.usage)
+        elif event.type == "message_delta":
+            self._tally(event.usage)
+            if event.delta and event.delta.stop_reason:
+                self._finish(event.delta.stop_reason, event.delta.stop_details or {})
+        elif event.type == "message_stop":
+            self.ended = True
+        elif event.error or event.message:
+            raise from_error(event.error or self.decode(msgspec.json.Decoder(), data))
+
+    def end(self) -> None:
+        for block, arguments in self._given_whole:
+            if not block.pieces:
+                self.add(block, dumps(arguments).decode())
+
+    def _start(self, index: int, piece: _Piece) -> None:
+        if piece.type == "tool_use":
+            block = self.open_call(piece.id, piece.name or "")
+            if piece.input:  # Anthropic leaves this empty; some servers send nothing else
+                self._given_whole.append((block, piece.input))
+        elif piece.type in ("text", "thinking"):
+            block = self.open("text_delta" if piece.type == "text" else "thinking_delta")
+        elif piece.type == "redacted_thinking":
+            block = self.open("thinking_delta")
+            block.signature, block.redacted = str(piece.data), True
+        else:
+            return
+        self._open[index] = block
+        self._extend(block, piece)
+
+    def _extend(self, block: Block, piece: _Piece) -> None:
+        self.add(block, piece.text or piece.partial_json or piece.thinking)
+        if piece.signature:
+            block.signature = (block.signature or "") + piece.signature
+
+    def _tally(self, usage: Json | None) -> None:
+        """Each count is a running total, and a later event may leave it out."""
+        self._tokens |= {name: count for name, count in (usage or {}).items() if count and isinstance(count, int)}
+        fresh, output, read, written = (
+            self._tokens.get(f"{name}_tokens", 0)
+            for name in ("input", "output", "cache_read_input", "cache_creation_input")
+        )
+        self.count(fresh + read + written, output, read, written)
+
+    def _finish(self, reason: str, details: Json) -> None:
+        if reason in ("refusal", "sensitive"):
+            raise declined(details.get("explanation") or reason)
+        if reason == "model_context_window_exceeded":
+            raise Failure("overflow", reason)
+        if reason not in ("end_turn", "tool_use", "stop_sequence", "max_tokens"):
+            raise Failure("useless", f"the provider stopped the reply: {reason}")
+        self.stop = "length" if reason == "max_tokens" else "stop"

@@ -1,0 +1,197 @@
+"""Google's Gemini API."""
+
+import re
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+
+from legion_core.llm.codec import Json, dumps
+from legion_core.llm.failures import Failure, declined, from_error
+from legion_core.llm.families import effort_of, family_of
+from legion_core.llm.history import Parts, Result, Step, output_limit, prepare, shown_after
+from legion_core.llm.reply import Kind, Reply
+from legion_core.llm.request import Request
+from legion_core.llm.wires import Post
+from legion_core.protocol.messages import Text, Thinking
+
+# Gemini 3 and later refuse a call that they did not sign, unless it carries this.
+_UNSIGNED = "skip_thought_signature_validator"
+_WORTH_ANOTHER_TRY = r"MALFORMED_|UNEXPECTED_TOOL_CALL|TOO_MANY_TOOL_CALLS|^OTHER|UNSPECIFIED"
+
+
+def post(request: Request, key: str | None) -> Post:
+    model, family = request.model, family_of(request.model.id)
+    modern = "gemini" in model.id.lower() and not family.budgeted
+    body: Json = {}
+    if request.system:
+        body["systemInstruction"] = {"parts": [{"text": request.system}]}
+    if request.tools:
+        declared = [
+            {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
+            for tool in request.tools
+        ]
+        body["tools"] = [{"functionDeclarations": declared}]
+    body["contents"] = _contents(request, modern, model.compat.get("requiresToolCallId", modern))
+    config = {"maxOutputTokens": output_limit(request), "thinkingConfig": _thinking(request)}
+    body["generationConfig"] = {name: value for name, value in config.items() if value}
+    name = model.id if model.id.startswith(("models/", "tunedModels/")) else f"models/{model.id}"
+    return Post(f"/{quote(name)}:streamGenerateContent?alt=sse", {"x-goog-api-key": key} if key else {}, body)
+
+
+def _thinking(request: Request) -> Json | None:
+    effort, family = effort_of(request), family_of(request.model.id)
+    if effort is None:
+        return None
+    if not effort.on:
+        return {"thinkingBudget": 0}
+    usual = "level" if family.levels and not family.budgeted else "budget"
+    if request.model.compat.get("thinkingConfig", usual) == "level":
+        return {"includeThoughts": True, "thinkingLevel": str(effort.word).upper()}
+    return {"includeThoughts": True, "thinkingBudget": effort.budget()}
+
+
+def _contents(request: Request, modern: bool, with_ids: bool) -> list[Json]:
+    contents: list[Json] = []
+    for turn in prepare(request, unreadable="image/gif"):
+        if not isinstance(turn, Step):
+            contents.append({"role": "user", "parts": _parts(turn)})
+            continue
+        contents.append({"role": "model", "parts": _said(turn, modern, with_ids)})
+        if turn.results:
+            contents.append({"role": "user", "parts": [_result(result, modern, with_ids) for result in turn.results]})
+        if not modern and (images := shown_after(turn.results)):
+            contents.append({"role": "user", "parts": _parts(images)})
+    return contents
+
+
+def _parts(parts: Parts) -> list[Json]:
+    return [
+        {"text": part.text}
+        if isinstance(part, Text)
+        else {"inlineData": {"mimeType": part.mime_type, "data": part.data}}
+        for part in parts
+    ]
+
+
+def _said(step: Step, modern: bool, with_ids: bool) -> list[Json]:
+    parts: list[Json] = []
+    for block in step.blocks:
+        part: Json
+        if isinstance(block, Text):
+            part, signature = {"text": block.text}, block.text_signature
+        elif isinstance(block, Thinking):
+            part, signature = {"text": block.thinking, "thought": True}, block.thinking_signature
+        else:
+            part = {
+                "functionCall": {"name": block.name, "args": block.arguments} | ({"id": block.id} if with_ids else {})
+            }
+            first = block is step.results[0].call  # of parallel calls, only the first is signed
+            signature = block.thought_signature or (_UNSIGNED if modern and first else None)
+        parts.append(part | {"thoughtSignature": signature} if signature else part)
+    return parts
+
+
+def _result(result: Result, modern: bool, with_ids: bool) -> Json:
+    response: Json = {"name": result.call.name, "response": {"error" if result.is_error else "output": result.text}}
+    if with_ids:
+        response["id"] = result.call.id
+    if modern and result.images:
+        response["parts"] = _parts([*result.images])
+    return {"functionResponse": response}
+
+
+class _Shape(Struct, rename="camel", gc=False):
+    pass
+
+
+class _Call(_Shape):
+    name: str = ""
+    args: Any = None
+    id: str | None = None
+
+
+class _Part(_Shape):
+    text: str | None = None
+    thought: bool | None = None
+    thought_signature: str | None = None
+    function_call: _Call | None = None
+
+
+class _Content(_Shape):
+    parts: list[_Part] | None = None
+
+
+class _Candidate(_Shape):
+    content: _Content | None = None
+    finish_reason: str | None = None
+    finish_message: str | None = None
+
+
+class _Usage(_Shape):
+    prompt_token_count: int = 0
+    cached_content_token_count: int = 0
+    candidates_token_count: int = 0
+    thoughts_token_count: int = 0
+
+
+class _Event(_Shape):
+    candidates: list[_Candidate] | None = None
+    usage_metadata: _Usage | None = None
+    prompt_feedback: Json | None = None
+    response_id: str | None = None
+    error: Any = None
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class Reader(Reply):
+    def begin(self) -> None:
+        self._tokens = _Usage()
+
+    def take(self, data: bytes) -> None:
+        event = self.decode(_EVENT, data)
+        if event.error:
+            raise from_error(event.error)
+        if event.prompt_feedback and (blocked := event.prompt_feedback.get("blockReason")):
+            raise declined(f"{blocked} {event.prompt_feedback.get('blockReasonMessage', '')}")
+        self.response_id = event.response_id or self.response_id
+        self._tokens = event.usage_metadata or self._tokens
+        if event.candidates:
+            candidate = event.candidates[0]
+            for part in (candidate.content and candidate.content.parts) or ():
+                self._part(part)
+            if candidate.finish_reason:
+                self._finish(candidate.finish_reason, candidate.finish_message or "")
+
+    def end(self) -> None:
+        tokens = self._tokens
+        output = tokens.candidates_token_count + tokens.thoughts_token_count
+        self.count(tokens.prompt_token_count, output, tokens.cached_content_token_count)
+
+    def _part(self, part: _Part) -> None:
+        if call := part.function_call:
+            block = self.open_call(call.id, call.name)
+            self.add(block, dumps({} if call.args is None else call.args).decode())
+        elif part.text or part.thought_signature:
+            kind: Kind = "thinking_delta" if part.thought else "text_delta"
+            last = self.blocks[-1] if self.blocks else None
+            block = (
+                last
+                if last and last.kind == kind and not (last.signature and part.thought_signature)
+                else self.open(kind)
+            )
+            self.add(block, part.text)
+        else:
+            return
+        block.signature = part.thought_signature or block.signature
+
+    def _finish(self, reason: str, message: str) -> None:
+        if reason in ("STOP", "MAX_TOKENS", "CONTINUATION"):
+            self.stop = "stop" if reason == "STOP" else "length"
+        elif re.search(_WORTH_ANOTHER_TRY, reason):
+            raise Failure("useless", f"the provider stopped the reply: {reason} {message}")
+        else:
+            raise declined(f"{reason} {message}")
