@@ -51,17 +51,18 @@ def read_json(path: Path, *, comments: bool = False) -> Json:
 
 
 def _decode_slowly(path: Path, text: str, comments: bool) -> object:
-    import json  # unlike msgspec, it names the line
+    import json
 
     if comments:
         string = r'("(?:\\.|[^"\\])*")'
         for extra in (r"//[^\n]*", r",(?=\s*[}\]])"):
             text = re.sub(f"{string}|{extra}", r"\1", text)
     try:
-        return json.loads(text)
+        json.loads(text)  # it names the line of a mistake, but would let `Infinity` through
+        return msgspec.json.decode(text)
     except json.JSONDecodeError as error:
         raise BadSetup(f"{path} is not valid JSON: line {error.lineno}, column {error.colno}: {error.msg}") from None
-    except (ValueError, RecursionError) as error:
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise BadSetup(f"{path} is not valid JSON: {error}") from None
 
 
@@ -118,3 +119,28 @@ def editing(path: Path, *, mode: int | None = None, comments: bool = False) -> I
             os.close(folder)
     except OSError as error:
         raise BadSetup(f"Cannot write {path}: {why(error)}") from None
+
+
+def list_folder(folder: Path | str) -> list[os.DirEntry[str]]:
+    """What a folder holds, by name, less hidden entries and `node_modules`; nothing if it can't be listed."""
+    try:
+        with os.scandir(folder) as entries:
+            shown = [entry for entry in entries if entry.name[0] != "." and entry.name != "node_modules"]
+    except OSError:
+        return []
+    return sorted(shown, key=lambda entry: entry.name)
+
+
+def subfolders(entries: list[os.DirEntry[str]], seen: set[str]) -> Iterator[str]:
+    """The folders among `entries`. `seen` collects the targets of links, so that a loop of them ends."""
+    for entry in entries:
+        if not entry.is_symlink():
+            if entry.is_dir():
+                yield entry.path
+        elif os.path.isdir(entry.path) and (target := os.path.realpath(entry.path)) not in seen:
+            seen.add(target)
+            yield entry.path
+
+
+def is_markdown(name: str) -> bool:
+    return name.lower().endswith(".md") and name.lower() != "readme.md"

@@ -1,10 +1,13 @@
 """One usable model, with all that is needed to call it."""
 
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import Struct, field
 
 from legion_core.protocol.messages import Level
+
+WIRE_APIS = ("openai-completions", "openai-responses", "anthropic-messages", "google-generative-ai")
+LEVELS: dict[str, Level] = {level: level for level in get_args(Level)}
 
 
 class Price(Struct, rename="camel", frozen=True):
@@ -38,3 +41,9 @@ class Model(Struct, kw_only=True):
 class Credentials(Struct):
     key: str | None
     headers: dict[str, str]
+
+
+def split_level(text: str) -> tuple[str, Level | None]:
+    """`provider/id:high` as a name and a level. Any other suffix, as in `qwen3:8b`, is part of the name."""
+    name, _, suffix = text.strip().rpartition(":")
+    return (name, LEVELS[suffix]) if name and suffix in LEVELS else (text.strip(), None)

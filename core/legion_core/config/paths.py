@@ -11,13 +11,14 @@ def user_dir() -> Path:
 
 
 def state_dir() -> Path:
-    return _from_environment("LEGION_HOME") or _platform_dir("XDG_STATE_HOME", ".local/state", "Application Support")
+    # Importing platformdirs for this would take longer than loading all of the configuration.
+    usual = Path.home() / ("Library/Application Support" if sys.platform == "darwin" else ".local/state")
+    return _from_environment("LEGION_HOME") or (_from_environment("XDG_STATE_HOME") or usual) / "legion"
 
 
 def cache_dir() -> Path:
-    """For what may be deleted at any time."""
-    home = _from_environment("LEGION_HOME")
-    return home / "cache" if home else _platform_dir("XDG_CACHE_HOME", ".cache", "Caches")
+    """For what may be deleted at any time. It is not the user's cache folder, which sandboxed commands may write."""
+    return state_dir() / "cache"
 
 
 def project_root(cwd: Path) -> Path:
@@ -34,9 +35,3 @@ def project_folders(cwd: Path) -> list[Path]:
 def _from_environment(name: str) -> Path | None:
     value = os.environ.get(name)
     return Path(os.path.abspath(os.path.expanduser(value))) if value else None
-
-
-def _platform_dir(variable: str, linux: str, macos: str) -> Path:
-    # Importing platformdirs for these two lines would take longer than loading all of the configuration.
-    default = Path.home() / (f"Library/{macos}" if sys.platform == "darwin" else linux)
-    return (_from_environment(variable) or default) / "legion"

@@ -20,8 +20,9 @@ class Role(Struct, kw_only=True, omit_defaults=True, gc=False):
     path: str = ""  # of its card
     aliases: tuple[str, ...] = ()
     tools: tuple[str, ...] = FILE_AND_SHELL_TOOLS  # Legion's own file, shell and fetch tools
-    other_tools: tuple[str, ...] = ()  # those of MCP servers or Pi extensions, as written
-    dropped_tools: tuple[str, ...] = ()  # restricted forms, and other programs' tools: for doctor
+    other_tools: tuple[str, ...] = ()  # every other name, as written: an MCP server's, a Pi extension's or nobody's
+    restricted_tools: tuple[str, ...] = ()  # forms such as `Bash(git diff:*)`, which grant nothing
+    denied_tools: tuple[str, ...] = ()  # already taken out of `tools` and `other_tools`
     tools_stated: bool = False
     model: str | None = None
     model_from_card: bool = True  # false once an override or a team member's entry has set `model`
@@ -39,11 +40,18 @@ class Role(Struct, kw_only=True, omit_defaults=True, gc=False):
     max_depth: int = 1  # counts the role itself
     utility: bool = False
     read_only: bool = False
+    read_only_stated: bool = False  # whether it stays read-only whatever tools an override gives it
     disabled: bool = False
     wait_ms: int | None = None
-    max_turns: int | None = None
-    timeout: float | None = None  # seconds
+    max_turns: int | None = None  # None: not stated; 0: no limit
+    timeout: float | None = None  # seconds, likewise
     on_blocked: Literal["forward", "notify", "auto-approve"] = "forward"
     extensions: tuple[str, ...] = ()
     persona: Literal["generalist", "specialist"] | None = None
     primary: bool = False
+
+    @property
+    def dropped_tools(self) -> tuple[str, ...]:
+        """The tools that its card lists and that it doesn't get."""
+        unknown = () if self.extensions else (name for name in self.other_tools if not name.lower().startswith("mcp"))
+        return (*self.restricted_tools, *unknown)

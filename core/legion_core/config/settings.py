@@ -113,9 +113,16 @@ class RpcSettings(Section, frozen=True):
     approve: bool = False  # accepted, and not needed
 
 
+class RoleScope(Section, frozen=True):
+    enforce: bool | None = None  # None: as the scope that holds it
+    allow: tuple[str, ...] = ()
+
+
 class ModelScope(Section, frozen=True):
     enforce: bool = False
+    strict: bool = False  # accepted: an enforced scope is always strict
     allow: tuple[str, ...] = ()
+    agents: dict[str, RoleScope] = field(default_factory=dict)
 
 
 class RosterTeam(Section, frozen=True):
@@ -131,7 +138,7 @@ class SubagentSettings(Section, frozen=True):
     scout_guard: ScoutGuard = ScoutGuard()
     cluster: ClusterSettings = ClusterSettings()
     rpc: RpcSettings = RpcSettings()
-    model_scope: ModelScope = ModelScope()
+    model_scope: ModelScope = field(default_factory=ModelScope)
     team: str | None = None
     teams: dict[str, RosterTeam] = field(default_factory=dict)
     agent_overrides: dict[str, dict[str, Any]] = field(default_factory=dict)  # a card's keys, by role

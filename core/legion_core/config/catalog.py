@@ -1,0 +1,236 @@
+"""Which models can be used, and with what credentials: `models.json`, `auth.json` and the built-in providers."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from msgspec import field
+
+from legion_core.config.files import convert, merged, read_json
+from legion_core.config.model import Credentials, Model, Price, split_level
+from legion_core.config.providers import AMBIENT, BUILTINS, KEY_VARIABLES, PI_VARIABLES
+from legion_core.config.secrets import Secrets, looks_secret, unset
+from legion_core.config.settings import Positive, Section, Settings
+from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.messages import Level
+
+THROUGH_PI = "pi"  # the `api` of a model that Legion can't call itself
+_LISTED = 20  # how many models an error names
+
+
+class _ModelEntry(Section, frozen=True):
+    id: str
+    type: str = "chat"
+    api: str | None = None
+    base_url: str | None = None
+    input: tuple[str, ...] = ("text", "image")
+    cost: Price | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    compat: dict[str, Any] = field(default_factory=dict)
+    reasoning: bool | None = None
+    thinking_level_map: dict[Level, str | None] = field(default_factory=dict)
+    context_window: Positive | None = None
+    max_tokens: Positive | None = None
+
+
+class _ProviderEntry(Section, frozen=True):
+    base_url: str | None = None
+    api: str | None = None
+    api_key: str | None = None
+    auth_header: bool = False
+    headers: dict[str, str] = field(default_factory=dict)
+    compat: dict[str, Any] = field(default_factory=dict)
+    models: tuple[dict[str, Any], ...] = ()
+    model_overrides: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+class _Login(Section, frozen=True):
+    """An entry of `auth.json`."""
+
+    type: str = "api_key"
+    key: str | None = None
+    access: str | None = None
+    refresh: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+
+
+class _Provider:
+    """All that the files and the environment say about one provider."""
+
+    def __init__(self, name: str, entry: _ProviderEntry, login: _Login | None, file: Path) -> None:
+        self.name, self.entry, self.builtin = name, entry, BUILTINS.get(name)
+        self.env = login.env if login else {}
+        variable = self.builtin.variable if self.builtin else None
+        keys = [key for key in (login and login.key, entry.api_key, variable and f"${variable}") if key]
+        self.key = next((key for key in keys if not unset(key, self.env)), None)
+        self.open = bool(self.builtin or login or name in PI_VARIABLES)  # whether it takes any model id
+
+        pi_has_key = name in AMBIENT or any(os.environ.get(other) for other in PI_VARIABLES.get(name, ()))
+        subscribed = login is not None and login.type != "api_key"
+        self.through_pi = subscribed or (pi_has_key and not self.key and not entry.api)
+        self.problem = None  # why it can't be used
+        if not self.key and not self.through_pi and (keys or (name in PI_VARIABLES and not entry.api)):
+            needed = unset(keys[0], self.env)[0] if keys else PI_VARIABLES[name][0]
+            self.problem = f"{name} has no key: set {needed}, or put a key in {file.with_name('auth.json')}."
+
+        self.entries: dict[str, _ModelEntry] = {}  # of the models that are listed or overridden
+        for n, raw in enumerate(entry.models):
+            model = convert(raw, _ModelEntry, file, f"providers.{name}.models[{n}]")
+            if model.type == "chat":
+                self.entries[model.id] = model
+        self.ids = list(dict.fromkeys([*self.entries, *(self.builtin.models if self.builtin else ())]))
+        for model_id, changes in entry.model_overrides.items():
+            listed = next((raw for raw in entry.models if raw.get("id") == model_id and "type" not in raw), {})
+            where = f"providers.{name}.modelOverrides.{model_id}"
+            self.entries[model_id] = convert(merged(listed, changes) | {"id": model_id}, _ModelEntry, file, where)
+
+    def model(self, model_id: str) -> Model:
+        own = self.entries.get(model_id) or _ModelEntry(model_id)
+        api = own.api or self.entry.api or (self.builtin and self.builtin.api)
+        base_url = own.base_url or self.entry.base_url or (self.builtin and self.builtin.base_url)
+        return Model(
+            provider=self.name,
+            id=model_id,
+            api=api if api and base_url and not self.through_pi else THROUGH_PI,
+            base_url=(base_url or "").rstrip("/"),
+            builtin=bool(self.builtin and self.builtin.variable),
+            compat=merged(self.entry.compat, own.compat),
+            reasoning=own.reasoning,
+            thinking_level_map=own.thinking_level_map,
+            images="image" in own.input,
+            context_window=own.context_window,
+            max_tokens=own.max_tokens,
+            price=own.cost,
+        )
+
+    def check(self, file: Path) -> None:
+        where = f"{file}: providers.{self.name}"
+        for own in (self.entry, *self.entries.values()):
+            if own.base_url is not None and not own.base_url.lower().startswith(("http://", "https://")):
+                raise BadSetup(f"{where}: baseUrl must begin with http:// or https://")
+        for own in (self.entries[model_id] for model_id in self.ids if model_id in self.entries):
+            if own.cost and min(own.cost.input, own.cost.output, own.cost.cache_read, own.cost.cache_write) < 0:
+                raise BadSetup(f"{where}: the cost of {own.id} must not be negative")
+            if not self.open and not ((own.api or self.entry.api) and (own.base_url or self.entry.base_url)):
+                raise BadSetup(f'{where} needs a baseUrl and an api, such as "openai-completions"')
+
+
+class Catalog:
+    def __init__(self, folder: Path, settings: Settings, secrets: Secrets) -> None:
+        self._file, self._settings, self._secrets = folder / "models.json", settings, secrets
+        written = read_json(self._file, comments=True).get("providers", {})
+        entries = {
+            name: convert(raw, _ProviderEntry, self._file, f"providers.{name}")
+            for name, raw in convert(written, dict[str, Any], self._file, "providers").items()
+        }
+        auth = folder / "auth.json"
+        logins = {name: convert(raw, _Login, auth, name) for name, raw in read_json(auth).items() if name[:1] != "$"}
+        self._providers = {
+            name: _Provider(name, entries.get(name) or _ProviderEntry(), logins.get(name), self._file)
+            for name in dict.fromkeys([*entries, *BUILTINS, *logins])
+        }
+        for name in entries:
+            self._providers[name].check(self._file)
+        self._record_secrets(logins)
+
+    def resolve(self, text: str, provider: str | None = None) -> tuple[Model, Level | None]:
+        """The model that `provider/id[:level]`, or a bare name, stands for."""
+        name, level = split_level(text)
+        if provider:
+            return self.find(f"{provider}/{name.removeprefix(provider + '/')}"), level
+        return self.find(name), level
+
+    def find(self, name: str) -> Model:
+        """As `resolve`, for a name with no level."""
+        matches = self.matches(name)
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise Refusal("MODEL_NOT_FOUND", f"{name!r} could be any of {_names(matches)}. Give the whole name.")
+        provider = self._provider(name.partition("/")[0]) if "/" in name else None
+        cure = f"Usable: {_names(self.usable()) or 'none'}. More can be added in {self._file}."
+        raise Refusal("MODEL_NOT_FOUND", f"No usable model is named {name!r}. {(provider and provider.problem) or cure}")
+
+    def matches(self, name: str) -> list[Model]:
+        """The usable models that a name could mean: by whole name, else by id, else by family, else by part of an id."""
+        prefix, slash, model_id = name.partition("/")
+        provider = self._provider(prefix) if slash else None
+        if provider and not provider.problem and model_id:
+            model_id = next((known for known in provider.ids if known.lower() == model_id.lower()), model_id)
+            return [provider.model(model_id)] if provider.open or model_id in provider.ids else []
+        usable, word = self.usable(), name.lower()
+        exact = [model for model in usable if model.id.lower() == word]
+        if exact or slash or not word:
+            return exact if provider is None else []
+        for other in self._providers.values():
+            family = other.builtin and other.builtin.family
+            if family and not other.problem and word.startswith(family) and any(map(str.isdigit, word)):
+                return [other.model(name)]
+        return [model for model in usable if word in model.id.lower()]
+
+    def usable(self) -> list[Model]:
+        """The models that are known by name and have credentials. A built-in provider takes other ids too."""
+        chosen, default_id = self._provider(self._settings.default_provider or ""), self._settings.default_model
+        ids = {provider: list(provider.ids) for provider in self._providers.values()}
+        if chosen and chosen.open and default_id:
+            ids.setdefault(chosen, []).append(split_level(default_id)[0].removeprefix(chosen.name + "/"))
+        return [own.model(name) for own, names in ids.items() if not own.problem for name in dict.fromkeys(names)]
+
+    def default(self) -> tuple[Model, Level | None] | None:
+        """The root's model; None if there is no model at all. A default that can't be used is never swapped unasked."""
+        settings, usable = self._settings, self.usable()
+        try:
+            model, level = self._stated_default(usable)
+        except Refusal as refusal:
+            if not usable:
+                return None
+            cure = "Change defaultProvider and defaultModel in settings.json, or pass --model."
+            raise BadSetup(f"The default model can't be used. {refusal.message} {cure}") from None
+        return model, level or settings.model_thinking_levels.get(model.name) or settings.default_thinking_level
+
+    def _stated_default(self, usable: list[Model]) -> tuple[Model, Level | None]:
+        provider, name = self._settings.default_provider, self._settings.default_model
+        if name:
+            return self.resolve(name, provider)
+        for model in usable:
+            if not provider or model.provider.lower() == provider.lower():
+                return model, None
+        raise Refusal("MODEL_NOT_FOUND", f"No model of {provider} is usable.")
+
+    async def credentials(self, model: Model) -> Credentials:
+        provider = self._provider(model.provider)
+        if provider is None or provider.problem:
+            raise Refusal("MODEL_NOT_FOUND", (provider and provider.problem) or f"{model.provider} is not configured.")
+        resolve, key = self._secrets.resolve, None
+        if provider.key:
+            key = (await resolve(provider.key, f"the key of {provider.name}", provider.env)).strip()
+            if not key.isprintable():
+                raise BadSetup(f"The key of {provider.name} must be one line of text")
+        own = provider.entries.get(model.id)
+        headers = {"Authorization": f"Bearer {key}"} if key and provider.entry.auth_header else {}
+        for name, written in (provider.entry.headers | (own.headers if own else {})).items():
+            headers[name] = await resolve(written, f"the header {name} of {provider.name}", provider.env)
+        return Credentials(key, headers)
+
+    def _provider(self, name: str) -> _Provider | None:
+        known = next((own for own in self._providers.values() if own.name.lower() == name.lower()), None)
+        return known or (_Provider(name, _ProviderEntry(), None, self._file) if name in PI_VARIABLES else None)
+
+    def _record_secrets(self, logins: dict[str, _Login]) -> None:
+        for variable in KEY_VARIABLES:
+            self._secrets.add_variable(variable)
+        for login in logins.values():
+            self._secrets.add(login.key or "")
+            for value in (login.access, login.refresh, *(v for name, v in login.env.items() if looks_secret(name))):
+                self._secrets.add_value(value or "")
+        for provider in self._providers.values():
+            self._secrets.add(provider.entry.api_key or "")
+            for own in (provider.entry, *provider.entries.values()):
+                for name, written in own.headers.items():
+                    if looks_secret(name):
+                        self._secrets.add(written)
+
+
+def _names(models: list[Model]) -> str:
+    more = f" and {len(models) - _LISTED} more" if len(models) > _LISTED else ""
+    return ", ".join(model.name for model in models[:_LISTED]) + more

@@ -1,0 +1,97 @@
+"""Markdown files that begin with YAML: role cards, skills and prompt templates.
+
+Each top-level key is read by itself, and only if it is wanted. So a description with a stray colon spoils nothing,
+nor does a key meant for another program, and `yaml` (25 ms to import) is needed only for a value that isn't plain.
+Every scalar is read as text, so `off` stays `off`.
+"""
+
+import re
+from collections.abc import Container
+
+MAX_FRONT_MATTER = 64 << 10
+
+_KEY = re.compile(r"""["']?([A-Za-z_][\w.-]*)["']?[ \t]*:(.*)""")
+_PROSE = ("description", "argumenthint")
+
+
+def plain_key(key: str) -> str:
+    """One spelling for `maxTurns`, `max_turns` and `max-turns`."""
+    return key.lower().replace("_", "").replace("-", "")
+
+
+def parse(text: str, wanted: Container[str]) -> tuple[dict[str, object], str]:
+    """The values of the `wanted` keys, named by `plain_key`, and the body. Raises ValueError."""
+    block, body = _split(text.split("\n"), wanted)
+    if sum(map(len, block)) > MAX_FRONT_MATTER:
+        raise ValueError(f"its front matter is longer than {MAX_FRONT_MATTER >> 10} KB")
+    values: dict[str, object] = {}
+    for key, lines in _entries(block, wanted):
+        if key in wanted:
+            value = _value(key, lines)
+            if values.setdefault(key, value) != value:
+                raise ValueError(f"`{key}` is given twice")
+    return values, "\n".join(body).strip()
+
+
+def _split(lines: list[str], wanted: Container[str]) -> tuple[list[str], list[str]]:
+    start = next((n for n, line in enumerate(lines) if line.strip() == "---"), None)
+    if start is None:
+        return [], lines
+    fences = (lines[start].rstrip(), "---", "...")
+    end = next((n for n in range(start + 1, len(lines)) if lines[n].rstrip() in fences), None)
+    above, block = lines[:start], lines[start + 1 : end]
+    if any(line.strip() for line in above):
+        # Below a heading, `---` may be just a rule, or part of an example.
+        keys = (plain_key(match[1]) for line in block if (match := _KEY.match(line)))
+        if any(line.startswith("```") for line in above) or not any(key in wanted for key in keys):
+            return [], lines
+    if end is None:
+        raise ValueError("its front matter has no closing `---`")
+    return block, above + lines[end + 1 :]
+
+
+def _entries(block: list[str], wanted: Container[str]) -> list[tuple[str, list[str]]]:
+    """Each top-level key, with the text after its colon and the lines that continue it."""
+    entries: list[tuple[str, list[str]]] = []
+    margin = ""
+    for line in block:
+        idle = not line.strip() or line.lstrip().startswith("#")
+        if not entries and not idle:
+            margin = line[: len(line) - len(line.lstrip())]
+        line = line.removeprefix(margin)
+        if match := _KEY.match(line):
+            entries.append((plain_key(match[1]), [match[2].strip()]))
+        elif not idle and (not entries or (line[0].isalpha() and plain_key(re.split("[ =]", line)[0]) in wanted)):
+            raise ValueError(f"the line `{line[:40]}` in its front matter is not `key: value`")
+        elif entries and not line.startswith("#"):
+            entries[-1][1].append(line)
+    return entries
+
+
+def _value(key: str, lines: list[str]) -> object:
+    first, prose = lines[0], key in _PROSE
+    if prose and not first.startswith(("'", '"', "|", ">")):
+        return " ".join(line.strip() for line in lines if line.strip())
+    if not any(line.strip() for line in lines[1:]) and not first.startswith(tuple("'\"[{|>&!#")):
+        return first.partition(" #")[0].strip()
+    import yaml
+
+    try:
+        return yaml.load("key: " + "\n".join(lines).expandtabs(2), yaml.BaseLoader)["key"]
+    except (yaml.YAMLError, RecursionError):
+        if prose:
+            return " ".join(" ".join(lines).lstrip("|>-").split())
+        raise ValueError(f"the value of `{key}` is not valid YAML") from None
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("expected text")
+    return value.strip()
+
+
+def flag(value: object) -> bool:
+    word = str(value).lower() if isinstance(value, str | bool) else ""
+    if word not in ("true", "yes", "on", "false", "no", "off"):
+        raise ValueError("expected true or false")
+    return word in ("true", "yes", "on")

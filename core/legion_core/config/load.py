@@ -1,0 +1,173 @@
+"""All of a session's configuration, read in one go."""
+
+import os
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatch
+from pathlib import Path
+
+from msgspec import Struct
+
+import legion_agents
+from legion_core.config.catalog import Catalog
+from legion_core.config.context import load_context_files, side_context
+from legion_core.config.files import list_folder
+from legion_core.config.layers import Layer, combine, read_layer, read_project_layer, unknown_keys
+from legion_core.config.mcp import McpServer, load_servers
+from legion_core.config.paths import project_folders, user_dir
+from legion_core.config.role import Source
+from legion_core.config.roles import Roles, load_roles
+from legion_core.config.secrets import Secrets
+from legion_core.config.settings import Settings
+from legion_core.config.skills import Skill, load_skills, skill_files
+from legion_core.config.teams import TeamsFile, load_teams
+from legion_core.config.templates import Template, load_templates, template_files
+from legion_core.config.trust import Trust, decide_trust
+
+BUNDLED = Path(legion_agents.__file__).parent
+
+
+class Config(Struct, kw_only=True):
+    settings: Settings
+    root: Path  # the repository's, or the working directory outside one
+    project_dir: Path | None  # the project's `.pi` folder; None unless it exists and is trusted
+    trust: Trust
+    untrusted: list[Path]  # the project's configuration that was left unread
+    models: Catalog
+    roles: Roles
+    team: str | None  # the roster team in force
+    teams: TeamsFile
+    context_files: list[tuple[Path, str]]
+    parent_context: str
+    child_context: str
+    skills: list[Skill]
+    templates: list[Template]
+    mcp_servers: dict[str, McpServer]
+    secrets: Secrets
+    warnings: list[str]
+    unknown_keys: list[str]
+
+    @property
+    def secret_names(self) -> set[str]:
+        """The variables that hold any provider's key."""
+        return self.secrets.names
+
+    @property
+    def secret_values(self) -> set[str]:
+        """Every provider's key. The same set grows when a `!command` has run."""
+        return self.secrets.values
+
+
+class _Project(Struct):
+    """Where a project keeps configuration of its own."""
+
+    pi: Path | None = None
+    claude_agents: Path | None = None
+    plan_file: Path | None = None
+    shared_skills: tuple[Path, ...] = ()
+
+    def places(self) -> list[Path]:
+        return [place for place in (self.pi, self.claude_agents, self.plan_file, *self.shared_skills) if place]
+
+
+def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = None) -> Config:
+    """`approve` decides trust for this run; `team` names a roster team. Raises BadSetup."""
+    cwd, user, warnings, secrets = Path(os.path.abspath(cwd)), user_dir(), list[str](), Secrets()
+    layers = [read_layer(user / "settings.json")]
+    folders = project_folders(cwd)
+    found = _find_project(folders, user)
+    trust = decide_trust(cwd, approve, layers[0].settings.default_project_trust) if found.places() else "nothing"
+    project = found if trust == "trusted" else _Project()
+    if project.pi:
+        layers.append(read_project_layer(project.pi / "settings.json", warnings))
+
+    teams = load_teams(user / "teams.json", project.pi and project.pi / "teams.json", warnings)
+    settings = combine(layers, teams.max_concurrent)
+    team = _roster_name(settings, team, warnings)
+    roster = settings.subagents.teams[team] if team else None
+    shared = [*project.shared_skills, Path.home() / ".agents/skills"]
+    skills = _resources(layers, "skills", skill_files) + [list(skill_files(str(folder))) for folder in shared]
+    return Config(
+        settings=settings,
+        root=folders[-1],
+        project_dir=project.pi,
+        trust=trust,
+        untrusted=[] if trust == "trusted" else found.places(),
+        models=Catalog(user, settings, secrets),
+        roles=load_roles(_role_folders(user, project), settings.subagents, roster, warnings),
+        team=team,
+        teams=teams,
+        context_files=load_context_files(user, cwd, warnings),
+        parent_context=_side_context("parent", layers, team),
+        child_context=_side_context("child", layers, team),
+        skills=load_skills([*skills, list(skill_files(str(BUNDLED / "skills")))], warnings),
+        templates=load_templates(_resources(layers, "prompts", template_files), warnings),
+        mcp_servers=load_servers([layer.file.with_name("mcp.json") for layer in layers], warnings),
+        secrets=secrets,
+        warnings=warnings,
+        unknown_keys=list(dict.fromkeys(key for layer in layers for key in unknown_keys(layer))),
+    )
+
+
+def _find_project(folders: list[Path], user: Path) -> _Project:
+    def existing(name: str) -> list[Path]:
+        return [folder / name for folder in folders if os.path.exists(folder / name)]
+
+    # In the home folder, `.pi/agent` and `.agents/skills` are the user's own and not a project's.
+    own = (user, Path.home() / ".pi/agent", Path.home() / ".agents/skills")
+    pi = next(iter(existing(".pi")), None)
+    if pi and (pi == user or all(Path(entry) in own for entry in list_folder(pi))):
+        pi = None
+    return _Project(
+        pi,
+        next(iter(existing(".claude/agents")), None),
+        next(iter(existing("legion.toml")), None),
+        tuple(folder for folder in existing(".agents/skills") if folder not in own),
+    )
+
+
+def _roster_name(settings: Settings, asked: str | None, warnings: list[str]) -> str | None:
+    name, teams = asked or os.environ.get("PI_SUBAGENTS_TEAM") or settings.subagents.team, settings.subagents.teams
+    known = next((known for known in teams if name and known.lower() == name.lower()), None)
+    if name and known is None:
+        warnings.append(f"No team is named {name!r}, so every role is on offer. Teams: {', '.join(teams) or 'none'}.")
+    return known
+
+
+def _role_folders(user: Path, project: _Project) -> list[tuple[Source, Path]]:
+    extra = filter(None, os.environ.get("PI_LEGION_EXTRA_AGENT_DIRS", "").split(os.pathsep))
+    folders: list[tuple[Source, Path]] = [("bundled", BUNDLED / "roles")]
+    folders += [("extra", Path(os.path.abspath(os.path.expanduser(folder)))) for folder in extra]
+    folders.append(("user", user / "agents"))
+    folders += [
+        ("project", folder) for folder in (project.claude_agents, project.pi and project.pi / "agents") if folder
+    ]
+    return folders
+
+
+def _side_context(side: str, layers: list[Layer], team: str | None) -> str:
+    sections = [(layer.file, layer.settings.subagents) for layer in layers]
+    key = f"{side}_context"
+    of_team = [(file, getattr(section.teams[team], key)) for file, section in sections if team in section.teams]
+    return side_context(side, [(file, getattr(section, key)) for file, section in sections], of_team)
+
+
+def _resources(layers: list[Layer], kind: str, files_in: Callable[[str], Iterable[str]]) -> list[list[str]]:
+    """The files in each layer's `skills` or `prompts` folder, and in the places that its setting of that name lists."""
+    groups = []
+    for layer in reversed(layers):
+        listed: tuple[str, ...] = getattr(layer.settings, kind)
+        places = {
+            entry: os.path.normpath(layer.file.parent / os.path.expanduser(entry.lstrip("!+-"))) for entry in listed
+        }
+        left_out = [
+            glob for entry in listed if entry.startswith(("!", "-")) for glob in (places[entry], f"*/{entry[1:]}")
+        ]
+        for entry, place in {kind: str(layer.file.parent / kind), **places}.items():
+            if not entry.startswith(("!", "-")):
+                globs = [] if entry.startswith("+") else left_out
+                groups.append([path for path in files_in(place) if not _excluded(path, globs)])
+    return groups
+
+
+def _excluded(path: str, globs: list[str]) -> bool:
+    return any(fnmatch(path, glob) or fnmatch(path, f"{glob}/*") for glob in globs)

@@ -1,0 +1,114 @@
+"""Values written as `$NAME` or `!command`, and the record of which ones must never be shown."""
+
+import os
+import re
+import signal
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from legion_core.protocol.errors import BadSetup
+
+if TYPE_CHECKING:
+    import asyncio
+
+COMMAND_SECONDS = 60  # long enough to unlock a password manager
+
+_REFERENCE = r"(?a)\$(?:([$!])|\{(\w+)\}|([A-Za-z_]\w*))"
+_SECRET_WORDS = ("auth", "key", "token", "secret", "password", "cookie")
+# Local servers are given dummy keys. Masking one would mangle every file that has that word in it.
+_SHORTEST = 8
+_DUMMIES = ("lm-studio", "lmstudio", "llama.cpp", "llamacpp", "not-needed", "placeholder", "anything", "localhost")
+
+
+def variables(written: str) -> list[str]:
+    """The names of the environment variables that a value refers to."""
+    if written.startswith("!") or "$" not in written:
+        return []
+    return [match[2] or match[3] for match in re.finditer(_REFERENCE, written) if not match[1]]
+
+
+def unset(written: str, env: Mapping[str, str]) -> list[str]:
+    return [name for name in variables(written) if not (env.get(name) or os.environ.get(name))]
+
+
+def looks_secret(name: str) -> bool:
+    """Whether a header or a variable of this name is likely to carry a credential."""
+    return any(word in name.lower() for word in _SECRET_WORDS)
+
+
+class Secrets:
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self.values: set[str] = set()  # grows as commands are run
+        self._commands: dict[str, asyncio.Task[str]] = {}
+
+    def add_variable(self, name: str) -> None:
+        self.names.add(name)
+        self.add_value(os.environ.get(name, ""))
+
+    def add_value(self, value: str) -> None:
+        value = value.strip().removeprefix("Bearer ")
+        if len(value) >= _SHORTEST and value.lower() not in _DUMMIES:
+            self.values.add(value)
+
+    def add(self, written: str) -> None:
+        """Record a credential as it is written in a file, running nothing."""
+        names = variables(written)
+        for name in names:
+            self.add_variable(name)
+        if not names and not written.startswith("!"):
+            self.add_value(_expand(written, {}))
+
+    async def resolve(self, written: str, what: str, env: Mapping[str, str] | None = None) -> str:
+        """The value that `written` stands for. `what` names it in an error. A command that succeeds is run once."""
+        import asyncio
+
+        if not written.startswith("!"):
+            if missing := unset(written, env or {}):
+                raise BadSetup(f"{what} needs the environment variable {missing[0]}, which is not set")
+            return _expand(written, env or {})
+        if written not in self._commands:
+            self._commands[written] = asyncio.create_task(self._run(written, what))
+        return await asyncio.shield(self._commands[written])  # other agents may be waiting for it too
+
+    async def _run(self, written: str, what: str) -> str:
+        try:
+            value = await _output(written[1:], what)
+        except BaseException:
+            del self._commands[written]
+            raise
+        self.add_value(value)
+        return value
+
+
+def _expand(written: str, env: Mapping[str, str]) -> str:
+    def value(match: re.Match[str]) -> str:
+        name = match[2] or match[3]
+        return match[1] or env.get(name) or os.environ[name]
+
+    return re.sub(_REFERENCE, value, written) if "$" in written else written
+
+
+async def _output(command: str, what: str) -> str:
+    """Errors quote neither the command nor its output: either may hold the key."""
+    import asyncio
+    from subprocess import DEVNULL, PIPE
+
+    process = await asyncio.create_subprocess_shell(
+        command, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, start_new_session=True
+    )
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), COMMAND_SECONDS)
+    except TimeoutError:
+        raise BadSetup(f"The command for {what} gave no answer in {COMMAND_SECONDS} s") from None
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+    value = output.decode(errors="replace").strip()
+    if process.returncode or not value:
+        outcome = f"exited with {process.returncode}" if process.returncode else "printed nothing"
+        raise BadSetup(f"The command for {what} {outcome}. Run it in a shell to see why.")
+    return value

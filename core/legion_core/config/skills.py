@@ -1,0 +1,86 @@
+"""Skills: instructions that a model reads when a task calls for them."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from legion_core.config import frontmatter
+from legion_core.config.cache import read_all
+from legion_core.config.files import list_folder, read_text, subfolders, why
+from legion_core.protocol.errors import Refusal
+
+_KEYS = ("name", "description", "disablemodelinvocation")
+_MAX_DESCRIPTION = 1024
+
+
+class Skill(Struct, gc=False):
+    name: str
+    description: str
+    path: str  # of its SKILL.md
+    listed: bool = True  # false if only `/skill:NAME`, or a card that names it, brings it in
+
+
+def skill_files(place: str, seen: set[str] | None = None) -> Iterator[str]:
+    """The `SKILL.md` files in and below a folder; or `place` itself, if it is a Markdown file."""
+    own = f"{place}/SKILL.md"
+    if os.path.exists(own):
+        yield own
+    elif seen is None and os.path.isfile(place):
+        yield place
+    else:
+        seen = set() if seen is None else seen
+        entries = list_folder(place)
+        yield from (entry.path for entry in entries if entry.name.lower() == "skill.md")
+        for folder in subfolders(entries, seen):
+            yield from skill_files(folder, seen)
+
+
+def load_skills(groups: list[list[str]], warnings: list[str]) -> list[Skill]:
+    """The skills in these groups of files. The first to have a name keeps it; the last group is the bundled one."""
+    skills: dict[str, Skill] = {}
+    for paths in groups:
+        for skill in read_all(paths, Skill, _read_skill, warnings):
+            first = skills.setdefault(skill.name, skill)
+            if first is not skill and paths is not groups[-1] and not os.path.samefile(first.path, skill.path):
+                warnings.append(f"Skipped {skill.path}: {first.path} is also named {skill.name}")
+    return list(skills.values())
+
+
+def _read_skill(content: str, path: str) -> Skill:
+    values, _ = frontmatter.parse(content, _KEYS)
+    description = " ".join(frontmatter.text(values.get("description", "")).split())
+    if not description:
+        raise ValueError("a skill needs a `description` in its front matter")
+    folder, file = os.path.split(path)
+    usual_name = os.path.basename(folder) if file.lower() == "skill.md" else file[:-3]
+    name = "-".join((frontmatter.text(values.get("name", "")) or usual_name).split())
+    hidden = frontmatter.flag(values.get("disablemodelinvocation") or False)
+    return Skill(name, description[:_MAX_DESCRIPTION], path, listed=not hidden)
+
+
+def skills_prompt(skills: Iterable[Skill], names: Iterable[str] | None = None) -> str:
+    """The part of a system prompt that lists skills: all of the listed ones, or just those that a card `names`."""
+    wanted = None if names is None else {name.lower() for name in names}
+    shown = [skill for skill in skills if (skill.listed if wanted is None else skill.name.lower() in wanted)]
+    if not shown:
+        return ""
+    heading = "Skills: when a task matches one, read its file first. Paths in it are relative to its folder."
+    return "\n".join([heading, *(f"- {skill.name}: {skill.description} ({skill.path})" for skill in shown)])
+
+
+def expand_skill(skills: Iterable[Skill], line: str) -> str | None:
+    """The message that `/skill:NAME args` stands for; None if `line` is not of that form."""
+    if not line.startswith("/skill:"):
+        return None
+    command, *request = line.split(maxsplit=1)
+    name, by_name = command.removeprefix("/skill:"), {skill.name.lower(): skill for skill in skills}
+    if (skill := by_name.get(name.lower())) is None:
+        raise Refusal("NOT_FOUND", f"No skill is named {name!r}. The skills are: {', '.join(by_name) or 'none'}.")
+    try:
+        _, body = frontmatter.parse(read_text(skill.path), _KEYS)
+    except (OSError, ValueError) as error:
+        raise Refusal("NOT_FOUND", f"Cannot read {skill.path}: {why(error)}") from None
+    opening = f'<skill name="{skill.name}" location="{skill.path}">'
+    block = f"{opening}\nReferences are relative to {os.path.dirname(skill.path)}.\n\n{body}\n</skill>"
+    return "\n\n".join([block, *request]).strip()

@@ -1,0 +1,65 @@
+"""Prompt templates: Markdown files that become slash commands."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from legion_core.config import frontmatter
+from legion_core.config.cache import read_all
+from legion_core.config.files import is_markdown, list_folder
+
+# A quote counts only where an argument begins, and only if it is closed: `doesn't` is one plain word.
+_ARGUMENT = r"""(?s)(["'])((?:\\\1|(?!\1).)*+)\1(\S*)|\S+"""
+_PLACEHOLDER = r"\$\{(\d{1,9}|@|ARGUMENTS):-([^}]*)\}|\$\{@:(\d{1,9})(?::(\d{1,9}))?\}|\$(\d{1,9}|@|ARGUMENTS)"
+
+
+class Template(Struct, gc=False):
+    name: str
+    description: str
+    argument_hint: str
+    body: str
+    path: str
+
+
+def template_files(place: str) -> list[str]:
+    return [place] if os.path.isfile(place) else [entry.path for entry in list_folder(place) if is_markdown(entry.name)]
+
+
+def load_templates(groups: list[list[str]], warnings: list[str]) -> list[Template]:
+    """The templates in these groups of files. The first to have a name keeps it."""
+    templates: dict[str, Template] = {}
+    for paths in groups:
+        for template in read_all(paths, Template, _read_template, warnings):
+            templates.setdefault(template.name, template)
+    return list(templates.values())
+
+
+def _read_template(content: str, path: str) -> Template:
+    values, body = frontmatter.parse(content, ("description", "argumenthint"))
+    description = frontmatter.text(values.get("description", "")) or body.partition("\n")[0][:60]
+    name = os.path.splitext(os.path.basename(path))[0]
+    return Template(name, description, frontmatter.text(values.get("argumenthint", "")), body, path)
+
+
+def expand_template(templates: Iterable[Template], line: str) -> str | None:
+    """The message that `/NAME args` stands for; None if no template has that name."""
+    command, *rest = line.split(maxsplit=1) or [""]
+    template = next((template for template in templates if command == f"/{template.name}"), None)
+    if template is None:
+        return None
+    arguments = [
+        word[2].replace("\\" + word[1], word[1]) + word[3] if word[1] else word[0]
+        for word in re.finditer(_ARGUMENT, "".join(rest))
+    ]
+
+    def value(match: re.Match[str]) -> str:
+        which = match[1] or match[5]
+        if which is None:
+            start = max(int(match[3]) - 1, 0)
+            return " ".join(arguments[start : start + int(match[4]) if match[4] else None])
+        chosen = arguments[int(which) - 1 : int(which)] if which.isdigit() else arguments
+        return " ".join(chosen) or match[2] or ""
+
+    return re.sub(_PLACEHOLDER, value, template.body)
