@@ -1,6 +1,5 @@
 """The seam between an agent and the engine."""
 
-from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from legion_core.llm.request import Listener, Request
@@ -61,6 +60,3 @@ class Driver(Protocol):
         """Work until the model answers without calling a tool, and there is no news."""
 
     async def close(self, *, force: bool = False) -> None: ...
-
-
-Start = Callable[[], Awaitable[Driver]]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from legion_core.protocol.errors import Refusal
+from legion_core.protocol.messages import ToolCall
 from legion_core.protocol.records import Node
 
 LISTED = 40
@@ -13,6 +14,12 @@ def names(items: Iterable[str]) -> str:
     listed = list(items)
     more = f" and {len(listed) - LISTED} more" if len(listed) > LISTED else ""
     return ", ".join(listed[:LISTED]) + more or "none"
+
+
+def title_of(text: str) -> str:
+    """The start of a task, on one line."""
+    words = " ".join(text[:400].split())
+    return words if len(words) <= 200 else f"{words[:199]}…"
 
 
 def find_node(nodes: Iterable[Node], name: str) -> Node:
@@ -85,3 +92,11 @@ TEAMMATE_STATES = {
     "recovery": "needs recovery: its processes are not proved gone. Shut it down again.",
     "gone": "shut down",
 }
+
+_TELLING = ("command", "pattern", "path", "url", "action", "name", "agent", "to", "consultant")
+
+
+def call_title(call: ToolCall) -> str:
+    """As in `edit src/export.py`."""
+    words = [value for name in _TELLING if isinstance(value := call.arguments.get(name), str)]
+    return title_of(" ".join([call.name, *words[:2]]))

@@ -30,6 +30,7 @@ class Session(Record, tag="session", kw_only=True):
     title: str = ""
     branch: str | None = None
     max_cost: float = 0  # 0: no cap
+    cap_chosen: bool = False  # by the user, for this session; otherwise it follows the settings
     paused: PauseReason | None = None
     confined: bool = True  # false when shells that should be sandboxed are not
     theme: str | None = None

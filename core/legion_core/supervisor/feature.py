@@ -18,7 +18,7 @@ from msgspec import Struct, field
 
 from legion_core.config.role import Role
 from legion_core.protocol.commands import Command
-from legion_core.protocol.messages import Message, ToolCall
+from legion_core.protocol.messages import Message, ToolCall, ToolResultMessage
 from legion_core.protocol.records import Node, SpawnMode
 from legion_core.protocol.slash import Slash
 from legion_core.protocol.tools import A, ToolResult, ToolSpec, parse_arguments, schema_of
@@ -151,7 +151,7 @@ class Feature:
     def check_write(self, node: Node, path: Path) -> None:
         """Before `write` or `edit`."""
 
-    def answered(self, node: Node, result: Message) -> None:
+    def answered(self, node: Node, result: ToolResultMessage) -> None:
         """In the transaction that records a tool's result."""
 
     async def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:

@@ -7,6 +7,7 @@ from legion_core.protocol.records import Node
 from legion_core.supervisor.feature import Outcome
 
 NOTICE_CHARACTERS = 4000
+UNCOLLECTABLE_CHARACTERS = 50_000  # for a parent with no way to ask for the rest
 CANDIDATES = 200  # openings tried, from the end, so that a message of a million braces costs nothing
 
 _OPENING = re.compile(r'\{\s*"(?:ok|reason)"')
@@ -31,11 +32,11 @@ def outcome_of(text: str) -> Outcome:
     return Outcome(verdict[0], verdict[1], text) if verdict else Outcome(None, "", text)
 
 
-def notice(node: Node, outcome: Outcome) -> str:
+def notice(node: Node, outcome: Outcome, can_collect: bool) -> str:
     verdict = {True: "ok", False: "not ok", None: "no verdict"}[outcome.ok]
     head = f"[{node.id} settled: {verdict}]" if node.status == "settled" else f"[{node.id} {node.status}] {outcome.reason}"
-    text = outcome.text
-    if len(text) > NOTICE_CHARACTERS:
-        rest = f'subagent({{action: "collect", name: "{node.name}"}}) gives all {len(text):,} characters'
-        text = f"{text[:NOTICE_CHARACTERS]}\n[cut here: {rest}. Its verdict's reason: {outcome.reason[:500] or 'none'}]"
+    text, limit = outcome.text, NOTICE_CHARACTERS if can_collect else UNCOLLECTABLE_CHARACTERS
+    if len(text) > limit:
+        rest = f' subagent({{action: "collect", name: "{node.name}"}}) gives it all.' if can_collect else ""
+        text = f"{text[:limit]}\n[Cut from {len(text):,} characters.{rest} Its reason: {outcome.reason[:500] or 'none'}]"
     return "\n".join(filter(None, [head, text, outcome.addendum]))

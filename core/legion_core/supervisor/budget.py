@@ -1,0 +1,132 @@
+"""What the tree has spent, and the cap that pauses it."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from legion_core.protocol.describe import dollars, in_tree_order
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.events import Notice
+from legion_core.protocol.messages import Usage
+from legion_core.protocol.records import ROOT, Node
+from legion_core.supervisor.tree import ANY
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+WARN_AT = 0.8
+WIND_DOWN_SECONDS = 20
+
+
+class Budget:
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self._supervisor, self._session, self._tree = supervisor, supervisor.session, supervisor.tree
+        self.cost = sum(node.cost or 0 for node in self._tree.nodes.values())
+        self.unpriced = sum(node.unpriced for node in self._tree.nodes.values())
+        self._more_unpriced = 0  # granted by the user, for this run
+        self._held: set[int] = set()
+        self._stopping: asyncio.Task[None] | None = None
+
+    @property
+    def _max_unpriced(self) -> int:
+        limit = self._supervisor.config.settings.subagents.legion.max_unpriced_tokens
+        return limit and limit + self._more_unpriced
+
+    def _shares(self) -> tuple[float, float]:
+        """Of the cost cap, and of the cap on tokens that have no price. Rounded, since sums of cents drift."""
+        cap, tokens = self._session.max_cost, self._max_unpriced
+        return round(self.cost / cap, 9) if cap else 0, self.unpriced / tokens if tokens else 0
+
+    @property
+    def reached(self) -> bool:
+        return max(self._shares()) >= 1
+
+    def standing(self) -> str:
+        cost, tokens = self._shares()
+        if tokens > cost:
+            return f"{self.unpriced:,} of {self._max_unpriced:,} tokens with no known price (maxUnpricedTokens) are used"
+        return f"{dollars(self.cost)} of the {dollars(self._session.max_cost)} cap is spent"
+
+    def charge(self, node: Node, usage: Usage) -> None:
+        before = max(self._shares())
+        node.tokens, node.output = node.tokens + usage.total_tokens, node.output + usage.output
+        if usage.priced:
+            node.cost, self.cost = (node.cost or 0) + usage.cost.total, self.cost + usage.cost.total
+        else:
+            node.unpriced, self.unpriced = node.unpriced + usage.total_tokens, self.unpriced + usage.total_tokens
+        self._supervisor.ledger.save(node)
+        if before < WARN_AT <= max(self._shares()):
+            self._supervisor.ledger.emit(Notice(f"{self.standing()}. The tree pauses at the cap.", "warning"))
+
+    async def permit(self, node: Node) -> None:
+        """Before every model call. At the cap this returns only if the cap is raised before the tree has paused."""
+        if not self.reached:
+            return
+        if self._supervisor.asleep:
+            raise Refusal("BUDGET_EXCEEDED", f"{self.standing()}. Raise it with /budget, or `legion -c --max-cost USD`.")
+        if not self._held:
+            self._stop_asking()
+            self._stopping = self._supervisor.spawn(self._pause_and_ask())
+        self._held.add(node.key)
+        self._tree.ring(node.key)
+        try:
+            await self._tree.until(lambda: not self.reached, ROOT)
+        finally:
+            self._held.discard(node.key)
+
+    async def _pause_and_ask(self) -> None:
+        """Replies in flight are paid for already, and commands cannot be resumed, so both get a moment to finish."""
+        supervisor = self._supervisor
+
+        def all_held() -> bool:
+            return all(key in self._held or self._tree.nodes[key].status != "running" for key in supervisor.runs)
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(WIND_DOWN_SECONDS):
+                await self._tree.until(all_held, ANY)
+        supervisor.suspend("cost")
+        if not supervisor.options.interactive:
+            return
+        cost, tokens = self._shares()
+        higher = round(self.cost + self._session.max_cost, 2)
+        offer = f"raise it to {dollars(higher)}" if cost >= 1 else "allow as many again"
+        text = "The tree is paused, and nothing is lost. /budget USD sets any other cap."
+        if await supervisor.questions.ask(ROOT, f"{self.standing()}.", text, (offer, "stay paused"), "stay paused") == offer:
+            self._stopping = None
+            self._more_unpriced += self.unpriced if tokens >= 1 else 0
+            self.set_cap(higher) if cost >= 1 else self._go_on()
+
+    def set_cap(self, cap: float) -> str:
+        if not 0 <= cap < float("inf"):
+            raise Refusal("INVALID_PARAMS", "The cap is a number of dollars, or 0 for none.")
+        self._session.max_cost, self._session.cap_chosen = cap, True
+        self._supervisor.ledger.save(self._session)
+        self._go_on()
+        return f"{self.standing()}." if cap else "There is no cost cap now."
+
+    def _go_on(self) -> None:
+        if not self.reached:
+            self._stop_asking()
+            self._tree.ring(ROOT)
+            if self._session.paused == "cost" and self._supervisor.options.resume:
+                self._supervisor.resume()
+
+    def _stop_asking(self) -> None:
+        if self._stopping:
+            self._stopping.cancel()
+
+    def report(self) -> str:
+        """Cost by subtree."""
+        costs: dict[int, float] = defaultdict(float)
+        tokens: dict[int, int] = defaultdict(int)
+        for node in self._tree.nodes.values():
+            for owner in (node, *self._tree.ancestors(node)):
+                tokens[owner.key] += node.tokens
+                if node.cost is not None:
+                    costs[owner.key] += node.cost
+        lines = [
+            f"{dollars(costs.get(node.key)):>9} {tokens[node.key]:>12,} tokens  {'  ' * node.depth}{node.name}"
+            for node in in_tree_order(self._tree.nodes.values())
+        ]
+        return "\n".join([f"{self.standing()}." if self._session.max_cost else "There is no cost cap.", *lines])

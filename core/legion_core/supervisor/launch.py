@@ -1,0 +1,223 @@
+"""Turning requests for children into nodes. Those of one call are checked together and inserted together."""
+
+import re
+import time
+from itertools import count
+from typing import TYPE_CHECKING
+
+from legion_core.agent.prompt import join
+from legion_core.config.choice import Choice, choose_model
+from legion_core.config.role import Role
+from legion_core.protocol.describe import title_of
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT, Node, SpawnMode
+from legion_core.supervisor.compose import system_prompt, tools_for
+from legion_core.supervisor.feature import Draft, Launch
+from legion_core.supervisor.records import Brief
+from legion_core.system.memory import available_mb
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
+RESERVED = ("root", "parent", "children", "squad", "all")
+MOST_AT_ONCE = 5000
+LONGEST_TASK = 1_000_000
+
+
+class Launcher:
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self._supervisor, self._tree = supervisor, supervisor.tree
+        self._reserved: set[str] = set()  # ids of drafts that are still being checked
+
+    async def launch(self, parent: Node, launches: list[Launch]) -> list[tuple[Node, list[str]]]:
+        """Each new node, with notes for whoever asked. It returns in the transaction that inserts them."""
+        if len(launches) > MOST_AT_ONCE:
+            raise Refusal("INVALID_PARAMS", f"One call launches at most {MOST_AT_ONCE} children.")
+        drafts: list[Draft] = []
+        numbers: dict[str, count[int]] = {}
+        try:
+            for launch in launches:
+                drafts.append(self._draft(parent, launch, numbers))
+                self._reserved.add(drafts[-1].id)
+            for draft in drafts:
+                for feature in self._supervisor.features:
+                    await feature.check_launch(draft)
+            no_sandbox = await self._supervisor.shells.problem() if any(d.read_only for d in drafts) else None
+            built = [self._build(parent, draft, no_sandbox) for draft in drafts]
+        finally:
+            self._reserved -= {draft.id for draft in drafts}
+        self._check_memory(parent, [node for node, _ in built])
+        if not parent.live and parent.key != ROOT and not all(launch.silent for launch in launches):
+            raise Refusal("NOT_FOUND", f"{parent.id} has ended.")
+        for draft, (node, brief) in zip(drafts, built, strict=True):
+            self._insert(draft, node, brief)
+        self._supervisor.admit()
+        return [(node, draft.notes) for draft, (node, _) in zip(drafts, built, strict=True)]
+
+    def check_continue(self, node: Node) -> None:
+        parent = self._tree.parent(node)
+        if node.teammate in ("gone", "recovery"):
+            raise Refusal("NOT_FOUND", f"{node.id} was shut down. Launch a new agent.")
+        if not parent.live and parent.key != ROOT and not self._tree.briefs[node.key].silent:
+            raise Refusal("FORBIDDEN", f"Its parent has ended, so nobody would hear its result. Continue {parent.id}.")
+        self._check_limits(node.spawn_mode, node.depth, self._tree.briefs[node.key].exempt)
+        for feature in self._supervisor.features:
+            feature.check_continue(node)
+
+    def _draft(self, parent: Node, launch: Launch, numbers: dict[str, "count[int]"]) -> Draft:
+        config, role, above = self._supervisor.config, launch.role, self._tree.briefs[parent.key]
+        if not launch.task.strip() or len(launch.task) > LONGEST_TASK:
+            raise Refusal("INVALID_PARAMS", f"`task` must say what to do, in at most {LONGEST_TASK:,} characters.")
+        if role.kind != "pi":
+            raise Refusal("INVALID_PARAMS", f"The role {role.name} has `kind: {role.kind}`; only `pi` can be run.")
+        launch.exempt = launch.exempt or role.utility
+        depth, cap = parent.depth + 1, min(above.cap, parent.depth + max(role.max_depth, 1))
+        if depth > cap and not launch.exempt:
+            raise Refusal("BUDGET_EXCEEDED", f"You are at the depth cap ({above.cap}). Do this work yourself.")
+        read_only = role.read_only or above.read_only
+        wishes = (launch.worktree, role.worktree, config.teams.worktree_isolation and not read_only)
+        self._tree.last_key += 1
+        return Draft(
+            key=self._tree.last_key,
+            id=f"{parent.id}.{self._name(parent, launch, numbers)}",
+            parent=parent,
+            launch=launch,
+            depth=depth,
+            cap=cap,
+            cwd=parent.cwd,
+            workspace=above.workspace,
+            worktree=bool(next((wish for wish in wishes if wish is not None), False)),
+            read_only=read_only,
+            spawn_mode=role.spawn_mode,
+        )
+
+    def _name(self, parent: Node, launch: Launch, numbers: dict[str, "count[int]"]) -> str:
+        def free(name: str) -> bool:
+            holder = self._tree.children[parent.key].get(name)
+            return (holder is None or holder.teammate == "gone") and f"{parent.id}.{name}" not in self._reserved
+
+        if (name := launch.name) is None:
+            stem = re.sub(r"^[^a-z]+", "", re.sub(r"[^a-z0-9_-]+", "-", launch.role.name.lower()))[:26] or "agent"
+            return next(name for number in numbers.setdefault(stem, count()) if free(name := f"{stem}-{number}"))
+        if not NAME.fullmatch(name) or name in RESERVED:
+            rule = f"It must match {NAME.pattern}, and not be one of {', '.join(RESERVED)}."
+            raise Refusal("INVALID_PARAMS", f"{name[:60]!r} cannot be a name. {rule} Leave it out to get one.")
+        if not free(name):
+            raise Refusal("NAME_TAKEN", f"You have a child called {name}. `continue` it, `shutdown` it, or pick another.")
+        return name
+
+    def _build(self, parent: Node, draft: Draft, no_sandbox: str | None) -> tuple[Node, Brief]:
+        supervisor, launch = self._supervisor, draft.launch
+        choice = None if launch.driver else self._choose_model(parent, draft)
+        mode = self._spawn_mode(draft, choice)
+        self._check_limits(mode, draft.depth, launch.exempt)
+        if (no_shell := draft.read_only and no_sandbox) and "bash" in draft.role.tools:
+            draft.notes.append(f"It is read-only and there is no sandbox, so it has no shell. {no_sandbox}")
+        tools = tools_for(supervisor, draft, shell=not no_shell) if choice else []
+        role, teams = draft.role, supervisor.config.teams
+        node = Node(
+            key=draft.key,
+            id=draft.id,
+            parent=parent.key,
+            role=role.name,
+            status="queued",
+            model=choice.model.name if choice else "",
+            thinking=choice.thinking if choice else None,
+            context_window=(choice and choice.model.context_window) or 0,
+            depth=draft.depth,
+            spawn_mode=mode,
+            cwd=draft.cwd,
+            created=time.time(),
+            task=title_of(launch.task),
+            teammate="member" if launch.name and launch.teammate else None,
+        )
+        brief = Brief(
+            key=draft.key,
+            task="\n\n".join([launch.task, *filter(None, [join(*draft.briefing)])]),
+            system=system_prompt(supervisor.config, draft, tools) if choice else "",
+            tools=tools,
+            cap=draft.cap,
+            workspace=draft.workspace,
+            worktree=draft.worktree,
+            read_only=draft.read_only,
+            verify=launch.verify,
+            exempt=launch.exempt,
+            silent=launch.silent,
+            driver=launch.driver,
+            max_children=launch.max_children,
+            fallbacks=[model.name for model in choice.fallbacks] if choice else [],
+            max_turns=role.max_turns or teams.default_max_turns or None,
+            timeout=(role.timeout or teams.default_timeout or None) if choice else None,
+            wait_ms=role.wait_ms,
+            extensions=role.extensions,
+            on_blocked=role.on_blocked,
+        )
+        return node, brief
+
+    def _choose_model(self, parent: Node, draft: Draft) -> Choice:
+        heir = next((node for node in (parent, *self._tree.ancestors(parent)) if node.model), parent)
+        supervisor, inherited = self._supervisor, (heir.model, heir.thinking)
+        choice = choose_model(supervisor.config, draft.role, draft.launch.model, inherited, supervisor.preset)
+        draft.notes += choice.notes
+        return choice
+
+    def _spawn_mode(self, draft: Draft, choice: Choice | None) -> SpawnMode:
+        if choice is None:
+            return "inprocess"
+        if draft.spawn_mode == "inprocess" and draft.worktree:
+            fix = "Launch it with `worktree: false`, or take `spawnMode` out of its card."
+            raise Refusal("INVALID_PARAMS", f"{draft.role.name} is `inprocess`, so it cannot have a worktree. {fix}")
+        mode = draft.spawn_mode or default_mode(draft.role, choice.model.api, draft.worktree)
+        if mode not in self._supervisor.backends:
+            raise Refusal("START_FAILED", f"The {mode} backend is not available. `legion doctor spawn` says why.")
+        return mode
+
+    def _check_limits(self, mode: SpawnMode, depth: int, exempt: bool) -> None:
+        """Only a limit of 0 refuses; any other queues."""
+        settings = self._supervisor.config.settings.subagents
+        inprocess = settings.inprocess if mode == "inprocess" else None
+        shut = {
+            "legion.maxActiveNodes": settings.legion.max_active_nodes == 0,
+            "legion.maxChildrenPerNode": settings.legion.max_children_per_node == 0 and not exempt,
+            "inprocess.maxActive": inprocess and inprocess.max_active == 0,
+            "inprocess.maxChildrenPerNode": inprocess and inprocess.max_children_per_node == 0 and not exempt,
+            "inprocess.maxDepth": inprocess and inprocess.max_depth is not None and depth > inprocess.max_depth and not exempt,
+        }
+        if name := next((name for name, closed in shut.items() if closed), None):
+            raise Refusal("BUDGET_EXCEEDED", f"The user's setting {name} allows no such child. Do this work yourself.")
+
+    def _check_memory(self, parent: Node, nodes: list[Node]) -> None:
+        forks = any(node.spawn_mode in ("rpc", "pi") for node in nodes)
+        if forks and (shortage := self.memory_shortage()) and not self.running_besides(parent):
+            raise shortage
+
+    def memory_shortage(self) -> Refusal | None:
+        needed = self._supervisor.config.settings.subagents.legion.min_free_mem_mb
+        if not needed or (free := available_mb()) >= needed:
+            return None
+        fix = "Close other programs, launch an in-process role, or ask the user to lower subagents.legion.minFreeMemMb."
+        return Refusal("INSUFFICIENT_MEMORY", f"{free:.0f} MB is available, and a process needs {needed} MB. {fix}")
+
+    def running_besides(self, node: Node) -> list[Node]:
+        """Children whose end would free memory."""
+        others = (self._tree.nodes[key] for key in self._supervisor.admission.active)
+        return [other for other in others if other.status == "running" and other is not node]
+
+    def _insert(self, draft: Draft, node: Node, brief: Brief) -> None:
+        supervisor = self._supervisor
+        self._tree.insert(node, brief)
+        for message in draft.launch.history:
+            supervisor.ledger.append(node.key, message)
+        if not brief.driver:
+            supervisor.inboxes.put(node, "user", brief.task)
+        self._tree.log(node, "launch", node.task, node.parent)
+        for feature in supervisor.features:
+            feature.launched(node, draft)
+        supervisor.enqueue(node)
+
+
+def default_mode(role: Role, api: str, worktree: bool) -> SpawnMode:
+    if role.extensions or api not in WIRE_APIS:
+        return "pi"
+    return "rpc" if worktree else "inprocess"

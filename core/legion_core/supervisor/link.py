@@ -1,0 +1,245 @@
+"""The engine's end of an agent's link: its transcript, its inbox and its gates."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from legion_core.agent.history import INTERRUPTED, at_rest, result_message, unanswered
+from legion_core.config.model import Model
+from legion_core.llm.request import Request
+from legion_core.protocol.describe import call_title
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.events import Activity, AgentEnd, AgentEvent, Notice, Spent
+from legion_core.protocol.messages import (
+    AssistantMessage,
+    CompactionSummary,
+    Message,
+    Text,
+    ToolCall,
+    ToolResultMessage,
+    Usage,
+    text_of,
+)
+from legion_core.protocol.records import ROOT, Node
+from legion_core.protocol.tools import ToolSpec, failure
+from legion_core.supervisor.calls import check_offered, run_tree_calls
+from legion_core.supervisor.feature import Outcome
+from legion_core.supervisor.records import Letter
+from legion_core.supervisor.results import find_verdict
+from legion_core.supervisor.stream import Stream
+from legion_core.system.masking import mask
+from legion_core.tools.toolbox import SPECS, written_path
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+WRAP_UP_TURNS = 3
+SAY_IT_AGAIN = "Only your last message is your result. When you have dealt with this, give it again, whole."
+
+
+class NodeLink:
+    def __init__(self, supervisor: "Supervisor", node: Node) -> None:
+        self.supervisor, self.node, self.key = supervisor, node, node.key
+        self.brief, self._ledger = supervisor.tree.briefs[node.key], supervisor.ledger
+        self.messages: list[Message] = []
+        self.listener = Stream(self)
+        self.compaction_wanted: str | None = None
+        self.woke = False  # it has waited since its last model call
+        self.used_shell = False
+        self.doing = ""
+        self._seqs: list[int] = []  # each message's place in the ledger
+        self._loaded = self._info_due = self._told_to_wrap_up = False
+        self._model: Model | None = None
+
+    # Its transcript
+
+    async def load(self) -> None:
+        start = self.brief.context_from
+        if not self._loaded and self._ledger.lengths[self.key] > start:
+            stored = list(enumerate(await self._ledger.read(lambda reader: reader.messages(self.key, start)), start))
+            summaries = [entry for entry in stored if isinstance(entry[1], CompactionSummary)]
+            context = summaries[-1:] + [entry for entry in stored if not isinstance(entry[1], CompactionSummary)]
+            self._seqs, self.messages = [seq for seq, _ in context], [message for _, message in context]
+        self._loaded = True
+
+    def record(self, message: Message) -> None:
+        for block in message.content if not isinstance(message, AssistantMessage | CompactionSummary) else ():
+            if isinstance(block, Text):
+                block.text = mask(block.text, tuple(self.supervisor.config.secret_values))
+        seq = self._ledger.lengths[self.key]
+        self._ledger.append(self.key, message)
+        self._seqs.append(seq)
+        self.messages.append(message)
+        self.node.active = time.time()
+        if isinstance(message, ToolResultMessage):
+            if self.brief.memos.pop(message.tool_call_id, None) is not None:
+                self._ledger.save(self.brief)
+            for feature in self.supervisor.features:
+                feature.answered(self.node, message)
+        elif isinstance(message, AssistantMessage) and message.stop_reason != "aborted":
+            self._account_for(message)
+
+    def _account_for(self, reply: AssistantMessage) -> None:
+        node = self.node
+        self.listener.stopped()
+        self.listener.clear()
+        node.turns, node.context = node.turns + 1, reply.usage.total_tokens
+        self._ledger.log(Spent(self.key, self.listener.began, time.time(), reply.usage.output))
+        self.spend(reply.usage)
+        if not node.context_window and node.model:
+            self.supervisor.spawn(self._look_up_window())
+
+    async def _look_up_window(self) -> None:
+        self.node.context_window = await self.supervisor.gateway.limits(self.model)
+        self._ledger.save(self.node)
+
+    def record_summary(self, summary: CompactionSummary, replaced: int) -> None:
+        seq = self._ledger.lengths[self.key]
+        self.brief.context_from = self._seqs[replaced] if replaced < len(self._seqs) else seq
+        self._ledger.append(self.key, summary)
+        self._ledger.save(self.brief)
+        self.messages[:replaced], self._seqs[:replaced] = [summary], [seq]
+
+    def abandon_turn(self) -> None:
+        """Close a turn that was cut off on purpose, so that nothing in it carries on."""
+        self.brief.cut = False
+        self._ledger.save(self.brief)
+        if at_rest(self.messages):
+            return
+        for call in unanswered(self.messages):
+            why = "Interrupted. Anything that it had launched goes on." if self.is_tree_tool(call.name) else INTERRUPTED
+            self.record(result_message(call, failure(why)))
+        self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.kind == "result"))
+        said = "".join(delta.delta for delta in self.listener.so_far() if delta.type == "text_delta")
+        self.listener.clear()
+        provider, _, model = self.node.model.partition("/")
+        self.record(AssistantMessage([Text(said)] if said else [], "", provider, model, Usage(), "aborted"))
+
+    def spend(self, usage: Usage) -> None:
+        self.supervisor.budget.charge(self.node, usage)
+
+    async def flush(self) -> None:
+        await self._ledger.flush()
+
+    def pinned(self) -> list[str]:
+        return list(filter(None, [self.brief.task, *self.brief.pinned.values()]))
+
+    # Its inbox
+
+    def has_news(self) -> bool:
+        return self._info_due or self.supervisor.inboxes.has_urgent(self.node)
+
+    def take_up_info(self, *, ending: bool) -> bool:
+        """Mail that could wait is due when its reader would otherwise end; a follow-up, as soon as its turn has."""
+        last = self.messages[-1] if self.messages else None
+        ending = ending and isinstance(last, AssistantMessage) and last.stop_reason != "aborted"
+        letters = self.supervisor.inboxes.letters(self.node)
+        self._info_due = any(letter.urgency == "info" and (ending or letter.kind == "user") for letter in letters)
+        return self._info_due
+
+    async def ready(self) -> list[Message]:
+        await self.supervisor.hold(self.node)
+        await self.supervisor.budget.permit(self.node)
+        self._count_turn()
+        resting, seen = at_rest(self.messages), len(self.messages)
+        had_finished = resting and self.key != ROOT and seen and find_verdict(text_of(self.messages[-1]))
+
+        def due(letter: Letter) -> bool:
+            return letter.urgency == "urgent" or resting or (self.woke and letter.kind != "user")
+
+        letters = self.supervisor.inboxes.take(self.node, due)
+        self.woke = self._info_due = False
+        if had_finished and letters and letters[-1].kind == "mail":
+            letters[-1].text += f"\n\n({SAY_IT_AGAIN})"
+        self._deliver(letters)
+        await self._ledger.flush()
+        return self.messages[seen:]
+
+    def _deliver(self, letters: list[Letter]) -> None:
+        for message in self.supervisor.inboxes.as_messages(letters):
+            self.record(message)
+
+    def _count_turn(self) -> None:
+        limit, taken = self.brief.max_turns, self.node.turns - self.brief.turns_before
+        if limit and taken >= limit + WRAP_UP_TURNS:
+            raise Refusal("BUDGET_EXCEEDED", f"It went on past its limit of {limit} turns.")
+        if limit and taken >= limit:
+            self.wrap_up(f"You have used your {limit} turns, and have {WRAP_UP_TURNS} more.")
+
+    def wrap_up(self, why: str) -> None:
+        if not self._told_to_wrap_up:
+            self._told_to_wrap_up = True
+            self.supervisor.send(self.node, "steer", f"{why} Wrap up now: report what is done and what is not.")
+
+    # Its model
+
+    @property
+    def model(self) -> Model:
+        if self._model is None or self._model.name != self.node.model:
+            self._model = self.supervisor.config.models.resolve(self.node.model)[0]
+        return self._model
+
+    def forget_model(self) -> None:
+        self._model = None
+
+    def specs(self) -> list[ToolSpec]:
+        tree_tools = ((name, self.supervisor.tool(name) if name not in SPECS else None) for name in self.brief.tools)
+        return [tool.spec if tool else SPECS[name] for name, tool in tree_tools if tool or name in SPECS]
+
+    def request(self) -> Request:
+        cache_key = f"{self.supervisor.session.key}-{self.key}"
+        return Request(self.model, self.node.thinking, self.brief.system, self.messages, self.specs(), cache_key)
+
+    def fall_back(self, why: str) -> bool:
+        if not self.brief.fallbacks:
+            return False
+        failed, self.node.model, self.node.context_window = self.node.model, self.brief.fallbacks.pop(0), 0
+        self._ledger.save(self.brief)
+        self._ledger.save(self.node)
+        self._ledger.emit(Notice(f"{self.node.id}: {failed} failed ({why}); {self.node.model} takes over.", "warning"))
+        return True
+
+    # Its tools
+
+    def is_tree_tool(self, name: str) -> bool:
+        return name not in SPECS
+
+    async def call(self, calls: list[ToolCall]) -> None:
+        await run_tree_calls(self, calls)
+
+    async def permit(self, call: ToolCall) -> bool:
+        check_offered(self.brief, call)
+        await self.supervisor.hold(self.node)
+        self.show(call_title(call))
+        if call.name == "bash":
+            self.used_shell = True
+            self.supervisor.owner.start_warden()
+        if (path := written_path(call, self.node.cwd)) is None:
+            return False
+        for feature in self.supervisor.features:
+            feature.check_write(self.node, path)
+        return self.key == ROOT and await self._may_write_outside(path)
+
+    async def _may_write_outside(self, path: Path) -> bool:
+        if path.is_relative_to(self.brief.workspace) or ".git" in path.parts:
+            return False
+        title = f"Let the root agent change {path}?"
+        return await self.supervisor.questions.ask(ROOT, title, "It is outside the project.") == "yes"
+
+    # What others see of it
+
+    def emit(self, event: AgentEvent) -> None:
+        if self.key in self.supervisor.watched:
+            self._ledger.emit(event)  # type: ignore[arg-type]  # every AgentEvent but the base is an Event
+
+    def show(self, doing: str) -> None:
+        if doing != self.doing:
+            self.doing = doing = mask(doing, tuple(self.supervisor.config.secret_values))
+            self._ledger.emit(Activity(self.key, time.time(), doing))
+
+    def fail(self, why: str) -> None:
+        """End this run as failed, unless it is over already."""
+        run = self.supervisor.runs.get(self.key)
+        if run and run.link is self and self.node.live:
+            self.emit(AgentEnd(self.key, error=why))
+            self.supervisor.end(self.node, "failed", Outcome(False, why, ""))

@@ -1,0 +1,144 @@
+"""`legion_mail` and `legion_tree`: how agents speak to, and see, each other."""
+
+import time
+from collections import defaultdict, deque
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from msgspec import Meta
+
+from legion_core.protocol.describe import in_tree_order, tree_line
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT, Node
+from legion_core.protocol.tools import Arguments, ToolResult, answer
+from legion_core.supervisor.feature import Call, Draft, Feature, tree_tool
+from legion_core.supervisor.routes import GROUPS, children_of, recipients, squad_of
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+SOFT_BYTES, HARD_BYTES = 4096, 32768
+RATE_SECONDS = 300
+
+MAIL = "Write to your parent, children or siblings. A question waits for the answer. Mail a file's path, not its text."
+
+
+class Mail(Arguments):
+    to: Annotated[str | list[str], Meta(description="A name, parent, children or squad")]
+    subject: str
+    body: str
+    kind: Literal["question", "report", "handoff", "notice"] = "notice"
+    urgency: Annotated[Literal["info", "action-needed"], Meta(description="action-needed is read at once")] = "info"
+
+
+class Look(Arguments):
+    scope: Literal["children", "squad", "subtree", "tree"] = "children"
+    depth: int | None = None
+
+
+class Post(Feature):
+    def __init__(self, supervisor: "Supervisor") -> None:
+        super().__init__(supervisor)
+        self._sent: defaultdict[int, deque[float]] = defaultdict(deque)
+        self.tools = {
+            "legion_mail": tree_tool("legion_mail", MAIL, Mail)(self._mail),
+            "legion_tree": tree_tool("legion_tree", "List agents, with their status.", Look)(self._look),
+        }
+
+    def offer(self, draft: Draft) -> list[str]:
+        return [] if draft.launch.bare else list(self.tools)
+
+    async def _look(self, call: Call, look: Look) -> ToolResult:
+        node, top = call.node, self.tree.root if look.scope == "tree" else call.node
+        if look.scope in GROUPS:
+            seen = children_of(self.tree, node) if look.scope == "children" else squad_of(self.tree, node)
+        else:
+            seen = [n for n in self.tree.subtree(top) if look.depth is None or n.depth - top.depth <= look.depth]
+        return answer("\n".join(map(tree_line, in_tree_order(seen))) or 'You have no children. Try scope "squad".')
+
+    async def _mail(self, call: Call, mail: Mail) -> ToolResult:
+        if call.memo is None:
+            call.remember(memo := self._post(call.node, mail))
+        else:
+            memo = call.memo
+        report, asked = memo
+        if asked:
+            report += "\n" + await self._await_answer(call.node, [self.tree.nodes[key] for key in asked])
+        return answer(report)
+
+    def _post(self, sender: Node, mail: Mail) -> tuple[str, list[int]]:
+        """Check everything, then send. Returns what to tell the sender, and whose answers it waits for."""
+        size, question = len(mail.body.encode()) + len(mail.subject.encode()), mail.kind == "question"
+        if size > HARD_BYTES:
+            raise Refusal("BODY_TOO_LARGE", f"{size:,} bytes is over {HARD_BYTES:,}. Write a file, and mail its path.")
+        if question and self.tree.briefs[sender.key].silent:
+            raise Refusal("FORBIDDEN", "Nobody can answer you. Decide for yourself, or end with a not-ok verdict and why.")
+        urgent = question or mail.urgency == "action-needed"
+        readers, woken = self._readers(sender, [mail.to] if isinstance(mail.to, str) else mail.to, urgent)
+        self._count(sender)
+        text = f"[Mail from {sender.id}, {mail.kind}] {mail.subject}\n{mail.body}"
+        if question:
+            text += f"\n({sender.name} waits for your answer by legion_mail.)"
+        lines = [self._send(sender, reader, text, urgent, reader in woken) for reader in readers]
+        for reader in readers:
+            self.tree.log(sender, "mail", mail.subject, reader.key)
+        if size > SOFT_BYTES:
+            lines.append(f"That was {size:,} bytes. Over {SOFT_BYTES:,}, write a file and mail its path.")
+        # A queued sibling may be waiting for the sender's own place, so waiting for it could last for ever.
+        answering = [reader for reader in readers if reader.live and (reader.status != "queued" or reader in woken)]
+        return "\n".join(lines), [reader.key for reader in answering if question]
+
+    def _readers(self, sender: Node, addresses: list[str], urgent: bool) -> tuple[list[Node], list[Node]]:
+        """Everyone addressed, and the ended children that this mail puts back to work. A broadcast wakes none."""
+        readers: dict[int, Node] = {}
+        woken = []
+        for address in addresses:
+            for reader in recipients(self.tree, sender, address):
+                readers[reader.key] = reader
+                if urgent and address not in GROUPS and not reader.live and reader.parent == sender.key:
+                    self.supervisor.launcher.check_continue(reader)
+                    woken.append(reader)
+        if not readers:
+            raise Refusal("RECIPIENT_NOT_FOUND", "Nobody is in that group. legion_tree shows who there is.")
+        return list(readers.values()), woken
+
+    def _count(self, sender: Node) -> None:
+        sent, now = self._sent[sender.key], time.monotonic()
+        limit = self.supervisor.config.settings.subagents.legion.mail_rate_per_5_min
+        while sent and sent[0] <= now - RATE_SECONDS:
+            sent.popleft()
+        if len(sent) >= limit:
+            again = f"Try again in {sent[0] + RATE_SECONDS - now:.0f} s, or put" if sent else "Put"
+            raise Refusal("RATE_LIMITED", f"The limit is {limit} mails in 5 minutes. {again} it in your result.")
+        sent.append(now)
+
+    def _send(self, sender: Node, reader: Node, text: str, urgent: bool, wake: bool) -> str:
+        if wake:
+            self.supervisor.assign(reader, text, sender, "mail")
+            return f"Sent to {reader.id}, which is back at work."
+        self.supervisor.send(reader, "mail", text, "urgent" if urgent else "info", sender)
+        if reader.status == "queued":
+            return f"Sent to {reader.id}, which reads it when it starts."
+        if reader.live or reader.key == ROOT:
+            return f"Sent to {reader.id}."
+        return f"Held for {reader.id}, which has ended and reads it only if it is continued."
+
+    async def _await_answer(self, asker: Node, asked: list[Node]) -> str:
+        inboxes = self.supervisor.inboxes
+
+        def answered(reader: Node) -> bool:
+            return any(letter.sender == reader.key for letter in inboxes.letters(asker))
+
+        def passed_over(reader: Node) -> bool:
+            unread = any(letter.sender == asker.key for letter in inboxes.letters(reader))
+            return not reader.live or (reader.status == "waiting" and not unread)
+
+        def over() -> bool:
+            return inboxes.ends_wait(asker) or all(answered(reader) or passed_over(reader) for reader in asked)
+
+        self.supervisor.block(asker)
+        await self.tree.until(over, asker.key, *(reader.key for reader in asked))
+        if any(map(answered, asked)):
+            return "The answer follows."
+        if inboxes.ends_wait(asker):
+            return "Another message needs you first. The answer may still come."
+        return "It was read and not answered. Go on with your best judgement, and say so in your result."

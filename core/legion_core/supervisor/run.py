@@ -1,0 +1,158 @@
+"""One run of a node, from the moment it has a slot to its last word."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from legion_core.agent.link import Driver
+from legion_core.llm.request import ModelError
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.events import AgentEnd, AgentStart
+from legion_core.protocol.messages import AssistantMessage, text_of
+from legion_core.protocol.records import ROOT, Node
+from legion_core.supervisor.feature import Outcome
+from legion_core.supervisor.link import NodeLink
+from legion_core.supervisor.results import outcome_of
+from legion_core.supervisor.tree import ANY
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+WRAP_UP_SECONDS = 60
+MEMORY_RECHECK_SECONDS = 2  # memory can come free without any event in the tree
+
+
+class Run:
+    def __init__(self, supervisor: "Supervisor", node: Node, after: asyncio.Task[None] | None) -> None:
+        self._supervisor, self._node = supervisor, node
+        self.link = NodeLink(supervisor, node)
+        self.in_turn = False
+        self._driver: Driver | None = None
+        self._task = after  # the last run's processes must be gone before this one has any
+        self._timer: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        self.in_turn = True
+        self._task = self._supervisor.spawn(self._live(self._task))
+
+    def cancel(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._task and self._task is not asyncio.current_task():
+            self._task.cancel()
+
+    async def close(self, force: bool) -> None:
+        owner, name = self._supervisor.owner, str(self._node.key)
+        if force and self._has_processes():
+            await owner.sweep(name, force=True)
+        if self._task:
+            await asyncio.wait([self._task])
+        if self._driver:
+            await self._driver.close(force=force)
+        if self._has_processes():
+            await owner.sweep(name, force=force)
+
+    def _has_processes(self) -> bool:
+        return self.link.used_shell or bool(self._driver and self._driver.pid)
+
+    async def _live(self, earlier: asyncio.Task[None] | None) -> None:
+        try:
+            if earlier and not earlier.done():
+                await asyncio.wait([earlier])
+            outcome = await self._work(await self._begin())
+        except (Refusal, ModelError) as error:
+            self.link.fail(str(error))
+        except Exception as error:
+            log.exception("%s crashed", self._node.id)
+            self.link.fail(f"internal error: {error!r} (see {self._supervisor.folder.log})")
+        else:
+            self._supervisor.end(self._node, "settled", outcome)
+
+    async def _begin(self) -> Driver:
+        supervisor, node, brief = self._supervisor, self._node, self.link.brief
+        await self.link.load()
+        if brief.cut:
+            self.link.abandon_turn()
+        if brief.worktree:
+            await supervisor.ledger.flush()  # so that no worktree exists that the ledger has not heard of
+        for feature in supervisor.features:
+            await feature.prepare(node)
+        if self._driver is None:
+            if node.spawn_mode in ("rpc", "pi"):
+                await self._wait_for_memory()
+            self._driver = await supervisor.backends[brief.driver or node.spawn_mode](self.link)
+            node.pid = self._driver.pid
+        if brief.timeout:
+            self._timer = asyncio.get_running_loop().call_later(brief.timeout, self._time_is_up)
+        if node.status == "starting":
+            supervisor.tree.set_status(node, "running")
+        return self._driver
+
+    async def _wait_for_memory(self) -> None:
+        tree = self._supervisor.tree
+        while shortage := self._supervisor.launcher.memory_shortage():
+            if not (running := self._supervisor.launcher.running_besides(self._node)):
+                raise shortage
+            self.link.show("waiting for free memory")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(MEMORY_RECHECK_SECONDS):
+                    await tree.until(lambda: any(other.status != "running" for other in running), ANY)
+
+    def _time_is_up(self) -> None:
+        self.link.wrap_up(f"Your time is up. You have {WRAP_UP_SECONDS} seconds.")
+        reason = f"it ran past its timeout of {self.link.brief.timeout:g} s"
+        self._timer = asyncio.get_running_loop().call_later(WRAP_UP_SECONDS, self.link.fail, reason)
+
+    async def _work(self, driver: Driver) -> Outcome:
+        while True:
+            await self._turn(driver)
+            if await self._rest():
+                continue
+            outcome = await self._conclude()
+            if isinstance(outcome, Outcome):
+                return outcome
+            self._supervisor.send(self._node, "reminder", outcome)
+
+    async def _turn(self, driver: Driver) -> None:
+        self.in_turn = True
+        self.link.emit(AgentStart(self._node.key))
+        try:
+            await driver.turn()
+        except asyncio.CancelledError:
+            self.link.emit(AgentEnd(self._node.key, aborted=True))
+            raise
+        finally:
+            self.link.listener.stopped()
+        self.link.emit(AgentEnd(self._node.key))
+        self.in_turn = False
+
+    async def _rest(self) -> bool:
+        """Wait for its children. True if there is more for it to do."""
+        supervisor, node, link = self._supervisor, self._node, self.link
+        children = supervisor.tree.live_children[node.key]
+
+        def more() -> bool:
+            return link.has_news() or link.compaction_wanted is not None or link.take_up_info(ending=not children)
+
+        if children and not more():
+            supervisor.block(node)
+            link.show("")
+            await supervisor.tree.until(lambda: more() or not children, node.key)
+        return more()
+
+    async def _conclude(self) -> Outcome | str:
+        last = self.link.messages[-1] if self.link.messages else None
+        text = text_of(last) if isinstance(last, AssistantMessage) else ""
+        if self._node.key == ROOT:
+            return Outcome(None, "", text)
+        await self._supervisor.hold(self._node)
+        outcome = outcome_of(text)
+        for feature in self._supervisor.features:
+            concluded = await feature.conclude(self._node, outcome)
+            if isinstance(concluded, str):
+                return concluded
+            outcome = concluded
+        return outcome

@@ -1,0 +1,41 @@
+"""Reminds a root that reads file after file that a scout could do it in a context of its own."""
+
+import time
+from typing import TYPE_CHECKING
+
+from legion_core.protocol.messages import ToolResultMessage
+from legion_core.protocol.records import ROOT, Node
+from legion_core.supervisor.feature import Feature
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+READS = ("read", "grep", "find", "ls")
+RESETS = ("subagent", "vexillatio", "write", "edit")
+REMINDER = (
+    "[Legion] That is {count} reads and searches in a row. If there is much more to look through, give it to a scout, "
+    "with vexillatio or subagent, and keep your own context small. If you are nearly there, carry on."
+)
+
+
+class ScoutGuard(Feature):
+    def __init__(self, supervisor: "Supervisor") -> None:
+        super().__init__(supervisor)
+        self._override: bool | None = None
+        self._count, self._quiet_until = 0, 0.0
+        self.slashes = {"scout-guard": lambda _: self._set(True), "no-scout-guard": lambda _: self._set(False)}
+
+    async def _set(self, enabled: bool) -> str:
+        self._override = enabled
+        return f"The scout guard is {'on' if enabled else 'off'} for this session."
+
+    def answered(self, node: Node, result: ToolResultMessage) -> None:
+        if node.key != ROOT:
+            return
+        settings, now = self.supervisor.config.settings.subagents.scout_guard, time.monotonic()
+        self._count = 0 if result.tool_name in RESETS else self._count + (result.tool_name in READS)
+        enabled = settings.enabled if self._override is None else self._override
+        due = enabled and self._count >= settings.threshold and now >= self._quiet_until
+        if due and "subagent" in self.tree.briefs[ROOT].tools:
+            self.supervisor.send(node, "reminder", REMINDER.format(count=self._count))
+            self._count, self._quiet_until = 0, now + settings.cooldown_ms / 1000

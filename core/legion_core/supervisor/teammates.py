@@ -1,0 +1,38 @@
+"""A named child outlives its task. These are the two ways to be done with one."""
+
+from typing import TYPE_CHECKING
+
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import Node
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+
+def release(supervisor: "Supervisor", node: Node) -> str:
+    """Clear its context, and keep its name. The ledger keeps the transcript."""
+    if node.live:
+        raise Refusal("INVALID_PARAMS", f"{node.id} is {node.status}. Wait for it or stop it, then release it.")
+    if node.teammate in ("gone", "recovery"):
+        raise Refusal("NOT_FOUND", f"{node.id} was shut down.")
+    brief = supervisor.tree.briefs[node.key]
+    brief.context_from, brief.memos = supervisor.ledger.lengths[node.key], {}
+    node.teammate, node.context = "released", 0
+    supervisor.inboxes.take(node, lambda letter: True)
+    supervisor.ledger.save(brief)
+    supervisor.ledger.save(node)
+    return f"{node.id} is released: its next task starts with a fresh context."
+
+
+async def shutdown(supervisor: "Supervisor", node: Node, why: str) -> str:
+    """Its name stays blocked until its processes, and its subtree's, are proved gone."""
+    node.teammate = "recovery"
+    supervisor.ledger.save(node)
+    await supervisor.stop([node], why)
+    for member in supervisor.tree.subtree(node):
+        if not await supervisor.owner.sweep(str(member.key), force=True):
+            raise Refusal("START_FAILED", f"A process of {member.id} will not die, so its name stays blocked. Try again.")
+    node.teammate = "gone"
+    supervisor.inboxes.take(node, lambda letter: True)
+    supervisor.ledger.save(node)
+    return f"{node.id} is shut down, and its name is free."
