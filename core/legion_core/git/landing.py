@@ -1,0 +1,114 @@
+"""How work reaches a branch: commits made as the user would make them, and the one fast-forward."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from legion_core.git.program import LEGION, Git, output_of
+from legion_core.git.repository import HEADS, Commit, Repository, read_line, rebasing
+from legion_core.git.worktree import Worktree
+from legion_core.protocol.errors import Refusal
+
+_COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit")
+_UNFINISHED = {
+    "rebase-merge": "a rebase",
+    "rebase-apply": "a rebase",
+    "MERGE_HEAD": "a merge",
+    "CHERRY_PICK_HEAD": "a cherry-pick",
+    "REVERT_HEAD": "a revert",
+    "BISECT_START": "a bisection",
+}
+
+
+class Committer(Struct):
+    """The user's identity, signing and hooks."""
+
+    repository: Repository
+    env: dict[str, str]
+    signs: bool
+    hooks: str | None  # their folder, if any would run
+    timeout: float
+
+    @classmethod
+    async def of(cls, repository: Repository, ssh_auth_sock: str | None, timeout: float) -> "Committer":
+        git = repository.git
+        env = {"SSH_AUTH_SOCK": ssh_auth_sock} if ssh_auth_sock else {}
+        if await git.ask("var", "GIT_COMMITTER_IDENT") is None:
+            env |= LEGION
+        signs = await git.ask("config", "--type=bool", "commit.gpgsign") == "true"
+        found = await git.attempt("rev-parse", "--path-format=absolute", "--git-path", "hooks", hooks=None)
+        folder = os.fsdecode(found.stdout).removesuffix("\n")
+        hooked = any(os.access(Path(folder, name), os.X_OK) for name in _COMMIT_HOOKS)
+        hooked = hooked or await git.ask("config", "--get-regexp", r"^hook\..*\.event$") is not None
+        return cls(repository, env, signs, folder if hooked else None, timeout)
+
+    async def commit(self, tree: str, parent: str, message: str, checkout: Worktree) -> Commit:
+        """Hooks need files, so with `hooks` the scratch `checkout` must exist, and hold `tree`."""
+        message = message.replace("\0", "")
+        if self.hooks is None:
+            git, args = self.repository.git, ["commit-tree", *["-S"] * self.signs, "-p", parent, tree]
+        else:
+            git, args = checkout.git, ["commit", "--quiet", "--allow-empty", "--cleanup=whitespace", "--file=-"]
+            await git("update-ref", "--no-deref", "HEAD", parent, env=LEGION)
+        env = self.env | {"GIT_EDITOR": ":"}
+        done = await git.attempt(*args, input=message, env=env, hooks=self.hooks or os.devnull, timeout=self.timeout)
+        if done.code:
+            raise Refusal("COMMIT_FAILED", f"A hook, or signing, refused the commit:\n{output_of(done)}")
+        if self.hooks is None:
+            return Commit(done.stdout.decode().strip(), tree)
+        made, made_tree, made_on = (await git("rev-parse", "HEAD", "HEAD^{tree}", "HEAD^", "--")).split("\n")[:3]
+        if (made_tree, made_on) != (tree, parent) or await checkout.edited():
+            files = await git("diff", "--name-only", "--ignore-submodules=dirty", tree, "--") or "the commit"
+            raise Refusal("COMMIT_FAILED", f"A hook changed what was verified:\n{files}\n{output_of(done)}".strip())
+        return Commit(made, tree)
+
+
+async def holder_of(repository: Repository, branch: str | None) -> Git | None:
+    """The checkout that has the user's branch, or detached HEAD. Refused if that is in the middle of something."""
+    places = {repository.common, repository.git_dir, *repository.checkouts().values()}
+    if branch and any(branch in (rebasing(place), read_line(place / "BISECT_START")) for place in places):
+        raise Refusal("MERGE_REFUSED", f"A rebase or bisection of {branch} is in progress. Finish or abort it first.")
+    current = await repository.git.ask("symbolic-ref", "--quiet", "HEAD")
+    if current == (branch and HEADS + branch):
+        git, git_dir = repository.git, repository.git_dir
+    elif branch is None:
+        raise Refusal(
+            "MERGE_REFUSED", "This work began on a detached HEAD. Run `git switch --detach` to merge it here."
+        )
+    else:
+        async with repository.alone():
+            listing = await repository.git("worktree", "list", "--porcelain", "-z")
+        entries = (entry.split("\0") for entry in listing.split("\0\0"))
+        folders = [Path(lines[0].removeprefix("worktree ")) for lines in entries if f"branch {HEADS}{branch}" in lines]
+        if not folders or not folders[0].is_dir():
+            return None
+        git = repository.git.at(folders[0])
+        git_dir = Path(await git("rev-parse", "--absolute-git-dir"))
+    for name, what in _UNFINISHED.items():
+        if (git_dir / name).exists():
+            raise Refusal("MERGE_REFUSED", f"There is {what} in progress in {git.folder}. Finish or abort it first.")
+    return git
+
+
+async def fast_forward(repository: Repository, holder: Git | None, branch: str | None, old: str, new: str) -> bool:
+    """Moves the branch, and the files of the checkout that holds it. False if it is no longer at `old`.
+
+    Cut off, this would leave a checkout half-way between two commits, so it is spared and cannot be cancelled.
+    """
+    git = (holder or repository.git).using(repository.spared_env)
+    ref = HEADS + branch if branch else "HEAD"
+    if await git.ask("rev-parse", "--verify", "--quiet", ref) != old:
+        return False
+    keep_theirs = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash", "--no-verify-signatures")
+    args = ("merge", "--quiet", *keep_theirs, new) if holder else ("update-ref", "-m", "legion: merge", ref, new, old)
+    moving = asyncio.ensure_future(git.attempt(*args, env={"GIT_REFLOG_ACTION": "legion"}))
+    try:
+        done = await asyncio.shield(moving)
+    except asyncio.CancelledError:
+        await asyncio.wait([moving])
+        raise
+    if done.code and await git.ask("rev-parse", "--verify", "--quiet", ref) == old:
+        raise Refusal("MERGE_REFUSED", f"Nothing was changed in {git.folder}. Git says:\n{output_of(done)}")
+    return done.code == 0

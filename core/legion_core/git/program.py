@@ -1,0 +1,79 @@
+"""Runs the `git` program, so that nothing in an agent's files can make it run anything else."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from legion_core.protocol.errors import Refusal
+from legion_core.system.process import Completed, run_program
+
+MINIMUM = (2, 38)  # for `merge-tree --write-tree`
+LEGION = {
+    "GIT_AUTHOR_NAME": "Legion",
+    "GIT_AUTHOR_EMAIL": "legion@localhost",
+    "GIT_COMMITTER_NAME": "Legion",
+    "GIT_COMMITTER_EMAIL": "legion@localhost",
+}
+_QUIET = ("core.fsmonitor=false", "submodule.recurse=false", "gc.auto=0", "maintenance.auto=false")
+# Set when Legion is started from a hook or an alias; they would point every call at the user's own index.
+_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+
+
+class GitError(Refusal):
+    def __init__(self, message: str) -> None:
+        super().__init__("GIT_FAILED", message)
+
+
+def output_of(done: Completed) -> str:
+    return (done.stdout + done.stderr).decode(errors="replace").strip()
+
+
+class Git:
+    """Git in one folder. With `git_dir`, it never reads that folder's `.git` file, which an agent can replace."""
+
+    def __init__(self, folder: Path, env: Mapping[str, str], git_dir: Path | None = None) -> None:
+        self.folder, self.git_dir = folder, git_dir
+        self.env = {name: value for name, value in env.items() if name not in _INHERITED}
+        self.env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+
+    def at(self, folder: Path, git_dir: Path | None = None) -> "Git":
+        return Git(folder, self.env, git_dir)
+
+    def using(self, env: Mapping[str, str]) -> "Git":
+        return Git(self.folder, env, self.git_dir)
+
+    async def attempt(
+        self,
+        *args: str,
+        input: str | None = None,
+        env: Mapping[str, str] | None = None,
+        hooks: str | None = os.devnull,
+        timeout: float | None = None,
+    ) -> Completed:
+        """`hooks` is the folder to take hooks from, or None for the one that is configured."""
+        argv = ["git"]
+        for setting in _QUIET if hooks is None else (*_QUIET, f"core.hooksPath={hooks}"):
+            argv += ["-c", setting]
+        if self.git_dir:
+            argv += [f"--git-dir={self.git_dir}", f"--work-tree={self.folder}"]
+        stdin = None if input is None else os.fsencode(input)
+        try:
+            return await run_program(
+                [*argv, *args], cwd=self.folder, env={**self.env, **(env or {})}, input=stdin, timeout=timeout
+            )
+        except TimeoutError:
+            raise GitError(f"git {args[0]} did not end within {timeout:g} s.") from None
+        except OSError as error:
+            raise GitError(f"Could not run git in {self.folder}: {error}") from None
+
+    async def __call__(self, *args: str, input: str | None = None, env: Mapping[str, str] | None = None) -> str:
+        """Its output, less the last newline. File names come back as `os` would give them."""
+        done = await self.attempt(*args, input=input, env=env)
+        if done.code:
+            raise GitError(f"git {args[0]} failed in {self.folder}: {output_of(done)}")
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    async def ask(self, *args: str) -> str | None:
+        """The output of a query, or None where git answers no."""
+        done = await self.attempt(*args)
+        return None if done.code else os.fsdecode(done.stdout).removesuffix("\n")

@@ -1,0 +1,149 @@
+"""A repository's commits and refs. Nothing here writes to a working tree."""
+
+import asyncio
+import fcntl
+import os
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from legion_core.git.program import LEGION, MINIMUM, Git, GitError, output_of
+from legion_core.protocol.errors import Refusal
+
+HEADS = "refs/heads/"
+
+
+class Commit(Struct, frozen=True):
+    id: str
+    tree: str
+
+
+class Merged(Struct, frozen=True):
+    tree: str  # with conflict markers in it, if there are conflicts
+    conflicts: tuple[str, ...] = ()
+    account: str = ""  # git's words on each conflict
+    marker: str = ""  # the line that opens each one
+
+
+class Repository:
+    """`env` is for every git process but the fast-forward, which gets `spared_env` so that it outlives a crash."""
+
+    def __init__(self, git: Git, git_dir: Path, common: Path, spared_env: Mapping[str, str]) -> None:
+        self.git, self.top, self.git_dir, self.common, self.spared_env = git, git.folder, git_dir, common, spared_env
+        self._lock = asyncio.Lock()
+
+    @classmethod
+    async def open(cls, folder: Path, env: Mapping[str, str], spared_env: Mapping[str, str]) -> "Repository":
+        git = Git(folder, env)
+        try:
+            version = await git("version")
+        except GitError as error:
+            raise Refusal("NO_GIT", f"A worktree needs git. {error.message}") from None
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < MINIMUM:
+            raise Refusal("NO_GIT", f"A worktree needs git {MINIMUM[0]}.{MINIMUM[1]} or newer, and this is {version}.")
+        done = await git.attempt(
+            "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"
+        )
+        if done.code:
+            raise Refusal("NO_GIT", f"A worktree needs a git repository, and {folder} is not in one: {output_of(done)}")
+        top, git_dir, common = (Path(os.fsdecode(line)) for line in done.stdout.splitlines())
+        return cls(git.at(top), git_dir, common, spared_env)
+
+    @asynccontextmanager
+    async def alone(self) -> AsyncIterator[None]:
+        """Git fails when it meets a half-made worktree, so sessions take turns, by a lock that leaves no file."""
+        async with self._lock:
+            folder = os.open(self.common, os.O_RDONLY)
+            try:
+                await asyncio.to_thread(_lock_folder, os.dup(folder))
+                yield
+            finally:
+                os.close(folder)
+
+    async def head(self) -> tuple[Commit, str | None]:
+        """The user's commit, and their branch: None if detached, and during a rebase the one being rebased."""
+        found = await self.git.ask("rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD", "--")
+        if found is None:
+            raise Refusal("NO_GIT", "A worktree needs a commit to start from, and this branch has none. Make one.")
+        commit, tree, ref = found.split("\n")[:3]
+        return Commit(commit, tree), ref.removeprefix(HEADS) if ref != "HEAD" else rebasing(self.git_dir)
+
+    async def has_edits(self) -> bool:
+        """Whether the user's checkout holds anything that its last commit does not."""
+        return bool(await self.git("status", "--porcelain", "--untracked-files=normal", "--", ".", ":!.legion"))
+
+    async def find(self, revision: str) -> Commit | None:
+        """`revision` is a hash, `HEAD` or a full ref name."""
+        found = await self.git.ask("rev-parse", f"{revision}^{{commit}}", f"{revision}^{{tree}}", "--")
+        return Commit(*found.split("\n")[:2]) if found else None
+
+    async def tip(self, branch: str | None) -> Commit | None:
+        return await self.find(HEADS + branch if branch else "HEAD")
+
+    async def contains(self, tip: str, commit: str) -> bool:
+        return await self.git.ask("merge-base", "--is-ancestor", commit, tip) is not None
+
+    async def commit(self, tree: str, parent: str, message: str) -> Commit:
+        """One of Legion's own commits: no hooks, no signature and no identity needed."""
+        text = message.replace("\0", "")
+        return Commit(await self.git("commit-tree", "--no-gpg-sign", "-p", parent, tree, input=text, env=LEGION), tree)
+
+    async def set_branch(self, branch: str, commit: str) -> None:
+        await self.git("update-ref", HEADS + branch, commit, env=LEGION)
+
+    async def delete_branch(self, branch: str, at: str) -> None:
+        await self.git("update-ref", "-d", HEADS + branch, at)
+
+    async def merge(self, onto: Commit, base: Commit, change: Commit) -> Merged:
+        """What `change` did to its parent `base`, done to `onto`."""
+        if onto.tree == base.tree:
+            return Merged(change.tree)
+        # Git would look for the base itself, and find an older one if the user has since amended or rebased.
+        ours = await self.commit(onto.tree, base.id, "The target")
+        done = await self.git.attempt("merge-tree", "--write-tree", "--name-only", "-z", ours.id, change.id)
+        if done.code > 1 or not done.stdout:
+            raise GitError(f"git merge-tree failed: {output_of(done)}")
+        names, _, notes = os.fsdecode(done.stdout).partition("\0\0")
+        tree, *conflicts = names.rstrip("\0").split("\0")
+        if done.code == 0:
+            return Merged(tree)
+        account = "".join(note for note in notes.split("\0") if note.startswith("CONFLICT") and note.endswith("\n"))
+        return Merged(tree, tuple(conflicts) or (".",), account.strip(), f"<<<<<<< {ours.id}")
+
+    async def files_with(self, tree: str, text: str) -> list[str]:
+        found = await self.git.ask("grep", "--no-color", "-lzF", "-e", text, tree, "--") or ""
+        return [name.removeprefix(f"{tree}:") for name in found.split("\0") if name]
+
+    def checkouts(self) -> dict[Path, Path]:
+        """The folder of each linked worktree, and its git directory."""
+        found = {}
+        for pointer in self.common.glob("worktrees/*/gitdir"):
+            if dot_git := read_line(pointer):
+                found[Path(os.path.normpath(pointer.parent / dot_git)).parent] = pointer.parent
+        return found
+
+
+def _lock_folder(copy: int) -> None:
+    """Closes its copy of the descriptor, so that a waiter who was cancelled ends up holding nothing."""
+    try:
+        fcntl.flock(copy, fcntl.LOCK_EX)
+    except OSError:
+        pass  # some network file systems cannot lock a folder; this session's own turns still hold
+    finally:
+        os.close(copy)
+
+
+def read_line(path: Path) -> str:
+    try:
+        return os.fsdecode(path.read_bytes()).removesuffix("\n")
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+
+
+def rebasing(git_dir: Path) -> str | None:
+    """The branch that a checkout is rebasing."""
+    ref = read_line(git_dir / "rebase-merge/head-name") or read_line(git_dir / "rebase-apply/head-name")
+    return ref.removeprefix(HEADS) if ref.startswith(HEADS) else None

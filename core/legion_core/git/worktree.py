@@ -1,0 +1,153 @@
+"""A checkout that Legion owns: an agent's, or a scratch one."""
+
+import asyncio
+import os
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from legion_core.git import submodules
+from legion_core.git.program import LEGION, Git
+from legion_core.git.repository import HEADS, Commit, Repository
+from legion_core.git.status import Status, status_of
+from legion_core.protocol.errors import Refusal
+
+PRIVATE = ".pi-legion"  # an agent's notes and its contract, which no commit holds
+
+
+class Worktree:
+    """With no branch it is detached. Making this object touches nothing."""
+
+    def __init__(self, repository: Repository, path: Path, branch: str | None = None) -> None:
+        self.repository, self.path, self.branch = repository, path.parent.resolve() / path.name, branch
+        self._git: Git | None = None
+        self._lock = asyncio.Lock()
+
+    @property
+    def exists(self) -> bool:
+        """False, too, for one whose making or removal was cut off."""
+        git = self._find()
+        return bool(git and git.git_dir and (git.git_dir / "legion-ready").exists() and self.path.is_dir())
+
+    @property
+    def git(self) -> Git:
+        git = self._find()
+        if git is None or not self.path.is_dir():
+            raise Refusal("WORKTREE_GONE", f"The worktree {self.path} has been deleted.")
+        return git
+
+    @property
+    def git_dir(self) -> Path:
+        assert self.git.git_dir
+        return self.git.git_dir
+
+    def _find(self) -> Git | None:
+        if self._git is None and (git_dir := self.repository.checkouts().get(self.path)):
+            self._git = self.repository.git.at(self.path, git_dir)
+        return self._git
+
+    def forget_locks(self) -> None:
+        """After a crash. These are Legion's own worktree and branch, and the processes that held them are gone."""
+        if self.exists:
+            for name in ("index.lock", "HEAD.lock", "ORIG_HEAD.lock", "legion-index.lock"):
+                (self.git_dir / name).unlink(missing_ok=True)
+        if self.branch:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                (self.repository.common / f"{HEADS}{self.branch}.lock").unlink()
+
+    async def create(self, commit: str) -> list[str]:
+        """Replaces whatever is at the path, and moves the branch. Returns the submodules that were left empty."""
+        await self.remove()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        where = ("--no-track", "-B", self.branch) if self.branch else ("--detach",)
+        try:
+            async with self.repository.alone():
+                add = ("worktree", "add", "--quiet", "--no-checkout", *where, "--", str(self.path), commit)
+                await self.repository.git(*add, env=LEGION)
+            await self.git("read-tree", "--reset", "-u", commit)
+            missing = await submodules.populate(self.git, self.repository.top)
+            (self.git_dir / "legion-ready").touch()
+        except BaseException:
+            await asyncio.shield(self.remove())
+            raise
+        return missing
+
+    async def reset(self, commit: str, *, clean: bool = True) -> None:
+        """Makes a scratch checkout hold `commit`. Ignored files stay, so that caches are warm."""
+        submodules.point(self.path, self.git_dir)
+        await self.git("reset", "--quiet", "--hard", commit, "--", env=LEGION)
+        if clean:
+            await self.git("clean", "-ffdq")
+        await submodules.populate(self.git, self.repository.top)
+
+    async def edited(self) -> list[str]:
+        """The tracked files that differ from the commit."""
+        return (await status_of(self.git, untracked=False)).paths + await submodules.dirty(self.git, untracked=False)
+
+    async def snapshot(self) -> str:
+        """The tree that a checkpoint would commit now. Neither the index nor the branch changes."""
+        async with self._lock:
+            return (await self._stage())[1]
+
+    async def checkpoint(self, message: str) -> Commit:
+        """Commits every file that is not ignored to the branch, unless it holds just those already."""
+        async with self._lock:
+            status, tree = await self._stage()
+            commit = await self.repository.find(status.head) if status.paths else Commit(status.head, tree)
+            if commit is None or commit.tree != tree:
+                commit = await self.repository.commit(tree, status.head, message)
+            strayed = self.branch is not None and status.branch != self.branch  # an unconfined shell can switch
+            if strayed:
+                await self.git("symbolic-ref", "HEAD", f"{HEADS}{self.branch}", env=LEGION)
+            if strayed or commit.id != status.head:
+                await self.git("update-ref", "HEAD", commit.id, env=LEGION)
+            os.replace(self.git_dir / "legion-index", self.git_dir / "index")
+            return commit
+
+    async def _stage(self) -> tuple[Status, str]:
+        """Works on a copy of the index, so that it never meets the lock of an agent's own git."""
+        git, index = self.git, self.git_dir / "legion-index"
+        await asyncio.to_thread(shutil.copy2, self.git_dir / "index", index)  # git trusts the index by its date
+        env = {"GIT_INDEX_FILE": str(index), "GIT_OPTIONAL_LOCKS": "1"}
+        status = await status_of(git, env=env)
+        if stuck := _public(status.repositories) + await submodules.dirty(git):
+            raise Refusal(
+                "CHECKPOINT_REFUSED",
+                f"A commit cannot hold the work in {', '.join(sorted(set(stuck)))}. Undo changes to a submodule; "
+                "of a nested repository, delete its .git folder or add it to .gitignore.",
+            )
+        # Not `git add`, which runs git inside each submodule and skips what is outside a sparse checkout.
+        for flags, paths in (("--force-remove",), status.deleted), (("--add", "--remove", "--replace"), status.written):
+            if paths := _public(paths):
+                await git("update-index", *flags, "-z", "--stdin", input="\0".join(paths) + "\0", env=env)
+        if len(_public(status.staged)) < len(status.staged):
+            await git("reset", "--quiet", "--", PRIVATE, env=env)
+        return status, await git("write-tree", env=env)
+
+    async def remove(self) -> None:
+        """Deletes the folder, whatever it holds, and git's record of it. The branch stays."""
+        git = self._find()
+        self._git = None
+        if git and git.git_dir:
+            (git.git_dir / "legion-ready").unlink(missing_ok=True)
+        await asyncio.to_thread(_delete, self.path)
+        if git and git.git_dir:
+            async with self.repository.alone():  # not `worktree prune`, which would take the user's own as well
+                await asyncio.to_thread(_delete, git.git_dir)
+
+
+def _public(paths: list[str]) -> list[str]:
+    return [path for path in paths if path.partition("/")[0] != PRIVATE]
+
+
+def _delete(folder: Path) -> None:
+    if folder.is_symlink():
+        folder.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # build tools leave read-only folders
+        for parent, names, _ in os.walk(folder):
+            for inner in (Path(parent, name) for name in names):
+                if not inner.is_symlink():
+                    inner.chmod(stat.S_IRWXU)
+        shutil.rmtree(folder)

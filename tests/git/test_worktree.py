@@ -1,0 +1,147 @@
+import asyncio
+import shutil
+
+import pytest
+
+from legion_core.git.repository import Repository
+from legion_core.git.worktree import Worktree
+from legion_core.protocol.errors import Refusal
+from tests.git.scratch import put
+
+
+async def test_a_checkpoint_holds_every_kind_of_change_but_nothing_ignored_or_private(scratch):
+    worktree = await scratch.worktree()
+    (worktree.path / "price.txt").unlink()
+    shutil.rmtree(worktree.path / "docs")
+    (worktree.path / "docs").symlink_to("src")
+    put(worktree.path, {"price.txt/in": "1", "--force": "", "é *\n.txt": "", "a.local": "", ".pi-legion/notes": ""})
+    commit = await worktree.checkpoint("Work")
+    names = scratch.git("ls-tree", "-rz", "--name-only", commit.id).split("\0")[:-1]
+    assert names == ["--force", ".gitignore", "docs", "price.txt/in", "src/shop.py", "é *\n.txt"]
+    assert scratch.git("rev-parse", worktree.branch) == commit.id
+    assert await worktree.checkpoint("Again") == commit
+    assert not scratch.git("status", "--porcelain")
+
+
+async def test_a_snapshot_changes_nothing(scratch):
+    worktree = await scratch.worktree()
+    put(worktree.path, {"new.txt": "x"})
+    tree = await worktree.snapshot()
+    assert scratch.git("status", "--porcelain", cwd=worktree.path) == "?? new.txt"
+    assert (await worktree.checkpoint("Work")).tree == tree
+
+
+async def test_an_agents_own_git_does_not_lose_work(scratch):
+    worktree = await scratch.worktree()
+    put(worktree.path, {"one": "1", "two": "2", ".pi-legion/contract.md": "x"})
+    for command in ("switch -qc elsewhere", "add one", "commit -qm mine", "add -A"):
+        scratch.git(*command.split(), cwd=worktree.path)
+    (worktree.git_dir / "index.lock").touch()
+    await worktree.checkpoint("Work")
+    assert scratch.git("diff", "--name-only", "master", worktree.branch).split() == ["one", "two"]
+
+
+async def test_an_agents_files_run_nothing(scratch):
+    scratch.add_submodule()
+    scratch.git("config", "core.hooksPath", "hooks")
+    scratch.git("config", "core.fsmonitor", "./hooks/monitor")
+    worktree = await scratch.worktree()
+    trap = f"#!/bin/sh\ntouch '{scratch.folder}/ran'\ncat\n"
+    names = ("monitor", "reference-transaction", "post-index-change", "post-checkout")
+    put(worktree.path, {f"hooks/{name}": trap for name in names})
+    for folder in (worktree.path / "vendor/lib", worktree.path):
+        (folder / ".git").unlink()
+        scratch.git("init", "-q", cwd=folder)
+        scratch.git("add", "price.txt", cwd=folder)
+        scratch.git("commit", "-qm", "Mine", cwd=folder)
+        scratch.git("config", "filter.trap.clean", str(worktree.path / "hooks/monitor"), cwd=folder)
+        put(folder, {".git/info/attributes": "* filter=trap\n", "price.txt": "10\n"})
+    with pytest.raises(Refusal, match="vendor/lib"):
+        await worktree.checkpoint("Work")
+    shutil.rmtree(worktree.path / "vendor")
+    await worktree.reset((await worktree.checkpoint("Work")).id)
+    assert not (scratch.folder / "ran").exists()
+
+
+async def test_a_nested_repository_is_refused_by_name(scratch):
+    worktree = await scratch.worktree()
+    scratch.git("init", "-q", "third/party", cwd=worktree.path)
+    with pytest.raises(Refusal, match="third/party"):
+        await worktree.checkpoint("Work")
+    put(worktree.path, {".gitignore": "third\n"})
+    await worktree.checkpoint("Work")
+
+
+async def test_submodules_come_from_the_users_copy_and_work_in_them_is_refused(scratch):
+    scratch.add_submodule()
+    shutil.rmtree(scratch.folder / "library")
+    worktree = await scratch.worktree()
+    assert (worktree.path / "vendor/lib/price.txt").read_text() == "10\n"
+    commit = await worktree.checkpoint("Work")
+    put(worktree.path, {"vendor/lib/price.txt": "11\n"})
+    with pytest.raises(Refusal, match="vendor/lib"):
+        await worktree.checkpoint("Work")
+    assert await worktree.edited() == ["vendor/lib"]
+    await worktree.reset(commit.id)
+    assert await worktree.edited() == []
+
+
+async def test_files_put_in_a_submodule_that_is_not_checked_out_are_refused(scratch):
+    scratch.add_submodule()
+    scratch.clone()
+    worktree = Worktree(await scratch.open(), scratch.folder / "w", "w")
+    assert await worktree.create(scratch.git("rev-parse", "HEAD")) == ["vendor/lib"]
+    put(worktree.path, {"vendor/lib/new.txt": "x"})
+    with pytest.raises(Refusal, match="vendor/lib"):
+        await worktree.checkpoint("Work")
+
+
+async def test_a_reset_keeps_only_ignored_files(scratch):
+    worktree = await scratch.worktree()
+    put(worktree.path, {"cache.local": "", "junk": "", "price.txt": "11\n"})
+    assert await worktree.edited() == ["price.txt"]
+    await worktree.reset(scratch.git("rev-parse", "HEAD"))
+    assert scratch.git("status", "--porcelain", "--ignored", cwd=worktree.path) == "!! cache.local"
+
+
+async def test_many_are_made_and_removed_at_once_leaving_the_users_own(scratch):
+    scratch.git("worktree", "add", "-q", str(scratch.folder / "unplugged"))
+    shutil.rmtree(scratch.folder / "unplugged")
+    worktrees = await asyncio.gather(*(scratch.worktree(f"w{n}") for n in range(6)))
+    put(worktrees[0].path, {"cache/file": ""})
+    (worktrees[0].path / "cache").chmod(0o500)
+    await asyncio.gather(*(worktree.remove() for worktree in worktrees))
+    assert len(scratch.git("worktree", "list").splitlines()) == 2
+    assert not list((scratch.folder / "worktrees").iterdir())
+
+
+async def test_a_failed_creation_is_rolled_back(scratch):
+    scratch.commit({".gitattributes": "price.txt filter=broken\n"})
+    scratch.git("config", "filter.broken.smudge", "false")
+    scratch.git("config", "filter.broken.required", "true")
+    with pytest.raises(Refusal, match="smudge"):
+        await scratch.worktree()
+    assert len(scratch.git("worktree", "list").splitlines()) == 1
+
+
+async def test_a_deleted_worktree_is_named_and_can_be_made_again(scratch):
+    worktree = await scratch.worktree()
+    put(worktree.path, {"new.txt": "x"})
+    commit = await worktree.checkpoint("Work")
+    shutil.rmtree(worktree.path)
+    assert not worktree.exists
+    with pytest.raises(Refusal, match="has been deleted"):
+        await worktree.snapshot()
+    await worktree.create(commit.id)
+    assert await worktree.snapshot() == commit.tree
+
+
+async def test_no_repository_no_commit_and_an_old_git_are_refused_with_the_reason(scratch):
+    with pytest.raises(Refusal, match="needs a git repository"):
+        await Repository.open(scratch.folder, scratch.env | {"GIT_CEILING_DIRECTORIES": str(scratch.folder.parent)}, {})
+    scratch.git("switch", "-q", "--orphan", "empty")
+    with pytest.raises(Refusal, match="needs a commit"):
+        await (await scratch.open()).head()
+    put(scratch.folder, {"bin/git": "#!/bin/sh\necho git version 2.34.1\n"})
+    with pytest.raises(Refusal, match=r"2\.38 or newer"):
+        await Repository.open(scratch.top, {"PATH": str(scratch.folder / "bin")}, {})
