@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import TypeVar
 
 import msgspec
@@ -13,7 +14,7 @@ from legion_core.config.paths import cache_dir
 
 T = TypeVar("T")
 
-_PARSERS = ("card.py", "frontmatter.py", "role.py", "skills.py", "templates.py")
+_PARSERS = ("card.py", "frontmatter.py", "model.py", "role.py", "skills.py", "templates.py")
 _TICK_NS = 20_000_000  # a file changed this lately may change again and keep its times
 
 
@@ -23,9 +24,9 @@ def read_all(paths: list[str], kind: type[T], parse: Callable[[str, str], T], wa
         return []
     # Named after the first file, so that each folder has a cache of its own and projects don't evict each other.
     store = cache_dir() / f"{kind.__name__}-{_digest(os.path.dirname(paths[0]))}.msgpack"
-    version = [_identity(os.path.join(os.path.dirname(__file__), name)) for name in _PARSERS]
-    shape = tuple[list[str], dict[str, tuple[str, kind | str]]]  # type: ignore[valid-type]
-    known: dict[str, tuple[str, T | str]] = {}
+    version = _parsers()
+    shape = tuple[list[int], dict[str, tuple[int, kind | str]]]  # type: ignore[valid-type]
+    known: dict[str, tuple[int, T | str]] = {}
     with suppress(OSError, msgspec.DecodeError, ValueError):
         written_by, entries = msgspec.msgpack.decode(store.read_bytes(), type=shape)
         known = entries if written_by == version else {}
@@ -48,6 +49,12 @@ def read_all(paths: list[str], kind: type[T], parse: Callable[[str, str], T], wa
     return results
 
 
+@cache
+def _parsers() -> list[int]:
+    """What an upgrade of Legion changes, so that no result outlives the code that made it."""
+    return [_identity(os.path.join(os.path.dirname(__file__), name)) for name in _PARSERS]
+
+
 def _parsed(path: str, parse: Callable[[str, str], T]) -> T | str:
     try:
         return parse(read_text(path), path)
@@ -55,14 +62,14 @@ def _parsed(path: str, parse: Callable[[str, str], T]) -> T | str:
         return why(error)
 
 
-def _identity(path: str) -> str:
-    """What changes whenever the file does; empty if that can't be told."""
+def _identity(path: str) -> int:
+    """What changes whenever the file does; 0 if that can't be told."""
     try:
         stat = os.stat(path)
     except OSError:
-        return ""
+        return 0
     fresh = abs(time.time_ns() - stat.st_ctime_ns) < _TICK_NS
-    return "" if fresh else f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+    return 0 if fresh else hash((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
 
 
 def _digest(text: str) -> str:

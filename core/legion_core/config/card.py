@@ -148,9 +148,9 @@ def _model(value: object) -> Changes:
 
 
 def _thinking(value: object) -> Changes:
-    if value in (False, "false", "none"):
-        return {"thinking": "off"}
-    return {"thinking": None if value == "inherit" else _one_of(*LEVELS)(value)}
+    word = "off" if value is False else text(value).lower()
+    word = "off" if word in ("false", "no", "none") else word
+    return {"thinking": None if word == "inherit" else _one_of(*LEVELS)(word)}
 
 
 def _access(value: object) -> Changes:

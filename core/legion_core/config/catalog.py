@@ -18,28 +18,29 @@ THROUGH_PI = "pi"  # the `api` of a model that Legion can't call itself
 _LISTED = 20  # how many models an error names
 
 
-class _ModelEntry(Section, frozen=True):
-    id: str
-    type: str = "chat"
+class _Endpoint(Section, frozen=True, kw_only=True):
+    """What a provider states for all of its models, and a model for itself."""
+
     api: str | None = None
     base_url: str | None = None
-    input: tuple[str, ...] = ("text", "image")
-    cost: Price | None = None
     headers: dict[str, str] = field(default_factory=dict)
     compat: dict[str, Any] = field(default_factory=dict)
+
+
+class _ModelEntry(_Endpoint, frozen=True):
+    id: str
+    type: str = "chat"
+    input: tuple[str, ...] = ("text", "image")
+    cost: Price | None = None
     reasoning: bool | None = None
     thinking_level_map: dict[Level, str | None] = field(default_factory=dict)
     context_window: Positive | None = None
     max_tokens: Positive | None = None
 
 
-class _ProviderEntry(Section, frozen=True):
-    base_url: str | None = None
-    api: str | None = None
+class _ProviderEntry(_Endpoint, frozen=True):
     api_key: str | None = None
     auth_header: bool = False
-    headers: dict[str, str] = field(default_factory=dict)
-    compat: dict[str, Any] = field(default_factory=dict)
     models: tuple[dict[str, Any], ...] = ()
     model_overrides: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -149,10 +150,12 @@ class Catalog:
             raise Refusal("MODEL_NOT_FOUND", f"{name!r} could be any of {_names(matches)}. Give the whole name.")
         provider = self._provider(name.partition("/")[0]) if "/" in name else None
         cure = f"Usable: {_names(self.usable()) or 'none'}. More can be added in {self._file}."
-        raise Refusal("MODEL_NOT_FOUND", f"No usable model is named {name!r}. {(provider and provider.problem) or cure}")
+        if provider and provider.problem:
+            cure = provider.problem
+        raise Refusal("MODEL_NOT_FOUND", f"No usable model is named {name!r}. {cure}")
 
     def matches(self, name: str) -> list[Model]:
-        """The usable models that a name could mean: by whole name, else by id, else by family, else by part of an id."""
+        """The usable models that a name could mean: by whole name, else id, else family, else part of an id."""
         prefix, slash, model_id = name.partition("/")
         provider = self._provider(prefix) if slash else None
         if provider and not provider.problem and model_id:

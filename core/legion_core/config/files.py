@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,7 +20,10 @@ MAX_FILE_BYTES = 8 << 20
 
 def read_text(path: Path | str) -> str:
     """The text of a UTF-8 file, less any BOM, with `\\n` line ends. Raises OSError or ValueError."""
-    if os.stat(path).st_size > MAX_FILE_BYTES:
+    stat = os.stat(path)
+    if not S_ISREG(stat.st_mode) and not os.path.samefile(path, os.devnull):  # opening a pipe would never return
+        raise ValueError("it is not a file")
+    if stat.st_size > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MB")
     try:
         with open(path, encoding="utf-8") as file:
@@ -57,8 +61,12 @@ def _decode_slowly(path: Path, text: str, comments: bool) -> object:
         string = r'("(?:\\.|[^"\\])*")'
         for extra in (r"//[^\n]*", r",(?=\s*[}\]])"):
             text = re.sub(f"{string}|{extra}", r"\1", text)
+
+    def refuse(constant: str) -> None:
+        raise json.JSONDecodeError(f"{constant} is not a number", text, text.find(constant))
+
     try:
-        json.loads(text)  # it names the line of a mistake, but would let `Infinity` through
+        json.loads(text, parse_constant=refuse)  # unlike msgspec, it names the line of a mistake
         return msgspec.json.decode(text)
     except json.JSONDecodeError as error:
         raise BadSetup(f"{path} is not valid JSON: line {error.lineno}, column {error.colno}: {error.msg}") from None
@@ -103,7 +111,7 @@ def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
 
 
 @contextmanager
-def editing(path: Path, *, mode: int | None = None, comments: bool = False) -> Iterator[Json]:
+def editing(path: Path, *, mode: int | None = None) -> Iterator[Json]:
     """A JSON file's object, written back when the block ends. A file that doesn't parse is refused, untouched."""
     import fcntl
 
@@ -112,7 +120,7 @@ def editing(path: Path, *, mode: int | None = None, comments: bool = False) -> I
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)  # so that two sessions never lose each other's change
-            data = read_json(path, comments=comments)
+            data = read_json(path)
             yield data
             write_atomically(path, msgspec.json.format(msgspec.json.encode(data)) + b"\n", mode)
         finally:

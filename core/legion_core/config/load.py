@@ -84,8 +84,6 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
     settings = combine(layers, teams.max_concurrent)
     team = _roster_name(settings, team, warnings)
     roster = settings.subagents.teams[team] if team else None
-    shared = [*project.shared_skills, Path.home() / ".agents/skills"]
-    skills = _resources(layers, "skills", skill_files) + [list(skill_files(str(folder))) for folder in shared]
     return Config(
         settings=settings,
         root=folders[-1],
@@ -99,7 +97,7 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
         context_files=load_context_files(user, cwd, warnings),
         parent_context=_side_context("parent", layers, team),
         child_context=_side_context("child", layers, team),
-        skills=load_skills([*skills, list(skill_files(str(BUNDLED / "skills")))], warnings),
+        skills=load_skills(_skill_files(layers, project), warnings),
         templates=load_templates(_resources(layers, "prompts", template_files), warnings),
         mcp_servers=load_servers([layer.file.with_name("mcp.json") for layer in layers], warnings),
         secrets=secrets,
@@ -149,6 +147,17 @@ def _side_context(side: str, layers: list[Layer], team: str | None) -> str:
     key = f"{side}_context"
     of_team = [(file, getattr(section.teams[team], key)) for file, section in sections if team in section.teams]
     return side_context(side, [(file, getattr(section, key)) for file, section in sections], of_team)
+
+
+def _skill_files(layers: list[Layer], project: _Project) -> list[list[str]]:
+    """The project's, then the user's, then the bundled ones."""
+
+    def within(*folders: Path) -> list[list[str]]:
+        return [list(skill_files(str(folder))) for folder in folders]
+
+    of_project = _resources(layers[1:], "skills", skill_files) + within(*project.shared_skills)
+    of_user = _resources(layers[:1], "skills", skill_files) + within(Path.home() / ".agents/skills")
+    return of_project + of_user + within(BUNDLED / "skills")
 
 
 def _resources(layers: list[Layer], kind: str, files_in: Callable[[str], Iterable[str]]) -> list[list[str]]:

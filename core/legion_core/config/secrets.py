@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 COMMAND_SECONDS = 60  # long enough to unlock a password manager
 
-_REFERENCE = r"(?a)\$(?:([$!])|\{(\w+)\}|([A-Za-z_]\w*))"
+_REFERENCE = r"(?a)\$(?:([$!])|\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))"
 _SECRET_WORDS = ("auth", "key", "token", "secret", "password", "cookie")
 # Local servers are given dummy keys. Masking one would mangle every file that has that word in it.
 _SHORTEST = 8
@@ -25,6 +25,8 @@ def variables(written: str) -> list[str]:
     """The names of the environment variables that a value refers to."""
     if written.startswith("!") or "$" not in written:
         return []
+    if written[0] == "$" and written.isascii() and written[1:].isidentifier():
+        return [written[1:]]  # the usual case, which spares start-up the compiling of a pattern
     return [match[2] or match[3] for match in re.finditer(_REFERENCE, written) if not match[1]]
 
 

@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from legion_core.config.files import convert, editing
+from legion_core.config.files import Json, convert, editing, read_json
 from legion_core.config.paths import user_dir
 from legion_core.config.providers import BUILTINS, Builtin
 from legion_core.protocol.errors import BadSetup
@@ -28,8 +28,13 @@ def save_local_server(base_url: str, model_id: str) -> str:
     base_url, model_id, file = _server_url(base_url), model_id.strip(), user_dir() / "models.json"
     if not model_id:
         raise BadSetup("Give the id of a model that the server has.")
-    with editing(file, comments=True) as data:
-        providers = data["providers"] = convert(data.get("providers", {}), dict[str, dict], file, "providers")  # type: ignore[type-arg]
+    read_json(file, comments=True)
+    try:
+        read_json(file)
+    except BadSetup:
+        raise BadSetup(f"{file} has comments, which saving would lose. Add the server to it by hand.") from None
+    with editing(file) as data:
+        providers = data["providers"] = convert(data.get("providers", {}), dict[str, Json], file, "providers")
         same = (name for name, entry in providers.items() if str(entry.get("baseUrl")).rstrip("/") == base_url)
         free = (
             name for n in range(len(providers) + 1) if (name := f"local-{n + 1}" if n else "local") not in providers

@@ -1,0 +1,71 @@
+import pytest
+
+from legion_core.config.skills import expand_skill, skills_prompt
+from legion_core.config.templates import expand_template
+from legion_core.protocol.errors import Refusal
+
+
+def skill(description, more=""):
+    return f"---\ndescription: {description}\n{more}\n---\nSteps\n"
+
+
+def test_skills_are_found_in_every_place_and_the_project_wins(home):
+    home.put("skills/group/pdf/SKILL.md", skill("user's"))
+    home.put("skills/group/pdf/examples/SKILL.md", skill("part of pdf"))
+    home.put("skills/team-lead/SKILL.md", skill("replaces a bundled one"))
+    home.put("skills/bare/SKILL.md", "No description")
+    home.put("skills/unwanted/SKILL.md", skill("left out"))
+    home.put("more/one.md", skill("a file"))
+    home.put("settings.json", {"skills": ["more/one.md", "!unwanted"]})
+    home.put(home.top / "home/.agents/skills/shared/SKILL.md", skill("shared"))
+    home.project(".agents/skills/pdf/SKILL.md", skill("project's"))
+    config = home.load(approve=True)
+    found = {skill.name: skill.description for skill in config.skills}
+    assert set(found) == {"pdf", "team-lead", "one", "shared", "create-agent", "subagent-teams"}
+    assert (found["pdf"], found["team-lead"]) == ("project's", "replaces a bundled one")
+    assert len(config.warnings) == 2
+
+
+def test_a_hidden_skill_is_listed_only_by_name_and_still_expands(home):
+    path = home.put("skills/deploy/SKILL.md", skill("Ships it: fast", "disable-model-invocation: true"))
+    skills = home.load().skills
+    assert "deploy" not in skills_prompt(skills) and skills_prompt(skills, []) == ""
+    assert f"deploy: Ships it: fast ({path})" in skills_prompt(skills, ["deploy"])
+    assert expand_skill(skills, "/skill:deploy\nto staging") == (
+        f'<skill name="deploy" location="{path}">\nReferences are relative to {path.parent}.\n\nSteps\n</skill>'
+        "\n\nto staging"
+    )
+    assert expand_skill(skills, "/deploy") is None
+    path.unlink()
+    for line in ("/skill:deploy", "/skill:none"):
+        with pytest.raises(Refusal, match="deploy"):
+            expand_skill(skills, line)
+
+
+@pytest.mark.parametrize(
+    ("body", "arguments", "expanded"),
+    [
+        ("$2|$1|$3|$0", "a 'b c'", "b c|a||"),
+        ("$@ and $ARGUMENTS", "a $1", "a $1 and a $1"),
+        ("${1:-all} ${@:-none}", "", "all none"),
+        ("${@:2} / ${@:2:1}", "a b c", "b c / b"),
+        ("$1|$2|$3", 'doesn\'t "the \\"fast\\" path" "open', 'doesn\'t|the "fast" path|"open'),
+    ],
+)
+def test_templates(home, body, arguments, expanded):
+    home.put("prompts/go.md", f"---\nargument-hint: [focus] [more]\n---\n{body}")
+    templates = home.load().templates
+    assert (templates[0].argument_hint, templates[0].description) == ("[focus] [more]", body)
+    assert expand_template(templates, f"/go {arguments}") == expanded
+    assert expand_template(templates, "/gone") is None
+
+
+def test_one_bad_mcp_server_is_skipped_and_a_project_can_switch_one(home):
+    good = {"files": {"command": "~/serve", "args": ["~/x"]}, "docs": {"url": "http://127.0.0.1:9/mcp"}}
+    bad = {"a b": {"command": "x"}, "sse": {"type": "sse", "url": "http://x"}, "empty": {}, "args": {"args": "x"}}
+    home.put("mcp.json", {"mcpServers": good | bad})
+    home.project(".pi/mcp.json", {"mcpServers": {"docs": {"enabled": False}}})
+    config = home.load()
+    assert list(config.mcp_servers) == ["files", "docs"] and len(config.warnings) == 4
+    assert config.mcp_servers["files"].args == (f"{home.top}/home/x",)
+    assert list(home.load(approve=True).mcp_servers) == ["files"]

@@ -1,0 +1,161 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from legion_core.config.load import load_config
+from legion_core.config.paths import project_root, state_dir, user_dir
+from legion_core.config.settings import write_setting
+from legion_core.config.trust import save_trust
+from legion_core.protocol.errors import BadSetup
+
+
+def test_an_empty_home_gives_the_defaults(home):
+    config = home.load()
+    legion = config.settings.subagents.legion
+    assert (legion.max_depth, legion.max_cost_usd, legion.sandbox) == (4, 50, "on")
+    assert (config.trust, config.warnings, config.models.default()) == ("nothing", [], None)
+
+
+def test_folders_follow_the_environment(home, monkeypatch):
+    assert user_dir() == home.user
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", "~/other")
+    monkeypatch.setenv("LEGION_HOME", str(home.top / "state"))
+    assert (user_dir(), state_dir()) == (home.top / "home/other", home.top / "state")
+    assert project_root(home.repo / "a/b") == home.repo
+
+
+def test_a_project_overrides_key_by_key_but_not_the_sandbox(home):
+    home.subagents(legion={"maxReworks": 1, "phaseTimeouts": {"planning": 5}, "passEnv": ["A"]})
+    legion = {"phaseTimeouts": {"verifying": 6}, "sandbox": "off", "passEnv": ["B"], "sandboxWritable": ["/"]}
+    home.project(".pi/settings.json", {"subagents": {"legion": legion, "cluster": {"address": "elsewhere:1"}}})
+    config = home.load(approve=True)
+    legion = config.settings.subagents.legion
+    assert (legion.max_reworks, legion.phase_timeouts.planning, legion.phase_timeouts.verifying) == (1, 5, 6)
+    assert (legion.sandbox, legion.pass_env, legion.sandbox_writable) == ("on", ("A",), ())
+    assert config.settings.subagents.cluster.address is None
+    assert len(config.warnings) == 4
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ('{"subagents": {"legion": {"maxCostUsd": "ten"}}}', "subagents.legion.maxCostUsd"),
+        ('{"subagents": {"legion": {"maxCostUsd": null}}}', "maxCostUsd"),
+        ('{"subagents": {"legion": {"maxCostUsd": Infinity}}}', "line 1, column 41"),
+        ('{"subagents": {"legion": {"maxActiveNodes": -1}}}', "maxActiveNodes"),
+        ('{"subagents": {"legion": {"maxDepth": true}}}', "maxDepth"),
+        ('{"subagents": {"agentOverrides": {"scout": {"max_turns": "few"}}}}', "agentOverrides.scout: `max_turns`"),
+        ('{"subagents": {"teams": {"t": {"members": [{"model": "a/b"}]}}}}', "teams.t.members[0]"),
+        ('{"subagents": {"teams": {"t": {"members": "scout"}}}}', "members"),
+        ('{"subagents": {"modelScope": {"enforce": true}}}', "allow"),
+        ('{"subagents": {"childContext": "@gone.md"}}', "gone.md"),
+        ('\r\n{\r\n"a": 1\r\n"b": 2}', "line 4"),
+        ("[]", "object"),
+        ("[" * 100_000, "not valid JSON"),
+        ("{}".encode("utf-16"), "UTF-8"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_bad_setting_names_its_file_and_key(home, content, named):
+    file = home.put("settings.json", content)
+    with pytest.raises(BadSetup) as error:
+        home.load()
+    assert str(file) in str(error.value) and named in str(error.value)
+
+
+def test_unknown_keys_are_listed_and_a_bom_is_no_matter(home):
+    subagents = {"legion": {"maxDept": 1, "usagePollMs": 1}, "rpc": {"approve": True}, "x": {"y": 1}}
+    subagents["agentOverrides"] = {"scout": {"colour": "red", "thinking": "low"}}
+    home.put("settings.json", "\ufeff" + json.dumps({"editor": 1, "subagents": subagents}) + "\r\n")
+    assert home.load().unknown_keys == [
+        "subagents.legion.maxDept",
+        "subagents.x",
+        "subagents.agentOverrides.scout.colour",
+    ]
+
+
+def test_every_cap_only_tightens(home, monkeypatch):
+    home.subagents(legion={"maxDepth": 9})
+    home.put("teams.json", {"maxConcurrent": 3})
+    legion = home.load().settings.subagents.legion
+    assert (legion.max_depth, legion.max_active_nodes) == (4, 3)
+    monkeypatch.setenv("PI_SUBAGENT_MAX_DEPTH", "2")
+    assert home.load().settings.subagents.legion.max_depth == 2
+    monkeypatch.setenv("PI_SUBAGENT_MAX_DEPTH", "two")
+    with pytest.raises(BadSetup, match="PI_SUBAGENT_MAX_DEPTH"):
+        home.load()
+
+
+def test_writing_keeps_other_keys_the_mode_and_a_link(home):
+    real = home.put("dotfiles/settings.json", {"odd": [1, {"é": None}], "theme": "a"})
+    real.chmod(0o640)
+    link = home.user / "settings.json"
+    link.symlink_to(real)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: write_setting(link, ("deep", str(n)), n), range(12)))
+    write_setting(link, ("theme",), None)
+    assert json.loads(real.read_text()) == {"odd": [1, {"é": None}], "deep": {str(n): n for n in range(12)}}
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize("content", ["{broken", '{"a": 1}'])
+def test_writing_never_destroys_what_it_cannot_understand(home, content):
+    file = home.put("settings.json", content)
+    with pytest.raises(BadSetup):
+        write_setting(file, ("a", "b"), 1)
+    assert file.read_text() == content
+
+
+def test_nothing_of_an_untrusted_project_is_read(home):
+    for broken in (".pi/settings.json", ".pi/teams.json", ".pi/mcp.json"):
+        home.project(broken, '{"defaultProjectTrust": "always"')
+    for text in (".pi/agents/a.md", ".claude/agents/b.md", ".pi/prompts/p.md", ".pi/subagents-child-context.md"):
+        home.project(text, "Text")
+    home.project(".agents/skills/s/SKILL.md", "---\ndescription: d\n---\n")
+    home.project("AGENTS.md", "Rules")
+    config = home.load()
+    assert (config.trust, config.project_dir, len(config.untrusted)) == ("undecided", None, 3)
+    assert {role.source for role in config.roles.offered()} == {"bundled"} and len(config.skills) == 3
+    assert not (config.templates or config.child_context or config.warnings)
+    assert config.context_files == [(home.repo / "AGENTS.md", "Rules")]
+
+
+def test_the_nearest_decision_holds_and_a_flag_beats_it(home):
+    home.project("legion.toml", "")
+    (home.repo / "sub").mkdir()
+    home.put("settings.json", {"defaultProjectTrust": "always"})
+    assert home.load().trust == "trusted"
+    save_trust(home.top, False)
+    assert (home.load().trust, home.load(approve=True).trust) == ("declined", "trusted")
+    save_trust(home.repo, True)
+    assert (load_config(home.repo / "sub").trust, home.load(approve=False).trust) == ("trusted", "declined")
+
+
+def test_the_users_own_folder_and_folders_above_the_repository_are_no_project(home):
+    assert load_config(home.top / "home").trust == "nothing"
+    home.put(home.top / ".pi/settings.json", {})
+    assert home.load().trust == "nothing"
+
+
+def test_context_files_come_from_the_top_down_and_never_from_a_link_to_a_key(home):
+    home.put("AGENTS.md", "user")
+    home.project("AGENTS.md", "\ufeffroot\r\n")
+    home.project("CLAUDE.md", "shadowed")
+    home.project("a/CLAUDE.md", "inner")
+    (home.repo / "a/b").mkdir()
+    (home.repo / "a/b/AGENTS.md").symlink_to(home.put("auth.json", {}))
+    config = load_config(home.repo / "a/b")
+    assert [text for _, text in config.context_files] == ["user", "root\n", "inner"]
+    assert "a/b/AGENTS.md" in config.warnings[0]
+
+
+def test_parent_and_child_context(home):
+    home.put("subagents-parent-context.md", "by convention\n")
+    home.put("child.md", "from a file")
+    home.subagents(childContext="@child.md", teams={"t": {"parentContext": False, "childContext": "team's"}})
+    assert (home.load().parent_context, home.load().child_context) == ("by convention", "from a file")
+    home.project(".pi/subagents-child-context.md", "project's")
+    assert home.load(approve=True).child_context == "project's"
+    config = home.load(approve=True, team="t")
+    assert (config.parent_context, config.child_context) == ("", "team's")
