@@ -42,19 +42,11 @@ class Config(Struct, kw_only=True):
     skills: list[Skill]
     templates: list[Template]
     mcp_servers: dict[str, McpServer]
-    secrets: Secrets
+    secrets: Secrets  # resolves `$NAME` and `!command` values
+    secret_names: set[str]  # the variables that hold any provider's key
+    secret_values: set[str]  # every provider's key; this same set grows when a `!command` has run
     warnings: list[str]
     unknown_keys: list[str]
-
-    @property
-    def secret_names(self) -> set[str]:
-        """The variables that hold any provider's key."""
-        return self.secrets.names
-
-    @property
-    def secret_values(self) -> set[str]:
-        """Every provider's key. The same set grows when a `!command` has run."""
-        return self.secrets.values
 
 
 class _Project(Struct):
@@ -101,6 +93,8 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
         templates=load_templates(_resources(layers, "prompts", template_files), warnings),
         mcp_servers=load_servers([layer.file.with_name("mcp.json") for layer in layers], warnings),
         secrets=secrets,
+        secret_names=secrets.names,
+        secret_values=secrets.values,
         warnings=warnings,
         unknown_keys=list(dict.fromkeys(key for layer in layers for key in unknown_keys(layer))),
     )
