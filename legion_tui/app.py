@@ -1,35 +1,39 @@
 """The app: it connects to an engine, folds its events into the view, and tells the page that shows."""
 
+import asyncio
+import gc
 import os
+import signal
 import time
-from collections.abc import Awaitable, Callable
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import cast
 
 from textual import events
 from textual.app import App
+from textual.timer import Timer
 
-from legion_core.protocol.commands import Attach, Command, R, Watch
-from legion_core.protocol.connection import Connection
+from legion_core.protocol.commands import Command, R, Watch
 from legion_core.protocol.errors import Refusal
+from legion_core.protocol.events import Closed, Notice
 from legion_core.protocol.fold import View
 from legion_core.protocol.options import Options
-from legion_core.protocol.records import ROOT
+from legion_tui.attendant import Attendant
+from legion_tui.link import Link, Opener
 from legion_tui.palette import Palette
 from legion_tui.routes import ROUTES, screen
+from legion_tui.screens.home import HomeScreen
 from legion_tui.screens.page import Page
-from legion_tui.theme import DEFAULT, PLAIN, load_theme
+from legion_tui.standing import working
+from legion_tui.terminal import Terminal
+from legion_tui.theme import PLAIN, load_theme, saved_theme
 
-
-class Opener(Protocol):
-    """Where a connection comes from: an engine that is starting, a replay, or a test."""
-
-    hint: str | None
-
-    def connect(self) -> Awaitable[Connection]: ...
+FRAME = 0.1  # the fewest seconds between two redraws that events cause
 
 
 class LegionApp(App[int], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
+    AUTO_FOCUS = None
 
     def __init__(
         self,
@@ -41,40 +45,113 @@ class LegionApp(App[int], inherit_bindings=False):
     ) -> None:
         """`now` is the clock of every screen. A subclass may add BINDINGS, as a replay does."""
         self._colourless = bool(os.environ.get("NO_COLOR"))
-        super().__init__(ansi_color=self._colourless or None)
-        self.options, self.opening, self.now = options, opening, now
-        self.view = View()
-        self.use_theme(DEFAULT)
+        super().__init__(driver_class=Terminal, ansi_color=self._colourless or None)
+        self.options, self.now, self._prompt = options, now, prompt
+        self.view, self.link, self.attendant = View(), Link(opening), Attendant(self, agent)
+        self.home = HomeScreen()
+        self.typed_at = 0.0
+        self.farewell = ""  # printed once the terminal is restored
+        self.failure: Exception | None = None  # raised then
+        self.leaving = False
+        self._drawn_at = self._due = 0.0
+        self._timer: Timer | None = None
+        self.use_theme(saved_theme())
+
+    def get_default_screen(self) -> Page:
+        return self.home
+
+    def on_mount(self) -> None:
+        self.run_worker(self._listen(self.link))
+        if self._prompt:
+            self.home.submit(self._prompt)
+
+    def on_unmount(self) -> None:
+        self.leaving = True
+        self.link.close()
 
     def use_theme(self, name: str) -> None:
         """Shows a theme, without saving it. Raises BadSetup."""
-        self.palette = Palette(load_theme(PLAIN if self._colourless else name))
+        name, theme = name.lower(), load_theme(name)
+        self.palette = Palette(load_theme(PLAIN) if self._colourless else theme)
         self.register_theme(self.palette.for_textual(name))
+        if not self.is_running:
+            self.set_reactive(App.theme, name)  # before the first frame there are no styles to refresh
+            return
         self.theme = name
+        for page in self.screen_stack:
+            if isinstance(page, Page):
+                page.view_changed()
+                page.refresh()
 
-    def get_default_screen(self) -> Page:
-        return Page()
+    def switch(self, opening: Opener) -> None:
+        """Leaves this connection for another, once that one is up."""
+        self.run_worker(self._listen(Link(opening)))
 
-    def on_mount(self) -> None:
-        self.run_worker(self._listen())
-
-    async def _listen(self) -> None:
-        self._connection = await self.opening.connect()
-        await self.send(Attach())
-        await self.send(Watch([ROOT]))
-        async for batch in self._connection.events():
+    async def _listen(self, link: Link) -> None:
+        try:
+            batches = await link.open()
+        except Refusal as refusal:
+            link.close()
+            screen("leaving.could_not_open", refusal)(self)
+            return
+        if link is not self.link:
+            old, self.link, self.view, self.attendant = self.link, link, View(), Attendant(self)
+            old.close()
+            self.home.start_over()
+        reason = None
+        async for batch in batches:
+            if link is not self.link:
+                return
             for event in batch:
                 self.view.apply(event)
+                if isinstance(event, Notice):
+                    self.home.note(event.text, event.level)
+                elif isinstance(event, Closed):
+                    reason = event.reason
             self.changed()
+        if link is self.link and not self.leaving:
+            link.close()
+            screen("leaving.engine_ended", reason)(self)
 
     def changed(self) -> None:
         """Has the page that shows draw itself again, soon."""
-        if isinstance(self.screen, Page):
-            self.screen.view_changed()
+        wait = self._drawn_at + FRAME - time.monotonic()
+        if wait <= 0 or self.is_headless:
+            self._draw()
+        else:
+            self._draw_in(wait)
+
+    def _draw_in(self, seconds: float) -> None:
+        due = time.monotonic() + seconds
+        if not self._timer or due < self._due - 0.01:
+            if self._timer:
+                self._timer.stop()
+            self._timer, self._due = self.set_timer(seconds, self._draw), due
+
+    def _draw(self) -> None:
+        if self._timer:
+            self._timer.stop()
+        self._timer, self._drawn_at = None, time.monotonic()
+        if self.leaving or not self.screen_stack:
+            return
+        if isinstance(page := self.screen, Page):
+            page.view_changed()
+        self.update_watch()
+        if self.attendant.attend():
+            self._draw_in(0.25)
+        elif self.link.up and (working(self.view) or self.view.streaming):
+            self._draw_in(1)
+
+    def update_watch(self) -> None:
+        """Subscribes to the conversations of the open pages, and no others."""
+        wanted = {page.watched for page in self.screen_stack if isinstance(page, Page)}
+        if wanted != self.link.watched and self.link.up and not self.leaving:
+            self.link.watched = wanted
+            self.do(Watch(sorted(wanted)))
 
     async def send(self, command: Command[R]) -> R:
         """Waits for the engine if need be. Raises Refusal."""
-        return await self._connection.send(command)
+        return await self.link.send(command)
 
     def do(self, command: Command[R], then: Callable[[R], object] | None = None) -> None:
         """Sends in the background. The page that shows says the refusal; or the answer, unless `then` takes it."""
@@ -83,28 +160,63 @@ class LegionApp(App[int], inherit_bindings=False):
             try:
                 answer = await self.send(command)
             except Refusal as refusal:
-                self.say(refusal.message, error=True)
+                if refusal.code != "ENGINE_GONE":  # which has a dialog of its own
+                    self.say(refusal.message, error=True)
                 return
             if then:
                 then(answer)
             elif answer and isinstance(answer, str):
                 self.say(answer)
 
-        self.run_worker(ask())
+        self.spawn(ask)
+
+    def spawn(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Runs in the background for as long as the app does, whichever page closes meanwhile."""
+        self.run_worker(cast(Callable[[], Coroutine[None, None, None]], work))
 
     def say(self, text: str, error: bool = False) -> None:
-        if isinstance(self.screen, Page):
-            self.screen.say(text, error)
+        pages = (page for page in reversed(self.screen_stack) if isinstance(page, Page) and not page.is_modal)
+        if page := next(pages, None):
+            page.say(text, error)
 
     def open_overlay(self, node: int) -> None:
         """Shows one agent's live transcript. Esc returns to the present page."""
-        screen("overlay.OverlayScreen", node)(self)
+        screen("overlay.open_overlay", node)(self)
 
     async def on_event(self, event: events.Event) -> None:
+        # Keys are taken here, in order, and not through a focused widget's queue, where a dialog could overtake them.
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
-            if isinstance(self.screen, Page) and self.screen.intercept(event):
+            key = event.key if isinstance(event, events.Key) else ""
+            self.typed_at = 0 if key in ("enter", "escape") else time.monotonic()
+            if self.leaving or (key != "ctrl+q" and isinstance(self.screen, Page) and self.screen.intercept(event)):
                 return
-            if isinstance(event, events.Key) and event.key in ROUTES:
-                ROUTES[event.key](self)
+            if key in ROUTES:
+                ROUTES[key](self)
                 return
         await super().on_event(event)
+
+    def _fatal_error(self) -> None:
+        """Textual would print every frame's variables, and one of them may hold a key."""
+        self.failure = getattr(self._exception, "error", self._exception)
+        self._close_messages_no_wait()
+
+
+def run(options: Options, opening: Opener, prompt: str | None = None, agent: str | None = None) -> int:
+    """Returns the exit code once the terminal is restored. Raises Refusal if the engine could not be reached."""
+    app = LegionApp(options, opening, prompt, agent)
+
+    async def main() -> int | None:
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # a hang-up ends this process, and the engine works on
+        for number in (signal.SIGINT, signal.SIGTERM):
+            pause = screen("leaving.pause_and_quit", 128 + number)
+            asyncio.get_running_loop().add_signal_handler(number, app.call_later, pause, app)
+        return await app.run_async()
+
+    gc.freeze()  # what was imported is here to stay, and walking it would delay keys
+    gc.enable()
+    code = asyncio.run(main())
+    if app.failure:
+        raise app.failure
+    with suppress(OSError):
+        print(app.farewell, end="\n" if app.farewell else "")
+    return code or app.return_code or 0

@@ -30,6 +30,11 @@ class Buffer:
         self.text, self.cursor = text, len(text)
         self._killed = ""
 
+    @property
+    def after_cursor(self) -> int:
+        """Where the character under the cursor ends, counting a blank after the text."""
+        return max(self._step(1), self.cursor + 1)
+
     def set(self, text: str) -> None:
         self.text, self.cursor = text, len(text)
 
@@ -77,7 +82,7 @@ class Buffer:
     def row(self, palette: Palette, width: int, secret: bool = False) -> Line:
         """On one row, scrolled so that the cursor shows."""
         text = "•" * len(self.text) if secret else self.text
-        after = self._step(1)
+        after = self.after_cursor
         before, under, rest = (
             safe(part).replace("\n", "⏎")
             for part in (

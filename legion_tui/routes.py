@@ -4,6 +4,11 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from legion_core.protocol.commands import Prompt
+from legion_core.protocol.describe import find_node
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.slash import SLASHES, split_slash
+
 if TYPE_CHECKING:
     from legion_tui.app import LegionApp
 
@@ -11,24 +16,82 @@ Route = Callable[..., object]  # called with the app, and with the argument if i
 
 
 def screen(path: str, *fixed: Any) -> Route:
-    """Opens `module.Class` of `legion_tui.screens`, which is imported on first use."""
+    """Opens `module.name` of `legion_tui.screens`, which is imported on first use.
+
+    A class is a screen, made with the arguments. A function is called with the app before them.
+    """
 
     def open_it(app: "LegionApp", *argument: str) -> None:
         module, name = path.split(".")
-        kind = getattr(import_module(f"legion_tui.screens.{module}"), name)
-        if not any(type(shown) is kind for shown in app.screen_stack):
-            app.push_screen(kind(*fixed, *argument))
+        target = getattr(import_module(f"legion_tui.screens.{module}"), name)
+        if not isinstance(target, type):
+            target(app, *fixed, *argument)
+        elif not any(type(shown) is target for shown in app.screen_stack):
+            app.push_screen(target(*fixed, *argument))
 
     return open_it
 
 
+def open_agent(app: "LegionApp", name: str) -> None:
+    try:
+        app.open_overlay(find_node(app.view.nodes.values(), name).key)
+    except Refusal as refusal:
+        app.say(refusal.message, error=True)
+
+
+def _legion(app: "LegionApp", rest: str) -> None:
+    if any(slash.name == "legion" and rest.split()[0] in slash.words for slash in SLASHES):
+        app.home.send(f"/legion {rest}")
+    else:
+        open_agent(app, rest)
+
+
+def _theme(app: "LegionApp", name: str) -> None:
+    try:
+        app.use_theme(name)
+    except Refusal as refusal:
+        app.say(refusal.message, error=True)
+    else:
+        app.do(Prompt(f"/theme {name.lower()}"))
+
+
 # A whole line, or `/name *` for that command with any argument, or a key.
 ROUTES: dict[str, Route] = {
+    "f1": screen("help.HelpDialog"),
     "f2": screen("legion.LegionScreen"),
+    "ctrl+p": screen("pickers.choose_command"),
+    "ctrl+q": screen("leaving.quit_app"),
+    "ctrl+r": screen("review.ReviewScreen", None),
+    "ctrl+z": lambda app: app.action_suspend_process(),
     "/legion": screen("legion.LegionScreen"),
     "/legion --tree": screen("tree.TreeScreen"),
+    "/legion *": _legion,
     "/mr": screen("review.ReviewScreen", None),
     "/mr *": screen("review.ReviewScreen"),
     "/diff *": screen("diff.DiffScreen"),
     "/budget": screen("budget.BudgetScreen"),
+    "/model": screen("pickers.choose_model"),
+    "/thinking": screen("pickers.choose_thinking"),
+    "/theme": screen("pickers.choose_theme"),
+    "/theme *": _theme,
+    "/new": screen("leaving.switch_session", None),
+    "/resume": screen("pickers.choose_session"),
+    "/resume *": screen("leaving.switch_session"),
+    "/help": screen("help.HelpDialog"),
+    "/detach": screen("leaving.detach"),
+    "/quit": screen("leaving.quit_app"),
 }
+
+
+def follow(app: "LegionApp", line: str) -> bool:
+    """Whether the line was a command that has a route."""
+    if not (parts := split_slash(line)):
+        return False
+    name, rest = parts[0].lower(), parts[1]
+    if rest != "*" and (route := ROUTES.get(f"/{name} {rest}".strip())):
+        route(app)
+    elif rest and (route := ROUTES.get(f"/{name} *")):
+        route(app, rest)
+    else:
+        return False
+    return True

@@ -15,6 +15,11 @@ def safe(text: str) -> str:
     return _UNSAFE.sub(_picture, text).expandtabs(4)
 
 
+def visible(text: str) -> str:
+    """Like `safe`, but character for character, so that a cursor's place still holds."""
+    return _UNSAFE.sub(_picture, text).replace("\t", " ")
+
+
 def _picture(match: re.Match[str]) -> str:
     code = ord(match[0])
     return chr(0x2400 + code) if code < 0x20 else "\ufffd"

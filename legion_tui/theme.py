@@ -1,12 +1,13 @@
 """Colour themes: JSON files, bundled or the user's own, checked as they are read."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 
 import legion_themes
+from legion_core.config.files import convert, read_json
 from legion_core.config.paths import user_dir
 from legion_core.protocol.errors import BadSetup
 
@@ -53,15 +54,17 @@ def load_theme(name: str) -> Theme:
     files = theme_files()
     if not (path := files.get(name.lower())):
         raise BadSetup(f"There is no theme called {name}. Choose one of: {', '.join(files)}.")
-    try:
-        own = _read(path)
-        base = _read(BUNDLED / ("dark.json" if own.get("dark", True) else "light.json"))
-        theme = msgspec.convert(base | {"description": "Your own"} | own, Theme)
-    except (OSError, UnicodeError, msgspec.DecodeError) as error:
-        raise BadSetup(f"The theme {path} can't be used: {error}") from None
+    own = read_json(path)
+    base = read_json(BUNDLED / ("dark.json" if own.get("dark", True) else "light.json"))
+    theme = convert(base | {"description": "Your own"} | own, Theme, path)
     theme.roles = base["roles"] | theme.roles
     return theme
 
 
-def _read(path: Path) -> dict[str, Any]:
-    return msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, Any])
+def saved_theme() -> str:
+    """The user's choice, read here so that the first frame has it. The engine reports what is wrong with it."""
+    with suppress(BadSetup):
+        name = str(read_json(user_dir() / "settings.json").get("theme", DEFAULT))
+        if name == DEFAULT or load_theme(name):
+            return name
+    return DEFAULT

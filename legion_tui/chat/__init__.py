@@ -1,1 +1,1 @@
-"""A conversation as rows. Nothing here is imported until there is a message to show."""
+"""A conversation as rows. Markdown and highlighting are slow to import, so they wait until they are needed."""

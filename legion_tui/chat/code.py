@@ -100,6 +100,8 @@ def diff_lines(diff: str) -> list[tuple[str, int, str]]:
         elif old >= 0 and (sign := line[:1] or " ") in "+- ":
             lines.append((sign, old if sign == "-" else new, line[1:2000].removesuffix("\r")))
             old, new = old + (sign != "+"), new + (sign != "-")
+    while lines and lines[-1][0] == " " and not lines[-1][2].strip():
+        lines.pop()
     return lines
 
 

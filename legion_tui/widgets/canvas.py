@@ -53,7 +53,8 @@ class Canvas(Widget):
         old, self.rows = self.rows, self.draw(width, height)[:height]
         if self.FITS and (len(old) != len(self.rows) or not self.styles.inline.has_rule("height")):
             self.styles.height = len(self.rows)
-        pairs = enumerate(zip_longest(old, self.rows, fillvalue=[]))
+        blank: Line = []
+        pairs = enumerate(zip_longest(old, self.rows, fillvalue=blank))
         if changed := [_difference(before, after, y, width) for y, (before, after) in pairs if before != after]:
             self.refresh(*changed)
 

@@ -1,0 +1,81 @@
+"""What a transcript is a list of, and the parts that its entries share."""
+
+from msgspec import Struct
+from rich.segment import Segment
+from rich.style import Style
+
+from legion_core.protocol.fold import View
+from legion_tui.lines import Line, paragraph
+from legion_tui.palette import Palette
+from legion_tui.text import plural
+
+GUTTER = 2  # cells, for an entry's glyph
+MAX_CHARACTERS = 100_000  # of one entry: more than anyone reads, and few enough to lay out at once
+
+
+class Look(Struct, frozen=True):
+    """All that an entry is drawn from, besides itself."""
+
+    view: View
+    palette: Palette
+    width: int
+    unfolded: bool
+
+    @property
+    def inner(self) -> int:
+        return self.width - GUTTER
+
+
+class Entry:
+    tight = False  # tight entries have no blank row between them
+    flipped = False  # folded or unfolded by a click, against the rest
+    _cache: tuple[object, list[Line]] = (None, [])
+
+    def draw(self, look: Look) -> list[Line]:
+        raise NotImplementedError
+
+    def state(self, view: View) -> object:
+        """Whatever else its rows depend on."""
+        return None
+
+    def node_at(self, row: int) -> int | None:
+        """The agent that a click on this row opens."""
+        return None
+
+    def rows(self, look: Look) -> list[Line]:
+        look = Look(look.view, look.palette, look.width, look.unfolded != self.flipped)
+        if (key := (look, self.state(look.view))) != self._cache[0]:
+            self._cache = (key, self.draw(look))
+        return self._cache[1]
+
+
+def bounded(text: str) -> str:
+    """Its start and its end, if it is too long to show whole."""
+    half = MAX_CHARACTERS // 2
+    if len(text) <= MAX_CHARACTERS:
+        return text
+    return f"{text[:half]}\n\n… {plural(len(text) - 2 * half, 'character')} not shown …\n\n{text[-half:]}"
+
+
+def folded(look: Look, rows: list[Line], keep: int) -> list[Line]:
+    if look.unfolded or len(rows) <= keep + 1:
+        return rows
+    return [*rows[:keep], more(look, len(rows) - keep)]
+
+
+def more(look: Look, lines: int) -> Line:
+    return [Segment(f"… {plural(lines, 'more line')} · ctrl+o", look.palette.faint)]
+
+
+def excerpt(look: Look, text: str, style: Style, width: int, keep: int, end: bool = False) -> list[Line]:
+    """All of the text when unfolded. Otherwise its first or last `keep` rows, and only those are laid out."""
+    text = text.strip("\n")
+    if look.unfolded:
+        return paragraph(bounded(text), style, width)
+    reach = (keep + 2) * max(width, 40)
+    part = text[-reach:] if end else text[:reach]
+    rows = paragraph(part, style, width)
+    if len(rows) <= keep + 1 and part == text:
+        return rows
+    hidden = [more(look, max(1, len(rows) - keep + text.count("\n") - part.count("\n")))]
+    return hidden + rows[-keep:] if end else rows[:keep] + hidden

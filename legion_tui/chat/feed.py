@@ -1,0 +1,111 @@
+"""Keeps a list of entries in step with a conversation. Making an entry lays nothing out."""
+
+from collections.abc import Iterator
+
+from legion_core.protocol import messages as m
+from legion_core.protocol.events import Delta, RetryStart
+from legion_core.protocol.fold import Conversation
+from legion_tui.chat.entry import Entry
+from legion_tui.chat.messages import Note, Reply, Said, Summary, Thought, Told
+from legion_tui.chat.tools import Call
+from legion_tui.text import duration, one_line, plural
+
+
+class Feed:
+    def __init__(self) -> None:
+        self.settled: list[Entry] = []
+        self.outbox: list[Said] = []  # sent, and not yet in the conversation
+        self.conversation: Conversation | None = None
+        self._read = 0
+        self._calls: dict[str, Call] = {}  # those with no result yet
+        self._notes: list[tuple[int | None, Entry]] = []  # each with the number of messages before it
+        self._streaming: dict[int, tuple[Delta, Entry]] = {}
+
+    def note(self, entry: Entry) -> None:
+        self._notes.append((self.conversation.skipped + self._read if self.conversation else None, entry))
+        self.settled.append(entry)
+
+    def entries(self, conversation: Conversation | None) -> list[Entry]:
+        if not conversation:
+            return [*self.settled, *self.outbox]
+        self.catch_up(conversation)
+        for key, call in self._calls.items():
+            call.running, call.update = key in conversation.running, conversation.running.get(key)
+        return [*self.settled, *self._in_flight(conversation), *self.outbox]
+
+    def catch_up(self, conversation: Conversation) -> None:
+        if conversation is not self.conversation:
+            self._start_over(conversation)
+        for message in conversation.messages[self._read :]:
+            self._add(message)
+            if isinstance(message, m.UserMessage) and self.outbox:
+                text = m.text_of(message)
+                unread = [said for said in self.outbox if said.text not in text]
+                self.outbox = unread if len(unread) < len(self.outbox) else unread[1:]
+
+    def _start_over(self, conversation: Conversation) -> None:
+        self.conversation, self._read, self._calls, self.settled = conversation, 0, {}, []
+        skipped, notes, self._notes = conversation.skipped, self._notes, []
+        if skipped:
+            self.settled.append(Note(f"{plural(skipped, 'older message')} not shown: `legion export` has them all."))
+        for place, entry in [*notes, (None, None)]:
+            for message in conversation.messages[self._read : None if place is None else max(0, place - skipped)]:
+                self._add(message)
+            if entry:
+                self.note(entry)
+        last = next((entry.text for entry in reversed(self.settled) if isinstance(entry, Said)), "")
+        self.outbox = [said for said in self.outbox if said.text not in last]
+
+    def _add(self, message: m.Message) -> None:
+        self._read += 1
+        if isinstance(message, m.ToolResultMessage):
+            if not (call := self._calls.pop(message.tool_call_id, None)):
+                self.settled.append(call := Call(m.ToolCall(message.tool_call_id, message.tool_name, {})))
+            call.result, call.running, call.update = message, False, None
+        elif isinstance(message, m.AssistantMessage):
+            self.settled += self._reply(message)
+        elif isinstance(message, m.UserMessage):
+            self.settled.append(Said(m.text_of(message), sum(isinstance(part, m.Image) for part in message.content)))
+        elif isinstance(message, m.CompactionSummary):
+            self.settled.append(Summary(message))
+        elif message.display:
+            self.settled.append(Told(message))
+
+    def _reply(self, message: m.AssistantMessage) -> Iterator[Entry]:
+        for block in message.content:
+            if isinstance(block, m.ToolCall):
+                self._calls[block.id] = Call(block)
+                yield self._calls[block.id]
+            elif isinstance(block, m.Text) and block.text.strip():
+                yield Reply(block.text)
+            elif isinstance(block, m.Thinking) and block.thinking.strip():
+                yield Thought(block.thinking)
+        if message.stop_reason == "error":
+            yield Note(message.error_message or "The model failed.", "error")
+        elif message.stop_reason == "aborted":
+            yield Note("Interrupted.")
+        elif message.stop_reason == "length":
+            yield Note("The reply was cut off at the model's length limit.", "warning")
+
+    def _in_flight(self, conversation: Conversation) -> Iterator[Entry]:
+        before, self._streaming = self._streaming, {}
+        for index, delta in conversation.streaming.items():
+            entry = before[index][1] if index in before and before[index][0] is delta else _streamed(delta)
+            self._streaming[index] = (delta, entry)
+            if isinstance(entry, Reply):
+                entry.text = delta.delta
+            if delta.tool_name or delta.delta.strip():
+                yield entry
+        if isinstance(delay := conversation.delay, RetryStart):
+            wait = duration(max(1, delay.delay_ms / 1000))
+            yield Note(f"{one_line(delay.error_message, 300)} · retry {delay.attempt} in {wait}", "warning")
+        elif delay:
+            yield Note("Summarising the older turns…")
+
+
+def _streamed(delta: Delta) -> Entry:
+    if delta.type == "toolcall_delta":
+        call = Call(m.ToolCall("", delta.tool_name or "tool", {}))
+        call.running = True
+        return call
+    return Thought("", streaming=True) if delta.type == "thinking_delta" else Reply("")

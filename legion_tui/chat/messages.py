@@ -1,0 +1,114 @@
+"""The entries that are words: the user's, a model's, another agent's, and Legion's own."""
+
+from rich.segment import Segment
+
+from legion_core.protocol.fold import View
+from legion_core.protocol.messages import CompactionSummary, CustomMessage, text_of
+from legion_tui.chat.entry import GUTTER, Entry, Look, bounded, excerpt, folded
+from legion_tui.lines import Line, cut, hang, pad, paragraph, space, styled
+from legion_tui.text import one_line, plural, tokens
+
+_TOLD = {"result": "result", "mail": "mail", "steer": "steer", "peer": "peer message", "shell": "shell"}
+
+
+def _markdown(text: str, look: Look) -> list[Line]:
+    from legion_tui.chat.markdown import markdown
+
+    return markdown(bounded(text), look.palette, look.inner)
+
+
+class Said(Entry):
+    """What the user said, or an agent's task. It is `waiting` until the agent has read it."""
+
+    def __init__(self, text: str, images: int = 0, waiting: bool = False) -> None:
+        self.text, self.images, self.waiting = text, images, waiting
+
+    def draw(self, look: Look) -> list[Line]:
+        palette = look.palette
+        rows = excerpt(look, self.text, palette.faint if self.waiting else palette.strong, look.inner, 12)
+        rows += [[Segment(f"+ {plural(self.images, 'image')}", palette.faint)]] if self.images else []
+        rows = hang([Segment("❯ ", palette.faint if self.waiting else palette.title)], rows)
+        return [styled(pad(row, look.width), palette.surface) for row in rows]
+
+
+class Reply(Entry):
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def state(self, view: View) -> object:
+        return self.text
+
+    def draw(self, look: Look) -> list[Line]:
+        return hang([space(GUTTER)], _markdown(self.text, look))
+
+
+class Thought(Reply):
+    tight = True
+
+    def __init__(self, text: str, streaming: bool = False) -> None:
+        self.text, self.streaming = text, streaming
+
+    def draw(self, look: Look) -> list[Line]:
+        palette = look.palette
+        head = [Segment("▾ " if look.unfolded else "▸ ", palette.faint), Segment("thinking ", palette.muted)]
+        if look.unfolded:
+            return [head, *hang([space(GUTTER)], paragraph(bounded(self.text.strip()), palette.comment, look.inner))]
+        gist = self.text.rstrip().rpartition("\n")[2] if self.streaming else self.text
+        return [cut([*head, Segment(one_line(gist).replace("**", ""), palette.comment)], look.width)]
+
+
+class Told(Entry):
+    """A result, mail or a reminder, behind a bar in its sender's colour."""
+
+    def __init__(self, message: CustomMessage) -> None:
+        self.kind, self.text = message.custom_type, text_of(message)
+        self.sender = str((message.details or {}).get("from", ""))
+        self._node: int | None = None
+
+    def node_at(self, row: int) -> int | None:
+        return self._node if row == 0 else None
+
+    def draw(self, look: Look) -> list[Line]:
+        palette = look.palette
+        node = next((node for node in reversed(look.view.nodes.values()) if node.id == self.sender), None)
+        self._node = node.key if node else None
+        colour = palette.role(node.role) if node else palette.faint
+        head = [Segment(one_line(_TOLD.get(self.kind, self.kind)), palette.muted)]
+        if self.sender:
+            name = one_line(node.name if node else self.sender)
+            head += [Segment(" from ", palette.muted), Segment(name, colour + palette.bold)]
+        if self.kind == "result":
+            body = folded(look, _markdown(self.text, look), 4)
+        else:
+            body = excerpt(look, self.text, palette.text, look.inner, 20 if self.kind == "shell" else 4)
+        bar = [Segment("┃ ", colour)]
+        return hang(bar, [cut(head, look.inner), *body], bar)
+
+
+class Summary(Entry):
+    def __init__(self, message: CompactionSummary) -> None:
+        self.message = message
+
+    def draw(self, look: Look) -> list[Line]:
+        palette = look.palette
+        head = [
+            Segment("▾ " if look.unfolded else "▸ ", palette.faint),
+            Segment("summary ", palette.muted),
+            Segment(f"of the {tokens(self.message.tokens_before)} tokens above", palette.faint),
+        ]
+        body = _markdown(self.message.summary, look) if look.unfolded else []
+        return [cut(head, look.width), *hang([space(GUTTER)], body)]
+
+
+class Note(Entry):
+    """Legion's own words. `asked` is the line that they answer."""
+
+    def __init__(self, text: str, level: str = "info", asked: str = "") -> None:
+        self.text, self.level, self.asked = text, level, asked
+
+    def draw(self, look: Look) -> list[Line]:
+        palette = look.palette
+        looks = {"error": ("✗ ", palette.error), "warning": ("! ", palette.warning)}
+        glyph, style = looks.get(self.level, ("· ", palette.muted))
+        asked = Said(self.asked).draw(look) if self.asked else []
+        return asked + hang([Segment(glyph, style)], paragraph(bounded(self.text).strip("\n"), style, look.inner))

@@ -1,0 +1,190 @@
+"""A tool call and its result, as one entry. `BOXES` says how each tool is shown."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from rich.segment import Segment
+
+from legion_core.protocol.events import ToolUpdate
+from legion_core.protocol.fold import View
+from legion_core.protocol.messages import ToolCall, ToolResultMessage, text_of
+from legion_core.protocol.records import Node
+from legion_tui.chat.entry import GUTTER, MAX_CHARACTERS, Entry, Look, excerpt, folded, more
+from legion_tui.lines import Line, cut, hang, space, spread
+from legion_tui.standing import doing
+from legion_tui.text import one_line, plural
+
+_FOLDED_DIFF, _FOLDED_AGENTS, _LONGEST_CODE = 12, 6, 1000  # rows
+
+
+class Call(Entry):
+    tight = True
+
+    def __init__(self, call: ToolCall) -> None:
+        self.name, self.arguments = call.name, call.arguments
+        self.result: ToolResultMessage | None = None
+        self.update: ToolUpdate | None = None
+        self.running = False
+        self.agent_rows: list[int | None] = []
+
+    @property
+    def output(self) -> str:
+        return text_of(self.result) if self.result else self.update.text if self.update else ""
+
+    @property
+    def details(self) -> dict[str, Any]:
+        source = self.result or self.update
+        return (source.details if source else None) or {}
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.result and self.result.is_error)
+
+    def argument(self, *names: str) -> str:
+        """Those that were given. A model may send a value of any type."""
+        return " ".join(str(self.arguments[name]) for name in names if self.arguments.get(name))
+
+    def nodes(self, view: View) -> list[Node]:
+        return [view.nodes[key] for key in self.details.get("nodes", ()) if key in view.nodes]
+
+    def state(self, view: View) -> object:
+        agents = [(node.status, node.phase, node.ok, view.activity.get(node.key)) for node in self.nodes(view)]
+        return self.result, self.update, self.running, agents
+
+    def node_at(self, row: int) -> int | None:
+        return self.agent_rows[row] if row < len(self.agent_rows) else None
+
+    def draw(self, look: Look) -> list[Line]:
+        return BOXES.get(self.name, any_tool)(self, look)
+
+
+Box = Callable[[Call, Look], list[Line]]
+
+
+def head(call: Call, look: Look, subject: str | Line, outcome: Line | None = None) -> Line:
+    """As in `▸ read src/export.py        120 lines`."""
+    palette = look.palette
+    glyph = Segment("▾ " if look.unfolded else "▸ ", palette.faint)
+    if call.failed or call.running:
+        glyph = Segment("✗ ", palette.error) if call.failed else Segment("● ", palette.info)
+    if isinstance(subject, str):
+        subject = [Segment(one_line(subject), palette.text)]
+    if outcome is None:
+        lines = call.output.rstrip().count("\n") + 1
+        outcome = [Segment(plural(lines, "line"), palette.faint)] if lines > 1 and not call.failed else []
+    name = Segment(f"{one_line(call.name, 60)} ", palette.muted)
+    return spread([glyph, name, *subject], cut(outcome, look.width * 2 // 5), look.width)
+
+
+def output(call: Call, look: Look) -> list[Line]:
+    """When folded, only a failure or the progress of a running call shows."""
+    palette = look.palette
+    if not call.output.strip() or not (look.unfolded or call.failed or call.running):
+        return []
+    style = palette.error if call.failed else palette.muted
+    return _barred(look, excerpt(look, call.output, style, look.inner - 2, 3, end=call.running or call.name == "bash"))
+
+
+def _barred(look: Look, rows: list[Line]) -> list[Line]:
+    bar = [space(GUTTER), Segment("│ ", look.palette.border)]
+    return hang(bar, rows, bar)
+
+
+def titled(*names: str) -> Box:
+    """A box whose subject is these arguments."""
+    return lambda call, look: [head(call, look, call.argument(*names)), *output(call, look)]
+
+
+def any_tool(call: Call, look: Look) -> list[Line]:
+    given = []
+    if look.unfolded and call.arguments:
+        text = msgspec.json.format(msgspec.json.encode(call.arguments)).decode()
+        given = _barred(look, excerpt(look, text, look.palette.faint, look.inner - 2, 0))
+    return [head(call, look, call.argument(*call.arguments)), *given, *output(call, look)]
+
+
+def shell(call: Call, look: Look) -> list[Line]:
+    command = call.argument("command")
+    long = "\n" in command.strip() or len(command) > look.width - 20
+    return [head(call, look, command), *(_code(command, "bash", look) if long else []), *output(call, look)]
+
+
+def written(call: Call, look: Look) -> list[Line]:
+    if call.details.get("diff") or call.failed:
+        return edited(call, look)
+    path, content = call.argument("path"), call.argument("content")
+    size = [Segment(f"+{len(content.splitlines())}", look.palette.ok)] if content else []
+    return [head(call, look, path, size), *_code(content, path.rpartition(".")[2], look)]
+
+
+def _code(text: str, language: str, look: Look) -> list[Line]:
+    if not look.unfolded or not text:
+        return []
+    from legion_tui.chat.code import code_rows
+
+    lines = text[:MAX_CHARACTERS].rstrip().split("\n")
+    rows = code_rows("\n".join(lines[:_LONGEST_CODE]), language, look.palette, look.inner)
+    return hang([space(GUTTER)], rows + _cut_short(look, len(lines) - _LONGEST_CODE))
+
+
+def _cut_short(look: Look, lines: int) -> list[Line]:
+    return [[Segment(f"… {plural(lines, 'more line')}", look.palette.faint)]] if lines > 0 else []
+
+
+def edited(call: Call, look: Look) -> list[Line]:
+    if not call.details.get("diff"):
+        return titled("path")(call, look)
+    from legion_tui.chat.code import diff_lines, diff_rows, language_of
+
+    palette, path = look.palette, call.argument("path")
+    lines = diff_lines(str(call.details["diff"]))
+    added, removed = (sum(sign == wanted for sign, _, _ in lines) for wanted in "+-")
+    size = [Segment(f"+{added}", palette.ok), Segment(f" −{removed}" if removed else "", palette.error)]
+    keep = _LONGEST_CODE if look.unfolded else _FOLDED_DIFF + (len(lines) == _FOLDED_DIFF + 1)
+    rows = diff_rows(lines[:keep], language_of(path), palette, look.inner)
+    if len(lines) > keep:
+        rows += _cut_short(look, len(lines) - keep) if look.unfolded else [more(look, len(lines) - keep)]
+    return [head(call, look, path, size), *hang([space(GUTTER)], folded(look, rows, 2 * _FOLDED_DIFF))]
+
+
+def launched(call: Call, look: Look) -> list[Line]:
+    """Each agent of the call as it is now, not as it was then."""
+    palette, nodes = look.palette, call.nodes(look.view)
+    if not nodes:
+        return titled("action", "name", "agent", "task")(call, look)
+
+    def who(node: Node) -> Line:
+        name = Segment(one_line(node.name), palette.role(node.role) + palette.bold)
+        return [name, Segment(" · ", palette.faint), Segment(one_line(node.task, 300), palette.text)]
+
+    action = [Segment(f"{one_line(action)} ", palette.muted)] if (action := call.argument("action")) else []
+    if len(nodes) == 1:
+        call.agent_rows = [nodes[0].key]
+        return [head(call, look, action + who(nodes[0]), doing(look.view, palette, nodes[0])), *output(call, look)]
+    shown = nodes if look.unfolded or len(nodes) <= _FOLDED_AGENTS + 1 else nodes[:_FOLDED_AGENTS]
+    call.agent_rows = [None, *(node.key for node in shown)]
+    ended = [Segment(f"{sum(not node.live for node in nodes)} of {len(nodes)} ended", palette.faint)]
+    rows = [head(call, look, [*action, Segment(plural(len(nodes), "agent"), palette.text)], ended)]
+    for node in shown:
+        branch = Segment("  ╰ " if node is nodes[-1] else "  ├ ", palette.border)
+        rows.append(spread([branch, *who(node)], cut(doing(look.view, palette, node), look.width * 2 // 5), look.width))
+    if len(shown) < len(nodes):
+        rows.append(
+            [Segment("  ╰ ", palette.border), Segment(f"{len(nodes) - len(shown)} more · ctrl+o", palette.faint)]
+        )
+    return rows + output(call, look)
+
+
+BOXES: dict[str, Box] = {
+    "read": titled("path"),
+    "ls": titled("path"),
+    "grep": titled("pattern", "path", "glob"),
+    "find": titled("pattern", "path"),
+    "fetch": titled("url"),
+    "bash": shell,
+    "write": written,
+    "edit": edited,
+    "subagent": launched,
+    "vexillatio": launched,
+}

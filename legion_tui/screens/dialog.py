@@ -1,0 +1,264 @@
+"""A framed box over the dimmed page, and the three kinds of it: choose, pick from many, and type."""
+
+from collections.abc import Callable, Sequence
+
+from rich.segment import Segment
+from textual import events
+from textual.app import ComposeResult
+
+from legion_core.protocol.errors import Refusal
+from legion_tui.buffer import Buffer
+from legion_tui.chat.entry import bounded
+from legion_tui.completion import Item
+from legion_tui.fuzzy import rank
+from legion_tui.lines import Hints, Line, box, key_hints, paragraph
+from legion_tui.screens.page import Page
+from legion_tui.text import one_line
+from legion_tui.widgets.canvas import Canvas
+from legion_tui.widgets.menu import menu, window
+
+_STEPS = {"up": -1, "shift+tab": -1, "ctrl+p": -1, "down": 1, "tab": 1, "ctrl+n": 1}
+_PAGES = {"pageup": -1, "pagedown": 1}
+
+
+class Frame(Canvas):
+    FITS = True
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        dialog, palette = self.screen, self.palette
+        assert isinstance(dialog, Dialog)
+        self.styles.width = width = max(8, min(dialog.WIDTH, self.app.size.width - 2))
+        air: list[Line] = [[]] if height >= 20 else []
+        body = air + dialog.body(width - 4, max(1, height - 2 - 4 * len(air))) + air
+        dialog.first_row = 1 + len(air)
+        title = [Segment(one_line(dialog.heading), palette.title)]
+        return box(palette, width, body, title, key_hints(palette, dialog.hints(), width - 6), dialog.corner())
+
+    def on_click(self, event: events.Click) -> None:
+        if isinstance(dialog := self.screen, Dialog):
+            dialog.clicked(event.y - dialog.first_row)
+
+
+class Dialog(Page):
+    """Implement `body` and `press`. It takes every key but ctrl+q."""
+
+    WIDTH = 72
+    DEFAULT_CSS = """
+    Dialog { align: center middle; background: $background 65%; }
+    Dialog:ansi { background: transparent; }
+    """
+
+    def __init__(self, heading: str) -> None:
+        super().__init__()
+        self.heading, self.first_row, self._modal = heading, 0, True
+
+    def compose(self) -> ComposeResult:
+        yield Frame()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def body(self, width: int, height: int) -> list[Line]:
+        raise NotImplementedError
+
+    def corner(self) -> Line:
+        return []
+
+    def press(self, key: str, character: str | None) -> None:
+        raise NotImplementedError
+
+    def pasted(self, text: str) -> None:
+        pass
+
+    def clicked(self, row: int) -> None:
+        pass
+
+    def cancel(self) -> None:
+        self.action_close()
+
+    def intercept(self, event: events.Key | events.Paste) -> bool:
+        if isinstance(event, events.Paste):
+            self.pasted(event.text)
+        elif event.key in ("escape", "ctrl+c"):
+            self.cancel()
+        else:
+            self.press(event.key, event.character)
+        self.redraw()
+        return True
+
+    def action_close(self) -> None:
+        super().action_close()
+        self.app.call_later(self.app.changed)  # another question may be waiting
+
+
+class Passage:
+    """A dialog's text, which scrolls when it is longer than its room."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self._top, self._room = text.strip(), 0, 1
+
+    def press(self, key: str) -> None:
+        self._top += _PAGES.get(key, 0) * max(1, self._room - 2)
+
+    def rows(self, dialog: Dialog, width: int, room: int) -> list[Line]:
+        """With a blank row after them."""
+        rows = paragraph(bounded(self.text), dialog.palette.text, width) if self.text and room > 1 else []
+        self._room = room
+        if len(rows) < room or not rows:
+            return [*rows, []] if rows else []
+        self._top = max(0, min(self._top, len(rows) - room + 1))
+        place = f"{self._top + 1}–{self._top + room - 1} of {len(rows)} · pgup pgdn"
+        return [*rows[self._top : self._top + room - 1], [Segment(place.rjust(width), dialog.palette.faint)]]
+
+
+class Choices(Dialog):
+    """A few choices. `keys` has a letter for each, and by default they are numbered."""
+
+    def __init__(
+        self, heading: str, text: str, items: Sequence[Item], done: Callable[[int], object], keys: str = "", at: int = 0
+    ) -> None:
+        super().__init__(heading)
+        self.passage, self.items, self.done, self.at = Passage(text), items, done, at
+        self.keys = keys or "123456789"[: len(items)]
+        self._rows: dict[int, int] = {}
+
+    def hints(self) -> Hints:
+        return [("↑↓", "move"), ("enter", "choose"), ("esc", "cancel")]
+
+    def body(self, width: int, height: int) -> list[Line]:
+        keys = self.keys.ljust(len(self.items))
+        items = [Item(f"{key}  {item.value}", item.detail) for key, item in zip(keys, self.items, strict=True)]
+        room = min(len(items), max(1, height - 3))
+        rows = self.passage.rows(self, width, height - room)
+        self._rows = dict(enumerate(window(len(items), self.at, room), len(rows)))
+        return rows + menu(self.palette, items, self.at, "", width, room)
+
+    def press(self, key: str, character: str | None) -> None:
+        self.passage.press(key)
+        self.at = (self.at + _STEPS.get(key, 0)) % len(self.items)
+        if key == "enter":
+            self.choose(self.at)
+        elif character and character.lower() in self.keys:
+            self.choose(self.keys.index(character.lower()))
+
+    def clicked(self, row: int) -> None:
+        if row in self._rows:
+            self.choose(self._rows[row])
+
+    def choose(self, index: int) -> None:
+        self.action_close()
+        self.done(index)
+
+
+class Field(Dialog):
+    """One line to type. If `done` raises a Refusal, that shows, and the line stays to be put right."""
+
+    def __init__(self, heading: str, text: str, done: Callable[[str], object], value: str = "", secret: bool = False):
+        super().__init__(heading)
+        self.passage, self.done, self.buffer, self.secret, self.error = Passage(text), done, Buffer(value), secret, ""
+
+    def hints(self) -> Hints:
+        return [("enter", "ok"), ("esc", "cancel")]
+
+    def line(self, width: int) -> Line:
+        return [Segment("❯ ", self.palette.title), *self.buffer.row(self.palette, width - 2, self.secret)]
+
+    def body(self, width: int, height: int) -> list[Line]:
+        error = paragraph(self.error[:500], self.palette.error, width)[:3] if self.error else []
+        return [*self.passage.rows(self, width, height - 1 - len(error)), self.line(width), *error]
+
+    def pasted(self, text: str) -> None:
+        self.buffer.insert(text.replace("\r\n", "\n").replace("\r", "\n").strip())
+
+    def press(self, key: str, character: str | None) -> None:
+        self.passage.press(key)
+        if key == "enter":
+            self.finish(self.buffer.text.strip())
+        elif self.buffer.press(key, character):
+            self.error = ""
+
+    def finish(self, value: str) -> None:
+        """`done` may return the dialog that comes next."""
+        try:
+            following = self.done(value)
+        except Refusal as refusal:
+            self.error = refusal.message
+            return
+        self.action_close()
+        if isinstance(following, Dialog):
+            self.app.push_screen(following)
+
+
+class Picker(Field):
+    """Many choices, narrowed by typing. `moved` hears of the one under the cursor, and of `at` again on Esc."""
+
+    WIDTH = 84
+    MOST_ROWS = 12
+
+    def __init__(
+        self,
+        heading: str,
+        items: Sequence[Item],
+        done: Callable[[str], object],
+        at: str = "",
+        text: str = "",
+        empty: str = "Nothing matches.",
+        moved: Callable[[str], object] = str,
+    ) -> None:
+        super().__init__(heading, text, done)
+        self.items, self.found, self.empty, self.moved, self._first = items, list(items), empty, moved, at
+        self.at = next((index for index, item in enumerate(items) if item.value == at), 0)
+        self._rows: dict[int, int] = {}
+
+    def hints(self) -> Hints:
+        return [("↑↓", "move"), ("enter", "choose"), ("esc", "cancel")]
+
+    def corner(self) -> Line:
+        return [Segment(f"{len(self.found)} of {len(self.items)}", self.palette.faint)] if self.buffer.text else []
+
+    def matches(self, query: str) -> list[Item]:
+        """By name first, and then by what is said of them."""
+        named = rank(query, [item.value for item in self.items], len(self.items))
+        told = [index for index, item in enumerate(self.items) if query.lower() in item.detail.lower()]
+        return [self.items[index] for index in dict.fromkeys(named + told)]
+
+    def body(self, width: int, height: int) -> list[Line]:
+        palette = self.palette
+        rows = [*super().body(width, height - 5), [Segment("─" * width, palette.border)]]
+        if not self.buffer.text and not self.error:
+            rows[-2] = [*rows[-2], Segment("Type to filter", palette.faint)]
+        room = max(1, min(height - len(rows), self.MOST_ROWS, max(2, len(self.items))))
+        self._rows = dict(enumerate(window(len(self.found), self.at, room), len(rows)))
+        listed = menu(palette, self.found, self.at, self.buffer.text.strip(), width, room)
+        return rows + ((listed or paragraph(self.empty, palette.faint, width)) + [[]] * room)[:room]
+
+    def pasted(self, text: str) -> None:
+        super().pasted(text[:200])
+        self._narrow()
+
+    def press(self, key: str, character: str | None) -> None:
+        before = self.buffer.text
+        if key in _STEPS:
+            self.at = (self.at + _STEPS[key]) % max(1, len(self.found))
+        elif key in _PAGES:
+            self.at = max(0, min(len(self.found) - 1, self.at + _PAGES[key] * len(self._rows)))
+        elif key == "enter":
+            if self.found:
+                self.finish(self.found[self.at].value)
+            return
+        elif self.buffer.press(key, character) and self.buffer.text != before:
+            self._narrow()
+        if self.found:
+            self.moved(self.found[self.at].value)
+
+    def _narrow(self) -> None:
+        self.found, self.at, self.error = self.matches(self.buffer.text.strip()), 0, ""
+
+    def clicked(self, row: int) -> None:
+        if row in self._rows:
+            self.finish(self.found[self._rows[row]].value)
+            self.redraw()
+
+    def cancel(self) -> None:
+        self.moved(self._first)
+        super().cancel()

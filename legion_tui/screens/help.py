@@ -1,0 +1,96 @@
+"""The keys, and every command of the registry."""
+
+from rich.segment import Segment
+
+from legion_tui.lines import Hints, Line, hang, pad, wrap
+from legion_tui.screens.dialog import Dialog
+from legion_tui.text import fit, one_line
+
+KEYS = {
+    "Talk": (
+        ("enter", "Send, or steer the root at work"),
+        ("ctrl+j", "New line"),
+        ("↑ ↓", "Earlier messages"),
+        ("/  @  !", "Command, file or agent, shell"),
+        ("esc", "Interrupt the root"),
+        ("ctrl+c", "Clear the input"),
+    ),
+    "Read": (
+        ("pgup pgdn", "Scroll; shift+↑↓ by a row"),
+        ("ctrl+o", "Unfold thinking and tool calls"),
+        ("ctrl+x", "Copy the last reply"),
+        ("drag", "Select and copy"),
+        ("click", "Unfold a call, open an agent"),
+    ),
+    "Oversee": (
+        ("f2", "The whole tree"),
+        ("ctrl+r", "Review merge requests"),
+        ("ctrl+g y", "Merge the next one"),
+    ),
+    "Anywhere": (
+        ("ctrl+p", "All commands"),
+        ("ctrl+z", "Suspend the app; work goes on"),
+        ("ctrl+q", "Pause the work and quit"),
+    ),
+}
+_KEY_COLUMN, _COMMAND_COLUMN = 11, 21
+
+
+class HelpDialog(Dialog):
+    WIDTH = 100
+
+    def __init__(self) -> None:
+        super().__init__("Help")
+        self._top, self._room, self._length = 0, 1, 0
+
+    def hints(self) -> Hints:
+        return [("↑↓", "scroll"), ("esc", "close")]
+
+    def corner(self) -> Line:
+        more = self._top + self._room < self._length
+        return [Segment("more ↓", self.palette.faint)] if more else []
+
+    def body(self, width: int, height: int) -> list[Line]:
+        rows = self._keys(width) + self._commands(width)
+        self._top, self._room, self._length = max(0, min(self._top, len(rows) - height)), height, len(rows)
+        return rows[self._top : self._top + height]
+
+    def _keys(self, width: int) -> list[Line]:
+        palette = self.palette
+        groups = [
+            [
+                [Segment(title, palette.strong)],
+                *([Segment(fit(key, _KEY_COLUMN), palette.accent), Segment(does, palette.muted)] for key, does in keys),
+                [],
+            ]
+            for title, keys in KEYS.items()
+        ]
+        if width < 88:
+            return [row for group in groups for row in group]
+        return [
+            pad(left, width // 2) + right
+            for one, other in zip(groups[::2], groups[1::2], strict=True)
+            for left, right in zip(one, other + [[]] * len(one), strict=False)
+        ]
+
+    def _commands(self, width: int) -> list[Line]:
+        palette, room = self.palette, width - _COMMAND_COLUMN
+        rows: list[Line] = [[Segment("Commands", palette.strong)]]
+        for slash in self.app.home.prompt.slashes:
+            about = [Segment(one_line(slash.help), palette.muted), Segment(f"  {one_line(slash.usage)}", palette.faint)]
+            rows += hang([Segment(fit(f"/{slash.name}", _COMMAND_COLUMN - 1) + " ", palette.accent)], wrap(about, room))
+        return rows
+
+    def press(self, key: str, character: str | None) -> None:
+        steps = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -self._room, "pagedown": self._room}
+        self._top += (steps | {"space": self._room, "home": -self._length, "end": self._length}).get(key, 0)
+        if key in ("q", "f1", "enter"):
+            self.cancel()
+
+    def on_mouse_scroll_up(self) -> None:
+        self._top -= 3
+        self.redraw()
+
+    def on_mouse_scroll_down(self) -> None:
+        self._top += 3
+        self.redraw()

@@ -1,0 +1,162 @@
+"""The home screen: the conversation with the root."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.timer import Timer
+
+from legion_core.protocol.commands import Interrupt, ListSlashes, MergeMr, Prompt
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT
+from legion_core.protocol.slash import Slash, split_slash
+from legion_tui.chat.messages import Note, Said
+from legion_tui.lines import Hints, Line
+from legion_tui.palette import Palette
+from legion_tui.routes import ROUTES, follow
+from legion_tui.screens.reading import ReadingPage
+from legion_tui.standing import awaiting_user, root_is_busy
+from legion_tui.widgets.header import Header
+from legion_tui.widgets.prompt import SPIN, PromptBox
+from legion_tui.widgets.railway import Railway
+from legion_tui.widgets.transcript import Transcript
+from legion_tui.widgets.waiting import Waiting
+from legion_tui.widgets.welcome import welcome
+
+_RELOADS = ("reload", "trust", "persona")  # commands after which there may be other commands
+
+
+class HomeScreen(ReadingPage):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "escape", id="interrupt", priority=True),
+        Binding("ctrl+c", "cancel", id="cancel", priority=True),
+        Binding("ctrl+g", "merge", id="merge", priority=True),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__(Transcript(ROOT, self._backdrop))
+        self.prompt = PromptBox(self.submit)
+        self._spinner: Timer | None = None
+        self._cancelled = False  # whether the last key was a ctrl+c that had nothing to cancel
+
+    def compose(self) -> ComposeResult:
+        yield from (Header(), self.transcript, Railway(), Waiting(), self.prompt)
+
+    def _backdrop(self, palette: Palette, width: int, height: int) -> list[Line]:
+        resuming = self.app.options.session and ROOT not in self.view.conversations
+        return [] if resuming else welcome(palette, width, height)
+
+    def hints(self) -> Hints:
+        if self.prompt.completion:
+            return [("tab", "complete"), ("↑↓", "choose"), ("esc", "close")]
+        busy = root_is_busy(self.view)
+        first = [("esc", "interrupt"), ("enter", "steer")] if busy else [("enter", "send"), ("ctrl+j", "newline")]
+        hub = [("alt+g", "hub")] if "alt+g" in ROUTES else []
+        return [*first, ("f2", "legion"), *hub, ("ctrl+o", "unfold"), ("ctrl+p", "commands"), ("f1", "help")]
+
+    def view_changed(self) -> None:
+        self.redraw()
+        self._spin()
+
+    def _spin(self) -> None:
+        if not self._spinner and self.is_current and self.app.link.up and root_is_busy(self.view):
+            self._spinner = self.set_timer(SPIN, self._turn)
+
+    def _turn(self) -> None:
+        self._spinner = None
+        if self.app.screen is self:
+            self.prompt.redraw()
+            self._spin()
+
+    def show_keys(self) -> None:
+        self.prompt.redraw()
+
+    def say(self, text: str, error: bool = False) -> None:
+        """What the input's edge can't hold goes into the transcript."""
+        if error or "\n" in text or len(text) > self.size.width - 10:
+            self.note(text, "error" if error else "info")
+        else:
+            super().say(text)
+
+    def note(self, text: str, level: str = "info", asked: str = "") -> None:
+        self.transcript.note(Note(text, level, asked))
+        self.transcript.redraw()
+
+    def learn(self, slashes: Sequence[Slash]) -> None:
+        self.prompt.slashes = slashes or self.prompt.slashes
+
+    def start_over(self) -> None:
+        """For another session. What was being typed stays."""
+        while len(self.app.screen_stack) > 1:
+            self.app.pop_screen()
+        self.transcript.reset()
+        self.pending = None
+
+    def intercept(self, event: events.Key | events.Paste) -> bool:
+        key = event.key if isinstance(event, events.Key) else ""
+        self._cancelled &= key == "ctrl+c"
+        if super().intercept(event):
+            return True
+        if key == "ctrl+d" and not self.prompt.draft.text:
+            ROUTES["/quit"](self.app)
+            return True
+        return self.prompt.take_key(event)
+
+    def submit(self, line: str) -> None:
+        if not follow(self.app, line):
+            self.send(line)
+
+    def send(self, line: str) -> None:
+        """It shows at once, faintly, until the engine has answered it or the root has read it."""
+        self.transcript.feed.outbox.append(said := Said(line, waiting=True))
+        self.transcript.to_end()
+        self.app.spawn(partial(self._send, said))
+
+    async def _send(self, said: Said) -> None:
+        line, slash = said.text, split_slash(said.text)
+        try:
+            answer, level = await self.app.send(Prompt(line)), "info"
+        except Refusal as refusal:
+            answer, level = refusal.message, "error"
+            if not slash:
+                self.prompt.offer(line)
+        command = bool(slash) or line.startswith("!")
+        outbox = self.transcript.feed.outbox
+        if said in outbox and (answer or command):
+            outbox.remove(said)
+        if answer:
+            self.note(answer, level, line if command or line.startswith("@") else "")
+        if slash and slash[0] in _RELOADS:
+            self.app.do(ListSlashes(), self.learn)
+        self.transcript.redraw()
+
+    def action_close(self) -> None:
+        """There is nothing under the home screen."""
+
+    def action_escape(self) -> None:
+        if not self.transcript.to_end():
+            self.app.do(Interrupt())
+
+    def action_cancel(self) -> None:
+        if self.prompt.draft.text:
+            self.prompt.clear()
+        elif root_is_busy(self.view):
+            self.app.do(Interrupt())
+        elif self._cancelled:
+            ROUTES["/quit"](self.app)
+        else:
+            self._cancelled = True
+            self.say("Press ctrl+c again to quit.")
+
+    def action_merge(self) -> None:
+        """A chord and then `y`, so that no typed word can give consent."""
+        if mr := next((mr for mr in awaiting_user(self.view) if mr.status == "open"), None):
+            merge = MergeMr(mr.id, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
+            question = f"Merge {mr.id.rpartition('.')[2]} into {mr.target}?"
+            self.confirm(question, lambda: self.app.do(merge, lambda answer: self.note(answer or "Merged.")))
+        else:
+            self.say("No merge request is open.")

@@ -1,0 +1,137 @@
+"""The ways out of a session: quit, detach, another session, and an engine that has gone."""
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from legion_core.protocol.commands import Pause, Resume
+from legion_core.protocol.errors import Refusal
+from legion_tui.completion import Item
+from legion_tui.lines import Hints
+from legion_tui.screens.dialog import Choices
+from legion_tui.standing import awaiting_user, root_is_busy, working
+from legion_tui.text import one_line, plural
+
+if TYPE_CHECKING:
+    from legion_tui.app import LegionApp
+
+_PATIENCE = 15  # seconds to wait for the engine to pause; it goes on pausing without the app
+
+
+class Quitting(Choices):
+    pass
+
+
+class Ended(Choices):
+    """There is nothing to go back to."""
+
+    def hints(self) -> Hints:
+        return super().hints()[:-1]
+
+    def cancel(self) -> None:
+        pass
+
+
+def quit_app(app: "LegionApp") -> None:
+    agents = len(working(app.view)) if app.link.up else 0
+    if not agents:
+        pause_and_quit(app)
+    elif isinstance(app.screen, Quitting):
+        app.screen.choose(0)
+    else:
+        items = [
+            Item("Pause and quit", "legion -c goes on from here"),
+            Item("Detach", "the work goes on without you"),
+            Item("Stay"),
+        ]
+        acts = (pause_and_quit, detach, lambda _: None)
+        text = f"{plural(agents, 'agent')} {'is' if agents == 1 else 'are'} at work. Nothing is lost either way."
+        app.push_screen(Quitting("Quit?", text, items, lambda index: acts[index](app), "ydn"))
+
+
+def pause_and_quit(app: "LegionApp", code: int = 0) -> None:
+    view = app.view
+    if app.leaving or not (app.link.up and (working(view) or root_is_busy(view) or view.questions)):
+        _leave(app, "paused", code)
+        return
+
+    async def pause() -> None:
+        with suppress(Refusal, TimeoutError):
+            await asyncio.wait_for(app.send(Pause()), _PATIENCE)
+        app.exit(code)
+
+    app.say("Pausing…")
+    app.leaving, app.farewell = True, _way_back(app, "paused")
+    app.spawn(pause)
+
+
+def detach(app: "LegionApp") -> None:
+    _leave(app, "detached", 0)
+
+
+def _leave(app: "LegionApp", how: str, code: int) -> None:
+    app.leaving, app.farewell = True, _way_back(app, how)
+    app.exit(code)
+
+
+def _way_back(app: "LegionApp", how: str) -> str:
+    view = app.view
+    if not (session := view.session) or not app.options.keep:
+        return ""
+    agents, busy = len(working(view)), root_is_busy(view)
+    if how == "detached" and (agents or busy):
+        return f"Detached. The work goes on: `legion attach {session.key}` comes back to it."
+    if view.live or busy or session.paused:
+        return f"Paused. `legion -r {session.key}` goes on from here."
+    if waiting := len(awaiting_user(view)):
+        return f"{plural(waiting, 'MR')} to review: `legion mr list`, or `legion -r {session.key}`."
+    return ""
+
+
+def switch_session(app: "LegionApp", session: str | None) -> None:
+    """To a new one, if none is named. This one is left as `/detach` would leave it."""
+    from legion_tui.cli.opening import Opening
+
+    present = app.view.session
+    if present and session == present.key and app.link.up:
+        app.do(Resume())
+        return
+    try:
+        opening = Opening(replace(app.options, session=session, resume=True))
+    except Refusal as refusal:
+        could_not_open(app, refusal)
+        return
+    if present and app.link.up and (working(app.view) or root_is_busy(app.view)):
+        opening.hint = f"The work of {present.key} goes on without you. `/resume {present.key}` returns to it."
+    app.say("Opening…")
+    app.switch(opening)
+
+
+def could_not_open(app: "LegionApp", refusal: Refusal) -> None:
+    if not app.view.session:
+        app.leaving, app.failure = True, refusal
+        app.exit(refusal.exit_code)
+    elif app.link.up:
+        app.home.said = None
+        app.say(refusal.message, error=True)
+        app.changed()
+    else:
+        _offer_resume(app, "It could not be resumed", refusal.message)
+
+
+def engine_ended(app: "LegionApp", reason: str | None) -> None:
+    if not app.view.session:
+        could_not_open(app, Refusal("ENGINE_GONE", reason or "The engine died as it started. Try `legion doctor`."))
+    elif reason is None:
+        app.bell()
+        _offer_resume(app, "The engine died. Resume?", "Nothing is lost but the replies that were being written.")
+    else:
+        _offer_resume(app, "The engine has stopped. Resume?", one_line(reason[:1].upper() + reason[1:]))
+
+
+def _offer_resume(app: "LegionApp", heading: str, text: str) -> None:
+    session = app.view.session.key if app.view.session else None
+    items = [Item("Resume", "every agent goes on from where it was"), Item("Quit", "legion -c resumes later")]
+    app.push_screen(Ended(heading, text, items, lambda n: quit_app(app) if n else switch_session(app, session), "yn"))

@@ -1,0 +1,89 @@
+"""A question from any agent. They come one at a time, oldest first."""
+
+import time
+from typing import TYPE_CHECKING
+
+from rich.segment import Segment
+from textual import events
+
+from legion_core.protocol.commands import Answer
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT, Question
+from legion_tui.completion import Item
+from legion_tui.lines import Hints, Line
+from legion_tui.screens.dialog import Choices, Dialog, Field
+from legion_tui.text import clip
+
+if TYPE_CHECKING:
+    from legion_tui.app import LegionApp
+
+_REACTION = 0.5  # seconds in which a key was meant for the input, if the user is in the middle of a message
+_LONGEST_HEADING = 44
+
+
+def ask(app: "LegionApp", question: Question) -> None:
+    fits = len(question.title) <= _LONGEST_HEADING  # a title may name a path, and none of it may be cut off
+    heading, text = (question.title, question.text) if fits else ("Question", f"{question.title}\n\n{question.text}")
+    dialog: Asked
+    if choices := question.choices:
+        at = choices.index(question.default) if question.default in choices else 0
+        keys = "yn" if [choice.lower() for choice in choices] == ["yes", "no"] else ""
+        dialog = AskedToChoose(heading, text, [*map(Item, choices)], lambda n: dialog.answer(choices[n]), keys, at)
+    else:
+        dialog = AskedToType(heading, text, lambda typed: dialog.answer(typed or question.default))
+    dialog.question, dialog.opened = question, time.monotonic()
+    app.push_screen(dialog)
+
+
+class Asked(Dialog):
+    question: Question
+    opened: float
+
+    def hints(self) -> Hints:
+        return [*super().hints()[:-1], ("esc", clip(self.question.default, 20) or "skip")]
+
+    def corner(self) -> Line:
+        palette, node, queued = self.palette, self.view.nodes.get(self.question.node), len(self.view.questions)
+        who = [Segment(clip(node.name, 24), palette.role(node.role))] if node and node.key != ROOT else []
+        return who + ([Segment(f"{' · ' if who else ''}1 of {queued}", palette.faint)] if queued > 1 else [])
+
+    def view_changed(self) -> None:
+        if self.question.key in self.view.questions:
+            self.redraw()
+        else:  # it was answered from another terminal, or its agent has ended
+            self.action_close()
+
+    def intercept(self, event: events.Key | events.Paste) -> bool:
+        prompt = self.app.home.prompt
+        if prompt.draft.text and time.monotonic() - self.opened < _REACTION:
+            self.opened = time.monotonic()
+            if not isinstance(event, events.Key) or event.key != "enter":
+                prompt.take_key(event)
+            return True
+        return super().intercept(event)
+
+    def cancel(self) -> None:
+        self.answer(self.question.default)
+        super().cancel()
+
+    def answer(self, text: str) -> None:
+        app, key = self.app, self.question.key
+        app.attendant.answered.add(key)
+
+        async def send() -> None:
+            try:
+                await app.send(Answer(key, text))
+            except Refusal as refusal:
+                app.attendant.answered.discard(key)
+                app.say(refusal.message, error=True)
+                app.changed()
+
+        app.spawn(send)
+
+
+class AskedToChoose(Asked, Choices):
+    pass
+
+
+class AskedToType(Asked, Field):
+    pass

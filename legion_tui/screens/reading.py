@@ -1,0 +1,43 @@
+"""The base of the screens that show a transcript."""
+
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+
+from legion_tui.screens.page import Page
+from legion_tui.widgets.transcript import Transcript
+
+
+class ReadingPage(Page):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("pageup", "pages(-1)", id="page-up", priority=True),
+        Binding("pagedown", "pages(1)", id="page-down", priority=True),
+        Binding("shift+up,ctrl+up", "rows(-1)", id="row-up", priority=True),
+        Binding("shift+down,ctrl+down", "rows(1)", id="row-down", priority=True),
+        Binding("ctrl+home", "start", id="to-start", priority=True),
+        Binding("ctrl+end", "end", id="to-end", priority=True),
+        Binding("ctrl+o", "fold", id="fold", priority=True),
+        Binding("ctrl+x", "copy", id="copy-reply", priority=True),
+    ]
+
+    def __init__(self, transcript: Transcript) -> None:
+        super().__init__()
+        self.transcript, self.watched = transcript, transcript.node
+
+    def action_pages(self, count: int) -> None:
+        self.transcript.scroll_pages(count)
+
+    def action_rows(self, count: int) -> None:
+        self.transcript.scroll_rows(count)
+
+    def action_start(self) -> None:
+        self.transcript.to_start()
+
+    def action_end(self) -> None:
+        self.transcript.to_end()
+
+    def action_fold(self) -> None:
+        self.transcript.toggle_folds()
+
+    def action_copy(self) -> None:
+        self.transcript.copy_last_reply()

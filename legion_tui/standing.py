@@ -1,0 +1,77 @@
+"""How things stand, as the home screen says it. All of it is worked out from the view."""
+
+from rich.segment import Segment
+
+from legion_core.protocol.fold import View
+from legion_core.protocol.records import ROOT, MergeRequest, Node
+from legion_tui.lines import Line
+from legion_tui.palette import Palette
+from legion_tui.text import duration, one_line, plural
+
+_ENDINGS = {"settled": "done", "retired": "stopped"}
+
+
+def doing(view: View, palette: Palette, node: Node) -> Line:
+    """Its phase, its current tool, or its status."""
+    if node.status in ("running", "waiting"):
+        if node.phase:
+            return palette.phase(node.phase)
+        if (activity := view.activity.get(node.key)) and activity.text:
+            return [Segment(one_line(activity.text, 200), palette.muted)]
+        return [Segment("thinking" if node.status == "running" else "waiting", palette.faint)]
+    mark = palette.mark(node)
+    word = "not ok" if node.status == "settled" and node.ok is False else _ENDINGS.get(node.status, node.status)
+    return [Segment(f"{mark.text} {word}", mark.style)]
+
+
+def context_use(palette: Palette, node: Node) -> Line:
+    if not (node.context and node.context_window):
+        return []
+    share = node.context / node.context_window
+    return [Segment("ctx ", palette.faint), Segment(f"{share:.0%}", palette.warning if share >= 0.8 else palette.muted)]
+
+
+def model_of(node: Node) -> str:
+    return one_line(node.model + (f":{node.thinking}" if node.thinking and node.thinking != "off" else ""))
+
+
+def root_is_busy(view: View) -> bool:
+    root, talk = view.nodes.get(ROOT), view.conversations.get(ROOT)
+    if not root or root.status == "paused":
+        return False
+    return root.status == "running" or bool(talk and (talk.running or talk.streaming or talk.delay))
+
+
+def working(view: View) -> list[Node]:
+    """The agents that would go on if the user left, the root aside."""
+    return [node for node in view.live if node.status != "paused"]
+
+
+def awaiting_user(view: View) -> list[MergeRequest]:
+    """Merge requests for the user's branch that are neither merged nor rejected, the open ones first."""
+    waiting = [mr for mr in view.mrs.values() if mr.into == ROOT and mr.status not in ("merged", "rejected")]
+    return sorted(waiting, key=lambda mr: (mr.status != "open", mr.created))
+
+
+def while_away(view: View, now: float) -> str:
+    """One line on what has happened since the last app left; empty if nothing has."""
+    since = view.session.last_seen if view.session else None
+    if since is None:
+        return ""
+    ended = [node for node in view.nodes.values() if node.key != ROOT and node.ended and node.ended > since]
+    failed = sum(node.status == "failed" or (node.status == "settled" and node.ok is False) for node in ended)
+    stopped = sum(node.status == "retired" for node in ended)
+    kinds = [logged.kind for logged in view.history if logged.at > since]
+    counts = (
+        (kinds.count("launch"), "agent", "started"),
+        (len(ended) - failed - stopped, "agent", "finished"),
+        (failed, "agent", "failed"),
+        (stopped, "agent", "stopped"),
+        (kinds.count("mr"), "MR", "opened"),
+        (kinds.count("merge"), "MR", "merged"),
+        (len(view.questions), "question", "waiting"),
+    )
+    news = [f"{plural(count, noun)} {verb}" for count, noun, verb in counts if count]
+    if not news and any(reply.at > since for reply in view.spent[-1:]):
+        news = ["the work went on"]
+    return f"While you were away ({duration(now - since)}): {', '.join(news)}." if news else ""

@@ -1,0 +1,184 @@
+"""The input at the foot of the home screen, with its completions."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+
+from rich.segment import Segment
+from textual import events
+
+from legion_core.protocol.messages import UserMessage, text_of
+from legion_core.protocol.records import ROOT
+from legion_core.protocol.slash import SLASHES, Slash
+from legion_tui.completion import Completion, complete, list_files, mention
+from legion_tui.draft import Draft
+from legion_tui.lines import Line, box, hang, key_hints, space
+from legion_tui.screens.page import Confirming, Page, confirmation
+from legion_tui.standing import root_is_busy
+from legion_tui.text import duration, one_line, visible
+from legion_tui.widgets.canvas import Canvas
+from legion_tui.widgets.menu import menu, window
+
+SPIN = 0.125  # seconds a frame
+_FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_NEWLINES = ("ctrl+j", "shift+enter", "alt+enter")
+
+
+class PromptBox(Canvas):
+    FITS = True
+
+    def __init__(self, submit: Callable[[str], object]) -> None:
+        super().__init__()
+        self.draft, self._submit = Draft(), submit
+        self.slashes: Sequence[Slash] = SLASHES
+        self.completion: Completion | None = None
+        self.busy_since: float | None = None
+        self._chosen: int | None = None  # None until the user moves in the menu
+        self._sent: list[tuple[float, str]] = []
+        self._files: list[str] = []
+        self._mentioning = False
+
+    def take_key(self, event: events.Key | events.Paste) -> bool:
+        """Whether the input used it."""
+        if isinstance(event, events.Paste):
+            self.draft.paste(event.text)
+        elif self._steer_menu(event.key) or self._move(event.key):
+            self.redraw()
+            return True
+        elif event.key == "enter":
+            self._enter()
+        elif event.key in _NEWLINES:
+            self.draft.insert("\n")
+        elif not self.draft.press(event.key, event.character):
+            return False
+        self._complete()
+        return True
+
+    def clear(self) -> None:
+        """The text stays in the history."""
+        self._remember(self.draft.take())
+        self._complete()
+
+    def offer(self, text: str) -> None:
+        """Puts text in the input, unless the user has begun something else."""
+        if not self.draft.text:
+            self.draft.paste(text)
+            self._complete()
+
+    def _remember(self, line: str) -> None:
+        if line:
+            self._sent.append((self.app.now(), line))
+
+    def _history(self) -> list[str]:
+        """What was typed here, and what the session had been told before; the latest last."""
+        talk = self.view.conversations.get(ROOT)
+        told = [(m.timestamp / 1000, text_of(m)) for m in (talk.messages if talk else ()) if isinstance(m, UserMessage)]
+        return list(dict.fromkeys(line for _, line in sorted(told + self._sent, key=lambda said: said[0])[::-1]))[::-1]
+
+    def _move(self, key: str) -> bool:
+        if key not in ("up", "down"):
+            return False
+        step = -1 if key == "up" else 1
+        if not self.draft.move_row(step, self._text_width):
+            self.draft.recall(self._history(), -step)
+        return True
+
+    def _enter(self) -> None:
+        if self.draft.text[: self.draft.cursor].endswith("\\"):
+            self.draft.replace(self.draft.cursor - 1, self.draft.cursor, "\n")
+        elif line := self.draft.take():
+            self._remember(line)
+            self._submit(line)
+
+    def _steer_menu(self, key: str) -> bool:
+        if not (completion := self.completion):
+            return False
+        if key in ("up", "down", "shift+tab"):
+            self._chosen = ((self._chosen or 0) + (1 if key == "down" else -1)) % len(completion.items)
+        elif key == "escape":
+            self.completion = None
+        elif key == "tab" or (key == "enter" and self._enter_completes(completion)):
+            item = completion.items[self._chosen or 0]
+            self.draft.replace(completion.start, self.draft.cursor, f"{item.value} ")
+            if key == "enter" and item.value.startswith("/") and (not item.usage or item.usage.startswith("[")):
+                self._enter()
+            self._complete()
+        else:
+            return False
+        return True
+
+    def _enter_completes(self, completion: Completion) -> bool:
+        """A line that is fully typed is sent. So is an argument: a guess could stop the wrong agent."""
+        word = self.draft.text[completion.start : self.draft.cursor]
+        whole = any(item.value == word for item in completion.items)
+        return self._chosen is not None or (word.startswith(("/", "@")) and not whole)
+
+    def _complete(self) -> None:
+        before = self.draft.text[: self.draft.cursor]
+        was, self._mentioning = self._mentioning, mention(before) is not None
+        if self._mentioning and not was:
+            self.app.spawn(self._list_files)
+        at_end = not self.draft.text[self.draft.cursor : self.draft.cursor + 1].strip()
+        self.completion = complete(before, self.view, self.slashes, self._files) if at_end else None
+        self._chosen = None
+        self.redraw()
+
+    async def _list_files(self) -> None:
+        files = await list_files(self.view.session.cwd if self.view.session else self.app.options.cwd)
+        if files != self._files:
+            self._files = files
+            self._complete()
+
+    @property
+    def _text_width(self) -> int:
+        return max(2, (self.size.width or self.app.size.width) - 9)  # the frame, the ❯, and a cell for the cursor
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        palette, page = self.palette, self.screen
+        assert isinstance(page, Page)
+        shell = self.draft.text.startswith("!")
+        body = hang([Segment("❯ ", palette.title)], self._text(max(1, min(10, height // 3)), bool(page.pending)))
+        if self.completion:
+            items, query = self.completion.items, self.completion.query
+            options = menu(palette, items, self._chosen or 0, query, width - 6, max(1, min(8, height // 3)))
+            body = [*options, [Segment("─" * (width - 6), palette.border)], *body]
+        if isinstance(page.pending, Confirming):
+            foot = confirmation(palette, page.pending.question, width - 8)
+        elif page.said:
+            foot = [Segment(one_line(page.said[0]), palette.text)]
+        else:
+            foot = key_hints(palette, page.hints(), width - 8)
+        corner = [Segment("shell", palette.warning)] if shell else []
+        return [[space(1), *row] for row in box(palette, width - 2, body, self._status(), foot, corner)]
+
+    def _text(self, most: int, idle: bool) -> list[Line]:
+        palette, draft = self.palette, self.draft
+        cursor = palette.text if idle else palette.cursor
+        if not draft.text:
+            invitation = "Type to steer it" if root_is_busy(self.view) else "Describe a task, or ask a question"
+            return [[Segment(invitation[0], palette.faint if idle else cursor), Segment(invitation[1:], palette.faint)]]
+        text, starts = visible(draft.text) + " ", draft.starts(self._text_width)
+        ends, here = [*starts[1:], len(text)], bisect_right(starts, draft.cursor) - 1
+        rows = []
+        for row in window(len(starts), here, most):
+            cuts = [starts[row], draft.cursor, draft.after_cursor, ends[row]]
+            if row != here:
+                cuts[1:3] = ends[row], ends[row]
+            styles = (palette.text, cursor, palette.text)
+            rows.append([Segment(text[cuts[n] : cuts[n + 1]].replace("\n", " "), styles[n]) for n in range(3)])
+        return rows
+
+    def _status(self) -> Line:
+        """What the root is doing, while it does anything."""
+        palette, now = self.palette, self.app.now()
+        if not root_is_busy(self.view):
+            self.busy_since = None
+            return []
+        self.busy_since = self.busy_since or now
+        talk, activity = self.view.conversations.get(ROOT), self.view.activity.get(ROOT)
+        writing = talk and any(delta.type != "thinking_delta" for delta in talk.streaming.values())
+        what = one_line(activity.text, 40) if activity and activity.text else "writing" if writing else "thinking"
+        return [
+            Segment(_FRAMES[int(now / SPIN) % len(_FRAMES)], palette.accent),
+            Segment(f" {what}", palette.muted),
+            Segment(f" · {duration(now - self.busy_since)}", palette.faint),
+        ]

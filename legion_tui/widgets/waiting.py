@@ -1,0 +1,47 @@
+"""Above the input: a pause, and the merge request that is next in line for the user."""
+
+from rich.segment import Segment
+
+from legion_core.protocol.records import MergeRequest
+from legion_tui.lines import Line, join, key_hints, space, spread, width_of
+from legion_tui.routes import ROUTES
+from legion_tui.standing import awaiting_user
+from legion_tui.text import one_line
+from legion_tui.widgets.canvas import Canvas
+
+_PAUSES = {"cost": " at the cost cap", "timeout": " at the time limit", "failure": " because the root failed"}
+
+
+class Waiting(Canvas):
+    FITS = True
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        palette, session = self.palette, self.view.session
+        rows = [self._merge_request(mr, width - 2) for mr in awaiting_user(self.view)[:1]]
+        if session and session.paused:
+            cure = ("/budget USD", "raises it") if session.paused == "cost" else ("/resume", "goes on")
+            paused = [Segment(f"‖ Paused{_PAUSES.get(session.paused, '')}", palette.warning)]
+            rows.append(spread(paused, key_hints(palette, [cure], width), width - 2))
+        gap: list[Line] = [[]] if rows and height >= (32 if self.view.live else 24) else []
+        return gap + [[space(1), *row] for row in rows]
+
+    def _merge_request(self, mr: MergeRequest, width: int) -> Line:
+        palette, mark = self.palette, self.palette.status(mr.status)
+        left = [mark, Segment(f" {one_line(mr.id.rpartition('.')[2])} ", palette.bold + mark.style)]
+        if mr.status != "open" or mr.detail:
+            left += [Segment(one_line(f"{mr.status}: {mr.detail}" if mr.detail else mr.status), mark.style)]
+        else:
+            left += [Segment(one_line(mr.title), palette.text)]
+        keys = [("ctrl+r", "review"), ("ctrl+g", "merge")] if mr.status == "open" else [("ctrl+r", "review")]
+        right = key_hints(palette, keys, width // 2 + 2)
+        size = [Segment(f"+{mr.insertions}", palette.ok), Segment(f" −{mr.deletions}", palette.error)]
+        checks = (
+            [Segment(f"✓ {word}", palette.ok) if done else Segment(f"not {word}", palette.warning)]
+            for word, done in (("reviewed", mr.reviewed), ("verified", mr.verified))
+        )
+        facts = [space(2), *join([size, *checks], space(2))]
+        return spread(left + facts if width_of(left + facts + right) + 2 <= width else left, right, width)
+
+    def on_click(self) -> None:
+        if awaiting_user(self.view):
+            ROUTES["/mr"](self.app)

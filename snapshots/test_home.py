@@ -1,0 +1,145 @@
+"""Pictures of the home screen, its dialogs and the overlay."""
+
+import pytest
+from msgspec.structs import replace
+
+from legion_core.ledger.sessions import Summary
+from legion_core.protocol import events as ev
+from legion_core.protocol import messages as m
+from legion_core.protocol.records import ROOT, Question
+from legion_tui.screens.pickers import session_picker
+from snapshots import recordings
+from snapshots.recorder import Recording
+from snapshots.stage import app_for, perform, until
+
+PROSE = """## What I found
+
+The export path has **three** problems, and `rows()` is behind two of them ([notes](https://example.com/notes)).
+
+| Where | Problem | Cost |
+|---|---|---|
+| `export.py` | Loads every order at once | 1.2 GB for the largest account |
+| `app.py` | No limit on requests | 价格 🧱 |
+
+- Stream the rows
+  - in chunks of *500*
+- Limit each user
+
+> Neither change touches the schema.
+"""
+
+
+def talking():
+    r = Recording("Why is the export slow?")
+    r.user(1, ROOT, "Why is the export slow?")
+    r.tool(3, ROOT, "grep", {"pattern": "orders.all", "path": "src"}, "a.py:3\nb.py:9", m.Thinking("Find the query."))
+    r.tool(5, ROOT, "bash", {"command": "pytest -q"}, "F.\nFAILED test_export.py\n1 failed, 1 passed", error=True)
+    r.streaming(ROOT, 120, PROSE)
+    r.change(6, ROOT, status="running")
+    return r.finish(12)
+
+
+def fanned_out():
+    r = recordings.seeded(30)
+    result = m.ToolResultMessage("fan", "subagent", [m.Text("Launched")], False, {"nodes": list(range(1, 10))})
+    r.timeline.append((r.now, ev.MessageEnd(ROOT, result)))
+    return r
+
+
+def unconfigured():
+    r = Recording()
+    r.change(0, ROOT, model="")
+    return r.finish(2)
+
+
+def pushing(*events):
+    async def push(pilot):
+        pilot.app.fake.push(*events)
+
+    return push
+
+
+async def ending(pilot):
+    api = next(node for node in pilot.app.view.nodes.values() if node.name == "api")
+    pilot.app.fake.push(replace(api, status="settled", ok=True, ended=pilot.app.now() - 1))
+
+
+async def pausing(pilot):
+    view = pilot.app.view
+    paused = [replace(node, status="paused") for node in view.live]
+    pilot.app.fake.push(replace(view.session, paused="cost", max_cost=2), *paused)
+
+
+async def dying(pilot):
+    pilot.app.fake.close()
+    await until(pilot, lambda: pilot.app.screen.is_modal)
+
+
+async def sessions(pilot):
+    now = pilot.app.now()
+    found = [
+        Summary("260101-7f3a9c", "Add account export, with rate limits", now, True, 0, 1, 1.84),
+        Summary("251231-b41e07", "Move the shop to the async database driver", now - 70_000, False, 12, 0, 23.1),
+        Summary("251228-09cd55", "Why is the export slow?", now - 350_000, False, 0, 0, 0.12),
+    ]
+    pilot.app.push_screen(session_picker(pilot.app, found))
+
+
+QUESTION = Question(key=1, node=6, title="Write outside the workspace?", text="/home/dev/.config/shop/limits.toml")
+SCENES = {
+    "empty": (recordings.empty,),
+    "busy": (recordings.busy,),
+    "failed": (recordings.failed,),
+    "talking": (talking,),
+    "crowd": (fanned_out,),
+    "unfolded": (recordings.busy, "ctrl+o", "ctrl+home"),
+    "merging-back": (recordings.busy, ending, "ctrl+g"),
+    "paused": (recordings.busy, pausing),
+    "completing": (recordings.busy, "slash", "l", "e"),
+    "question": (recordings.busy, pushing(QUESTION, replace(QUESTION, key=2))),
+    "overlay": (recordings.busy, "/legion api"),
+    "overlay-failed": (recordings.failed, "/legion api", "s", "g", "o"),
+    "help": (recordings.empty, "f1"),
+    "palette": (recordings.busy, "ctrl+p", "m", "e"),
+    "models": (recordings.empty, "/model"),
+    "themes": (recordings.empty, "/theme"),
+    "sessions": (recordings.empty, sessions),
+    "setup": (unconfigured,),
+    "setup-key": (unconfigured, "enter", "s", "k"),
+    "quit": (recordings.busy, "ctrl+q"),
+    "engine-died": (recordings.busy, dying),
+}
+CASES = [
+    *((scene, (80, 24), "dark") for scene in SCENES),
+    *((scene, (60, 16), "light") for scene in ("empty", "busy", "question", "overlay")),
+    ("busy", (150, 45), "dark"),
+    ("failed", (150, 45), "light"),
+    ("busy", (80, 24), "high-contrast"),
+    ("busy", (80, 24), "16-colour"),
+]
+
+
+def staging(scene, theme):
+    """The app, and what to do in it."""
+    record, *steps = SCENES[scene]
+
+    async def act(pilot):
+        await until(pilot, lambda: ROOT in pilot.app.view.conversations)
+        for step in steps:
+            await (step(pilot) if callable(step) else perform(pilot, step))
+        await pilot.pause()
+        await pilot.pause()
+
+    return app_for(record(), theme), act
+
+
+@pytest.mark.parametrize(("scene", "size", "theme"), CASES, ids=[f"{s}-{w}x{h}-{t}" for s, (w, h), t in CASES])
+def test_home(snap_compare, scene, size, theme):
+    app, act = staging(scene, theme)
+    assert snap_compare(app, terminal_size=size, run_before=act)
+
+
+def test_roster(snap_compare, monkeypatch):
+    monkeypatch.setenv("PI_LEGION_STRIP", "tree")
+    app, act = staging("busy", "dark")
+    assert snap_compare(app, run_before=act)
