@@ -59,8 +59,6 @@ async def _serve(link: socket.socket) -> None:
         result = failure(STOPPED)
         try:
             result = await run_tool(order.call, workspace, on_output, anywhere=order.anywhere)
-        except Exception as error:
-            result = failure(f"The tool failed through a fault in Legion: {type(error).__name__}")
         finally:
             del running[order.number]
             send(writer, Done(order.number, result))

@@ -43,7 +43,7 @@ class Confinement(Struct):
 
 
 def rules_of(confinement: Confinement, *, visible: Iterable[str], scratch: Iterable[str] = ()) -> Rules:
-    """`visible` paths can be read even inside a hidden folder; `scratch` can be written unless something forbids it."""
+    """`visible` paths are read-only wherever they lie, unless made writable. `scratch` is writable unless forbidden."""
     rules: Rules = {}
     levels: list[tuple[Iterable[str], Access]] = [
         (confinement.hidden, "none"),
@@ -53,12 +53,12 @@ def rules_of(confinement: Confinement, *, visible: Iterable[str], scratch: Itera
     for paths, access in levels:
         for path in paths:
             rules[os.path.realpath(os.path.expanduser(path))] = access
+    for path in map(os.path.realpath, visible):
+        if access_to(path, rules) != "write":
+            rules[path] = "read"
     for path in map(os.path.realpath, scratch):
         if access_to(path, rules) != "none":
             rules.setdefault(path, "write")
-    for path in map(os.path.realpath, visible):
-        if access_to(path, rules) == "none":
-            rules[path] = "read"
     return dict(sorted(rules.items(), key=lambda rule: len(rule[0])))
 
 
@@ -78,12 +78,9 @@ def confine(
 def bubblewrap_options(rules: Rules) -> list[str]:
     # Process ids are shared, so that one command can stop the server that another started. The user namespace and the
     # dropped capabilities are what keep /proc/<pid>/root and /proc/<pid>/environ of outside processes closed.
-    options = ["--unshare-user-try", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
-    devices = ["--dev", "/dev", "--proc", "/proc"]
+    everything = ["--bind" if rules.get("/") == "write" else "--ro-bind", "/", "/"]
+    options = ["--unshare-user-try", "--cap-drop", "ALL", *everything, "--dev", "/dev", "--proc", "/proc"]
     covers = []
-    if rules.get("/") == "write":
-        options += ["--bind", "/", "/"]
-    options += devices
     for path, access in _pinned(rules).items():
         if path == "/" or not os.path.exists(path):
             continue

@@ -11,7 +11,7 @@ from msgspec import Meta
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import Image, Text
 from legion_core.protocol.tools import Arguments, ToolResult, answer
-from legion_core.system.masking import mask
+from legion_core.system.masking import StreamMask
 from legion_core.tools.tool import MAX_BYTES, MAX_LINES, Context, Tool, cut, fitting, open_file
 
 MAX_IMAGE = 3_900_000  # 5 MiB in base64, the most that every provider takes
@@ -50,19 +50,22 @@ def _read(path: str, arguments: Read, secrets: tuple[str, ...]) -> ToolResult:
             return answer(f"{arguments.path} is a binary file of {size:,} bytes, not an image or UTF-8 text.")
         first = max(arguments.offset, 1)
         skipped = _skip_lines(file, first - 1)
-        data = file.read(2 * _BLOCK)  # well past what is shown, so that a key at the cut is seen whole
+        data = file.read(2 * _BLOCK)
         more = bool(file.read(1))
     if not data and first > 1:
         raise Refusal("INVALID_PARAMS", f"offset {first} is past the end of the file, which has {skipped} lines.")
     if not data:
         return answer("[The file is empty]")
-    text = mask(data.decode("utf-8-sig", errors="replace"), secrets).replace("\r\n", "\n")
+    masking = StreamMask(secrets)
+    data = masking.feed(data) + (b"" if more else masking.flush())
+    text = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
     return answer(_page(text, first, arguments.limit or MAX_LINES, more))
 
 
 def _page(text: str, first: int, limit: int, more: bool) -> str:
     lines = text.removesuffix("\n").split("\n")
-    shown = fitting(lines[:limit])
+    whole = lines[:-1] if more and not text.endswith("\n") else lines
+    shown = fitting(whole[:limit])
     if not shown:
         return f"{cut(lines[0])}\n\n[Line {first} is cut at {MAX_BYTES:,} bytes. The next is at offset={first + 1}]"
     if len(shown) == len(lines) and not more:

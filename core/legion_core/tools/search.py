@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 from collections.abc import Callable
+from pathlib import Path
 
 from legion_core.protocol.errors import Refusal
 from legion_core.system.sandbox import access_to
@@ -13,7 +14,6 @@ from legion_core.system.tags import tagged
 from legion_core.tools.tool import Context, fitting
 
 TIMEOUT = 60
-RIPGREP = ["--no-config", "--hidden", "--no-require-git", "--no-messages", "--null", "--glob=!.git"]
 # A repository's own settings could name a program to run, and this is outside the sandbox.
 GIT = ["git", "-c", "core.fsmonitor=false"]
 GIT_GREP = [*GIT, "grep", "--no-index", "--exclude-standard", "--no-color", "--no-full-name", "--null"]
@@ -23,8 +23,15 @@ _GLOB_PART = re.compile(r"\*\*/|\*+|\[[!^]?\]?[^\]]*\]|\\.|.", re.S)
 _GLOB_SIGNS = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
 
 
-def ripgrep(context: Context) -> str | None:
-    return shutil.which("rg", path=context.shell.env.get("PATH"))
+def ripgrep(folder: str, context: Context) -> list[str] | None:
+    """The start of a command that searches `folder`, or None if ripgrep is not installed."""
+    program = shutil.which("rg", path=context.shell.env.get("PATH"))
+    if program is None:
+        return None
+    command = [program, "--no-config", "--hidden", "--no-messages", "--null", "--glob=!.git"]
+    # Inside a repository the option would also apply ignore files above it, such as a home folder's `*`.
+    in_repository = any(os.path.exists(above / ".git") for above in Path(folder, "file").parents)
+    return command if in_repository else [*command, "--no-require-git"]
 
 
 def glob_matcher(glob: str) -> Callable[[str], bool]:

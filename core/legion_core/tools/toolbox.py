@@ -48,6 +48,8 @@ async def run_tool(
         result = failure(Refusal(code, f"{error.strerror or type(error).__name__}{where}"))
     except ValueError as error:  # text that no file or program can take: a NUL, or half of a surrogate pair
         result = failure(Refusal("INVALID_PARAMS", str(error)))
+    except Exception as error:  # one call's fault must not end the agent
+        result = failure(Refusal("TOOL_FAILED", f"A fault in Legion: {error!r}"))
     for block in result.content:
         if isinstance(block, Text):  # a file's name need not be valid Unicode, but JSON must be
             block.text = mask(block.text, workspace.shell.secrets).encode(errors="replace").decode()

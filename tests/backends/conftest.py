@@ -1,0 +1,1 @@
+from tests.system.support import owner, shell, work, workspace  # noqa: F401

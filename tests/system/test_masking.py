@@ -1,0 +1,60 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from legion_core.system import capture
+from legion_core.system.capture import HEAD, TAIL, Capture
+from legion_core.system.masking import MASK, StreamMask, mask
+from tests.system.support import KEY
+
+KEYS = [KEY, KEY + "-longer", "sk-other-key"]
+
+
+def test_a_key_that_contains_another_is_masked_whole():
+    assert mask(f"a {KEY}-longer b {KEY}", KEYS) == f"a {MASK} b {MASK}"
+
+
+def test_stand_ins_for_keys_are_left_alone():
+    assert mask("none of ollama", ["", "none", "ollama"]) == "none of ollama"
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(st.lists(st.sampled_from([*KEYS, KEY[:9], "s", "-long", "é\n"])).map("".join), st.integers(1, 40))
+def test_a_stream_is_masked_like_the_whole_however_it_is_cut(text, size):
+    stream, data = StreamMask(KEYS), text.encode()
+    masked = b"".join(stream.feed(data[at : at + size]) for at in range(0, len(data), size)) + stream.flush()
+    assert masked.decode() == mask(text, KEYS)
+
+
+def test_a_stream_holds_back_only_what_could_become_a_key():
+    assert StreamMask(KEYS).feed(b"progress 50% sk-te") == b"progress 50% "
+
+
+def captured(folder, *chunks):
+    output = Capture([KEY], str(folder))
+    for chunk in chunks:
+        output.feed(chunk)
+    return output.finish()
+
+
+def test_keys_at_both_cuts_are_masked_in_the_text_and_the_spill_file(tmp_path):
+    whole = "." * (HEAD - 15) + KEY + "." * 100_000 + KEY + "." * (TAIL - 15)
+    text = captured(tmp_path, *(whole[at : at + 7001].encode() for at in range(0, len(whole), 7001)))
+    (spill,) = tmp_path.iterdir()
+    assert KEY[:10] not in text and KEY[-10:] not in text and f"All of it is in {spill}" in text
+    assert spill.read_text() == mask(whole, [KEY]) and spill.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_spill_file_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(capture, "SPILL_LIMIT", 100_000)
+    assert "The first 100,000 bytes are in" in captured(tmp_path, *[b"x" * 30_000] * 9)
+    assert [file.stat().st_size for file in tmp_path.iterdir()] == [100_000]
+
+
+def test_output_that_is_not_text_stays_under_the_cap(tmp_path):
+    assert len(captured(tmp_path, b"\xff" * 40_000).encode()) < 50_000
+
+
+def test_output_survives_a_spill_folder_that_cannot_be_made(tmp_path):
+    (tmp_path / "file").touch()
+    text = captured(tmp_path / "file/spill", b"start", b"." * 99_000, b"end")
+    assert text.startswith("start") and text.endswith("end") and "cut here]" in text
