@@ -13,8 +13,9 @@ from legion_core.config.model import Credentials
 from legion_core.llm.codec import Mender, dumps
 
 # Beside ModelError's kinds: `transient` passes with time; `useless` is a whole reply with nothing usable in it, which
-# is paid for and so is retried only twice; `unreachable` is a connection that could not be made.
-Kind = Literal["refused", "overflow", "exhausted", "transient", "useless", "unreachable"]
+# is paid for and so is retried only twice; `unreachable` is a connection that could not be made; `blind` is a model
+# that turns out to take no images.
+Kind = Literal["refused", "overflow", "exhausted", "transient", "useless", "unreachable", "blind"]
 
 _MAX_WORDS = 2000
 # Patterns are compiled on first use: most runs meet no failure.
@@ -23,6 +24,10 @@ _OVERFLOW = (
     r"|(exceeds?|(long|great)er than) [\w' ]{0,30}(context (length|window|size|limit)|input length|token limit)"
     r"|maximum (context|prompt) length|input token count.{0,40}exceeds|reduce the length of the messages"
     r"|exceeded model token limit|prompt exceeds max length|range of input length|`inputs` tokens \+"
+)
+_NO_IMAGES = (
+    r"(?i)image inputs? (is|are) not supported|(not|that) support (image input|vision|multimodal)"
+    r"|not a multimodal model|unknown variant `image_url`|image_url is only supported"
 )
 # An error inside a stream has no status of its own, only a name.
 _STATUS_BY_NAME = (
@@ -91,6 +96,8 @@ def _kind(status: int | None, whole: str) -> Kind:
         return "exhausted"
     if status == 429:  # whatever it says of tokens
         return "transient"
+    if re.search(_NO_IMAGES, whole):  # llama.cpp says so with a 500
+        return "blind"
     if status == 413 or re.search(_OVERFLOW, whole):
         return "overflow"
     return "transient" if status is None or status == 408 or status >= 500 else "refused"

@@ -57,6 +57,7 @@ _FAMILIES = (
     (r"gemini-2", Family(_USUAL, budgeted=True, window=_GEMINI)),
     (r"gemini-3-pro", Family("low high", window=_GEMINI)),
     (r"gemini-(3(\.[1-6])?-flash|flash-lite)", Family("minimal low medium high", window=_GEMINI)),
+    (r"gemini-(4-)?(hydrogen|helium|neon)", Family("low medium high xhigh", window=_GEMINI)),
     (r"gemini-", Family("low medium high", window=_GEMINI)),
     (r"^gemma-4", Family("minimal high")),
     (r"grok-3-mini", Family("low high", images=False)),

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from time import monotonic
 
+from msgspec.structs import replace
+
 from legion_core.config.model import Credentials, Model
 from legion_core.config.settings import RetrySettings
 from legion_core.llm.codec import dumps
@@ -30,6 +32,7 @@ class Gateway:
         self._transport = Transport()
         self._catalogue = Catalogue()
         self._answered: set[str] = set()  # base URLs
+        self._blind: set[str] = set()  # models that have refused an image
         self._holds: dict[_Account, tuple[float, str]] = {}  # until when, and why
 
     async def complete(self, request: Request, listener: Listener) -> AssistantMessage:
@@ -37,6 +40,8 @@ class Gateway:
         if model.api not in WIRES:
             raise ModelError("refused", f"{model.name} uses the API {model.api!r}; Legion speaks {', '.join(WIRES)}")
         while True:
+            if model.name in self._blind:
+                request = replace(request, model=replace(model, images=False))
             credentials = await self.credentials(model)
             account = (model.provider, credentials.key)
             if wait := self._held(account):
@@ -48,7 +53,7 @@ class Gateway:
                 except Failure as failure:
                     why = f"{model.name}: {masked(failure.words, credentials)}"
                     self._spread_word(account, failure, why)
-                    delay = self._delay(model, failure, why, backoff, monotonic() - began)
+                    delay = self._delay(request.model, failure, why, backoff, monotonic() - began)
             listener.retrying(max(backoff.failures, 1), delay, why)
             await asyncio.sleep(delay)
             await listener.permitted()
@@ -103,6 +108,11 @@ class Gateway:
         """How long to wait before trying again. Raises if there is to be no other try."""
         if failure.words == "400: (no body)" and compat_of(model).get("overflows_silently"):
             raise ModelError("overflow", why) from None
+        if failure.kind == "blind":  # the image stays in the transcript, so failing would fail every later turn too
+            if not model.images:
+                raise ModelError("refused", why) from None
+            self._blind.add(model.name)
+            return 0
         if failure.kind in ("refused", "overflow", "exhausted"):
             raise ModelError(failure.kind, why) from None
         if failure.kind == "unreachable" and model.base_url not in self._answered:

@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from legion_core.config.model import Model
-from legion_core.llm.request import Request
+from legion_core.llm.request import ModelError, Request
 
 Compat = dict[str, Any]
 
@@ -26,7 +26,8 @@ _HOSTS: dict[str, tuple[tuple[str, ...], Compat]] = {
     ),
     "deepseek": (
         ("deepseek.com",),
-        _OLD_LIMIT | {"thinkingFormat": "deepseek", "requiresReasoningContentOnAssistantMessages": True},
+        _OLD_LIMIT
+        | {"thinkingFormat": "deepseek", "requiresReasoningContentOnAssistantMessages": True, "default_limit": 65536},
     ),
     "mistral": (
         ("mistral.ai",),
@@ -53,6 +54,10 @@ _HOSTS: dict[str, tuple[tuple[str, ...], Compat]] = {
     "moonshotai": (("moonshot.ai", "moonshot.cn"), _OLD_LIMIT | _NO_EFFORT),
     "nvidia": (("nvidia.com",), _OLD_LIMIT | _NO_EFFORT),
 }
+_SHAPES: dict[str, tuple[type, str]] = {
+    **dict.fromkeys(("chatTemplateKwargs", "chatTemplateArgs"), (dict, "an object")),
+    **dict.fromkeys(("maxTokensField", "thinkingTokenBudgetField", "sessionAffinityFormat"), (str, "a string")),
+}
 _AFFINITY = {
     "openai": ("session_id", "x-client-request-id", "x-session-affinity"),
     "openai-nosession": ("x-client-request-id", "x-session-affinity"),
@@ -64,7 +69,12 @@ _AFFINITY = {
 
 
 def compat_of(model: Model) -> Compat:
-    return _detected(model.provider, model.base_url) | model.compat
+    stated = {key: value for key, value in model.compat.items() if value is not None}
+    for key, value in stated.items():
+        shape, name = _SHAPES.get(key, (object, ""))
+        if not isinstance(value, shape):
+            raise ModelError("refused", f"{model.name}: compat.{key} in models.json must be {name}")
+    return _detected(model.provider, model.base_url) | stated
 
 
 @cache

@@ -209,4 +209,6 @@ class Reader(Reply):
                 usage.input_tokens or 0, usage.output_tokens or 0, cached.cached_tokens, cached.cache_write_tokens
             )
         self.response_id, self.ended = response.id, True
-        self.stop = "length" if kind == "response.incomplete" else "stop"
+        limit = self.request.model.max_tokens  # llama.cpp calls a reply complete even when it stopped there
+        at_limit = limit is not None and self.usage.output == limit
+        self.stop = "length" if at_limit or kind == "response.incomplete" else "stop"
