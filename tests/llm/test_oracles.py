@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from legion_core.llm.codec import dumps
 from legion_core.llm.wires import wire_for
@@ -31,9 +32,11 @@ async def test_a_stream_reads_as_the_sdk_reads_it(api, ask, provider):
     assert (reply.stop_reason, reply.response_id, usage.total_tokens) == ("toolUse", "r1", 120)
     ours, theirs = provider.requests
     assert theirs.path.endswith(ours.path)
-    if api == "anthropic-messages":  # it takes a key in either header, and servers that imitate it expect this one
-        ours.headers["authorization"] = f"Bearer {ours.headers['x-api-key']}"
-    for name in ("authorization", "x-goog-api-key", "anthropic-version", "content-type"):
+    if api == "anthropic-messages":  # only Anthropic's own address gets what its SDK sends
+        assert (ours.headers["x-api-key"], ours.headers["anthropic-version"]) == (KEY, "2023-06-01")
+        own = replace(provider.model(api), base_url="https://api.anthropic.com")
+        ours.headers |= wire_for(api).post(request(own), KEY).headers
+    for name in ("authorization", "x-goog-api-key", "content-type"):
         assert ours.headers.get(name, "").replace(KEY, "key") == theirs.headers.get(name, "")
 
 

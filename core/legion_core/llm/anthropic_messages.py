@@ -12,7 +12,7 @@ from legion_core.llm.history import Parts, Result, Step, output_limit, prepare, 
 from legion_core.llm.hosts import Compat, affinity, compat_of
 from legion_core.llm.reply import Block, Reply
 from legion_core.llm.request import Request
-from legion_core.llm.wires import Post
+from legion_core.llm.wires import Post, bearer
 from legion_core.protocol.messages import Text, Thinking
 from legion_core.protocol.tools import ToolSpec
 
@@ -33,12 +33,17 @@ def post(request: Request, key: str | None) -> Post:
     if request.system.strip():
         body["system"] = [{"type": "text", "text": request.system, "cache_control": _CACHE}]
     body |= {"messages": _messages(request, compat), "max_tokens": limit}
-    headers = {"anthropic-version": "2023-06-01"} | affinity(request, {"sessionAffinityFormat": "anthropic"} | compat)
-    if key:
-        headers["x-api-key"] = key
+    headers = _version_and_key(model.base_url, key) | affinity(request, {"sessionAffinityFormat": "anthropic"} | compat)
     if betas:
         headers["anthropic-beta"] = betas
     return Post("/messages" if model.base_url.rstrip("/").endswith("/v1") else "/v1/messages", headers, body)
+
+
+def _version_and_key(base_url: str, key: str | None) -> dict[str, str]:
+    """The bodies suit both versions. Gateways, and servers that imitate this API, may know only the first."""
+    if base_url.startswith("https://api.anthropic.com"):
+        return {"anthropic-version": "2026-10-21"} | bearer(key)
+    return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
 
 def _thinking(request: Request, compat: Compat, limit: int) -> tuple[Json, str]:
