@@ -34,7 +34,7 @@ class Recording:
             step()
         self.now = START + at
         if self._streams:
-            self.passing.append(ev.Pulse([ev.Spent(key, self.now - 4, self.now, n) for key, n in self._streams]))
+            self.passing.append(ev.Pulse([ev.Spent(key, began, self.now, n) for key, began, n in self._streams]))
         return self
 
     def emit(self, at, event):
@@ -62,16 +62,17 @@ class Recording:
         self.log(at, key, "end", reason)
 
     def work(self, key, since, until, pace=45):
-        """Replies with no messages behind them, which pause while their tools run."""
+        """Replies with no messages behind them, which pause while their tools run. Gives when the next begins."""
         while (end := since + self.random.uniform(6, 22)) < until:
             self._spend(since, end, key, int((end - since) * pace * self.random.uniform(0.7, 1.3)))
             since = end + self.random.uniform(0.5, 5)
+        return since
 
     def doing(self, at, key, text):
         self.passing.append(ev.Activity(key, START + at, text))
 
-    def streaming(self, key, tokens, text=""):
-        self._streams.append((key, tokens))
+    def streaming(self, key, since, tokens, text=""):
+        self._streams.append((key, START + since, tokens))
         if text:
             self.in_flight[key] = [ev.MessageStart(key, (ev.Delta("text_delta", 0, text),))]
 

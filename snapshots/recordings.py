@@ -6,12 +6,13 @@ from snapshots import texts
 from snapshots.recorder import Recording
 
 AREAS = "api auth billing cart search orders mail admin reports catalog stock media tax refunds".split()  # noqa: SIM905
+SEEDED_AT = 600
 TASKS = {
     "centurion": "Move {} to the async database driver",
     "worker": "Port the {} queries and their tests",
     "scout": "Map the {} code path",
     "reviewer": "Review the {} changes",
-    "tester": "Cover the {} edge cases",
+    "planner": "Plan the {} migration",
 }
 
 
@@ -34,7 +35,9 @@ def busy():
     r.work(api, 101, 505, 60)
     r.tool(508, api, "read", {"path": "src/shop/export.py"}, "import csv\n", "The query loads every order at once.")
     r.tool(520, api, "edit", {"path": "src/shop/export.py"}, "Edited src/shop/export.py", diff=texts.EDIT)
-    r.streaming(api, 230, "Orders now stream in chunks of 500, so memory stays flat. Next I'll cover an account with")
+    r.streaming(
+        api, 522, 930, "Orders now stream in chunks of 500, so memory stays flat. Next I'll cover an account with"
+    )
 
     r.phase(105, formats, "planning")
     r.work(formats, 105, 150)
@@ -49,7 +52,7 @@ def busy():
     r.work(formats, 399, 430)
     r.log(431, formats, "mail", "writers.dump(rows, out) is ready to call", export)
     r.work(export, 432, 470)
-    tests = r.launch(472, export, "tests", "tester", "Cover empty and very large accounts")
+    tests = r.launch(472, export, "tests", "worker", "Cover empty and very large accounts")
     r.work(tests, 473, 526, 70)
     r.tool(528, tests, "bash", {"command": "pytest -q tests/test_export.py"}, None)
     for lead in (export, formats):
@@ -86,34 +89,43 @@ def seeded(count, seed=7):
     """A tree of `count` nodes, the root among them, in which most are still live."""
     r = Recording("Move the shop to the async database driver", seed)
     r.user(1, ROOT, r.session.title)
+    r.session.max_cost = max(50, count)
     r.work(ROOT, 1, 30)
-    width = 8 if count < 500 else 10
-    leads, now = [(ROOT, 0, [])], 600
-    for index in range(1, count):
-        at = 20 + 480 * (index / count) ** 1.3
-        room = [lead for lead in leads if len(lead[2]) < width - 2 * (lead[0] == ROOT)]
-        parent, depth, names = r.random.choice(room[: 2 + len(room) // 2])
-        wants_lead = len(room) < 3 or depth == 0 or r.random.random() < (0.2 + count / 2500) / depth
-        leaf = r.random.choices(["worker", "scout", "reviewer", "tester"], [6, 2, 1.5, 1.5])[0]
-        role = "centurion" if count > 3 and depth < 3 and wants_lead else leaf
-        area = r.random.choice([area for area in AREAS if area not in names])
-        names.append(area if role == "centurion" else f"{role}-{len(names)}")
-        key = r.launch(at, parent, names[-1], role, TASKS[role].format(area))
-        if role == "centurion":
-            leads.append((key, depth + 1, []))
+    _squad(r, ROOT, count - 1, 1, 20)
+    return r.finish(SEEDED_AT)
+
+
+def _squad(r, parent, count, depth, at):
+    """Launches `count` agents in all, some of them through centurions."""
+    members = count if count <= 8 or depth == 4 else min(r.random.randint(6, 8), count // 3)
+    leads = 0 if members == count else min(members - 1, max(2, (count - members) // 3))
+    weights = [r.random.uniform(1, 2.5) for _ in range(leads)]
+    sizes = [int((count - members) * weight / sum(weights)) for weight in weights] + [0] * (members - leads)
+    sizes[0] += count - members - sum(sizes)
+    r.random.shuffle(sizes)
+    for index, (size, area) in enumerate(zip(sizes, r.random.choices(AREAS, k=members), strict=True)):
+        at += r.random.uniform(4, 36)
+        role = "centurion" if size else r.random.choices(["worker", "scout", "reviewer", "planner"], [6, 2, 2, 1])[0]
+        name = AREAS[(parent + index) % len(AREAS)] if size else f"{role}-{index}"
+        key = r.launch(at := min(at, SEEDED_AT - 70), parent, name, role, TASKS[role].format(name if size else area))
+        if size:
             r.phase(at, key, "implementing")
             r.work(key, at, at + 60)
             r.change(at + 60, key, status="waiting")
-            continue
-        ends = at + r.random.uniform(90, 600)
-        r.work(key, at, min(ends, now - 4), r.random.uniform(15, 80))
-        if ends >= now or count <= 3:
-            r.streaming(key, r.random.randrange(40, 320))
-        elif r.random.random() < 0.08:
-            r.end(ends, key, "3 tests still fail", "failed")
+            _squad(r, key, size, depth + 1, at)
         else:
-            r.end(ends, key, "Done, with tests")
-    return r.finish(now)
+            _member(r, key, at, SEEDED_AT if count < 3 else at + r.random.uniform(120, 800))
+
+
+def _member(r, key, at, ends):
+    pace = r.random.uniform(15, 80)
+    since = min(SEEDED_AT - 1, r.work(key, at, min(ends, SEEDED_AT), pace))
+    if ends >= SEEDED_AT:
+        r.streaming(key, since, int((SEEDED_AT - since) * pace))
+    elif r.random.random() < 0.08:
+        r.end(ends, key, "3 tests still fail", "failed")
+    else:
+        r.end(ends, key, "Done, with tests")
 
 
 def _delegate(r):
@@ -122,7 +134,7 @@ def _delegate(r):
     r.tool(5, ROOT, "read", {"path": "src/shop/app.py"}, "from flask import Flask\n", thought)
     scout = r.launch(8.2, ROOT, "scout-0", "scout", "Map the account and order models")
     r.tool(8, ROOT, "subagent", {"agent": "scout", "task": "Map the models"}, "Launched scout-0", nodes=[scout])
-    r.work(scout, 9, 26, 90)
+    r.tool(14, scout, "grep", {"pattern": "class Order"}, "src/shop/orders.py:9", "Looking for the models.")
     r.end(26, scout, "Orders hang off Account; there is no export code yet")
     r.tool(27, ROOT, "edit", {"path": "src/shop/export.py"}, "Edited src/shop/export.py", diff=texts.EDIT)
     leads = []

@@ -1,0 +1,142 @@
+"""`legion replay`: the same screens, fed by a recording, with a bar to pause, speed up and seek."""
+
+import asyncio
+import os
+import signal
+
+from rich.segment import Segment
+from textual import events
+from textual.screen import Screen
+
+from legion_core.protocol.options import Options
+from legion_tui.app import LegionApp
+from legion_tui.attendant import Attendant
+from legion_tui.lines import Hints, Line, key_hints, space, styled, width_of
+from legion_tui.player import READ_ONLY, Player, Reviews
+from legion_tui.routes import ROUTES, Route
+from legion_tui.screens.home import HomeScreen
+from legion_tui.screens.page import Page
+from legion_tui.timeline import Timeline
+from legion_tui.widgets.agents import stopwatch
+from legion_tui.widgets.canvas import Canvas
+
+_KEYS = [(", .", "seek"), ("- +", "speed"), ("0-9", "jump")]
+_LEAVING = ("ctrl+q", "/quit", "/detach")
+_CHANGING = ("/new", "/resume", "/resume *", "/model", "/thinking")  # the routes that act without asking the engine
+
+
+class ReplayBar(Canvas):
+    DEFAULT_CSS = "ReplayBar { dock: bottom; height: 1; }"
+
+    def __init__(self, player: Player) -> None:
+        super().__init__()
+        self._player, self._track = player, range(0)
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        palette, player = self.palette, self._player
+        length, played = player.end - player.start, player.position - player.start
+        glyph, verb = ("▶", "pause") if player.playing else ("■", "again") if played >= length else ("‖", "play")
+        whole = stopwatch(length)
+        left = [Segment(f" {glyph} replay ", palette.title), Segment(f"{player.speed:g}× ".ljust(5), palette.muted)]
+        left.append(Segment(f"{stopwatch(played):>{len(whole)}} ", palette.text))
+        keys = key_hints(palette, [*_KEYS, ("space", verb.ljust(5))], width * 9 // 20)
+        right = [Segment(f" {whole}  ", palette.faint), *keys, space(1)]
+        self._track = range(width_of(left), width - width_of(right))
+        done = round(max(0, len(self._track) - 1) * (played / length if length else 1))
+        track = [
+            Segment("━" * done + "●", palette.accent),
+            Segment("─" * (len(self._track) - done - 1), palette.border),
+        ]
+        return [styled(left + track + right, palette.surface)]
+
+    def on_click(self, event: events.Click) -> None:
+        player = self._player
+        if event.x in self._track:
+            share = self._track.index(event.x) / max(1, len(self._track) - 1)
+            player.seek(player.start + share * (player.end - player.start))
+
+
+class ReplayHome(HomeScreen):
+    def hints(self) -> Hints:
+        keys = [("f2", "legion"), ("ctrl+r", "review"), ("ctrl+o", "unfold"), ("ctrl+q", "quit")]
+        return super().hints() if self.prompt.completion else keys
+
+    def action_escape(self) -> None:
+        self.transcript.to_end()
+
+    def action_cancel(self) -> None:
+        self.app.exit(0)
+
+
+class Bystander(Attendant):
+    """Nothing in a recording needs the user."""
+
+    def attend(self) -> bool:
+        return False
+
+
+class ReplayApp(LegionApp):
+    def __init__(self, player: Player) -> None:
+        super().__init__(Options(cwd=os.getcwd(), keep=False), player, now=lambda: player.position)
+        self.player, self.home, self.attendant = player, ReplayHome(), Bystander(self)
+        self._routes: dict[str, Route] = {}
+
+    def on_mount(self) -> None:
+        self._routes = dict(ROUTES)
+        ROUTES.update(dict.fromkeys(_LEAVING, lambda app: app.exit(0)))
+        ROUTES.update(dict.fromkeys(_CHANGING, lambda app, *_: app.say(READ_ONLY, error=True)))
+        self.screen_change_signal.subscribe(self, self._add_bar)
+        self._add_bar(self.home)
+
+    def on_unmount(self) -> None:
+        ROUTES.update(self._routes)
+
+    def _add_bar(self, page: Screen[object] | Page) -> None:
+        if page.is_running and not page.is_modal and not page.query(ReplayBar):
+            page.mount(ReplayBar(self.player))
+
+    def changed(self) -> None:
+        super().changed()
+        for bar in self.screen.query(ReplayBar) if self.screen_stack else ():
+            bar.redraw()
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key) and not event.is_forwarded and not self._typing() and self._steer(event):
+            self.changed()
+        else:
+            await super().on_event(event)
+
+    def _typing(self) -> bool:
+        page = self.screen
+        busy = not isinstance(page, Page) or page.is_modal or page.pending
+        return bool(busy or (page is self.home and self.home.prompt.draft.text))
+
+    def _steer(self, event: events.Key) -> bool:
+        player, key = self.player, event.character or ""
+        length = player.end - player.start
+        if key == " ":
+            player.toggle()
+        elif key in ("-", "+", "="):
+            player.change_speed(-1 if key == "-" else 1)
+        elif key in (",", "."):
+            player.seek(player.position + max(1, length / 40) * (-1 if key == "," else 1))
+        elif key.isascii() and key.isdigit():
+            player.seek(player.start + length * int(key) / 9)
+        else:
+            return False
+        return True
+
+
+def run(timeline: Timeline, reviews: Reviews | None = None) -> int:
+    """Plays time-ordered events until the user leaves. `reviews` is given a merge request's id. Raises Refusal."""
+    app = ReplayApp(Player(timeline, reviews))
+
+    async def main() -> int | None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, app.exit, 128 + number)
+        return await app.run_async()
+
+    code = asyncio.run(main())
+    if app.failure:
+        raise app.failure
+    return code or 0

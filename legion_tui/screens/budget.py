@@ -1,0 +1,142 @@
+"""Cost by subtree, and the cap."""
+
+import re
+from typing import ClassVar
+
+from rich.segment import Segment
+from rich.style import Style
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from legion_core.protocol.commands import SetCap
+from legion_core.protocol.records import ROOT, Node
+from legion_tui.lines import Hints, Line, space, spread
+from legion_tui.palette import Palette
+from legion_tui.screens.page import KeyBar
+from legion_tui.screens.panes import AgentsPage
+from legion_tui.text import fit, money, tokens
+from legion_tui.widgets.agents import Children, share, subtotals
+from legion_tui.widgets.outline import Outline
+from legion_tui.widgets.pane import Rows, flow
+
+_DOLLARS = re.compile(r"\$? ?((\d{1,3}(,\d{3}){1,2}|\d{1,9})(\.\d{0,4})?|\.\d{1,4})")
+_WARN_AT = 0.8
+
+
+def parse_cap(text: str) -> float | None:
+    """Dollars as people type them. `1,5` is refused, since it could be 1.5 or 15."""
+    if text.lower() in ("none", "off"):
+        return 0
+    return float(match[1].replace(",", "")) if (match := _DOLLARS.fullmatch(text)) else None
+
+
+def bar(palette: Palette, part: float, width: int, style: Style, track: str) -> Line:
+    halves = max(part > 0, round(min(1, part) * width * 2))
+    filled = "━" * (halves // 2) + "╸" * (halves % 2)
+    return [Segment(filled, style), Segment(track * (width - len(filled)), palette.border)]
+
+
+class Costs(Outline):
+    """Each agent with all that is under it, the dearest first."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cursor = ROOT
+        self._costs: dict[int, float] = {}
+        self._tokens: dict[int, float] = {}
+        self._priced: dict[int, float] = {}
+
+    def branches(self) -> Children:
+        nodes, children = self.view.nodes, self.view.children
+        if not nodes:
+            return {}
+        self._costs = subtotals(children, lambda key: nodes[key].cost or 0)
+        self._tokens = subtotals(children, lambda key: nodes[key].tokens)
+        self._priced = subtotals(children, lambda key: nodes[key].cost is not None)
+        return {
+            key: sorted(keys, key=lambda key: (-self._costs[key], -self._tokens[key])) for key, keys in children.items()
+        }
+
+    def title(self) -> Line:
+        return self.named("Cost by subtree")
+
+    def empty(self) -> tuple[str, str]:
+        return "No agents yet", "What each squad costs will show here."
+
+    def headings(self, width: int) -> Line:
+        return spread([], [Segment(_figures(width, "share", "tokens", "own", "total"), self.palette.faint)], width)
+
+    def columns(self, node: Node, width: int) -> Line:
+        palette, key = self.palette, node.key
+        weights = self._costs if self._costs[ROOT] else self._tokens  # with no prices, tokens are the measure
+        total = money(self._costs[key] if self._priced[key] else None)
+        figures = _figures(
+            width, share(weights[key], weights[ROOT]), tokens(self._tokens[key]), money(node.cost), total
+        )
+        part = weights[key] / (weights[ROOT] or 1)
+        return [
+            *bar(palette, part, max(0, width - len(figures)), palette.role(node.role), " "),
+            Segment(figures[:-10], palette.muted),
+            Segment(figures[-10:], palette.strong if self.view.children.get(key) else palette.text),
+        ]
+
+
+def _figures(width: int, part: str, used: str, own: str, total: str) -> str:
+    cells = [(part, 6), *([(used, 8), (own, 10)] if width >= 48 else []), (total, 10)]
+    return "".join(fit(text, size, right=True) for text, size in cells)
+
+
+class BudgetScreen(AgentsPage):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("c", "cap", id="cap"),
+        Binding("enter,space", "fold", id="fold"),
+    ]
+    subject = "budget"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pane = self.costs = Costs()
+
+    def compose(self) -> ComposeResult:
+        yield self.heading()
+        yield Rows(self._gauge)
+        yield self.costs
+        yield KeyBar()
+
+    def agent(self) -> Node | None:
+        return self.costs.node
+
+    def hints(self) -> Hints:
+        return [("c", "set the cap"), ("↑↓", "move"), ("enter", "fold"), ("o", "open"), ("x", "stop"), ("esc", "back")]
+
+    def _gauge(self, width: int) -> list[Line]:
+        palette, view, width = self.palette, self.view, width - 2
+        spent, cap = view.cost or 0, view.session.max_cost if view.session else 0
+        part = spent / cap if cap else 0
+        style = palette.error if part >= 1 else palette.warning if part >= _WARN_AT else palette.ok
+        unpriced = sum(node.unpriced for node in view.nodes.values())
+        said = money(view.cost if unpriced else spent)
+        facts = [[Segment(said, palette.strong), Segment(f" of {money(cap)}" if cap else " spent", palette.muted)]]
+        if not cap:
+            facts.append([Segment("There is no cap.", palette.warning)])
+        elif part >= 1:
+            facts.append([Segment("The cap is reached: c raises it.", style)])
+        else:
+            facts += [[Segment(share(spent, cap), style)], [Segment(f"{money(cap - spent)} left", palette.faint)]]
+        if unpriced:
+            facts.append([Segment(f"{tokens(unpriced)} tokens have no known price", palette.warning)])
+        rows = [*flow(facts, width), bar(palette, part, width, style, "─")]
+        air: list[Line] = [[]] * (self.app.size.height > 20)
+        return air + [[space(1), *row] for row in rows] + air
+
+    def action_fold(self) -> None:
+        self.costs.fold()
+
+    def action_cap(self) -> None:
+        self.ask("Cap in dollars, or 0 for none", self._set_cap)
+
+    def _set_cap(self, text: str) -> None:
+        if (dollars := parse_cap(text)) is not None:
+            self.app.do(SetCap(dollars))
+        elif text:
+            self.say(f"“{text[:40]}” is not an amount. Write it like 75 or 12.50.", error=True)

@@ -1,0 +1,79 @@
+"""The base of the screens that are made of panes."""
+
+from typing import ClassVar
+
+from rich.segment import Segment
+from textual.binding import Binding, BindingType
+
+from legion_core.protocol.records import Node
+from legion_tui.lines import Line, join, space, spread
+from legion_tui.screens.page import Page
+from legion_tui.standing import awaiting_user
+from legion_tui.text import money, one_line, plural, tokens
+from legion_tui.widgets.pane import Move, Pane, Rows
+
+_MOVES = {
+    "up": "up,k", "down": "down,j", "left": "left,h", "right": "right,l",
+    "pageup": "pageup,ctrl+b", "pagedown": "pagedown,ctrl+f", "home": "home,g", "end": "end,G",
+}  # fmt: skip
+
+
+class PanesPage(Page):
+    """Compose it of its `heading`, panes and a key bar. The arrows go to `pane`."""
+
+    DEFAULT_CSS = """
+    PanesPage Pane { width: 1fr; height: 1fr; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(keys, f"move('{move}')", id=f"move-{move}") for move, keys in _MOVES.items()
+    ]
+    pane: Pane
+    subject = ""  # what the heading calls the screen
+
+    def heading(self) -> Rows:
+        return Rows(self._heading, raised=True)
+
+    def _heading(self, width: int) -> list[Line]:
+        palette, view = self.palette, self.view
+        live, waiting, cap = len(view.live), len(awaiting_user(view)), view.session.max_cost if view.session else 0
+        rate = sum(view.rates(self.app.now()).values()) if live and width > 70 else None
+        spent = [Segment(money(view.cost), palette.text)]
+        spent += [Segment(f" / {money(cap).removesuffix('.00')}", palette.faint)] if cap else []
+        facts = [
+            [Segment("‖ paused", palette.warning)] if view.session and view.session.paused else [],
+            [Segment(f"{live} live", palette.text if live else palette.faint)],
+            [] if rate is None else [Segment(f"{tokens(rate)} tok/s", palette.muted)],
+            [] if view.cost is None else spent,
+            [Segment(plural(waiting, "MR"), palette.title)] if waiting else [],
+        ]
+        left = [Segment("⚔ legion  ", palette.title), Segment(one_line(self.subject), palette.text)]
+        if view.session and view.session.title and width > 90:
+            left.append(Segment(f" · {one_line(view.session.title)}", palette.muted))
+        return [spread(left, join(facts, space(3 if width > 70 else 2)), width)]
+
+    def view_changed(self) -> None:
+        for rows in self.query(Rows):
+            rows.redraw()
+        for pane in self.query(Pane):
+            pane.follow()
+        self.show_keys()
+
+    def action_move(self, move: Move) -> None:
+        self.pane.move(move)
+
+
+class AgentsPage(PanesPage):
+    """A screen with a cursor on an agent."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("o", "open", id="open"), Binding("x", "stop", id="stop")]
+
+    def agent(self) -> Node | None:
+        raise NotImplementedError
+
+    def action_open(self) -> None:
+        if node := self.agent():
+            self.app.open_overlay(node.key)
+
+    def action_stop(self) -> None:
+        if node := self.agent():
+            self.confirm_stop(node)

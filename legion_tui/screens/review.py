@@ -1,0 +1,200 @@
+"""Merge requests: read one, then merge, reject or publish it."""
+
+import os
+from typing import ClassVar
+
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+
+from legion_core.protocol.commands import Command, MergeMr, PublishMr, RejectMr, Review, ShowMr
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT, MergeRequest
+from legion_tui.lines import Hints, Line, join, plain
+from legion_tui.screens.diff import PatchPage
+from legion_tui.screens.page import Confirming, KeyBar
+from legion_tui.text import clip
+from legion_tui.widgets.pane import Rows
+from legion_tui.widgets.patch import READING, load_patch
+from legion_tui.widgets.patch_lines import Patch
+from legion_tui.widgets.review_papers import TABS, Paper, Requests, facts
+
+_UNDERLINE = Style(underline=True)
+_UNDECIDED = ("open", "conflict", "failed")
+_NONE_YET = ("No merge requests yet", "When a squad's work has been reviewed and verified, it waits here for you.")
+
+
+def first_to_review(mrs: list[MergeRequest]) -> MergeRequest | None:
+    """The oldest open one, the user's own before a squad's; failing that, one that needs help, or any."""
+    return min(mrs, key=lambda mr: (mr.status != "open", mr.status not in _UNDECIDED, mr.into != ROOT), default=None)
+
+
+class ReviewScreen(PatchPage):
+    DEFAULT_CSS = """
+    ReviewScreen #side #requests { max-height: 30%; }
+    ReviewScreen #side #files { max-height: 45%; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("tab", "tab(1)", id="next-tab"),
+        Binding("shift+tab", "tab(-1)", id="previous-tab"),
+        Binding("right_square_bracket", "request(1)", id="next-request"),
+        Binding("left_square_bracket", "request(-1)", id="previous-request"),
+        Binding("m", "merge", id="merge"),
+        Binding("r", "reject", id="reject"),
+        Binding("p", "publish", id="publish"),
+    ]
+    subject = "review"
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+        self.review: Review | None = None  # what shows, and so what `m` consents to
+        self.tab = TABS[0]
+        self.paper, self.requests = Paper(self.caption), Requests(self._choose)
+        self.verdict = Paper(lambda: self.files.named("Verdict"))
+        self.verdict.active = False
+        self.side = Vertical(self.requests, self.files, self.verdict, id="side")
+        self._wanted = name  # until the engine has said which one it names
+        self._key: int | None = None
+        self._asked: tuple[int, str, str] | None = None  # the key, commit and status that were last fetched
+
+    @property
+    def mr(self) -> MergeRequest | None:
+        return None if self._key is None else self.view.mrs.get(self._key)
+
+    def compose(self) -> ComposeResult:
+        self.fit_panes()
+        yield self.heading()
+        yield Rows(self._facts)
+        yield Horizontal(self.side, self.patch, self.paper)
+        yield KeyBar()
+
+    def on_mount(self) -> None:
+        if self._wanted:
+            self.run_worker(self._load(self._wanted), exclusive=True)
+
+    def hints(self) -> Hints:
+        keys = [("m", "merge"), ("r", "reject"), ("p", "publish")] if self.mr and self.mr.status in _UNDECIDED else []
+        keys += [("tab", TABS[(TABS.index(self.tab) + 1) % len(TABS)].lower())] if self.review else []
+        keys += [("[ ]", f"MR {self.requests.index + 1}/{len(self.view.mrs)}")] if len(self.view.mrs) > 1 else []
+        keys += [("n N", "file"), ("↑↓←→", "scroll")] if self.review else []
+        return [*keys, ("esc", "back")]
+
+    def caption(self) -> Line:
+        palette = self.palette
+        if not self.review:
+            return self.patch.named("Merge requests")
+        tabs = [[Segment(tab, palette.title + _UNDERLINE if tab == self.tab else palette.muted)] for tab in TABS]
+        return join(tabs, Segment("  "))
+
+    def _facts(self, width: int) -> list[Line]:
+        air: list[Line] = [[]] * (self.app.size.height > 28)
+        return air + facts(self.palette, self.mr, width) + air if self.mr else []
+
+    def fit_panes(self) -> None:
+        self.side.display = self.app.size.width >= 110 and bool(self.view.mrs)
+        self.requests.styles.height = len(self.view.mrs) + 2
+        self.files.styles.height = max(1, self.files.count()) + 2
+        self.pane = self.paper if self.review and self.tab != "Diff" else self.patch
+        self.patch.display, self.paper.display = self.pane is self.patch, self.pane is self.paper
+
+    def view_changed(self) -> None:
+        mrs = list(self.view.mrs.values())
+        if not self.mr and not self._wanted:
+            first = first_to_review(mrs)
+            self._key, self._asked = first.key if first else None, None
+            self._clear(READING if first else _NONE_YET)
+        if (mr := self.mr) and self._asked != (mr.key, mr.commit, mr.status):
+            self._asked = (mr.key, mr.commit, mr.status)
+            if self.review and self.review.mr.commit != mr.commit:
+                self._withdraw()
+            self.run_worker(self._load(mr.id), exclusive=True)
+        self.requests.mrs, self.requests.index = mrs, mrs.index(mr) if mr else -1
+        self.fit_panes()
+        super().view_changed()
+
+    def _withdraw(self) -> None:
+        if isinstance(self.pending, Confirming):
+            self.pending = None
+        self._clear(READING)
+        self.say("This merge request has changed. Read it again before you merge it.")
+
+    async def _load(self, name: str) -> None:
+        try:
+            review = await self.app.send(ShowMr(name))
+        except Refusal as refusal:
+            if not self.review:
+                self._clear(("✗ There is nothing to review", refusal.message))
+            return
+        if not self.review or self.review.patch != review.patch:
+            self.patch.show(await load_patch(review.patch, self.palette), ("No changes", ""))
+        self.review, self._wanted, self._key = review, None, review.mr.key
+        self._asked = self._asked or (review.mr.key, review.mr.commit, review.mr.status)
+        self.verdict.show(review, self.patch.patch, "Verdict")
+        self._turn_to(self.tab)
+        self.view_changed()
+
+    def _choose(self, key: int) -> None:
+        self._key, self._wanted = key, None
+        self._clear(READING)
+        self.view_changed()
+        self.requests.redraw()
+
+    def _clear(self, why: tuple[str, str]) -> None:
+        self.review = None
+        self.patch.show(Patch(), why)
+        self.verdict.show(None, Patch(), "Verdict")
+
+    def _turn_to(self, tab: str) -> None:
+        self.tab = tab
+        if self.review and tab != "Diff":
+            self.paper.show(self.review, self.patch.patch, tab)
+        self.fit_panes()
+        self.redraw()
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self.pane and event.screen_y == self.pane.region.y and self.review:
+            x, caption = event.screen_x - self.pane.region.x - 3, plain(self.caption())
+            self._turn_to(next((tab for tab in TABS if 0 <= x - caption.index(tab) < len(tab)), self.tab))
+
+    def action_tab(self, step: int) -> None:
+        self._turn_to(TABS[(TABS.index(self.tab) + step) % len(TABS)])
+
+    def action_request(self, step: int) -> None:
+        self.requests.picked((self.requests.index + step) % max(1, len(self.requests.mrs)))
+
+    def action_file(self, step: int) -> None:
+        if self.tab == "Diff":
+            super().action_file(step)
+        else:
+            self._turn_to("Diff")
+
+    def _undecided(self) -> MergeRequest | None:
+        """The merge request as it was shown, if anything can still be done about it."""
+        if not self.review or not self.mr:
+            self.say("No merge request is showing yet.")
+        elif self.mr.status not in _UNDECIDED:
+            self.say(f"This merge request is already {self.mr.status}.")
+        else:
+            return self.review.mr
+        return None
+
+    def _send(self, command: Command[str], doing: str) -> None:
+        self.say(doing)
+        self.app.do(command)
+
+    def action_merge(self) -> None:
+        if mr := self._undecided():
+            merge = MergeMr(mr.id, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
+            self.confirm(f"Merge {mr.commit[:7]} into {clip(mr.target, 30)}?", lambda: self._send(merge, "Merging…"))
+
+    def action_reject(self) -> None:
+        if mr := self._undecided():
+            self.ask("Reject; a note sends it back", lambda note: self._send(RejectMr(mr.id, note), "Rejecting…"))
+
+    def action_publish(self) -> None:
+        if mr := self._undecided():
+            publish = PublishMr(mr.id, os.environ.get("SSH_AUTH_SOCK"))
+            self.confirm("Push it and open a pull request?", lambda: self._send(publish, "Publishing…"))

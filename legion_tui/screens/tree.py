@@ -1,0 +1,55 @@
+"""The classic tree."""
+
+from typing import ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from legion_core.protocol.records import Node
+from legion_tui.lines import Hints
+from legion_tui.screens.page import KeyBar
+from legion_tui.screens.panes import AgentsPage
+from legion_tui.widgets.outline import Roster
+
+
+class TreeScreen(AgentsPage):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter,space", "fold", id="fold"),
+        Binding("slash", "search", id="search"),
+        Binding("escape", "back", id="back"),
+    ]
+    subject = "tree"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pane = self.roster = Roster()
+
+    def compose(self) -> ComposeResult:
+        yield self.heading()
+        yield self.roster
+        yield KeyBar()
+
+    def agent(self) -> Node | None:
+        return self.roster.node
+
+    def hints(self) -> Hints:
+        keys = [("↑↓", "move"), ("enter", "fold"), ("/", "search"), ("o", "open"), ("x", "stop")]
+        return [*keys, ("esc", "clear" if self.roster.sought else "back")]
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self.roster and self.roster.row_at(event.screen_y - self.roster.region.y) is not None:
+            self.action_open()
+
+    def action_fold(self) -> None:
+        self.roster.fold()
+
+    def action_search(self) -> None:
+        self.ask("Search", self.roster.search, self.roster.search, self.roster.sought)
+
+    def action_back(self) -> None:
+        if self.roster.sought:
+            self.roster.search("")
+            self.show_keys()
+        else:
+            self.action_close()

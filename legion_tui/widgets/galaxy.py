@@ -1,0 +1,130 @@
+"""The tree of agents as a galaxy, with a cursor."""
+
+from collections.abc import Callable
+
+from rich.segment import Segment
+from textual import events
+from textual.timer import Timer
+
+from legion_core.protocol.records import ROOT, Node
+from legion_tui.lines import Line, centre, join
+from legion_tui.text import clip, plural
+from legion_tui.widgets.agents import first_child, occupation, state, walk
+from legion_tui.widgets.galaxy_layout import Layout, Place, Sky, glide, lay_out
+from legion_tui.widgets.galaxy_picture import Picture, Star, star_of
+from legion_tui.widgets.pane import Move, Pane
+
+_GLOW_WINDOW = 15  # seconds
+_FRAME = 1 / 15
+
+
+class Galaxy(Pane):
+    def __init__(self, choose: Callable[[], object]) -> None:
+        """`choose` is called when an agent is clicked."""
+        super().__init__(id="galaxy")
+        self.selected: int | None = None
+        self.picture: Picture | None = None
+        self._choose = choose
+        self._cursor: int | None = None  # None until there is a child to start on
+        self._stars: dict[int, Star] = {}
+        self._children: dict[int, list[int]] = {}
+        self._goal: Layout | None = None
+        self._places: dict[int, Place] = {}
+        self._sky = Sky(0, 0)
+        self._gliding: Timer | None = None
+
+    @property
+    def cursor(self) -> int:
+        return self._cursor if self._cursor is not None and self._cursor in self._stars else ROOT
+
+    @property
+    def node(self) -> Node | None:
+        return self.view.nodes.get(self.cursor)
+
+    def take_in(self) -> None:
+        view = self.view
+        rates = view.rates(self.app.now(), _GLOW_WINDOW) if view.live or view.streaming else {}
+        most = max((node.tokens for node in view.nodes.values()), default=0)
+        stars = {
+            key: star_of(node, bool(view.children.get(key)), most, rates.get(key, 0))
+            for key, node in view.nodes.items()
+        }
+        if stars.keys() != self._stars.keys():
+            self._children, self._goal = {key: list(keys) for key, keys in view.children.items()}, None
+        if stars != self._stars:
+            self._stars, self.picture = stars, None
+        if self._cursor not in stars:
+            self._cursor = first_child(view) or None
+
+    def title(self) -> Line:
+        return self.named("Galaxy")
+
+    def corner(self) -> Line:
+        failed = sum(star.status == "failed" for star in self._stars.values())
+        parts = [[Segment(plural(len(self._stars), "agent"), self.palette.faint)]]
+        return join([*parts, [Segment(f"✗ {failed}", self.palette.error)] if failed else []], Segment("  "))
+
+    def foot(self, width: int) -> Line:
+        palette = self.palette
+        if not (node := self.node) or len(self._stars) < 2:
+            return []
+        name = [Segment(clip(node.name, 24), palette.role(node.role) + palette.bold)]
+        role = [Segment(clip(node.role, 16), palette.muted)] if width > 50 and node.key != ROOT else []
+        task = occupation(self.view, node)
+        return join(
+            [name, role, state(self.view, palette, node), [Segment(task, palette.faint)] if task else []], Segment("  ")
+        )
+
+    def body(self, width: int, height: int) -> list[Line]:
+        if ROOT not in self._stars:
+            return self.notice(width, height, "Waiting for the engine", "")
+        alone = len(self._stars) == 1
+        sky = Sky(width, max(1, height - 2) if alone else height)
+        if sky != self._sky:
+            self._sky, self._goal, self._places = sky, None, {}
+        if not self._goal:
+            self._goal = lay_out(self._children, sky)
+            self._advance(moving=self._gliding is not None)
+        if not self.picture or self.picture.palette is not self.palette:
+            stars = {key: self._stars[key] for key in self._places}
+            tints = self.app.console.color_system == "truecolor"
+            self.picture = Picture(sky, self._goal._replace(places=self._places), stars, self.palette, tints)
+        rows = self.picture.rows(-1 if alone else self.cursor, self.selected)
+        if alone:
+            rows.append(centre([Segment("No agents yet", self.palette.muted + self.palette.bold)], width))
+            rows.append(centre([Segment("Those that the root launches orbit here.", self.palette.faint)], width))
+        return rows
+
+    def _advance(self, moving: bool) -> None:
+        assert self._goal
+        shown = self._places if self.app.animation_level != "none" else {}
+        (self._places, more), self.picture = glide(shown, self._goal.places, self._sky, moving), None
+        if more and not self._gliding:
+            self._gliding = self.set_timer(_FRAME, self._frame)
+
+    def _frame(self) -> None:
+        self._gliding = None
+        if self._goal:
+            self._advance(moving=True)
+            self.redraw()
+
+    def move(self, move: Move) -> None:
+        """Up and down visit every agent; left and right go in and out; the page keys go round an orbit."""
+        if not self._stars:
+            return
+        order, key = walk(self._children), self.cursor
+        if move in ("pageup", "pagedown"):
+            order = [each for each in order if self._stars[each].depth == self._stars[key].depth]
+        places = {
+            "left": self._stars[key].parent or ROOT,
+            "right": (self._children.get(key) or [key])[0],
+            "home": ROOT,
+            "end": order[-1],
+        }
+        self._cursor = places.get(move, order[(order.index(key) + (-1 if "up" in move else 1)) % len(order)])
+        self.redraw()
+
+    def on_click(self, event: events.Click) -> None:
+        if self.picture and 0 < event.y < self.size.height - 1:
+            self._cursor = self.picture.nearest(event.x - 2, event.y - 1)
+            self._choose()

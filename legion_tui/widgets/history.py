@@ -1,0 +1,102 @@
+"""What has happened, oldest first, as `git log --graph` would show it."""
+
+from rich.segment import Segment
+from rich.style import Style
+
+from legion_core.protocol.events import Logged
+from legion_tui.lines import Line
+from legion_tui.text import clip, fit, one_line, plural
+from legion_tui.widgets.agents import ink, stopwatch
+from legion_tui.widgets.history_lanes import Lanes, graph
+from legion_tui.widgets.pane import Move, ScrollPane
+
+_MARKS = {
+    "launch": "●", "continue": "●", "phase": "◇", "mail": "○", "mr": "◆", "merge": "◉",
+    "task": "□", "pause": "‖", "resume": "▸",
+}  # fmt: skip
+_WORDS = {"continue": "continued", "mr": "MR", "merge": "merged", "pause": "paused", "resume": "resumed"}
+
+
+class History(ScrollPane):
+    INTERVAL = 1.0
+
+    def __init__(self) -> None:
+        super().__init__(id="history")
+        self.selected: int | None = None
+        self.following = True
+        self._lanes, self._source = Lanes(1), list[Logged]()
+        self._last_ends: dict[int, Logged] = {}
+
+    def take_in(self) -> None:
+        view, most = self.view, max(3, min(12, self.size.width // 8))
+        if most != self._lanes.most or view.history is not self._source:
+            self._lanes, self._source = Lanes(most), view.history
+        for event in view.history[len(self._lanes.entries) :]:
+            self._lanes.add(event, view.nodes)
+            if event.kind in ("end", "continue"):
+                self._last_ends[event.node] = event
+
+    def on_resize(self) -> None:
+        self.take_in()
+
+    def title(self) -> Line:
+        return self.named("History")
+
+    def corner(self) -> Line:
+        return [Segment(plural(self.count(), "event"), self.palette.faint)]
+
+    def foot(self, width: int) -> Line:
+        newer = self.count() - self.top - self.room
+        return [Segment(f"↓ {newer:,} newer", self.palette.accent)] if newer > 0 else []
+
+    def empty(self) -> tuple[str, str]:
+        return "Nothing has happened yet", "Launches, phases, mail and merges are listed here."
+
+    def count(self) -> int:
+        return len(self._lanes.entries)
+
+    def body(self, width: int, height: int) -> list[Line]:
+        if self.following:
+            self.top = self.count()
+        return super().body(width, height)
+
+    def move(self, move: Move) -> None:
+        self.following = self.stepped(self.top, move) >= self.count() - self.room
+        super().move(move)
+
+    def row(self, index: int, width: int) -> Line:
+        palette, view, entry = self.palette, self.view, self._lanes.entries[index]
+        event, start = entry.event, view.session.created if view.session else 0
+        node, mark = view.nodes.get(event.node), self._mark(event)
+        clock = stopwatch(event.at - start).rjust(len(stopwatch(self._lanes.entries[-1].event.at - start)))
+        cells = [Segment(text, self._ink(key, 0.6)) for text, key in graph(entry, mark.text, self._lanes.widest)]
+        cells[entry.lane * 2] = mark
+        name = Segment(fit(node.name if node else "?", 10 if width < 70 else 12) + " ", self._ink(event.node, 1))
+        row = [Segment(clock + " ", palette.faint), *cells, name]
+        if node and node.depth > 1 and event.node not in entry.lanes:  # no lane says whose it is
+            row.append(Segment(f"in {clip(node.id.split('.')[-2], 12)} · ", palette.faint))
+        row += self._words(event, mark)
+        return self.marked(row, width) if self.selected is not None and self.selected == event.node else row
+
+    def _ink(self, key: int | None, strength: float) -> Style | None:
+        node = None if key is None else self.view.nodes.get(key)
+        return ink(self.palette, node.role, strength) if node else None
+
+    def _mark(self, event: Logged) -> Segment:
+        node = self.view.nodes.get(event.node)
+        if event.kind == "end":
+            # A record holds only its latest outcome, so an end that was followed by more work gets a plain mark.
+            latest = node and not node.live and self._last_ends.get(event.node) is event
+            return self.palette.mark(node) if node and latest else Segment("○", self.palette.muted)
+        styles = {"mr": self.palette.accent, "merge": self.palette.ok, "pause": self.palette.warning}
+        return Segment(_MARKS[event.kind], styles.get(event.kind) or self._ink(event.node, 1))
+
+    def _words(self, event: Logged, mark: Segment) -> Line:
+        palette, text = self.palette, one_line(event.text, 300)
+        if event.kind == "mail" and event.other is not None and (reader := self.view.nodes.get(event.other)):
+            return [Segment(f"→ {clip(reader.name, 16)} ", self._ink(reader.key, 1)), Segment(text, palette.muted)]
+        if event.kind in _WORDS:
+            return [Segment(f"{_WORDS[event.kind]} ", mark.style), Segment(text, palette.text)]
+        if event.kind == "end":
+            return [Segment(text or "ended", mark.style if mark.text == "✗" else palette.muted)]
+        return [Segment(text, palette.text if event.kind == "launch" else palette.muted)]

@@ -1,0 +1,108 @@
+"""A git patch, read into files and numbered lines."""
+
+import re
+from codecs import escape_decode
+from typing import NamedTuple
+
+from msgspec import Struct
+
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})(?:,\d+)? @@ ?")
+_NOTES = ("Binary files", "GIT binary patch", "old mode", "new mode", "rename from", "copy from")
+_STATUSES = {"new file": "added", "deleted file": "deleted", "rename to": "renamed", "copy to": "copied"}
+_ODD_MODES = {"100755": "executable", "120000": "symbolic link", "160000": "submodule"}
+
+
+class File(Struct):
+    path: str
+    start: int  # its first row
+    status: str = ""
+    added: int = 0
+    removed: int = 0
+
+
+class Row(NamedTuple):
+    kind: str  # one of `+`, `-` and a space; or `file`, `hunk`, `note` or `gap`
+    text: str
+    old: int = 0
+    new: int = 0
+
+
+class Patch(Struct):
+    files: list[File] = []
+    rows: list[Row] = []
+    digits: int = 1  # of the highest line number
+
+
+def read_patch(text: str) -> Patch:
+    """Anything in a hunk that is not a line of it is kept as a note, so that nothing goes unseen."""
+    files: list[File] = []
+    rows: list[Row] = []
+    old = new = highest = 0
+    in_hunk = False
+    for line in text.removesuffix("\n").split("\n") if text else ():
+        sign = line[:1]
+        if in_hunk and sign in "+- ":
+            rows.append(Row(sign or " ", line[1:], old * (sign != "+"), new * (sign != "-")))
+            old, new = old + (sign != "+"), new + (sign != "-")
+            files[-1].added += sign == "+"
+            files[-1].removed += sign == "-"
+            highest = max(highest, old, new)
+        elif line.startswith("diff --git "):
+            rows += [Row("gap", "")] * bool(rows)
+            files.append(File(_named(line[11:]), len(rows)))
+            rows.append(Row("file", ""))
+            in_hunk = False
+        elif files and (hunk := _HUNK.match(line)):
+            old, new, in_hunk = int(hunk[1]), int(hunk[2]), True
+            if max(old, new) > 1:
+                rows.append(Row("hunk", line[hunk.end() :]))
+        elif in_hunk or not files or _read_header(line, files[-1]):
+            rows.append(Row("note", line.removeprefix("\\ ")))
+    return Patch(files, rows, len(str(highest)))
+
+
+def _read_header(line: str, file: File) -> bool:
+    """Says whether the line is worth showing."""
+    for start, status in _STATUSES.items():
+        if line.startswith(start):
+            file.status = status
+            if start.endswith(" to"):
+                file.path = _unquoted(line[len(start) + 1 :])
+            elif mode := _ODD_MODES.get(line[-6:]):
+                file.status += f", {mode}"
+    return line.startswith(_NOTES)
+
+
+def _named(pair: str) -> str:
+    """From `a/x b/x`. The halves differ only for a rename or a copy, whose later lines give the name."""
+    return _unquoted(pair[len(pair) // 2 + 1 :]).removeprefix("b/")
+
+
+def _unquoted(path: str) -> str:
+    if not re.fullmatch(r'"([^\\]|\\[0-3][0-7]{2}|\\[abtnvfr"\\])*"', path):
+        return path
+    return escape_decode(path[1:-1].encode(errors="replace"))[0].decode(errors="replace")
+
+
+def _alike(one: str, other: str) -> int:
+    """How far two texts agree, back to the end of a word."""
+    same = next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+    while same and one[same - 1].isalnum() and (one[same : same + 1].isalnum() or other[same : same + 1].isalnum()):
+        same -= 1
+    return same
+
+
+def changed_span(rows: list[Row], index: int, reach: int = 20) -> tuple[int, int] | None:
+    """The part of a line that differs from its counterpart, where some lines were replaced by as many others."""
+    first = max(0, index - reach)
+    kinds = "".join(row.kind if row.kind in "+-" else " " for row in rows[first : index + reach])
+    for match in re.finditer(r"(-+)(\++)", kinds):
+        if match.start() <= index - first < match.end() and (size := len(match[1])) == len(match[2]):
+            own, other = rows[index].text, rows[index + (size if rows[index].kind == "-" else -size)].text
+            if max(len(own), len(other)) > 2000:
+                return None
+            start = _alike(own, other)
+            end = len(own) - _alike(own[start:][::-1], other[start:][::-1])
+            alike = len((own[:start] + own[end:]).strip())
+            return (start, end) if start < end and alike * 4 >= len(own.strip()) else None
+    return None

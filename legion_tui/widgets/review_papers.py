@@ -1,0 +1,139 @@
+"""What comes with a merge request: its summary, and the papers beside its diff."""
+
+import re
+from collections.abc import Callable
+
+from rich.segment import Segment
+
+from legion_core.protocol.commands import Review
+from legion_core.protocol.records import MergeRequest
+from legion_tui.chat.markdown import markdown
+from legion_tui.lines import Line, cut, hang, paragraph, spread, width_of
+from legion_tui.palette import Palette
+from legion_tui.text import clip, one_line
+from legion_tui.widgets.pane import Move, ScrollPane, flow
+from legion_tui.widgets.patch import path_line, tally
+from legion_tui.widgets.patch_lines import Patch
+
+TABS = ("Diff", "Summary", "Contract", "Verdict", "Log")
+
+_MOST = 100_000  # characters of one paper
+_FENCES = re.compile(r"^```legion-(verify|owners)\b", re.MULTILINE)
+_CAPTIONS = {"verify": "**Verified by**\n\n```sh", "owners": "**Owners**\n\n```yaml"}
+_MISSING = {
+    "Contract": ("No contract", "This work did not come from a squad."),
+    "Verdict": ("Not reviewed", "No reviewer has judged this work."),
+    "Log": ("Not verified", "No commands were run on this work."),
+}
+
+
+def facts(palette: Palette, mr: MergeRequest, width: int) -> list[Line]:
+    """What is being consented to, and what stands behind it."""
+    status = palette.status(mr.status)
+    checks = [
+        [Segment(f"✓ {word}", palette.ok) if passed else Segment(f"! not {word}", palette.warning)]
+        for word, passed in (("reviewed", mr.reviewed), ("verified", mr.verified))
+    ]
+    route = Segment(f"{clip(mr.id.removeprefix('root.'), 30)} → {clip(mr.target, 24)}", palette.muted)
+    items = [[Segment(mr.status, status.style)], [route], [Segment(clip(mr.commit[:7], 7), palette.faint)], *checks]
+    items += [[Segment(clip(mr.url, width), palette.info)]] if mr.url else []
+    below = flow(items, width - 2) + (paragraph(one_line(mr.detail), palette.error, width - 2)[:2] if mr.detail else [])
+    return hang([status, Segment(" ")], [cut([Segment(one_line(mr.title), palette.strong)], width - 2), *below])
+
+
+def paper(palette: Palette, review: Review, patch: Patch, tab: str, width: int) -> list[Line]:
+    if tab == "Log":
+        return _log(palette, review.log, width)
+    if tab != "Summary":
+        text = review.verdict if tab == "Verdict" else _FENCES.sub(lambda fence: _CAPTIONS[fence[1]], review.contract)
+        return markdown(text[:_MOST], palette, width) + _left_out(palette, text)
+    title, _, why = review.message[:_MOST].strip().partition("\n")
+    rows = [*paragraph(title, palette.strong, width), []]
+    for text, style in ((why.strip(), palette.text), (review.mr.detail[:_MOST], palette.error)):
+        rows += [*paragraph(text, style, width), []] if text else []
+    for file in patch.files:
+        sums = tally(palette, file.added, file.removed)
+        rows.append(
+            spread(path_line(palette, file.path, width - width_of(sums) - 2, palette.text), sums, min(width, 72))
+        )
+    return [*rows, [], *paragraph(f"{review.mr.branch}\n{review.mr.commit}", palette.faint, width)]
+
+
+def _log(palette: Palette, log: str, width: int) -> list[Line]:
+    """Of a long log it is the end that matters."""
+    rows = _left_out(palette, log)
+    for line in log[-_MOST:].splitlines():
+        failed = line.startswith(("FAILED", "ERROR", "E  ", "error"))
+        rows += paragraph(
+            line, palette.strong if line[:2] == "$ " else palette.error if failed else palette.muted, width
+        )
+    return rows
+
+
+def _left_out(palette: Palette, text: str) -> list[Line]:
+    more = len(text) - _MOST
+    return [[Segment(f"{more:,} more characters: see `legion mr show`.", palette.warning)]] if more > 0 else []
+
+
+class Paper(ScrollPane):
+    def __init__(self, name: Callable[[], Line]) -> None:
+        super().__init__()
+        self._name_of = name
+        self._showing: tuple[Review, Patch, str] | None = None
+        self._lines: list[Line] = []
+        self._made_for: tuple[Palette, int] | None = None
+
+    def show(self, review: Review | None, patch: Patch, tab: str) -> None:
+        self._showing = (review, patch, tab) if review else None
+        self._made_for, self._lines, self.top = None, [], 0
+        self.redraw()
+
+    def title(self) -> Line:
+        return self._name_of()
+
+    def empty(self) -> tuple[str, str]:
+        return _MISSING.get(self._showing[2] if self._showing else "", ("", ""))
+
+    def count(self) -> int:
+        return len(self._lines)
+
+    def row(self, index: int, width: int) -> Line:
+        return self._lines[index]
+
+    def body(self, width: int, height: int) -> list[Line]:
+        if self._showing and self._made_for != (self.palette, width):
+            self._made_for, self._lines = (self.palette, width), paper(self.palette, *self._showing, min(width, 110))
+        return super().body(width, height)
+
+
+class Requests(ScrollPane):
+    """The merge requests, with the one that shows marked."""
+
+    def __init__(self, choose: Callable[[int], object]) -> None:
+        super().__init__(id="requests")
+        self.active, self._choose = False, choose
+        self.mrs: list[MergeRequest] = []
+        self.index = 0
+
+    def title(self) -> Line:
+        return self.named("Merge requests")
+
+    def count(self) -> int:
+        return len(self.mrs)
+
+    def body(self, width: int, height: int) -> list[Line]:
+        self.reveal(self.index, height)
+        return super().body(width, height)
+
+    def row(self, index: int, width: int) -> Line:
+        palette, mr = self.palette, self.mrs[index]
+        status, name = palette.status(mr.status), clip(mr.id.removeprefix("root."), width)
+        row = spread([status, Segment(f" {name}", palette.text)], [Segment(mr.status, status.style)], width)
+        return self.marked(row, width) if index == self.index else row
+
+    def move(self, move: Move) -> None:
+        self.picked(self.stepped(self.index, move))
+
+    def picked(self, index: int) -> None:
+        if 0 <= index < len(self.mrs) and index != self.index:
+            self._choose(self.mrs[index].key)

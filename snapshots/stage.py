@@ -1,0 +1,70 @@
+"""Runs the real app on a recording, with the clock stopped."""
+
+from contextlib import asynccontextmanager
+
+from rich.color import ColorSystem
+
+from legion_core.protocol.options import Options
+from legion_tui.app import LegionApp
+from legion_tui.routes import ROUTES
+from snapshots.fake import FakeConnection
+from snapshots.recorder import PROJECT
+
+
+class Opener:
+    hint = None
+
+    def __init__(self, connection):
+        self.connection = connection
+
+    async def connect(self):
+        return self.connection
+
+
+def app_for(recording, theme="dark"):
+    """Its FakeConnection is `app.fake`."""
+    recording.session.theme = theme
+    fake = FakeConnection(recording)
+    app = LegionApp(Options(cwd=PROJECT, interactive=True), Opener(fake), now=lambda: recording.now)
+    app.fake, app.animation_level = fake, "none"
+    app.console._color_system = ColorSystem.TRUECOLOR  # rather than whatever this machine's terminal has
+    app.use_theme(theme)
+    return app
+
+
+async def until(pilot, condition):
+    """Lets the app run until something is true; the test's own timeout ends a wait that is in vain."""
+    while not condition():
+        await pilot.pause(0.005)
+
+
+def shown(app):
+    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
+
+
+async def sees(pilot, *texts):
+    await until(pilot, lambda: all(text in shown(pilot.app) for text in texts))
+
+
+async def perform(pilot, *steps):
+    """Each step is a key, or a slash command that opens a screen."""
+    app = pilot.app
+    await until(pilot, lambda: app.view.nodes)
+    for step in steps:
+        name, _, argument = step.partition(" ")
+        if step in ROUTES:
+            ROUTES[step](app)
+        elif f"{name} *" in ROUTES:
+            ROUTES[f"{name} *"](app, argument)
+        else:
+            await pilot.press(step)
+        await pilot.pause()
+        await until(pilot, lambda: not any(worker.is_running for worker in app.workers if worker.node is app.screen))
+    await pilot.pause()
+
+
+@asynccontextmanager
+async def staged(recording, *steps, size=(100, 30), theme="dark"):
+    async with app_for(recording, theme).run_test(size=size) as pilot:
+        await perform(pilot, *steps)
+        yield pilot
