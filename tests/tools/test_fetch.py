@@ -89,3 +89,16 @@ async def test_failures_say_why(refused, site, allowed):
     assert "404" in await refused("fetch", url=f"{site.url}/missing")
     assert "redirects more than" in await refused("fetch", url=f"{site.url}/go")
     assert "not an http" in await refused("fetch", url=f"{site.url}/go?to=file:///nothing")
+
+
+async def test_a_name_is_checked_again_when_it_is_connected_to(ok, refused, site, monkeypatch):
+    answers = iter(["127.0.0.1", "127.0.0.1", "127.0.0.1", "127.0.0.2"])
+
+    async def resolve(self, host, port, family):
+        return [{"hostname": host, "host": next(answers), "port": port, "family": 2, "proto": 0, "flags": 0}]
+
+    monkeypatch.setattr(web.aiohttp.ThreadedResolver, "resolve", resolve)
+    monkeypatch.setattr(web, "is_public", lambda address: address == "127.0.0.1")
+    assert "Head" in await ok("fetch", url=f"http://localhost:{site.port}/page")
+    assert "PRIVATE_ADDRESS" in await refused("fetch", url=f"http://localhost:{site.port}/page")
+    assert site.asked == ["/page"]

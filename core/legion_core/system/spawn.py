@@ -1,7 +1,7 @@
 """A child process on the event loop, for the price of a vfork.
 
-The loop's own subprocesses cost a fork of the whole engine (uvloop) or a thread each (asyncio on Python 3.11), and
-count a process as running for as long as anything holds its pipes.
+The loop's own subprocesses count a process as running for as long as anything holds its pipes, and can cost a thread
+each (asyncio on Python 3.11) or a fork of the whole engine (libuv, depending on its version).
 """
 
 import asyncio
@@ -121,12 +121,12 @@ class Child:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self._finish)
 
-        try:
-            handle = os.pidfd_open(self.pid)
-        except (AttributeError, OSError):  # macOS, and containers that forbid the call
-            threading.Thread(target=wait_in_thread, daemon=True).start()
-        else:
-            self._loop.add_reader(handle, reap, handle)
+        if sys.platform == "linux":
+            with suppress(AttributeError, OSError):  # a Python may lack the call, or a container forbid it
+                handle = os.pidfd_open(self.pid)
+                self._loop.add_reader(handle, reap, handle)
+                return
+        threading.Thread(target=wait_in_thread, daemon=True).start()
 
     def _finish(self) -> None:
         self._exited.set()

@@ -16,8 +16,9 @@ from legion_core.tools.tool import Context, cut, open_file
 MAX_FILE = 32 << 20
 MAX_DIFF = 16_000
 BOM = "\ufeff"
-_SMALL = 32_000  # up to this size a change takes less time than handing it to a thread
-_MAX_COMPARED = 20_000  # lines
+# Up to these sizes a change takes about a millisecond, so it is made on the event loop and needs no thread.
+_SMALL_FILE, _SMALL_CHANGE = 64_000, 4_000
+_MAX_COMPARISONS = 2_000_000  # difflib takes time in proportion to the lines compared times the lines replaced
 _AROUND = 3
 
 
@@ -39,9 +40,7 @@ async def change(path: str, context: Context, rewrite: Callable[[str], str], *, 
         name = os.path.relpath(target, os.path.realpath(context.root))
         return diff(name, mask(old, context.shell.secrets), mask(new, context.shell.secrets))
 
-    with suppress(FileNotFoundError):
-        size += os.path.getsize(target)
-    if size <= _SMALL:
+    if size <= _SMALL_CHANGE and (not os.path.exists(target) or os.path.getsize(target) <= _SMALL_FILE):
         with suppress(BlockingIOError):
             return apply(0)
     return await asyncio.to_thread(apply, 10)
@@ -57,7 +56,8 @@ def diff(name: str, old: str, new: str) -> str:
     tail = _common(before[head:][::-1], after[head:][::-1])
     head, tail = max(head - _AROUND, 0), max(tail - _AROUND, 0)
     before, after = before[head : len(before) - tail], after[head : len(after) - tail]
-    if min(len(before), len(after)) > _MAX_COMPARED:
+    replaced = min(len(set(before) - set(after)), len(set(after) - set(before)))
+    if min(len(before), len(after)) * (replaced + 10) > _MAX_COMPARISONS:
         return f"--- a/{name}\n+++ b/{name}\n[The change is too large to show]\n"
     text = ""
     for line in difflib.unified_diff(before, after, f"a/{name}", f"b/{name}", n=_AROUND):

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.tools import Arguments, ToolResult, answer
-from legion_core.tools.search import GIT_GREP, listing, path_filter, ripgrep, shown_prefix, stream
+from legion_core.tools.search import git_grep, listing, path_filter, ripgrep, shown_prefix, stream
 from legion_core.tools.tool import MAX_LINES, Context, Tool
 
 DEFAULT_LIMIT = 1000
@@ -33,9 +33,11 @@ async def find(arguments: Find, context: Context) -> ToolResult:
             found.append(prefix + path)
         return len(found) <= limit
 
-    rg = ripgrep(folder, context)
-    # `git ls-files` needs a repository, whereas listing the files that lack an impossible match works anywhere.
-    argv = [*rg, "--files"] if rg else [*GIT_GREP, "--files-without-match", "--extended-regexp", "-e", "a^"]
+    if rg := ripgrep(folder, context):
+        argv = [*rg, "--files"]
+    else:
+        # `git ls-files` needs a repository, but the files that lack an impossible match can be listed anywhere.
+        argv = [*await git_grep(folder, ".", context), "--files-without-match", "--extended-regexp", "-e", "a^"]
     await stream(argv, folder, context, b"\0", take)
     return answer(listing(sorted(found)[:limit], more=len(found) > limit, empty="No files found"))
 

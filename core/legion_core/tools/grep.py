@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from legion_core.protocol.tools import Arguments, ToolResult, answer
 from legion_core.system.masking import mask
-from legion_core.tools.search import GIT_GREP, listing, path_filter, ripgrep, shown_prefix, stream
+from legion_core.tools.search import git_grep, listing, path_filter, ripgrep, shown_prefix, stream
 from legion_core.tools.tool import MAX_LINES, Context, Tool, open_file
 
 DEFAULT_LIMIT = 100
@@ -50,16 +50,16 @@ async def grep(arguments: Grep, context: Context) -> ToolResult:
             found.append((path, line, f"{prefix}{path}{sign}{line}{sign} {text}"))
         return len(found) <= MAX_LINES
 
-    await stream(_command(arguments, target, ripgrep(folder, context)), folder, context, b"\n", take)
+    await stream(await _command(arguments, folder, target, context), folder, context, b"\n", take)
     return answer(listing([text for *_, text in sorted(found)], more=len(hits) > limit, empty="No matches found"))
 
 
-def _command(arguments: Grep, target: str, rg: list[str] | None) -> list[str]:
+async def _command(arguments: Grep, folder: str, target: str, context: Context) -> list[str]:
     options = ["--line-number", f"--context={min(arguments.context, MAX_LINES)}", "-e", arguments.pattern]
     options += ["--ignore-case"] * arguments.ignore_case + ["--fixed-strings"] * arguments.literal
-    if rg is None:
-        options += ["--perl-regexp"] * (not arguments.literal) + ["--no-exclude-standard"] * (target != ".")
-        return [*GIT_GREP, "-I", "--column", *options, "--", f":(literal){target}"]
+    if not (rg := ripgrep(folder, context)):
+        options += ["--perl-regexp"] * (not arguments.literal)
+        return [*await git_grep(folder, target, context), "-I", "--column", *options, "--", f":(literal){target}"]
     # `--glob` would bring ignored files back. A file type does not, and spares ripgrep the files that cannot match.
     if simple := re.fullmatch(r"(?:[\w./*-]*/)?(\*\.[\w.{},]+)", arguments.glob):
         options += [f"--type-add=wanted:{simple[1]}", "--type=wanted"]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from legion_core.protocol.errors import Refusal
+from legion_core.system.process import run_program
 from legion_core.system.sandbox import access_to
 from legion_core.system.spawn import Child
 from legion_core.system.tags import tagged
@@ -15,8 +16,7 @@ from legion_core.tools.tool import Context, fitting
 
 TIMEOUT = 60
 # A repository's own settings could name a program to run, and this is outside the sandbox.
-GIT = ["git", "-c", "core.fsmonitor=false"]
-GIT_GREP = [*GIT, "grep", "--no-index", "--exclude-standard", "--no-color", "--no-full-name", "--null"]
+_GIT = ["git", "-c", "core.fsmonitor=false"]
 
 _LONGEST_RECORD = 1 << 16
 _GLOB_PART = re.compile(r"\*\*/|\*+|\[[!^]?\]?[^\]]*\]|\\.|.", re.S)
@@ -32,6 +32,22 @@ def ripgrep(folder: str, context: Context) -> list[str] | None:
     # Inside a repository the option would also apply ignore files above it, such as a home folder's `*`.
     in_repository = any(os.path.exists(above / ".git") for above in Path(folder, "file").parents)
     return command if in_repository else [*command, "--no-require-git"]
+
+
+async def git_grep(folder: str, target: str, context: Context) -> list[str]:
+    """The start of a command that, like ripgrep, searches `target` even if that itself is ignored."""
+    exclude = "--no-exclude-standard" if await ignored_by_git([target], folder, context) else "--exclude-standard"
+    return [*_GIT, "grep", "--no-index", exclude, "--no-color", "--no-full-name", "--null"]
+
+
+async def ignored_by_git(names: list[str], folder: str, context: Context) -> set[str]:
+    """Outside a repository git fails, and so names none."""
+    asked = b"".join(b"./" + os.fsencode(name) + b"\0" for name in names)
+    env = tagged(context.shell.env, context.shell.tag)
+    done = await run_program(
+        [*_GIT, "check-ignore", "-z", "--stdin"], cwd=folder, env=env, input=asked, timeout=TIMEOUT
+    )
+    return {os.fsdecode(name.removeprefix(b"./")) for name in done.stdout.split(b"\0") if name}
 
 
 def glob_matcher(glob: str) -> Callable[[str], bool]:

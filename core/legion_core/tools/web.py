@@ -32,31 +32,25 @@ def is_public(address: str) -> bool:
     return ip.is_global and not ip.is_multicast and not ip.is_reserved
 
 
-class _Checked(aiohttp.ThreadedResolver):
-    """Looks a name up once, so that the address that was checked is the one that is connected to."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._known: dict[tuple[str, int], list[ResolveResult]] = {}
-
-    async def check(self, url: URL) -> None:
-        if url.scheme not in ("http", "https") or not url.raw_host or url.port is None:
-            raise Refusal("INVALID_PARAMS", f"{url} is not an http or https address.")
-        found = await self.resolve(url.raw_host, url.port, socket.AF_UNSPEC)
-        if not found or not all(is_public(each["host"]) for each in found):
-            raise Refusal("PRIVATE_ADDRESS", f"{url.host} is not a public address, and fetch reaches no others.")
+class _PublicOnly(aiohttp.ThreadedResolver):
+    """The connection uses the very addresses that were checked, so a name cannot change its answer in between."""
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
-        key = (host.rstrip("."), port)  # aiohttp asks without some of the final dots
-        if key not in self._known:
-            self._known[key] = await super().resolve(host, port, family)
-        return self._known[key]
+        found = await super().resolve(host, port, family)
+        if not found or not all(is_public(each["host"]) for each in found):
+            raise Refusal("PRIVATE_ADDRESS", f"{host} is not a public address, and fetch reaches no others.")
+        return found
+
+    async def check(self, url: URL) -> None:
+        if url.scheme not in ("http", "https") or not url.raw_host or url.port is None:
+            raise Refusal("INVALID_PARAMS", f"{url} is not an http or https address.")
+        await self.resolve(url.raw_host, url.port, socket.AF_UNSPEC)  # aiohttp would not ask about a numeric host
 
 
 async def page_text(address: str) -> str:
-    resolver = _Checked()
+    resolver = _PublicOnly()
     try:
         url = URL(address.strip())
         connector = aiohttp.TCPConnector(resolver=resolver)

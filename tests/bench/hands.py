@@ -1,0 +1,56 @@
+"""What the tools cost the engine: 100 shell calls, 120 reads and 90 edits by 30 agents.
+
+Run it with `python tests/bench/hands.py`.
+"""
+
+import asyncio
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import uvloop
+
+from legion_core.backends.inprocess import LocalHands
+from legion_core.backends.rpc import Forker
+from legion_core.protocol.messages import ToolCall
+from legion_core.system.owner import Owner
+from legion_core.system.process import Shell
+from legion_core.system.sandbox import Confinement, sandbox_problem
+from legion_core.tools.toolbox import Workspace
+
+
+async def work(start, workspace, number):
+    hands, path = await start(workspace), f"file{number}"
+    Path(workspace.root, path).write_text("".join(f"line {line} of a file\n" for line in range(200)))
+    calls = [("read", {"path": path})] * 4 + [("bash", {"command": "echo hello"})] * (4 if number < 10 else 3)
+    calls += [("edit", {"path": path, "oldText": f"line {line} ", "newText": "changed "}) for line in (5, 50, 150)]
+    for name, arguments in calls:
+        result = await hands.run(ToolCall("1", name, arguments), print)
+        assert not result.is_error, result
+    await hands.close()
+
+
+async def main(folder):
+    owner = Owner()
+    forker = Forker(owner)
+
+    async def local(workspace):
+        return LocalHands(workspace)
+
+    cases = [("inprocess", local, None), ("rpc", lambda workspace: forker.start(workspace, print), None)]
+    if not await sandbox_problem():
+        cases.append(("inprocess, sandboxed", local, Confinement((folder,))))
+    for label, start, confinement in cases:
+        env = {"PATH": os.environ["PATH"], "HOME": folder}
+        workspace = Workspace(Shell(folder, env, owner.tag("agent"), confinement, ("sk-0123456789",), folder), folder)
+        cpu, wall = time.process_time(), time.perf_counter()
+        await asyncio.gather(*(work(start, workspace, number) for number in range(30)))
+        print(f"{label}: {time.process_time() - cpu:.2f} s of engine CPU, {time.perf_counter() - wall:.2f} s in all")
+    await forker.close()
+    await owner.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        uvloop.run(main(scratch))
