@@ -160,9 +160,9 @@ class Forker:
         argv, env = own_python("legion_core.backends.forker")
         self._control, theirs = socket.socketpair()
         with theirs:
+            socket.send_fds(self._control, [b"f"], [link.fileno()])  # first, in case the process dies at once
             env = tagged(env, self._owner.tag("forker"))
             self._warm = Child(argv, cwd="/", env=env, stdin=theirs.fileno(), stdout=self._hear)
-        socket.send_fds(self._control, [b"f"], [link.fileno()])
 
     def _hear(self, chunk: bytes) -> None:
         self._said = (self._said + chunk)[-500:]
