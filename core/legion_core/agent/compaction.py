@@ -65,7 +65,9 @@ def _retell(message: Message) -> Iterator[str]:
     text = text_of(message)
     if isinstance(message, ToolResultMessage):
         half = RESULT_SHOWN // 2
-        yield f"[{message.tool_name} result] " + (text if len(text) <= RESULT_SHOWN else f"{text[:half]}…{text[-half:]}")
+        yield f"[{message.tool_name} result] " + (
+            text if len(text) <= RESULT_SHOWN else f"{text[:half]}…{text[-half:]}"
+        )
     elif isinstance(message, AssistantMessage):
         yield f"[agent] {text}"
         for block in message.content:

@@ -32,4 +32,6 @@ def at_rest(messages: list[Message]) -> bool:
 
 
 def result_message(call: ToolCall, result: ToolResult) -> ToolResultMessage:
-    return ToolResultMessage(call.id, call.name, result.content or [Text("(no output)")], result.is_error, result.details)
+    return ToolResultMessage(
+        call.id, call.name, result.content or [Text("(no output)")], result.is_error, result.details
+    )

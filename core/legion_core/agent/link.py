@@ -12,8 +12,10 @@ class Link(Protocol):
 
     key: int
     messages: list[Message]  # its context: all since the last summary, which comes first
-    listener: Listener
     compaction_wanted: str | None  # the user's instructions, once they have asked for a summary
+
+    @property
+    def listener(self) -> Listener: ...
 
     def has_news(self) -> bool:
         """Whether its inbox holds something that calls for a model call."""

@@ -136,10 +136,14 @@ class Ledger:
         async with self._between_commits:
             return await asyncio.to_thread(run)
 
-    async def close(self, patience: float = 5) -> None:
-        """Closing the last connection checkpoints the WAL."""
+    async def flush_within(self, seconds: float) -> None:
+        """For the way out, which a full disk must not bar."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.flush(), patience)
+            await asyncio.wait_for(self.flush(), seconds)
+
+    async def close(self) -> None:
+        """Closing the last connection checkpoints the WAL."""
+        await self.flush_within(1)
         self.writer.cancel()
         await self._db.close()
 
@@ -172,7 +176,9 @@ class Ledger:
                 await self._commit(rows)
             except sqlite3.OperationalError as error:
                 if complaint is None:
-                    complaint = f"Cannot write {self.path}: {error}. All work waits, and goes on once that is put right."
+                    complaint = (
+                        f"Cannot write {self.path}: {error}. All work waits, and goes on once that is put right."
+                    )
                     self._publish([Notice(complaint, "error")])
                 await self._db.rollback()
                 await asyncio.sleep(RETRY_SECONDS)

@@ -12,7 +12,7 @@ from legion_core.ledger import schema
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.events import Event, Logged, MessageEnd, Public, Snapshot, Spent
 from legion_core.protocol.messages import Message
-from legion_core.protocol.records import Record
+from legion_core.protocol.records import Record, Session
 
 R = TypeVar("R", bound=Record)
 
@@ -70,6 +70,12 @@ class Reader:
             for table in ("changes", "history", "spent")
             for at, data in self._db.execute(f"SELECT at, data FROM {table} ORDER BY rowid")
         ]
+        # Where hygiene has removed the early changes, what they were about starts out in its final state.
+        (kept_from,) = self._db.execute("SELECT coalesce(min(at), 1e99) FROM changes").fetchone()
+        records = self.public_records()
+        began = min((record.created for record in records if isinstance(record, Session)), default=0)
+        if self._db.execute("SELECT coalesce(min(rowid), 0) != 1 FROM changes").fetchone()[0]:
+            timeline[:0] = [(at, record) for record in records if (at := getattr(record, "created", began)) < kept_from]
         rows = self._db.execute("SELECT at, node, data FROM messages ORDER BY rowid")
         timeline += [(at, MessageEnd(node, decode_message(data))) for at, node, data in rows]
         return sorted(timeline, key=lambda entry: entry[0])

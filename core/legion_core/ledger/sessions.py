@@ -30,7 +30,9 @@ class Folder(Struct, frozen=True):
             for folder in (state_dir(), self.path.parent.parent, self.path.parent, self.path):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
-            raise BadSetup(f"Cannot create {error.filename}: {error.strerror}. LEGION_HOME names another place.") from None
+            raise BadSetup(
+                f"Cannot create {error.filename}: {error.strerror}. LEGION_HOME names another place."
+            ) from None
 
     @property
     def id(self) -> str:
@@ -51,6 +53,16 @@ class Folder(Struct, frozen=True):
     @property
     def log(self) -> Path:
         return self.path / "engine.log"
+
+    @property
+    def owner(self) -> Path:
+        """Holds the token that marks the processes of its latest engine."""
+        return self.path / "owner"
+
+    @property
+    def detached(self) -> Path:
+        """Exists while an app's engine runs with no app attached."""
+        return self.path / "detached"
 
     @property
     def spill(self) -> Path:
@@ -113,7 +125,9 @@ def find(cwd: Path, wanted: str | None = None) -> Folder:
     if wanted:
         known = [folder for folder in known if folder.id.startswith(wanted) or folder.id.endswith(wanted)]
         if len(known) != 1:
-            found = "matches " + ", ".join(folder.id for folder in known) if known else "is not a session of this project"
+            found = (
+                "matches " + ", ".join(folder.id for folder in known) if known else "is not a session of this project"
+            )
             raise BadSetup(f"{wanted} {found}. `legion sessions` lists them.")
     if not known:
         raise BadSetup(f"There is no session in {project_root(cwd)} yet. Run `legion` there to start one.")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from legion_core.protocol.commands import Review
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import ToolCall
 from legion_core.protocol.records import Node
@@ -30,7 +31,9 @@ def find_node(nodes: Iterable[Node], name: str) -> Node:
         return newest[name]
     matches = [node for path, node in newest.items() if path.endswith(f".{name}")]
     if len(matches) > 1:
-        raise Refusal("INVALID_PARAMS", f"{name} could be any of {names(node.id for node in matches)}. Give the whole id.")
+        raise Refusal(
+            "INVALID_PARAMS", f"{name} could be any of {names(node.id for node in matches)}. Give the whole id."
+        )
     if not matches:
         raise Refusal("NOT_FOUND", f"No agent is called {name}. There are: {names(newest)}.")
     return matches[0]
@@ -81,7 +84,9 @@ def node_report(node: Node, now: float, doing: str = "", stale_seconds: float = 
     if node.teammate:
         lines.append(f"teammate: {TEAMMATE_STATES[node.teammate]}")
     lines.append(f"task: {node.task}")
-    where = f"{node.spawn_mode}" + (f" on {node.host}" if node.host else "") + (f" (pid {node.pid})" if node.pid else "")
+    where = (
+        f"{node.spawn_mode}" + (f" on {node.host}" if node.host else "") + (f" (pid {node.pid})" if node.pid else "")
+    )
     lines.append(f"{where} · {node.turns} turns · {node.tokens:,} tokens · {dollars(node.cost)} · {node.cwd}")
     return "\n".join(lines)
 
@@ -100,3 +105,11 @@ def call_title(call: ToolCall) -> str:
     """As in `edit src/export.py`."""
     words = [value for name in _TELLING if isinstance(value := call.arguments.get(name), str)]
     return title_of(" ".join([call.name, *words[:2]]))
+
+
+def review_text(review: Review) -> str:
+    mr = review.mr
+    head = f"{mr.id} · {mr.status} · into {mr.target} · {mr.commit[:12]} · {mr.files} files, +{mr.insertions} -{mr.deletions}"
+    parts = {"Contract": review.contract, "Review": review.verdict, "Verification": review.log, "Diff": review.patch}
+    sections = [f"## {title}\n{text.rstrip()}" for title, text in parts.items() if text.strip()]
+    return "\n\n".join(filter(None, [head, mr.detail, review.message.strip(), *sections]))

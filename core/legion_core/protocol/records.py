@@ -4,6 +4,8 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
+from legion_core.protocol.messages import Level
+
 Status = Literal["queued", "starting", "running", "waiting", "paused", "settled", "failed", "retired"]
 Phase = Literal["planning", "implementing", "reviewing", "verifying", "done", "failed", "aborted"]
 SpawnMode = Literal["inprocess", "rpc", "pi", "cluster"]
@@ -53,7 +55,7 @@ class Node(Record, tag="node", kw_only=True):
     cwd: str
     created: float
     task: str = ""  # its start; the whole is the node's first message
-    thinking: str | None = None
+    thinking: Level | None = None
     phase: Phase | None = None
     pid: int | None = None
     host: str | None = None  # a cluster agent's machine

@@ -45,7 +45,9 @@ class Budget:
     def standing(self) -> str:
         cost, tokens = self._shares()
         if tokens > cost:
-            return f"{self.unpriced:,} of {self._max_unpriced:,} tokens with no known price (maxUnpricedTokens) are used"
+            return (
+                f"{self.unpriced:,} of {self._max_unpriced:,} tokens with no known price (maxUnpricedTokens) are used"
+            )
         return f"{dollars(self.cost)} of the {dollars(self._session.max_cost)} cap is spent"
 
     def charge(self, node: Node, usage: Usage) -> None:
@@ -64,7 +66,9 @@ class Budget:
         if not self.reached:
             return
         if self._supervisor.asleep:
-            raise Refusal("BUDGET_EXCEEDED", f"{self.standing()}. Raise it with /budget, or `legion -c --max-cost USD`.")
+            raise Refusal(
+                "BUDGET_EXCEEDED", f"{self.standing()}. Raise it with /budget, or `legion -c --max-cost USD`."
+            )
         if not self._held:
             self._stop_asking()
             self._stopping = self._supervisor.spawn(self._pause_and_ask())
@@ -92,7 +96,10 @@ class Budget:
         higher = round(self.cost + self._session.max_cost, 2)
         offer = f"raise it to {dollars(higher)}" if cost >= 1 else "allow as many again"
         text = "The tree is paused, and nothing is lost. /budget USD sets any other cap."
-        if await supervisor.questions.ask(ROOT, f"{self.standing()}.", text, (offer, "stay paused"), "stay paused") == offer:
+        if (
+            await supervisor.questions.ask(ROOT, f"{self.standing()}.", text, (offer, "stay paused"), "stay paused")
+            == offer
+        ):
             self._stopping = None
             self._more_unpriced += self.unpriced if tokens >= 1 else 0
             self.set_cap(higher) if cost >= 1 else self._go_on()

@@ -4,14 +4,42 @@ from typing import TYPE_CHECKING
 
 from legion_core.agent.prompt import join, project_instructions, template
 from legion_core.config.load import Config
+from legion_core.config.role import Role
 from legion_core.config.skills import skills_prompt
 from legion_core.protocol.describe import title_of
-from legion_core.supervisor.feature import Draft
+from legion_core.protocol.records import ROOT
+from legion_core.supervisor.feature import Draft, Launch
+from legion_core.tools.toolbox import SPECS
 
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
 
 ROLES_DESCRIBED = 24
+ALWAYS = ("legion_mail", "legion_tree")
+
+
+def brief_root(supervisor: "Supervisor") -> None:
+    """Work out the root's tools and prompt afresh: when the session opens, and when the user changes what they are."""
+    config, options, session = supervisor.config, supervisor.options, supervisor.session
+    draft = Draft(
+        key=ROOT,
+        id="root",
+        parent=None,
+        launch=Launch(role=Role(name="root", nests=True), task=""),
+        depth=0,
+        cap=config.settings.subagents.legion.max_depth,
+        cwd=session.cwd,
+        workspace=session.project,
+        worktree=False,
+        read_only=False,
+        spawn_mode=None,
+        instructions=[options.append_system_prompt or ""],
+    )
+    brief, tools = supervisor.tree.briefs[ROOT], tools_for(supervisor, draft, shell=True)
+    if options.tools is not None:
+        tools = [name for name in dict.fromkeys([*tools, *SPECS]) if name in (*options.tools, *ALWAYS)]
+    brief.tools, brief.system, brief.cap = tools, system_prompt(config, draft, tools), draft.cap
+    supervisor.ledger.save(brief)
 
 
 def tools_for(supervisor: "Supervisor", draft: Draft, *, shell: bool) -> list[str]:
@@ -26,13 +54,12 @@ def system_prompt(config: Config, draft: Draft, tools: list[str]) -> str:
         frame, context = template("root" if "subagent" in tools else "root-alone"), config.parent_context
     else:
         frame, context = "" if draft.launch.bare else template("child").replace("$id", draft.id), config.child_context
-    skills = [skill for skill in config.skills if is_root or skill.name in role.skills]
     return join(
         role.prompt,
         "" if is_root and role.prompt_mode == "replace" else frame,
         roles_on_offer(config, ROLES_DESCRIBED) if "subagent" in tools else "",
         f"Before you start, read: {', '.join(role.docs)}" if role.docs else "",
-        skills_prompt(skills) if "read" in tools else "",
+        skills_prompt(config.skills, None if is_root and not role.skills else role.skills) if "read" in tools else "",
         project_instructions(config.context_files) if role.inherit_project_context else "",
         context,
         *draft.instructions,

@@ -125,6 +125,17 @@ class Feature:
     async def restore(self) -> None:
         """Once, when the engine opens, before any node goes on."""
 
+    def reconfigured(self) -> None:
+        """After `supervisor.reload`."""
+
+    async def hear(self, text: str) -> str:
+        """A message from the user, on its way to the root. Return what the root should get; nothing, if empty."""
+        return text
+
+    def failures(self) -> list[str]:
+        """What stands failed, and so makes `-p` exit 1."""
+        return []
+
     def more_slashes(self) -> list[Slash]:
         """Commands of this project that are not in the registry."""
         return []

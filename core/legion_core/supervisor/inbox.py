@@ -36,7 +36,9 @@ class Inboxes:
         """This wakes no ended node; `Supervisor.send` does."""
         self._last_key += 1
         origin = sender.key if sender else None
-        letter = Letter(key=self._last_key, to=to.key, kind=kind, text=text, urgency=urgency, sender=origin, images=images)
+        letter = Letter(
+            key=self._last_key, to=to.key, kind=kind, text=text, urgency=urgency, sender=origin, images=images
+        )
         self._box(letter)[letter.key] = letter
         self._ledger.save(letter)
         self._tree.ring(to.key)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from legion_core.agent.prompt import join
 from legion_core.config.choice import Choice, choose_model
-from legion_core.config.role import Role
+from legion_core.llm.wires import WIRES
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node, SpawnMode
@@ -104,7 +104,9 @@ class Launcher:
             rule = f"It must match {NAME.pattern}, and not be one of {', '.join(RESERVED)}."
             raise Refusal("INVALID_PARAMS", f"{name[:60]!r} cannot be a name. {rule} Leave it out to get one.")
         if not free(name):
-            raise Refusal("NAME_TAKEN", f"You have a child called {name}. `continue` it, `shutdown` it, or pick another.")
+            raise Refusal(
+                "NAME_TAKEN", f"You have a child called {name}. `continue` it, `shutdown` it, or pick another."
+            )
         return name
 
     def _build(self, parent: Node, draft: Draft, no_sandbox: str | None) -> tuple[Node, Brief]:
@@ -168,7 +170,7 @@ class Launcher:
         if draft.spawn_mode == "inprocess" and draft.worktree:
             fix = "Launch it with `worktree: false`, or take `spawnMode` out of its card."
             raise Refusal("INVALID_PARAMS", f"{draft.role.name} is `inprocess`, so it cannot have a worktree. {fix}")
-        mode = draft.spawn_mode or default_mode(draft.role, choice.model.api, draft.worktree)
+        mode = draft.spawn_mode or default_mode(choice.model.api, draft.worktree, bool(draft.role.extensions))
         if mode not in self._supervisor.backends:
             raise Refusal("START_FAILED", f"The {mode} backend is not available. `legion doctor spawn` says why.")
         return mode
@@ -182,7 +184,10 @@ class Launcher:
             "legion.maxChildrenPerNode": settings.legion.max_children_per_node == 0 and not exempt,
             "inprocess.maxActive": inprocess and inprocess.max_active == 0,
             "inprocess.maxChildrenPerNode": inprocess and inprocess.max_children_per_node == 0 and not exempt,
-            "inprocess.maxDepth": inprocess and inprocess.max_depth is not None and depth > inprocess.max_depth and not exempt,
+            "inprocess.maxDepth": inprocess
+            and inprocess.max_depth is not None
+            and depth > inprocess.max_depth
+            and not exempt,
         }
         if name := next((name for name, closed in shut.items() if closed), None):
             raise Refusal("BUDGET_EXCEEDED", f"The user's setting {name} allows no such child. Do this work yourself.")
@@ -217,7 +222,7 @@ class Launcher:
         supervisor.enqueue(node)
 
 
-def default_mode(role: Role, api: str, worktree: bool) -> SpawnMode:
-    if role.extensions or api not in WIRE_APIS:
+def default_mode(api: str, worktree: bool = False, extensions: bool = False) -> SpawnMode:
+    if extensions or api not in WIRES:
         return "pi"
     return "rpc" if worktree else "inprocess"

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from legion_core.agent.history import INTERRUPTED, at_rest, result_message, unanswered
+from legion_core.agent.loop import Agent
 from legion_core.config.model import Model
 from legion_core.llm.request import Request
 from legion_core.protocol.describe import call_title
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.events import Activity, AgentEnd, AgentEvent, Notice, Spent
+from legion_core.protocol.events import Activity, AgentEnd, AgentEvent, Notice, Spent, ToolStart, ToolUpdate
 from legion_core.protocol.messages import (
     AssistantMessage,
     CompactionSummary,
@@ -28,7 +29,7 @@ from legion_core.supervisor.records import Letter
 from legion_core.supervisor.results import find_verdict
 from legion_core.supervisor.stream import Stream
 from legion_core.system.masking import mask
-from legion_core.tools.toolbox import SPECS, written_path
+from legion_core.tools.toolbox import SPECS, Hands, Workspace, written_path
 
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
@@ -49,7 +50,16 @@ class NodeLink:
         self.doing = ""
         self._seqs: list[int] = []  # each message's place in the ledger
         self._loaded = self._info_due = self._told_to_wrap_up = False
-        self._model: Model | None = None
+        self.running: dict[tuple[str, type], ToolStart | ToolUpdate] = {}  # for a client that comes in late
+        self._model: tuple[object, str, Model] | None = None
+
+    async def workspace(self) -> Workspace:
+        await self.supervisor.config.models.credentials(self.model)  # a `!command` key must be known, to be masked
+        return await self.supervisor.shells.workspace(self.node)
+
+    def agent(self, hands: Hands) -> Agent:
+        """Legion's own loop, with its tools wherever `hands` are."""
+        return Agent(self, hands, self.supervisor.gateway, self.supervisor.config.settings.compaction)
 
     # Its transcript
 
@@ -65,13 +75,15 @@ class NodeLink:
     def record(self, message: Message) -> None:
         for block in message.content if not isinstance(message, AssistantMessage | CompactionSummary) else ():
             if isinstance(block, Text):
-                block.text = mask(block.text, tuple(self.supervisor.config.secret_values))
+                block.text = mask(block.text, self.supervisor.config.secret_values)
         seq = self._ledger.lengths[self.key]
         self._ledger.append(self.key, message)
         self._seqs.append(seq)
         self.messages.append(message)
         self.node.active = time.time()
         if isinstance(message, ToolResultMessage):
+            for kind in (ToolStart, ToolUpdate):
+                self.running.pop((message.tool_call_id, kind), None)
             if self.brief.memos.pop(message.tool_call_id, None) is not None:
                 self._ledger.save(self.brief)
             for feature in self.supervisor.features:
@@ -175,12 +187,10 @@ class NodeLink:
 
     @property
     def model(self) -> Model:
-        if self._model is None or self._model.name != self.node.model:
-            self._model = self.supervisor.config.models.resolve(self.node.model)[0]
-        return self._model
-
-    def forget_model(self) -> None:
-        self._model = None
+        catalog, name = self.supervisor.config.models, self.node.model
+        if self._model is None or self._model[:2] != (catalog, name):
+            self._model = catalog, name, catalog.find(name)
+        return self._model[2]
 
     def specs(self) -> list[ToolSpec]:
         tree_tools = ((name, self.supervisor.tool(name) if name not in SPECS else None) for name in self.brief.tools)
@@ -229,12 +239,14 @@ class NodeLink:
     # What others see of it
 
     def emit(self, event: AgentEvent) -> None:
+        if isinstance(event, ToolStart | ToolUpdate):
+            self.running[event.tool_call_id, type(event)] = event
         if self.key in self.supervisor.watched:
             self._ledger.emit(event)  # type: ignore[arg-type]  # every AgentEvent but the base is an Event
 
     def show(self, doing: str) -> None:
         if doing != self.doing:
-            self.doing = doing = mask(doing, tuple(self.supervisor.config.secret_values))
+            self.doing = doing = mask(doing, self.supervisor.config.secret_values)
             self._ledger.emit(Activity(self.key, time.time(), doing))
 
     def fail(self, why: str) -> None:

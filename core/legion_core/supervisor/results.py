@@ -34,9 +34,13 @@ def outcome_of(text: str) -> Outcome:
 
 def notice(node: Node, outcome: Outcome, can_collect: bool) -> str:
     verdict = {True: "ok", False: "not ok", None: "no verdict"}[outcome.ok]
-    head = f"[{node.id} settled: {verdict}]" if node.status == "settled" else f"[{node.id} {node.status}] {outcome.reason}"
+    head = (
+        f"[{node.id} settled: {verdict}]" if node.status == "settled" else f"[{node.id} {node.status}] {outcome.reason}"
+    )
     text, limit = outcome.text, NOTICE_CHARACTERS if can_collect else UNCOLLECTABLE_CHARACTERS
     if len(text) > limit:
         rest = f' subagent({{action: "collect", name: "{node.name}"}}) gives it all.' if can_collect else ""
-        text = f"{text[:limit]}\n[Cut from {len(text):,} characters.{rest} Its reason: {outcome.reason[:500] or 'none'}]"
+        text = (
+            f"{text[:limit]}\n[Cut from {len(text):,} characters.{rest} Its reason: {outcome.reason[:500] or 'none'}]"
+        )
     return "\n".join(filter(None, [head, text, outcome.addendum]))

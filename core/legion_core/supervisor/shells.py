@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from legion_core.config.paths import cache_dir, state_dir, user_dir
+from legion_core.config.paths import state_dir, user_dir
 from legion_core.protocol.events import Notice
 from legion_core.protocol.records import Node
 from legion_core.system.process import Shell, command_env
@@ -57,8 +57,8 @@ class Shells:
 
     def _confinement(self, workspace: str, read_only: bool) -> Confinement:
         extra = tuple(os.path.expanduser(path) for path in self._settings.sandbox_writable)
-        # These are named because any of them may lie in a folder that stays open, such as TMPDIR or ~/.cache.
-        kept = (*self._repository, str(user_dir()), str(cache_dir()))
+        # These are named because any of them may lie in a folder that stays open, such as TMPDIR.
+        kept = (*self._repository, str(user_dir()))
         hidden = (str(state_dir()), str(user_dir() / "auth.json"))
         if read_only:
             return Confinement(extra, (*kept, workspace), hidden)

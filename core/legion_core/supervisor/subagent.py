@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, field
 
-from legion_core.protocol.describe import duration, find_node, names, node_report, tree_line
+from legion_core.protocol.describe import duration, find_node, names, tree_line
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
@@ -48,7 +48,9 @@ class Subagent(Arguments):
     worktree: Annotated[bool, Meta(description="Its own git worktree, and an MR; the role has a default")] | None = None
     verify: Annotated[list[str], Meta(description="Shell commands that must pass when it ends")] | None = None
     tasks: list[Child] | None = None
-    background: Annotated[bool, Meta(description="false: wait for the results")] | None = field(default=None, name="async")
+    background: Annotated[bool, Meta(description="false: wait for the results")] | None = field(
+        default=None, name="async"
+    )
     action: Action | None = None
     message: str | None = None
     all: bool = False
@@ -88,7 +90,7 @@ class Delegation(Feature):
                 return answer(await self._diagnose())
             case "status" if not given.name:
                 children = self.tree.children[parent.key].values()
-                return answer("\n\n".join(map(self.report, children)) or "You have no children.")
+                return answer("\n\n".join(map(self.supervisor.report, children)) or "You have no children.")
             case "wait" if not given.name:
                 return answer(await self._wait(parent, None, given.timeout_ms))
             case "stop" if given.all or given.name == "all":
@@ -102,7 +104,7 @@ class Delegation(Feature):
             case "stop":
                 return await self._stop(parent, [child], given.force)
             case "status":
-                return answer(self.report(child))
+                return answer(self.supervisor.report(child))
             case "collect":
                 return answer(self._collect(parent, child))
             case "release":
@@ -134,10 +136,6 @@ class Delegation(Feature):
     def _live_children(self, parent: Node) -> list[Node]:
         return [self.tree.nodes[key] for key in sorted(self.tree.live_children[parent.key])]
 
-    def report(self, node: Node) -> str:
-        run, settings = self.supervisor.runs.get(node.key), self.supervisor.config.settings.subagents.legion
-        return node_report(node, time.time(), run.link.doing if run else "", settings.orphan_stale_ms / 1000)
-
     async def _launch_children(self, call: Call, given: Subagent) -> ToolResult:
         if given.tasks and not given.task:
             wanted = given.tasks
@@ -166,12 +164,16 @@ class Delegation(Feature):
         role, tasks = roles.get(given.agent, any_roster=True), [*filter(None, [given.task]), *(given.tasks or ())]
         if not role.utility:
             utilities = names(role.name for role in roles.offered() if role.utility)
-            raise Refusal("INVALID_PARAMS", f"{role.name} is not a utility role. Leave `agent` out, or use: {utilities}.")
+            raise Refusal(
+                "INVALID_PARAMS", f"{role.name} is not a utility role. Leave `agent` out, or use: {utilities}."
+            )
         if not tasks:
             raise Refusal("INVALID_PARAMS", "Give `task`, or `tasks` as a list of texts.")
         return await self._launch(call, [Launch(role=role, task=task) for task in tasks], wait=True)
 
-    async def _launch(self, call: Call, launches: list[Launch], wait: bool, timeout_ms: int | None = None) -> ToolResult:
+    async def _launch(
+        self, call: Call, launches: list[Launch], wait: bool, timeout_ms: int | None = None
+    ) -> ToolResult:
         if call.memo is None:
             launched = await self.supervisor.launcher.launch(call.node, launches)
             notes = list(dict.fromkeys(f"Note on {node.name}: {note}" for node, notes in launched for note in notes))
@@ -184,7 +186,9 @@ class Delegation(Feature):
             call.show("", {"nodes": keys})
             return answer("\n\n".join([await self._wait(call.node, children, timeout_ms), *notes]), nodes=keys)
         lines = [f"Launched {node.id} ({node.role}, {node.model}, {node.status})" for node in children]
-        return answer("\n".join([*lines, *notes, "Results will come to you: do other work, or end your turn."]), nodes=keys)
+        return answer(
+            "\n".join([*lines, *notes, "Results will come to you: do other work, or end your turn."]), nodes=keys
+        )
 
     async def _wait(self, parent: Node, children: list[Node] | None, timeout_ms: int | None) -> str:
         """For these children, or for all."""
@@ -223,14 +227,16 @@ class Delegation(Feature):
 
     def _collect(self, parent: Node, child: Node) -> str:
         if child.live:
-            return f"It has no result yet. `wait` returns when it has.\n{self.report(child)}"
+            return f"It has no result yet. `wait` returns when it has.\n{self.supervisor.report(child)}"
         self._take_results(parent, [child])
         return "\n".join(filter(None, [tree_line(child), child.reason, self.tree.briefs[child.key].result]))
 
 
 def _still_running(children: list[Node], *, interrupted: bool) -> str:
     now = time.time()
-    listed = names(f"{child.name} ({child.status}, {duration(now - (child.started or child.created))})" for child in children)
+    listed = names(
+        f"{child.name} ({child.status}, {duration(now - (child.started or child.created))})" for child in children
+    )
     if interrupted:
         return f"The wait ended early for the message that follows. Still at work: {listed}. Their results will come to you."
     return f"The wait timed out, and nobody was stopped. Still at work: {listed}. You can wait again, steer, stop, or stop with force."

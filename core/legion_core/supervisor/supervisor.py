@@ -5,16 +5,18 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from legion_core.agent.link import Driver
-from legion_core.config.load import Config
-from legion_core.config.presets import Preset
+from legion_core.config.load import Config, load_config
+from legion_core.config.teams import Preset
 from legion_core.ledger.ledger import Ledger
 from legion_core.ledger.sessions import Folder
 from legion_core.llm.gateway import Gateway
-from legion_core.protocol.describe import title_of
-from legion_core.protocol.errors import Refusal
+from legion_core.protocol.describe import node_report, title_of
+from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.messages import Image
 from legion_core.protocol.options import Options
@@ -22,6 +24,7 @@ from legion_core.protocol.records import ROOT, Node, PauseReason, Session, Statu
 from legion_core.supervisor import results
 from legion_core.supervisor.admission import Admission, Limits, Ticket
 from legion_core.supervisor.budget import Budget
+from legion_core.supervisor.compose import brief_root
 from legion_core.supervisor.feature import Feature, Outcome, TreeTool
 from legion_core.supervisor.inbox import Inboxes
 from legion_core.supervisor.launch import Launcher
@@ -32,9 +35,15 @@ from legion_core.supervisor.run import Run
 from legion_core.supervisor.shells import Shells
 from legion_core.supervisor.stream import Pulses
 from legion_core.supervisor.tree import Tree
+from legion_core.system.masking import mask
 from legion_core.system.owner import Owner
 
 log = logging.getLogger(__name__)
+
+NO_MODEL = """No model is configured. There are three ways to get one:
+  a key           export ANTHROPIC_API_KEY=... (or OPENAI_API_KEY, GEMINI_API_KEY, OPENROUTER_API_KEY, ...)
+  a local server  legion --model ollama/MODEL, or run `legion` and give its address in the set-up dialog
+  the demo        legion demo, which needs no model at all"""
 
 
 class Supervisor:
@@ -60,11 +69,17 @@ class Supervisor:
             if node.live:
                 self._put_to_sleep(node)
 
-    def reconfigure(self, config: Config) -> None:
-        config.secret_values |= self.config.secret_values
-        self.config, self.shells = config, Shells(self)
+    def reload(self) -> None:
+        """Reread the configuration, for the root and for later launches. If it is bad, nothing changes."""
+        config = load_config(Path(self.options.cwd), approve=self.options.approve, team=self.options.team)
+        config.secret_values.update(self.config.secret_values)
+        self.config = config
+        self.shells = Shells(self)
         self.gateway.retry, self.gateway.credentials = config.settings.retry, config.models.credentials
         self.admission.limits = self._limits()
+        for feature in self.features:
+            feature.reconfigured()
+        brief_root(self)
         self.admit()
 
     def _limits(self) -> Limits:
@@ -72,6 +87,14 @@ class Supervisor:
         # A limit of 0 refuses launches, but nodes from before it was set must still be able to finish.
         active, children = max(tree.max_active_nodes, 1), max(tree.max_children_per_node, 1)
         return Limits(active, children, inprocess.max_active or None, inprocess.max_children_per_node or None)
+
+    @property
+    def busy(self) -> bool:
+        return self.tree.root.status in ("running", "waiting") or len(self.runs) > (ROOT in self.runs)
+
+    def report(self, node: Node) -> str:
+        run, stale = self.runs.get(node.key), self.config.settings.subagents.legion.orphan_stale_ms / 1000
+        return node_report(node, time.time(), run.link.doing if run else "", stale)
 
     def tool(self, name: str) -> TreeTool | None:
         return next((feature.tools[name] for feature in self.features if name in feature.tools), None)
@@ -107,7 +130,9 @@ class Supervisor:
 
     def _ticket(self, node: Node) -> Ticket:
         parent, brief = self.tree.parent(node), self.tree.briefs[node.key]
-        return Ticket(parent.key, brief.exempt, node.spawn_mode == "inprocess", self.tree.briefs[parent.key].max_children)
+        return Ticket(
+            parent.key, brief.exempt, node.spawn_mode == "inprocess", self.tree.briefs[parent.key].max_children
+        )
 
     def admit(self) -> None:
         for key in self.admission.admit():
@@ -135,9 +160,10 @@ class Supervisor:
     async def hold(self, node: Node) -> None:
         """Return once a node that was blocked has a slot again."""
         if node.status != "waiting":
-            return
+            return None
         if node.key == ROOT:
-            return self.tree.set_status(node, "running")
+            self.tree.set_status(node, "running")
+            return
         self.admission.rejoin(node.key, self._ticket(node))
         self.admit()
         await self.tree.until(lambda: node.status == "running", node.key)
@@ -159,9 +185,26 @@ class Supervisor:
         images: tuple[Image, ...] = (),
     ) -> None:
         """Put a letter in an inbox. It wakes an idle root if it is urgent; an ended child wakes only by `assign`."""
-        self.inboxes.put(to, kind, text, urgency, sender, images)
+        self.inboxes.put(to, kind, mask(text, self.config.secret_values), urgency, sender, images)
         if to.key == ROOT and (kind == "user" or (urgency == "urgent" and to.status == "settled")):
             self.wake_root()
+
+    def tell_root(self, text: str, images: tuple[Image, ...] = (), *, follow_up: bool = False) -> None:
+        """A message from the user. It also lets a paused tree go on."""
+        if not self.tree.root.model:
+            raise BadSetup(NO_MODEL)
+        self.session.title = self.session.title or title_of(mask(text, self.config.secret_values))
+        self.ledger.save(self.session)
+        self.send(self.tree.root, "user", text, "info" if follow_up else "urgent", images=images)
+        if self.asleep and self.options.resume:
+            self.resume()
+
+    def steer_for_user(self, node: Node, text: str) -> str:
+        if self.tree.briefs[node.key].driver:
+            raise Refusal("INVALID_PARAMS", f"{node.id} has no model to read that. Steer one of its children.")
+        was_live = node.live
+        self.assign(node, f"[From the user]\n{text}")
+        return f"{node.id} reads that before its next model call." if was_live else f"{node.id} is back at work."
 
     def wake_root(self) -> None:
         root = self.tree.root
@@ -171,11 +214,11 @@ class Supervisor:
 
     def assign(self, node: Node, text: str, sender: Node | None = None, kind: Kind = "steer") -> None:
         """Steer a live child, or give an ended one more work, through the same gates as a launch."""
-        if node.live:
-            return self.send(node, kind, text, sender=sender)
-        self.launcher.check_continue(node)
-        self.inboxes.put(node, kind, text, sender=sender)
-        self._reopen(node, text)
+        if not node.live:
+            self.launcher.check_continue(node)
+        self.send(node, kind, text, sender=sender)
+        if not node.live:
+            self._reopen(node, text)
 
     def _reopen(self, node: Node, text: str) -> None:
         brief = self.tree.briefs[node.key]
@@ -197,7 +240,8 @@ class Supervisor:
     def end(self, node: Node, status: Status, outcome: Outcome, *, force: bool = False) -> None:
         """End a run, with all below it, in one transaction. Their processes go in the background."""
         if node.key == ROOT:
-            return self._end_root(node, status, outcome)
+            self._end_root(node, status, outcome)
+            return
         below = [other for other in self.tree.subtree(node) if other.live and other is not node]
         for other in reversed(below):
             self._end_one(other, "retired", Outcome(False, f"{node.id} {status}", ""), force)
@@ -227,7 +271,7 @@ class Supervisor:
                 try:
                     self.launcher.check_continue(node)
                 except Refusal:
-                    return
+                    return None
                 return self._reopen(node, letter.text)
 
     def _end_root(self, root: Node, status: Status, outcome: Outcome) -> None:

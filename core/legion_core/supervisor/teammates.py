@@ -31,7 +31,9 @@ async def shutdown(supervisor: "Supervisor", node: Node, why: str) -> str:
     await supervisor.stop([node], why)
     for member in supervisor.tree.subtree(node):
         if not await supervisor.owner.sweep(str(member.key), force=True):
-            raise Refusal("START_FAILED", f"A process of {member.id} will not die, so its name stays blocked. Try again.")
+            raise Refusal(
+                "START_FAILED", f"A process of {member.id} will not die, so its name stays blocked. Try again."
+            )
     node.teammate = "gone"
     supervisor.inboxes.take(node, lambda letter: True)
     supervisor.ledger.save(node)

@@ -1,0 +1,114 @@
+"""The user's hands on the tree: status, steer, stop, resume, the cap and the answers to questions."""
+
+from legion_core.protocol.commands import Answer, Resume, SetCap, Steer, Stop
+from legion_core.protocol.describe import names, tree_report
+from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.records import ROOT, Node
+from legion_core.supervisor import teammates
+from legion_core.supervisor.feature import Feature
+from legion_core.supervisor.supervisor import Supervisor
+
+
+async def diagnose(supervisor: Supervisor, section: str | None = None) -> str:
+    from legion_core.engine.doctor import report_for_session
+
+    return await report_for_session(supervisor, section)
+
+
+class Controls(Feature):
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor)
+        self.commands = {
+            Steer: self._steer,
+            Stop: self._stop,
+            Resume: self._resume,
+            Answer: self._answer,
+            SetCap: self._set_cap,
+        }
+        self.slashes = {"legion": self._legion, "budget": self._budget, "agents": self._agents, "resume": self._go_on}
+
+    def _child(self, name: str) -> Node:
+        node = self.tree.find(name)
+        if node.key == ROOT:
+            raise Refusal(
+                "INVALID_PARAMS", "That is the root. Esc interrupts it, and `legion pause` pauses everything."
+            )
+        return node
+
+    async def _steer(self, command: Steer) -> str:
+        node = self.tree.find(command.name)
+        if node.key != ROOT:
+            return self.supervisor.steer_for_user(node, command.text)
+        self.supervisor.tell_root(command.text)
+        return ""
+
+    async def _stop(self, command: Stop) -> str:
+        everyone = command.name in (None, "all")
+        nodes = list(self.tree.children[ROOT].values()) if everyone else [self._child(command.name or "")]
+        live = [node.id for node in nodes if node.live]
+        await self.supervisor.stop(nodes, "stopped by the user", force=command.force)
+        if live:
+            return f"Stopped {names(live)}."
+        return "Nothing is running." if everyone else f"{nodes[0].id} had ended ({nodes[0].status})."
+
+    async def _resume(self, command: Resume | None) -> None:
+        self.supervisor.resume()
+
+    async def _go_on(self, rest: str) -> str:
+        if rest:
+            raise BadSetup("Another session is opened from the app, or with `legion -r ID`.")
+        await self._resume(None)
+        return ""
+
+    async def _answer(self, command: Answer) -> None:
+        self.supervisor.questions.answer(command.question, command.text)
+
+    async def _set_cap(self, command: SetCap) -> str:
+        return self.supervisor.budget.set_cap(command.dollars)
+
+    async def _budget(self, rest: str) -> str:
+        try:
+            return await self._set_cap(SetCap(float(rest.lstrip("$")))) if rest else self.supervisor.budget.report()
+        except ValueError:
+            raise BadSetup(f"/budget takes a number of dollars, such as 20 or 7.50, not {rest!r}.") from None
+
+    async def _legion(self, rest: str) -> str:
+        words = rest.split()
+        match [word for word in words if word != "--force"]:
+            case [] | ["status"] | ["--tree"]:
+                return tree_report(self.tree.nodes.values())
+            case ["stop", *name] if len(name) < 2:
+                return await self._stop(Stop(next(iter(name), None), "--force" in words))
+            case ["doctor", *section] if len(section) < 2:
+                return await diagnose(self.supervisor, next(iter(section), None))
+            case ["team", *name]:
+                return self._roster(" ".join(name))
+            case ["status", one] | [one]:
+                return self.supervisor.report(self.tree.find(one))
+        raise BadSetup(
+            "Use /legion [NAME | --tree | status [NAME] | stop [NAME|all] [--force] | doctor | team [NAME]]."
+        )
+
+    def _roster(self, name: str) -> str:
+        teams = self.supervisor.config.settings.subagents.teams
+        if name:
+            if name.lower() not in map(str.lower, teams):
+                raise Refusal("NOT_FOUND", f"No roster team is named {name}. The teams are: {names(teams)}.")
+            self.supervisor.options.team = name
+            self.supervisor.reload()
+        config = self.supervisor.config
+        roles = names(role.name for role in config.roles.offered())
+        listed = [f"  {name}: {team.description}" for name, team in teams.items()]
+        return "\n".join([f"The roster team is {config.team or 'not set'}. Roles on offer: {roles}.", *listed])
+
+    async def _agents(self, rest: str) -> str:
+        match rest.split():
+            case []:
+                return tree_report(self.tree.nodes.values())
+            case ["teammate-status", name]:
+                return self.supervisor.report(self._child(name))
+            case ["release", name]:
+                return teammates.release(self.supervisor, self._child(name))
+            case ["shutdown", name]:
+                return await teammates.shutdown(self.supervisor, self._child(name), "shut down by the user")
+        raise BadSetup("Use /agents [teammate-status | release | shutdown NAME].")

@@ -1,0 +1,212 @@
+"""The user's conversation with the root: what a typed line means, and which model answers it."""
+
+import asyncio
+import re
+import time
+from typing import get_args
+
+from legion_core.config.model import Model
+from legion_core.config.skills import expand_skill
+from legion_core.config.templates import expand_template
+from legion_core.protocol.commands import Choice, Compact, Interrupt, ListChoices, ListSlashes, Prompt, SetModel
+from legion_core.protocol.describe import names, title_of
+from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.messages import Level
+from legion_core.protocol.records import ROOT, Node
+from legion_core.protocol.slash import SLASHES, Slash, split_slash
+from legion_core.supervisor.feature import Feature
+from legion_core.supervisor.launch import LONGEST_TASK, default_mode
+from legion_core.supervisor.records import Brief
+from legion_core.supervisor.supervisor import Supervisor
+from legion_core.system.process import run_shell
+
+SHELL_SECONDS = 600
+
+
+class Conversation(Feature):
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor)
+        self.open = asyncio.Event()  # once trust is settled, since that decides the root's prompt
+        self._shells: set[asyncio.Task[str]] = set()
+        self.commands = {
+            Prompt: self._prompt,
+            Interrupt: self._interrupt,
+            SetModel: self._set_model,
+            Compact: self._compact,
+            ListChoices: self._choices,
+            ListSlashes: self._slashes,
+        }
+        self.slashes = {
+            "model": lambda rest: self._set_model(SetModel(rest or None)),
+            "thinking": self._thinking,
+            "compact": lambda rest: self._compact(Compact(rest)),
+            "help": self._help,
+        }
+        if ROOT not in self.tree.nodes:
+            self._create_root()
+
+    def _create_root(self) -> None:
+        session = self.supervisor.session
+        root = Node(
+            key=ROOT,
+            id="root",
+            parent=None,
+            role="root",
+            status="settled",
+            model="",
+            depth=0,
+            spawn_mode="inprocess",
+            cwd=session.cwd,
+            created=time.time(),
+        )
+        self.tree.insert(root, Brief(key=ROOT, task="", system="", tools=[], cap=0, workspace=session.project))
+
+    async def restore(self) -> None:
+        options, models = self.supervisor.options, self.supervisor.config.models
+        try:
+            if options.model:
+                self._use(*models.resolve(options.model, options.provider))
+            elif options.provider:
+                self._use(self._first_of(options.provider), None)
+        except Refusal as refusal:
+            raise BadSetup(refusal.message) from None
+        self.reconfigured()
+        self.tree.root.thinking = options.thinking or self.tree.root.thinking
+
+    def _first_of(self, provider: str) -> Model:
+        usable = self.supervisor.config.models.usable()
+        for model in usable:
+            if model.provider == provider.lower():
+                return model
+        raise BadSetup(f"No model of {provider} is usable. Usable providers: {names({m.provider for m in usable})}.")
+
+    def reconfigured(self) -> None:
+        if not self.tree.root.model and (default := self.supervisor.config.models.default()):
+            self._use(*default)
+
+    def _use(self, model: Model, level: Level | None) -> None:
+        root, mode = self.tree.root, default_mode(model.api)
+        if mode != root.spawn_mode and root.turns:
+            raise Refusal("INVALID_PARAMS", f"{model.name} runs on the {mode} backend. Start a /new session for it.")
+        default_level = self.supervisor.config.settings.default_thinking_level
+        root.model, root.thinking = model.name, level or root.thinking or default_level
+        root.spawn_mode, root.context_window = mode, model.context_window or 0
+        self.ledger.save(root)
+
+    async def _prompt(self, prompt: Prompt) -> str:
+        await self.open.wait()
+        text, config = prompt.text.strip(), self.supervisor.config
+        if len(text) > LONGEST_TASK:
+            raise Refusal("TOO_LARGE", f"A message is at most {LONGEST_TASK:,} characters. Save it, and name the file.")
+        if slash := split_slash(text):
+            for feature in self.supervisor.features:
+                if handler := feature.slashes.get(slash[0]):
+                    return await handler(slash[1])
+            expanded = expand_skill(config.skills, text) or expand_template(config.templates, text)
+            text = expanded or _unknown(slash[0])
+        elif text.startswith("!"):
+            return await self._shell(text)
+        elif addressed := self._addressed(text):
+            return self.supervisor.steer_for_user(*addressed)
+        for feature in self.supervisor.features:
+            text = await feature.hear(text)
+        if text or prompt.images:
+            self.supervisor.tell_root(text, prompt.images, follow_up=prompt.follow_up)
+        return ""
+
+    def _addressed(self, text: str) -> tuple[Node, str] | None:
+        """`@name text`. Anything else that begins with @ is a file's name, and goes to the root."""
+        if not (match := re.fullmatch(r"@([\w.-]+)\s+(.+)", text, re.DOTALL)):
+            return None
+        try:
+            node = self.tree.find(match[1])
+        except Refusal as refusal:
+            if refusal.code != "NOT_FOUND":
+                raise
+            return None
+        return None if node.key == ROOT else (node, match[2])
+
+    async def _shell(self, line: str) -> str:
+        task = self.supervisor.spawn(self._run_shell(line))
+        self._shells.add(task)
+        await asyncio.wait([task])
+        self._shells.discard(task)
+        return "Interrupted." if task.cancelled() else task.result()
+
+    async def _run_shell(self, line: str) -> str:
+        """The root reads it with the next message, unless it began with `!!`."""
+        supervisor, command = self.supervisor, line.lstrip("!").strip()
+        supervisor.owner.start_warden()
+        shell = await supervisor.shells.shell("user", supervisor.session.cwd, supervisor.session.project)
+        done = await run_shell(command, shell, SHELL_SECONDS)
+        output = done.output.rstrip() + (f"\n(exit code {done.code})" if done.code else "")
+        if not line.startswith("!!"):
+            supervisor.send(self.tree.root, "shell", f"The user ran `{command}`:\n{output}", "quiet")
+        return output.strip() or "(no output)"
+
+    async def _interrupt(self, command: Interrupt) -> None:
+        for task in self._shells:
+            task.cancel()
+        self.supervisor.interrupt()
+
+    async def _set_model(self, command: SetModel) -> str:
+        root = self.tree.root
+        if command.model:
+            self._use(*self.supervisor.config.models.resolve(command.model))
+        root.thinking = command.thinking or root.thinking
+        self.ledger.save(root)
+        if command.save:
+            from legion_core.config.setup import save_default_model
+
+            save_default_model(root.model, root.thinking)
+        return f"The model is {root.model or 'not set'}" + (f", thinking {root.thinking}." if root.thinking else ".")
+
+    async def _thinking(self, level: str) -> str:
+        for known in (None, *get_args(Level)):
+            if level.lower() == (known or ""):
+                return await self._set_model(SetModel(thinking=known))
+        raise Refusal("INVALID_PARAMS", f"The levels are: {', '.join(get_args(Level))}.")
+
+    async def _compact(self, command: Compact) -> str:
+        root = self.tree.root
+        if root.turns < 2:
+            return "There is nothing to summarise yet."
+        if self.supervisor.asleep:
+            raise Refusal("INVALID_PARAMS", "The tree is paused. /resume it first.")
+        self.supervisor.wake_root()
+        self.supervisor.runs[ROOT].link.compaction_wanted = command.instructions
+        self.tree.ring(ROOT)
+        return ""
+
+    async def _choices(self, command: ListChoices) -> list[Choice]:
+        config = self.supervisor.config
+        if command.of == "roles":
+            return [Choice(role.name, role.description) for role in config.roles.offered()]
+        return [Choice(model.name, _about(model)) for model in config.models.usable()]
+
+    async def _slashes(self, command: ListSlashes | None = None) -> list[Slash]:
+        config = self.supervisor.config
+        return [
+            *SLASHES,
+            *(slash for feature in self.supervisor.features for slash in feature.more_slashes()),
+            *(Slash(f"skill:{skill.name}", "[REQUEST]", title_of(skill.description)) for skill in config.skills),
+            *(Slash(template.name, template.argument_hint, template.description) for template in config.templates),
+        ]
+
+    async def _help(self, rest: str) -> str:
+        return "\n".join(f"{f'/{slash.name} {slash.usage}':<34} {slash.help}" for slash in await self._slashes())
+
+
+def _unknown(name: str) -> str:
+    if any(slash.name == name for slash in SLASHES):
+        raise BadSetup(f"/{name} works only in the app.")
+    from difflib import get_close_matches
+
+    close = get_close_matches(name, [slash.name for slash in SLASHES], n=1)
+    raise BadSetup(f"There is no command /{name}. " + (f"Did you mean /{close[0]}?" if close else "/help lists them."))
+
+
+def _about(model: Model) -> str:
+    window = f"{model.context_window // 1000}k context" if model.context_window else ""
+    price = f"${model.price.input:g} in, ${model.price.output:g} out" if model.price else ""
+    return " · ".join(filter(None, [window, price]))

@@ -1,0 +1,219 @@
+"""One open session: it holds the lock, wires the parts together, and hands each command to its owner."""
+
+import asyncio
+import logging
+import resource
+import shutil
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, cast
+
+from legion_core.config.load import Config, load_config
+from legion_core.engine.conversation import Conversation
+from legion_core.engine.server import Server
+from legion_core.engine.setup import Setup
+from legion_core.engine.wiring import features_of
+from legion_core.ledger.ledger import Ledger
+from legion_core.ledger.sessions import Folder
+from legion_core.protocol.board import Task
+from legion_core.protocol.commands import Command, Pause, R
+from legion_core.protocol.errors import BadSetup
+from legion_core.protocol.events import Event, Logged, MessageEnd
+from legion_core.protocol.options import Options
+from legion_core.protocol.records import PauseReason, Session
+from legion_core.squads.feature import Squads
+from legion_core.supervisor.compose import brief_root
+from legion_core.supervisor.supervisor import Supervisor
+from legion_core.supervisor.tree import ANY
+from legion_core.system import lock
+
+TIDY_AFTER_SECONDS = 2  # so that it is never in the way of the first request
+
+
+class Engine:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self.supervisor = supervisor
+        self.server = Server(self)
+        self.conversation, self.setup = Conversation(supervisor), Setup(supervisor)
+        self.squads = Squads(supervisor)
+        supervisor.features += [self.conversation, self.setup, *features_of(supervisor, self.squads)]
+        self.handlers: dict[type[Command[Any]], Callable[[Any], Awaitable[Any]]] = {Pause: self._pause}
+        for feature in supervisor.features:
+            self.handlers |= feature.commands
+        self.ending = False  # it has been told to pause and exit
+        self._commands = 0  # under way
+        self._used = bool(supervisor.session.title)
+        supervisor.ledger.subscribers.append(self._note_use)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.setup.warnings()
+
+    async def start(self) -> None:
+        """Let unfinished work go on. Subscribe to the ledger first, so as to miss nothing."""
+        supervisor, options = self.supervisor, self.supervisor.options
+        if not options.resume:
+            self.conversation.open.set()
+            return
+        if self._used and options.keep:
+            supervisor.folder.mark_used()
+        if options.timeout_minutes:
+            asyncio.get_running_loop().call_later(options.timeout_minutes * 60, self._time_is_up)
+        supervisor.spawn(self._tidy())
+        if options.interactive:
+            supervisor.spawn(self._begin())
+        else:
+            await self._begin()
+
+    async def _begin(self) -> None:
+        try:
+            await self.setup.ask_for_trust()
+        finally:
+            self.conversation.open.set()
+        self.supervisor.resume()
+
+    async def _tidy(self) -> None:
+        await asyncio.sleep(TIDY_AFTER_SECONDS)
+        from legion_core.engine.hygiene import collect
+
+        await collect(Path(self.supervisor.session.cwd), self.supervisor.config, only_due=True)
+
+    async def handle(self, command: Command[R]) -> R:
+        """The answer is given only once all that the command did is on disk."""
+        self._commands += 1
+        try:
+            value = await self.handlers[type(command)](command)
+            await self.supervisor.ledger.flush()
+            return cast(R, value)
+        finally:
+            self._commands -= 1
+            self.supervisor.tree.ring(ANY)
+
+    async def _pause(self, command: Pause) -> None:
+        self.end("user")
+
+    def end(self, reason: PauseReason) -> None:
+        self.ending = True
+        self.supervisor.suspend(reason)
+        self.supervisor.tree.ring(ANY)
+
+    def _time_is_up(self) -> None:
+        self.supervisor.suspend("timeout")
+
+    async def until_quiet(self) -> None:
+        """Until nothing runs, and so the root has read every result; or until the tree has paused."""
+        await self.supervisor.tree.until(lambda: self.ending or not (self.supervisor.busy or self._commands), ANY)
+        await self.supervisor.ledger.flush()
+
+    async def until_abandoned(self) -> None:
+        """Until nothing runs, nothing is asked and no one is attached."""
+
+        def needed() -> bool:
+            asking = self._used and self.supervisor.questions.open
+            return bool(self.supervisor.busy or self._commands or self.server.guests or asking)
+
+        await self.supervisor.tree.until(lambda: self.ending or not needed(), ANY)
+
+    def company_changed(self) -> None:
+        supervisor, attached = self.supervisor, any(guest.attached for guest in self.server.guests)
+        marker = supervisor.folder.detached
+        if supervisor.options.interactive and not self.ending and attached == marker.exists():
+            with suppress(OSError):
+                marker.unlink() if attached else marker.touch()
+            supervisor.session.last_seen = supervisor.session.last_seen if attached else time.time()
+            supervisor.ledger.save(supervisor.session)
+        supervisor.tree.ring(ANY)
+
+    def _note_use(self, events: list[Event]) -> None:
+        """A session that is opened and left without any work leaves no trace, so that `-c` never finds it."""
+        first = next((event for event in events if isinstance(event, MessageEnd | Logged | Task)), None)
+        if first is None:
+            return
+        supervisor, self._used = self.supervisor, True
+        supervisor.ledger.subscribers.remove(self._note_use)
+        if supervisor.options.keep and supervisor.options.resume:
+            with suppress(OSError):
+                supervisor.folder.mark_used()
+        if not supervisor.session.title:
+            supervisor.session.title = getattr(first, "text", "") or getattr(first, "title", "") or "(untitled)"
+            supervisor.ledger.save(supervisor.session)
+
+    async def close(self) -> None:
+        supervisor = self.supervisor
+        self.server.stop_listening()
+        await supervisor.close()
+        await supervisor.ledger.flush_within(5)
+        await self.server.close(supervisor.session.paused or "done")
+        supervisor.folder.detached.unlink(missing_ok=True)
+
+    def disposable(self) -> bool:
+        """Unmerged work keeps even a --no-session session."""
+        briefs = self.supervisor.tree.briefs.values()
+        if any(brief.worktree and Path(brief.workspace).exists() for brief in briefs):
+            if not self.supervisor.options.keep:
+                self.supervisor.folder.mark_used()
+            return False
+        unused = not self._used and not any(self.supervisor.ledger.lengths.values()) and len(briefs) == 1
+        return self.supervisor.options.session is None and (unused or not self.supervisor.options.keep)
+
+
+@asynccontextmanager
+async def open_engine(folder: Folder, options: Options) -> AsyncIterator[Engine]:
+    """On the way out the tree is paused, its processes are gone and the ledger is closed."""
+    folder.create()
+    held, engine = await _lock(folder), None
+    try:
+        async with AsyncExitStack() as stack:
+            config = load_config(Path(options.cwd), approve=options.approve, team=options.team)
+            _prepare_process(folder, stack)
+            ledger = await Ledger.open(folder.ledger)
+            stack.push_async_callback(ledger.close)
+            engine = Engine(_supervisor(ledger, folder, config, options))
+            stack.push_async_callback(engine.close)
+            folder.owner.write_text(engine.supervisor.owner.token)
+            for feature in engine.supervisor.features:
+                await feature.restore()
+            brief_root(engine.supervisor)
+            await engine.server.listen()
+            yield engine
+    finally:
+        if engine.disposable() if engine else options.session is None:
+            shutil.rmtree(folder.path, ignore_errors=True)
+        held.release()
+
+
+async def _lock(folder: Folder) -> lock.Lock:
+    for _ in range(20):  # a shell command, or another session's hygiene, holds it only for a moment
+        if held := lock.acquire(folder.lock):
+            return held
+        await asyncio.sleep(0.05)
+    raise BadSetup(f"Session {folder.id} is open in process {folder.engine_pid}. `legion attach {folder.id}` joins it.")
+
+
+def _supervisor(ledger: Ledger, folder: Folder, config: Config, options: Options) -> Supervisor:
+    fresh = Session(key=folder.id, cwd=options.cwd, project=str(config.root), created=time.time())
+    session = next(iter(ledger.load(Session)), fresh)
+    if session.cwd != options.cwd or (session.team and not options.team):
+        options.cwd, options.team = session.cwd, options.team or session.team
+        config = load_config(Path(options.cwd), approve=options.approve, team=options.team)
+    if options.max_cost is not None:
+        session.max_cost, session.cap_chosen = options.max_cost, True
+    return Supervisor(ledger, folder, session, config, options)
+
+
+def _prepare_process(folder: Folder, stack: AsyncExitStack) -> None:
+    """Each live agent holds a socket or two, and the log is for faults in Legion itself."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (65536, 10240):  # macOS refuses more than the second
+        with suppress(ValueError, OSError):
+            soft = max(soft, wanted if hard == resource.RLIM_INFINITY else min(wanted, hard))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+            break
+        soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    handler = logging.FileHandler(folder.log, encoding="utf-8", delay=True)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(message)s"))
+    logging.getLogger().addHandler(handler)
+    stack.callback(handler.close)
+    stack.callback(logging.getLogger().removeHandler, handler)

@@ -1,0 +1,66 @@
+"""The socket's lines. A client sends Asks; the engine sends Replies, and lists of events."""
+
+import socket
+from collections.abc import Callable
+from contextlib import chdir
+from functools import cache, reduce
+from operator import or_
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+from msgspec import Raw, Struct
+
+from legion_core.protocol.commands import Command
+from legion_core.protocol.errors import BadSetup, Refusal
+
+LONGEST_ASK = 64 * 2**20
+LONGEST_TOLD = 2**31
+OPENED = 0  # the id of the Reply with which a new engine greets the client that started it
+
+
+class Ask(Struct):
+    id: int
+    command: Raw
+
+
+class Reply(Struct, omit_defaults=True):
+    id: int
+    value: Raw = Raw(b"null")
+    refusal: tuple[str, str] | None = None
+
+    def unwrap(self, shape: Any) -> Any:
+        if self.refusal:
+            code, message = self.refusal
+            raise BadSetup(message) if code == "BAD_SETUP" else Refusal(code, message)
+        return msgspec.json.decode(self.value, type=shape)
+
+
+def line(value: object) -> bytes:
+    return msgspec.json.encode(value) + b"\n"
+
+
+def refusing(id: int, refusal: Refusal) -> bytes:
+    return line(Reply(id, refusal=(refusal.code, refusal.message.encode(errors="replace").decode())))
+
+
+def answer_type(command: Command[Any]) -> Any:
+    """The R of `Command[R]`."""
+    return get_args(type(command).__orig_bases__[0])[0]  # type: ignore[attr-defined]
+
+
+@cache
+def command_decoder(*shapes: type[Command[Any]]) -> Callable[[Raw], Command[Any]]:
+    return msgspec.json.Decoder(reduce(or_, shapes)).decode
+
+
+def at_path(path: Path, use: Callable[[socket.socket, str], None]) -> socket.socket:
+    """Bind or connect from inside the folder, because a socket's address holds only about 100 bytes."""
+    sock = socket.socket(socket.AF_UNIX)
+    try:
+        with chdir(path.parent):
+            use(sock, path.name)
+    except OSError:
+        sock.close()
+        raise
+    return sock

@@ -1,0 +1,19 @@
+"""Consent, trust and the cap are the user's to give, not an agent's."""
+
+from contextlib import suppress
+
+from legion_core.ledger.sessions import every_folder
+from legion_core.protocol.errors import Refusal
+from legion_core.system.owner import started_by_agent
+
+
+def refuse_agents(pid: int | None, what: str) -> None:
+    """Only agents of this user's own sessions count, so that a Legion under test in an agent's shell still works."""
+    if pid is None:
+        raise Refusal("FORBIDDEN", f"{what} is the user's to give, and the system will not say who is asking.")
+    if not started_by_agent(pid):
+        return
+    for folder in every_folder():
+        with suppress(FileNotFoundError):
+            if started_by_agent(pid, folder.owner.read_text()):
+                raise Refusal("FORBIDDEN", f"{what} is the user's to give, and this process was started by an agent.")

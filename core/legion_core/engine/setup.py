@@ -1,0 +1,134 @@
+"""A session's configuration while it runs: trust, reloading, teams, presets and the theme."""
+
+from typing import TYPE_CHECKING
+
+from legion_core.config import presets
+from legion_core.config.paths import user_dir
+from legion_core.config.settings import write_setting
+from legion_core.config.teams import NORMAL, Preset
+from legion_core.config.trust import save_trust
+from legion_core.protocol.commands import Reload
+from legion_core.protocol.describe import names
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.events import Notice
+from legion_core.protocol.records import ROOT, Record
+from legion_core.supervisor.feature import Feature
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+
+class ChosenPreset(Record, tag="preset", kw_only=True):
+    """As it was when it was picked: later edits to teams.json change nothing until it is picked again."""
+
+    key: int = 0
+    preset: Preset | None
+
+
+class Setup(Feature):
+    def __init__(self, supervisor: "Supervisor") -> None:
+        super().__init__(supervisor)
+        self._notes: list[str] = []
+        self.commands = {Reload: lambda _: self._reload("")}
+        self.slashes = {"reload": self._reload, "trust": self._trust, "team": self._preset, "theme": self._theme}
+
+    async def restore(self) -> None:
+        if stored := self.ledger.load(ChosenPreset):
+            self._use_preset(stored[0].preset)
+        else:
+            preset, self._notes = presets.restore_preset(self.supervisor.config)
+            self._use_preset(preset)
+        self.reconfigured()
+
+    def reconfigured(self) -> None:
+        session, config = self.supervisor.session, self.supervisor.config
+        session.team, session.theme = config.team, config.settings.theme
+        if not session.cap_chosen:
+            session.max_cost = config.settings.subagents.legion.max_cost_usd
+        self.ledger.save(session)
+
+    def warnings(self) -> list[str]:
+        config, options = self.supervisor.config, self.supervisor.options
+        ignored = f"This project is not trusted, so {self._untrusted()} is ignored."
+        how = "/trust changes that." if options.interactive else "--approve trusts it for one run."
+        asking = options.interactive and config.trust == "undecided"
+        quiet = not config.untrusted or asking or options.approve is False
+        return [*config.warnings, *self._notes, *([] if quiet else [f"{ignored} {how}"])]
+
+    def _untrusted(self) -> str:
+        config = self.supervisor.config
+        return names(str(path.relative_to(config.root)) for path in config.untrusted)
+
+    async def ask_for_trust(self) -> None:
+        config = self.supervisor.config
+        if config.trust != "undecided" or not self.supervisor.options.interactive:
+            return
+        text = (
+            f"{config.root} has configuration of its own: {self._untrusted()}. It can run commands on this machine and "
+            "change what agents are told. Until you trust it, it is ignored."
+        )
+        choices = ("trust", "don't trust", "not now")
+        answer = await self.supervisor.questions.ask(ROOT, "Trust this project?", text, choices, "not now")
+        try:
+            if answer == "trust":
+                await self._trust("")
+            elif answer == "don't trust":
+                save_trust(config.root, False)
+        except Refusal as refusal:
+            self.ledger.emit(Notice(refusal.message, "error"))
+
+    async def _trust(self, rest: str) -> str:
+        save_trust(self.supervisor.config.root, True)
+        self.supervisor.options.approve = None
+        return f"{self.supervisor.config.root} is trusted. {await self._reload('')}"
+
+    async def _reload(self, rest: str) -> str:
+        self.supervisor.reload()
+        config = self.supervisor.config
+        counts = (
+            f"{len(config.roles.offered())} roles, {len(config.skills)} skills, {len(config.models.usable())} models"
+        )
+        return "\n".join([f"Reloaded: {counts}.", *config.warnings])
+
+    async def _theme(self, name: str) -> str:
+        session = self.supervisor.session
+        if name:
+            write_setting(user_dir() / "settings.json", ("theme",), name)
+            session.theme = name
+            self.ledger.save(session)
+        return "" if name else f"The theme is {session.theme or 'the default'}."
+
+    async def _preset(self, name: str) -> str:
+        config = self.supervisor.config
+        if not name:
+            return "\n".join(
+                [self._describe(), f"Presets: {names([NORMAL, *config.teams.presets])}.", *config.warnings]
+            )
+        preset, notes = presets.find_preset(config, name), []
+        if preset:
+            notes = presets.validate_preset(config, preset)
+            await presets.probe_preset(config, preset)
+            presets.save_default_preset(preset.name)
+        else:
+            presets.clear_default_preset()
+        self._use_preset(preset)
+        return "\n".join([self._describe(), *notes])
+
+    async def hear(self, text: str) -> str:
+        """A preset's alias, alone or at the start of a message, picks it."""
+        if not (matched := self.supervisor.config.teams.match_alias(text)):
+            return text
+        self.ledger.emit(Notice(await self._preset(matched[0])))
+        return matched[1]
+
+    def _use_preset(self, preset: Preset | None) -> None:
+        self.supervisor.preset, self.supervisor.session.preset = preset, preset.name if preset else None
+        self.ledger.save(ChosenPreset(preset=preset))
+        self.ledger.save(self.supervisor.session)
+
+    def _describe(self) -> str:
+        if (preset := self.supervisor.preset) is None:
+            return "No preset: each child gets the model that its role is configured with."
+        targets = ((role or "all others", *preset.target(role)) for role in (*preset.agents, ""))
+        lines = (f"  {role}: {model}" + (f":{level}" if level else "") for role, model, level in targets)
+        return "\n".join([f"The preset is {preset.name}:", *lines])

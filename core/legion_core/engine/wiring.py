@@ -1,0 +1,24 @@
+"""What an engine is made of. A new feature, or a backend, is one file and one line here."""
+
+from legion_core.engine.backends import LocalBackends
+from legion_core.engine.controls import Controls, diagnose
+from legion_core.engine.notify import Notifier
+from legion_core.squads.feature import Squads
+from legion_core.supervisor.feature import Feature
+from legion_core.supervisor.mail import Post
+from legion_core.supervisor.scout_guard import ScoutGuard
+from legion_core.supervisor.subagent import Delegation
+from legion_core.supervisor.supervisor import Supervisor
+
+
+def features_of(supervisor: Supervisor, squads: Squads) -> list[Feature]:
+    """Hooks are called in this order."""
+    return [
+        LocalBackends(supervisor),
+        Delegation(supervisor, lambda: diagnose(supervisor)),
+        Post(supervisor),
+        ScoutGuard(supervisor),
+        squads,
+        Controls(supervisor),
+        Notifier(supervisor),
+    ]

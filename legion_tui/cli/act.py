@@ -1,0 +1,86 @@
+"""Commands that need an engine: the live one, or else one opened for the moment, in which paused agents stay paused."""
+
+import asyncio
+import os
+import time
+from argparse import Namespace
+
+from legion_core.engine.client import PATIENCE, Client
+from legion_core.ledger.sessions import Folder
+from legion_core.protocol.commands import Command, Diff, MergeMr, Pause, PublishMr, R, RejectMr, ShowMr, Stop
+from legion_core.protocol.describe import review_text
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.options import Options
+from legion_tui.cli.options import folder_named, working_directory
+from legion_tui.cli.output import say, say_json
+
+
+def send(folder: Folder, command: Command[R]) -> R:
+    return asyncio.run(_send(folder, command))
+
+
+async def _send(folder: Folder, command: Command[R]) -> R:
+    if client := await Client.connect(folder):
+        try:
+            return await client.send(command)
+        finally:
+            client.close()
+
+    from legion_core.engine.engine import open_engine
+    from legion_core.engine.guard import refuse_agents
+    from legion_tui.cli.headless import Printer
+
+    if command.user_only:
+        refuse_agents(os.getpid(), "That order")
+    async with open_engine(folder, Options(cwd=str(working_directory()), session=folder.id, resume=False)) as engine:
+        engine.supervisor.ledger.subscribers.append(Printer(engine).hear)
+        await engine.start()
+        return await engine.handle(command)
+
+
+def stop(arguments: Namespace) -> None:
+    say(send(folder_named(arguments.session), Stop(arguments.name, arguments.force)))
+
+
+def pause(arguments: Namespace) -> None:
+    folder = folder_named(arguments.session)
+    if folder.engine_pid is None:
+        return say(f"Session {folder.id} is not running.")
+    try:
+        send(folder, Pause())
+    except Refusal as refusal:
+        if refusal.code != "ENGINE_GONE":
+            raise
+    deadline = time.monotonic() + PATIENCE
+    while folder.engine_pid and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return say("Paused. `legion -c` goes on.")
+
+
+def diff(arguments: Namespace) -> None:
+    say(send(folder_named(arguments.session), Diff(arguments.name)))
+
+
+def mr(arguments: Namespace) -> None:
+    if arguments.action == "list":
+        from legion_tui.cli.show import list_mrs
+
+        return list_mrs(arguments)
+    folder, name, agent = folder_named(arguments.session), arguments.name, os.environ.get("SSH_AUTH_SOCK")
+    if arguments.action == "show":
+        review = send(folder, ShowMr(name))
+        return say_json(review) if arguments.json else say(review_text(review))
+    commands: dict[str, Command[str]] = {
+        "merge": MergeMr(name, ssh_auth_sock=agent),
+        "reject": RejectMr(name, arguments.message),
+        "publish": PublishMr(name, agent),
+    }
+    return say(send(folder, commands[arguments.action]))
+
+
+def gc(arguments: Namespace) -> None:
+    from legion_core.engine import hygiene
+
+    cwd = working_directory()
+    work = hygiene.delete(folder_named(arguments.delete), cwd) if arguments.delete else hygiene.collect(cwd)
+    say("\n".join(asyncio.run(work)) or "Nothing to remove.")

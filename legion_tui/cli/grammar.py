@@ -1,0 +1,153 @@
+"""Every subcommand and flag, as data: the parser, `--help`, shell completion and the docs are all made from it."""
+
+import argparse
+from typing import Any, NamedTuple
+
+Argument = tuple[tuple[str, ...], dict[str, Any]]
+
+
+class Subcommand(NamedTuple):
+    help: str
+    run: str  # module:function, in this package; imported only if it is the one asked for
+    arguments: tuple[Argument, ...] = ()
+
+
+def argument(*names: str, **settings: Any) -> Argument:
+    return names, settings
+
+
+def flag(*names: str, help: str) -> Argument:
+    return argument(*names, action="store_true", help=help)
+
+
+def amount(text: str) -> float:
+    value = float(text.lstrip("$"))
+    if not 0 <= value < float("inf"):
+        raise ValueError(text)
+    return value
+
+
+LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+SECTIONS = ("summary", "extensions", "models", "spawn", "memory", "tools", "storage", "runtime", "errors", "next")
+
+JSON = flag("--json", help="print JSON")
+SESSION = argument("--session", metavar="ID", help="the session (default: the project's latest)")
+NAME = argument("name", metavar="NAME", help="an agent's id, or a short name")
+ANY_NAME = argument("name", metavar="NAME", nargs="?", help="an agent's id, or a short name")
+ID = argument("session", metavar="ID", nargs="?", help="the session (default: the project's latest)")
+TRUST = (
+    argument("--approve", action="store_const", const=True, help="trust the project's configuration for this run"),
+    argument("--no-approve", action="store_const", const=False, dest="approve", help="ignore it for this run"),
+)
+RUN = (
+    flag("-c", "--continue", help="go on with the project's latest session"),
+    argument("-r", "--resume", metavar="ID", nargs="?", const="", help="go on with a chosen session"),
+    argument("--model", metavar="PROVIDER/ID[:LEVEL]", help="the root's model"),
+    argument("--provider", metavar="NAME", help="the provider, if --model does not name it"),
+    argument("--thinking", choices=LEVELS, metavar="LEVEL", help=", ".join(LEVELS)),
+    argument("--team", metavar="NAME", help="a roster team"),
+    *TRUST,
+    flag("--merge", help="consent, beforehand, to merging into your branch"),
+    argument("--max-cost", type=amount, metavar="USD", help="pause the tree at this cost (0: no cap)"),
+    argument("--timeout", type=amount, metavar="MINUTES", help="pause the tree after this long"),
+)
+MAIN = (
+    argument("prompt", metavar="PROMPT", nargs="*", help="the first message, or a /command"),
+    flag("-p", "--print", help="no screen: print the answer, and exit when all work has ended"),
+    argument("--mode", choices=("text", "json", "rpc"), default="text", help="Pi's JSON events, or its RPC protocol"),
+    *RUN,
+    argument("--tools", metavar="A,B", help="the only tools that the root gets"),
+    argument("--append-system-prompt", metavar="TEXT|FILE", action="append", help="add to the root's prompt"),
+    flag("--no-session", help="keep no record, unless there is unmerged work"),
+)
+
+SUBCOMMANDS = {
+    "demo": Subcommand(
+        "watch a goal become a verified merge; needs no key",
+        "demo:demo",
+        (flag("--headless", help="no screen, at full speed"),),
+    ),
+    "attach": Subcommand(
+        "open the app on a running session",
+        "start:attach",
+        (ID, argument("--agent", metavar="NAME", help="open on this agent")),
+    ),
+    "replay": Subcommand("play a session back", "start:replay", (ID,)),
+    "sessions": Subcommand("list the project's sessions", "show:sessions", (JSON,)),
+    "status": Subcommand("show the tree, or one agent", "show:status", (ANY_NAME, SESSION, JSON)),
+    "log": Subcommand("show launches, phases, mail, ends and merges", "show:log", (SESSION, JSON)),
+    "stop": Subcommand(
+        "stop an agent and its subtree, or all of them",
+        "act:stop",
+        (ANY_NAME, flag("--force", help="skip the grace period"), SESSION),
+    ),
+    "pause": Subcommand("pause the tree; `legion -c` resumes it", "act:pause", (SESSION,)),
+    "diff": Subcommand("show an agent's work so far", "act:diff", (NAME, SESSION)),
+    "path": Subcommand("print an agent's working directory", "show:path", (NAME, SESSION)),
+    "mr": Subcommand(
+        "list, show, merge, reject or publish merge requests",
+        "act:mr",
+        (
+            argument("action", choices=("list", "show", "merge", "reject", "publish"), nargs="?", default="list"),
+            ANY_NAME,
+            argument("-m", "--message", default="", help="with reject: send the work back with this note"),
+            SESSION,
+            JSON,
+        ),
+    ),
+    "plan": Subcommand(
+        "break a goal into tasks and run them to one merge request",
+        "plan:plan",
+        (
+            argument("goal", metavar="GOAL|FILE", nargs="*", help="a goal, or a file of tasks"),
+            flag("-y", "--yes", help="dispatch without asking"),
+            argument("--max-workers", type=int, metavar="N", help="how many tasks run at once; turns the ramp off"),
+            argument("--verify", metavar="CMD", action="append", default=[], help="a check for every task; repeatable"),
+            flag("--no-review", help="merge tasks without a reviewer"),
+            *RUN,
+        ),
+    ),
+    "tasks": Subcommand("list the task board", "plan:tasks", (SESSION, JSON)),
+    "agents": Subcommand("list the roles", "check:agents", (*TRUST, JSON)),
+    "models": Subcommand("list the usable models", "check:models", (*TRUST, JSON)),
+    "doctor": Subcommand(
+        "check the set-up, and say how to fix it",
+        "check:doctor",
+        (argument("section", metavar="SECTION", nargs="?", choices=SECTIONS, help=", ".join(SECTIONS)), *TRUST, JSON),
+    ),
+    "export": Subcommand(
+        "write an agent's transcript as a Pi session file",
+        "pi:export",
+        (NAME, argument("-o", "--output", metavar="FILE", help="default: standard output"), SESSION),
+    ),
+    "gc": Subcommand(
+        "remove merged worktrees and old spill files",
+        "act:gc",
+        (argument("--delete", metavar="ID", help="delete this session, its transcripts and its unmerged work"),),
+    ),
+    "completion": Subcommand(
+        "print a shell's completion script",
+        "completion:completion",
+        (argument("shell", choices=("bash", "zsh", "fish")),),
+    ),
+}
+
+
+def parser_for(name: str | None) -> argparse.ArgumentParser:
+    """Only the parser that is needed is built."""
+    if name:
+        parser = argparse.ArgumentParser(f"legion {name}", description=SUBCOMMANDS[name].help, allow_abbrev=False)
+    else:
+        listing = "\n".join(f"  {name:<12}{command.help}" for name, command in SUBCOMMANDS.items())
+        parser = argparse.ArgumentParser(
+            "legion",
+            usage="legion [options] [PROMPT]\n       legion COMMAND [--help]",
+            description="Run trees of coding agents that deliver reviewed, verified merge requests.",
+            epilog=f"commands:\n{listing}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        parser.add_argument("-v", "--version", action="store_true", help="print the version")
+    for names, settings in SUBCOMMANDS[name].arguments if name else MAIN:
+        parser.add_argument(*names, **settings)
+    return parser

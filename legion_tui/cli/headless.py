@@ -1,0 +1,120 @@
+"""`legion -p`: the engine in the foreground, with the answer on stdout and progress on stderr."""
+
+import os
+import signal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from legion_core.engine.runtime import run
+from legion_core.ledger.reader import reading
+from legion_core.protocol.commands import Command
+from legion_core.protocol.describe import dollars
+from legion_core.protocol.events import Event, Logged, Notice
+from legion_core.protocol.options import Options
+from legion_core.protocol.records import ROOT, MergeRequest
+from legion_tui.cli.options import folder_for
+from legion_tui.cli.output import complain, say
+
+if TYPE_CHECKING:
+    from legion_core.engine.engine import Engine
+
+FAILED, PAUSED = 1, 3
+
+
+class Printer:
+    """What a run with no screen shows. `--mode json` and `legion plan` show other things."""
+
+    def __init__(self, engine: "Engine") -> None:
+        self.engine, self.supervisor = engine, engine.supervisor
+
+    async def begin(self, command: Command[Any] | None) -> None:
+        if command:
+            say(await self.engine.handle(command))
+
+    def hear(self, events: list[Event]) -> None:
+        lines = [line for event in events if (line := self.line_for(event))]
+        if lines:
+            complain("\n".join(lines))
+
+    def line_for(self, event: Event) -> str | None:
+        if isinstance(event, Notice):
+            return event.text if event.level == "info" else f"{event.level}: {event.text}"
+        if isinstance(event, Logged):
+            return f"{self.supervisor.tree.nodes[event.node].id}  {event.kind}  {' '.join(event.text.split())[:120]}"
+        return None
+
+    def finish(self, answer: str) -> None:
+        """`answer` is the root's last word, if it has had one in this run."""
+        say(answer)
+
+
+def run_headless(options: Options, command: Command[Any] | None, printer: Callable[["Engine"], Printer]) -> int:
+    return run(headless(options, command, printer))
+
+
+async def headless(options: Options, command: Command[Any] | None, make_printer: Callable[["Engine"], Printer]) -> int:
+    import asyncio
+
+    from legion_core.engine.engine import open_engine
+
+    async with open_engine(folder_for(options), options) as engine:
+        printer, signals = make_printer(engine), list[int]()
+        engine.supervisor.ledger.subscribers.append(printer.hear)
+        for warning in engine.warnings:
+            complain(f"warning: {warning}")
+        work = engine.supervisor.spawn(_work(engine, printer, command))
+
+        def pause(number: int) -> None:
+            if signals:  # asked twice; the ledger is safe, and the warden sees to the processes
+                os._exit(128 + number)
+            signals.append(number)
+            engine.end("user")
+            work.cancel()
+
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, lambda: None)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, pause, number)
+        await asyncio.wait([work])
+        if not work.cancelled():
+            work.result()
+        code = await _conclude(engine)
+        return 128 + signals[0] if signals else code
+
+
+async def _work(engine: "Engine", printer: Printer, command: Command[Any] | None) -> None:
+    supervisor, root = engine.supervisor, engine.supervisor.tree.root
+    turns = root.turns
+    await engine.start()
+    await printer.begin(command)
+    await engine.until_quiet()
+    if supervisor.options.merge and not supervisor.asleep and root.status != "failed":
+        for line in await engine.squads.merge_open():
+            complain(line)
+        await engine.until_quiet()
+    spoke = root.status == "settled" and (root.turns > turns or command is None)
+    printer.finish(supervisor.tree.briefs[ROOT].result if spoke else "")
+
+
+async def _conclude(engine: "Engine") -> int:
+    """Say what is left for the user to do, and choose the exit code."""
+    supervisor, session, root = engine.supervisor, engine.supervisor.session, engine.supervisor.tree.root
+    await supervisor.ledger.flush_within(1)
+    with reading(supervisor.folder.ledger) as reader:
+        for mr in reader.records(MergeRequest):
+            if mr.status == "open" and mr.into == ROOT:
+                complain(f"Open merge request {mr.id}: {mr.title}\n  legion mr show {mr.id}\n  legion mr merge {mr.id}")
+    if root.status == "failed":
+        complain(f"legion: {root.reason}\n`legion -c` tries again.")
+        return FAILED
+    if session.paused == "cost":
+        more = dollars(supervisor.budget.cost + session.max_cost).lstrip("$").replace(",", "")
+        complain(f"Paused: {supervisor.budget.standing()}. To go on: legion -c --max-cost {more}")
+        return PAUSED
+    if session.paused:
+        complain(f"Paused{' at the time limit' if session.paused == 'timeout' else ''}. To go on: legion -c")
+        return PAUSED
+    failures = [line for feature in supervisor.features for line in feature.failures()]
+    for line in failures:
+        complain(line)
+    return FAILED if failures else 0

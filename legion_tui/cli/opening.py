@@ -1,0 +1,87 @@
+"""Getting the app an engine. It is started at once, so that it loads on another core while the app does."""
+
+import socket
+import subprocess
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from legion_core.ledger import sessions
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.options import Options
+from legion_tui.cli.options import folder_for
+
+if TYPE_CHECKING:
+    from legion_core.engine.client import Client
+
+RECENT = 10  # sessions looked through for unfinished business
+
+
+class Opening:
+    def __init__(self, options: Options) -> None:
+        self._options, self.folder = options, folder_for(options)
+        self._socket = None if self.folder.engine_pid else self._start_engine()
+
+    def _start_engine(self) -> socket.socket:
+        """In a session of its own, where a hang-up cannot reach it."""
+        self.folder.create()
+        ours, theirs = socket.socketpair()
+        with theirs, self.folder.log.open("ab") as log:
+            # -P: a module in the user's project must not be taken for one of Python's or Legion's.
+            command = [
+                sys.executable,
+                "-P",
+                "-m",
+                "legion_core.engine.daemon",
+                str(theirs.fileno()),
+                str(self.folder.path),
+            ]
+            self._engine = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        assert self._engine.stdin
+        with self._engine.stdin as told:
+            told.write(msgspec.json.encode(self._options))
+        return ours
+
+    async def connect(self) -> "Client":
+        from legion_core.engine.client import Client
+
+        if self._socket is None and (client := await Client.connect(self.folder)):
+            await self._pass_on_flags(client)
+            return client
+        client = await Client.over(self._socket or self._start_engine())
+        try:
+            await client.opened()
+        except Refusal as refusal:
+            if refusal.code == "ENGINE_GONE":
+                raise Refusal("START_FAILED", f"The engine ended as it started. See {self.folder.log}.") from None
+            raise
+        return client
+
+    async def _pass_on_flags(self, client: "Client") -> None:
+        from legion_core.protocol.commands import SetCap, SetModel
+
+        options = self._options
+        if options.max_cost is not None:
+            await client.send(SetCap(options.max_cost))
+        if options.model or options.thinking:
+            model = f"{options.provider}/{options.model}" if options.provider and options.model else options.model
+            await client.send(SetModel(model, options.thinking))
+
+    @cached_property
+    def hint(self) -> str | None:
+        """Points out another session that has paused work or an open merge request."""
+        for folder in sessions.folders(Path(self._options.cwd))[:RECENT]:
+            if folder != self.folder and (other := sessions.summarise(folder)) and (other.paused or other.open_mrs):
+                what = "paused work" if other.paused else "a merge request to review"
+                return f"Session {other.id} has {what} ({other.title[:60]}). /resume opens it."
+        return None

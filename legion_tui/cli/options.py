@@ -1,0 +1,79 @@
+"""From flags to the session that they mean, and the options to open it with."""
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from legion_core.ledger import sessions
+from legion_core.ledger.sessions import Folder
+from legion_core.protocol.errors import BadSetup
+from legion_core.protocol.options import Options
+
+
+def working_directory() -> Path:
+    try:
+        cwd = os.getcwd()
+        cwd.encode()
+    except FileNotFoundError:
+        raise BadSetup("The working directory has been deleted. Change to one that exists.") from None
+    except UnicodeEncodeError:
+        raise BadSetup("The working directory's name is not UTF-8. Rename it, or work elsewhere.") from None
+    return Path(cwd)
+
+
+def folder_named(wanted: str | None) -> Folder:
+    return sessions.find(working_directory(), wanted)
+
+
+def folder_for(options: Options) -> Folder:
+    cwd = Path(options.cwd)
+    return sessions.find(cwd, options.session) if options.session else Folder.new(cwd)
+
+
+def options_from(arguments: Namespace, *, interactive: bool) -> Options:
+    given = vars(arguments)
+    if arguments.merge or arguments.approve or arguments.max_cost is not None:
+        from legion_core.engine.guard import refuse_agents
+
+        refuse_agents(os.getpid(), "Consent, trust or a cost cap")
+    resumed = given["continue"] or arguments.resume is not None
+    tools = given.get("tools")
+    return Options(
+        cwd=str(working_directory()),
+        session=folder_named(arguments.resume or _pick(arguments, interactive)).id if resumed else None,
+        model=arguments.model,
+        provider=arguments.provider,
+        thinking=arguments.thinking,
+        tools=None if tools is None else _known_tools(tools),
+        append_system_prompt="\n\n".join(map(_text_or_file, given.get("append_system_prompt") or ())) or None,
+        keep=not given.get("no_session"),
+        team=arguments.team,
+        approve=arguments.approve,
+        merge=arguments.merge,
+        max_cost=arguments.max_cost,
+        timeout_minutes=arguments.timeout,
+        interactive=interactive,
+    )
+
+
+def _known_tools(listed: str) -> list[str]:
+    return [name.strip().lower() if "__" not in name else name.strip() for name in listed.split(",") if name.strip()]
+
+
+def _text_or_file(value: str) -> str:
+    return Path(value).read_text(encoding="utf-8-sig", errors="replace") if os.path.isfile(value) else value
+
+
+def _pick(arguments: Namespace, interactive: bool) -> str | None:
+    """`-r` with no id asks which, if there is a choice and someone to ask. None is the latest."""
+    known = sessions.summaries(working_directory())[:20] if arguments.resume == "" and interactive else []
+    if len(known) < 2:
+        return None
+    from legion_tui.cli.output import say, say_table
+    from legion_tui.cli.show import session_row
+
+    say_table([(number, *session_row(summary)) for number, summary in enumerate(known, 1)], "")
+    say("Which one? [1]")
+    answer = sys.stdin.readline().strip() or "1"
+    return known[int(answer) - 1].id if answer.isdecimal() and 0 < int(answer) <= len(known) else answer

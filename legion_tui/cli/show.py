@@ -1,0 +1,96 @@
+"""Commands that only read a ledger. They need no engine, and start none."""
+
+import time
+from argparse import Namespace
+from typing import Any
+
+from legion_core.ledger.reader import reading
+from legion_core.ledger.sessions import Summary, summaries
+from legion_core.protocol.describe import dollars, duration, find_node, in_tree_order, node_report, tree_report
+from legion_core.protocol.fold import View
+from legion_core.protocol.records import Node
+from legion_tui.cli.options import folder_named, working_directory
+from legion_tui.cli.output import say, say_json, say_table
+
+
+def sessions(arguments: Namespace) -> None:
+    known = summaries(working_directory())
+    say_json(known) if arguments.json else say_table(map(session_row, known), "This project has no sessions.")
+
+
+def session_row(summary: Summary) -> tuple[str, ...]:
+    states = ["live"] * summary.live + [f"{summary.paused} paused"] * bool(summary.paused)
+    states += [f"{summary.open_mrs} MR"] * bool(summary.open_mrs)
+    age = f"{duration(time.time() - summary.updated)} ago"
+    return summary.id, age, ", ".join(states) or "ended", dollars(summary.cost), summary.title[:70]
+
+
+def status(arguments: Namespace) -> None:
+    folder = folder_named(arguments.session)
+    view, pid = folder.view(), folder.engine_pid
+    nodes = [find_node(view.nodes.values(), arguments.name)] if arguments.name else in_tree_order(view.nodes.values())
+    if arguments.json:
+        described = [_node_json(view, node) for node in nodes]
+        say_json({"session": folder.id, "live": pid is not None, "enginePid": pid, "nodes": described})
+    elif arguments.name:
+        say(node_report(nodes[0], time.time()))
+    else:
+        say(f"session {folder.id} · {f'live (pid {pid})' if pid else 'not running'} · {dollars(view.cost)}")
+        say(tree_report(nodes))
+        for question in view.questions.values() if pid else ():
+            say(f"Waiting for you: {question.title} `legion attach` answers it.")
+
+
+def _node_json(view: View, node: Node) -> dict[str, Any]:
+    plain = (
+        "role",
+        "status",
+        "phase",
+        "model",
+        "depth",
+        "pid",
+        "host",
+        "cwd",
+        "ok",
+        "reason",
+        "task",
+        "tokens",
+        "cost",
+    )
+    parent = None if node.parent is None else view.nodes[node.parent].id
+    return {"id": node.id, "parent": parent, "spawnMode": node.spawn_mode} | {
+        name: getattr(node, name) for name in plain
+    }
+
+
+def log(arguments: Namespace) -> None:
+    with reading(folder_named(arguments.session).ledger) as reader:
+        ids: dict[int | None, str] = {node.key: node.id for node in reader.records(Node)}
+        history = reader.history()
+    if arguments.json:
+        return say_json(
+            [
+                {"at": e.at, "node": ids[e.node], "kind": e.kind, "text": e.text, "other": ids.get(e.other)}
+                for e in history
+            ]
+        )
+    rows = []
+    for entry in history:
+        to = f"to {ids[entry.other]}: " if entry.kind == "mail" else ""
+        rows.append(
+            (time.strftime("%b %d %H:%M:%S", time.localtime(entry.at)), ids[entry.node], entry.kind, to + entry.text)
+        )
+    return say_table(rows, "Nothing has been launched in this session.")
+
+
+def path(arguments: Namespace) -> None:
+    say(find_node(folder_named(arguments.session).view().nodes.values(), arguments.name).cwd)
+
+
+def list_mrs(arguments: Namespace) -> None:
+    mrs = folder_named(arguments.session).view().mrs.values()
+    if arguments.json:
+        shown = ("id", "status", "branch", "commit", "target", "title", "reviewed", "verified", "detail", "url")
+        return say_json([{name: getattr(mr, name) for name in shown} for mr in mrs])
+    rows = [(mr.id, mr.status, f"+{mr.insertions} -{mr.deletions}", f"into {mr.target}", mr.title) for mr in mrs]
+    return say_table(rows, "This session has no merge requests.")

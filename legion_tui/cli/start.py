@@ -1,0 +1,85 @@
+"""Opening a session: in the app, with no screen, or for another program."""
+
+import gc
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from legion_core.ledger import sessions
+from legion_core.protocol.errors import BadSetup
+from legion_core.protocol.options import Options
+from legion_tui.cli.options import folder_named, options_from, working_directory
+
+LONGEST_PIPED = 4 * 2**20
+
+
+def start(arguments: Namespace) -> int:
+    prompt = " ".join(arguments.prompt)
+    if arguments.mode == "rpc":
+        from legion_tui.cli.pi import rpc_mode
+
+        return rpc_mode(options_from(arguments, interactive=True))
+    if arguments.print or arguments.mode == "json":
+        return _without_screen(options_from(arguments, interactive=False), prompt, arguments.mode)
+    require_terminal()
+    options = options_from(arguments, interactive=True)
+    # Flags that a running engine cannot take on mean that a new one is wanted.
+    wants_new = options.merge or options.team or options.tools is not None or options.append_system_prompt
+    if not (options.session or wants_new or options.timeout_minutes or options.approve is not None) and options.keep:
+        options.session = _detached(Path(options.cwd))
+    return open_app(options, prompt or None)
+
+
+def _without_screen(options: Options, prompt: str, mode: str) -> int:
+    piped = b"" if sys.stdin is None or sys.stdin.isatty() else sys.stdin.buffer.read(LONGEST_PIPED + 1)
+    if len(piped) > LONGEST_PIPED:
+        raise BadSetup(f"Piped input is limited to {LONGEST_PIPED >> 20} MB. Save it, and name the file in the prompt.")
+    prompt = "\n\n".join(filter(None, [prompt, piped.decode("utf-8-sig", "replace").strip()]))
+    if not prompt and not options.session:
+        raise BadSetup('-p needs a prompt, as in `legion -p "Fix the failing test"`, or -c to go on with a session.')
+    from legion_core.protocol.commands import Prompt
+    from legion_tui.cli.headless import Printer, run_headless
+
+    if mode == "json":
+        from legion_tui.cli.pi import JsonPrinter
+
+        return run_headless(options, Prompt(prompt) if prompt else None, JsonPrinter)
+    return run_headless(options, Prompt(prompt) if prompt else None, Printer)
+
+
+def _detached(cwd: Path) -> str | None:
+    return next((folder.id for folder in sessions.folders(cwd) if folder.detached.exists() and folder.engine_pid), None)
+
+
+def require_terminal() -> None:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        raise BadSetup('The app needs a terminal. Without one, use `legion -p "PROMPT"`.')
+
+
+def open_app(options: Options, prompt: str | None = None, agent: str | None = None) -> int:
+    from legion_tui.cli.opening import Opening
+
+    opening = Opening(options)
+    gc.disable()  # the imports make only objects that live for ever; `run` turns it on again
+    from legion_tui.app import run
+
+    return run(options, opening, prompt, agent)
+
+
+def attach(arguments: Namespace) -> int:
+    require_terminal()
+    cwd = working_directory()
+    live = next((folder.id for folder in sessions.folders(cwd) if folder.engine_pid), None)
+    folder = folder_named(arguments.session or live)
+    options = Options(cwd=str(cwd), session=folder.id, resume=False, interactive=True)
+    return open_app(options, agent=arguments.agent)
+
+
+def replay(arguments: Namespace) -> int:
+    require_terminal()
+    from legion_core.ledger.reader import reading
+    from legion_tui.replay import run
+
+    with reading(folder_named(arguments.session).ledger) as reader:
+        timeline = reader.timeline()
+    return run(timeline)

@@ -1,0 +1,26 @@
+import os
+import tempfile
+from unittest import mock
+
+import pytest
+
+
+@pytest.fixture
+def model():
+    from tests.support.model import ScriptedModel
+
+    model = ScriptedModel()
+    yield model
+    model.close()
+    assert not model.faults, model.faults[0]
+
+
+@pytest.fixture
+def project(model, tmp_path, monkeypatch):
+    from tests.support.project import Project
+
+    project = Project(tmp_path.resolve(), model)
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    with mock.patch.dict(os.environ, project.env, clear=True):
+        yield project
+    project.close()
