@@ -75,7 +75,10 @@ class LegionApp(App[int], inherit_bindings=False):
         self.palette = Palette(load_theme(PLAIN) if self._colourless else theme)
         self.register_theme(self.palette.for_textual(name))
         if not self.is_running:
-            self.set_reactive(App.theme, name)  # before the first frame there are no styles to refresh
+            # Before the first frame there is nothing to restyle, which setting `theme` would spend time on.
+            self.set_reactive(App.theme, name)
+            self.stylesheet.set_variables(self.get_css_variables())
+            self._refresh_truecolor_filter(self.ansi_theme)
             return
         self.theme = name
         for page in self.screen_stack:
@@ -187,7 +190,7 @@ class LegionApp(App[int], inherit_bindings=False):
         # Keys are taken here, in order, and not through a focused widget's queue, where a dialog could overtake them.
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
             key = event.key if isinstance(event, events.Key) else ""
-            self.typed_at = 0 if key in ("enter", "escape") else time.monotonic()
+            self.typed_at = 0 if key in ("enter", "escape") or self.screen.is_modal else time.monotonic()
             if self.leaving or (key != "ctrl+q" and isinstance(self.screen, Page) and self.screen.intercept(event)):
                 return
             if key in ROUTES:

@@ -16,6 +16,7 @@ from legion_tui.text import safe
 Line = list[Segment]
 Hints = Sequence[tuple[str, str]]  # (key, what it does), the most useful first
 
+NONE: Line = []
 _WORDS = re.compile(r" +|[^ ]+")
 
 
@@ -66,20 +67,23 @@ def spread(left: Line, right: Line, width: int) -> Line:
     return [*pad(cut(left, room - 2 if right else room), room), *right]
 
 
-def rule(palette: Palette, width: int, left: Line = [], right: Line = [], ends: str = "──") -> Line:  # noqa: B006
+def rule(
+    palette: Palette, width: int, left: Line = NONE, right: Line = NONE, ends: str = "──", edge: Style | None = None
+) -> Line:
     """As in `── left ──────── right ──`. With `ends` of `╭╮` or `╰╯` it is the edge of a box."""
-    gap = [space(1)]
+    gap, edge = [space(1)], edge or palette.border
     left = gap + cut(left, width - 6) + gap if left and width > 6 else []
     right = gap + right + gap if right and width_of(left + right) + 7 <= width else []
-    middle = Segment("─" * (width - 4 - width_of(left + right)), palette.border)
-    return [Segment(ends[0] + "─", palette.border), *left, middle, *right, Segment("─" + ends[1], palette.border)]
+    middle = Segment("─" * (width - 4 - width_of(left + right)), edge)
+    return [Segment(ends[0] + "─", edge), *left, middle, *right, Segment("─" + ends[1], edge)]
 
 
-def box(palette: Palette, width: int, body: Iterable[Line], title: Line, foot: Line, corner: Line = []) -> list[Line]:  # noqa: B006
+def box(
+    palette: Palette, width: int, body: list[Line], title: Line, corner: Line, foot: Line, edge: Style
+) -> list[Line]:
     """A rounded frame. Each row of `body` has `width - 4` cells."""
-    left, right = Segment("│ ", palette.border), Segment(" │", palette.border)
-    rows = [[left, *pad(row, width - 4), right] for row in body]
-    return [rule(palette, width, title, corner, "╭╮"), *rows, rule(palette, width, foot, ends="╰╯")]
+    rows = [[Segment("│ ", edge), *pad(row, width - 4), Segment(" │", edge)] for row in body]
+    return [rule(palette, width, title, corner, "╭╮", edge), *rows, rule(palette, width, foot, NONE, "╰╯", edge)]
 
 
 def key_hints(palette: Palette, hints: Hints, width: int) -> Line:

@@ -55,6 +55,7 @@ class Palette:
         self.warning = Style(color=theme.warning)
         self.error = Style(color=theme.error)
         self.info = Style(color=theme.info)
+        self.focus = self.fade(theme.accent, 0.5)  # the edge of whatever has the keys
         # Backgrounds
         self.surface = Style(bgcolor=theme.surface)
         self.added = Style(bgcolor=theme.added)

@@ -32,7 +32,7 @@ def context_use(palette: Palette, node: Node) -> Line:
 
 
 def model_of(node: Node) -> str:
-    return one_line(node.model + (f":{node.thinking}" if node.thinking and node.thinking != "off" else ""))
+    return one_line(node.model + (f":{node.thinking}" if node.model and node.thinking not in (None, "off") else ""))
 
 
 def root_is_busy(view: View) -> bool:

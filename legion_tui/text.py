@@ -6,12 +6,14 @@ from rich.cells import cell_len, set_cell_size
 
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;:]{0,64}[mK]")
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_HEAPED_MARKS = re.compile("[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u200b-\u200f\u20d0-\u20ff\ufe00-\ufe2f]{9,}")
 _CHARACTERS_A_CELL = 8  # generous for combining marks; it bounds the work that a huge line can cause
 
 
 def safe(text: str) -> str:
     """Keeps newlines and expands tabs. Colour codes go; any other control character becomes a picture of itself."""
     text = _COLOUR_CODES.sub("", text).replace("\r\n", "\n")
+    text = _HEAPED_MARKS.sub(lambda marks: marks[0][:8], text)  # no script has more on one letter
     return _UNSAFE.sub(_picture, text).expandtabs(4)
 
 

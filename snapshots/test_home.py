@@ -34,7 +34,7 @@ def talking():
     r.user(1, ROOT, "Why is the export slow?")
     r.tool(3, ROOT, "grep", {"pattern": "orders.all", "path": "src"}, "a.py:3\nb.py:9", m.Thinking("Find the query."))
     r.tool(5, ROOT, "bash", {"command": "pytest -q"}, "F.\nFAILED test_export.py\n1 failed, 1 passed", error=True)
-    r.streaming(ROOT, 120, PROSE)
+    r.streaming(ROOT, 7, 120, PROSE)
     r.change(6, ROOT, status="running")
     return r.finish(12)
 

@@ -1,9 +1,9 @@
 """A tool call and its result, as one entry. `BOXES` says how each tool is shown."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 from rich.segment import Segment
 
 from legion_core.protocol.events import ToolUpdate
@@ -99,7 +99,7 @@ def titled(*names: str) -> Box:
 def any_tool(call: Call, look: Look) -> list[Line]:
     given = []
     if look.unfolded and call.arguments:
-        text = msgspec.json.format(msgspec.json.encode(call.arguments)).decode()
+        text = json.dumps(call.arguments, indent=2, ensure_ascii=False)
         given = _barred(look, excerpt(look, text, look.palette.faint, look.inner - 2, 0))
     return [head(call, look, call.argument(*call.arguments)), *given, *output(call, look)]
 

@@ -32,7 +32,8 @@ class Frame(Canvas):
         body = air + dialog.body(width - 4, max(1, height - 2 - 4 * len(air))) + air
         dialog.first_row = 1 + len(air)
         title = [Segment(one_line(dialog.heading), palette.title)]
-        return box(palette, width, body, title, key_hints(palette, dialog.hints(), width - 6), dialog.corner())
+        keys = key_hints(palette, dialog.hints(), width - 6)
+        return box(palette, width, body, title, dialog.corner(), keys, palette.focus)
 
     def on_click(self, event: events.Click) -> None:
         if isinstance(dialog := self.screen, Dialog):
@@ -226,7 +227,7 @@ class Picker(Field):
         palette = self.palette
         rows = [*super().body(width, height - 5), [Segment("─" * width, palette.border)]]
         if not self.buffer.text and not self.error:
-            rows[-2] = [*rows[-2], Segment("Type to filter", palette.faint)]
+            rows[-2] = [rows[-2][0], Segment("T", palette.cursor), Segment("ype to filter", palette.faint)]
         room = max(1, min(height - len(rows), self.MOST_ROWS, max(2, len(self.items))))
         self._rows = dict(enumerate(window(len(self.found), self.at, room), len(rows)))
         listed = menu(palette, self.found, self.at, self.buffer.text.strip(), width, room)

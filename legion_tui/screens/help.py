@@ -8,19 +8,19 @@ from legion_tui.text import fit, one_line
 
 KEYS = {
     "Talk": (
-        ("enter", "Send, or steer the root at work"),
+        ("enter", "Send, or steer the root"),
         ("ctrl+j", "New line"),
         ("↑ ↓", "Earlier messages"),
-        ("/  @  !", "Command, file or agent, shell"),
+        ("/  @  !", "Command, mention, shell"),
         ("esc", "Interrupt the root"),
         ("ctrl+c", "Clear the input"),
     ),
     "Read": (
-        ("pgup pgdn", "Scroll; shift+↑↓ by a row"),
-        ("ctrl+o", "Unfold thinking and tool calls"),
+        ("pgup pgdn", "Scroll; shift+↑↓: a row"),
+        ("ctrl+o", "Unfold thinking and tools"),
         ("ctrl+x", "Copy the last reply"),
         ("drag", "Select and copy"),
-        ("click", "Unfold a call, open an agent"),
+        ("click", "Unfold, or open an agent"),
     ),
     "Oversee": (
         ("f2", "The whole tree"),
@@ -29,7 +29,7 @@ KEYS = {
     ),
     "Anywhere": (
         ("ctrl+p", "All commands"),
-        ("ctrl+z", "Suspend the app; work goes on"),
+        ("ctrl+z", "Suspend; work goes on"),
         ("ctrl+q", "Pause the work and quit"),
     ),
 }
@@ -65,7 +65,7 @@ class HelpDialog(Dialog):
             ]
             for title, keys in KEYS.items()
         ]
-        if width < 88:
+        if width < 72:
             return [row for group in groups for row in group]
         return [
             pad(left, width // 2) + right

@@ -48,7 +48,11 @@ class HomeScreen(ReadingPage):
 
     def _backdrop(self, palette: Palette, width: int, height: int) -> list[Line]:
         resuming = self.app.options.session and ROOT not in self.view.conversations
-        return [] if resuming else welcome(palette, width, height)
+        return [] if resuming or self.app.screen.is_modal else welcome(palette, width, height)
+
+    def on_screen_suspend(self) -> None:
+        if self.app.screen_stack:
+            self.transcript.redraw()
 
     def hints(self) -> Hints:
         if self.prompt.completion:

@@ -148,7 +148,8 @@ class PromptBox(Canvas):
         else:
             foot = key_hints(palette, page.hints(), width - 8)
         corner = [Segment("shell", palette.warning)] if shell else []
-        return [[space(1), *row] for row in box(palette, width - 2, body, self._status(), foot, corner)]
+        edge = palette.accent if page.pending else palette.border
+        return [[space(1), *row] for row in box(palette, width - 2, body, self._status(), corner, foot, edge)]
 
     def _text(self, most: int, idle: bool) -> list[Line]:
         palette, draft = self.palette, self.draft

@@ -28,7 +28,7 @@ _FORKED = {"━": "┯", "─": "┬", "┄": "┬", "╰": "├"}
 def choose_lanes(view: View, now: float, most: int) -> list[Node]:
     """The shallowest and oldest, with each child under its parent."""
     nodes = [n for n in view.nodes.values() if n.key != ROOT and (n.live or now - (n.ended or 0) < LINGER)]
-    chosen = sorted(nodes, key=lambda node: (not node.live, node.depth, node.created, node.key))[:most]
+    chosen = sorted(nodes, key=lambda node: (node.depth, node.created, node.key))[:most]
 
     def path(node: Node) -> list[int]:
         return [*path(view.nodes[node.parent]), node.key] if node.parent in view.nodes and node.parent else [node.key]
@@ -112,11 +112,12 @@ class Railway(Canvas):
 
     def draw(self, width: int, height: int) -> list[Line]:
         view, palette, now = self.view, self.palette, self.app.now()
+        gap: list[Line] = [[]] if height >= 24 else []
         if not (live := len(view.live)):
-            return []
+            self._shown = ()
+            return gap
         lanes = choose_lanes(view, now, max(1, min(4 if width >= 80 else 3, height - 11)))
         self._shown = tuple(node.key for node in lanes)
-        gap: list[Line] = [[]] if height >= 24 else []
         width -= 2
         labels = draw_labels(view, palette, lanes, now, width - _SHORTEST_AXIS)
         spare = width - width_of(labels[0])

@@ -22,7 +22,7 @@ class Waiting(Canvas):
             cure = ("/budget USD", "raises it") if session.paused == "cost" else ("/resume", "goes on")
             paused = [Segment(f"‖ Paused{_PAUSES.get(session.paused, '')}", palette.warning)]
             rows.append(spread(paused, key_hints(palette, [cure], width), width - 2))
-        gap: list[Line] = [[]] if rows and height >= (32 if self.view.live else 24) else []
+        gap: list[Line] = [[]] if rows and height >= 32 and self.view.live else []
         return gap + [[space(1), *row] for row in rows]
 
     def _merge_request(self, mr: MergeRequest, width: int) -> Line:

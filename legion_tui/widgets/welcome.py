@@ -19,7 +19,7 @@ _TIPS = (
 
 def welcome(palette: Palette, width: int, height: int) -> list[Line]:
     wordmark = [[Segment(row, palette.fade(palette.theme.accent, 1 - y / 8))] for y, row in enumerate(_WORDMARK)]
-    motto = [[Segment("Say what you want built. Nothing merges without you.", palette.text)]]
+    motto = [[Segment("Say what you want built. You decide what merges.", palette.text)]]
     blocks = [wordmark, motto, _journey(palette), [_tip(palette, *tip) for tip in _TIPS]]
     while blocks and sum(len(block) + 1 for block in blocks) > height:
         blocks.pop()

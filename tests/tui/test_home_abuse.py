@@ -1,0 +1,113 @@
+"""Hostile text, any size, any keys."""
+
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from rich.segment import Segment
+
+from legion_core.protocol import events as ev
+from legion_core.protocol import messages as m
+from legion_core.protocol.records import ROOT, Question
+from legion_tui.chat.markdown import markdown
+from legion_tui.draft import Draft
+from legion_tui.lines import plain, width_of, wrap
+from legion_tui.palette import Palette
+from legion_tui.text import fit
+from legion_tui.theme import load_theme
+from snapshots import recordings
+from snapshots.conftest import pinned  # noqa: F401
+from snapshots.stage import sees, shown, staged
+from tests.tui.keys import paste, press
+
+NASTY = "a[/bold] [@click=app.quit]b \x1b]2;TITLE\x07\x9b2J\r\u202e &#x202e;&#27; 价格 🧱 e\u0301\t\ud800"
+PIECES = [*NASTY.split(" "), *"\n\n\n  ", "```py\n", "- ", "1. ", "> ", "# ", "|a|b|\n|-|-|\n|", "**", "`", "[x](", ")"]
+TEXTS = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
+PALETTE = Palette(load_theme("dark"))
+quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+
+
+def harmless(text):
+    return not set(text) & set("\x1b\x07\x9b\r\t\u202e\ud800")
+
+
+@quick
+@given(TEXTS, st.integers(20, 90))
+def test_markdown_is_harmless_and_fits(text, width):
+    for row in markdown(text, PALETTE, width):
+        assert harmless(plain(row)) and "\n" not in plain(row)
+        assert width_of(row) <= width or ">" in text or "- " in text or "1." in text  # nesting may outgrow a row
+
+
+@quick
+@given(TEXTS, st.integers(1, 40))
+def test_fit_is_exact(text, width):
+    assert width_of([Segment(fit(text, width))]) == width
+
+
+@quick
+@given(st.text("ab 价🧱", max_size=80), st.integers(2, 20))
+def test_wrapping_loses_only_spaces(text, width):
+    rows = wrap([Segment(text)], width)
+    assert max(map(width_of, rows)) <= width
+    assert "".join(map(plain, rows)).replace(" ", "") == text.replace(" ", "")
+    draft = Draft()
+    draft.set(text)
+    starts = draft.starts(width)
+    assert starts == sorted(set(starts))
+
+
+def test_deleting_takes_a_letter_with_its_marks():
+    draft = Draft()
+    draft.set("cafe\u0301")
+    draft.press("backspace", None)
+    assert draft.text == "caf"
+
+
+@pytest.mark.parametrize("text", [NASTY, "x" * 10_000_000, "e" + "\u0301" * 1_000_000], ids=["nasty", "long", "marks"])
+async def test_outside_text_is_shown_as_text_everywhere(text):
+    recording = recordings.busy()
+    async with staged(recording, size=(150, 60)) as pilot:
+        app = pilot.app
+        calls = [m.ToolCall(name, name, dict.fromkeys(("path", "command"), text)) for name in ("edit", "bash", text)]
+        diff = {"diff": f"@@ -1 +1 @@\n+{text}"}
+        messages = [
+            m.UserMessage([m.Text(text)]),
+            m.AssistantMessage([m.Thinking(text), m.Text(text), *calls], "", "", "", m.Usage(), "error", text),
+            *(m.ToolResultMessage(call.id, call.name, [m.Text(text)], False, diff) for call in calls),
+            m.CustomMessage("result", [m.Text(text)], True, {"from": text}),
+            m.UserMessage([m.Text("THE-END")]),
+        ]
+        nodes = [replace(node, id=f"root.{text[:99]}", role=text[:99], task=text, model=text) for node in app.view.live]
+        app.fake.push(*nodes, replace(app.view.session, branch=text), ev.Transcript(ROOT, messages))
+        await sees(pilot, "THE-END")
+        assert text is not NASTY or "a[/bold] [@click=app.quit]b" in shown(app)
+        await paste(pilot, text)
+        for keys in (["ctrl+home"], ["ctrl+o"], ["ctrl+end"], ["pageup", "enter"]):
+            await press(pilot, *keys)
+            assert harmless(shown(app))
+        app.fake.push(Question(key=1, node=nodes[0].key, title=text, text=text, choices=(text, "no")))
+        await sees(pilot, "enter choose")
+        assert harmless(shown(app))
+
+
+KEYS = [
+    *"/@!ms xyn价",
+    *"enter tab escape escape up down left right home end backspace delete pageup pagedown".split(),  # noqa: SIM905
+    *(f"ctrl+{key}" for key in ("o", "p", "j", "w", "u", "k", "y", "g", "x", "home", "end")),
+    "f1",
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_no_keys_or_size_crash_it(seed):
+    chance = random.Random(seed)
+    async with staged(recordings.busy(), *["/legion api"][:seed]) as pilot:
+        pilot.app.exit = lambda *_: setattr(pilot.app, "leaving", False)
+        for size in ((1, 1), (60, 16), (7, 3), (250, 70), (20, 5), (3, 40), (40, 9), (80, 24)):
+            await pilot.resize_terminal(*size)
+            await press(pilot, *chance.choices(KEYS, k=40))
+        assert pilot.app.failure is None
+        assert shown(pilot.app).strip()
