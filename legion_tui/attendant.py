@@ -1,5 +1,6 @@
 """What the app does of its own accord as the view changes: it asks, rings, and says what was missed."""
 
+import asyncio
 import time
 from typing import TYPE_CHECKING
 
@@ -49,12 +50,18 @@ class Attendant:
 
     def _greet(self) -> None:
         app = self.app
-        for line in filter(None, (while_away(app.view, app.now()), app.link.opening.hint)):
-            app.home.note(line)
+        if missed := while_away(app.view, app.now()):
+            app.home.note(missed)
+        app.spawn(self._point_out)
         self._rung |= {("mr", mr.key) for mr in awaiting_user(app.view)}
         app.do(ListSlashes(), app.home.learn)
         if self._agent:
             open_agent(app, self._agent)
+
+    async def _point_out(self) -> None:
+        opening = self.app.link.opening
+        if hint := await asyncio.to_thread(lambda: opening.hint):  # it reads other sessions' ledgers
+            self.app.home.note(hint)
 
     def _ring(self) -> None:
         view = self.app.view

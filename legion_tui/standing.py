@@ -47,6 +47,10 @@ def working(view: View) -> list[Node]:
     return [node for node in view.live if node.status != "paused"]
 
 
+def is_paused(view: View) -> bool:
+    return bool(view.session and view.session.paused) or any(node.status == "paused" for node in view.nodes.values())
+
+
 def awaiting_user(view: View) -> list[MergeRequest]:
     """Merge requests for the user's branch that are neither merged nor rejected, the open ones first."""
     waiting = [mr for mr in view.mrs.values() if mr.into == ROOT and mr.status not in ("merged", "rejected")]

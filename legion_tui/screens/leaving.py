@@ -11,7 +11,7 @@ from legion_core.protocol.errors import Refusal
 from legion_tui.completion import Item
 from legion_tui.lines import Hints
 from legion_tui.screens.dialog import Choices
-from legion_tui.standing import awaiting_user, root_is_busy, working
+from legion_tui.standing import awaiting_user, is_paused, root_is_busy, working
 from legion_tui.text import one_line, plural
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def _way_back(app: "LegionApp", how: str) -> str:
     agents, busy = len(working(view)), root_is_busy(view)
     if how == "detached" and (agents or busy):
         return f"Detached. The work goes on: `legion attach {session.key}` comes back to it."
-    if view.live or busy or session.paused:
+    if view.live or busy or is_paused(view):
         return f"Paused. `legion -r {session.key}` goes on from here."
     if waiting := len(awaiting_user(view)):
         return f"{plural(waiting, 'MR')} to review: `legion mr list`, or `legion -r {session.key}`."

@@ -14,6 +14,7 @@ from legion_tui.lines import Hints
 from legion_tui.routes import ROUTES
 from legion_tui.screens.dialog import Picker
 from legion_tui.screens.setup import choose_provider
+from legion_tui.standing import is_paused
 from legion_tui.text import duration, money, plural
 from legion_tui.theme import load_theme, theme_files
 
@@ -131,7 +132,7 @@ def session_picker(app: "LegionApp", summaries: "list[Summary]") -> Picker:
         "Sessions",
         [item for _, item in items.values()],
         lambda name: ROUTES["/resume *"](app, items[name][0]),
-        next((name for name, (key, _) in items.items() if present and present.paused and key == present.key), ""),
+        next((name for name, (key, _) in items.items() if present and is_paused(app.view) and key == present.key), ""),
         empty="Nothing matches." if items else "This project has no other session yet.",
     )
 

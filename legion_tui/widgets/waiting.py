@@ -5,7 +5,7 @@ from rich.segment import Segment
 from legion_core.protocol.records import MergeRequest
 from legion_tui.lines import Line, join, key_hints, space, spread, width_of
 from legion_tui.routes import ROUTES
-from legion_tui.standing import awaiting_user
+from legion_tui.standing import awaiting_user, is_paused
 from legion_tui.text import one_line
 from legion_tui.widgets.canvas import Canvas
 
@@ -18,9 +18,9 @@ class Waiting(Canvas):
     def draw(self, width: int, height: int) -> list[Line]:
         palette, session = self.palette, self.view.session
         rows = [self._merge_request(mr, width - 2) for mr in awaiting_user(self.view)[:1]]
-        if session and session.paused:
+        if session and is_paused(self.view):
             cure = ("/budget USD", "raises it") if session.paused == "cost" else ("/resume", "goes on")
-            paused = [Segment(f"‖ Paused{_PAUSES.get(session.paused, '')}", palette.warning)]
+            paused = [Segment(f"‖ Paused{_PAUSES.get(session.paused or '', '')}", palette.warning)]
             rows.append(spread(paused, key_hints(palette, [cure], width), width - 2))
         gap: list[Line] = [[]] if rows and height >= 32 and self.view.live else []
         return gap + [[space(1), *row] for row in rows]
