@@ -1,8 +1,14 @@
 """What an engine is made of. A new feature, or a backend, is one file and one line here."""
 
+from legion_core.board.feature import Board
 from legion_core.engine.backends import LocalBackends
+from legion_core.engine.cluster_backend import ClusterBackend
 from legion_core.engine.controls import Controls, diagnose
+from legion_core.engine.mcp_tools import McpTools
 from legion_core.engine.notify import Notifier
+from legion_core.engine.pi_backend import PiBackend
+from legion_core.peers.feature import Peers
+from legion_core.personas.feature import Personas
 from legion_core.squads.feature import Squads
 from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.mail import Post
@@ -18,7 +24,13 @@ def features_of(supervisor: Supervisor, squads: Squads) -> list[Feature]:
         Delegation(supervisor, lambda: diagnose(supervisor)),
         Post(supervisor),
         ScoutGuard(supervisor),
+        Personas(supervisor),
+        PiBackend(supervisor),
+        ClusterBackend(supervisor, squads),
         squads,
+        Board(supervisor, squads),
+        Peers(supervisor),
+        McpTools(supervisor),
         Controls(supervisor),
         Notifier(supervisor),
     ]
