@@ -1,10 +1,14 @@
-"""The task board's records and commands."""
+"""The task board's records and commands. Each command is answered with a line to show, or refused."""
 
 from typing import ClassVar, Literal
 
+from legion_core.protocol.commands import Command
 from legion_core.protocol.records import Record
 
 TaskStatus = Literal["pending", "in_progress", "in_review", "completed", "no_changes", "failed", "blocked", "cancelled"]
+
+DONE = frozenset({"completed", "no_changes"})  # what its dependents wait for
+TASK_ENDS = DONE | {"failed", "blocked", "cancelled"}
 
 
 class Task(Record, tag="task", kw_only=True):
@@ -13,3 +17,69 @@ class Task(Record, tag="task", kw_only=True):
     title: str
     status: TaskStatus
     deps: tuple[str, ...] = ()
+    number: int = 0  # its place on the board
+    spec: str = ""
+    estimated_minutes: float = 0  # 0: not estimated
+    files_touched: tuple[str, ...] = ()
+    acceptance: str = ""
+    verify: tuple[str, ...] = ()
+    agent: str = ""  # the role that runs it; empty for `worker`
+    assignee: str = ""  # the id of the node that has it, or for which it is kept
+    reason: str = ""  # why it ended, or why it went back to `pending`
+    node: int | None = None  # the key of the agent that runs it, or last did
+    plan: int | None = None  # the key of its plan's node
+    where: Literal["local", "cluster"] | None = None  # None until a plan has started it
+    why_there: str = ""
+
+
+class NewTask(Command[str]):
+    """The answer is its id."""
+
+    title: str
+    spec: str = ""
+    deps: tuple[str, ...] = ()
+    estimated_minutes: float = 0
+    files_touched: tuple[str, ...] = ()
+    acceptance: str = ""
+    verify: tuple[str, ...] = ()
+    agent: str = ""
+    assignee: str = ""
+
+
+class EditTask(Command[str]):
+    """None leaves a field as it is. Refused while an agent runs the task, and once it is done."""
+
+    id: str
+    title: str | None = None
+    spec: str | None = None
+    deps: tuple[str, ...] | None = None
+    estimated_minutes: float | None = None
+    files_touched: tuple[str, ...] | None = None
+    acceptance: str | None = None
+    verify: tuple[str, ...] | None = None
+    agent: str | None = None
+    assignee: str | None = None
+
+
+class RunTask(Command[str]):
+    """Gives it to an agent, also after it has failed. A plan's task goes back to its plan."""
+
+    id: str
+
+
+class AcceptTask(Command[str]):
+    """Completes it, so that its dependents can start."""
+
+    id: str
+
+
+class StopTask(Command[str]):
+    """Stops its agent. The task can be run again."""
+
+    id: str
+
+
+class CancelTask(Command[str]):
+    """Gives it up, stopping its agent if it has one."""
+
+    id: str
