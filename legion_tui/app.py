@@ -5,9 +5,9 @@ import gc
 import os
 import signal
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast
 
 from textual import events
 from textual.app import App
@@ -24,7 +24,7 @@ from legion_tui.palette import Palette
 from legion_tui.routes import ROUTES, screen
 from legion_tui.screens.home import HomeScreen
 from legion_tui.screens.page import Page
-from legion_tui.standing import working
+from legion_tui.standing import root_is_busy, working
 from legion_tui.terminal import Terminal
 from legion_tui.theme import PLAIN, load_theme, saved_theme
 
@@ -139,10 +139,11 @@ class LegionApp(App[int], inherit_bindings=False):
             return
         if isinstance(page := self.screen, Page):
             page.view_changed()
+        self._drawn_at += 4 * (time.monotonic() - self._drawn_at)  # a slow frame leaves time for keys
         self.update_watch()
         if self.attendant.attend():
             self._draw_in(0.25)
-        elif self.link.up and (working(self.view) or self.view.streaming):
+        elif self.link.up and (working(self.view) or root_is_busy(self.view)):
             self._draw_in(1)
 
     def update_watch(self) -> None:
@@ -175,7 +176,7 @@ class LegionApp(App[int], inherit_bindings=False):
 
     def spawn(self, work: Callable[[], Awaitable[None]]) -> None:
         """Runs in the background for as long as the app does, whichever page closes meanwhile."""
-        self.run_worker(cast(Callable[[], Coroutine[None, None, None]], work))
+        self.run_worker(cast(Any, work))
 
     def say(self, text: str, error: bool = False) -> None:
         pages = (page for page in reversed(self.screen_stack) if isinstance(page, Page) and not page.is_modal)
@@ -190,6 +191,8 @@ class LegionApp(App[int], inherit_bindings=False):
         # Keys are taken here, in order, and not through a focused widget's queue, where a dialog could overtake them.
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
             key = event.key if isinstance(event, events.Key) else ""
+            if key.rpartition("+")[2].startswith(("left_", "right_")) and not cast(events.Key, event).character:
+                return  # shift or ctrl alone, which some terminals report
             self.typed_at = 0 if key in ("enter", "escape") or self.screen.is_modal else time.monotonic()
             if self.leaving or (key != "ctrl+q" and isinstance(self.screen, Page) and self.screen.intercept(event)):
                 return

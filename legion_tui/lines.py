@@ -4,7 +4,8 @@ Text from outside goes through `text.safe`, `one_line`, `clip` or `fit` before i
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 from rich.cells import cell_len, chop_cells
 from rich.segment import Segment
@@ -101,19 +102,29 @@ def wrap(line: Line, width: int) -> list[Line]:
         return [line]
     rows: list[Line] = [[]]
     used = 0
-    for text, style, _ in line:
-        for word in _WORDS.findall(text):
-            for piece in chop_cells(word, width) if cell_len(word) > width else (word,):
-                size = cell_len(piece)
-                if used + size > width:
-                    if piece[0] == " ":
-                        used = width
-                        continue
-                    rows.append([])
-                    used = 0
-                rows[-1].append(Segment(piece, style))
-                used += size
+    for word in _words(line, width):
+        size = width_of(word)
+        if used + size > width:
+            if word[0].text[0] == " ":
+                used = width
+                continue
+            rows.append([])
+            used = 0
+        rows[-1] += word
+        used += size
     return [list(Segment.simplify(row)) for row in rows]
+
+
+def _words(line: Line, width: int) -> Iterator[Line]:
+    """Words, whatever styles they mix, and the spaces between them. None is wider than `width`."""
+    parts = (Segment(part, style) for text, style, _ in line for part in _WORDS.findall(text))
+    for _, run in groupby(parts, lambda part: part.text[0] == " "):
+        if width_of(word := list(run)) <= width:
+            yield word
+        else:
+            yield from (
+                [Segment(piece, style)] for text, style, _ in word for piece in chop_cells(text, width) if piece
+            )
 
 
 def paragraph(text: str, style: Style, width: int) -> list[Line]:

@@ -14,7 +14,8 @@ from legion_core.protocol.records import ROOT
 class Opener(Protocol):
     """Where a connection comes from: an engine that is starting, a replay, or a test."""
 
-    hint: str | None
+    @property
+    def hint(self) -> str | None: ...
 
     def connect(self) -> Awaitable[Connection]: ...
 

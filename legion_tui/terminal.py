@@ -48,6 +48,7 @@ class Terminal(LinuxDriver):
         while not self.exit_event.is_set():
             ready, _, _ = select.select([self.fileno, self.exit_event], [], [], patience)
             text = decode(self._read()) if self.fileno in ready else ""
+            text = text.replace("\x1b\r", "\n")  # alt+enter, which Textual would take for enter
             patience = ESCAPE_DELAY + 0.005 if text else None
             try:
                 for message in parser.feed(text) if text else parser.tick():

@@ -77,7 +77,7 @@ def _highlight(lines: tuple[str, ...], language: str, palette: Palette) -> list[
         return [[Segment(line, palette.text)] for line in lines]
     rows: list[Line] = [[]]
     for token, text in lexer.get_tokens("\n".join(lines) + "\n"):
-        style = getattr(palette, next((name for kind, name in _STYLES if token in kind), "text"))
+        style = getattr(palette, next((name for kind, name in _STYLES if token[: len(kind)] == kind), "text"))
         first, *others = text.split("\n")
         rows[-1].append(Segment(first, style))
         rows.extend([Segment(other, style)] for other in others)
@@ -85,7 +85,12 @@ def _highlight(lines: tuple[str, ...], language: str, palette: Palette) -> list[
 
 
 def code_rows(code: str, language: str, palette: Palette, width: int) -> list[Line]:
-    rows = (row for line in highlight(code, language, palette) for row in wrap(line, width - 2))
+    return [row for piece in _pieces(safe(code).split("\n")) for row in _piece_rows(piece, language, palette, width)]
+
+
+@lru_cache(128)
+def _piece_rows(lines: tuple[str, ...], language: str, palette: Palette, width: int) -> list[Line]:
+    rows = (row for line in _highlight(lines, language, palette) for row in wrap(line, width - 2))
     return [styled(pad([space(1), *row], width), palette.surface) for row in rows]
 
 

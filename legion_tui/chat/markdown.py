@@ -16,12 +16,20 @@ from legion_tui.text import one_line, safe
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("reference")
 _FENCE = re.compile(r" *(`{3,}(?!.*`)|~{3,})(.*)")
+_ITEM = re.compile(r"([-*+]|\d{1,9}[.)]) ")
+_LIST_PIECE = 30  # lines
 _MARKS = {"strong": Style(bold=True), "em": Style(italic=True), "s": Style(strike=True), "link": Style(underline=True)}
 _LONGEST_PARSED_LINE = 5000  # no prose is so long, and parsing brackets by the thousand is slow
 
 
 def markdown(text: str, palette: Palette, width: int) -> list[Line]:
-    return _spaced([_chunk_rows(chunk, palette, max(4, width)) for chunk in _chunks(safe(text))])
+    rows: list[Line] = []
+    gap = False
+    for chunk in _chunks(safe(text)):
+        if block := _chunk_rows(chunk, palette, max(4, width)):
+            rows += [[], *block] if gap else block
+            gap = chunk.endswith("\n")  # otherwise it is part of a long list
+    return rows
 
 
 def _chunks(text: str) -> Iterator[str]:
@@ -29,7 +37,8 @@ def _chunks(text: str) -> Iterator[str]:
     lines: list[str] = []
     fence = ""
     for line in text.split("\n"):
-        if not fence and lines and not lines[-1] and line[:1].strip():
+        starts_block = lines and not lines[-1] and line[:1].strip()
+        if not fence and (starts_block or (len(lines) >= _LIST_PIECE and _ITEM.match(line))):
             yield "\n".join(lines)
             lines = []
         lines.append(line)

@@ -5,10 +5,9 @@ from rich.segment import Segment
 from legion_core.protocol.fold import View
 from legion_core.protocol.messages import CompactionSummary, CustomMessage, text_of
 from legion_tui.chat.entry import GUTTER, Entry, Look, bounded, excerpt, folded
-from legion_tui.lines import Line, cut, hang, pad, paragraph, space, styled
+from legion_tui.chat.envelope import unwrap
+from legion_tui.lines import Line, cut, hang, pad, paragraph, space, spread, styled, width_of
 from legion_tui.text import one_line, plural, tokens
-
-_TOLD = {"result": "result", "mail": "mail", "steer": "steer", "peer": "peer message", "shell": "shell"}
 
 
 def _markdown(text: str, look: Look) -> list[Line]:
@@ -25,7 +24,10 @@ class Said(Entry):
 
     def draw(self, look: Look) -> list[Line]:
         palette = look.palette
-        rows = excerpt(look, self.text, palette.faint if self.waiting else palette.strong, look.inner, 12)
+        text = unwrap("", self.text).body
+        rows = excerpt(look, text, palette.muted if self.waiting else palette.strong, look.inner, 12)
+        if self.waiting and width_of(rows[0]) + 9 <= look.inner:
+            rows[0] = spread(rows[0], [Segment("waiting", palette.comment)], look.inner)
         rows += [[Segment(f"+ {plural(self.images, 'image')}", palette.faint)]] if self.images else []
         rows = hang([Segment("❯ ", palette.faint if self.waiting else palette.title)], rows)
         return [styled(pad(row, look.width), palette.surface) for row in rows]
@@ -61,7 +63,7 @@ class Told(Entry):
     """A result, mail or a reminder, behind a bar in its sender's colour."""
 
     def __init__(self, message: CustomMessage) -> None:
-        self.kind, self.text = message.custom_type, text_of(message)
+        self.message = message
         self.sender = str((message.details or {}).get("from", ""))
         self._node: int | None = None
 
@@ -73,14 +75,19 @@ class Told(Entry):
         node = next((node for node in reversed(look.view.nodes.values()) if node.id == self.sender), None)
         self._node = node.key if node else None
         colour = palette.role(node.role) if node else palette.faint
-        head = [Segment(one_line(_TOLD.get(self.kind, self.kind)), palette.muted)]
+        letter = unwrap(self.message.custom_type, bounded(text_of(self.message)))
+        head = [Segment(one_line(letter.kind), palette.muted)]
         if self.sender:
             name = one_line(node.name if node else self.sender)
-            head += [Segment(" from ", palette.muted), Segment(name, colour + palette.bold)]
-        if self.kind == "result":
-            body = folded(look, _markdown(self.text, look), 4)
+            about = " about " if letter.kind == "Legion" else " from "
+            head += [Segment(about, palette.muted), Segment(name, colour + palette.bold)]
+        if letter.outcome:
+            mark = palette.status(letter.outcome[0])
+            head += [Segment(f"  {mark.text} {letter.outcome[1]}", mark.style)]
+        if letter.kind == "result":
+            body = folded(look, _markdown(f"{letter.reason}\n\n{letter.body.strip()}".strip(), look), 4)
         else:
-            body = excerpt(look, self.text, palette.text, look.inner, 20 if self.kind == "shell" else 4)
+            body = excerpt(look, letter.body, palette.text, look.inner, 4)
         bar = [Segment("┃ ", colour)]
         return hang(bar, [cut(head, look.inner), *body], bar)
 
@@ -110,5 +117,6 @@ class Note(Entry):
         palette = look.palette
         looks = {"error": ("✗ ", palette.error), "warning": ("! ", palette.warning)}
         glyph, style = looks.get(self.level, ("· ", palette.muted))
+        rows = paragraph(bounded(self.text).strip("\n"), style, look.inner)
         asked = Said(self.asked).draw(look) if self.asked else []
-        return asked + hang([Segment(glyph, style)], paragraph(bounded(self.text).strip("\n"), style, look.inner))
+        return asked + hang([space(GUTTER) if asked and self.level == "info" else Segment(glyph, style)], rows)

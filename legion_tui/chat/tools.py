@@ -185,6 +185,9 @@ BOXES: dict[str, Box] = {
     "bash": shell,
     "write": written,
     "edit": edited,
+    "legion_phase": titled("to"),
+    "legion_mail": titled("to", "subject"),
+    "legion_mr": titled("action", "name"),
     "subagent": launched,
     "vexillatio": launched,
 }

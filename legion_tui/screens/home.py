@@ -1,8 +1,10 @@
 """The home screen: the conversation with the root."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from typing import ClassVar
 
 from textual import events
@@ -19,7 +21,7 @@ from legion_tui.lines import Hints, Line
 from legion_tui.palette import Palette
 from legion_tui.routes import ROUTES, follow
 from legion_tui.screens.reading import ReadingPage
-from legion_tui.standing import awaiting_user, root_is_busy
+from legion_tui.standing import awaiting_user, is_paused, root_is_busy
 from legion_tui.widgets.header import Header
 from legion_tui.widgets.prompt import SPIN, PromptBox
 from legion_tui.widgets.railway import Railway
@@ -28,6 +30,12 @@ from legion_tui.widgets.waiting import Waiting
 from legion_tui.widgets.welcome import welcome
 
 _RELOADS = ("reload", "trust", "persona")  # commands after which there may be other commands
+_SETTLING = 2  # seconds, by when a line that the engine took has woken the root
+
+
+async def _warm_up() -> None:
+    """While the model thinks, rather than in the way of a key when its reply comes."""
+    await asyncio.to_thread(import_module, "legion_tui.chat.markdown")
 
 
 class HomeScreen(ReadingPage):
@@ -98,7 +106,7 @@ class HomeScreen(ReadingPage):
         while len(self.app.screen_stack) > 1:
             self.app.pop_screen()
         self.transcript.reset()
-        self.pending = None
+        self.pending = self.said = None
 
     def intercept(self, event: events.Key | events.Paste) -> bool:
         key = event.key if isinstance(event, events.Key) else ""
@@ -122,6 +130,7 @@ class HomeScreen(ReadingPage):
 
     async def _send(self, said: Said) -> None:
         line, slash = said.text, split_slash(said.text)
+        self.app.spawn(_warm_up)
         try:
             answer, level = await self.app.send(Prompt(line)), "info"
         except Refusal as refusal:
@@ -132,11 +141,20 @@ class HomeScreen(ReadingPage):
         outbox = self.transcript.feed.outbox
         if said in outbox and (answer or command):
             outbox.remove(said)
+        elif said in outbox:
+            self.set_timer(_SETTLING, partial(self._forget, said))
         if answer:
             self.note(answer, level, line if command or line.startswith("@") else "")
         if slash and slash[0] in _RELOADS:
             self.app.do(ListSlashes(), self.learn)
         self.transcript.redraw()
+
+    def _forget(self, said: Said) -> None:
+        """The engine kept this line from the root, as it does a preset's alias, so no message will replace it."""
+        outbox = self.transcript.feed.outbox
+        if said in outbox and not root_is_busy(self.view) and not is_paused(self.view):
+            outbox.remove(said)
+            self.transcript.redraw()
 
     def action_close(self) -> None:
         """There is nothing under the home screen."""

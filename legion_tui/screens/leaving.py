@@ -128,7 +128,9 @@ def engine_ended(app: "LegionApp", reason: str | None) -> None:
         app.bell()
         _offer_resume(app, "The engine died. Resume?", "Nothing is lost but the replies that were being written.")
     else:
-        _offer_resume(app, "The engine has stopped. Resume?", one_line(reason[:1].upper() + reason[1:]))
+        _offer_resume(
+            app, "The engine has stopped. Resume?", f"It was ended from outside this app ({one_line(reason)})."
+        )
 
 
 def _offer_resume(app: "LegionApp", heading: str, text: str) -> None:

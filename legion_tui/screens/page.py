@@ -37,7 +37,7 @@ class Asking(Struct):
 class Page(Screen[None]):
     """Compose it of Canvas widgets, with a `KeyBar` last. Bind keys as usual, and list them in `hints`."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "close", id="close")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,ctrl+c", "close", id="close")]
     DEFAULT_CSS = "Page { overflow: hidden hidden; }"
     app: "LegionApp"
     watched: int = ROOT  # whose conversation the engine must send while this page is open

@@ -52,7 +52,7 @@ def _facts(view: View, palette: Palette, detail: int) -> list[Line]:
     if detail > 0 and (view.cost is not None or root.tokens):
         near = session.max_cost and (view.cost or 0) >= 0.8 * session.max_cost
         cap = f" / {money(session.max_cost).removesuffix('.00')}" if session.max_cost and view.cost is not None else ""
-        spent = money(view.cost) if view.cost is not None else "$ –"
+        spent = money(view.cost) if view.cost is not None else "cost –"
         facts.append([Segment(spent, palette.warning if near else palette.text), Segment(cap, palette.faint)])
     if not session.confined:
         facts.append([Segment("no sandbox", palette.warning)])

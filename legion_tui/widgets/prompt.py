@@ -5,16 +5,17 @@ from collections.abc import Callable, Sequence
 
 from rich.segment import Segment
 from textual import events
+from textual.geometry import Offset
 
 from legion_core.protocol.messages import UserMessage, text_of
 from legion_core.protocol.records import ROOT
 from legion_core.protocol.slash import SLASHES, Slash
 from legion_tui.completion import Completion, complete, list_files, mention
 from legion_tui.draft import Draft
-from legion_tui.lines import Line, box, hang, key_hints, space
+from legion_tui.lines import Line, box, hang, key_hints, space, width_of
 from legion_tui.screens.page import Confirming, Page, confirmation
 from legion_tui.standing import root_is_busy
-from legion_tui.text import duration, one_line, visible
+from legion_tui.text import clip, duration, one_line, visible
 from legion_tui.widgets.canvas import Canvas
 from legion_tui.widgets.menu import menu, window
 
@@ -132,6 +133,14 @@ class PromptBox(Canvas):
     def _text_width(self) -> int:
         return max(2, (self.size.width or self.app.size.width) - 9)  # the frame, the ❯, and a cell for the cursor
 
+    def redraw(self) -> None:
+        """An input method opens its window at the terminal's own cursor, so that follows the drawn one."""
+        super().redraw()
+        for y, row in enumerate(self.rows):
+            for index, segment in enumerate(row):
+                if segment.style is self.palette.cursor:
+                    self.app.cursor_position = self.region.offset + Offset(width_of(row[:index]), y)
+
     def draw(self, width: int, height: int) -> list[Line]:
         palette, page = self.palette, self.screen
         assert isinstance(page, Page)
@@ -177,7 +186,7 @@ class PromptBox(Canvas):
         self.busy_since = self.busy_since or now
         talk, activity = self.view.conversations.get(ROOT), self.view.activity.get(ROOT)
         writing = talk and any(delta.type != "thinking_delta" for delta in talk.streaming.values())
-        what = one_line(activity.text, 40) if activity and activity.text else "writing" if writing else "thinking"
+        what = clip(one_line(activity.text), 40) if activity and activity.text else "writing" if writing else "thinking"
         return [
             Segment(_FRAMES[int(now / SPIN) % len(_FRAMES)], palette.accent),
             Segment(f" {what}", palette.muted),

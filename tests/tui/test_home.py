@@ -10,6 +10,7 @@ from legion_core.protocol import events as ev
 from legion_core.protocol import messages as m
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT
+from legion_tui.chat.envelope import Letter, unwrap
 from snapshots import recordings
 from snapshots.conftest import pinned  # noqa: F401
 from snapshots.stage import app_for, sees, shown, staged, until
@@ -169,3 +170,21 @@ async def test_nothing_ticks_while_nothing_is_at_work():
     async with staged(recordings.failed()) as pilot:
         assert pilot.app._timer is None
         assert pilot.app.home._spinner is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "letter"),
+    [
+        (
+            "result",
+            '[root.a settled: ok]\nDone.\n```json\n{"ok": true, "reason": "It passes"}\n```',
+            Letter("result", "Done.\n", ("settled", "ok"), "It passes"),
+        ),
+        ("result", "[root.a retired] By the user", Letter("result", "By the user", ("retired", "stopped"))),
+        ("result", '[root.a settled: no verdict]\n{"ok": 3}', Letter("result", '{"ok": 3}')),
+        ("mail", "[Mail from root.a, question] Which?\nThis?", Letter("question", "Which?\nThis?")),
+        ("mail", "[x] done", Letter("mail", "[x] done")),
+    ],
+)
+def test_results_and_mail_are_unwrapped(kind, text, letter):
+    assert unwrap(kind, text) == letter

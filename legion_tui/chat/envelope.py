@@ -1,0 +1,40 @@
+"""Results and mail reach a model wrapped in brackets and JSON. A person is shown what is inside."""
+
+import re
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+_OUTCOME = re.compile(r"\[root\S* (?:settled: (ok|not ok|no verdict)|(failed|retired))\]\s*")
+_SENDER = re.compile(r"\[(?:(Legion)|Mail from \S+, (\w+)|From the user|From your parent, \S+)\]\s*")
+_VERDICT = re.compile(r'(?:```(?:json)?\s*+)?(\{\s*+"(?:ok|reason)"[^{}]*+\})(?:\s*+```)?')
+_OUTCOMES = {"ok": ("settled", "ok"), "not ok": ("failed", "not ok"), "retired": ("retired", "stopped")}
+
+
+class Letter(Struct):
+    kind: str
+    body: str
+    outcome: tuple[str, str] | None = None  # a status, and the word for it
+    reason: str = ""
+
+
+class _Verdict(Struct):
+    ok: bool
+    reason: str = ""
+
+
+def unwrap(kind: str, text: str) -> Letter:
+    """Text in any other shape is shown as it is."""
+    if sender := _SENDER.match(text):
+        return Letter(sender[1] or sender[2] or kind, text[sender.end() :])
+    if kind != "result" or not (head := _OUTCOME.match(text)):
+        return Letter(kind, text)
+    word = head[1] or head[2]
+    outcome = None if word == "no verdict" else _OUTCOMES.get(word, (word, word))
+    letter = Letter(kind, text[head.end() :], outcome)
+    for found in list(_VERDICT.finditer(letter.body))[-1:]:
+        with suppress(ValueError, msgspec.DecodeError):
+            letter.reason = msgspec.json.decode(found[1], type=_Verdict).reason
+            letter.body = letter.body[: found.start()] + letter.body[found.end() :]
+    return letter
