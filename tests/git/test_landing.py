@@ -91,7 +91,7 @@ async def test_a_conflict_names_its_files(scratch):
     scratch.commit({"price.txt": "11\n"})
     merged = await repository.merge(await repository.tip("master"), base, change)
     assert merged.conflicts == ("price.txt",) and "Merge conflict in price.txt" in merged.account
-    assert await repository.files_with(merged.tree, merged.marker) == ["price.txt"]
+    assert await repository.unresolved(merged.tree, merged.conflicts) == ["price.txt"]
 
 
 @pytest.mark.parametrize("mine", ["price.txt", "new.txt", "kept.local"])

@@ -25,7 +25,6 @@ class Merged(Struct, frozen=True):
     tree: str  # with conflict markers in it, if there are conflicts
     conflicts: tuple[str, ...] = ()
     account: str = ""  # git's words on each conflict
-    marker: str = ""  # the line that opens each one
 
 
 class Repository:
@@ -111,10 +110,14 @@ class Repository:
         if done.code == 0:
             return Merged(tree)
         account = "".join(note for note in notes.split("\0") if note.startswith("CONFLICT") and note.endswith("\n"))
-        return Merged(tree, tuple(conflicts) or (".",), account.strip(), f"<<<<<<< {ours.id}")
+        return Merged(tree, tuple(conflicts) or (".",), account.strip())
 
-    async def files_with(self, tree: str, text: str) -> list[str]:
-        found = await self.git.ask("grep", "--no-color", "-lzF", "-e", text, tree, "--") or ""
+    async def unresolved(self, tree: str, conflicts: tuple[str, ...]) -> list[str]:
+        """Those of these files that still hold the markers that `merge` put in them."""
+        if not conflicts:
+            return []
+        paths = [f":(literal){path}" for path in conflicts]
+        found = await self.git.ask("grep", "--no-color", "-lzE", "^(<{7}|>{7}) [0-9a-f]{40}", tree, "--", *paths) or ""
         return [name.removeprefix(f"{tree}:") for name in found.split("\0") if name]
 
     def checkouts(self) -> dict[Path, Path]:

@@ -22,7 +22,7 @@ class Worktree:
     def __init__(self, repository: Repository, path: Path, branch: str | None = None) -> None:
         self.repository, self.path, self.branch = repository, path.parent.resolve() / path.name, branch
         self._git: Git | None = None
-        self._lock = asyncio.Lock()
+        self.lock = asyncio.Lock()  # over its index
 
     @property
     def exists(self) -> bool:
@@ -87,12 +87,19 @@ class Worktree:
 
     async def snapshot(self) -> str:
         """The tree that a checkpoint would commit now. Neither the index nor the branch changes."""
-        async with self._lock:
+        async with self.lock:
             return (await self._stage())[1]
+
+    async def holds(self, tree: str) -> bool:
+        """Whether it holds exactly this, and nothing that a commit could not."""
+        try:
+            return await self.snapshot() == tree
+        except Refusal:
+            return False
 
     async def checkpoint(self, message: str) -> Commit:
         """Commits every file that is not ignored to the branch, unless it holds just those already."""
-        async with self._lock:
+        async with self.lock:
             status, tree = await self._stage()
             commit = await self.repository.find(status.head) if status.paths else Commit(status.head, tree)
             if commit is None or commit.tree != tree:

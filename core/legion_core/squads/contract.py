@@ -1,0 +1,67 @@
+"""Reads a squad's contract: its verify commands, and who owns which files."""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from legion_core.protocol.errors import Refusal
+
+FILE = ".pi-legion/contract.md"
+MAX_BYTES = 100_000
+EXAMPLE = "```legion-verify\npython -m pytest -q\n```"
+
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*([^`\s]*)[^`]*")
+
+
+def read(worktree: Path) -> str:
+    """The lead's present draft. A link is not followed out of the worktree, since the engine is not confined."""
+    path = (worktree / FILE).resolve()
+    if not path.is_relative_to(worktree) or not path.is_file():
+        raise Refusal("NO_CONTRACT", f"There is no {FILE}. Write it, with at least one command in:\n{EXAMPLE}")
+    if path.stat().st_size > MAX_BYTES:
+        raise Refusal("NO_CONTRACT", f"{FILE} is over {MAX_BYTES:,} bytes. Every member is given it, so shorten it.")
+    text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\0", "")
+    if not commands(text):
+        raise Refusal("NO_CONTRACT", f"{FILE} has no verify command. Add a block, one command a line:\n{EXAMPLE}")
+    return text
+
+
+def _lines(text: str, kind: str) -> Iterator[str]:
+    """What all the blocks of one kind hold, less blank lines and comments."""
+    fence = label = ""
+    for line in text.split("\n"):
+        found = _FENCE.fullmatch(line)
+        if found and not fence:
+            fence, label = found[1], found[2].lower()
+        elif found and found[1].startswith(fence) and not found[2]:
+            fence = label = ""
+        elif label == kind and line.strip() and not line.lstrip().startswith("#"):
+            yield line.strip()
+
+
+def commands(text: str) -> tuple[str, ...]:
+    return tuple(_lines(text, "legion-verify"))
+
+
+def owners(text: str, path: str) -> list[str]:
+    """The members named for a path, which is relative to the worktree."""
+    found = []
+    for line in _lines(text, "legion-owners"):
+        name, _, patterns = line.partition(":")
+        if any(_covers(Path(pattern.strip()).parts, Path(path).parts) for pattern in patterns.split(",")):
+            found.append(name.strip().lower())
+    return found
+
+
+def _covers(pattern: tuple[str, ...], path: tuple[str, ...]) -> bool:
+    """`*` stays within a folder and `**` crosses any number. A folder named without wildcards covers all below it."""
+    if pattern and path[: len(pattern)] == pattern:
+        return True
+    reached = {0}
+    for part in pattern:
+        if part == "**":
+            reached = set(range(min(reached, default=len(path) + 1), len(path) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(path) and fnmatchcase(path[at], part)}
+    return len(path) in reached

@@ -1,0 +1,224 @@
+"""Who works in which worktree, and each worktree's life from its making to its removal."""
+
+import asyncio
+import time
+from collections import defaultdict
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from legion_core.git.repository import Commit, Repository
+from legion_core.git.worktree import Worktree
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT, MergeRequest, MrStatus, Node
+from legion_core.squads import contract
+from legion_core.squads.records import Job, Landed
+from legion_core.squads.running import bootstrap
+from legion_core.system.masking import mask
+from legion_core.system.tags import tagged
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+PENDING = ("open", "merging", "conflict", "failed")  # neither merged nor rejected
+
+
+def binding(job: Job, tree: str) -> str:
+    """What a verdict holds for: these files under this contract."""
+    return f"{tree} {sha256(job.contract.encode()).hexdigest()[:16]}"
+
+
+def terms(job: Job) -> str:
+    return job.contract or job.goal
+
+
+class Jobs:
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self.supervisor, self.tree, self.ledger = supervisor, supervisor.tree, supervisor.ledger
+        self.all = {job.key: job for job in self.ledger.load(Job)}
+        self.mrs = {mr.key: mr for mr in self.ledger.load(MergeRequest)}
+        self.landed = sorted(self.ledger.load(Landed), key=lambda landed: landed.key)
+        self.folder = supervisor.folder.path.resolve() / "worktrees"
+        self._repository: Repository | None = None
+        self._opening = asyncio.Lock()
+        self._worktrees: dict[str, Worktree] = {}
+        self._locks: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    # Who is where
+
+    def node(self, job: Job) -> Node:
+        return self.tree.nodes[job.key]
+
+    def home(self, node: Node) -> Job | None:
+        """The job in whose worktree it works. None in the user's checkout, and for Legion's own helpers."""
+        job = next((self.all[other.key] for other in (node, *self.tree.ancestors(node)) if other.key in self.all), None)
+        return job if job and self.tree.briefs[node.key].workspace == str(self.folder / job.name) else None
+
+    def writers(self, job: Job) -> list[Node]:
+        """Those who may change its files now, its owner aside."""
+        live = (node for node in self.tree.subtree(self.node(job)) if node.live and node.key != job.key)
+        return [node for node in live if not self.tree.briefs[node.key].read_only and self.home(node) is job]
+
+    def waiting_for(self, job: Job) -> list[MergeRequest]:
+        return [mr for mr in self.mrs.values() if mr.into == job.key and mr.status in PENDING]
+
+    def commands(self, job: Job) -> tuple[str, ...]:
+        """Its parent's come first, so that none of the contract's can prepare the ground for them."""
+        gathered = () if job.squash else (landed.commands for landed in self.landed if landed.into == job.key)
+        every = (self.tree.briefs[job.key].verify, contract.commands(job.contract), *gathered)
+        return tuple(dict.fromkeys(command for commands in every for command in commands))
+
+    def landed_since(self, job: Job) -> list[Landed]:
+        return [landed for landed in self.landed[job.since :] if (landed.into, landed.target) == (job.into, job.target)]
+
+    def masked(self, text: str) -> str:
+        """Fit for the ledger: no key in it, and no byte of a file name that is not UTF-8."""
+        return mask(text, tuple(self.supervisor.config.secret_values)).encode(errors="replace").decode()
+
+    def mark(self, mr: MergeRequest, status: MrStatus, detail: str = "") -> None:
+        if status != mr.status and status not in ("open", "merging"):
+            kind = "merge" if status == "merged" else "mr"
+            self.tree.log(self.tree.nodes[mr.key], kind, f"{status}: {mr.title}", mr.into)
+        mr.status, mr.detail = status, self.masked(detail)
+        self.ledger.save(mr)
+        self.tree.ring(mr.into)
+
+    # Git
+
+    async def repository(self) -> Repository:
+        async with self._opening:
+            if self._repository is None:
+                owner, env = self.supervisor.owner, self.supervisor.shells.env
+                owner.start_warden()
+                project = Path(self.supervisor.session.project)
+                self._repository = await Repository.open(project, tagged(env, owner.tag("git")), env)
+        return self._repository
+
+    async def worktree(self, job: Job, use: str = "") -> Worktree:
+        """Its own, or a scratch one for some `use`. It need not exist."""
+        name, repository = f"{job.name}.{use}" if use else job.name, await self.repository()
+        if name not in self._worktrees:
+            self._worktrees[name] = Worktree(repository, self.folder / name, None if use else job.branch)
+            self._worktrees[name].forget_locks()
+        return self._worktrees[name]
+
+    async def checkpoint(self, job: Job) -> Commit:
+        return await (await self.ready(job)).checkpoint(f"Checkpoint of {self.node(job).id}")
+
+    async def target_tip(self, job: Job) -> Commit:
+        if job.into != ROOT:
+            return await self.checkpoint(self.all[job.into])
+        if tip := await (await self.repository()).tip(job.target):
+            return tip
+        raise Refusal("MERGE_REFUSED", f"The branch {job.target} is gone. Make it again: git branch {job.target}")
+
+    # A worktree's life
+
+    async def ready(self, job: Job) -> Worktree:
+        """Its worktree, which is made first if it is new, or was removed after a merge, or has been deleted."""
+        worktree = await self.worktree(job)
+        async with self._locks[job.key]:
+            if job.state == "leaving":
+                await self._remove(job)
+            if job.state == "gone":
+                since = len(self.landed)
+                job.base, job.since, job.proof, job.state = await self.target_tip(job), since, None, "new"
+                job.delivered, job.behind = None, False
+                self.ledger.save(job)
+            if job.state == "new":
+                await self._make(job, worktree)
+            elif not worktree.exists:
+                await self._replace(job, worktree)
+        return worktree
+
+    async def _make(self, job: Job, worktree: Worktree) -> None:
+        await self.ledger.flush()
+        try:
+            await self._fill(job, worktree, job.base)
+        except BaseException:
+            await self._remove(job)
+            job.state = "new"
+            raise
+        job.state = "ready"
+        self.ledger.save(job)
+
+    async def _fill(self, job: Job, worktree: Worktree, commit: Commit) -> None:
+        if empty := await worktree.create(commit.id):
+            self.tell(job, f"These submodules are empty, as the user has not checked them out: {', '.join(empty)}.")
+        if job.squash and (fault := await bootstrap(self.supervisor, worktree.path)):
+            raise Refusal("START_FAILED", fault)
+
+    async def _replace(self, job: Job, worktree: Worktree) -> None:
+        lost = "Edits since then are lost."
+        if worktree.path.is_dir() and any(worktree.path.iterdir()):  # git has forgotten it, but it may hold work
+            lost = f"What was left of it is in {worktree.path.rename(f'{worktree.path}-{int(time.time())}')}."
+        await self._fill(job, worktree, await worktree.repository.tip(job.branch) or job.base)
+        self.tell(job, f"Your worktree was deleted, and has been made again from its last checkpoint. {lost}")
+
+    def tell(self, job: Job, text: str) -> None:
+        if job.squash and self.node(job).live:
+            self.supervisor.send(self.node(job), "reminder", self.masked(text))
+
+    async def catch_up(self, job: Job) -> None:
+        """Work that is sent back takes in what its target has gained, since its author cannot run a merge."""
+        worktree = await self.ready(job)
+        if job.behind:
+            repository, tip = worktree.repository, await self.target_tip(job)
+            if tip.tree != job.base.tree:
+                own = await repository.commit((await self.checkpoint(job)).tree, job.base.id, job.message)
+                merged = await repository.merge(tip, job.base, own)
+                job.moving_to = (await repository.commit(merged.tree, tip.id, job.message)).id
+                job.base, job.conflicts = tip, tuple(map(self.masked, merged.conflicts))
+                first = f" First resolve the conflicts, and remove their markers:\n{merged.account}"
+                self.tell(job, "Your files now include what the target gained meanwhile." + first * bool(job.conflicts))
+            job.behind = False
+            self.ledger.save(job)
+        if job.moving_to:
+            await self.ledger.flush()
+            async with worktree.lock:
+                await worktree.reset(job.moving_to, clean=False)
+            job.moving_to = None
+            self.ledger.save(job)
+
+    async def check_resolved(self, job: Job, tree: str) -> None:
+        if marked := await (await self.repository()).unresolved(tree, job.conflicts):
+            raise Refusal("CONFLICT", f"There are still conflict markers in {', '.join(marked)}.")
+
+    async def retire(self, job: Job, tree: str) -> bool:
+        """Removes its worktree and branch if they hold exactly `tree`, which the target has, and no child's work."""
+        async with self._locks[job.key]:
+            was_live = self.node(job).live
+            await self._remove_scratch(job)
+            if job.state == "ready" and (not await self._holds_only(job, tree) or self.node(job).live > was_live):
+                return False
+            job.state = "leaving"
+            self.ledger.save(job)
+            await self.ledger.flush()
+            await self._remove(job)
+        return True
+
+    async def _holds_only(self, job: Job, tree: str) -> bool:
+        for child in self.all.values():
+            mr = self.mrs.get(child.key)
+            if child.into == job.key and child.state == "ready" and (mr is None or mr.status in PENDING):
+                return False
+        worktree = await self.worktree(job)
+        tip = await worktree.repository.tip(job.branch)
+        if tip and tip.tree != tree:
+            return False
+        return await worktree.holds(tree) if worktree.exists else not worktree.path.exists()
+
+    async def _remove(self, job: Job) -> None:
+        worktree = await self.worktree(job)
+        await worktree.remove()
+        if tip := await worktree.repository.tip(job.branch):
+            await worktree.repository.delete_branch(job.branch, tip.id)
+        job.state = "gone"
+        self.ledger.save(job)
+
+    async def _remove_scratch(self, job: Job) -> None:
+        """Its verification and mediation checkouts."""
+        known = {*self.folder.glob(f"{job.name}.*"), *(await self.repository()).checkouts()}
+        for path in known:
+            if path.parent == self.folder and path.name.startswith(f"{job.name}."):
+                await (await self.worktree(job, path.name.partition(".")[2])).remove()

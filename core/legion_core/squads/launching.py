@@ -1,0 +1,121 @@
+"""Where a new child works, and what it and its parent are told about that."""
+
+import asyncio
+import os
+import re
+import shutil
+from pathlib import Path
+
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT, Node
+from legion_core.squads import contract
+from legion_core.squads.feature import LEAD
+from legion_core.squads.helpers import Errand
+from legion_core.squads.jobs import Jobs
+from legion_core.squads.leading import contract_text
+from legion_core.squads.records import Job
+from legion_core.squads.reviews import Reviews
+from legion_core.supervisor.feature import Draft
+
+GOAL = 20_000  # characters of a task that stand in for a contract
+
+
+class Launching:
+    def __init__(self, jobs: Jobs, reviews: Reviews) -> None:
+        self._jobs, self._reviews, self._supervisor = jobs, reviews, jobs.supervisor
+
+    async def check(self, draft: Draft) -> None:
+        assert draft.parent
+        if isinstance(draft.launch, Errand):
+            draft.cwd = draft.workspace = draft.launch.folder
+            draft.read_only |= draft.role.name == "reviewer"
+            return
+        home = self._jobs.home(draft.parent)
+        if draft.role.name == LEAD:
+            _check_lead(draft)
+        if home and self._jobs.node(home).phase:
+            self._join(home, draft)
+        if draft.worktree:
+            draft.extra["job"] = job = await self._cut(draft, home)
+            draft.cwd = draft.workspace = str(self._jobs.folder / job.name)
+
+    def check_writer(self, squad: Job) -> None:
+        phase = self._jobs.node(squad).phase
+        if phase == "planning":
+            first = f"Write {contract.FILE}, and move to implementing with legion_phase. Read-only roles can start now."
+            raise Refusal("PHASE_REFUSED", f"Writers cannot start while the squad is planning. {first}")
+        if phase in ("done", "failed", "aborted"):
+            raise Refusal("PHASE_REFUSED", f"The squad is {phase}, so nothing written now would be delivered.")
+
+    def _join(self, squad: Job, draft: Draft) -> None:
+        if not draft.read_only:
+            self.check_writer(squad)
+        if draft.role.name != LEAD and not draft.launch.worktree:
+            draft.worktree = False
+        if not squad.contract:
+            return
+        draft.briefing.append(contract_text(squad))
+        if draft.role.name == "reviewer" and draft.read_only:
+            draft.worktree, draft.extra["reviews"] = False, squad
+            if draft.launch.model:
+                draft.launch.model = None
+                draft.notes.append("A squad's reviewer runs on the model that the user configured, not on yours.")
+
+    async def _cut(self, draft: Draft, home: Job | None) -> Job:
+        since, repository = len(self._jobs.landed), await self._jobs.repository()
+        base, target = (await self._jobs.checkpoint(home), home.branch) if home else await repository.head()
+        if not home:
+            if await repository.has_edits():
+                draft.notes.append("Its worktree is cut from HEAD: the checkout's uncommitted edits were left behind.")
+            if draft.cwd != draft.workspace:
+                draft.briefing.append(f"The user works in the folder {os.path.relpath(draft.cwd, draft.workspace)}.")
+        settings, env = self._supervisor.config.settings.subagents.legion, self._supervisor.shells.env
+        if found := await asyncio.to_thread(editable_install, repository.top, env):
+            cure = "" if settings.worktree_bootstrap else ", or the user sets worktreeBootstrap"
+            draft.notes.append(
+                f"{found} is an editable install of the user's checkout, so tests in a worktree would import that, "
+                f"not its own files, unless its commands set PYTHONPATH{cure}."
+            )
+        name = f"{draft.id.rpartition('.')[2]}-{draft.key}"
+        return Job(
+            key=draft.key,
+            name=name,
+            branch=f"legion/{self._supervisor.session.key}/{name}",
+            base=base,
+            into=home.key if home else ROOT,
+            target=target,
+            since=since,
+            goal=self._jobs.masked(draft.launch.task[:GOAL]),
+            squash=draft.launch.driver is None,
+        )
+
+    def launched(self, node: Node, draft: Draft) -> None:
+        if squad := draft.extra.get("reviews"):
+            self._reviews.assign(node, squad)
+        if job := draft.extra.get("job"):
+            self._jobs.all[node.key] = job
+            self._jobs.ledger.save(job)
+            node.phase = "planning" if node.role == LEAD else None
+
+
+def _check_lead(draft: Draft) -> None:
+    if not draft.launches:
+        raise Refusal("BUDGET_EXCEEDED", "A centurion this deep would have no room for members. Launch a worker.")
+    if draft.read_only:
+        raise Refusal("FORBIDDEN", "A centurion must be able to write, and a read-only agent's children cannot.")
+    if not draft.worktree:
+        raise Refusal("INVALID_PARAMS", "A centurion always has a worktree of its own. Leave `worktree` out.")
+
+
+def editable_install(project: Path, env: dict[str, str]) -> Path | None:
+    """A file that makes the Python on PATH, or the active environment, import from the project's own checkout."""
+    python = shutil.which("python", path=env.get("PATH")) or shutil.which("python3", path=env.get("PATH"))
+    prefixes = filter(None, [python and Path(python).parent.parent, env.get("VIRTUAL_ENV"), env.get("CONDA_PREFIX")])
+    user = Path(env.get("HOME", "/"), ".local")
+    points_here = re.compile(re.escape(str(project)) + r"""(?!/\.?venv/)(/|['"]|$)""", re.MULTILINE)
+    for prefix in dict.fromkeys(map(Path, (*prefixes, user))):
+        for pattern in ("*.pth", "__editable__*.py"):
+            for path in prefix.glob(f"lib/python*/site-packages/{pattern}"):
+                if path.is_file() and points_here.search(path.read_text(errors="replace")):
+                    return path
+    return None

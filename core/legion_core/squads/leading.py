@@ -1,0 +1,185 @@
+"""A squad's way through its phases: gathers the facts, asks `phases`, and acts."""
+
+import asyncio
+from pathlib import Path
+
+from legion_core.protocol.describe import duration
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import Node, Phase
+from legion_core.squads import contract, phases
+from legion_core.squads.jobs import Jobs, binding
+from legion_core.squads.phases import LIVE, Facts
+from legion_core.squads.records import Job
+from legion_core.squads.reviews import Reviews
+from legion_core.squads.verification import Verification
+from legion_core.supervisor.feature import Call
+
+REMINDERS = 2
+ADVICE = {
+    "planning": f"Edit {contract.FILE}, then move to implementing.",
+    "implementing": "The contract is frozen. When the work is complete, move to reviewing.",
+    "reviewing": "Launch a `reviewer`, and change no file meanwhile. With its ok, move to verifying.",
+    "done": "Verification passed. Change nothing more: end with the merge request's description and your verdict.",
+}
+
+
+def contract_text(job: Job) -> str:
+    return f"The squad's frozen contract:\n<contract>\n{job.contract.strip()}\n</contract>"
+
+
+class Leading:
+    def __init__(self, jobs: Jobs, reviews: Reviews, verification: Verification) -> None:
+        self._jobs, self._reviews, self._verification = jobs, reviews, verification
+        self._supervisor, self._tree, self._ledger = jobs.supervisor, jobs.tree, jobs.ledger
+        self._timers: dict[int, asyncio.TimerHandle] = {}
+
+    async def move(self, call: Call, to: Phase, note: str) -> str:
+        lead, job = call.node, self._jobs.all[call.node.key]
+        if call.memo is None:
+            await self._begin_move(job, to, note)
+            call.remember(to)
+        if lead.phase == "verifying":
+            await self._verify(job, call)
+        if lead.phase == "failed":
+            await self._supervisor.stop(self._live_children(lead), f"the squad of {lead.id} failed")
+            return f"The squad has failed: {job.failure}\nEnd with a verdict that is not ok, and say what is left."
+        return f"The phase is now {lead.phase}. {ADVICE[str(lead.phase)]}"
+
+    async def _begin_move(self, job: Job, to: Phase, note: str) -> None:
+        lead = self._jobs.node(job)
+        facts, draft, tree = await self._survey(job)
+        if missing := phases.obstacle(facts, to) or (to == "failed" and not note and "Giving up needs a `note`."):
+            raise Refusal("PHASE_REFUSED", f"{missing}\n{phases.next_steps(facts)}")
+        if phases.destination(facts, to) != to:
+            to, note = "failed", f"It needed more than {facts.max_reworks} reworks (maxReworks)."
+        if to == "failed":
+            self.fail(job, note)
+            return
+        if to in ("reviewing", "verifying"):
+            commit = await self._jobs.checkpoint(job)
+            if to == "verifying" and commit.tree != tree:
+                raise Refusal("PHASE_REFUSED", f"The files are still changing.\n{phases.next_steps(facts)}")
+            job.verifying, job.reruns = commit, job.reruns + 1 if facts.phase == to else 0
+        job.reworks += phases.is_rework(facts.phase, to)
+        if (facts.phase, to) == ("planning", "implementing"):
+            job.contract = self._jobs.masked(draft)
+            for node in (lead, *self._live_children(lead)):
+                self.share_contract(job, node)
+        if to == "planning":
+            self._mail_parent(lead, f"is back in planning, to change its contract. {note}", urgent=False)
+        self.enter(job, to, note)
+
+    async def _survey(self, job: Job) -> tuple[Facts, str, str]:
+        """The facts, with the draft contract and the tree that they are about."""
+        lead, draft, tree, fault = self._jobs.node(job), "", "", ""
+        assert lead.phase
+        try:
+            if lead.phase == "planning":
+                draft = contract.read((await self._jobs.ready(job)).path)
+            elif lead.phase in LIVE:
+                tree = await (await self._jobs.ready(job)).snapshot()
+                await self._jobs.check_resolved(job, tree)
+        except Refusal as refusal:
+            fault = refusal.message
+        children = self._live_children(lead)
+        briefs = self._tree.briefs
+        facts = Facts(
+            phase=lead.phase,
+            contract_fault=fault,
+            files_fault=fault,
+            children=tuple(child.name for child in children),
+            meddlers=tuple(c.name for c in children if not briefs[c.key].read_only or self._reviews.is_reviewer(c)),
+            requests=tuple(mr.id for mr in self._jobs.waiting_for(job)),
+            verdict=job.verdicts.get(binding(job, tree)),
+            same_files=job.verifying is not None and job.verifying.tree == tree,
+            reruns=job.reruns,
+            reworks=job.reworks,
+            max_reworks=self._supervisor.config.settings.subagents.legion.max_reworks,
+        )
+        return facts, draft, tree
+
+    async def _verify(self, job: Job, call: Call) -> None:
+        assert job.verifying
+        await self._ledger.flush()
+        call.show("Running the verify commands", None)
+        if fault := await self._verification.verify(job, job.verifying, self._jobs.commands(job)):
+            raise Refusal("VERIFY_FAILED", f"{fault}\n{phases.next_steps((await self._survey(job))[0])}")
+        self.enter(job, "done")
+
+    def _live_children(self, lead: Node) -> list[Node]:
+        return [self._tree.nodes[key] for key in sorted(self._tree.live_children[lead.key])]
+
+    def share_contract(self, job: Job, node: Node) -> None:
+        """With one who was launched before it was frozen as it is now."""
+        brief, text, topic = self._tree.briefs[node.key], contract_text(job), f"contract {job.key}"
+        if job.contract and text not in brief.pinned.get(topic, brief.task):
+            brief.pinned[topic] = text
+            self._ledger.save(brief)
+            if node.key != job.key:
+                self._supervisor.send(node, "reminder", text)
+
+    def enter(self, job: Job, phase: Phase, note: str = "") -> None:
+        lead = self._jobs.node(job)
+        if lead.phase != phase:
+            lead.phase, job.overdue = phase, False
+            self._tree.log(lead, "phase", f"{phase}: {self._jobs.masked(note)}" if note else phase)
+            self._ledger.save(lead)
+            self.watch(job)
+        self._ledger.save(job)
+
+    def fail(self, job: Job, why: str) -> None:
+        job.failure = self._jobs.masked(why[:2000])
+        self.enter(job, "failed", job.failure)
+
+    async def reminder(self, job: Job, ok: bool | None) -> str | None:
+        """For a lead that would end before its squad has."""
+        if self._jobs.node(job).phase not in LIVE or ok is False or job.reminders >= REMINDERS:
+            return None
+        steps = phases.next_steps((await self._survey(job))[0])
+        job.reminders += 1
+        self._ledger.save(job)
+        return f"Your squad is not done, so nothing would be delivered. Go on with legion_phase. {steps}"
+
+    def reopen(self, job: Job) -> None:
+        job.reworks = job.reruns = job.reminders = 0
+        job.failure, job.verifying = "", None
+        self.enter(job, "implementing" if job.contract else "planning")
+
+    def check_write(self, job: Job, writer: Node, path: Path) -> None:
+        worktree = self._jobs.folder / job.name
+        if not path.is_relative_to(worktree):
+            return
+        members = self._tree.children[job.key]
+        owners = [
+            members[name] for name in contract.owners(job.contract, str(path.relative_to(worktree))) if name in members
+        ]
+        line = {writer.key, *(node.key for node in self._tree.ancestors(writer))}
+        if (live := [owner for owner in owners if owner.live]) and not any(owner.key in line for owner in owners):
+            name = live[0].name
+            raise Refusal(
+                "FORBIDDEN", f"By the contract {name} owns this file while it is live. Ask it by legion_mail."
+            )
+
+    def watch(self, job: Job) -> None:
+        """Starts the clock on the present phase."""
+        lead = self._jobs.node(job)
+        if timer := self._timers.pop(job.key, None):
+            timer.cancel()
+        timeouts = self._supervisor.config.settings.subagents.legion.phase_timeouts
+        if lead.key in self._supervisor.runs and (seconds := getattr(timeouts, str(lead.phase), 0) / 1000):
+            self._timers[job.key] = asyncio.get_running_loop().call_later(seconds, self._overdue, job, seconds)
+
+    def _overdue(self, job: Job, seconds: float) -> None:
+        lead = self._jobs.node(job)
+        if lead.key in self._supervisor.runs and not job.overdue:
+            job.overdue = True
+            self._ledger.save(job)
+            slow = f"has been {lead.phase} for {duration(seconds)}, past that phase's timeout"
+            self._mail_parent(lead, f"{slow}. Nothing was stopped: you can wait on, steer it or stop it.", urgent=True)
+
+    def _mail_parent(self, lead: Node, text: str, *, urgent: bool) -> None:
+        parent = self._tree.parent(lead)
+        self._supervisor.send(
+            parent, "mail", f"[Legion] {lead.id} {text}".strip(), "urgent" if urgent else "info", lead
+        )
+        self._tree.log(lead, "mail", text, parent.key)

@@ -1,0 +1,122 @@
+"""Puts the parts together, and follows each node through its life.
+
+What is built on it uses `jobs` (records and worktrees), `verification.verify`, `helpers.review` and `merging.merge`.
+A node launched with a `driver` and a worktree gathers its children's MRs, and delivers them unsquashed.
+"""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT, Node
+from legion_core.squads.delivery import Delivery
+from legion_core.squads.helpers import Helpers
+from legion_core.squads.jobs import PENDING, Jobs
+from legion_core.squads.launching import Launching
+from legion_core.squads.leading import Leading
+from legion_core.squads.merging import Merging, Order
+from legion_core.squads.requests import Requests
+from legion_core.squads.reviews import Reviews
+from legion_core.squads.verification import Verification
+from legion_core.supervisor.feature import Outcome
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+
+class Pipeline:
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self._supervisor, self._tree = supervisor, supervisor.tree
+        self.jobs = jobs = Jobs(supervisor)
+        self.reviews, self.verification = Reviews(jobs), Verification(jobs)
+        self.launching, self.helpers = Launching(jobs, self.reviews), Helpers(jobs, self.reviews)
+        self.leading = Leading(jobs, self.reviews, self.verification)
+        self.delivery = Delivery(jobs, self.leading, self.verification)
+        self.merging = Merging(jobs, self.delivery, self.verification, self.helpers)
+        self.requests = Requests(jobs, self.merging, self.helpers)
+        self._refused: set[int] = set()  # MRs that `--merge` could not merge
+
+    async def restore(self) -> None:
+        for mr in self.jobs.mrs.values():
+            if mr.status == "merging":
+                with suppress(Refusal):  # with the repository out of reach, the next merge settles it
+                    await self.merging.settle(self.jobs.all[mr.key])
+
+    async def prepare(self, node: Node) -> None:
+        if job := self.jobs.home(node):
+            await (self.jobs.catch_up(job) if job.key == node.key else self.jobs.ready(job))
+            if job.key == node.key:
+                self.leading.watch(job)
+        await self.reviews.show_files(node)
+
+    def check_continue(self, node: Node) -> None:
+        if job := self.jobs.all.get(node.key):
+            self.merging.check_idle(job)
+        elif not self.jobs.home(node) and self._tree.briefs[node.key].workspace != self._supervisor.session.project:
+            raise Refusal("FORBIDDEN", f"{node.id} helped with one merge, and takes no other work.")
+        if not self._tree.briefs[node.key].read_only and (squad := self.jobs.home(self._tree.parent(node))):
+            self.launching.check_writer(squad)
+
+    def continued(self, node: Node) -> None:
+        if squad := self.jobs.home(self._tree.parent(node)):
+            self.leading.share_contract(squad, node)
+        if job := self.jobs.all.get(node.key):
+            mr = self.jobs.mrs.get(job.key)
+            job.behind = job.squash and job.delivered is not None and mr is not None and mr.status != "merged"
+            self.requests.withdraw(job, "Sent back for more work.")
+            job.withdrawn, job.delivered = False, None
+            if node.phase:
+                self.leading.reopen(job)
+
+    def ended(self, node: Node, outcome: Outcome) -> Outcome:
+        self.reviews.ended(node, outcome)
+        job = self.jobs.all.get(node.key)
+        return self.delivery.ended(job, outcome) if job else outcome
+
+    def stopped(self, node: Node) -> None:
+        """Stopping what has failed withdraws it. An open MR stays open."""
+        job, mr = self.jobs.all.get(node.key), self.jobs.mrs.get(node.key)
+        if job and (node.phase == "failed" or (mr and mr.status in ("conflict", "failed"))):
+            with suppress(Refusal):
+                self.merging.check_idle(job)
+                self.requests.withdraw(job, "Withdrawn by a stop.")
+
+    async def merge_open(self) -> list[str]:
+        lines = []
+        for key in sorted(self.jobs.mrs):
+            mr, node = self.jobs.mrs[key], self._tree.nodes[key]
+            if mr.into == ROOT and mr.status in ("open", "merging") and node.ok:
+                try:
+                    lines.append(await self.requests.merge_for_user(self.jobs.all[key], Order()))
+                except Refusal as refusal:
+                    self._refused.add(key)
+                    lines.append(f"{mr.id} is not merged. {refusal}")
+        await self.tidy()
+        return lines
+
+    def failures(self) -> list[str]:
+        lines = []
+        for job in self.jobs.all.values():
+            node, mr = self.jobs.node(job), self.jobs.mrs.get(job.key)
+            if job.into != ROOT or job.withdrawn:
+                continue
+            if node.phase == "failed":
+                lines.append(f"The squad {node.id} failed: {job.failure} Its work is in {node.cwd}.")
+            elif mr and mr.status in PENDING and (mr.status in ("conflict", "failed") or job.key in self._refused):
+                lines.append(f"The merge request of {node.id} is not merged ({mr.status}). {mr.detail}")
+        return lines
+
+    async def tidy(self) -> list[str]:
+        lines = []
+        for job in sorted(self.jobs.all.values(), key=lambda job: -job.key):  # children before their parents
+            node, mr = self.jobs.node(job), self.jobs.mrs.get(job.key)
+            finished = job.state != "ready" or (mr and mr.status == "merged" and node.ok) or (node.ok and not mr)
+            if job.state == "gone" or node.live or not finished:
+                continue
+            try:
+                with self.merging.claim(job):
+                    if await self.jobs.retire(job, job.base.tree):
+                        lines.append(f"Removed the worktree and the branch of {node.id}, whose work is merged.")
+            except (Refusal, OSError) as error:
+                lines.append(f"The worktree of {node.id} is kept: {error}")
+        return lines

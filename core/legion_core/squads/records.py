@@ -1,0 +1,80 @@
+"""The private records behind worktrees, squads and merge requests."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from legion_core.git.repository import Commit
+from legion_core.protocol.records import Record
+from legion_core.squads.phases import Verdict
+
+
+class Proof(Struct, frozen=True):
+    """These commands passed on this tree."""
+
+    tree: str
+    commands: tuple[str, ...]
+
+
+class Change(Struct, frozen=True):
+    base: Commit
+    commit: Commit
+
+
+class Job(Record, tag="job", kw_only=True):
+    """The work of a node that has a worktree of its own. Keyed like that node, and like its MR."""
+
+    key: int
+    name: str  # of its worktree's folder
+    branch: str
+    base: Commit
+    into: int  # the node whose worktree it merges into, or ROOT
+    target: str | None  # that node's branch, or the user's; None for a detached HEAD
+    since: int  # how many MRs had landed when it was cut
+    goal: str
+    state: Literal["new", "ready", "leaving", "gone"] = "new"  # of its worktree
+    squash: bool = True  # false for a node that only gathers MRs: each keeps its commit
+    withdrawn: bool = False  # its failure no longer counts
+    proof: Proof | None = None
+    log: str = ""  # of its last verification
+
+    # Its squad
+    contract: str = ""  # as frozen
+    reworks: int = 0
+    reruns: int = 0
+    reminders: int = 0
+    overdue: bool = False  # its parent has been told that this phase is slow
+    failure: str = ""
+    verifying: Commit | None = None
+    verdicts: dict[str, Verdict] = field(default_factory=dict)  # by `binding`
+
+    # Its MR
+    message: str = ""
+    delivered: Change | None = None  # what its worktree gave
+    change: Change | None = None  # the same, until a conflict is mediated
+    landing: str | None = None  # the commit that the target was last about to move to
+    helpers: dict[str, int] = field(default_factory=dict)  # mediators and reviewers at work, by purpose
+
+    # Sent back
+    behind: bool = False  # it must take in what its target has gained
+    moving_to: str | None = None  # the commit that does so, until its files match
+    conflicts: tuple[str, ...] = ()
+
+
+class Landed(Record, tag="landed", kw_only=True):
+    """A merged MR, whose commands later ones must keep passing. Numbered from 0."""
+
+    key: int
+    into: int
+    target: str | None
+    commands: tuple[str, ...]
+    terms: str
+
+
+class Reading(Record, tag="reading", kw_only=True):
+    """A reviewer's assignment. Keyed like the reviewer."""
+
+    key: int
+    squad: int | None  # None: Legion asked for the review, and takes the verdict itself
+    binding: str = ""  # what it was shown
+    reminded: bool = False

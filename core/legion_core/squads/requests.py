@@ -1,0 +1,165 @@
+"""What a parent or the user can do with merge requests, and how they read as text."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from legion_core.git import publishing, reading
+from legion_core.protocol.commands import Review
+from legion_core.protocol.describe import find_node, names
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT, MergeRequest, Node
+from legion_core.squads.delivery import standing
+from legion_core.squads.helpers import Helpers
+from legion_core.squads.jobs import PENDING, Jobs, binding
+from legion_core.squads.merging import STATUS_AFTER, Merging, Order
+from legion_core.squads.records import Job
+from legion_core.supervisor.records import Urgency
+
+
+def listing(mrs: Iterable[MergeRequest]) -> str:
+    lines = [f"{mr.id} {mr.status} → {mr.target}: {mr.title} ({standing(mr)})" for mr in mrs]
+    return "\n".join(lines) or "There are no merge requests."
+
+
+def report(review: Review, most: int | None = None) -> str:
+    """`most` limits the patch, in characters."""
+    mr, patch = review.mr, review.patch
+    if most and len(patch) > most:
+        patch = f"{patch[:most]}\n[cut here: `git diff {mr.base[:12]} {mr.commit[:12]}` has all of it]"
+    parts = {"Message": review.message, "Contract": review.contract, "Review": review.verdict}
+    parts |= {"Verification": review.log, "Diff": patch}
+    head = "\n".join(filter(None, [listing([mr]), f"commit {mr.commit} on {mr.branch}", mr.url, mr.detail]))
+    return "\n\n".join([head, *(f"## {title}\n{text.rstrip()}" for title, text in parts.items() if text)])
+
+
+class Requests:
+    """`by` is the parent that asks, or None for the user."""
+
+    def __init__(self, jobs: Jobs, merging: Merging, helpers: Helpers) -> None:
+        self._jobs, self._merging, self._helpers = jobs, merging, helpers
+        self._supervisor, self._tree = jobs.supervisor, jobs.tree
+
+    def of(self, by: Node | None) -> list[MergeRequest]:
+        return [
+            mr for key, mr in sorted(self._jobs.mrs.items()) if by is None or self._tree.nodes[key].parent == by.key
+        ]
+
+    def _author(self, name: str | None, by: Node | None) -> Node:
+        if name:
+            authors = map(self._jobs.node, self._jobs.all.values())
+            with suppress(Refusal):
+                return find_node((node for node in authors if by is None or node.parent == by.key), name)
+            node = self._tree.find(name)
+            if by and node.parent != by.key:
+                raise Refusal("FORBIDDEN", f"Only its parent, or the user, handles the work of {node.id}.")
+            raise Refusal("NOT_FOUND", f"{node.id} has no worktree of its own, so it has no merge request.")
+        pending = [mr for mr in self.of(by) if mr.status in PENDING]
+        if len(pending) > 1:
+            raise Refusal("INVALID_PARAMS", f"Name one of: {names(mr.id for mr in pending)}.")
+        if not pending:
+            raise Refusal("NOT_FOUND", "No merge request is open.")
+        return self._tree.nodes[pending[0].key]
+
+    def find(self, name: str | None, by: Node | None = None) -> Job:
+        """With no name, the only one that is neither merged nor rejected."""
+        node = self._author(name, by)
+        if node.key not in self._jobs.mrs:
+            why = "One opens when it ends ok." if node.live else "It ended with nothing to deliver, or not ok."
+            raise Refusal("NOT_FOUND", f"{node.id} has no merge request. {why}")
+        return self._jobs.all[node.key]
+
+    async def show(self, job: Job) -> Review:
+        mr, repository = self._jobs.mrs[job.key], await self._jobs.repository()
+        base, commit = await repository.find(mr.base), await repository.find(mr.commit)
+        patch = (await reading.diff(repository, base.tree, commit.tree)).text if base and commit else ""
+        verdict = job.verdicts.get(binding(job, commit.tree)) if commit else None
+        said = f"{verdict.reviewer}: {'ok' if verdict.ok else 'not ok'}. {verdict.reason}" if verdict else ""
+        log = job.log or "Not verified: it was given no verify commands."
+        return Review(mr, job.message, patch, job.contract, said or "Not reviewed: no reviewer has seen it.", log)
+
+    async def merge_for_user(self, job: Job, order: Order, commit: str | None = None) -> str:
+        mr = self._jobs.mrs[job.key]
+        if commit is not None and commit != mr.commit:
+            raise Refusal("CONSENT_REQUIRED", f"The merge request of {mr.id} has changed since. Look at it again.")
+        was_merged = mr.status == "merged"
+        try:
+            text = await self._merging.merge(job, order)
+        except Refusal as refusal:
+            if refusal.code in STATUS_AFTER:
+                self._tell_parent(job, f"The user's merge of {mr.id} did not go through. {refusal.message}")
+            raise
+        if not was_merged:
+            self._tell_parent(job, f"The user merged {mr.id} into {mr.target}.")
+        return text
+
+    def _tell_parent(self, job: Job, text: str) -> None:
+        """The user is at hand and knows, so this is never the cause of a model call by the root."""
+        parent = self._tree.parent(self._jobs.node(job))
+        urgency: Urgency = "quiet" if parent.key == ROOT else "info"
+        self._supervisor.send(parent, "mail", self._jobs.masked(f"[Legion] {text}"), urgency)
+
+    def reject(self, name: str | None, message: str, by: Node | None = None) -> str:
+        """Also withdraws a squad that failed with no MR."""
+        node = self._author(name, by)
+        job = self._jobs.all[node.key] if node.phase in ("failed", "aborted") else self.find(name, by)
+        mr, who = self._jobs.mrs.get(job.key), by.id if by else "the user"
+        self._merging.check_idle(job)
+        if node.live:
+            raise Refusal("INVALID_PARAMS", f"{node.id} is at work. Steer it, or stop it.")
+        if mr and mr.status == "merged" and node.phase not in ("failed", "aborted"):
+            raise Refusal("INVALID_PARAMS", f"The work of {node.id} is merged already. `continue` gives it more.")
+        if message.strip():
+            found = f"\n\nWhat the merge found:\n{mr.detail}" if mr and mr.status in ("conflict", "failed") else ""
+            self._supervisor.assign(node, f"[Your work was sent back by {who}]\n{message}{found}", by)
+            text = f"{node.id} is back at work; its result will come to its parent."
+        else:
+            self.withdraw(job, f"Rejected by {who}.")
+            text = f"Rejected {node.id}. Its work stays in {self._jobs.folder / job.name}, on {job.branch}."
+        if by is None:
+            self._tell_parent(
+                job, f"The user rejected the work of {node.id}. {message and f'It was sent back: {message}'}"
+            )
+        return text
+
+    def withdraw(self, job: Job, why: str) -> None:
+        job.withdrawn = True
+        self._jobs.ledger.save(job)
+        self._helpers.dismiss(job)
+        if (mr := self._jobs.mrs.get(job.key)) and mr.status in PENDING:
+            self._jobs.mark(mr, "rejected", why)
+
+    async def publish(self, job: Job, ssh_auth_sock: str | None) -> str:
+        mr, repository, change = self._jobs.mrs[job.key], await self._jobs.repository(), job.change
+        if job.into != ROOT or job.target is None:
+            raise Refusal(
+                "INVALID_PARAMS", f"{mr.id} does not merge into one of your branches, as a pull request must."
+            )
+        if mr.status not in PENDING or change is None:
+            raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} is {mr.status}.")
+        with self._merging.claim(job):
+            remote = await publishing.remote_of(repository, job.target)
+            order = Order(ssh_auth_sock=ssh_auth_sock)
+            commit = await self._merging.commit_as_user(job, change.base, change.commit.tree, order)
+            env = {"SSH_AUTH_SOCK": ssh_auth_sock} if ssh_auth_sock else {}
+            await publishing.push(repository, remote, commit.id, job.branch, env)
+            mr.url = mr.url or await publishing.open_request(repository, remote, job.branch, job.target, job.message)
+        self._jobs.ledger.save(mr)
+        self._tree.log(self._jobs.node(job), "mr", f"published: {mr.url}")
+        return f"Published {mr.id}: {mr.url}"
+
+    async def diff(self, node: Node) -> str:
+        """All that has changed in the worktree where it works."""
+        job, repository = self._jobs.home(node), await self._jobs.repository()
+        if job is None:
+            if self._tree.briefs[node.key].workspace != self._supervisor.session.project:
+                raise Refusal("NOT_FOUND", f"{node.id} helps with a merge. Its result will show in the merge request.")
+            done = await repository.git.attempt("diff", "--no-color", "--no-ext-diff", "HEAD", "--")
+            return done.stdout[: reading.MAX_PATCH].decode(errors="replace")
+        worktree, mr = await self._jobs.worktree(job), self._jobs.mrs.get(job.key)
+        if mr and mr.status == "merged" and job.state == "gone":
+            return (await self.show(job)).patch
+        if job.state == "ready" and worktree.exists:
+            tree = await worktree.snapshot()
+        else:
+            tree = (await repository.tip(job.branch) or job.base).tree
+        return (await reading.diff(repository, job.base.tree, tree)).text

@@ -1,0 +1,67 @@
+"""What a reviewer is shown, and what its verdict is bound to."""
+
+import asyncio
+
+from legion_core.git.reading import diff
+from legion_core.protocol.describe import names
+from legion_core.protocol.records import Node
+from legion_core.squads.jobs import Jobs, binding
+from legion_core.squads.phases import Verdict
+from legion_core.squads.records import Job, Reading
+from legion_core.supervisor.feature import Outcome
+
+INLINE = 100_000  # characters of a diff that go into a message
+VERDICT = 'End your message with your verdict: {"ok": true, "reason": "…"} or {"ok": false, "reason": "…"}.'
+
+
+class Reviews:
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs, self._supervisor, self._ledger = jobs, jobs.supervisor, jobs.ledger
+        self._readings = {reading.key: reading for reading in jobs.ledger.load(Reading)}
+
+    def assign(self, reviewer: Node, squad: Job | None) -> None:
+        self._readings[reviewer.key] = Reading(key=reviewer.key, squad=squad.key if squad else None)
+        self._ledger.save(self._readings[reviewer.key])
+
+    def is_reviewer(self, node: Node) -> bool:
+        return node.key in self._readings
+
+    async def show_files(self, reviewer: Node) -> None:
+        """Before each run of a squad's reviewer, if the files are not those that it has seen."""
+        reading = self._readings.get(reviewer.key)
+        if reading is None or reading.squad is None:
+            return
+        job = self._jobs.all[reading.squad]
+        tree = await (await self._jobs.ready(job)).snapshot()
+        if reading.binding != (bound := binding(job, tree)):
+            shown = await self.diff_text(job.base.tree, tree)
+            self._supervisor.send(reviewer, "reminder", f"The whole change under review, as it is now.\n{shown}")
+            reading.binding, reading.reminded = bound, False
+            self._ledger.save(reading)
+
+    async def diff_text(self, old: str, new: str) -> str:
+        patch = await diff(await self._jobs.repository(), old, new)
+        text = self._jobs.masked(patch.text)
+        if len(text) <= INLINE:
+            return f"<diff>\n{text}</diff>" if text else "No file has changed."
+        whole = self._supervisor.folder.spill / f"{old[:12]}-{new[:12]}.diff"
+        whole.parent.mkdir(mode=0o700, exist_ok=True)
+        await asyncio.to_thread(whole.write_text, text, encoding="utf-8")
+        rest = f"The diff is cut here. Read the rest in {whole}. Its files: {names(patch.files)}."
+        return f"<diff>\n{text[:INLINE]}\n</diff>\n{rest}"
+
+    def reminder(self, reviewer: Node, outcome: Outcome) -> str | None:
+        reading = self._readings.get(reviewer.key)
+        if reading is None or reading.reminded or outcome.ok is not None:
+            return None
+        reading.reminded = True
+        self._ledger.save(reading)
+        return f"Your review has no verdict, so it does not count. Give your findings again. {VERDICT}"
+
+    def ended(self, reviewer: Node, outcome: Outcome) -> None:
+        reading = self._readings.get(reviewer.key)
+        if reading and reading.squad is not None and reviewer.status == "settled" and outcome.ok is not None:
+            job, verdict = self._jobs.all[reading.squad], Verdict(outcome.ok, outcome.reason[:2000], reviewer.id)
+            if reading.binding not in job.verdicts or job.verdicts[reading.binding].ok:
+                job.verdicts[reading.binding] = verdict  # an objection stands, whatever a second opinion says
+                self._ledger.save(job)
