@@ -6,6 +6,8 @@ from rich.color import ColorSystem
 
 from legion_core.protocol.options import Options
 from legion_tui.app import LegionApp
+from legion_tui.player import Player
+from legion_tui.replay import ReplayApp
 from legion_tui.routes import ROUTES
 from snapshots.fake import FakeConnection
 from snapshots.recorder import PROJECT
@@ -21,12 +23,25 @@ class Opener:
         return self.connection
 
 
+def replay_for(recording, theme="dark"):
+    """Paused at its start, on a clock that only `app.clock[0] += seconds` moves."""
+    clock = [0.0]
+    app = ReplayApp(Player(recording.timeline, recording.reviews.__getitem__, lambda: clock[0]))
+    app.clock, app.player.playing = clock, False
+    return _pinned(app, theme)
+
+
 def app_for(recording, theme="dark"):
     """Its FakeConnection is `app.fake`."""
     recording.session.theme = theme
     fake = FakeConnection(recording)
     app = LegionApp(Options(cwd=PROJECT, interactive=True), Opener(fake), now=lambda: recording.now)
-    app.fake, app.animation_level = fake, "none"
+    app.fake = fake
+    return _pinned(app, theme)
+
+
+def _pinned(app, theme):
+    app.animation_level = "none"
     app.console._color_system = ColorSystem.TRUECOLOR  # rather than whatever this machine's terminal has
     app.use_theme(theme)
     return app
@@ -59,8 +74,13 @@ async def perform(pilot, *steps):
         else:
             await pilot.press(step)
         await pilot.pause()
-        await until(pilot, lambda: not any(worker.is_running for worker in app.workers if worker.node is app.screen))
+        await until(pilot, lambda: _settled(app))
     await pilot.pause()
+
+
+def _settled(app):
+    loading = any(not worker.is_finished for worker in app.workers if worker.node is app.screen)
+    return not loading and not any(chart.counting for chart in app.screen.query("Chart"))
 
 
 @asynccontextmanager

@@ -10,7 +10,7 @@ from legion_tui.lines import Line, join, space, spread
 from legion_tui.screens.page import Page
 from legion_tui.standing import awaiting_user
 from legion_tui.text import money, one_line, plural, tokens
-from legion_tui.widgets.pane import Move, Pane, Rows
+from legion_tui.widgets.pane import Move, Paced, Pane, Rows
 
 _MOVES = {
     "up": "up,k", "down": "down,j", "left": "left,h", "right": "right,l",
@@ -52,10 +52,8 @@ class PanesPage(Page):
         return [spread(left, join(facts, space(3 if width > 70 else 2)), width)]
 
     def view_changed(self) -> None:
-        for rows in self.query(Rows):
-            rows.redraw()
-        for pane in self.query(Pane):
-            pane.follow()
+        for turn, part in enumerate(self.walk_children(Paced)):
+            part.follow(turn)
         self.show_keys()
 
     def action_move(self, move: Move) -> None:

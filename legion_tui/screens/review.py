@@ -133,14 +133,14 @@ class ReviewScreen(PatchPage):
         self.review, self._wanted, self._key = review, None, review.mr.key
         self._asked = self._asked or (review.mr.key, review.mr.commit, review.mr.status)
         self.verdict.show(review, self.patch.patch, "Verdict")
-        self._turn_to(self.tab)
         self.view_changed()
+        self._turn_to(self.tab)
 
     def _choose(self, key: int) -> None:
         self._key, self._wanted = key, None
         self._clear(READING)
         self.view_changed()
-        self.requests.redraw()
+        self.redraw()
 
     def _clear(self, why: tuple[str, str]) -> None:
         self.review = None

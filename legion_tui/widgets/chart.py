@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from rich.segment import Segment
+from textual.timer import Timer
 
 from legion_core.protocol.events import Spent
 from legion_tui.lines import Line
@@ -13,7 +14,7 @@ from legion_tui.widgets.chart_plot import GUTTER, SHADES, Figure, draw_figure
 from legion_tui.widgets.chart_series import Buckets, step_for
 from legion_tui.widgets.pane import Move, Pane, flow
 
-_AT_ONCE = 15_000  # replies bucketed in one go; a longer run fills in over the next redraws
+_AT_ONCE = 5000  # replies bucketed in one go, so that keys are never kept waiting
 
 
 class Chart(Pane):
@@ -31,8 +32,10 @@ class Chart(Pane):
         self._bands: dict[str, list[float]] = {}
         self._outputs: Counter[int] = Counter()  # by node
         self._rates: dict[int, float] = {}
+        self.counting: Timer | None = None
         self._whole = 0  # how many columns are complete
         self._elapsed = self._peak = 0.0
+        self._body: list[Line] = []
         self._drawn: tuple[Figure, list[Line]] | None = None
 
     def move(self, move: Move) -> None:
@@ -55,7 +58,8 @@ class Chart(Pane):
             self._outputs[reply.node] += reply.output
         self._counted = min(len(view.spent), self._counted + _AT_ONCE)
         if self._counted < len(view.spent):
-            self.set_timer(0.05, self._go_on)
+            self.counting = self.counting or self.set_timer(0.02, self._go_on)
+            return
         self._streaming, streaming = list(view.streaming.values()), defaultdict(list)
         for reply in self._streaming:
             streaming[roles.get(reply.node, "")].append(reply)
@@ -65,8 +69,10 @@ class Chart(Pane):
         self._peak = max((sum(column) for column in zip(*self._bands.values(), strict=True)), default=0)
 
     def _go_on(self) -> None:
+        self.counting = None
         self.take_in()
-        self.redraw()
+        if not self.counting:
+            self.redraw()
 
     def title(self) -> Line:
         return self.named("Throughput")
@@ -79,6 +85,11 @@ class Chart(Pane):
     def body(self, width: int, height: int) -> list[Line]:
         if self._scale[2] != max(8, width - GUTTER):
             self.take_in()
+        if not self.counting:
+            self._body = self._assemble(width, height)
+        return list(self._body)
+
+    def _assemble(self, width: int, height: int) -> list[Line]:
         head = flow(self._figures(), width)[:2]
         if not self._peak:
             return head + self.notice(width, height - len(head), "No tokens yet", "Each role's output stacks up here.")
@@ -97,7 +108,7 @@ class Chart(Pane):
         return [Segment(f"{name} ", self.palette.faint), Segment(value, self.palette.strong)]
 
     def _figures(self) -> list[Line]:
-        total = self._output().total()
+        total = self._outputs.total() + sum(reply.output for reply in self._streaming)
         rate = sum(self._rates.values())
         rates = {"rate": rate, "avg": total / max(1, self._elapsed), "peak": max(self._peak, rate)}
         values = {name: tokens(rate) for name, rate in rates.items()}

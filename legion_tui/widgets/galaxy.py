@@ -46,18 +46,20 @@ class Galaxy(Pane):
         rates = view.rates(self.app.now(), _GLOW_WINDOW) if view.live or view.streaming else {}
         most = max((node.tokens for node in view.nodes.values()), default=0)
         stars = {
-            key: star_of(node, bool(view.children.get(key)), most, rates.get(key, 0))
+            key: star_of(node, bool(view.children.get(key)), most, rates.get(key, 0), self._stars.get(key))
             for key, node in view.nodes.items()
         }
         if stars.keys() != self._stars.keys():
             self._children, self._goal = {key: list(keys) for key, keys in view.children.items()}, None
         if stars != self._stars:
             self._stars, self.picture = stars, None
+        self.INTERVAL = min(2.0, max(0.25, len(stars) / 100))  # in a crowd something has always changed
         if self._cursor not in stars:
             self._cursor = first_child(view) or None
 
     def title(self) -> Line:
-        return self.named("Galaxy")
+        folded = self.node if self.size.height < 3 else None  # the keys still act on the cursor, so it must show
+        return self.named("Galaxy") + ([Segment(f" · {clip(folded.name, 24)}", self.palette.text)] if folded else [])
 
     def corner(self) -> Line:
         failed = sum(star.status == "failed" for star in self._stars.values())

@@ -31,10 +31,8 @@ class Sky(NamedTuple):
 
     @property
     def radii(self) -> tuple[float, float]:
-        across, down = (
-            max(1, self.width - (7 if self.height > 20 else 3)),
-            max(1, self.height * 2 - (5 if self.height > 20 else 2)),
-        )
+        margin = 3 if self.height < 12 else 7  # room for the outermost stars
+        across, down = max(1, self.width - margin), max(1, self.height * 2 - margin * 0.7)
         return min(across, down * 1.9), min(down, across * 1.05)
 
     @property

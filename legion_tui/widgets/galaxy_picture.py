@@ -23,8 +23,10 @@ Cell = tuple[str, Style | None]
 _ROOMY, _CROWDED, _DUST = 14, 3, 1.1  # dots of rim for each leaf, below which detail is dropped
 _SPECKS = ([(0, 0)], [(0, 0), (1, 0)], [(0, 0), (1, 0), (0, 1), (1, 1)])
 _CELLS_A_LABEL = 70
-_TALL = 20
+_ORBITS_APART = 10  # dots; any closer, and coronas would touch
 _NAME_WIDTH = 18
+_GLOWS = (0, 20, 50)  # tokens a second
+_STICKY = 1.4
 
 
 class Star(NamedTuple):
@@ -40,10 +42,12 @@ class Star(NamedTuple):
     glow: int  # 0 to 3; -1 once it has ended
 
 
-def star_of(node: Node, leads: bool, most_tokens: int, rate: float) -> Star:
+def star_of(node: Node, leads: bool, most_tokens: int, rate: float, was: Star | None) -> Star:
     scale = 1 << most_tokens.bit_length()  # so that sizes hold still while the largest grows
     size = (node.tokens * 24 > scale) + (node.tokens * 4 > scale)
-    glow = (rate > 0) + (rate > 20) + (rate > 50) if node.live else -1
+    # A rate must pass well beyond a step before the glow follows, or stars near one would flicker.
+    least, glow, most = (sum(rate * slack > step for step in _GLOWS) for slack in (1 / _STICKY, 1, _STICKY))
+    glow = -1 if not node.live else was.glow if was and least <= was.glow <= most else glow
     status = "failed" if has_failed(node) else node.status
     return Star(node.name, node.role, node.parent, node.depth, leads, status, size, glow)
 
@@ -76,11 +80,14 @@ class Picture:
             key: (max(0, min(sky.width - 1, x >> 1)), max(0, min(sky.height - 1, y >> 2)))
             for key, (x, y) in self._dots.items()
         }
+        self._airy = min(sky.radii) * layout.orbits[0] >= _ORBITS_APART
         self._cells: list[Cell] = [(" ", None)] * (sky.width * sky.height)
         self._solid: set[int] = set()  # the cells that a name must not cover
         dimmest_first = sorted(stars, key=lambda key: (stars[key].leads, stars[key].glow))
         self._layer([(orbit(sky, radius), quiet(palette)) for radius in layout.orbits])
-        self._layer([self._arm(key) for key in dimmest_first if key != ROOT and self._has_arm(key)])
+        arms = [self._arm(key) for key in dimmest_first if key != ROOT and self._has_arm(key)]
+        self._layer(arms)
+        self._armed = set[int]().union(*(cells for cells, _ in arms))
         coronas = [self._corona(key) for key in dimmest_first if self._has_corona(key)]
         self._layer(coronas)
         self._solid.update(*(cells for cells, _ in coronas))
@@ -162,8 +169,7 @@ class Picture:
         return self._path(key), ink(self.palette, star.role, strength)
 
     def _has_corona(self, key: int) -> bool:
-        star = self.stars[key]
-        return self.sky.height >= _TALL and (key == ROOT or (star.glow >= 0 and self.layout.room >= _ROOMY))
+        return self._airy and (key == ROOT or (self.layout.room >= _ROOMY and self.stars[key].glow >= 0))
 
     def _corona(self, key: int) -> tuple[dict[int, int], Style]:
         star, (x, y) = self.stars[key], self.at[key]
@@ -177,7 +183,7 @@ class Picture:
             star, (x, y) = self.stars[key], self.at[key]
             if not self._has_corona(key) or (star.glow <= 0 and key != ROOT):
                 continue
-            reach = (8 if key == ROOT else 4) + star.glow
+            reach = (8 if key == ROOT and self.sky.height > 20 else 4) + star.glow
             for j in range(max(0, y - reach // 2), min(self.sky.height, y + reach // 2 + 1)):
                 for i in range(max(0, x - reach), min(self.sky.width, x + reach)):
                     strength = round(0.26 * max(0, 1 - hypot(i - x, 2 * (j - y)) / reach) ** 1.6, 2)
@@ -187,7 +193,8 @@ class Picture:
 
     def _is_speck(self, key: int) -> bool:
         star = self.stars[key]
-        return self.layout.room < _DUST and not star.leads and star.status != "failed"
+        kept = star.status == "failed" or (star.leads and (star.depth < 2 or self.layout.room >= _DUST / 2))
+        return self.layout.room < _DUST and not kept
 
     def _speck(self, key: int) -> tuple[dict[int, int], Style]:
         star, (x, y) = self.stars[key], self._dots[key]
@@ -242,8 +249,10 @@ class Picture:
         wanted = [key for key, star in stars.items() if not crowded or (star.leads and star.depth < 2)]
         wanted.sort(key=lambda key: (stars[key].glow < 0 and stars[key].status != "failed", stars[key].depth, key))
         for key in wanted[: 1 + len(self._cells) // _CELLS_A_LABEL]:
-            if label := next((spot for spot in self._spots(key) if taken.isdisjoint(spot.cells(self.sky))), None):
-                labels[key] = label
+            if free := [spot for spot in self._spots(key) if taken.isdisjoint(spot.cells(self.sky))]:
+                labels[key] = label = min(
+                    free, key=lambda spot: len(self._armed.intersection(spot.cells(self.sky))) // 3
+                )
                 taken.update(label.cells(self.sky, 1))
         return labels
 

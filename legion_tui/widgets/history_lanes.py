@@ -15,7 +15,7 @@ class Entry(NamedTuple):
 
 
 class Lanes:
-    """When every lane is taken, an agent's events go on the lane of its nearest ancestor that has one."""
+    """When lanes run out the shallowest agents keep them, and the others' events go on their ancestors' lanes."""
 
     def __init__(self, most: int) -> None:
         self.most = most
@@ -26,10 +26,10 @@ class Lanes:
     def add(self, event: Logged, nodes: Mapping[int, Node]) -> None:
         node, kind = nodes.get(event.node), event.kind
         parent = self._lane_of(node.parent if node else None, nodes)
-        forks = kind in ("launch", "continue") and event.node not in self._lanes and None in self._lanes
+        starts = kind in ("launch", "continue") and event.node not in self._lanes
+        forks = self._lane_for(node, parent, nodes) if node and starts else None
         if forks:
-            free = [lane for lane, key in enumerate(self._lanes) if key is None]
-            self._set(next((lane for lane in free if lane > parent), free[-1]), event.node)
+            self._set(forks, event.node)
         lane = self._lane_of(event.node, nodes)
         joins = kind == "end" and event.node != ROOT and self._lanes[lane] == event.node
         if kind == "merge":
@@ -39,6 +39,12 @@ class Lanes:
         self.widest = max(self.widest, lane + 1)
         if joins:
             self._set(lane, None)
+
+    def _lane_for(self, node: Node, parent: int, nodes: Mapping[int, Node]) -> int | None:
+        if free := [lane for lane, key in enumerate(self._lanes) if key is None]:
+            return next((lane for lane in free if lane > parent), free[-1])
+        depth, lane = max((nodes[key or ROOT].depth, lane) for lane, key in enumerate(self._lanes))
+        return lane if depth > node.depth else None
 
     def _set(self, lane: int, key: int | None) -> None:
         self._lanes = (*self._lanes[:lane], key, *self._lanes[lane + 1 :])

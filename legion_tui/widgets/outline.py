@@ -135,7 +135,8 @@ class Outline(ScrollPane):
 
 
 def _words(node: Node) -> str:
-    return f"{node.name} {node.role} {node.status} {node.phase or ''} {'failed' * has_failed(node)} {node.task[:2000]}".casefold()
+    status = "failed" if has_failed(node) else node.status
+    return f"{node.name} {node.role} {status} {node.phase or ''} {node.task[:2000]}".casefold()
 
 
 class Roster(Outline):

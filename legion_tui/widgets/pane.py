@@ -15,18 +15,43 @@ from legion_tui.widgets.canvas import Canvas
 
 Move = Literal["up", "down", "left", "right", "pageup", "pagedown", "home", "end"]
 
+_TURN = 0.03  # seconds
 
-class Pane(Canvas):
-    """Implement `body`. Given fewer than three rows, a pane folds into its title."""
 
-    INTERVAL = 0.5  # seconds between the redraws that events cause; those that keys cause are never held back
+class Paced(Canvas):
+    """Redraws for events at a pace of its own. Those that keys cause are never held back."""
+
+    INTERVAL = 0.5  # seconds
 
     def __init__(self, *, id: str | None = None) -> None:
         super().__init__(id=id)
-        self.active = True  # whether the arrows are its own
         self._followed = 0.0
         self._painted: Palette | None = None
         self._trailing: Timer | None = None
+
+    def take_in(self) -> None:
+        """Reads the view, which may have changed."""
+
+    def follow(self, turn: int = 0) -> None:
+        """Takes in the view and redraws. Each `turn` comes a little later than the last, so keys get in between."""
+        if self._painted is not self.palette or self.app.is_headless:
+            self._catch_up()
+        elif not self._trailing:
+            wait = max(0, self._followed + self.INTERVAL - time.monotonic())
+            self._trailing = self.set_timer(wait + _TURN * (turn + 1), self._catch_up)
+
+    def _catch_up(self) -> None:
+        self._trailing = None
+        if self.screen.is_current:
+            self._followed, self._painted = time.monotonic(), self.palette
+            self.take_in()
+            self.redraw()
+
+
+class Pane(Paced):
+    """Implement `body`. Given fewer than three rows, a pane folds into its title."""
+
+    active = True  # whether the arrows are its own
 
     def title(self) -> Line:
         return []
@@ -47,26 +72,8 @@ class Pane(Canvas):
     def move(self, move: Move) -> None:
         pass
 
-    def take_in(self) -> None:
-        """Reads the view, which may have changed."""
-
     def named(self, name: str) -> Line:
         return [Segment(name, self.palette.title if self.active else self.palette.muted)]
-
-    def follow(self) -> None:
-        """Takes in the view and redraws: now, or when `INTERVAL` is up."""
-        wait = self._followed + self.INTERVAL - time.monotonic()
-        if wait <= 0 or self._painted is not self.palette:
-            self._followed, self._painted = time.monotonic(), self.palette
-            self.take_in()
-            self.redraw()
-        elif not self._trailing:
-            self._trailing = self.set_timer(wait, self._catch_up)
-
-    def _catch_up(self) -> None:
-        self._trailing = None
-        if self.screen.is_current:
-            self.follow()
 
     def draw(self, width: int, height: int) -> list[Line]:
         palette = self.palette
@@ -156,7 +163,7 @@ class ScrollPane(Pane):
             self.picked(index)
 
 
-class Rows(Canvas):
+class Rows(Paced):
     """As many rows as a function of the width gives."""
 
     FITS = True
@@ -164,6 +171,7 @@ class Rows(Canvas):
     def __init__(self, rows: Callable[[int], list[Line]], raised: bool = False) -> None:
         super().__init__()
         self._make, self._raised = rows, raised
+        self.INTERVAL = 1.0 if raised else 0.1
 
     def draw(self, width: int, height: int) -> list[Line]:
         rows = [[space(1), *row, space(1)] for row in self._make(max(1, width - 2))]

@@ -19,7 +19,7 @@ from legion_tui.widgets.patch_lines import File, Patch, Row, changed_span, read_
 READING = ("Reading the changes…", "")
 
 _DEFINITIONS = ("def ", "async ", "class ", "@", "func", "fn ", "pub ", "impl", "export ", "static ")
-_BLOCK = 48  # rows
+_BLOCK = 24  # rows
 _LONG = 500  # a longer line is not coloured, and only the part that shows is ever looked at
 _SHIFT = 16
 
@@ -66,6 +66,7 @@ class PatchPane(ScrollPane):
         self.nothing = READING
         self.moved: Callable[[], object] = lambda: None
         self._name_of = name
+        self._cropped = False  # whether a line that shows runs past the edge
         self._starts: list[int] = []
         self._chosen: int | None = None  # a file that was jumped to, which the end may keep from reaching the top
         self._colours: dict[int, Line] = {}
@@ -93,12 +94,18 @@ class PatchPane(ScrollPane):
 
     def move(self, move: Move) -> None:
         if move in ("left", "right"):
-            cropped = any(segment.text == "…" for row in self.rows[1:-1] for segment in row[-3:])
-            self.shift = max(0, self.shift - _SHIFT) if move == "left" else self.shift + _SHIFT * cropped
+            self.shift = max(0, self.shift - _SHIFT) if move == "left" else self.shift + _SHIFT * self._cropped
         else:
             self._chosen = None
         super().move(move)
         self.moved()
+        self.call_after_refresh(self._read_ahead)
+
+    def _read_ahead(self) -> None:
+        """Colours the next page while this one is being read."""
+        for index in range(self.top + self.room, min(self.count(), self.top + 2 * self.room)):
+            if index not in self._colours and self.patch.rows[index].kind in "+- ":
+                self._colour(index)
 
     def title(self) -> Line:
         return self._name_of()
@@ -122,6 +129,10 @@ class PatchPane(ScrollPane):
     def count(self) -> int:
         return len(self.patch.rows)
 
+    def body(self, width: int, height: int) -> list[Line]:
+        self._cropped = False
+        return super().body(width, height)
+
     def row(self, index: int, width: int) -> Line:
         palette, row, digits = self.palette, self.patch.rows[index], self.patch.digits
         if row.kind == "file":
@@ -138,6 +149,7 @@ class PatchPane(ScrollPane):
         if ink and palette.ansi:  # with no background to tint, the text takes the colour
             code = [Segment(segment.text, ink) for segment in code]
         line = [Segment(f"{margin}{row.kind} ", ink or palette.faint), *code]
+        self._cropped |= width_of(line) > width
         return styled(pad(line, width), paper) if paper else cut(line, width)
 
     def _heading(self, file: File, width: int) -> Line:
@@ -176,12 +188,12 @@ class PatchPane(ScrollPane):
         """Best before a definition, where no string or comment is open; but at the latest every two blocks."""
         rows = self.patch.rows
         if index % (2 * _BLOCK) == 0:
-            return not any(self._at_margin(at) for at in range(max(1, index - _BLOCK), min(len(rows), index + _BLOCK)))
-        return self._at_margin(index)
+            return not any(self._defines(at) for at in range(max(1, index - _BLOCK), min(len(rows), index + _BLOCK)))
+        return self._defines(index)
 
-    def _at_margin(self, index: int) -> bool:
+    def _defines(self, index: int) -> bool:
         rows = self.patch.rows
-        return rows[index].text.startswith(_DEFINITIONS) and not rows[index - 1].text.strip()
+        return rows[index].text[:80].lstrip().startswith(_DEFINITIONS) and not rows[index - 1].text[:80].strip()
 
     def _emphasised(self, code: Line, index: int) -> Line:
         row, palette = self.patch.rows[index], self.palette

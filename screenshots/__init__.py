@@ -1,0 +1,1 @@
+"""The pictures in the docs, and the program that takes them."""

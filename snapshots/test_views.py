@@ -1,0 +1,42 @@
+"""Pictures of the full view, the tree, review, diff, budget and replay."""
+
+from functools import partial
+
+import pytest
+
+from snapshots.recordings import busy, empty, failed, seeded
+from snapshots.stage import app_for, perform, replay_for
+
+SMALL, USUAL, WIDE, TALL = (60, 16), (80, 24), (150, 45), (72, 44)
+STATES = {"empty": empty, "busy": busy, "failed": failed}
+SCREENS = {
+    "wide": ((140, 30), "/legion"),
+    "stacked": (USUAL, "/legion"),
+    "portrait": (TALL, "/legion"),
+    "tree": (USUAL, "/legion --tree"),
+    "review": (USUAL, "/mr"),
+    "diff": (USUAL, "/diff limits"),
+    "budget": (USUAL, "/budget"),
+}
+SCENES = {
+    **{f"{name}-{state}": (STATES[state], "dark", *SCREENS[name]) for name in SCREENS for state in STATES},
+    **{f"galaxy-{count}": (partial(seeded, count), "dark", WIDE, "/legion") for count in (3, 30, 300, 1000)},
+    "selected": (partial(seeded, 30), "light", USUAL, "/legion", "down", "enter"),
+    "folded": (busy, "light", SMALL, "/legion", "x"),
+    "folded-chart": (busy, "16-colour", SMALL, "/legion", "tab"),
+    "tree-search": (busy, "light", SMALL, "/legion --tree", "slash", "s", "v"),
+    "review-wide": (busy, "light", (120, 30), "/mr", "m"),
+    "review-contract": (busy, "dark", SMALL, "/mr", "tab", "tab"),
+    "review-log": (failed, "dark", SMALL, "/mr", "shift+tab"),
+}
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_view(snap_compare, scene):
+    record, theme, size, *steps = SCENES[scene]
+    assert snap_compare(app_for(record(), theme), terminal_size=size, run_before=lambda pilot: perform(pilot, *steps))
+
+
+@pytest.mark.parametrize(("state", "steps"), [("empty", []), ("busy", ["4", "f2"]), ("failed", ["9"])], ids=STATES)
+def test_replay(snap_compare, state, steps):
+    assert snap_compare(replay_for(STATES[state]()), run_before=lambda pilot: perform(pilot, *steps))

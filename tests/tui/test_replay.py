@@ -1,0 +1,96 @@
+import pytest
+
+from legion_core.protocol import commands as cmd
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.fold import View
+from legion_tui.player import Player
+from legion_tui.routes import ROUTES
+from snapshots.conftest import pinned  # noqa: F401
+from snapshots.recorder import START, Recording
+from snapshots.recordings import busy
+from snapshots.stage import perform, replay_for, sees, shown
+
+
+class Watcher:
+    def __init__(self, recording):
+        self.time, self.view = 0, View()
+        self.player = Player(recording.timeline, recording.reviews.__getitem__, lambda: self.time)
+
+    async def after(self, seconds):
+        self.time += seconds
+        for event in await anext(self.player.events()):
+            self.view.apply(event)
+        return self.player.position - START
+
+
+async def test_seeking_and_playing_arrive_at_the_same_view():
+    played, sought = Watcher(busy()), Watcher(busy())
+    for watcher in (played, sought):
+        await watcher.player.send(cmd.Attach())
+        await watcher.player.send(cmd.Watch([0]))
+    while await played.after(7) < 335:
+        pass
+    for position in (START + 500, played.player.position):
+        sought.player.seek(position)
+        await sought.after(0)
+    for part in ("nodes", "mrs", "history", "spent", "streaming"):
+        assert getattr(played.view, part) == getattr(sought.view, part) != type(getattr(sought.view, part))()
+    assert played.view.conversations[0].messages == sought.view.conversations[0].messages
+
+
+async def test_pause_speed_and_the_end():
+    watcher = Watcher(busy())
+    player = watcher.player
+    player.seek(START + 100)
+    player.change_speed(2)
+    assert await watcher.after(5) == 120
+    player.toggle()
+    assert await watcher.after(60) == 120
+    player.toggle()
+    assert await watcher.after(9999) == player.end - START
+    assert not player.playing
+    player.toggle()
+    assert (player.position, player.playing) == (START, True)
+
+
+async def test_a_long_silence_is_skipped():
+    recording = Recording()
+    recording.user(7200, 0, "Back from lunch")
+    assert await Watcher(recording.finish(7200)).after(0.1) == 7199
+
+
+async def test_nothing_can_be_changed_and_the_future_is_not_shown():
+    player = Watcher(busy()).player
+    for command in (cmd.Prompt("hi"), cmd.Stop(), cmd.MergeMr(), cmd.RejectMr(), cmd.SetCap(1), cmd.Pause()):
+        with pytest.raises(Refusal, match="READ_ONLY"):
+            await player.send(command)
+    player.seek(START + 100)
+    with pytest.raises(Refusal, match="NOT_FOUND"):
+        await player.send(cmd.ShowMr("limits"))
+    player.seek(player.end)
+    assert "RateLimiter" in await player.send(cmd.Diff("limits"))
+
+
+def test_an_empty_timeline_is_refused():
+    with pytest.raises(Refusal, match="nothing to replay"):
+        Player([], None)
+
+
+async def test_every_screen_plays_and_survives_a_seek_to_before_its_subject():
+    app, routes = replay_for(busy()), dict(ROUTES)
+    async with app.run_test(size=(100, 30)) as pilot:
+        for command, sign in (("/legion", "peak"), ("/legion --tree", "csv"), ("/budget", "csv"), ("/mr", "Flask")):
+            await perform(pilot, "9", command)
+            await sees(pilot, sign, "replay")
+            await perform(pilot, "0")
+            await sees(pilot, "0 live")
+            await perform(pilot, "escape")
+        await perform(pilot, "9", "/mr", "m", "y")
+        await sees(pilot, "nothing can be changed")
+        await perform(pilot, "escape", "/legion api", "0", "escape", "/new", "plus", "space")
+        assert "▶ replay 2×" in shown(app)
+        await pilot.press("slash", "1", "space")
+        assert app.home.prompt.draft.text == "/1 "
+        await pilot.press("ctrl+q")
+    assert app.return_value == 0
+    assert routes == ROUTES

@@ -1,0 +1,110 @@
+import asyncio
+
+from msgspec.structs import replace
+
+from legion_core.protocol import commands as cmd
+from legion_core.protocol.errors import Refusal
+from snapshots import texts
+from snapshots.conftest import pinned  # noqa: F401
+from snapshots.recorder import Recording
+from snapshots.recordings import busy
+from snapshots.stage import perform, sees, shown, staged, until
+
+
+def with_patches(*patches):
+    r = Recording()
+    for index, patch in enumerate(patches):
+        key = r.launch(1, 0, f"w{index}", "worker", "Work")
+        mr = r.open_mr(2, key, f"root.w{index}", f"Title {index}", patch)
+        if index == 0 and len(patches) > 1:
+            r.merge(3, mr)
+    return r.finish(9)
+
+
+def adding(*lines):
+    return "diff --git a/a.py b/a.py\n@@ -0,0 +1 @@\n" + "".join(f"+{line}\n" for line in lines)
+
+
+async def test_only_m_then_y_merges_and_it_names_the_commit_shown(monkeypatch):
+    monkeypatch.setenv("SSH_AUTH_SOCK", "/run/agent.sock")
+    recording = busy()
+    mr = recording.reviews["root.limits"].mr
+    async with staged(recording, "/mr", "y", "m", "enter", "m", "m", "y", "m") as pilot:
+        app = pilot.app
+        assert f"Merge {mr.commit[:7]} into main?" in shown(app)
+        assert not app.fake.sent_of(cmd.MergeMr)
+        app.fake.answers[cmd.MergeMr] = Refusal("DIRTY", "Your edits to app.py are in the way.")
+        await pilot.press("y")
+        await sees(pilot, "Your edits to app.py are in the way.")
+        assert app.fake.sent_of(cmd.MergeMr) == [cmd.MergeMr("root.limits", mr.commit, "/run/agent.sock")]
+        app.fake.push(replace(mr, status="merged"))
+        await sees(pilot, "merged")
+        await pilot.press("m")
+        assert "already merged" in shown(app)
+
+
+async def test_a_request_that_changes_withdraws_the_question_until_it_shows():
+    recording = with_patches(adding("harmless"))
+    async with staged(recording, "/mr", "m") as pilot:
+        app, review, arrived = pilot.app, recording.reviews["root.w0"], asyncio.Event()
+        recording.reviews["root.w0"] = moved = replace(
+            review, mr=replace(review.mr, commit="f" * 40), patch=adding("NEW")
+        )
+        send = app.fake.send
+
+        async def slow(command):
+            await arrived.wait()
+            return await send(command)
+
+        app.fake.send = slow
+        app.fake.push(moved.mr)
+        await sees(pilot, "has changed")
+        await pilot.press("y", "m", "y")
+        arrived.set()
+        await sees(pilot, "NEW")
+        assert not app.fake.sent_of(cmd.MergeMr)
+        await pilot.press("m", "y")
+        assert [merge.commit for merge in app.fake.sent_of(cmd.MergeMr)] == ["f" * 40]
+
+
+async def test_reject_publish_and_the_papers():
+    async with staged(busy(), "/mr", "r", "escape", "r", *"no", "enter", "p", "y", size=(80, 30)) as pilot:
+        app = pilot.app
+        assert app.fake.sent_of(cmd.RejectMr) == [cmd.RejectMr("root.limits", "no")]
+        assert [publish.name for publish in app.fake.sent_of(cmd.PublishMr)] == ["root.limits"]
+        for sign in ("could starve the rest", "ruff check src", texts.VERDICT[:30], "64 passed", "import Flask"):
+            await pilot.press("tab")
+            await sees(pilot, sign)
+
+
+async def test_it_opens_on_the_first_open_request_and_reaches_the_others():
+    async with staged(with_patches(adding("ZERO"), adding("ONE"), adding("TWO")), "/mr", size=(120, 24)) as pilot:
+        await sees(pilot, "ONE", "not reviewed", "not verified")
+        await pilot.press("right_square_bracket")
+        await sees(pilot, "TWO", "Title 2")
+        await pilot.click("#requests", (4, 1))
+        await sees(pilot, "ZERO")
+        await perform(pilot, "escape", "/mr w2")
+        await sees(pilot, "TWO")
+        await perform(pilot, "escape", "/mr nobody", "m", "y")
+        assert "There is no such merge request." in shown(pilot.app)
+        assert not pilot.app.fake.sent_of(cmd.MergeMr)
+
+
+async def test_all_of_a_long_wide_diff_can_be_read_and_only_what_shows_is_coloured():
+    lines = [f"x = {number}" for number in range(20_000)] + ["y = '\x1b[8m" + "-" * 110 + "FAR-END'"]
+    async with staged(with_patches(adding(*lines)), "/diff w0", "end") as pilot:
+        assert "x = 19999" in shown(pilot.app)
+        assert "␛[8m" in shown(pilot.app)
+        await pilot.press("right", "right", "right", "right")
+        assert "FAR-END" in shown(pilot.app)
+        assert len(pilot.app.screen.patch._colours) < 300
+
+
+async def test_a_diff_goes_by_file_refreshes_and_shows_a_refusal():
+    async with staged(busy(), "/diff limits", "n", "n", "n", "n") as pilot:
+        app = pilot.app
+        assert "4/4 docs/api.md" in shown(app)
+        app.fake.answers[cmd.Diff] = Refusal("NOT_FOUND", "It has no worktree.")
+        await pilot.press("r")
+        await until(pilot, lambda: "It has no worktree." in shown(app))

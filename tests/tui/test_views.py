@@ -1,0 +1,170 @@
+"""The full view, the tree and the budget, by keyboard and mouse."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from legion_core.protocol import commands as cmd
+from legion_core.protocol import events as ev
+from legion_core.protocol.errors import Refusal
+from legion_tui.screens.budget import parse_cap
+from legion_tui.screens.legion import shape_of
+from legion_tui.widgets import chart
+from snapshots.conftest import pinned  # noqa: F401
+from snapshots.recorder import Recording
+from snapshots.recordings import busy, empty, seeded
+from snapshots.stage import perform, sees, shown, staged, until
+
+
+def test_the_layout_follows_the_size():
+    sizes = [(140, 20), (139, 45), (80, 24), (79, 24), (99, 60), (100, 60)]
+    assert [shape_of(*size) for size in sizes] == ["wide", "stacked", "stacked", "portrait", "portrait", "stacked"]
+
+
+async def test_the_cursor_starts_on_the_first_live_child_and_moves():
+    async with staged(busy(), "f2") as pilot:
+        names = [pilot.app.screen.agent().name]
+        for key in ("j", "down", "right", "left", "pagedown", "k", "home", "up"):
+            await pilot.press(key)
+            names.append(pilot.app.screen.agent().name)
+        assert names == ["export", "api", "formats", "csv", "formats", "tests", "json", "root", "reviewer-0"]
+
+
+async def test_select_open_stop_and_leave():
+    async with staged(busy(), "f2", "tab", "tab", "tab", "j", "enter") as pilot:
+        app, page = pilot.app, pilot.app.screen
+        await sees(pilot, "⠒⠒ api", "tokens", "share")
+        await pilot.press("o")
+        await sees(pilot, "The query loads every order")
+        await pilot.press("escape", "x", "n", "x")
+        assert "Stop api?" in shown(app)
+        assert not app.fake.sent_of(cmd.Stop)
+        await pilot.press("y", "escape")
+        assert app.fake.sent_of(cmd.Stop) == [cmd.Stop("root.export.api")]
+        assert app.screen is page
+        assert "share" not in shown(app)
+        await pilot.press("escape")
+        assert app.screen is app.home
+
+
+async def test_a_click_selects_a_star():
+    async with staged(busy(), "f2") as pilot:
+        galaxy = pilot.app.screen.galaxy
+        key = next(key for key, node in pilot.app.view.nodes.items() if node.name == "csv")
+        x, y = galaxy.picture.at[key]
+        await pilot.click(galaxy, (x + 2, y + 1))
+        assert galaxy.selected == key
+
+
+async def test_the_history_follows_the_end_until_scrolled():
+    async with staged(busy(), "f2", "shift+tab", "up") as pilot:
+        app = pilot.app
+        app.fake.push(ev.Logged(app.now(), 0, "task", "BRAND-NEW"))
+        await sees(pilot, "2 newer")
+        await pilot.press("end")
+        app.fake.push(ev.Logged(app.now(), 0, "task", "NEWER-STILL"))
+        await sees(pilot, "BRAND-NEW", "NEWER-STILL")
+
+
+async def test_the_chart_is_drawn_only_when_it_shows_and_has_changed(monkeypatch):
+    drawn, draw = [], chart.draw_figure
+    monkeypatch.setattr(chart, "draw_figure", lambda figure: drawn.append(figure) or draw(figure))
+    async with staged(busy(), "f2", "j", size=(60, 16)) as pilot:
+        assert "peak" in shown(pilot.app)
+        assert not drawn
+        await perform(pilot, "tab", "j", "j")
+        pilot.app.changed()
+        assert len(drawn) == 1
+        pilot.app.fake.push(ev.Spent(2, pilot.app.now() - 90, pilot.app.now() - 60, 90_000))
+        await until(pilot, lambda: len(drawn) == 2)
+
+
+async def test_the_first_child_to_arrive_gets_the_cursor_and_the_stars_come_to_rest():
+    async with staged(empty(), "f2") as pilot:
+        app, galaxy = pilot.app, pilot.app.screen.galaxy
+        app.animation_level = "full"
+        for node in list(seeded(4).nodes.values())[1:]:
+            app.fake.push(node)
+            await sees(pilot, node.name)
+        assert galaxy.cursor == 1
+        await until(pilot, lambda: galaxy.picture and not galaxy._gliding)
+        assert len(set(galaxy.picture.at.values())) == 4
+
+
+async def test_the_tree_folds_and_searches():
+    async with staged(busy(), "/legion --tree", "enter") as pilot:
+        app = pilot.app
+        assert "export +3" in shown(app)
+        assert "csv" not in shown(app)
+        await pilot.press("slash", *"RFC", "enter")
+        assert app.screen.agent().name == "csv"
+        assert "formats" in shown(app)
+        assert "limits  " not in shown(app).split("Agents")[1]
+        await pilot.press("slash", "z")
+        assert "No agent matches" in shown(app)
+        await pilot.press("escape", "pagedown")
+        assert app.screen.agent().name == "reviewer-0"
+        await pilot.click(app.screen.roster, (10, 5))
+        await sees(pilot, "The query loads every order")
+
+
+def test_a_cap_as_people_type_it():
+    good = {"75": 75, "$12.50": 12.5, "$ 1,000": 1000, ".5": 0.5, "0": 0, "None": 0}
+    assert {text: parse_cap(text) for text in good} == good
+    assert [parse_cap(text) for text in ("", "-1", "nan", "inf", "1,5", "1e3", "ten", "9" * 99)] == [None] * 8
+
+
+async def test_the_budget_sums_subtrees_and_sets_the_cap():
+    recording = busy()
+    squad = sum(node.cost for node in recording.nodes.values() if node.id.startswith("root.export"))
+    async with staged(recording, "/budget", "c", "x", "enter") as pilot:
+        app = pilot.app
+        assert f"${squad:.2f} " in next(row for row in shown(app).split("\n") if "▾ export" in row)
+        assert "is not an amount" in shown(app)
+        app.fake.answers[cmd.SetCap] = Refusal("FORBIDDEN", "Only the user sets the cap.")
+        await pilot.press("c", "7", "5", "enter")
+        await sees(pilot, "Only the user sets the cap.")
+        assert app.fake.sent_of(cmd.SetCap) == [cmd.SetCap(75)]
+        app.fake.push(replace(app.view.session, max_cost=1))
+        await sees(pilot, "The cap is reached")
+
+
+async def test_an_unknown_price_is_not_shown_as_free():
+    async with staged(empty(), "/budget") as pilot:
+        pilot.app.fake.push(replace(pilot.app.view.nodes[0], tokens=5000, unpriced=5000))
+        await sees(pilot, "5.0k tokens have no known price")
+        assert "$0.00" not in shown(pilot.app)
+
+
+NASTY = "[/b][@click=app.quit]\x1b]2;X\x07\x1b[2J价格🧱e\u0301\u202e\r\n\t"
+
+
+def nasty():
+    r, text = Recording(NASTY), NASTY + "W" * 2_000_000
+    lead = r.launch(1, 0, NASTY, NASTY, text)
+    child = r.launch(2, lead, "价格" * 40, "worker", text)
+    r.work(lead, 1, 90)
+    r.doing(3, lead, text)
+    r.log(4, child, "mail", text, lead)
+    r.end(5, child, text, "failed")
+    line = text.replace("\n", "")
+    patch = f"diff --git a/{line[:900]} b/{line[:900]}\n@@ -5 +5 @@ {line}\n-{line}\n+{line[:60]}\n+{line[:300]}\n"
+    r.open_mr(6, lead, f"root.{NASTY}", text, patch, text, text, text, detail=text, target=NASTY, url=NASTY)
+    return r.finish(99)
+
+
+@pytest.mark.parametrize("command", ["/legion", "/legion --tree", "/budget", "/mr", f"/diff {NASTY}"], ids=range(5))
+async def test_any_text_key_and_size(command, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1") if len(command) % 2 == 0 else None
+    choose = random.Random(command).choice
+    keys = ["tab", "tab", "enter", "j", "end", "home", "left", "right", "pagedown", "z", "n", "space"]
+    async with staged(nasty(), command) as pilot:
+        assert "[/b][@click" in shown(pilot.app)
+        for size in ((60, 16), (1, 1), (20, 5), (9, 40), (200, 3), (150, 45)):
+            await pilot.resize_terminal(*size)
+            for key in (choose(keys) for _ in range(6)):
+                await pilot.app._check_bindings(key)  # the pilot waits too long after each key for this many
+            await pilot.pause()
+            assert not set(shown(pilot.app)) & set("\x1b\x07\r\t\u202e")
+            assert {strip.cell_length for strip in pilot.app.screen._compositor.render_strips()} == {size[0]}
