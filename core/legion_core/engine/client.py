@@ -9,11 +9,12 @@ from typing import Self, cast
 
 import msgspec
 
-from legion_core.engine.frames import LONGEST_ASK, LONGEST_TOLD, OPENED, Ask, Reply, answer_type, at_path, line
+from legion_core.engine.frames import LONGEST_ASK, LONGEST_TOLD, OPENED, Ask, Reply, answer_type, line
 from legion_core.ledger.sessions import Folder
 from legion_core.protocol.commands import Command, R
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Event
+from legion_core.system.sockets import at_path
 
 PATIENCE = 15  # seconds for an engine that holds the lock to listen, or to finish exiting
 

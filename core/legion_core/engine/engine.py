@@ -92,6 +92,8 @@ class Engine:
             self.supervisor.tree.ring(ANY)
 
     async def _pause(self, command: Pause) -> None:
+        self.supervisor.suspend("user")
+        await self.supervisor.ledger.flush_within(5)  # so that the client has its answer before the engine goes
         self.end("user")
 
     def end(self, reason: PauseReason) -> None:

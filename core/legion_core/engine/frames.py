@@ -1,11 +1,8 @@
 """The socket's lines. A client sends Asks; the engine sends Replies, and lists of events."""
 
-import socket
 from collections.abc import Callable
-from contextlib import chdir
 from functools import cache, reduce
 from operator import or_
-from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
@@ -52,15 +49,3 @@ def answer_type(command: Command[Any]) -> Any:
 @cache
 def command_decoder(*shapes: type[Command[Any]]) -> Callable[[Raw], Command[Any]]:
     return msgspec.json.Decoder(reduce(or_, shapes)).decode
-
-
-def at_path(path: Path, use: Callable[[socket.socket, str], None]) -> socket.socket:
-    """Bind or connect from inside the folder, because a socket's address holds only about 100 bytes."""
-    sock = socket.socket(socket.AF_UNIX)
-    try:
-        with chdir(path.parent):
-            use(sock, path.name)
-    except OSError:
-        sock.close()
-        raise
-    return sock

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from legion_core.engine.frames import LONGEST_ASK, Ask, Reply, at_path, command_decoder, line, refusing
+from legion_core.engine.frames import LONGEST_ASK, Ask, Reply, command_decoder, line, refusing
 from legion_core.engine.guard import refuse_agents
 from legion_core.ledger.reader import Reader
 from legion_core.protocol.commands import Attach, Command, Watch
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Activity, AgentEvent, Closed, Event, MessageStart, Notice, Transcript
 from legion_core.system.owner import peer_pid
+from legion_core.system.sockets import at_path
 
 if TYPE_CHECKING:
     from legion_core.engine.engine import Engine

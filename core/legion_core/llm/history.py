@@ -28,7 +28,6 @@ Parts = list[Text | Image]
 
 PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
-_SUMMARY = "The earlier part of this conversation was replaced by this summary:\n\n"
 _NO_IMAGE = Text("(An image was left out: this model cannot read it.)")
 _IMAGE_TOKENS = 1500
 
@@ -67,7 +66,7 @@ def prepare(request: Request, ids: re.Pattern[str] = PLAIN_ID, unreadable: str =
             if step := _step(message, own, ids, used, waiting):
                 turns.append(step)
         elif isinstance(message, CompactionSummary):
-            turns.append([Text(_SUMMARY + message.summary)])
+            turns.append([Text(message.summary)])
         elif isinstance(message, ToolResultMessage):
             if result := waiting.pop(message.tool_call_id, None):
                 _fill(result, _readable(message.content, sees, unreadable), message.is_error)

@@ -31,7 +31,7 @@ SLASHES = (
         True,
     ),
     Slash("tasks", "", "Open the task board"),
-    Slash("peer-inbox", "", "Approve or refuse messages from other sessions"),
+    Slash("peer-inbox", "[approve | refuse KEY]", "Messages from other sessions", ("approve", "refuse")),
     Slash("team", "[NAME | normal]", "Show or pick a model preset", ("normal",)),
     Slash("teams-settings", "", "Edit team settings"),
     Slash("teams-backend", "[auto | headless]", "Choose whether agents may open tmux panes", ("auto", "headless")),

@@ -101,6 +101,7 @@ class TreeTool(Struct):
     spec: ToolSpec
     run: Callable[[Call, dict[str, Any]], Awaitable[ToolResult]]
     parallel: Callable[[ToolCall], bool] = lambda call: False  # whether it runs beside neighbours that also say so
+    interrupted: str = "Interrupted. Anything that it had launched goes on."  # its result, after Esc or a stop
 
 
 class tree_tool(Generic[A]):
@@ -172,6 +173,9 @@ class Feature:
     def ended(self, node: Node, outcome: Outcome) -> Outcome:
         """In the transaction that ends a child, however it ended: see `node.status`. Returns what its parent is told."""
         return outcome
+
+    def stopped(self, node: Node) -> None:
+        """A child that had ended already was told to stop, which withdraws its failure."""
 
     async def close(self) -> None:
         """The engine is exiting, and the tree is paused."""

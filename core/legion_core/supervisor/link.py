@@ -119,8 +119,8 @@ class NodeLink:
         if at_rest(self.messages):
             return
         for call in unanswered(self.messages):
-            why = "Interrupted. Anything that it had launched goes on." if self.is_tree_tool(call.name) else INTERRUPTED
-            self.record(result_message(call, failure(why)))
+            tool = self.supervisor.tool(call.name)
+            self.record(result_message(call, failure(tool.interrupted if tool else INTERRUPTED)))
         self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.kind == "result"))
         said = "".join(delta.delta for delta in self.listener.so_far() if delta.type == "text_delta")
         self.listener.clear()
@@ -241,6 +241,7 @@ class NodeLink:
     def emit(self, event: AgentEvent) -> None:
         if isinstance(event, ToolStart | ToolUpdate):
             self.running[event.tool_call_id, type(event)] = event
+            self.node.active = time.time()
         if self.key in self.supervisor.watched:
             self._ledger.emit(event)  # type: ignore[arg-type]  # every AgentEvent but the base is an Event
 

@@ -2,34 +2,34 @@
 
 import json
 import re
+from collections import deque
+from contextlib import suppress
 
 from legion_core.protocol.records import Node
 from legion_core.supervisor.feature import Outcome
 
 NOTICE_CHARACTERS = 4000
 UNCOLLECTABLE_CHARACTERS = 50_000  # for a parent with no way to ask for the rest
-CANDIDATES = 200  # openings tried, from the end, so that a message of a million braces costs nothing
+CANDIDATES = 500  # the last openings are tried, so that a message of a million braces costs nothing
 
-_OPENING = re.compile(r'\{\s*"(?:ok|reason)"')
+_OPENING = re.compile(r'\{\s*"')
 _DECODER = json.JSONDecoder(strict=False)
 
 
-def find_verdict(text: str) -> tuple[bool, str, slice] | None:
-    """The last {"ok": …, "reason": …} in the text, fenced or bare, and where it stands."""
-    for opening in reversed(list(_OPENING.finditer(text))[-CANDIDATES:]):
-        try:
+def find_verdict(text: str) -> tuple[bool, str] | None:
+    """The last {"ok": …, "reason": …} in the text, fenced or bare. One inside another verdict is only its detail."""
+    verdict, read_to = None, 0
+    for opening in deque(_OPENING.finditer(text), CANDIDATES):
+        with suppress(ValueError, RecursionError):
             found, end = _DECODER.raw_decode(text, opening.start())
-        except (ValueError, RecursionError):
-            continue
-        if isinstance(found.get("ok"), bool):
-            reason = str(found.get("reason") or "").encode(errors="replace").decode()
-            return found["ok"], reason, slice(opening.start(), end)
-    return None
+            if opening.start() >= read_to and isinstance(found.get("ok"), bool):
+                verdict, read_to = (found["ok"], str(found.get("reason") or "").encode(errors="replace").decode()), end
+    return verdict
 
 
 def outcome_of(text: str) -> Outcome:
-    verdict = find_verdict(text)
-    return Outcome(verdict[0], verdict[1], text) if verdict else Outcome(None, "", text)
+    ok, reason = find_verdict(text) or (None, "")
+    return Outcome(ok, reason, text)
 
 
 def notice(node: Node, outcome: Outcome, can_collect: bool) -> str:

@@ -94,7 +94,7 @@ class Delegation(Feature):
             case "wait" if not given.name:
                 return answer(await self._wait(parent, None, given.timeout_ms))
             case "stop" if given.all or given.name == "all":
-                return await self._stop(parent, self._live_children(parent), given.force)
+                return await self._stop(parent, list(self.tree.children[parent.key].values()), given.force)
         return await self._control(parent, self._child(parent, given), given)
 
     async def _control(self, parent: Node, child: Node, given: Subagent) -> ToolResult:

@@ -160,7 +160,7 @@ class Supervisor:
     async def hold(self, node: Node) -> None:
         """Return once a node that was blocked has a slot again."""
         if node.status != "waiting":
-            return None
+            return
         if node.key == ROOT:
             self.tree.set_status(node, "running")
             return
@@ -266,13 +266,11 @@ class Supervisor:
 
     def _take_up_late_orders(self, node: Node) -> None:
         """Its parent or the user may have steered it while its work was being checked."""
-        for letter in self.inboxes.letters(node):
-            if letter.urgency == "urgent" and letter.kind != "reminder" and letter.sender in (None, node.parent):
-                try:
-                    self.launcher.check_continue(node)
-                except Refusal:
-                    return None
-                return self._reopen(node, letter.text)
+        urgent = (letter for letter in self.inboxes.letters(node) if letter.urgency == "urgent")
+        if orders := [one for one in urgent if one.kind != "reminder" and one.sender in (None, node.parent)]:
+            with suppress(Refusal):
+                self.launcher.check_continue(node)
+                self._reopen(node, orders[0].text)
 
     def _end_root(self, root: Node, status: Status, outcome: Outcome) -> None:
         """The root's run outlives its turn, so what it started in the background goes on."""
@@ -299,6 +297,9 @@ class Supervisor:
         for node in sorted(nodes, key=lambda node: node.status != "queued"):  # so that no freed slot starts one of them
             if node.live:
                 self.end(node, "retired", Outcome(False, why, ""), force=force)
+            else:
+                for feature in self.features:
+                    feature.stopped(node)
         await self.closed([other for node in nodes for other in self.tree.subtree(node)])
 
     async def closed(self, nodes: list[Node]) -> None:

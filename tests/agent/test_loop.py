@@ -1,0 +1,114 @@
+import asyncio
+
+import pytest
+
+from legion_core.protocol.commands import Answer, Interrupt, Prompt
+from legion_core.protocol.events import Activity
+from legion_core.protocol.records import Question
+from tests.support.events import Ear
+from tests.support.model import call, launch, never, say, verdict
+from tests.support.project import KEY
+
+
+async def test_calls_run_in_order_and_bad_ones_are_answered(project):
+    calls = (
+        call("write", path="a", content="A") + call("levitate") + call("bash", command="cat a") + call("fetch", url="x")
+    )
+    turn = await project.play([calls, say("ok")])
+    results = [message["content"] for message in turn.messages if message["role"] == "tool"]
+    assert results[1].startswith("UNKNOWN_TOOL") and results[2].strip() == "A" and results[3].startswith("UNKNOWN_TOOL")
+
+
+async def test_a_reply_is_on_disk_before_its_tools_run(project):
+    query = "SELECT count(*) FROM messages"
+    script = f"import sqlite3,sys; print('rows', *sqlite3.connect(sys.argv[1]).execute({query!r}).fetchone())"
+    command = f'python3 -c "{script}" ~/.local/state/legion/sessions/*/*/legion.db'
+    assert "rows 2" in (await project.play([call("bash", command=command), say("ok")])).last
+
+
+async def test_calls_in_a_reply_that_was_cut_short_are_not_run(project):
+    cut = call("write", path="a", content="A")
+    cut.finish = "length"
+    assert "output limit" in (await project.play([cut, say("ok")])).last
+    assert not (project.repo / "a").exists()
+
+
+async def test_a_key_reaches_neither_the_model_nor_the_ledger(project, model):
+    project.write(".env", f"KEY={KEY}")
+    model.part("root", [call("read", path=".env") + call("bash", command="env; cat .env"), say("ok")])
+    async with project.engine() as engine:
+        await engine.handle(Prompt(f"<<root>> my key is {KEY}"))
+        await engine.until_quiet()
+    assert KEY not in model.turns[-1].everything and "KEY=" in model.turns[-1].last
+    assert KEY.encode() not in project.session().ledger.read_bytes()
+
+
+@pytest.mark.parametrize("answer,written", [("yes", True), ("no", False)])
+async def test_the_root_writes_outside_the_project_only_if_the_user_says_so(project, model, answer, written):
+    async with project.engine(interactive=True) as engine:
+        ear = Ear(engine)
+        await engine.handle(Prompt(model.part("root", [call("write", path="../out", content="x"), say("ok")])))
+        await engine.handle(Answer((await ear.next(Question)).key, answer))
+        await engine.until_quiet()
+    assert (project.folder / "out").exists() == written == ("OUTSIDE_WORKSPACE" not in model.turns[-1].last)
+
+
+async def test_typing_steers_and_a_follow_up_waits_for_the_end_of_the_turn(project, model):
+    model.part("root", [call("bash", command="while [ ! -e go ]; do sleep 0.01; done"), call("ls"), say("ok")])
+    async with project.engine() as engine:
+        await engine.handle(Prompt("<<root>>"))
+        await asyncio.to_thread(model.wait_for, "root")
+        await engine.handle(Prompt("AFTERWARDS", follow_up=True))
+        await engine.handle(Prompt("AT ONCE"))
+        project.write("go", "")
+        await engine.until_quiet()
+    told = model.turns[-1].told
+    assert "AT ONCE" in told[1] and "AFTERWARDS" in told[3]
+
+
+@pytest.mark.parametrize("slow", [call("bash", command="sleep 600"), call("subagent", action="wait")])
+async def test_escape_ends_the_roots_turn_and_stops_no_child(project, model, slow):
+    model.part("stuck", [never()])
+    model.part(
+        "root", [launch("helper", "<<stuck>>", wait=False), slow + call("write", path="a", content=""), say("ok")]
+    )
+    async with project.engine() as engine:
+        ear = Ear(engine)
+        await engine.handle(Prompt("<<root>>"))
+        await ear.next(Activity, lambda doing: doing.text in ("bash sleep 600", "subagent wait"))
+        await engine.handle(Interrupt())
+        await engine.handle(Prompt("STILL THERE?"))
+        turn = await asyncio.to_thread(model.wait_for, "root", 2)
+        assert engine.supervisor.tree.find("helper-0").live
+    assert turn.last.count("Interrupted") == 2 and "STILL THERE?" in turn.last and not (project.repo / "a").exists()
+
+
+async def test_escape_while_the_model_answers_leaves_the_root_idle(project, model):
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", [never()])))
+        await asyncio.to_thread(model.wait_for, "root")
+        await engine.handle(Interrupt())
+        await engine.until_quiet()
+    assert (len(model.turns), project.nodes()["root"].status) == (1, "settled")
+
+
+async def test_a_root_that_fails_pauses_the_tree_and_a_message_resumes_it(project, model):
+    model.part("kid", lambda turn: verdict() if len(model.of("kid")) > 1 else never())
+    broke = say("no credit", status=402).once(model.reached("kid"))
+    model.part(
+        "root", [launch("helper", "<<kid>>", wait=False), lambda t: say("ok") if "PAID" in t.last else broke, say("ok")]
+    )
+    async with project.engine() as engine:
+        await engine.handle(Prompt("<<root>>"))
+        await engine.until_quiet()
+        assert [node.status for node in project.nodes().values()] == ["failed", "paused"]
+        await engine.handle(Prompt("PAID"))
+        await engine.until_quiet()
+    assert [node.status for node in project.nodes().values()] == ["settled", "settled"]
+
+
+async def test_the_scout_guard_speaks_once_and_a_write_resets_it(project):
+    project.configure({"scoutGuard": {"threshold": 3}})
+    read = call("read", path="notes.txt")
+    turn = await project.play([read, read, call("write", path="a", content=""), *[read] * 7, say("ok")])
+    assert [step for step, told in enumerate(turn.told) if "vexillatio" in told] == [6]

@@ -1,0 +1,112 @@
+"""The real command, as a user or a script runs it."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.model import call, launch, never, say, verdict
+from tests.support.project import eventually
+
+
+def test_print_puts_the_answer_on_stdout_and_progress_on_stderr(project, model):
+    model.part("kid", [verdict(True, "found it")])
+    model.part("root", [launch("helper", "<<kid>>", wait=False), say("Waiting."), say("The answer")])
+    model.parts["kid"][0].gate = model.reached("root", step=1)
+    project.write("extra.md", "\ufeffEXTRA RULE")
+    process = project.start("--append-system-prompt", "extra.md", "<<root>>", "-p", "now", stdin=subprocess.PIPE)
+    done = project.finish(process, input="piped text\n")
+    assert done.stdout == "The answer\n" and "root.helper-0  end  settled: found it" in done.stderr
+    assert model.turns[0].last == "<<root>> now\n\npiped text\n" and "EXTRA RULE" in model.turns[0].system
+
+    status = project.json("status")
+    assert (status["live"], status["enginePid"]) == (False, None)
+    assert [(n["id"], n["parent"], n["ok"], n["tokens"], n["cost"]) for n in status["nodes"]] == [
+        ("root", None, None, 1650, None),
+        ("root.helper-0", "root", True, 550, None),
+    ]
+    assert [entry["kind"] for entry in project.json("log")] == ["launch", "end"]
+    assert "<<root>> now" in project.legion("sessions").stdout
+    assert project.legion("path", "helper-0").stdout == f"{project.repo}\n"
+    assert "root.helper-0" in project.legion("status", "ghost", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    "words,named",
+    [
+        (["-p"], "needs a prompt"),
+        (["hello"], "needs a terminal"),
+        (["-c", "-p"], "no session"),
+        (["status"], "no session"),
+        (["--model", "test/absent", "-p", "hi"], "test/other"),
+        (["--max-cost", "-1", "-p", "hi"], "--max-cost"),
+        (["-p", "/quit"], "only in the app"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_no_session(project, words, named):
+    assert named in project.legion(*words, code=2).stderr
+    assert not list(project.home.rglob("legion.db"))
+
+
+def test_tools_limits_the_root(project, model):
+    project.legion("--tools", "Read, grep", "-p", model.part("root", [say("ok")]))
+    assert model.turns[0].tools == ["read", "grep", "legion_mail", "legion_tree"]
+
+
+def test_without_a_repository_only_worktrees_are_refused(project, model):
+    shutil.rmtree(project.repo / ".git")
+    model.part("kid", [verdict()])
+    project.legion("-p", model.part("root", [launch("worker", "<<kid>>"), launch("helper", "<<kid>>"), say("ok")]))
+    told = model.turns[-1].told
+    assert "git" in told[1] and "settled" not in told[1] and "settled: ok" in told[2]
+
+
+def test_a_failed_root_exits_1_and_continue_tries_again(project, model):
+    model.part("root", lambda turn: say("Fine") if len(model.turns) > 1 else say("bad key", status=401))
+    done = project.legion("-p", "<<root>>", code=1)
+    assert "bad key" in done.stderr and not done.stdout
+    assert project.legion("-c", "-p").stdout == "Fine\n"
+
+
+@pytest.mark.parametrize("how,code", [(signal.SIGINT, 130), ("pause", 3), ("timeout", 3)])
+def test_a_pause_ends_every_process_and_continue_goes_on(project, model, how, code):
+    model.part("kid", [call("bash", command="echo once >> ran; setsid sleep 600 & sleep 600"), verdict()])
+    model.part("root", [launch("helper", "<<kid>>"), say("Finished")])
+    process = project.start(*(["--timeout", "0.04"] if how == "timeout" else []), "-p", "<<root>>")
+    eventually((project.repo / "ran").exists)
+    if how == "pause":
+        assert "legion attach" in project.legion("-c", "-p", code=2).stderr
+        project.legion("pause")
+    elif how != "timeout":
+        process.send_signal(how)
+    assert "legion -c" in project.finish(process, code).stderr
+    assert not project.processes() and {node.status for node in project.nodes().values()} == {"paused"}
+    assert project.legion("-c", "-p").stdout == "Finished\n"
+    assert project.read("ran") == "once\n" and "outcome unknown" in model.of("kid")[-1].last
+
+
+def test_stopping_a_paused_agent_resumes_nobody(project, model):
+    model.part("kid", [never()])
+    process = project.start("-p", model.part("root", [launch("helper", "<<kid>>"), say("Finished")]))
+    model.wait_for("kid")
+    process.kill()
+    process.communicate()
+    assert project.legion("stop").stdout == "Stopped root.helper-0.\n"
+    assert len(model.turns) == 2 and [node.status for node in project.nodes().values()] == ["paused", "retired"]
+    project.legion("-c", "-p")
+    assert model.turns[-1].last.count("retired") == 1
+
+
+def test_a_hang_up_does_not_stop_the_work(project, model):
+    model.part("root", [call("bash", command="kill -HUP $PPID"), say("Finished")])
+    assert project.legion("-p", "<<root>>").stdout == "Finished\n"
+
+
+def test_a_models_escapes_never_reach_a_terminal(project, model):
+    ours, theirs = os.openpty()
+    project.legion("-p", model.part("root", [say("a\x1b]0;title\x07b\x9bc")]), stdout=theirs)
+    shown = os.read(ours, 1000)
+    os.close(ours), os.close(theirs)
+    assert shown == b"a\\x1b]0;title\\x07b\\x9bc\r\n"

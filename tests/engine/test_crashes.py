@@ -1,0 +1,104 @@
+"""`kill -9` at random moments of a nested run with several squads. LEGION_TEST_KILLS=200 runs it for longer."""
+
+import os
+import random
+import subprocess
+import time
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+
+from tests.support.model import call, launch, say, verdict
+from tests.support.project import eventually
+
+KILLS_A_RUN = 10
+RUNS = -(-int(os.environ.get("LEGION_TEST_KILLS", KILLS_A_RUN)) // KILLS_A_RUN)
+SQUADS = ("left", "inner", "right")
+
+
+def in_order(steps):
+    """Plays `steps(arg)` as a careful model would: a write whose outcome is unknown is made again, a command never."""
+
+    def play(turn):
+        script, place = steps(turn.arg), 0
+        for told in turn.told[1:]:
+            assert "REFUSED" not in told and "failed" not in told.split("\n")[0], told
+            again = script[place].calls and script[place].calls[0][0] == "write" and "outcome unknown" in told
+            place = place if again else min(place + 1, len(script) - 1)
+        return script[place]
+
+    return play
+
+
+def lead(name):
+    contract = f"# {name}\n```legion-verify\ngrep -qx {name} {name}.txt\n```\n"
+    nested = [launch("centurion", "<<lead inner>>", name="inner"), call("legion_mr", action="merge", name="inner")]
+    return [
+        call("write", path=".pi-legion/contract.md", content=contract),
+        call("legion_phase", to="implementing"),
+        launch("worker", f"<<worker {name}>>"),
+        *(nested if name == "left" else []),
+        call("legion_phase", to="reviewing"),
+        launch("reviewer", "<<reviewer>>"),
+        call("legion_phase", to="verifying"),
+        say(f"Add {name}\n") + verdict(True, f"LED-{name}"),
+    ]
+
+
+def worker(name):
+    return [
+        call("bash", command=f"echo {name} >> $TMPDIR/ran; setsid sleep 600 >/dev/null 2>&1 & sleep 0.1"),
+        call("write", path=f"{name}.txt", content=f"{name}\n"),
+        call("legion_mail", to="parent", subject="progress", body=f"MAIL-{name}"),
+        verdict(True, f"WROTE-{name}"),
+    ]
+
+
+def root(_):
+    tasks = [{"agent": "centurion", "name": name, "task": f"<<lead {name}>>"} for name in ("left", "right")]
+    merges = [call("legion_mr", action="merge", name=name) for name in ("left", "right")]
+    return [call("subagent", tasks=tasks, **{"async": False}), *merges, say("ALL MERGED")]
+
+
+def kill_soon(process, model, chance, *, first):
+    """After a few more requests, or none, so that start-up and recovery are hit too. False if it ended by itself."""
+    requests = chance.randint(1 if first else 0, 6)
+    target = len(model.turns) + requests
+    eventually(lambda: len(model.turns) >= target or process.poll() is not None, 60)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(chance.uniform(0, 0.12 if requests else 0.6))
+        return False
+    process.kill()
+    process.wait()
+    return True
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("seed", range(RUNS))
+def test_nothing_is_lost_doubled_or_left_behind(project, model, seed):
+    chance, kills = random.Random(seed), 0
+    for name, steps in {"root": root, "lead": lead, "worker": worker, "reviewer": lambda _: [verdict()]}.items():
+        model.part(name, in_order(steps))
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    while kills < KILLS_A_RUN:
+        process = project.start("--merge", "-p", *(["-c"] if model.turns else ["<<root>>"]), **quiet)
+        if kill_soon(process, model, chance, first=not model.turns):
+            kills, died = kills + 1, time.monotonic()
+            eventually(lambda: not project.processes())
+            assert time.monotonic() - died < 5, "a process outlived the engine"
+    assert project.legion("--merge", "-c", "-p").stdout == "ALL MERGED\n"
+
+    assert project.git("ls-files").split() == ["inner.txt", "left.txt", "notes.txt", "right.txt"]
+    assert project.git("rev-list", "--count", "HEAD") == "3" and not project.git("status", "--porcelain")
+    assert project.git("branch") == "* main" and len(project.git("worktree", "list").splitlines()) == 1
+    ran = project.tmp / "ran"
+    assert set(Counter(ran.read_text().split() if ran.exists() else []).values()) <= {1}
+    for name in SQUADS:
+        heard, parent = (
+            model.of("lead", name)[-1].everything,
+            model.of(*["lead", "left"] if name == "inner" else ["root"]),
+        )
+        assert heard.count(f"MAIL-{name}") == heard.count(f"WROTE-{name}") == 1
+        assert parent[-1].everything.count(f"LED-{name}") == 1
+    assert len(project.view().nodes) == 10 and not project.processes()

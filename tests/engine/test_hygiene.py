@@ -1,0 +1,65 @@
+import os
+import time
+
+import pytest
+
+from legion_core.engine import hygiene
+from legion_core.ledger import sessions
+from legion_core.ledger.reader import reading
+from legion_core.protocol.commands import Prompt
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.fold import View
+from tests.support.model import call, launch, say, verdict
+
+LONG_AGO = (time.time() - 40 * hygiene.DAY,) * 2
+
+
+@pytest.fixture
+async def session(project, model):
+    """With an unmerged worktree, and an old and a new spill file."""
+    model.part("writer", [call("write", path="new.txt", content="work"), verdict()])
+    await project.play([launch("worker", "<<writer>>"), say("ok")])
+    folder = project.session()
+    os.utime(project.write(folder.spill / "old", ""), LONG_AGO)
+    project.write(folder.spill / "new", "")
+    return folder
+
+
+async def test_gc_removes_only_what_is_past_its_limit_and_replay_still_works(project, session):
+    project.configure(storage={"maxEvents": 2})
+    assert len(await hygiene.collect(project.repo)) == 2
+    assert [path.name for path in session.spill.iterdir()] == ["new"]
+    assert project.read(f"{project.nodes()['root.worker-0'].cwd}/new.txt") == "work"
+    replayed = View()
+    with reading(session.ledger) as reader:
+        for _, event in reader.timeline():
+            replayed.apply(event)
+        assert len(reader.messages(1)) == 4
+    assert (replayed.nodes, replayed.mrs) == (project.view().nodes, project.view().mrs)
+
+
+async def test_a_limit_of_zero_turns_its_step_off(project, session):
+    project.configure(storage={"spillDays": 0, "eventDays": 0, "maxEvents": 0})
+    assert await hygiene.collect(project.repo) == []
+
+
+async def test_a_live_session_is_not_touched(project, session):
+    async with project.engine(again=True):
+        assert await hygiene.collect(project.repo) == []
+        with pytest.raises(Refusal, match="is live"):
+            await hygiene.delete(session, project.repo)
+
+
+async def test_a_session_is_deleted_whole_at_the_users_word(project, session):
+    await hygiene.delete(session, project.repo)
+    assert not session.path.exists() and project.git("branch") == "* main"
+    assert len(project.git("worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.parametrize("role,kept", [("helper", False), ("worker", True)])
+async def test_no_session_keeps_nothing_but_unmerged_work(project, model, role, kept):
+    model.part("writer", [call("write", path="new.txt", content="work"), verdict()])
+    async with project.engine(keep=False) as engine:
+        await engine.handle(Prompt(model.part("root", [launch(role, "<<writer>>"), say("ok")])))
+        await engine.until_quiet()
+    assert len(sessions.summaries(project.repo)) == len(sessions.folders(project.repo)) == kept

@@ -1,0 +1,62 @@
+import asyncio
+
+import pytest
+
+from legion_core.protocol.commands import Answer, Prompt, SetCap
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.events import Notice
+from legion_core.protocol.records import Question
+from tests.support.events import Ear
+from tests.support.model import call, launch, say, verdict
+
+
+@pytest.fixture
+def spender(model):
+    model.part("spender", [*[call("ls")] * 6, verdict()])
+    return Prompt(model.part("root", [launch("helper", "<<spender>>", model="test/priced"), say("ok")]))
+
+
+async def test_it_warns_pauses_asks_and_goes_on(project, model, spender):
+    async with project.engine(interactive=True, max_cost=5) as engine:
+        ear = Ear(engine)
+        await engine.handle(spender)
+        assert "$4.00 of the $5.00" in (await ear.next(Notice, lambda notice: "cap" in notice.text)).text
+        question = await ear.next(Question)
+        assert len(model.of("spender")) == 5 and {node.status for node in project.nodes().values()} == {"paused"}
+        await engine.handle(Answer(question.key, question.choices[0]))
+        await ear.root_settles()
+    assert (project.view().cost, project.view().session.max_cost) == (pytest.approx(7), 10)
+
+
+async def test_setting_the_cap_withdraws_the_question(project, spender):
+    async with project.engine(interactive=True, max_cost=1) as engine:
+        ear = Ear(engine)
+        await engine.handle(spender)
+        await ear.next(Question)
+        await engine.handle(SetCap(0))
+        await ear.root_settles()
+        assert not project.view().questions
+        report = await engine.handle(Prompt("/budget"))
+    assert [line.split()[0] for line in report.splitlines()[1:]] == ["$7.00", "$7.00"]
+
+
+async def test_a_chosen_cap_holds_when_the_session_is_opened_again(project, model, spender):
+    for again in (False, True):
+        async with project.engine(again, max_cost=None if again else 2) as engine:
+            await (asyncio.sleep(0) if again else engine.handle(spender))
+            await engine.until_quiet()
+        assert (len(model.of("spender")), project.view().session.paused) == (2, "cost")
+
+
+async def test_tokens_with_no_price_have_a_cap_of_their_own(project, model):
+    project.configure(maxUnpricedTokens=1000)
+    await project.play([call("ls")])
+    assert (len(model.turns), project.view().cost, project.view().session.paused) == (2, None, "cost")
+
+
+@pytest.mark.parametrize("cap", ["-1", "nan", "inf", "lots"])
+async def test_a_bad_cap_is_refused(project, cap):
+    async with project.engine() as engine:
+        with pytest.raises(Refusal, match="dollars"):
+            await engine.handle(Prompt(f"/budget {cap}"))
+        assert engine.supervisor.session.max_cost == 50

@@ -1,0 +1,51 @@
+import pytest
+
+from legion_core.supervisor.results import outcome_of
+from tests.support.model import call, launch, say, verdict
+
+
+@pytest.mark.parametrize(
+    "text,ok,reason",
+    [
+        ('Done.\n```json\n{"ok": true, "reason": "it works"}\n```', True, "it works"),
+        ('{"ok": true, "reason": "early"} but then {\n "reason": "a {brace}", "ok": false}', False, "a {brace}"),
+        ('{"ok": true}', True, ""),
+        ('{"verdict": "pass", "ok": true, "reason": "extra keys"}', True, "extra keys"),
+        ('{"ok": false, "reason": "outer", "checks": [{"ok": true, "reason": "inner"}]}', False, "outer"),
+        ('{"ok": false, "reason": "two\nlines"} {"ok": "true"}', False, "two\nlines"),
+        ('{"ok": true, "reason": "cut sho', None, ""),
+        ("No verdict here: {ok}", None, ""),
+        ('{"ok": ' * 50_000, None, ""),
+    ],
+    ids=range(9),
+)
+def test_the_verdict_is_the_last_such_object(text, ok, reason):
+    outcome = outcome_of(text)
+    assert (outcome.ok, outcome.reason, outcome.text) == (ok, reason, text)
+
+
+async def test_a_long_result_is_cut_and_can_be_collected(project, model):
+    model.part("wordy", [say("word " * 2000 + "THE-END ") + verdict()])
+    turn = await project.play(
+        [launch("helper", "<<wordy>>", name="w"), call("subagent", action="collect", name="w"), say("ok")]
+    )
+    assert "THE-END" not in turn.told[1] and '"collect"' in turn.told[1] and len(turn.told[1]) < 4400
+    assert "THE-END" in turn.told[2]
+
+
+async def test_a_leaf_gets_its_scouts_whole_reports(project, model):
+    model.part("scout", lambda turn: say("word " * 2000 + f"FOUND-{turn.arg}"))
+    model.part("leaf", [call("vexillatio", tasks=["<<scout a>>", "<<scout b>>"]), verdict()])
+    project.configure(maxDepth=1, maxChildrenPerNode=1, maxActiveNodes=1)
+    await project.play([launch("helper", "<<leaf>>"), say("ok")])
+    heard = model.of("leaf")[-1].last
+    assert heard.count("FOUND-a") == heard.count("FOUND-b") == 1
+    assert "vexillatio" not in model.of("scout")[0].tools
+    assert project.nodes()["root.helper-0.scout-1"].ok is None
+
+
+async def test_a_result_that_a_wait_gave_is_not_sent_again(project, model):
+    model.part("child", [say("THE-RESULT ") + verdict()])
+    wait = call("subagent", action="wait", name="c")
+    turn = await project.play([launch("helper", "<<child>>", name="c"), wait, say("ok")])
+    assert turn.everything.count("THE-RESULT") == 1 and "collect" in turn.last

@@ -1,0 +1,69 @@
+"""Imports go one way, and what start-up does not need is not loaded."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+TOP = Path(__file__).parent.parent
+LAYERS = [
+    {"demo"},
+    {"engine"},
+    {"board", "personas", "peers", "cluster"},
+    {"squads"},
+    {"supervisor"},
+    {"backends", "ledger"},
+    {"agent"},
+    {"llm", "tools"},
+    {"config", "git"},
+    {"system"},
+    {"protocol"},
+]
+HEIGHT = {package: len(LAYERS) - index for index, layer in enumerate(LAYERS) for package in layer}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_every_package_has_a_layer():
+    assert {path.parent.name for path in TOP.glob("core/legion_core/*/__init__.py")} == set(HEIGHT)
+
+
+@pytest.mark.parametrize("package", sorted(HEIGHT))
+def test_a_package_imports_only_from_below(package):
+    for path in (TOP / "core/legion_core" / package).rglob("*.py"):
+        for name in imports_of(path):
+            top, _, rest = name.partition(".")
+            assert top not in ("legion_tui", "textual", "rich"), f"{path} imports {name}"
+            other = rest.partition(".")[0]
+            assert top != "legion_core" or other == package or HEIGHT[other] < HEIGHT[package], f"{path} imports {name}"
+
+
+def test_screens_reach_the_engine_only_through_the_protocol():
+    allowed = ("legion_core.protocol", "legion_core.config", "legion_core.ledger.sessions", "legion_core.system")
+    for path in (TOP / "legion_tui").rglob("*.py"):
+        for name in imports_of(path) if "cli" not in path.parts else ():
+            assert not name.startswith("legion_core") or name.startswith(allowed), f"{path} imports {name}"
+
+
+@pytest.mark.parametrize(
+    "modules,unwanted",
+    [
+        ("legion_tui.cli.main", "asyncio msgspec textual sqlite3"),
+        ("legion_tui.cli.show", "asyncio aiohttp textual"),
+        ("legion_tui.cli.headless, legion_core.engine.engine", "textual yaml pygit2 pydantic mcp ray cryptography"),
+        ("legion_tui.cli.start, legion_tui.cli.opening, legion_tui.app", "aiohttp plotext legion_core.supervisor"),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(modules, unwanted):
+    code = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not set(unwanted.split()) & set(loaded)
