@@ -3,17 +3,15 @@
 import os
 import random
 import subprocess
-import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 from tests.support.model import call, launch, say, verdict
-from tests.support.project import eventually
+from tests.support.project import Project, eventually
 
-KILLS_A_RUN = 10
-RUNS = -(-int(os.environ.get("LEGION_TEST_KILLS", KILLS_A_RUN)) // KILLS_A_RUN)
+KILLS = int(os.environ.get("LEGION_TEST_KILLS", "10"))
 SQUADS = ("left", "inner", "right")
 
 
@@ -74,21 +72,32 @@ def kill_soon(process, model, chance, *, first):
     return True
 
 
-@pytest.mark.timeout(300)
-@pytest.mark.parametrize("seed", range(RUNS))
-def test_nothing_is_lost_doubled_or_left_behind(project, model, seed):
-    chance, kills = random.Random(seed), 0
+@pytest.mark.timeout(60 + 20 * KILLS)
+def test_nothing_is_lost_doubled_or_left_behind(model, tmp_path, monkeypatch):
+    chance, kills = random.Random(1), 0
     for name, steps in {"root": root, "lead": lead, "worker": worker, "reviewer": lambda _: [verdict()]}.items():
         model.part(name, in_order(steps))
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    while kills < KILLS_A_RUN:
-        process = project.start("--merge", "-p", *(["-c"] if model.turns else ["<<root>>"]), **quiet)
-        if kill_soon(process, model, chance, first=not model.turns):
-            kills, died = kills + 1, time.monotonic()
-            eventually(lambda: not project.processes())
-            assert time.monotonic() - died < 5, "a process outlived the engine"
-    assert project.legion("--merge", "-c", "-p").stdout == "ALL MERGED\n"
+    while kills < KILLS:
+        model.turns.clear()
+        with closing(Project(tmp_path.resolve() / str(kills), model)) as project:
+            monkeypatch.setenv("LEGION_HOME", str(project.home / ".local/state/legion"))
+            project.env["LEGION_HOME"] = os.environ["LEGION_HOME"]
+            kills += crash_until_done(project, model, chance, KILLS - kills)
+            check(project, model)
 
+
+def crash_until_done(project, model, chance, most):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    for kills in range(most):
+        process = project.start("--merge", "-p", *(["-c"] if kills else ["<<root>>"]), **quiet)
+        if not kill_soon(process, model, chance, first=not kills):
+            return kills
+        eventually(lambda: not project.processes(), seconds=5)
+    return most
+
+
+def check(project, model):
+    assert project.legion("--merge", "-c", "-p").stdout == "ALL MERGED\n"
     assert project.git("ls-files").split() == ["inner.txt", "left.txt", "notes.txt", "right.txt"]
     assert project.git("rev-list", "--count", "HEAD") == "3" and not project.git("status", "--porcelain")
     assert project.git("branch") == "* main" and len(project.git("worktree", "list").splitlines()) == 1

@@ -1,4 +1,4 @@
-"""The engine in the background. `python -m` runs it with a socket to the app that asked for it, and a session folder."""
+"""The engine in the background. It is given a socket to the app that started it, and a session folder."""
 
 import asyncio
 import signal

@@ -109,7 +109,8 @@ def call_title(call: ToolCall) -> str:
 
 def review_text(review: Review) -> str:
     mr = review.mr
-    head = f"{mr.id} · {mr.status} · into {mr.target} · {mr.commit[:12]} · {mr.files} files, +{mr.insertions} -{mr.deletions}"
+    size = f"{mr.files} files, +{mr.insertions} -{mr.deletions}"
+    head = f"{mr.id} · {mr.status} · into {mr.target} · {mr.commit[:12]} · {size}"
     parts = {"Contract": review.contract, "Review": review.verdict, "Verification": review.log, "Diff": review.patch}
     sections = [f"## {title}\n{text.rstrip()}" for title, text in parts.items() if text.strip()]
     return "\n\n".join(filter(None, [head, mr.detail, review.message.strip(), *sections]))

@@ -171,7 +171,7 @@ class Feature:
         return outcome
 
     def ended(self, node: Node, outcome: Outcome) -> Outcome:
-        """In the transaction that ends a child, however it ended: see `node.status`. Returns what its parent is told."""
+        """In the transaction that ends a child, as `node.status` says. Returns what its parent is told."""
         return outcome
 
     def stopped(self, node: Node) -> None:

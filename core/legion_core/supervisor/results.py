@@ -16,20 +16,21 @@ _OPENING = re.compile(r'\{\s*"')
 _DECODER = json.JSONDecoder(strict=False)
 
 
-def find_verdict(text: str) -> tuple[bool, str] | None:
-    """The last {"ok": …, "reason": …} in the text, fenced or bare. One inside another verdict is only its detail."""
-    verdict, read_to = None, 0
+def find_verdict(text: str) -> tuple[bool, str, slice] | None:
+    """The last {"ok": …, "reason": …} in the text, fenced or bare, and where it stands."""
+    verdict, read_to = None, 0  # an object inside a verdict is only its detail
     for opening in deque(_OPENING.finditer(text), CANDIDATES):
         with suppress(ValueError, RecursionError):
             found, end = _DECODER.raw_decode(text, opening.start())
             if opening.start() >= read_to and isinstance(found.get("ok"), bool):
-                verdict, read_to = (found["ok"], str(found.get("reason") or "").encode(errors="replace").decode()), end
+                reason = str(found.get("reason") or "").encode(errors="replace").decode()
+                verdict, read_to = (found["ok"], reason, slice(opening.start(), end)), end
     return verdict
 
 
 def outcome_of(text: str) -> Outcome:
-    ok, reason = find_verdict(text) or (None, "")
-    return Outcome(ok, reason, text)
+    verdict = find_verdict(text)
+    return Outcome(verdict[0], verdict[1], text) if verdict else Outcome(None, "", text)
 
 
 def notice(node: Node, outcome: Outcome, can_collect: bool) -> str:

@@ -39,7 +39,7 @@ class Shells:
         return problem
 
     async def shell(self, name: str, cwd: str, workspace: str, *, read_only: bool = False) -> Shell:
-        """For commands in `workspace`. Whoever runs them calls `owner.start_warden()` first and `owner.sweep(name)` after.
+        """For commands in `workspace`. Call `owner.start_warden()` before running one, and `owner.sweep(name)` after.
 
         A read-only shell keeps its confinement even with no sandbox, so that its commands fail rather than run free.
         """

@@ -238,5 +238,6 @@ def _still_running(children: list[Node], *, interrupted: bool) -> str:
         f"{child.name} ({child.status}, {duration(now - (child.started or child.created))})" for child in children
     )
     if interrupted:
-        return f"The wait ended early for the message that follows. Still at work: {listed}. Their results will come to you."
-    return f"The wait timed out, and nobody was stopped. Still at work: {listed}. You can wait again, steer, stop, or stop with force."
+        return f"The wait ended early, for the message that follows. Still at work: {listed}."
+    choices = "You can wait again, steer, stop, or stop with force."
+    return f"The wait timed out, and nobody was stopped. Still at work: {listed}. {choices}"

@@ -86,7 +86,7 @@ class Tree:
                 waiter.set()
 
     async def until(self, condition: Callable[[], object], *keys: int) -> None:
-        """Wait for `condition`, looking again when one of these nodes changes status, gets a letter or loses a child."""
+        """Wait for `condition`, looking again when one of them changes status, gets a letter or loses a child."""
         if condition():
             return
         bell = asyncio.Event()
