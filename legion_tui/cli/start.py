@@ -78,8 +78,11 @@ def attach(arguments: Namespace) -> int:
 def replay(arguments: Namespace) -> int:
     require_terminal()
     from legion_core.ledger.reader import reading
+    from legion_core.protocol.commands import ShowMr
+    from legion_tui.cli.act import send
     from legion_tui.replay import run
 
-    with reading(folder_named(arguments.session).ledger) as reader:
+    folder = folder_named(arguments.session)
+    with reading(folder.ledger) as reader:
         timeline = reader.timeline()
-    return run(timeline)
+    return run(timeline, lambda name: send(folder, ShowMr(name)))
