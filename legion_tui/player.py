@@ -107,9 +107,9 @@ class Player:
     async def send(self, command: cmd.Command[cmd.R]) -> cmd.R:
         if self._closed:
             raise Refusal("ENGINE_GONE", "The replay has ended.")
-        return cast(cmd.R, self._answer(command))
+        return cast(cmd.R, await self._answer(command))
 
-    def _answer(self, command: cmd.Command[Any]) -> object:
+    async def _answer(self, command: cmd.Command[Any]) -> object:
         match command:
             case cmd.Attach():
                 self.seek(self.position)
@@ -119,24 +119,26 @@ class Player:
                 self._watched = set(nodes)
                 self._woken.set()
             case cmd.ShowMr(name=name):
-                return self._review(name)
+                return await self._review(name)
             case cmd.Diff(name=name):
-                return self._review(name).patch
+                return (await self._review(name)).patch
             case cmd.ListSlashes():
                 return list(SLASHES)
             case _:
                 raise Refusal("READ_ONLY", READ_ONLY)
         return None
 
-    def _review(self, name: str | None) -> cmd.Review:
+    async def _review(self, name: str | None) -> cmd.Review:
         records = snapshot_of(self._events[: self._played]).records
         mrs = [record for record in records if isinstance(record, MergeRequest)]
         if name:
             key = find_node([record for record in records if isinstance(record, Node)], name).key
             mrs = [mr for mr in mrs if mr.key == key]
-        if not mrs or not self._reviews:
+        if not self._reviews:
+            raise Refusal("NOT_FOUND", "This replay holds no diffs.")
+        if not mrs:
             raise Refusal("NOT_FOUND", "A replay can show only the work that a merge request had delivered by now.")
-        return self._reviews(mrs[0].id)
+        return await asyncio.to_thread(self._reviews, mrs[0].id)
 
     def close(self) -> None:
         self._closed = True

@@ -6,14 +6,14 @@ from typing import ClassVar
 from rich.segment import Segment
 from rich.style import Style
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from legion_core.protocol.commands import SetCap
 from legion_core.protocol.records import ROOT, Node
 from legion_tui.lines import Hints, Line, space, spread
 from legion_tui.palette import Palette
 from legion_tui.screens.page import KeyBar
-from legion_tui.screens.panes import AgentsPage
+from legion_tui.screens.panes import AgentsPage, bind
 from legion_tui.text import fit, money, tokens
 from legion_tui.widgets.agents import Children, share, subtotals
 from legion_tui.widgets.outline import Outline
@@ -88,8 +88,8 @@ def _figures(width: int, part: str, used: str, own: str, total: str) -> str:
 
 class BudgetScreen(AgentsPage):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("c", "cap", id="cap"),
-        Binding("enter,space", "fold", id="fold"),
+        bind("c", "cap", "cap"),
+        bind("enter,space", "fold", "fold"),
     ]
     subject = "budget"
 

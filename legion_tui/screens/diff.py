@@ -3,14 +3,14 @@
 from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 
 from legion_core.protocol.commands import Diff
 from legion_core.protocol.errors import Refusal
 from legion_tui.lines import Hints, Line
 from legion_tui.screens.page import KeyBar
-from legion_tui.screens.panes import PanesPage
+from legion_tui.screens.panes import PanesPage, bind
 from legion_tui.text import one_line
 from legion_tui.widgets.patch import PatchPane, load_patch
 from legion_tui.widgets.patch_files import Files
@@ -25,9 +25,9 @@ class PatchPage(PanesPage):
     PatchPage #side { width: 28%; max-width: 44; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("n", "file(1)", id="next-file"),
-        Binding("N", "file(-1)", id="previous-file"),
-        Binding("space", "move('pagedown')", id="read-on"),
+        bind("n", "file(1)", "next-file"),
+        bind("N", "file(-1)", "previous-file"),
+        bind("space", "move('pagedown')", "read-on"),
     ]
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class PatchPage(PanesPage):
 
 
 class DiffScreen(PatchPage):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("r", "reload", id="reload")]
+    BINDINGS: ClassVar[list[BindingType]] = [bind("r", "reload", "reload")]
 
     def __init__(self, name: str) -> None:
         super().__init__()

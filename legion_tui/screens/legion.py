@@ -4,13 +4,13 @@ from typing import ClassVar, Literal
 
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import Container
 
 from legion_core.protocol.records import Node
 from legion_tui.lines import Hints
 from legion_tui.screens.page import KeyBar
-from legion_tui.screens.panes import AgentsPage
+from legion_tui.screens.panes import AgentsPage, bind
 from legion_tui.widgets.chart import Chart
 from legion_tui.widgets.galaxy import Galaxy
 from legion_tui.widgets.history import History
@@ -41,12 +41,13 @@ class LegionScreen(AgentsPage):
     LegionScreen .only-history { grid-size: 1 3; grid-rows: 1 1 1fr; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("tab", "switch(1)", id="next-pane"),
-        Binding("shift+tab", "switch(-1)", id="previous-pane"),
-        Binding("enter", "select", id="select"),
-        Binding("z", "zoom", id="zoom"),
-        Binding("escape", "back", id="back"),
+        bind("tab", "switch(1)", "next-pane"),
+        bind("shift+tab", "switch(-1)", "previous-pane"),
+        bind("enter", "select", "select"),
+        bind("z", "zoom", "zoom"),
+        bind("escape", "back", "back"),
     ]
+    SAYS_RATE = False  # the chart does
     subject = "full view"
 
     def __init__(self) -> None:

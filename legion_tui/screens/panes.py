@@ -18,6 +18,11 @@ _MOVES = {
 }  # fmt: skip
 
 
+def bind(keys: str, action: str, name: str) -> Binding:
+    """With priority a key acts before the next is read, so a burst of keys reaches the line that one opens."""
+    return Binding(keys, action, id=name, priority=True)
+
+
 class PanesPage(Page):
     """Compose it of its `heading`, panes and a key bar. The arrows go to `pane`."""
 
@@ -25,8 +30,9 @@ class PanesPage(Page):
     PanesPage Pane { width: 1fr; height: 1fr; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(keys, f"move('{move}')", id=f"move-{move}") for move, keys in _MOVES.items()
+        bind(keys, f"move('{move}')", f"move-{move}") for move, keys in _MOVES.items()
     ]
+    SAYS_RATE = True
     pane: Pane
     subject = ""  # what the heading calls the screen
 
@@ -36,7 +42,7 @@ class PanesPage(Page):
     def _heading(self, width: int) -> list[Line]:
         palette, view = self.palette, self.view
         live, waiting, cap = len(view.live), len(awaiting_user(view)), view.session.max_cost if view.session else 0
-        rate = sum(view.rates(self.app.now()).values()) if live and width > 70 else None
+        rate = sum(view.rates(self.app.now()).values()) if live and width > 70 and self.SAYS_RATE else None
         spent = [Segment(money(view.cost), palette.text)]
         spent += [Segment(f" / {money(cap).removesuffix('.00')}", palette.faint)] if cap else []
         facts = [
@@ -63,7 +69,7 @@ class PanesPage(Page):
 class AgentsPage(PanesPage):
     """A screen with a cursor on an agent."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("o", "open", id="open"), Binding("x", "stop", id="stop")]
+    BINDINGS: ClassVar[list[BindingType]] = [bind("o", "open", "open"), bind("x", "stop", "stop")]
 
     def agent(self) -> Node | None:
         raise NotImplementedError

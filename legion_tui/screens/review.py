@@ -7,7 +7,7 @@ from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 
 from legion_core.protocol.commands import Command, MergeMr, PublishMr, RejectMr, Review, ShowMr
@@ -16,6 +16,7 @@ from legion_core.protocol.records import ROOT, MergeRequest
 from legion_tui.lines import Hints, Line, join, plain
 from legion_tui.screens.diff import PatchPage
 from legion_tui.screens.page import Confirming, KeyBar
+from legion_tui.screens.panes import bind
 from legion_tui.text import clip
 from legion_tui.widgets.pane import Rows
 from legion_tui.widgets.patch import READING, load_patch
@@ -38,13 +39,13 @@ class ReviewScreen(PatchPage):
     ReviewScreen #side #files { max-height: 45%; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("tab", "tab(1)", id="next-tab"),
-        Binding("shift+tab", "tab(-1)", id="previous-tab"),
-        Binding("right_square_bracket", "request(1)", id="next-request"),
-        Binding("left_square_bracket", "request(-1)", id="previous-request"),
-        Binding("m", "merge", id="merge"),
-        Binding("r", "reject", id="reject"),
-        Binding("p", "publish", id="publish"),
+        bind("tab", "tab(1)", "next-tab"),
+        bind("shift+tab", "tab(-1)", "previous-tab"),
+        bind("right_square_bracket", "request(1)", "next-request"),
+        bind("left_square_bracket", "request(-1)", "previous-request"),
+        bind("m", "merge", "merge"),
+        bind("r", "reject", "reject"),
+        bind("p", "publish", "publish"),
     ]
     subject = "review"
 

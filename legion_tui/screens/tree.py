@@ -4,20 +4,20 @@ from typing import ClassVar
 
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from legion_core.protocol.records import Node
 from legion_tui.lines import Hints
 from legion_tui.screens.page import KeyBar
-from legion_tui.screens.panes import AgentsPage
+from legion_tui.screens.panes import AgentsPage, bind
 from legion_tui.widgets.outline import Roster
 
 
 class TreeScreen(AgentsPage):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter,space", "fold", id="fold"),
-        Binding("slash", "search", id="search"),
-        Binding("escape", "back", id="back"),
+        bind("enter,space", "fold", "fold"),
+        bind("slash", "search", "search"),
+        bind("escape", "back", "back"),
     ]
     subject = "tree"
 

@@ -75,7 +75,7 @@ class Chart(Pane):
             self.redraw()
 
     def title(self) -> Line:
-        return self.named("Throughput")
+        return self.named("Throughput" if self.size.height >= 3 else "tok/s")
 
     def corner(self) -> Line:
         if self.size.height >= 3:

@@ -25,7 +25,7 @@ class Galaxy(Pane):
         self.selected: int | None = None
         self.picture: Picture | None = None
         self._choose = choose
-        self._cursor: int | None = None  # None until there is a child to start on
+        self._cursor, self._taken = ROOT, False  # until the user takes it, it keeps to a live child
         self._stars: dict[int, Star] = {}
         self._children: dict[int, list[int]] = {}
         self._goal: Layout | None = None
@@ -35,7 +35,7 @@ class Galaxy(Pane):
 
     @property
     def cursor(self) -> int:
-        return self._cursor if self._cursor is not None and self._cursor in self._stars else ROOT
+        return self._cursor if self._cursor in self._stars else ROOT
 
     @property
     def node(self) -> Node | None:
@@ -54,8 +54,9 @@ class Galaxy(Pane):
         if stars != self._stars:
             self._stars, self.picture = stars, None
         self.INTERVAL = min(2.0, max(0.25, len(stars) / 100))  # in a crowd something has always changed
-        if self._cursor not in stars:
-            self._cursor = first_child(view) or None
+        idle = self.cursor == ROOT or not view.nodes[self.cursor].live
+        if idle and not self._taken and self.selected is None:
+            self._cursor = first_child(view)
 
     def title(self) -> Line:
         folded = self.node if self.size.height < 3 else None  # the keys still act on the cursor, so it must show
@@ -123,10 +124,11 @@ class Galaxy(Pane):
             "home": ROOT,
             "end": order[-1],
         }
+        self._taken = True
         self._cursor = places.get(move, order[(order.index(key) + (-1 if "up" in move else 1)) % len(order)])
         self.redraw()
 
     def on_click(self, event: events.Click) -> None:
         if self.picture and 0 < event.y < self.size.height - 1:
-            self._cursor = self.picture.nearest(event.x - 2, event.y - 1)
+            self._cursor, self._taken = self.picture.nearest(event.x - 2, event.y - 1), True
             self._choose()

@@ -102,8 +102,8 @@ class Picture:
 
     def rows(self, cursor: int, selected: int | None) -> list[Line]:
         cells, palette = list(self._cells), self.palette
-        marked = {key: style for key, style in ((selected, palette.selected + palette.strong), (cursor, palette.cursor))
-                  if key is not None and key in self.stars}  # fmt: skip
+        looks = ((selected, palette.selected + palette.strong), (cursor, palette.cursor))
+        marked = {key: style for key, style in looks if key is not None and key in self.stars}
         for key in marked:
             self._trace(cells, key, palette.accent if key == cursor else palette.text)
         labels = self.labels_with(list(reversed(marked)))
@@ -172,12 +172,14 @@ class Picture:
         return self._airy and (key == ROOT or (self.layout.room >= _ROOMY and self.stars[key].glow >= 0))
 
     def _corona(self, key: int) -> tuple[dict[int, int], Style]:
+        """A disc around its glyph, as large as its tokens."""
         star, (x, y) = self.stars[key], self.at[key]
         radius = (2.6, 3.6, 4.7)[2 if key == ROOT else star.size]
         disc = [(i, j) for i in range(-5, 5) for j in range(-5, 5) if hypot(i + 0.5, j + 0.5) <= radius]
         return braille(self.sky, [(x * 2 + 1 + i, y * 4 + 2 + j) for i, j in disc]), self._light(star)
 
     def _glow(self, keys: list[int]) -> dict[int, tuple[str, float]]:
+        """The role and strength of each cell's background: a pool of light that widens with the rate."""
         glows: dict[int, tuple[str, float]] = {}
         for key in keys:
             star, (x, y) = self.stars[key], self.at[key]
@@ -250,11 +252,13 @@ class Picture:
         wanted.sort(key=lambda key: (stars[key].glow < 0 and stars[key].status != "failed", stars[key].depth, key))
         for key in wanted[: 1 + len(self._cells) // _CELLS_A_LABEL]:
             if free := [spot for spot in self._spots(key) if taken.isdisjoint(spot.cells(self.sky))]:
-                labels[key] = label = min(
-                    free, key=lambda spot: len(self._armed.intersection(spot.cells(self.sky))) // 3
-                )
+                labels[key] = label = min(free, key=self._hides)
                 taken.update(label.cells(self.sky, 1))
         return labels
+
+    def _hides(self, label: Label) -> int:
+        """How much of the arms it covers. A cell or two don't count, so that names seldom change sides."""
+        return len(self._armed.intersection(label.cells(self.sky))) // 3
 
     def _name_style(self, star: Star) -> Style:
         if star.status == "failed":

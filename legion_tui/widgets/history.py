@@ -1,9 +1,12 @@
 """What has happened, oldest first, as `git log --graph` would show it."""
 
+import re
+
 from rich.segment import Segment
 from rich.style import Style
 
 from legion_core.protocol.events import Logged
+from legion_core.protocol.records import ENDS
 from legion_tui.lines import Line
 from legion_tui.text import clip, fit, one_line, plural
 from legion_tui.widgets.agents import ink, stopwatch
@@ -85,14 +88,19 @@ class History(ScrollPane):
     def _mark(self, event: Logged) -> Segment:
         node = self.view.nodes.get(event.node)
         if event.kind == "end":
-            # A record holds only its latest outcome, so an end that was followed by more work gets a plain mark.
+            # A record holds only its latest outcome, so an earlier one is read from the event.
             latest = node and not node.live and self._last_ends.get(event.node) is event
-            return self.palette.mark(node) if node and latest else Segment("○", self.palette.muted)
+            if node and latest:
+                return self.palette.mark(node)
+            status = event.text.partition(":")[0]
+            return self.palette.status(status if status in ENDS else "waiting")
         styles = {"mr": self.palette.accent, "merge": self.palette.ok, "pause": self.palette.warning}
         return Segment(_MARKS[event.kind], styles.get(event.kind) or self._ink(event.node, 1))
 
     def _words(self, event: Logged, mark: Segment) -> Line:
         palette, text = self.palette, one_line(event.text, 300)
+        if event.kind in ("end", "merge"):  # their marks say it
+            text = re.sub(r"^(settled|failed|retired|merged)(: |$)", "", text)
         if event.kind == "mail" and event.other is not None and (reader := self.view.nodes.get(event.other)):
             return [Segment(f"→ {clip(reader.name, 16)} ", self._ink(reader.key, 1)), Segment(text, palette.muted)]
         if event.kind in _WORDS:

@@ -9,6 +9,7 @@ from snapshots.conftest import pinned  # noqa: F401
 from snapshots.recorder import Recording
 from snapshots.recordings import busy
 from snapshots.stage import perform, sees, shown, staged, until
+from tests.tui.keys import press
 
 
 def with_patches(*patches):
@@ -34,12 +35,12 @@ async def test_only_m_then_y_merges_and_it_names_the_commit_shown(monkeypatch):
         assert f"Merge {mr.commit[:7]} into main?" in shown(app)
         assert not app.fake.sent_of(cmd.MergeMr)
         app.fake.answers[cmd.MergeMr] = Refusal("DIRTY", "Your edits to app.py are in the way.")
-        await pilot.press("y")
+        await press(pilot, "y")
         await sees(pilot, "Your edits to app.py are in the way.")
         assert app.fake.sent_of(cmd.MergeMr) == [cmd.MergeMr("root.limits", mr.commit, "/run/agent.sock")]
         app.fake.push(replace(mr, status="merged"))
         await sees(pilot, "merged")
-        await pilot.press("m")
+        await press(pilot, "m")
         assert "already merged" in shown(app)
 
 
@@ -59,11 +60,11 @@ async def test_a_request_that_changes_withdraws_the_question_until_it_shows():
         app.fake.send = slow
         app.fake.push(moved.mr)
         await sees(pilot, "has changed")
-        await pilot.press("y", "m", "y")
+        await press(pilot, "y", "m", "y")
         arrived.set()
         await sees(pilot, "NEW")
         assert not app.fake.sent_of(cmd.MergeMr)
-        await pilot.press("m", "y")
+        await press(pilot, "m", "y")
         assert [merge.commit for merge in app.fake.sent_of(cmd.MergeMr)] == ["f" * 40]
 
 
@@ -73,14 +74,14 @@ async def test_reject_publish_and_the_papers():
         assert app.fake.sent_of(cmd.RejectMr) == [cmd.RejectMr("root.limits", "no")]
         assert [publish.name for publish in app.fake.sent_of(cmd.PublishMr)] == ["root.limits"]
         for sign in ("could starve the rest", "ruff check src", texts.VERDICT[:30], "64 passed", "import Flask"):
-            await pilot.press("tab")
+            await press(pilot, "tab")
             await sees(pilot, sign)
 
 
 async def test_it_opens_on_the_first_open_request_and_reaches_the_others():
     async with staged(with_patches(adding("ZERO"), adding("ONE"), adding("TWO")), "/mr", size=(120, 24)) as pilot:
         await sees(pilot, "ONE", "not reviewed", "not verified")
-        await pilot.press("right_square_bracket")
+        await pilot.press("]")
         await sees(pilot, "TWO", "Title 2")
         await pilot.click("#requests", (4, 1))
         await sees(pilot, "ZERO")
@@ -96,7 +97,7 @@ async def test_all_of_a_long_wide_diff_can_be_read_and_only_what_shows_is_colour
     async with staged(with_patches(adding(*lines)), "/diff w0", "end") as pilot:
         assert "x = 19999" in shown(pilot.app)
         assert "␛[8m" in shown(pilot.app)
-        await pilot.press("right", "right", "right", "right")
+        await press(pilot, "right", "right", "right", "right")
         assert "FAR-END" in shown(pilot.app)
         assert len(pilot.app.screen.patch._colours) < 300
 
@@ -106,5 +107,5 @@ async def test_a_diff_goes_by_file_refreshes_and_shows_a_refusal():
         app = pilot.app
         assert "4/4 docs/api.md" in shown(app)
         app.fake.answers[cmd.Diff] = Refusal("NOT_FOUND", "It has no worktree.")
-        await pilot.press("r")
+        await press(pilot, "r")
         await until(pilot, lambda: "It has no worktree." in shown(app))

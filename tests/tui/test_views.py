@@ -15,6 +15,7 @@ from snapshots.conftest import pinned  # noqa: F401
 from snapshots.recorder import Recording
 from snapshots.recordings import busy, empty, seeded
 from snapshots.stage import perform, sees, shown, staged, until
+from tests.tui.keys import press
 
 
 def test_the_layout_follows_the_size():
@@ -26,7 +27,7 @@ async def test_the_cursor_starts_on_the_first_live_child_and_moves():
     async with staged(busy(), "f2") as pilot:
         names = [pilot.app.screen.agent().name]
         for key in ("j", "down", "right", "left", "pagedown", "k", "home", "up"):
-            await pilot.press(key)
+            await press(pilot, key)
             names.append(pilot.app.screen.agent().name)
         assert names == ["export", "api", "formats", "csv", "formats", "tests", "json", "root", "reviewer-0"]
 
@@ -35,16 +36,16 @@ async def test_select_open_stop_and_leave():
     async with staged(busy(), "f2", "tab", "tab", "tab", "j", "enter") as pilot:
         app, page = pilot.app, pilot.app.screen
         await sees(pilot, "⠒⠒ api", "tokens", "share")
-        await pilot.press("o")
+        await press(pilot, "o")
         await sees(pilot, "The query loads every order")
-        await pilot.press("escape", "x", "n", "x")
+        await press(pilot, "escape", "x", "n", "x")
         assert "Stop api?" in shown(app)
         assert not app.fake.sent_of(cmd.Stop)
-        await pilot.press("y", "escape")
+        await press(pilot, "y", "escape")
         assert app.fake.sent_of(cmd.Stop) == [cmd.Stop("root.export.api")]
         assert app.screen is page
         assert "share" not in shown(app)
-        await pilot.press("escape")
+        await press(pilot, "escape")
         assert app.screen is app.home
 
 
@@ -62,7 +63,7 @@ async def test_the_history_follows_the_end_until_scrolled():
         app = pilot.app
         app.fake.push(ev.Logged(app.now(), 0, "task", "BRAND-NEW"))
         await sees(pilot, "2 newer")
-        await pilot.press("end")
+        await press(pilot, "end")
         app.fake.push(ev.Logged(app.now(), 0, "task", "NEWER-STILL"))
         await sees(pilot, "BRAND-NEW", "NEWER-STILL")
 
@@ -97,13 +98,13 @@ async def test_the_tree_folds_and_searches():
         app = pilot.app
         assert "export +3" in shown(app)
         assert "csv" not in shown(app)
-        await pilot.press("slash", *"RFC", "enter")
+        await press(pilot, "slash", *"RFC", "enter")
         assert app.screen.agent().name == "csv"
         assert "formats" in shown(app)
         assert "limits  " not in shown(app).split("Agents")[1]
-        await pilot.press("slash", "z")
+        await press(pilot, "slash", "z")
         assert "No agent matches" in shown(app)
-        await pilot.press("escape", "pagedown")
+        await press(pilot, "escape", "pagedown")
         assert app.screen.agent().name == "reviewer-0"
         await pilot.click(app.screen.roster, (10, 5))
         await sees(pilot, "The query loads every order")
@@ -123,7 +124,7 @@ async def test_the_budget_sums_subtrees_and_sets_the_cap():
         assert f"${squad:.2f} " in next(row for row in shown(app).split("\n") if "▾ export" in row)
         assert "is not an amount" in shown(app)
         app.fake.answers[cmd.SetCap] = Refusal("FORBIDDEN", "Only the user sets the cap.")
-        await pilot.press("c", "7", "5", "enter")
+        await press(pilot, "c", "7", "5", "enter")
         await sees(pilot, "Only the user sets the cap.")
         assert app.fake.sent_of(cmd.SetCap) == [cmd.SetCap(75)]
         app.fake.push(replace(app.view.session, max_cost=1))
