@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec import Meta
 
 from legion_core.protocol.commands import Diff, MergeMr, PublishMr, RejectMr, Review, ShowMr
+from legion_core.protocol.describe import review_text
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
@@ -143,7 +144,7 @@ class Squads(Feature):
 
     async def _handle(self, call: Call, given: Handle) -> ToolResult:
         from legion_core.squads.merging import Order
-        from legion_core.squads.requests import listing, report
+        from legion_core.squads.requests import listing
 
         requests = self.pipeline.requests
         if given.action == "list":
@@ -152,7 +153,11 @@ class Squads(Feature):
             return answer(requests.reject(given.name, given.message, call.node))
         job = requests.find(given.name, call.node) if call.memo is None else self.pipeline.jobs.all[call.memo]
         if given.action == "show":
-            return answer(report(await requests.show(job), PATCH_FOR_MODELS))
+            review = await requests.show(job)
+            if len(review.patch) > PATCH_FOR_MODELS:
+                whole = f"git diff {review.mr.base[:12]} {review.mr.commit[:12]}"
+                review.patch = f"{review.patch[:PATCH_FOR_MODELS]}\n[cut here: `{whole}` has all of it]"
+            return answer(review_text(review))
         call.remember(job.key)
         self.supervisor.block(call.node)
         return answer(await self.pipeline.merging.merge(job, Order()), nodes=[job.key])
@@ -178,9 +183,9 @@ class Squads(Feature):
         return await self.pipeline.requests.publish(self.pipeline.requests.find(command.name), command.ssh_auth_sock)
 
     async def _slash_mr(self, name: str) -> str:
-        from legion_core.squads.requests import listing, report
+        from legion_core.squads.requests import listing
 
-        return report(await self._show(ShowMr(name))) if name else listing(self.pipeline.requests.of(None))
+        return review_text(await self._show(ShowMr(name))) if name else listing(self.pipeline.requests.of(None))
 
     async def _slash_diff(self, name: str) -> str:
         if not name:

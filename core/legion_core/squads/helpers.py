@@ -38,6 +38,9 @@ class Helpers:
         place = job if job.delivered or job.into not in self._jobs.all else self._jobs.all[job.into]
         verdict = await self._review(job, "review", opening, change, (await self._jobs.ready(place)).path)
         self.dismiss(job)
+        if (mr := self._jobs.mrs.get(job.key)) and mr.commit == change.commit.id:
+            mr.reviewed = verdict.ok
+            self._jobs.ledger.save(mr)
         return verdict
 
     async def _review(self, job: Job, purpose: str, opening: str, change: Change, folder: Path) -> Verdict:
@@ -93,6 +96,7 @@ class Helpers:
         verdict = await self._review(job, purpose, f"{CHECK_MEDIATION}\n\n{both}", change, scratch.path)
         if not verdict.ok:
             raise Refusal("NOT_RESOLVED", f"{verdict.reviewer} did not approve the resolution: {verdict.reason}")
+        await scratch.reset(change.commit.id)  # nothing else keeps it from `git gc` while it waits for consent
         return change.commit
 
     def _both_contracts(self, job: Job) -> str:

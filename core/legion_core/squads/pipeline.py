@@ -116,7 +116,7 @@ class Pipeline:
             try:
                 with self.merging.claim(job):
                     if await self.jobs.retire(job, job.base.tree):
-                        lines.append(f"Removed the worktree and the branch of {node.id}, whose work is merged.")
+                        lines.append(f"Removed the worktree and the branch of {node.id}, which held nothing unmerged.")
             except (Refusal, OSError) as error:
                 lines.append(f"The worktree of {node.id} is kept: {error}")
         return lines

@@ -21,17 +21,6 @@ def listing(mrs: Iterable[MergeRequest]) -> str:
     return "\n".join(lines) or "There are no merge requests."
 
 
-def report(review: Review, most: int | None = None) -> str:
-    """`most` limits the patch, in characters."""
-    mr, patch = review.mr, review.patch
-    if most and len(patch) > most:
-        patch = f"{patch[:most]}\n[cut here: `git diff {mr.base[:12]} {mr.commit[:12]}` has all of it]"
-    parts = {"Message": review.message, "Contract": review.contract, "Review": review.verdict}
-    parts |= {"Verification": review.log, "Diff": patch}
-    head = "\n".join(filter(None, [listing([mr]), f"commit {mr.commit} on {mr.branch}", mr.url, mr.detail]))
-    return "\n\n".join([head, *(f"## {title}\n{text.rstrip()}" for title, text in parts.items() if text)])
-
-
 class Requests:
     """`by` is the parent that asks, or None for the user."""
 

@@ -1,0 +1,122 @@
+"""Drives agents by hand, a reply at a time, in a real engine."""
+
+import asyncio
+from collections import defaultdict
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
+
+from legion_core.protocol.commands import MergeMr, Prompt
+from legion_core.protocol.records import ROOT
+from legion_core.supervisor.feature import Launch
+from tests.support.model import call, launch, say, verdict
+
+
+def contract_of(*commands, more=""):
+    return "# Goal\n\n```legion-verify\n" + "\n".join(commands) + f"\n```\n{more}"
+
+
+class Puppet:
+    """An agent that says what the test tells it to. Each step returns what it heard next."""
+
+    def __init__(self, model, name):
+        self._answers, self._turns, self._step = defaultdict(Future), defaultdict(Future), 0
+        self.cue = model.part(name, self._play)
+
+    async def _play(self, turn):
+        if not self._turns[turn.step].done():
+            self._turns[turn.step].set_result(turn)
+        return await asyncio.shield(asyncio.wrap_future(self._answers[turn.step]))
+
+    async def turn(self):
+        return await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(self._turns[self._step])), 60)
+
+    async def hear(self):
+        return (await self.turn()).last
+
+    def say(self, answer):
+        self._answers[self._step].set_result(answer)
+        self._step += 1
+
+    async def do(self, answer):
+        self.say(answer)
+        return await self.hear()
+
+    async def write(self, path, content):
+        return await self.do(call("write", path=path, content=content))
+
+    async def move(self, to, **more):
+        return await self.do(call("legion_phase", to=to, **more))
+
+    async def mr(self, action, name=None, **more):
+        return await self.do(call("legion_mr", action=action, name=name, **more))
+
+    async def freeze(self, *commands, more=""):
+        await self.write(".pi-legion/contract.md", contract_of(*commands, more=more))
+        assert "now implementing" in await self.move("implementing")
+
+    async def review_and_verify(self):
+        assert "now reviewing" in await self.move("reviewing")
+        await self.do(launch("reviewer", "<<approve>>"))
+        return await self.move("verifying")
+
+
+def _write(turn):
+    path, text = turn.arg.split("=")
+    return verdict() if turn.step else call("write", path=path, content=text + "\n")
+
+
+class Crew:
+    def __init__(self, project):
+        self.project, self.model = project, project.model
+        self.model.part("approve", [verdict(True, "it is right")])
+        self.model.part("object", [verdict(False, "it is wrong")])
+        self.model.part("write", _write)
+        self.model.part("", [say("Noted.")])
+
+    @asynccontextmanager
+    async def open(self, **options):
+        async with self.project.engine(**options) as self.engine:
+            self.supervisor, self.pipeline = self.engine.supervisor, self.engine.squads.pipeline
+            self.supervisor.backends["rpc"] = self.supervisor.backends["inprocess"]  # no fork server to start
+            yield self
+
+    def node(self, name):
+        return self.supervisor.tree.find(name)
+
+    def job(self, name):
+        return self.pipeline.jobs.all[self.node(name).key]
+
+    def mr(self, name):
+        return self.pipeline.jobs.mrs.get(self.node(name).key)
+
+    async def launch(self, role, task, name, parent=None, **more):
+        """As a child of the root, which is not told. Returns the launch's notes."""
+        wanted = Launch(role=self.supervisor.config.roles.get(role), task=task, name=name, silent=True, **more)
+        above = self.node(parent) if parent else self.supervisor.tree.nodes[ROOT]
+        return (await self.supervisor.launcher.launch(above, [wanted]))[0][1]
+
+    async def puppet(self, role, name, **more):
+        puppet = Puppet(self.model, name)
+        await self.launch(role, puppet.cue, name, **more)
+        await puppet.turn()
+        return puppet
+
+    async def root(self):
+        puppet = Puppet(self.model, "root")
+        await self.engine.handle(Prompt(puppet.cue))
+        return puppet
+
+    async def result(self, name):
+        return (await asyncio.wait_for(self.supervisor.outcome(self.node(name)), 60)).text
+
+    async def work(self, name, change, *verify, **more):
+        """A lone worker makes the change `path=text`."""
+        await self.launch("worker", f"<<write {change}>>", name, verify=verify, **more)
+        return await self.result(name)
+
+    async def merge(self, name, **more):
+        return await self.engine.handle(MergeMr(name, **more))
+
+    def is_tidy(self):
+        git = self.project.git
+        return len(git("worktree", "list").splitlines()) == 1 and git("branch") == "* main" and not git("status", "-s")

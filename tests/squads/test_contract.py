@@ -1,0 +1,73 @@
+import pytest
+
+from legion_core.protocol.errors import Refusal
+from legion_core.squads import contract
+from legion_core.squads.delivery import commit_message
+from legion_core.squads.launching import editable_install
+
+TEXT = """```legion-verify
+# a comment
+make test
+
+```
+````markdown
+```legion-verify
+only an example
+```
+````
+  ~~~ Legion-Verify
+  make lint
+  ~~~
+```legion-owners
+API: src/api/**, tests/test_*.py, pages/[id].tsx
+docs: docs/, **/*.md
+```
+"""
+
+
+def draft(folder, data):
+    (folder / ".pi-legion").mkdir(exist_ok=True)
+    (folder / contract.FILE).write_bytes(data)
+    return contract.read(folder.resolve())
+
+
+@pytest.mark.parametrize("data", [TEXT.encode(), TEXT.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_every_block_counts_however_the_file_was_saved(tmp_path, data):
+    assert contract.commands(draft(tmp_path, data)) == ("make test", "make lint")
+
+
+@pytest.mark.parametrize("data,why", [(b"```legion-verify\n# none\n```", "no verify"), (b"x" * 200_000, "shorten")])
+def test_an_unusable_draft_is_refused(tmp_path, data, why):
+    with pytest.raises(Refusal, match=why):
+        draft(tmp_path, data)
+
+
+def test_a_link_out_of_the_worktree_is_not_read(tmp_path):
+    (tmp_path / "outside").write_text(TEXT)
+    (tmp_path / "in/.pi-legion").mkdir(parents=True)
+    (tmp_path / "in" / contract.FILE).symlink_to(tmp_path / "outside")
+    with pytest.raises(Refusal, match="There is no"):
+        contract.read(tmp_path.resolve() / "in")
+
+
+def test_owners_go_by_path():
+    expected = {"src/api/a/b.py": ["api"], "tests/test_a.py": ["api"], "tests/test_a/b.py": [], "src/apis.py": []}
+    expected |= {"pages/[id].tsx": ["api"], "docs/a/b": ["docs"], "a.md": ["docs"], "src/api/a.md": ["api", "docs"]}
+    assert {path: contract.owners(TEXT, path) for path in expected} == expected
+
+
+def test_a_commit_message_says_what_and_why_without_the_verdict():
+    fenced = '## Add export\n\nFor the \x1baccountants.\n```json\n{"ok": true, "reason": "r"}\n```'
+    assert commit_message(fenced, "r", "goal") == "Add export\n\nFor the accountants.\n"
+    assert commit_message('{"ok": true}', "Add export", "CSV, please") == "Add export\n\nThe task: CSV, please\n"
+    subject, _, body = commit_message("word " * 40, "", "goal").partition("\n\n")
+    assert len(subject) <= 72 and body.count("word") == 40
+
+
+def test_an_editable_install_of_the_checkout_is_found(tmp_path):
+    site = tmp_path / "env/lib/python3.12/site-packages"
+    site.mkdir(parents=True)
+    (site / "_shop.pth").write_text(f"{tmp_path}/shop/src\n")
+    env = {"PATH": "", "VIRTUAL_ENV": str(tmp_path / "env"), "HOME": str(tmp_path)}
+    assert editable_install(tmp_path / "shop", env) == site / "_shop.pth"
+    assert editable_install(tmp_path / "sho", env) is None

@@ -1,0 +1,177 @@
+"""No sequence of calls gets past a gate, or merges an unverified tree. LEGION_LONG_TESTS=1 tries many more."""
+
+import asyncio
+import os
+from contextlib import AsyncExitStack, suppress
+from itertools import count
+
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import run_state_machine_as_test as run_machine
+from msgspec.structs import replace
+
+from legion_core.protocol.commands import RejectMr
+from legion_core.protocol.errors import Refusal
+from legion_core.squads import phases
+from legion_core.squads.phases import LIVE, Facts, Verdict
+
+TIMES = 20 if os.environ.get("LEGION_LONG_TESTS") else 1
+
+
+def seeded(examples, steps):
+    return settings(
+        max_examples=examples * TIMES,
+        stateful_step_count=steps,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],
+    )
+
+
+class Squad(RuleBasedStateMachine):
+    finished = 0
+
+    def __init__(self):
+        super().__init__()
+        self.facts, self.files, self.verdicts, self.checked = Facts(phase="planning", max_reworks=2), 0, {}, None
+        self.runs = 0
+
+    def now(self):
+        return replace(self.facts, verdict=self.verdicts.get(self.files), same_files=self.checked == self.files)
+
+    @rule(field=st.sampled_from(["children", "requests", "contract_fault", "files_fault"]))
+    def something_is_unfinished(self, field):
+        self.facts = replace(self.facts, **{field: "x"}, **({"meddlers": "x"} if field == "children" else {}))
+
+    @rule()
+    def all_is_finished(self):
+        self.facts = Facts(phase=self.facts.phase, reruns=self.facts.reruns, reworks=self.facts.reworks, max_reworks=2)
+
+    @rule(files=st.integers(0, 2))
+    def edit(self, files):
+        self.files = files
+
+    @rule(ok=st.sampled_from([True, True, False]))
+    def review(self, ok):
+        self.verdicts.setdefault(self.files, Verdict(ok, "", "reviewer"))
+
+    @rule(passes=st.booleans())
+    def go_on(self, passes):
+        onward = {"planning": "implementing", "implementing": "reviewing"}
+        self.move(onward.get(self.facts.phase, "verifying"), passes)
+
+    @rule(to=st.sampled_from([*LIVE, "done"]), passes=st.booleans())
+    def move(self, to, passes):
+        facts = self.now()
+        if phases.obstacle(facts, to):
+            assert to not in phases.open_moves(facts)
+            return
+        reached = phases.destination(facts, to)
+        assert to != "done" and (reached == to) == (to in phases.open_moves(facts))
+        if (facts.phase, to) == ("planning", "implementing"):
+            assert not facts.contract_fault
+        if reached == "verifying":
+            assert facts.verdict.ok and not (facts.meddlers or facts.requests or facts.files_fault)
+            self.runs = self.runs + 1 if facts.phase == "verifying" else 1
+            self.checked, reached = self.files, "done" if passes else reached
+            Squad.finished += passes
+        reworks = facts.reworks + (reached != "failed" and phases.is_rework(facts.phase, to))
+        self.facts = replace(self.facts, phase=reached, reruns=self.runs - 1, reworks=reworks)
+
+    @invariant()
+    def there_is_always_a_move_and_limits_hold(self):
+        assert bool(phases.open_moves(self.now())) == (self.facts.phase in LIVE)
+        assert self.facts.reworks <= 2 and self.runs <= 3
+
+
+def test_phases():
+    run_machine(Squad, settings=seeded(40, 30))
+    assert Squad.finished
+
+
+FILES = st.sampled_from("abc")
+
+
+def test_the_merge_queue(closed, project):
+    """Each worker writes one file, and requires that file to be there and another not to be."""
+    project.configure(sandbox="off")
+    start, serial, seen = project.git("rev-parse", "HEAD"), count(), set()
+
+    class Queue(RuleBasedStateMachine):
+        def __init__(self):
+            super().__init__()
+            project.git("reset", "-q", "--hard", start)
+            self.runner, self.stack, self.rules, self.users = asyncio.Runner(), AsyncExitStack(), {}, 0
+            self.runner.run(self.stack.enter_async_context(closed.open()))
+
+        def teardown(self):
+            self.runner.run(self.stack.aclose())
+            self.runner.close()
+
+        def having(self, *statuses):
+            return [name for name in self.rules if closed.mr(name) and closed.mr(name).status in statuses]
+
+        @initialize(third=FILES)
+        def begin(self, third):
+            for own, shunned in (("a", "b"), ("b", "z"), (third, "z")):
+                self.deliver(own, shunned)
+
+        @rule(own=FILES, shunned=FILES)
+        def deliver(self, own, shunned):
+            name = f"w{next(serial)}"
+            self.rules[name] = own, shunned
+            self.runner.run(closed.work(name, f"{own}=1", f"test -f {own} -a ! -f {shunned}"))
+
+        @precondition(lambda self: self.having("open", "failed"))
+        @rule(data=st.data())
+        def merge_at_once(self, data):
+            names = data.draw(st.lists(st.sampled_from(self.having("open", "failed", "rejected")), min_size=2))
+
+            async def merge(name):
+                with suppress(Refusal):
+                    await closed.merge(name)
+
+            async def together():
+                await asyncio.gather(*map(merge, names))
+
+            self.runner.run(together())
+
+        @precondition(lambda self: self.having("open", "failed"))
+        @rule(data=st.data(), message=st.sampled_from(["", "Again."]))
+        def reject(self, data, message):
+            name = data.draw(st.sampled_from(self.having("open", "failed")))
+            self.runner.run(closed.engine.handle(RejectMr(name, message)))
+            self.runner.run(closed.result(name))
+
+        @rule()
+        def the_user_commits(self):
+            self.users += 1
+            project.commit({"notes.txt": str(self.users)})
+
+        @rule()
+        def restart(self):
+            if self.rules:
+                self.runner.run(self.stack.aclose())
+                self.runner.run(self.stack.enter_async_context(closed.open(again=True)))
+
+        @invariant()
+        def the_target_holds_just_what_was_merged_and_verified(self):
+            merged = self.having("merged")
+            seen.update(mr.status for mr in closed.pipeline.jobs.mrs.values())
+            files = {path.name for path in project.repo.glob("[abc]")}
+            assert files == {self.rules[name][0] for name in merged} and not self.having("merging")
+            assert project.git("rev-list", "--count", "HEAD") == str(1 + self.users + len(files))
+            landed = closed.pipeline.jobs.landed
+            for name in merged:  # its own rule, and those of all that landed since it was cut, held when it landed
+                job = closed.job(name)
+                if job.landing:
+                    then = set(project.git("ls-tree", "--name-only", job.landing).split())
+                    upto = next(n for n, entry in enumerate(landed) if n >= job.since and entry.terms == job.goal)
+                    shunned = {entry.commands[0].split()[-1] for entry in landed[job.since : upto + 1]}
+                    assert not then & (shunned | {self.rules[name][1]})
+
+    run_machine(Queue, settings=seeded(8, 8))
+    assert {"merged", "failed"} <= seen

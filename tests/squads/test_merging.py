@@ -1,0 +1,206 @@
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from legion_core.protocol.commands import PublishMr, RejectMr, ShowMr, Steer
+from legion_core.protocol.errors import Refusal
+from legion_core.squads.merging import Order
+from tests.support.model import call, launch, say, verdict
+
+
+def mediation(model, *texts, approve=True):
+    """Each mediator in turn writes one of `texts`; None leaves the markers."""
+    left = list(texts)
+
+    def helper(turn):
+        if "write" not in turn.tools:
+            return verdict(approve, "checked")
+        text = None if turn.step else left.pop(0)
+        return call("write", path="notes.txt", content=text) if text else verdict()
+
+    model.part("write", helper)  # a helper is given the authors' tasks, and so their cue
+    return left
+
+
+async def test_only_the_user_consents_and_to_one_commit(crew, project):
+    root = await crew.root()
+    assert "NOT reviewed, NOT verified" in await root.do(launch("worker", "<<write a=1>>", name="w"))
+    assert "CONSENT_REQUIRED" in await root.mr("merge", "w") and "root.w open" in await root.mr("list")
+    assert "+1" in await root.mr("show") and "NOT_FOUND" in await root.mr("merge", "nobody")
+    with pytest.raises(Refusal, match="has changed"):
+        await crew.merge("w", commit="0" * 40)
+    project.write("a", "mine")
+    with pytest.raises(Refusal, match="MERGE_REFUSED"):
+        await crew.merge("w")
+    assert crew.mr("w").status == "open" and project.read("a") == "mine"
+    (project.repo / "a").unlink()
+    await crew.merge("w", commit=crew.mr("w").commit)
+    assert "The user merged root.w" in await root.mr("merge", "w") and crew.is_tidy()
+    assert project.git("log", "--format=%an").split() == ["Test", "Test"]
+
+
+async def test_work_that_breaks_an_earlier_merge_is_sent_back_with_that_merge_in_it(crew, project):
+    await crew.work("first", "a=1", "test ! -f b || grep fixed b")
+    second = await crew.puppet("worker", "second")
+    await second.write("b", "broken")
+    second.say(verdict())
+    await crew.result("second")
+    await crew.merge("first")
+    for text in ("still broken", "fixed"):
+        with pytest.raises(Refusal, match="VERIFY_FAILED"):
+            await crew.merge("second")
+        assert crew.mr("second").status == "failed" and crew.engine.squads.failures()
+        assert not (project.repo / "b").exists()
+        await crew.engine.handle(RejectMr("second", "Fix it."))
+        assert "grep fixed b" in await second.hear() and Path(crew.node("second").cwd, "a").exists()
+        await second.write("b", text)
+        second.say(verdict())
+        await crew.result("second")
+    await crew.merge("second")
+    assert project.git("show", "--format=", "--name-only") == "b" and crew.is_tidy()
+
+
+async def test_a_mediated_conflict_needs_fresh_consent(crew, project, model):
+    await crew.work("x", "notes.txt=x", "grep x notes.txt")
+    await crew.work("y", "notes.txt=y", "grep y notes.txt")
+    await crew.merge("x")
+    agreed, left = crew.mr("y").commit, mediation(model, None, "x\ny\n")
+    with pytest.raises(Refusal, match="CONSENT_REQUIRED"):
+        await crew.merge("y", commit=agreed)
+    review = await crew.engine.handle(ShowMr("y"))
+    assert not left and review.mr.commit != agreed and review.mr.reviewed and "grep x" in review.log
+    assert project.read("notes.txt") == "x\n" and "+y" in review.patch
+    await crew.merge("y", commit=review.mr.commit)
+    assert project.read("notes.txt") == "x\ny\n" and crew.is_tidy()
+
+
+async def test_a_conflict_that_stands_goes_back_to_its_author_with_markers(crew, project, model):
+    author = await crew.puppet("worker", "w")
+    await author.write("notes.txt", "theirs\n")
+    author.say(verdict())
+    await crew.result("w")
+    project.commit({"notes.txt": "mine\n"})
+    mediation(model, "a\n", "b\n", approve=False)
+    model.parts["w"], own = model.parts["write"], model.parts["w"]
+    with pytest.raises(Refusal, match=r"(?s)CONFLICT.*notes\.txt.*did not approve"):
+        await crew.merge("w")
+    assert crew.mr("w").status == "conflict" and project.read("notes.txt") == "mine\n"
+    model.parts["w"] = own
+    await crew.engine.handle(RejectMr("w", "Resolve it."))
+    assert "First resolve" in await author.hear()
+    author.say(verdict())
+    assert "still conflict markers" in await crew.result("w")
+    await crew.engine.handle(Steer("w", "Really."))
+    await author.hear()
+    await author.write("notes.txt", "both\n")
+    author.say(verdict())
+    await crew.result("w")
+    await crew.merge("w")
+    assert project.read("notes.txt") == "both\n" and crew.is_tidy()
+
+
+async def test_a_target_that_moves_during_the_merge_is_verified_again(crew, project):
+    await crew.work("w", "a=1", "test -f a")
+    project.commit({"b": ""})
+    runs, run_here = [], crew.pipeline.verification.runner
+
+    async def runner(job, commit, commands):
+        runs.append(commit.tree)
+        if len(runs) == 1:
+            project.commit({"c": ""})
+        return await run_here(job, commit, commands)
+
+    crew.pipeline.verification.runner = runner
+    await crew.merge("w")
+    assert len(runs) == 2 and project.git("rev-parse", "HEAD^{tree}") == runs[1]
+
+
+async def test_a_failing_hook_fails_the_mr_until_it_is_merged_again(crew, project):
+    await crew.work("w", "a=1")
+    hook = project.write(".git/hooks/pre-commit", '#!/bin/sh\necho "agent $SSH_AUTH_SOCK"; test "$SSH_AUTH_SOCK" = new')
+    hook.chmod(0o755)
+    with pytest.raises(Refusal, match="COMMIT_FAILED"):
+        await crew.merge("w", ssh_auth_sock="old")
+    assert crew.mr("w").status == "failed" and "agent old" in crew.mr("w").detail
+    await crew.merge("w", ssh_auth_sock="new")
+    assert project.read("a") == "1\n" and crew.is_tidy()
+
+
+async def test_no_change_and_no_verdict_open_no_mr(crew, model):
+    await crew.launch("worker", "<<approve>>", "idle")
+    assert "changed no file" in await crew.result("idle") and crew.is_tidy()
+    await crew.launch("worker", model.part("mute", [call("write", path="a", content=""), say("Done.")]), "mute")
+    assert "no verdict" in await crew.result("mute") and not crew.pipeline.jobs.mrs
+    assert await crew.engine.squads.tidy() == []
+
+
+async def test_rejected_work_is_kept_and_merged_work_can_be_continued(crew, project):
+    author = await crew.puppet("worker", "w")
+    for name in ("a", "b"):
+        await author.write(name, "")
+        author.say(verdict())
+        await crew.result("w")
+        await (crew.merge("w") if name == "a" else crew.engine.handle(RejectMr()))
+        if name == "a":
+            await crew.engine.handle(Steer("w", "More."))
+            await author.hear()
+    with pytest.raises(Refusal, match="was rejected"):
+        await crew.merge("w")
+    assert crew.mr("w").files == 1 and await crew.engine.squads.tidy() == []
+    assert project.git("ls-tree", "--name-only", crew.mr("w").branch).split() == ["a", "b", "notes.txt"]
+
+
+async def test_publishing_pushes_the_users_commit(closed, project, monkeypatch):
+    project.git("init", "-q", "--bare", "../remote.git")
+    project.git("remote", "add", "origin", "../remote.git")
+    project.write(project.folder / "bin/gh", "#!/bin/sh\necho https://example.com/a/b/pull/3").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project.folder}/bin", prepend=":")
+    async with closed.open() as crew:
+        await crew.work("w", "a=1")
+        for _ in range(2):
+            assert "/pull/3" in await crew.engine.handle(PublishMr())
+        assert project.git("log", "-1", "--format=%an", f"origin/{crew.mr('w').branch}") == "Test"
+
+
+class Gatherer:
+    """The driver of a node that has no model."""
+
+    pid = None
+
+    def __init__(self):
+        self.started, self.finish = asyncio.Event(), asyncio.Event()
+
+    async def start(self, link):
+        return self
+
+    async def turn(self):
+        self.started.set()
+        await self.finish.wait()
+
+    async def close(self, force=False):
+        pass
+
+
+async def test_a_gathering_node_delivers_one_commit_for_each_child(crew, project):
+    driver = Gatherer()
+    crew.supervisor.backends["gather"] = driver.start
+    project.role("gatherer", "allowNestedSubagents: true\nmaxSubagentDepth: 2")
+    crew.supervisor.reload()
+    await crew.launch("gatherer", "Gather", "plan", driver="gather", worktree=True)
+    await driver.started.wait()
+    for name in "abc":
+        await crew.work(name, f"{name}=1", f"test -f {name}", parent="plan")
+        assert (await crew.pipeline.helpers.review(crew.job(name), "<<approve>> Judge it.")).ok
+        await crew.pipeline.merging.merge(crew.job(name), Order(subject=f"Make {name}", tries=0))
+        assert crew.mr(name).reviewed
+    driver.finish.set()
+    await crew.result("plan")
+    project.commit({"mine": ""})
+    project.write(".git/hooks/commit-msg", '#!/bin/sh\necho Hooked >> "$1"').chmod(0o755)
+    await crew.merge("plan")
+    assert project.git("log", "-3", "--format=%an %s", "--name-only").split() == [
+        word for name in "cba" for word in ("Test", "Make", name, name)
+    ]
+    assert project.git("log", "--format=%b").count("Hooked") == 3 and crew.job("plan").log.count("[passed]") == 3
+    assert crew.is_tidy()

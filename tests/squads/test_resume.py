@@ -1,0 +1,83 @@
+"""The engine stops, or is killed, in the middle of a verification or a merge."""
+
+import asyncio
+import sys
+
+import pytest
+
+from legion_core.squads import merging
+from tests.squads.crew import Puppet
+from tests.support.model import call, launch, say, verdict
+from tests.support.project import eventually
+
+
+async def test_a_verification_that_was_cut_off_runs_again_and_is_no_rerun(closed, project):
+    began = project.tmp / "began"
+    async with closed.open() as crew:
+        lead = await crew.puppet("centurion", "lead")
+        await lead.freeze(f"test -f {began} || {{ touch {began}; sleep 600; }}")
+        await lead.move("reviewing")
+        await lead.do(launch("reviewer", "<<approve>>"))
+        lead.say(call("legion_phase", to="verifying"))
+        await asyncio.to_thread(eventually, began.exists)
+    async with closed.open(again=True) as crew:
+        assert "now done" in await lead.hear() and crew.job("lead").reruns == 0
+
+
+async def test_a_merge_waits_for_the_same_mediator_in_a_session_that_stays_paused(closed, project, model):
+    async with closed.open(merge=True) as crew:
+        await crew.work("w", "notes.txt=theirs")
+        await crew.puppet("helper", "bystander")
+        project.commit({"notes.txt": "mine\n"})
+        mediator = Puppet(model, "write")
+        model.part("write", lambda turn, play=model.parts["write"]: play(turn) if "write" in turn.tools else verdict())
+        merge = crew.supervisor.spawn(crew.merge("w"))
+        await mediator.write("notes.txt", "both\n")
+    assert merge.cancelled()
+    async with closed.open(again=True, resume=False, merge=True) as crew:
+        mediator.say(verdict())
+        await crew.merge("w")
+        assert project.read("notes.txt") == "both\n" and crew.node("bystander").status == "paused"
+        assert [node.role for node in crew.supervisor.tree.nodes.values()].count("worker") == 2
+
+
+@pytest.mark.parametrize("moved", [False, True])
+async def test_a_merge_whose_end_was_not_seen_is_settled_by_the_target(closed, project, monkeypatch, moved):
+    real = merging.fast_forward
+
+    async def die(*arguments):
+        if moved:
+            await real(*arguments)
+        raise ZeroDivisionError
+
+    async with closed.open() as crew:
+        await crew.work("w", "a=1", "true")
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(merging, "fast_forward", die)
+            await crew.merge("w")
+        assert crew.mr("w").status == "merging"
+    async with closed.open(again=True, resume=False) as crew:
+        assert crew.mr("w").status == ("merged" if moved else "open")
+        assert len(await crew.engine.squads.tidy()) == moved
+        await crew.merge("w")
+        assert project.git("rev-list", "--count", "HEAD") == "2" and crew.is_tidy()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the filter finds its checkout by its path")
+def test_the_fast_forward_outlives_a_killed_engine(closed, project, model):
+    began, go = project.tmp / "began", project.tmp / "go"
+    stall = f'if test "$PWD" = {project.repo}; then touch {began}; until test -f {go}; do sleep 0.02; done; fi; cat'
+    project.git("config", "filter.slow.smudge", stall)
+    project.commit({".gitattributes": "a filter=slow\n"})
+    script = [launch("worker", "<<write a=1>>", name="w"), call("legion_mr", action="merge"), say("Over.")]
+    legion = project.start("--merge", "-p", model.part("root", script))
+    eventually(began.exists)
+    legion.kill()
+    legion.communicate()
+    eventually(lambda: not any("python" in process.name() for process in project.processes()))
+    go.touch()
+    eventually(lambda: not project.processes())
+    assert project.read("a") == "1\n" and not project.git("status", "-s")
+    project.legion("--merge", "-c", "-p")
+    assert "Merged root.w" in model.of("root")[-1].last
+    assert project.git("rev-list", "--count", "HEAD") == "3" and closed.is_tidy()
