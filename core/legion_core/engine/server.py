@@ -141,6 +141,7 @@ class Guest:
         await self._send_snapshot()
         self.tell([Notice(text, "warning") for text in self._engine.warnings])
         self._engine.company_changed()
+        self._supervisor.spawn(self._engine.setup.look_around())
 
     async def _send_snapshot(self) -> None:
         self._send_whole(await self._ledger.read(Reader.snapshot))

@@ -1,5 +1,6 @@
 """A session's configuration while it runs: trust, reloading, teams, presets and the theme."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from legion_core.config import presets
@@ -13,6 +14,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.records import ROOT, Record
 from legion_core.supervisor.feature import Feature
+from legion_core.system.process import run_program
 
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
@@ -58,6 +60,15 @@ class Setup(Feature):
     def _untrusted(self) -> str:
         config = self.supervisor.config
         return names(str(path.relative_to(config.root)) for path in config.untrusted)
+
+    async def look_around(self) -> None:
+        """What the app's header shows of the machine: the user's branch, and whether there is a sandbox."""
+        session, shells = self.supervisor.session, self.supervisor.shells
+        with suppress(OSError):
+            done = await run_program(["git", "branch", "--show-current"], cwd=session.cwd, env=shells.env)
+            session.branch = done.stdout.decode(errors="replace").strip() or None
+            self.ledger.save(session)
+        await shells.problem()
 
     async def ask_for_trust(self) -> None:
         config = self.supervisor.config

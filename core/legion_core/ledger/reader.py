@@ -78,7 +78,9 @@ class Reader:
             timeline[:0] = [(at, record) for record in records if (at := getattr(record, "created", began)) < kept_from]
         rows = self._db.execute("SELECT at, node, data FROM messages ORDER BY rowid")
         timeline += [(at, MessageEnd(node, decode_message(data))) for at, node, data in rows]
-        return sorted(timeline, key=lambda entry: entry[0])
+        # Merely opening a session, days later, changes a record or two. That should not stretch the replay.
+        end = max((at for at, event in timeline if not isinstance(event, Record)), default=began)
+        return sorted(((min(at, end + 1), event) for at, event in timeline), key=lambda entry: entry[0])
 
 
 class Unwritten(BadSetup):

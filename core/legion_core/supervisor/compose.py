@@ -63,7 +63,7 @@ def system_prompt(config: Config, draft: Draft, tools: list[str]) -> str:
         project_instructions(config.context_files) if role.inherit_project_context else "",
         context,
         *draft.instructions,
-        f"Working directory: {draft.cwd}" + (" (read-only for you)" if draft.read_only else ""),
+        f"Working directory: {draft.named_cwd or draft.cwd}" + (" (read-only for you)" if draft.read_only else ""),
     )
 
 

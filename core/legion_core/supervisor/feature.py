@@ -62,6 +62,7 @@ class Draft(Struct, kw_only=True):
     worktree: bool  # whether it gets a worktree of its own
     read_only: bool
     spawn_mode: SpawnMode | None
+    named_cwd: str | None = None  # what its prompt names, if its tools work on another machine
     briefing: list[str] = field(default_factory=list)  # follows the task in its first message
     instructions: list[str] = field(default_factory=list)  # added to its system prompt
     notes: list[str] = field(default_factory=list)  # for the launch result

@@ -24,7 +24,8 @@ class Shells:
     @cached_property
     def env(self) -> dict[str, str]:
         """For every command that the engine starts: no provider keys, and no owner tag yet."""
-        return command_env(self._config.secret_names, self._config.secret_values, self._settings.pass_env)
+        names = {*self._config.secret_names, "RAY_AUTH_TOKEN"}  # with which a shell could run anything on a cluster
+        return command_env(names, self._config.secret_values, self._settings.pass_env)
 
     async def problem(self) -> str | None:
         """Why shells that should be sandboxed cannot be. The user is told once."""
@@ -59,7 +60,8 @@ class Shells:
         extra = tuple(os.path.expanduser(path) for path in self._settings.sandbox_writable)
         # These are named because any of them may lie in a folder that stays open, such as TMPDIR.
         kept = (*self._repository, str(user_dir()))
-        hidden = (str(state_dir()), str(user_dir() / "auth.json"))
+        tokens = (user_dir() / "auth.json", Path.home() / ".ray", os.environ.get("RAY_AUTH_TOKEN_PATH"))
+        hidden = (str(state_dir()), *(str(path) for path in tokens if path))
         if read_only:
             return Confinement(extra, (*kept, workspace), hidden)
         return Confinement((*extra, workspace), (*kept, f"{workspace}/.git"), hidden)

@@ -71,6 +71,8 @@ def open_file(path: str) -> BinaryIO:
 
 def fitting(lines: list[str]) -> list[str]:
     """As many of the first lines as one result may hold."""
+    if len(lines) <= MAX_LINES and len("\n".join(lines).encode(errors="replace")) < MAX_BYTES:
+        return lines
     size = 0
     for count, line in enumerate(lines):
         size += len(line.encode(errors="replace")) + 1
