@@ -1,0 +1,124 @@
+"""`persona_consult`: one question to one other persona."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from legion_core.agent.history import unanswered
+from legion_core.agent.prompt import join
+from legion_core.personas import leaves
+from legion_core.personas.cast import Cast
+from legion_core.protocol.describe import LISTED, duration, title_of
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.messages import AssistantMessage, Message, Thinking, ToolResultMessage
+from legion_core.protocol.personas import Consult
+from legion_core.protocol.records import ROOT, Node
+from legion_core.protocol.tools import Arguments, ToolResult
+from legion_core.supervisor.feature import Call, tree_tool
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+QUIET_SECONDS = 180.0
+
+
+class Parameters(Arguments, kw_only=True):
+    consultant: str
+    question: str
+    summary: Annotated[str, Meta(description="What it needs to know of the conversation")] = ""
+    constraints: str = ""
+    expected_output: str = ""
+    context: Annotated[
+        Literal["fresh", "fork"], Meta(description="fork also gives it the whole conversation. Default: fresh")
+    ] = "fresh"
+
+
+def forked(messages: list[Message]) -> list[Message]:
+    """The conversation, less the calls that are in flight."""
+    in_flight, copy = unanswered(messages), list(messages)
+    if in_flight:
+        at, reply = next((n, m) for n, m in reversed(list(enumerate(copy))) if isinstance(m, AssistantMessage))
+        kept = [block for block in reply.content if block not in in_flight]
+        says_something = any(not isinstance(block, Thinking) for block in kept)
+        copy[at : at + 1] = [replace(reply, content=kept)] if says_something else []
+    return copy
+
+
+class Consults:
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self._supervisor = supervisor
+        self._open: dict[int, tuple[Call, Consult]] = {}  # by the consultant's node
+        self.tool = tree_tool("persona_consult", "Ask another persona, and wait for its answer.", Parameters)(self._run)
+        self.tool.parallel = lambda call: True
+
+    async def _run(self, call: Call, asked: Parameters) -> ToolResult:
+        supervisor = self._supervisor
+        box = msgspec.convert(call.memo, Consult) if call.memo else await self._launch(asked)
+        node = supervisor.tree.nodes[box.node]
+        self._show(call, box)
+        self._open[node.key] = call, box
+        try:
+            with leaves.attending(supervisor, box):
+                await self._wait(node, box)
+        finally:
+            del self._open[node.key]
+        if fault := leaves.fault(supervisor, node):
+            return leaves.result(box, fault, failed=True)
+        return leaves.result(box, leaves.said(supervisor, node))
+
+    async def _launch(self, asked: Parameters) -> Consult:
+        supervisor, session = self._supervisor, self._supervisor.session
+        cast = Cast(supervisor.config, session.cwd)
+        persona = cast.get(asked.consultant)
+        if persona is cast.find(session.persona or ""):
+            raise Refusal("INVALID_PARAMS", f"You are {persona.name}. Answer it yourself, or consult another persona.")
+        if not asked.question.strip():
+            raise Refusal("INVALID_PARAMS", "`question` is empty.")
+        parts = {"Summary": asked.summary, "Constraints": asked.constraints, "Expected output": asked.expected_output}
+        details = (f"{title}: {text}" for title, text in parts.items() if text.strip())
+        launch = leaves.leaf(cast, persona, join(asked.question, *details, f"(Asked of you by {session.persona}.)"))
+        if asked.context == "fork":
+            launch.history = forked(supervisor.runs[ROOT].link.messages)
+        ((node, _),) = await supervisor.launcher.launch(supervisor.tree.root, [launch])
+        return Consult(**msgspec.structs.asdict(asked) | {"consultant": persona.name, "node": node.key})
+
+    async def _wait(self, node: Node, box: Consult) -> None:
+        """Time spent in a queue, or waiting for the user, is not silence."""
+        while node.live:
+            working = node.status in ("starting", "running")
+            left = QUIET_SECONDS - (time.time() - (node.active or node.created) if working else 0)
+            if left <= 0:
+                return leaves.dismiss(self._supervisor, box, f"no activity for {duration(QUIET_SECONDS)}")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await self._supervisor.outcome(node)
+        return None
+
+    def tally(self, node: Node, result: ToolResultMessage) -> None:
+        """Any node has used a tool."""
+        if node.key not in self._open:
+            return
+        call, box = self._open[node.key]
+        box.tools[result.tool_name] = box.tools.get(result.tool_name, 0) + 1
+        box.tool_errors += result.is_error
+        if (source := self._source(node, result)) and source not in box.sources and len(box.sources) < LISTED:
+            box.sources.append(source)
+        self._show(call, box)
+
+    def _source(self, node: Node, result: ToolResultMessage) -> str:
+        if result.is_error or result.tool_name not in ("read", "fetch") or node.key not in self._supervisor.runs:
+            return ""
+        replies = (
+            m for m in reversed(self._supervisor.runs[node.key].link.messages) if isinstance(m, AssistantMessage)
+        )
+        given = next((c.arguments for reply in replies for c in reply.calls if c.id == result.tool_call_id), {})
+        return title_of(str(given.get("path") or given.get("url") or ""))
+
+    def _show(self, call: Call, box: Consult) -> None:
+        tools = "".join(f" · {name} ×{count}" for name, count in box.tools.items())
+        leaves.publish(call, box, f"consulting {box.consultant} ({box.context}){tools}")

@@ -1,0 +1,195 @@
+"""Setting personas up: by interview, from a manifest, or with the least that works."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from msgspec import Meta, field
+
+from legion_core.agent.prompt import join, template
+from legion_core.config.load import load_config
+from legion_core.config.trust import decide_trust
+from legion_core.ledger import sessions
+from legion_core.ledger.reader import Unwritten, reading
+from legion_core.personas import manifest as manifests
+from legion_core.personas.cast import Cast, roster, untrusted_advice
+from legion_core.personas.manifest import Agent, Baseline, Manifest
+from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.records import ROOT, Record
+from legion_core.protocol.tools import Arguments, ToolResult, answer
+from legion_core.supervisor.compose import brief_root
+from legion_core.supervisor.feature import Call, tree_tool
+from legion_core.supervisor.supervisor import NO_MODEL
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+USUAL_MANIFEST = "init-data/personas.yaml"
+SESSIONS_SEARCHED = 20
+TRUSTED_FOR_NOW = "This project's configuration is trusted until Legion exits; /trust makes that last."
+
+
+class Interview(Record, tag="onboarding", kw_only=True):
+    key: int = 0
+    state: Literal["open", "left", "done"]
+    out: str
+    notes: str = ""
+    draft: Manifest = field(default_factory=Manifest)
+
+
+class Parameters(Arguments, kw_only=True):
+    action: Literal["save", "create", "leave"]
+    notes: Annotated[str | None, Meta(description="All that you have learnt, and what is still to ask")] = None
+    baseline: Annotated[Baseline | None, Meta(description="What every persona shares")] = None
+    agents: Annotated[list[Agent] | None, Meta(description="All of the draft's personas")] = None
+
+
+def earlier_interview(cwd: Path) -> Interview | None:
+    """The project's latest, unless it was finished."""
+    for folder in sessions.folders(cwd)[:SESSIONS_SEARCHED]:
+        with suppress(Unwritten, BadSetup), reading(folder.ledger) as reader:
+            if found := reader.records(Interview):
+                return None if found[0].state == "done" else found[0]
+    return None
+
+
+class Onboarding:
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self._supervisor, self._cwd = supervisor, Path(supervisor.session.cwd)
+        self._interview = next(iter(supervisor.ledger.load(Interview)), None)
+        description = (
+            "Keep the draft (save), show it to the user and create it if they agree (create), or stop (leave)."
+        )
+        self.tool = tree_tool("persona_setup", description, Parameters)(self._run)
+
+    @property
+    def under_way(self) -> bool:
+        return self._interview is not None and self._interview.state == "open"
+
+    def leave(self) -> None:
+        """The caller briefs the root afresh."""
+        if self._interview and self.under_way:
+            self._keep(self._interview, "left")
+
+    def _keep(self, interview: Interview, state: Literal["open", "left", "done"]) -> None:
+        self._interview, interview.state = interview, state
+        self._supervisor.ledger.save(interview)
+
+    def _cast(self) -> Cast:
+        """As the files are now. Personas take effect only in a trusted project, so nothing unseen may be in it."""
+        options = self._supervisor.options
+        config = load_config(self._cwd, approve=options.approve, team=options.team)
+        if config.untrusted:
+            raise BadSetup(untrusted_advice(config))
+        if decide_trust(self._cwd, options.approve, config.settings.default_project_trust) == "declined":
+            raise BadSetup("Personas are project configuration, which you have chosen not to trust here. See /trust.")
+        return Cast(config, str(self._cwd))
+
+    async def _unfinished(self) -> Interview | None:
+        if self._interview:
+            return None if self._interview.state == "done" else self._interview
+        return await asyncio.to_thread(earlier_interview, self._cwd)
+
+    async def begin(self, out: str | None) -> str:
+        supervisor, cast = self._supervisor, self._cast()
+        if not supervisor.tree.root.model:
+            raise BadSetup(f"The interview needs a model; /persona quick-start does not.\n{NO_MODEL}")
+        earlier = await self._unfinished()
+        path = self._place(out) if out else Path(earlier.out) if earlier else cast.home / USUAL_MANIFEST
+        written = manifests.read_manifest(path) if os.path.lexists(path) else Manifest()
+        interview = earlier or Interview(state="open", out="", draft=written)
+        interview.out, supervisor.session.persona = str(path), None
+        self._keep(interview, "open")
+        brief_root(supervisor)
+        supervisor.tell_root(
+            join(
+                "Let's go on setting up this project's personas."
+                if earlier
+                else "Let's set up this project's personas.",
+                f"It already has these, which stay as they are:\n{roster(cast.personas)}" if cast.personas else "",
+                interview.notes and f"Your notes so far:\n{interview.notes}",
+                f"The draft so far:\n{manifests.as_yaml(interview.draft)}" if interview.draft != Manifest() else "",
+            )
+        )
+        return ""
+
+    def _place(self, written: str) -> Path:
+        return Path(os.path.normpath(self._cwd / os.path.expanduser(written)))
+
+    async def _run(self, call: Call, given: Parameters) -> ToolResult:
+        interview = self._interview
+        assert interview, "the tool is offered only during an interview"
+        interview.notes = interview.notes if given.notes is None else given.notes
+        interview.draft.baseline = given.baseline or interview.draft.baseline
+        interview.draft.agents = interview.draft.agents if given.agents is None else given.agents
+        self._keep(interview, "left" if given.action == "leave" else "open")
+        if given.action == "save":
+            return answer("Saved.")
+        if given.action == "leave":
+            brief_root(self._supervisor)
+            return answer("Onboarding is set aside. /persona onboard takes it up again.")
+        if not self._supervisor.options.interactive:
+            self._files(interview.draft, interview)
+            how = "`/persona init --plan` shows the files, and `/persona init --yes` creates them"
+            return answer(f"The draft is saved, but nobody can be asked in this run. Tell the user that {how}.")
+        self._supervisor.block(call.node)
+        if not await self._agreed(interview.draft, interview):
+            return answer("The user said no, and nothing was created. Ask what they would like changed.")
+        return answer(self._create(interview.draft, interview))
+
+    async def apply(self, file: str | None, *, plan: bool, yes: bool) -> str:
+        """A manifest, or with no `file` the interview's draft."""
+        interview = None if file else await self._unfinished()
+        if file:
+            manifest = manifests.read_manifest(self._place(file))
+        elif interview:
+            manifest = interview.draft
+        else:
+            raise BadSetup("There is no draft. /persona onboard makes one; --from FILE names a manifest.")
+        if plan or not (yes or self._supervisor.options.interactive):
+            shown = manifests.preview(*self._files(manifest, interview))
+            return shown if plan else f"{shown}\n\nNothing was created, since nobody can be asked. Add --yes."
+        return self._create(manifest, interview) if yes or await self._agreed(manifest, interview) else "Cancelled."
+
+    def quick_start(self) -> str:
+        about, prompt = "Takes any request, and knows when to ask a specialist", template("persona-generalist")
+        generalist = Agent(name="generalist", role="generalist", primary=True, description=about, prompt=prompt)
+        agents = [] if self._cast().generalists else [generalist]
+        return self._create(Manifest(baseline=Baseline(prompt=template("persona-baseline")), agents=agents), None)
+
+    def _files(self, manifest: Manifest, interview: Interview | None) -> tuple[dict[Path, str], Path]:
+        cast = self._cast()
+        manifests.check(manifest, cast)
+        record = {Path(interview.out): manifests.as_yaml(manifest)} if interview else {}
+        files = manifests.files_of(manifest, cast)
+        if record.keys() & files.keys():
+            raise BadSetup("The manifest would take the place of a file that it lists. Give another with --out.")
+        return files | record, cast.home
+
+    def _undecided(self) -> bool:
+        default = self._supervisor.config.settings.default_project_trust
+        return decide_trust(self._cwd, self._supervisor.options.approve, default) == "undecided"
+
+    async def _agreed(self, manifest: Manifest, interview: Interview | None) -> bool:
+        trust = "Creating them trusts this project's configuration until Legion exits." if self._undecided() else ""
+        text = join(trust, manifests.preview(*self._files(manifest, interview)))
+        return await self._supervisor.questions.ask(ROOT, "Create these personas?", text) == "yes"
+
+    def _create(self, manifest: Manifest, interview: Interview | None) -> str:
+        supervisor = self._supervisor
+        report = manifests.create(*self._files(manifest, interview))
+        # Saved trust would cover every later change, and every folder below: that is for the user to give.
+        if for_now := self._undecided():
+            supervisor.options.approve = True
+        supervisor.reload()
+        try:
+            supervisor.session.persona = Cast(supervisor.config, str(self._cwd)).primary().name
+        except Refusal as refusal:
+            raise BadSetup(f"{report} But: {refusal.message} /persona doctor says more.") from None
+        self._keep(interview, "done") if interview else self.leave()
+        supervisor.ledger.save(supervisor.session)
+        brief_root(supervisor)
+        active = f"The active persona is {supervisor.session.persona}."
+        return "\n".join([report, active, *([TRUSTED_FOR_NOW] if for_now else [])])

@@ -1,0 +1,113 @@
+"""`persona_roundtable`: specialists answer alone, revise together, and the generalist sums up."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+from msgspec import Meta
+
+from legion_core.agent.prompt import join, template
+from legion_core.config.role import Role
+from legion_core.personas import leaves
+from legion_core.personas.cast import Cast
+from legion_core.protocol.describe import names
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.personas import ROUNDS, Roundtable, Seat
+from legion_core.protocol.records import Node
+from legion_core.protocol.tools import Arguments, ToolResult
+from legion_core.supervisor.feature import Call, tree_tool
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+MOST_SEATS = 5
+
+
+class Selection(Arguments, kw_only=True):
+    name: str
+    reason: str
+
+
+class Parameters(Arguments, kw_only=True):
+    query: Annotated[str, Meta(description="The user's question, with what the panel needs to know")]
+    selections: Annotated[list[Selection], Meta(description="One to five specialists")]
+
+
+def panel_of(cast: Cast, selections: list[Selection]) -> list[Role]:
+    choice = f"Choose one to {MOST_SEATS} different specialists of: {names(role.name for role in cast.specialists)}."
+    if not 1 <= len(selections) <= MOST_SEATS:
+        raise Refusal("INVALID_PARAMS", choice)
+    panel = [cast.get(selection.name) for selection in selections]
+    if len({role.name for role in panel if role.persona == "specialist"}) != len(panel):
+        raise Refusal("INVALID_PARAMS", choice)
+    return panel
+
+
+class Roundtables:
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self._supervisor, self._tree = supervisor, supervisor.tree
+        description = "Hold a round-table of specialists, when the user asks for one. Returns its synthesis."
+        self.tool = tree_tool("persona_roundtable", description, Parameters)(self._run)
+
+    @property
+    def _cast(self) -> Cast:
+        return Cast(self._supervisor.config, self._supervisor.session.cwd)
+
+    async def _run(self, call: Call, asked: Parameters) -> ToolResult:
+        box = msgspec.convert(call.memo, Roundtable) if call.memo else await self._seat(asked)
+        with leaves.attending(self._supervisor, box):
+            try:
+                return leaves.result(box, await self._hold(call, box))
+            except Refusal as refusal:
+                leaves.dismiss(self._supervisor, box, "the round-table failed")
+                return leaves.result(box, f"{refusal.message.rstrip('.')}. There is no synthesis.", failed=True)
+
+    async def _seat(self, asked: Parameters) -> Roundtable:
+        if not asked.query.strip():
+            raise Refusal("INVALID_PARAMS", "`query` is empty.")
+        cast = self._cast
+        panel, moderator = panel_of(cast, asked.selections), cast.primary()
+        leaves.leaf(
+            cast, moderator, asked.query
+        )  # a fault in its card must not show only after two rounds are paid for
+        reasons = [selection.reason for selection in asked.selections]
+        launches = [
+            leaves.leaf(cast, persona, join(asked.query, template("persona-position").format(reason=reason)))
+            for persona, reason in zip(panel, reasons, strict=True)
+        ]
+        launched = await self._supervisor.launcher.launch(self._tree.root, launches)
+        seats = [Seat(node.role, reason, node.key) for (node, _), reason in zip(launched, reasons, strict=True)]
+        return Roundtable(query=asked.query, moderator=moderator.name, panel=seats, round="positions")
+
+    async def _hold(self, call: Call, box: Roundtable) -> str:
+        """Each round begins in the transaction that records it, so none is ever begun twice."""
+        while True:
+            leaves.publish(call, box, f"{names(seat.name for seat in box.panel)} · {box.round}: {ROUNDS[box.round]}")
+            nodes = leaves.nodes_of(self._supervisor, box)
+            if box.round == "synthesis":
+                await self._hear(nodes[-1:])
+                return leaves.said(self._supervisor, nodes[-1])
+            await self._hear(nodes)
+            if box.round == "positions":
+                self._ask_to_revise(nodes)
+                box.round = "revisions"
+            else:
+                task = join(box.query, template("persona-synthesis"), self._views(nodes))
+                launch = leaves.leaf(self._cast, self._cast.get(box.moderator), task)
+                ((moderator, _),) = await self._supervisor.launcher.launch(self._tree.root, [launch])
+                box.round, box.synthesis = "synthesis", moderator.key
+
+    async def _hear(self, nodes: list[Node]) -> None:
+        def fault() -> str | None:
+            return next(filter(None, (leaves.fault(self._supervisor, node) for node in nodes)), None)
+
+        await self._tree.until(lambda: fault() or not any(node.live for node in nodes), *(node.key for node in nodes))
+        if why := fault():
+            raise Refusal("FAILED", why)
+
+    def _ask_to_revise(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            others = self._views([other for other in nodes if other is not node]) or "(You are the only panellist.)"
+            self._supervisor.assign(node, join(template("persona-revision"), others), kind="user")
+
+    def _views(self, nodes: list[Node]) -> str:
+        return join(*(f'<position of="{n.role}">\n{leaves.said(self._supervisor, n)}\n</position>' for n in nodes))
