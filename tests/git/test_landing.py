@@ -144,6 +144,9 @@ async def test_a_target_that_moved_is_not_touched(scratch):
     scratch.git("reset", "-q", "--hard", "HEAD^")
     repository = await scratch.open()
     assert not await fast_forward(repository, repository.git, "master", old, change.id)
+    scratch.git("reset", "-q", "--hard", old)
+    scratch.git("switch", "-qc", "other")
+    assert not await fast_forward(repository, repository.git, "master", old, change.id)
     assert scratch.read("price.txt") == "10\n"
 
 

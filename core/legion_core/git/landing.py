@@ -99,7 +99,8 @@ async def fast_forward(repository: Repository, holder: Git | None, branch: str |
     """
     git = (holder or repository.git).using(repository.spared_env)
     ref = HEADS + branch if branch else "HEAD"
-    if await git.ask("rev-parse", "--verify", "--quiet", ref) != old:
+    moves = "HEAD" if holder else ref  # the user may have switched branches since `holder` was found
+    if await git.ask("rev-parse", moves, "--symbolic-full-name", moves) != f"{old}\n{ref}":
         return False
     keep_theirs = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash", "--no-verify-signatures")
     args = ("merge", "--quiet", *keep_theirs, new) if holder else ("update-ref", "-m", "legion: merge", ref, new, old)

@@ -11,7 +11,7 @@ FILE = ".pi-legion/contract.md"
 MAX_BYTES = 100_000
 EXAMPLE = "```legion-verify\npython -m pytest -q\n```"
 
-_FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*([^`\s]*)[^`]*")
+_FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)\s*+([^`\s]*+)[^`]*+")
 
 
 def read(worktree: Path) -> str:
