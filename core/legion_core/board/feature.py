@@ -1,11 +1,149 @@
-"""The task board and plans, as the engine sees them."""
+"""The task board and plans, as the engine sees them. The rest loads when a first task or plan is wanted."""
 
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import field
+from msgspec.structs import asdict, replace
+
+from legion_core.protocol.board import AcceptTask, CancelTask, EditTask, NewTask, RunTask, StartPlan, StopTask
+from legion_core.protocol.records import Node
+from legion_core.protocol.tools import Arguments, ToolResult, answer
 from legion_core.squads.feature import Squads
-from legion_core.supervisor.feature import Feature
+from legion_core.supervisor.feature import Call, Draft, Feature, Outcome, tree_tool
 from legion_core.supervisor.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from legion_core.board.actions import Actions
+    from legion_core.board.plans import Plans
+    from legion_core.board.tasks import Tasks
+
+TASK = "Task board. claim takes a ready task; execute gives it to a child. Only accept or a merged MR completes one."
+
+
+class Use(Arguments):
+    action: Literal["create", "update", "list", "claim", "execute", "accept", "cancel"]
+    id: str | None = None
+    title: str | None = None
+    spec: str | None = None
+    deps: list[str] | None = None
+    estimated_minutes: float | None = field(default=None, name="estimated_minutes")
+    files_touched: list[str] | None = field(default=None, name="files_touched")
+    acceptance: str | None = None
+    verify: list[str] | None = None
+    agent: str | None = None
+    assignee: str | None = None
+    status: Literal["pending", "in_review", "blocked"] | None = None
+    reason: str | None = None
 
 
 class Board(Feature):
     def __init__(self, supervisor: Supervisor, squads: Squads) -> None:
         super().__init__(supervisor)
         self.squads = squads
+        self.tools = {"legion_task": tree_tool("legion_task", TASK, Use)(self._use)}
+        self.commands = {
+            NewTask: self._new,
+            EditTask: self._edit,
+            RunTask: lambda command: self.actions.run(self.tasks.find(command.id), None),
+            AcceptTask: self._accept,
+            StopTask: lambda command: self.actions.stop(self.tasks.find(command.id), None, cancel=False),
+            CancelTask: lambda command: self.actions.stop(self.tasks.find(command.id), None, cancel=True),
+            StartPlan: lambda command: self.plans.start(command),
+        }
+        self.slashes = {"tasks": self._slash_tasks, "plan": self._slash_plan}
+        supervisor.backends["plan"] = lambda link: self.plans.drive(link)
+
+    @cached_property
+    def tasks(self) -> "Tasks":
+        from legion_core.board.tasks import Tasks
+
+        return Tasks(self.supervisor)
+
+    @cached_property
+    def actions(self) -> "Actions":
+        from legion_core.board.actions import Actions
+
+        return Actions(self.supervisor, self.tasks, lambda: self.plans)
+
+    @cached_property
+    def plans(self) -> "Plans":
+        from legion_core.board.plans import Plans
+
+        return Plans(self.squads.pipeline, self.tasks)
+
+    def _has(self, part: Literal["tasks", "plans"]) -> bool:
+        return part in self.__dict__
+
+    # Hooks
+
+    async def restore(self) -> None:
+        if self.ledger.holds("plan"):
+            _ = self.plans
+        if self._has("plans") or self.ledger.holds("task"):
+            self.tasks.follow_merges(self.squads.pipeline.jobs.mrs.values())
+
+    def offer(self, draft: Draft) -> list[str]:
+        if draft.launch.bare or not self.supervisor.config.teams.tasks.enabled:
+            return []
+        if draft.parent is None:
+            return list(self.tools)
+        in_plan = any(self.tree.briefs[node.key].driver for node in (draft.parent, *self.tree.ancestors(draft.parent)))
+        return list(self.tools) if self._has("tasks") and self.tasks.all and not in_plan else []
+
+    def check_continue(self, node: Node) -> None:
+        if self._has("plans"):
+            self.plans.check_continue(node)
+
+    def continued(self, node: Node) -> None:
+        if self._has("plans") and node.parent in self.plans.all:
+            self.plans.continued(node)
+        elif self._has("tasks"):
+            self.tasks.continued(node)
+
+    async def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
+        return self.plans.conclude(node, outcome) if self._has("plans") else outcome
+
+    def ended(self, node: Node, outcome: Outcome) -> Outcome:
+        if self._has("plans"):
+            self.plans.ended(node, outcome)
+        if not self._has("tasks") or not (held := self.tasks.ended(node, outcome)):
+            return outcome
+        states = " ".join(f"{task.key} is {task.status}." for task in held)
+        then = " Accept it, or merge its MR, to complete it." * any(task.status == "in_review" for task in held)
+        return replace(outcome, addendum=f"{outcome.addendum}\n{states}{then}".strip())
+
+    def failures(self) -> list[str]:
+        return self.plans.failures() if self._has("plans") else []
+
+    # The tool and the commands
+
+    async def _use(self, call: Call, given: Use) -> ToolResult:
+        return answer(await self.actions.use(given, call.node))
+
+    async def _new(self, command: NewTask) -> str:
+        return self.tasks.create(asdict(command)).key
+
+    async def _edit(self, command: EditTask) -> str:
+        changes = {name: value for name, value in asdict(command).items() if value is not None}
+        return self.actions.edit(self.tasks.find(command.id), changes)
+
+    async def _accept(self, command: AcceptTask) -> str:
+        return self.actions.accept(self.tasks.find(command.id), None)
+
+    async def _slash_tasks(self, rest: str) -> str:
+        from legion_core.board.text import listing
+
+        return (
+            self.actions.describe(self.tasks.find(rest)) if rest else listing(self.tasks.all.values(), self.tasks.all)
+        )
+
+    async def _slash_plan(self, rest: str) -> str:
+        from legion_core.board.slash import parse
+
+        (order, merge), options = parse(rest), self.supervisor.options
+        said = await self.plans.start(order)
+        # With no screen, --merge is acted on as the run ends.
+        if (merge or (options.merge and options.interactive)) and self.plans.latest:
+            return await self.plans.merge_when_done(self.plans.latest)
+        return said

@@ -30,6 +30,7 @@ class Task(Record, tag="task", kw_only=True):
     plan: int | None = None  # the key of its plan's node
     where: Literal["local", "cluster"] | None = None  # None until a plan has started it
     why_there: str = ""
+    rounds: int = 0  # how often its plan has sent it back to its worker
 
 
 class NewTask(Command[str]):
@@ -83,3 +84,13 @@ class CancelTask(Command[str]):
     """Gives it up, stopping its agent if it has one."""
 
     id: str
+
+
+class StartPlan(Command[str]):
+    """Starts a plan, or with no `goal` goes on with the session's latest."""
+
+    goal: str = ""  # or the path of a file of tasks
+    yes: bool = False
+    max_workers: int | None = None
+    verify: tuple[str, ...] = ()
+    no_review: bool = False

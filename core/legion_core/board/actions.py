@@ -1,0 +1,187 @@
+"""What the user and agents can do with a task. `by` is the agent that asks, or None for the user."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import asdict
+
+from legion_core.board.entry import invalid
+from legion_core.board.tasks import UNDER_WAY, Tasks
+from legion_core.board.text import assignment, commands_text, listing, waits_for
+from legion_core.protocol.board import DONE, Task
+from legion_core.protocol.describe import names
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT, Node
+from legion_core.supervisor.feature import Launch
+from legion_core.supervisor.launch import NAME
+from legion_core.supervisor.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from legion_core.board.feature import Use
+    from legion_core.board.plans import Plans
+
+SHOWN = 200  # tasks in a list for a model
+
+
+class Actions:
+    def __init__(self, supervisor: Supervisor, tasks: Tasks, plans: Callable[[], "Plans"]) -> None:
+        self._supervisor, self._tree, self._tasks, self._plans = supervisor, supervisor.tree, tasks, plans
+
+    async def use(self, given: "Use", by: Node) -> str:
+        """`legion_task`."""
+        fields = {name: value for name, value in asdict(given).items() if value is not None}
+        match given.action:
+            case "create":
+                return f"Created {self._tasks.create(fields).key}."
+            case "list":
+                return self.describe(self._tasks.find(given.id)) if given.id else self._list()
+            case "claim":
+                return self._claim(given.id, by)
+        task = self._tasks.find(given.id)
+        self._check_allowed(task, by, given.action)
+        if given.action == "accept":
+            return self.accept(task, by)
+        if given.action == "cancel":
+            return await self.stop(task, by, cancel=True)
+        changes = {name: value for name, value in fields.items() if name not in ("action", "id", "status", "reason")}
+        if changes:
+            self.edit(task, changes)
+        if given.action == "execute":
+            return await self.run(task, by)
+        if given.status:
+            self._hand_back(task, given, by)
+        return f"{task.key} is {task.status}."
+
+    def _check_allowed(self, task: Task, by: Node, action: str) -> None:
+        if task.plan and (by.key != ROOT or action == "accept"):
+            raise Refusal("FORBIDDEN", f"{task.key} is a plan's, which runs it, and completes it when its work merges.")
+        if by.key == ROOT:
+            return
+        holder = self._tree.nodes[task.node] if task.node is not None and task.status in UNDER_WAY else None
+        leads = "subagent" in self._tree.briefs[by.key].tools
+        if holder and by not in self._tree.ancestors(holder) and (holder is not by or action != "update"):
+            who = "Your lead" if holder is by else f"The lead of {holder.id}"
+            raise Refusal("FORBIDDEN", f"{who}, or the user, decides on {task.key}.")
+        if action != "update" and not leads:
+            raise Refusal("FORBIDDEN", f"Only a lead, or the user, can {action} a task. You can claim one.")
+
+    def _list(self) -> str:
+        board = self._tasks.all
+        shown = list(board.values()) if len(board) <= SHOWN else [t for t in board.values() if t.status not in DONE]
+        left_out = len(board) - len(shown[:SHOWN])
+        return listing(shown[:SHOWN], board) + f"\n{left_out} more are left out; `id` shows one." * bool(left_out)
+
+    def describe(self, task: Task) -> str:
+        head = listing([task], self._tasks.all, whole_reasons=True).rpartition("\n")[0]
+        return "\n\n".join(filter(None, [head, assignment(task), commands_text(task.verify)]))
+
+    def _claim(self, key: str | None, by: Node) -> str:
+        """Nothing here awaits, so of two who claim one task, one is refused."""
+
+        def mine(task: Task) -> bool:
+            return not task.plan and task.status == "pending" and task.assignee.lower() in ("", by.id, by.name)
+
+        board = self._tasks.all
+        free = (t for t in board.values() if mine(t) and not waits_for(t, board) and t.key not in self._tasks.starting)
+        if (task := self._tasks.find(key) if key else next(free, None)) is None:
+            raise Refusal("NOT_FOUND", "No task can be claimed now.")
+        self._tasks.check_free(task)
+        if not mine(task):
+            why = "a plan's" if task.plan else f"kept for {task.assignee}" if task.status == "pending" else task.status
+            raise Refusal("TASK_TAKEN", f"{task.key} is {why}.")
+        self._tasks.give(task, by)
+        return f"You have {task.key}.\n\n{assignment(task)}\n\n{commands_text(task.verify)}".strip()
+
+    def _hand_back(self, task: Task, given: "Use", by: Node) -> None:
+        assert given.status
+        running = task.status == "in_progress" and task.node != by.key
+        if task.plan or running or task.status in DONE:
+            raise invalid(f"{task.key} is {task.status}, and its status is not yours to set. `cancel` gives it up.")
+        self._tasks.mark(task, given.status, given.reason or "")
+
+    def edit(self, task: Task, changes: Mapping[str, Any]) -> str:
+        self._tasks.edit(task, changes)
+        return f"Saved {task.key}."
+
+    async def run(self, task: Task, by: Node | None) -> str:
+        if by is None:
+            wake(self._supervisor)
+        self._tasks.check_free(task)
+        if task.plan:
+            return self._plans().run_again(task)
+        parent, notes = by or self._tree.root, list[str]()
+        text = "\n\n".join(filter(None, [assignment(task), commands_text(task.verify)]))
+        self._tasks.starting.add(task.key)
+        try:
+            if agent := self._agent_for(task, parent):
+                self._supervisor.launcher.check_continue(agent)
+                self._tasks.give(task, agent)
+                brief = self._tree.briefs[agent.key]
+                brief.verify = tuple(dict.fromkeys((*brief.verify, *task.verify)))
+                self._supervisor.assign(agent, text, by)
+            else:
+                role = self._supervisor.config.roles.get(task.agent or "worker", any_roster=not task.agent)
+                name = task.assignee.lower()
+                free = NAME.fullmatch(name) and name not in self._tree.children[parent.key]
+                launch = Launch(role=role, task=text, verify=task.verify, name=name if free else None)
+                ((agent, notes),) = await self._supervisor.launcher.launch(parent, [launch])
+                self._tasks.give(task, agent)
+        finally:
+            self._tasks.starting.discard(task.key)
+        return " ".join([f"{agent.id} has {task.key}.", *notes, *["Its result will come to you."] * bool(by)])
+
+    def _agent_for(self, task: Task, parent: Node) -> Node | None:
+        """The teammate for which it is kept, or the agent that began it, if that is a child of `parent`."""
+        children, name = self._tree.children[parent.key], task.assignee.lower().removeprefix(f"{parent.id}.")
+        began = self._tree.nodes[task.node] if task.node and not name else None
+        agent = began or children.get(name)
+        if agent is None or agent.parent != parent.key or agent.teammate == "gone":
+            return None
+        if task.node != agent.key and not agent.teammate and task.assignee == agent.id:
+            return None  # the task has been rewritten since this agent had it
+        if self._tree.briefs[agent.key].silent or (agent.live and not began):
+            raise Refusal(
+                "TASK_TAKEN", f"{agent.id}, for which {task.key} is kept, is busy. Wait, or change `assignee`."
+            )
+        return None if agent.live else agent
+
+    def accept(self, task: Task, by: Node | None) -> str:
+        if task.status in DONE:
+            return f"{task.key} is {task.status} already."
+        working = task.status == "in_progress" and task.node != (by.key if by else ROOT)
+        if working or task.key in self._tasks.starting or (task.plan and task.status in UNDER_WAY):
+            raise Refusal("TASK_TAKEN", f"{task.key} is being worked on. Wait for that to end, or stop it.")
+        if deps := waits_for(task, self._tasks.all):
+            raise Refusal("TASK_WAITING", f"{task.key} waits for {names(deps)}. Accept that first.")
+        unmerged = ", with none of its work merged" if task.plan else ""
+        self._tasks.mark(task, "completed", f"accepted by {by.id if by else 'the user'}{unmerged}")
+        board = self._tasks.all
+        freed = [
+            t.key for t in board.values() if task.key in t.deps and t.status == "pending" and not waits_for(t, board)
+        ]
+        return f"Accepted {task.key}{unmerged}." + (f" Now free to start: {names(freed)}." if freed else "")
+
+    async def stop(self, task: Task, by: Node | None, *, cancel: bool) -> str:
+        if task.status in DONE or (not cancel and task.status not in UNDER_WAY):
+            raise invalid(f"{task.key} is {task.status}, so there is nothing to {'cancel' if cancel else 'stop'}.")
+        if task.key in self._tasks.starting:
+            raise Refusal("TASK_TAKEN", f"{task.key} is being started. Try again in a moment.")
+        if task.status == "cancelled":
+            return f"{task.key} is cancelled."
+        why = f"{'cancelled' if cancel else 'stopped'} by {by.id if by else 'the user'}"
+        agent = self._tree.nodes[task.node] if task.node and task.status == "in_progress" else None
+        # A plan would at once start a pending task again.
+        self._tasks.mark(task, "cancelled" if cancel else "blocked" if task.plan else "pending", why)
+        if task.plan:
+            await self._plans().stop_task(task, why)
+        elif agent and agent is not by:
+            await self._supervisor.stop([agent], why)
+        return f"{task.key} is {task.status}."
+
+
+def wake(supervisor: Supervisor) -> None:
+    """Like a message to the root, the user's order to run something lets a paused tree go on."""
+    if supervisor.asleep and not supervisor.options.resume:
+        raise invalid("This session is open only to be looked at. /resume lets it work.")
+    if supervisor.asleep:
+        supervisor.resume()

@@ -1,0 +1,139 @@
+"""What a plan's node does in place of calling a model: it starts each task that is ready, until none is."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+
+from legion_core.board import schedule
+from legion_core.board.drafting import Desk, Drafting
+from legion_core.board.reconcile import Reconciler
+from legion_core.board.records import Plan
+from legion_core.board.tasks import UNDER_WAY, Tasks
+from legion_core.board.text import listing, tally, waits_for
+from legion_core.protocol.board import DONE, TASK_ENDS, Task
+from legion_core.protocol.events import Notice
+from legion_core.protocol.messages import AssistantMessage, Text, Usage
+from legion_core.squads.jobs import binding
+from legion_core.squads.phases import Verdict
+from legion_core.squads.pipeline import Pipeline
+from legion_core.supervisor.link import NodeLink
+
+
+class Dispatcher:
+    """A Driver, made anew for each run of the plan's node."""
+
+    pid: int | None = None
+
+    def __init__(self, link: NodeLink, plan: Plan, tasks: Tasks, pipeline: Pipeline, desk: Desk) -> None:
+        self._link, self._plan, self._tasks, self._jobs, self._desk = link, plan, tasks, pipeline.jobs, desk
+        self._supervisor, self._node = link.supervisor, link.node
+        self._reconciler = Reconciler(pipeline, plan, tasks)
+        self.flights: dict[str, asyncio.Task[None]] = {}  # by task id
+        self._ranked: tuple[int, list[Task]] = -1, []
+
+    async def turn(self) -> None:
+        supervisor, plan = self._supervisor, self._plan
+        supervisor.block(self._node)
+        self._read_letters()
+        if not plan.dispatched and (why := await Drafting(supervisor, plan, self._tasks, self._desk).settle()):
+            return self._say(why, False, why)
+        supervisor.gateway.on_throttle.append(self._throttle)
+        try:
+            await self._dispatch()
+        finally:
+            supervisor.gateway.on_throttle.remove(self._throttle)
+        return await self._deliver()
+
+    async def close(self, *, force: bool = False) -> None:
+        """Its agents are nodes, which the supervisor ends."""
+
+    def halt(self) -> None:
+        """At once, so that no task takes the plan's stop for its own worker's."""
+        for flight in self.flights.values():
+            flight.cancel()
+
+    def _read_letters(self) -> None:
+        """It has no model to read a message, so work that is asked of it becomes one more task."""
+        for letter in self._supervisor.inboxes.take(self._node, lambda letter: True):
+            if letter.kind == "steer" and self._plan.dispatched:
+                spec = letter.text.partition("]\n")[2] or letter.text
+                self._tasks.create({"spec": spec}, self._plan.key)
+
+    async def _dispatch(self) -> None:
+        async with asyncio.TaskGroup() as group:
+
+            def idle() -> bool:
+                self._read_letters()
+                for task in self._due():
+                    if task.status == "pending":
+                        self._reconciler.take_up(task)
+                    self.flights[task.key] = flight = group.create_task(self._reconciler.carry(task))
+                    flight.add_done_callback(lambda _, key=task.key: self._landed(key))  # type: ignore[misc]
+                self._link.show(tally(self._mine()))
+                return not self.flights
+
+            while not idle():
+                throttled = self._plan.throttled_until
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(throttled - time.time() if throttled > time.time() else None):
+                        await self._supervisor.tree.until(
+                            lambda: idle() or self._plan.throttled_until != throttled,  # noqa: B023 (awaited here)
+                            self._plan.key,
+                        )
+
+    def _landed(self, key: str) -> None:
+        del self.flights[key]
+        self._supervisor.tree.ring(self._plan.key)
+
+    def _mine(self) -> list[Task]:
+        """The longest remaining path first."""
+        if self._ranked[0] != self._tasks.edits:
+            tasks = {task.key: task for task in self._tasks.of_plan(self._plan.key)}
+            left = schedule.remaining(tasks)
+            self._ranked = self._tasks.edits, sorted(tasks.values(), key=lambda task: -left[task.key])
+        return self._ranked[1]
+
+    def _due(self) -> list[Task]:
+        """Those that were under way when it last ran, and as many more as there is room for."""
+        mine, plan = self._mine(), self._plan
+        finished, under_way = sum(task.status in TASK_ENDS for task in mine), [t for t in mine if t.status in UNDER_WAY]
+        room = schedule.cap(plan.settings.swarm, finished, time.time() < plan.throttled_until) - len(under_way)
+        ready = (
+            [task for task in mine if task.status == "pending" and not waits_for(task, self._tasks.all)]
+            if room > 0
+            else []
+        )
+        return [task for task in (*under_way, *ready[:room]) if task.key not in self.flights]
+
+    def _throttle(self, provider: str) -> None:
+        if time.time() >= self._plan.throttled_until:
+            what = f"{self._node.name} runs half as many tasks at once for {schedule.THROTTLE_SECONDS // 60} minutes"
+            self._supervisor.ledger.emit(Notice(f"{provider} is limiting requests, so {what}.", "warning"))
+        self._plan.throttled_until = time.time() + schedule.THROTTLE_SECONDS
+        self._supervisor.ledger.save(self._plan)
+        self._supervisor.tree.ring(self._plan.key)
+
+    async def _deliver(self) -> None:
+        """Its last word. The pipeline then verifies its branch, and opens the merge request."""
+        jobs, job = self._jobs, self._jobs.all[self._plan.key]
+        for other in [other for other in jobs.all.values() if other.into == job.key]:
+            await self._reconciler.put_away(other, "Its task ended without it.")
+        tip, tasks = await jobs.checkpoint(job), self._tasks.of_plan(self._plan.key)
+        merged = [mr for mr in jobs.mrs.values() if mr.into == job.key and mr.status == "merged"]
+        if merged and all(mr.reviewed for mr in merged):
+            job.verdicts[binding(job, tip.tree)] = Verdict(True, "Each task had a review of its own.", self._node.id)
+            self._supervisor.ledger.save(job)
+        ran = (task for task in tasks if task.status == "no_changes" or task.node in {mr.key for mr in merged})
+        self._link.brief.verify = tuple(dict.fromkeys(c for task in ran for c in self._reconciler.commands(task)))
+        self._supervisor.ledger.save(self._link.brief)
+        done = all(task.status in DONE for task in tasks)
+        self._say(f"{self._node.task}\n\n{listing(tasks, self._tasks.all)}", done, tally(tasks))
+
+    def has_more(self) -> bool:
+        """Whether a task was put back while it was delivering."""
+        return self._plan.dispatched and bool(self._due())
+
+    def _say(self, words: str, ok: bool, reason: str) -> None:
+        verdict = json.dumps({"ok": ok, "reason": reason}, ensure_ascii=False)
+        self._link.record(AssistantMessage([Text(f"{words}\n\n{verdict}")], "", "", "", Usage(), "stop"))

@@ -1,0 +1,185 @@
+"""A plan before dispatch: decompose, check, checkpoint."""
+
+import os
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from legion_core.board import text
+from legion_core.board.checks import check_plan
+from legion_core.board.entry import invalid
+from legion_core.board.reading import Outline, read_file, read_plan
+from legion_core.board.records import Plan
+from legion_core.board.tasks import Tasks
+from legion_core.config.files import why, write_atomically
+from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.events import Notice
+from legion_core.supervisor.feature import Launch
+from legion_core.supervisor.supervisor import Supervisor
+
+FILE = ".legion/tasks.json"
+REDRAFTS = 2
+
+DECOMPOSE = """\
+Break the goal above into tasks. Each goes to an agent in a git worktree of its own, which has that task's spec and \
+the merged work of its deps. A task should take under 30 minutes and touch fewer than 5 files. Answer with one JSON \
+list, and no verdict:
+
+[{"id": "T-001", "title": "One imperative line", "spec": "One to three paragraphs that stand alone", "deps": [], \
+"estimated_minutes": 10, "files_touched": ["src/a.py"], "verify": ["a shell command that passes once it is done"]}]
+
+`deps` holds the ids of the tasks that must be merged first. Leave `verify` empty if you know no such command. \
+Commands run at the top of the repository, and files are named from there."""
+
+
+class Desk:
+    """Where a plan meets the user: here the app. `legion plan` puts the terminal in its place."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+
+    @property
+    def attended(self) -> bool:
+        return self._supervisor.options.interactive
+
+    def show(self, words: str) -> None:
+        self._supervisor.ledger.emit(Notice(words))
+
+    def report(self, words: str) -> None:
+        self.show(words)
+
+    async def ask(self, node: int, title: str, words: str, choices: tuple[str, ...]) -> str:
+        return await self._supervisor.questions.ask(node, title, words, choices, "cancel")
+
+    async def edit(self, node: int, path: Path) -> bool:
+        """False if the user gave up."""
+        words = f"Change {path} in your editor, and save it."
+        return await self.ask(node, "Edit the plan", words, ("done", "cancel")) == "done"
+
+
+def check(outline: Outline, supervisor: Supervisor) -> list[str]:
+    """Refuses a plan that cannot run. Returns warnings."""
+    for entry in outline.entries:
+        try:
+            supervisor.config.roles.get(entry.agent or "worker", any_roster=not entry.agent)
+        except Refusal as refusal:
+            raise invalid(f"{entry.id}: {refusal.message}") from None
+    return [*outline.warnings, *check_plan(outline.entries)]
+
+
+def load(path: Path, supervisor: Supervisor) -> Outline:
+    outline = read_file(path)
+    try:
+        check(outline, supervisor)
+    except Refusal as refusal:
+        raise BadSetup(f"{path}: {refusal.message}") from None
+    return outline
+
+
+def save(outline: Outline, project: Path) -> None:
+    path = Path(os.path.realpath(project), FILE)
+    if Path(os.path.realpath(path)) != path:  # a repository's link must not choose which file is overwritten
+        raise BadSetup(f"{path} leads somewhere else, through a link. Remove the link.")
+    try:
+        write_atomically(path, msgspec.json.format(msgspec.json.encode(outline.entries)) + b"\n")
+    except OSError as error:
+        raise BadSetup(f"Cannot write {path}: {why(error)}.") from None
+
+
+class Drafting:
+    def __init__(self, supervisor: Supervisor, plan: Plan, tasks: Tasks, desk: Desk) -> None:
+        self._supervisor, self._plan, self._tasks, self._desk = supervisor, plan, tasks, desk
+        self._node, self._project = supervisor.tree.nodes[plan.key], Path(supervisor.session.project)
+
+    async def settle(self) -> str:
+        """Puts the plan's tasks on the board, or returns why not."""
+        try:
+            if self._plan.outline is None:
+                await self._decompose()
+            if not await self._confirmed():
+                how = "" if self._desk.attended else "Nobody can be asked here, so nothing was started. "
+                return f"{how or 'Cancelled. '}The tasks are in {FILE}; `legion plan --yes {FILE}` dispatches them."
+        except Refusal as refusal:
+            return refusal.message
+        self._post()
+        return ""
+
+    async def _decompose(self) -> None:
+        supervisor, plan = self._supervisor, self._plan
+        if plan.planner is None:
+            role = supervisor.config.roles.get("planner", any_roster=True)
+            task = "\n\n".join(filter(None, [plan.goal, DECOMPOSE, text.commands_text(plan.flags.verify)]))
+            launch = Launch(role=role, task=task, worktree=False, exempt=True, silent=True, bare=True)
+            ((planner, _),) = await supervisor.launcher.launch(self._node, [launch])
+            plan.planner = planner.key
+            supervisor.ledger.save(plan)
+        planner = supervisor.tree.nodes[plan.planner]
+        while plan.outline is None:
+            outcome = await supervisor.outcome(planner)
+            if planner.status != "settled":
+                raise Refusal("PLAN_FAILED", f"The planner {planner.status}: {outcome.reason}")
+            supervisor.ledger.save(plan)
+            try:
+                outline = read_plan(self._tasks.masked(outcome.text), json_only=True)
+                check(outline, supervisor)
+            except Refusal as refusal:
+                plan.redrafts, plan.malformed = plan.redrafts + 1, plan.redrafts >= REDRAFTS
+                if plan.malformed:
+                    said = f"{refusal.message}\nIt said: {outcome.text[:2000]}"
+                    raise invalid(f"The planner gave no plan that can run. {said}") from None
+                supervisor.assign(
+                    planner, f"That cannot run. {refusal.message}\nGive the whole list again.", self._node
+                )
+            else:
+                save(outline, self._project)
+                plan.outline = outline
+
+    async def _confirmed(self) -> bool:
+        plan, desk = self._plan, self._desk
+        fault = ""
+        while True:
+            assert plan.outline
+            warnings, count = [*plan.warnings, *check(plan.outline, self._supervisor)], len(plan.outline.entries)
+            shown = text.checkpoint(plan.outline.entries, plan.settings, plan.flags.verify, warnings)
+            if not (plan.settings.swarm.human_checkpoint_after_decompose and desk.attended):
+                desk.show(shown)
+                return not plan.settings.swarm.human_checkpoint_after_decompose
+            if fault:
+                answer = await desk.ask(plan.key, "This plan cannot run", fault, ("edit", "cancel"))
+            else:
+                title = f"Dispatch {'this task' if count == 1 else f'these {count} tasks'}?"
+                answer = await desk.ask(plan.key, title, shown, ("yes", "edit", "cancel"))
+            if answer == "cancel" or (answer == "edit" and not await desk.edit(plan.key, self._project / FILE)):
+                return False
+            try:
+                # Also after a yes: if the file has changed meanwhile, the user has not yet seen what would run.
+                if not reread(plan, self._supervisor) and answer == "yes":
+                    return True
+                fault = ""
+            except Refusal as refusal:
+                fault = refusal.message
+
+    def _post(self) -> None:
+        plan = self._plan
+        assert plan.outline
+        taken, prefix, number = {key.lower() for key in self._tasks.all}, "", 1
+        while any(f"{prefix}{entry.id}".lower() in taken for entry in plan.outline.entries):
+            prefix = f"P{(number := number + 1)}-"
+        for entry in plan.outline.entries:
+            self._tasks.add(replace(entry, id=prefix + entry.id, deps=tuple(prefix + d for d in entry.deps)), plan.key)
+        plan.dispatched, plan.outline = True, replace(plan.outline, entries=())
+        self._supervisor.ledger.save(plan)
+
+
+def reread(plan: Plan, supervisor: Supervisor) -> bool:
+    """Takes up the user's edits to the saved tasks. True if there were any."""
+    path = Path(supervisor.session.project, FILE)
+    if plan.outline is None or not path.exists():
+        return False
+    edited = load(path, supervisor)
+    if edited.entries == plan.outline.entries:
+        return False
+    plan.outline = replace(plan.outline, entries=edited.entries, warnings=edited.warnings)
+    supervisor.ledger.save(plan)
+    return True

@@ -1,0 +1,265 @@
+"""A session's plans: starting one, going on with one, and following its node and its workers."""
+
+import asyncio
+import os
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from legion_core.board import drafting
+from legion_core.board.actions import wake
+from legion_core.board.dispatch import Dispatcher
+from legion_core.board.entry import invalid
+from legion_core.board.reading import Outline
+from legion_core.board.reconcile import Reconciler
+from legion_core.board.records import Plan
+from legion_core.board.settings import PlanSettings, load_settings
+from legion_core.board.tasks import UNDER_WAY, Tasks
+from legion_core.board.text import listing
+from legion_core.config.role import Role
+from legion_core.git.status import status_of
+from legion_core.protocol.board import DONE, StartPlan, Task
+from legion_core.protocol.describe import names
+from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.records import Node
+from legion_core.squads.merging import Order
+from legion_core.squads.pipeline import Pipeline
+from legion_core.supervisor.feature import Launch, Outcome
+from legion_core.supervisor.link import NodeLink
+from legion_core.supervisor.supervisor import NO_MODEL
+
+ROLE = Role(name="plan", tools=(), nests=True, max_depth=1000)  # as deep as the user's own limit allows
+_FILE_NAME = re.compile(r"\S*(/\S*|\.(json|md|markdown|txt|ya?ml|toml))", re.IGNORECASE)
+
+
+class Plans:
+    def __init__(self, pipeline: Pipeline, tasks: Tasks) -> None:
+        self._pipeline, self._tasks, self._supervisor = pipeline, tasks, pipeline.jobs.supervisor
+        self._tree, self._ledger = self._supervisor.tree, self._supervisor.ledger
+        self.all = {plan.key: plan for plan in sorted(self._ledger.load(Plan), key=lambda plan: plan.key)}
+        self.desk = drafting.Desk(self._supervisor)
+        self._dispatchers: dict[int, Dispatcher] = {}
+        self._faults: dict[int, str] = {}  # of the plans that have ended since the engine opened
+
+    @property
+    def latest(self) -> Plan | None:
+        return next(reversed(self.all.values()), None)
+
+    async def drive(self, link: NodeLink) -> Dispatcher:
+        self._dispatchers[link.key] = Dispatcher(link, self.all[link.key], self._tasks, self._pipeline, self.desk)
+        return self._dispatchers[link.key]
+
+    # Starting
+
+    async def start(self, order: StartPlan) -> str:
+        if order.max_workers is not None and order.max_workers < 1:
+            raise BadSetup("--max-workers must be 1 or more.")
+        if not all(command.strip() for command in order.verify):
+            raise BadSetup("--verify needs a command.")
+        cwd, goal = Path(self._supervisor.session.cwd), self._tasks.masked(order.goal.strip())
+        settings, warnings = load_settings(self._supervisor.config, cwd)
+        if not goal:
+            return self._go_on(order, settings)
+        path = cwd / os.path.expanduser(goal)
+        file = Path(os.path.realpath(path)) if os.path.isfile(path) or _FILE_NAME.fullmatch(goal) else None
+        outline = drafting.load(path, self._supervisor) if file else None
+        await self._check_ready(file)
+        settings = _with_flags(settings or PlanSettings(), order)
+        launch = Launch(
+            role=ROLE,
+            task=(outline.title or f"Carry out {path.name}") if outline else goal,
+            worktree=True,
+            exempt=True,
+            silent=True,
+            driver="plan",
+            max_children=settings.swarm.max_workers,
+        )
+        self._save(outline, file)
+        wake(self._supervisor)
+        ((node, _),) = await self._supervisor.launcher.launch(self._tree.root, [launch])
+        self.all[node.key] = Plan(
+            key=node.key,
+            goal="" if outline else goal,
+            outline=outline,
+            settings=settings,
+            flags=replace(order, goal=""),
+            warnings=tuple(warnings),
+        )
+        self._ledger.save(self.all[node.key])
+        return "" if outline else "The planner is breaking that into tasks."
+
+    def _save(self, outline: Outline | None, file: Path | None) -> None:
+        project = Path(self._supervisor.session.project)
+        if outline and file != project.resolve() / drafting.FILE:
+            drafting.save(outline, project)
+
+    async def _check_ready(self, file: Path | None) -> None:
+        try:
+            repository = await self._pipeline.jobs.repository()
+            await repository.head()
+        except Refusal as refusal:
+            raise BadSetup(refusal.message) from None
+        # The files that describe the plan are no part of the work, so no worker misses them.
+        dirty = [
+            path
+            for path in (await status_of(repository.git)).paths
+            if not path.startswith(".legion/") and path != "legion.toml" and repository.top / path != file
+        ]
+        if dirty:
+            cure = "Workers start from the last commit and would not see that, so commit or stash it first."
+            raise BadSetup(f"The working tree has uncommitted changes: {names(dirty)}. {cure}")
+        if not self._tree.root.model:
+            raise BadSetup(NO_MODEL)
+        for plan in self.all.values():
+            if not plan.dispatched and (node := self._tree.nodes[plan.key]).live:
+                raise BadSetup(f"{node.id} is still being drawn up, in {drafting.FILE}. Answer it, or stop it.")
+
+    def _go_on(self, order: StartPlan, settings: PlanSettings | None) -> str:
+        if (plan := self.latest) is None:
+            raise BadSetup("This session has no plan to go on with. Give a goal, or a file of tasks.")
+        node, brief, tasks = self._tree.nodes[plan.key], self._tree.briefs[plan.key], self._tasks.of_plan(plan.key)
+        if not plan.dispatched:
+            drafting.reread(plan, self._supervisor)
+        wake(self._supervisor)
+        plan.flags = _both(plan.flags, order)
+        plan.settings = _with_flags(settings or plan.settings, plan.flags)
+        brief.max_children = plan.settings.swarm.max_workers
+        self._ledger.save(plan)
+        self._ledger.save(brief)
+        if node.live:
+            self._tree.ring(plan.key)
+            return f"{node.id} goes on."
+        if node.ok:
+            return f"{node.id} has nothing left to do."
+        if plan.outline is None:
+            plan.planner, plan.redrafts, plan.malformed = None, 0, False
+        had_finished = node.status == "settled"  # after a stop it only goes on from where it was
+        self._reopen(plan)
+        for task in tasks:
+            if had_finished and task.status in ("failed", "blocked"):
+                self._put_back(task)
+        return f"{node.id} goes on."
+
+    def _put_back(self, task: Task) -> None:
+        task.rounds = 0
+        self._tasks.mark(task, "pending", task.reason)
+
+    def _reopen(self, plan: Plan) -> None:
+        if not (node := self._tree.nodes[plan.key]).live:
+            self._supervisor.assign(node, "Go on.", kind="reminder")
+
+    def run_again(self, task: Task) -> str:
+        assert task.plan
+        self._reopen(self.all[task.plan])
+        self._put_back(task)
+        return f"{task.key} goes back to {self._tree.nodes[task.plan].id}, which starts it when it has room."
+
+    async def stop_task(self, task: Task, why: str) -> None:
+        assert task.plan
+        dispatcher = self._dispatchers.get(task.plan)
+        if flight := dispatcher.flights.get(task.key) if dispatcher else None:
+            flight.cancel()
+        if task.node:
+            job = self._pipeline.jobs.all[task.node]
+            self._pipeline.helpers.dismiss(job)
+            await self._supervisor.stop([self._tree.nodes[task.node]], why)
+            if flight:
+                await asyncio.wait([flight])
+            await Reconciler(self._pipeline, self.all[task.plan], self._tasks).put_away(job, why)
+        await self._ledger.flush()  # a merge that could not be called off has now completed it
+
+    async def merge_when_done(self, plan: Plan) -> str:
+        """For `/plan --merge`."""
+        node, jobs = self._tree.nodes[plan.key], self._pipeline.jobs
+        await self._tree.until(lambda: not node.live or node.status == "paused", plan.key)
+        if not (node.ok and (mr := jobs.mrs.get(plan.key)) and mr.status == "open"):
+            return ""
+        return await self._pipeline.requests.merge_for_user(jobs.all[plan.key], Order(consent=True))
+
+    # Following
+
+    def _task_of(self, node: Node) -> Task | None:
+        return next(iter(self._tasks.of_node(node.key)), None) if node.parent in self.all else None
+
+    def check_continue(self, node: Node) -> None:
+        if node.parent not in self.all or not self._tree.briefs[node.key].worktree:
+            return
+        task = self._task_of(node)
+        if task is None or task.status in (*DONE, "cancelled"):
+            raise invalid(f"The task of {node.id} is over, so its plan would not take more work from it.")
+        self._pipeline.merging.check_idle(self._pipeline.jobs.all[node.parent or 0])
+
+    def continued(self, node: Node) -> None:
+        """A message from the user puts a worker back to work, and with it its task and its plan."""
+        if (task := self._task_of(node)) and task.plan and task.status != "in_progress":
+            task.rounds = task.rounds if task.status == "in_review" else 0
+            self._tasks.give(task, node)
+            self._reopen(self.all[task.plan])
+
+    def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
+        if (task := self._task_of(node)) and task.plan:
+            return Reconciler(self._pipeline, self.all[task.plan], self._tasks).conclude(task, node, outcome)
+        if node.key in self.all and self._dispatchers[node.key].has_more():
+            return "Go on."
+        return outcome
+
+    def ended(self, node: Node, outcome: Outcome) -> None:
+        if (plan := self.all.get(node.key)) is None:
+            return
+        if dispatcher := self._dispatchers.pop(plan.key, None):
+            dispatcher.halt()
+        for task in self._tasks.of_plan(plan.key):
+            if task.status in UNDER_WAY:
+                self._tasks.mark(task, "pending", outcome.reason)
+                if task.node:
+                    self._pipeline.helpers.dismiss(self._pipeline.jobs.all[task.node])
+        self._faults[plan.key] = "" if outcome.ok else self._fault(plan, node, outcome)
+        report = "\n".join(filter(None, [self.report(plan), self._faults[plan.key]]))
+        if outcome.ok and (mr := self._pipeline.jobs.mrs.get(plan.key)) and mr.status == "open":
+            report += f"\nIts merge request is open: /mr {node.name}"
+        self.desk.report(report)
+        if plan.dispatched:
+            self._supervisor.send(
+                self._tree.root, "mail", f"[Legion] The user's plan has ended. {report[:4000]}", "quiet"
+            )
+
+    def _fault(self, plan: Plan, node: Node, outcome: Outcome) -> str:
+        again = "/plan -c" if self._supervisor.options.interactive else "`legion plan -c`"
+        if node.status != "settled":
+            return f"{node.id}: {outcome.reason.rstrip('.')}. {again} goes on."
+        if not plan.dispatched:
+            return outcome.reason
+        left = [task.key for task in self._tasks.of_plan(plan.key) if task.status not in DONE]
+        own = f"Not completed: {names(left)}. {again} tries the failed and the blocked again." if left else ""
+        found = outcome.addendum.partition("\nIts merge request into")[0] if outcome.reason.endswith(".") else ""
+        return "\n".join(filter(None, [own, found and f"With all of its tasks together: {found}"]))
+
+    def report(self, plan: Plan) -> str:
+        """Each task's status, and why any did not complete."""
+        if not (tasks := self._tasks.of_plan(plan.key)):
+            return ""
+        return f"{self._tree.nodes[plan.key].task}\n{listing(tasks, self._tasks.all, whole_reasons=True)}"
+
+    def failures(self) -> list[str]:
+        return [fault for key, fault in self._faults.items() if fault and not self._tree.nodes[key].live]
+
+
+def _with_flags(settings: PlanSettings, flags: StartPlan) -> PlanSettings:
+    swarm = settings.swarm
+    if flags.max_workers:
+        swarm = replace(swarm, max_workers=flags.max_workers, ramp_first_run=False)
+    if flags.yes:
+        swarm = replace(swarm, human_checkpoint_after_decompose=False)
+    review = replace(settings.review, enabled=False) if flags.no_review else settings.review
+    return replace(settings, swarm=swarm, review=review)
+
+
+def _both(old: StartPlan, new: StartPlan) -> StartPlan:
+    """A plan keeps its flags; `-c` adds to them."""
+    return StartPlan(
+        yes=old.yes or new.yes,
+        max_workers=new.max_workers or old.max_workers,
+        verify=tuple(dict.fromkeys((*old.verify, *new.verify))),
+        no_review=old.no_review or new.no_review,
+    )

@@ -1,0 +1,207 @@
+"""One task of a plan on its way through the merge request pipeline: work, verify, review, merge.
+
+Each step is chosen from the records alone, so it goes on from wherever a stop, a pause or a crash left it.
+"""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from legion_core.board.records import Plan
+from legion_core.board.schedule import route
+from legion_core.board.tasks import UNDER_WAY, Tasks
+from legion_core.board.text import assignment, commands_text
+from legion_core.protocol.board import Task
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import Node
+from legion_core.squads.jobs import PENDING, binding
+from legion_core.squads.merging import Order
+from legion_core.squads.pipeline import Pipeline
+from legion_core.squads.records import Job
+from legion_core.squads.reviews import VERDICT
+from legion_core.supervisor.feature import Launch, Outcome
+from legion_core.supervisor.launch import NAME, RESERVED
+from legion_core.supervisor.results import find_verdict, outcome_of
+from legion_core.supervisor.tree import ANY
+
+CONTEXT = 20_000  # characters of the plan's own text that each worker is given
+ALONE = (
+    "Other agents do the plan's other tasks, so do only this one. Nobody can answer questions: decide for yourself, "
+    "or end with a not-ok verdict that says what you need."
+)
+REVIEW = "Another agent has done that task; your working directory holds the result. Review it. It reported:"
+CONFIRM = (
+    "Another agent was given that task, and changed no file. Say ok only if the files in your working directory "
+    "already do all that the task asks, so that no change was needed. It reported:"
+)
+
+
+class Reconciler:
+    def __init__(self, pipeline: Pipeline, plan: Plan, tasks: Tasks) -> None:
+        self._pipeline, self._plan, self._tasks = pipeline, plan, tasks
+        self._jobs, self._supervisor = pipeline.jobs, pipeline.jobs.supervisor
+        self._tree = self._supervisor.tree
+        self._node = self._tree.nodes[plan.key]
+
+    def commands(self, task: Task) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self._plan.flags.verify, *task.verify)))
+
+    def take_up(self, task: Task) -> None:
+        """Starts a pending task. A worker that had begun it goes on, unless its work only awaits review or merging."""
+        worker, earlier = self._tree.nodes[task.node] if task.node else None, task.reason
+        if worker is None:
+            return self._tasks.mark(task, "in_progress")
+        self._tasks.give(task, worker)
+        if not worker.live and not ((mr := self._jobs.mrs.get(worker.key)) and mr.status in (*PENDING, "merged")):
+            brief = self._tree.briefs[worker.key]
+            brief.verify = self.commands(task)
+            try:
+                self._supervisor.assign(worker, f"Take up your task again. It had ended: {earlier}", self._node)
+            except Refusal:
+                task.node = None  # it was shut down, so another starts afresh
+        return None
+
+    async def carry(self, task: Task) -> None:
+        """Until it has ended."""
+        try:
+            if task.node is None:
+                await self._launch(task)
+            while task.status in UNDER_WAY:
+                await self._step(task)
+        except Refusal as refusal:
+            self._tasks.mark(task, "failed", refusal.message)
+        if task.node:
+            await self.put_away(self._jobs.all[task.node], task.reason)
+
+    async def put_away(self, job: Job, why: str) -> None:
+        """A task that ended unmerged keeps its worktree if there is work in it, and has no open merge request."""
+        worker, mr = self._jobs.node(job), self._jobs.mrs.get(job.key)
+        if worker.live or job.state == "gone":
+            return
+        with suppress(Refusal, OSError), self._pipeline.merging.claim(job):
+            if mr and mr.status in PENDING:
+                self._pipeline.requests.withdraw(job, why)
+            await self._supervisor.closed([worker])
+            await self._jobs.retire(job, job.base.tree)
+
+    async def _launch(self, task: Task) -> None:
+        supervisor, settings = self._supervisor, self._plan.settings
+        role = supervisor.config.roles.get(task.agent or "worker", any_roster=not task.agent)
+        cluster = bool(supervisor.config.settings.subagents.cluster.address)
+        short = cluster and supervisor.launcher.memory_shortage() is not None
+        task.where, task.why_there = route(task, settings.dispatch, cluster, short)
+        if role.spawn_mode == "cluster":
+            task.where, task.why_there = "cluster", f"the role {role.name} runs there"
+        limits = filter(None, [role.timeout, 60 * settings.budget.worker_timeout_minutes])
+        mode = "cluster" if task.where == "cluster" else role.spawn_mode
+        name = task.key.lower()
+        usable = NAME.fullmatch(name) and name not in (*RESERVED, *self._tree.children[self._plan.key])
+        launch = Launch(
+            role=replace(role, spawn_mode=mode, timeout=min(limits, default=None)),
+            task="\n\n".join(filter(None, [self._opening(task), commands_text(self.commands(task)), ALONE])),
+            name=name if usable else None,
+            teammate=False,
+            worktree=True,
+            verify=self.commands(task),
+            silent=True,
+        )
+        ((worker, _),) = await supervisor.launcher.launch(self._node, [launch])
+        self._tasks.give(task, worker)
+
+    def _opening(self, task: Task) -> str:
+        whole = self._plan.goal or (self._plan.outline.context if self._plan.outline else "")
+        return assignment(task) + (
+            f"\n\nIt is one part of this plan:\n<plan>\n{whole[:CONTEXT]}\n</plan>" * bool(whole)
+        )
+
+    def conclude(self, task: Task, worker: Node, outcome: Outcome) -> Outcome | str:
+        """A worker has had its last word, and its commands have been run."""
+        own = outcome_of(outcome.text)
+        if own.ok is False:
+            return replace(outcome, ok=False, reason=own.reason)
+        if worker.phase or outcome.ok or (outcome.ok is None and self._jobs.all[worker.key].state != "ready"):
+            return outcome
+        findings = outcome.addendum if outcome.ok is False else f"It ended with no verdict. {VERDICT}"
+        return self._another_round(task, findings) or outcome
+
+    def _another_round(self, task: Task, findings: str) -> str:
+        """What to tell the worker; nothing, if the task has had all its rounds and so has failed."""
+        if task.rounds >= self._plan.settings.review.max_review_redispatches:
+            self._tasks.mark(task, "failed", findings)
+            return ""
+        task.rounds += 1
+        self._tasks.mark(task, "in_progress", findings)
+        return f"Your work is sent back. Put this right, then report again.\n\n{findings}"
+
+    def _send_back(self, task: Task, worker: Node, findings: str) -> None:
+        if words := self._another_round(task, findings):
+            self._supervisor.assign(worker, words, self._node)
+
+    async def _step(self, task: Task) -> None:
+        assert task.node
+        worker, job = self._tree.nodes[task.node], self._jobs.all[task.node]
+        mr = self._jobs.mrs.get(job.key)
+        if worker.live:
+            await self._supervisor.outcome(worker)
+        elif mr and mr.status == "merged":
+            self._tasks.mark(task, "completed")
+        elif worker.status == "failed":
+            self._tasks.mark(task, "failed", worker.reason)
+        elif worker.ok is False:
+            self._tasks.mark(task, "blocked", worker.reason or "Its worker gave up, and gave no reason.")
+        elif job.delivered and mr and mr.status == "rejected":
+            self._tasks.mark(task, "failed", mr.detail)
+        elif not job.delivered and not self._plan.settings.review.enabled:
+            self._tasks.mark(task, "failed", "It changed no file, and no reviewer confirmed that no change was needed.")
+        else:
+            self._tasks.mark(task, "in_review")
+            await (self._merge if self._approved(job) else self._review)(task, worker, job)
+
+    def _approved(self, job: Job) -> bool:
+        if job.delivered is None:
+            return False
+        verdict = job.verdicts.get(binding(job, job.delivered.commit.tree))
+        return not self._plan.settings.review.enabled or bool(verdict and verdict.ok)
+
+    async def _review(self, task: Task, worker: Node, job: Job) -> None:
+        ended, said = worker.ended, self._tree.briefs[worker.key].result.partition("\nIts merge request into")[0]
+        opening = f"{self._opening(task)}\n\n{REVIEW if job.delivered else CONFIRM}\n<report>\n{said[:4000]}\n</report>"
+        verdict = await self._pipeline.helpers.review(job, opening)
+        reviewer = self._tree.children[self._plan.key][verdict.reviewer.rpartition(".")[2]]
+        mr = self._jobs.mrs.get(job.key)
+        if worker.ended != ended or (job.delivered and mr and mr.status not in PENDING):
+            return  # the user has sent it back, merged it or rejected it meanwhile
+        if reviewer.status != "settled" or reviewer.ok is None:
+            self._tasks.mark(task, "failed", f"It could not be reviewed, so it is not merged: {verdict.reason}")
+        elif not verdict.ok:
+            what = "The review found:" if job.delivered else "No file was changed, and the review found:"
+            self._send_back(task, worker, f"{what}\n{_findings(verdict.reason, reviewer)}")
+        elif not job.delivered:
+            self._tasks.mark(task, "no_changes", reviewer.reason)
+
+    async def _merge(self, task: Task, worker: Node, job: Job) -> None:
+        order = Order(subject=f"{task.key}: {task.title}", tries=self._plan.settings.reconciler.mediator_max_retries)
+        try:
+            await self._pipeline.merging.merge(job, order)
+        except Refusal as refusal:
+            if refusal.code == "VERIFY_FAILED":
+                self._send_back(
+                    task, worker, refusal.message.replace(" Reject it with a message to have it fixed.", "")
+                )
+            elif refusal.code == "MR_BUSY":  # the user is merging it by hand
+                await self._tree.until(lambda: self._idle(job), ANY)
+            else:
+                raise
+
+    def _idle(self, job: Job) -> bool:
+        with suppress(Refusal):
+            self._pipeline.merging.check_idle(job)
+            return True
+        return False
+
+
+def _findings(said: str, reviewer: Node) -> str:
+    """Its verdict's reason first, as words and not as JSON."""
+    if verdict := find_verdict(said):
+        said = said[: verdict[2].start] + said[verdict[2].stop :]
+    return f"{reviewer.reason}\n{said.strip()}".strip()

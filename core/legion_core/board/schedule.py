@@ -1,0 +1,87 @@
+"""Which task goes first, how many run at once, and where. Pure: the estimate and the real dispatch share it."""
+
+import heapq
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Literal
+
+from legion_core.board.entry import Entry
+from legion_core.board.settings import Dispatch, Swarm
+from legion_core.protocol.board import Task
+from legion_core.protocol.graph import layers
+
+ASSUMED_MINUTES = 10  # for a task with no estimate
+THROTTLE_SECONDS = 600
+
+Graph = Mapping[str, Entry] | Mapping[str, Task]
+
+
+def minutes(task: Entry | Task) -> float:
+    return task.estimated_minutes or ASSUMED_MINUTES
+
+
+def _dependents(tasks: Graph) -> defaultdict[str, list[str]]:
+    found = defaultdict(list)
+    for key, task in tasks.items():
+        for dep in task.deps:
+            found[dep].append(key)
+    return found
+
+
+def remaining(tasks: Graph) -> dict[str, float]:
+    """The minutes from each task's start to the end of the longest path through it."""
+    dependents, left = _dependents(tasks), dict[str, float]()
+    for layer in reversed(layers({key: task.deps for key, task in tasks.items()})):
+        for key in layer:
+            left[key] = minutes(tasks[key]) + max((left[other] for other in dependents[key]), default=0)
+    return left
+
+
+def critical_path(tasks: Graph) -> list[str]:
+    left, dependents, path, choices = remaining(tasks), _dependents(tasks), [], list(tasks)
+    while choices:
+        path.append(max(choices, key=left.__getitem__))
+        choices = dependents[path[-1]]
+    return path
+
+
+def cap(swarm: Swarm, finished: int, throttled: bool = False) -> int:
+    """How many tasks may run at once."""
+    allowed = min(swarm.max_workers, 1 + finished) if swarm.ramp_first_run else swarm.max_workers
+    return max(allowed // 2, 1) if throttled else allowed
+
+
+def wall_minutes(tasks: Graph, swarm: Swarm) -> float:
+    """How long dispatch would take if every estimate held."""
+    left, dependents = remaining(tasks), _dependents(tasks)
+    waiting = {key: len(task.deps) for key, task in tasks.items()}
+    ready = sorted((-left[key], key) for key in tasks if not waiting[key])
+    running: list[tuple[float, str]] = []
+    now = 0.0
+    for finished in range(len(tasks)):
+        while ready and len(running) < cap(swarm, finished):
+            key = heapq.heappop(ready)[1]
+            heapq.heappush(running, (now + minutes(tasks[key]), key))
+        now, key = heapq.heappop(running)
+        for other in dependents[key]:
+            waiting[other] -= 1
+            if not waiting[other]:
+                heapq.heappush(ready, (-left[other], other))
+    return now
+
+
+def route(task: Task, rules: Dispatch, cluster: bool, short_of_memory: bool) -> tuple[Literal["local", "cluster"], str]:
+    """Where it runs, and why."""
+    if not cluster:
+        return "local", "no cluster is configured"
+    for pattern in rules.always_cloud_patterns:
+        if re.search(pattern, task.title, re.IGNORECASE):
+            return "cluster", f"its title matches {pattern}"
+    if task.estimated_minutes >= rules.cloud_minutes_threshold:
+        return "cluster", f"{task.estimated_minutes:g} minutes reaches cloud_minutes_threshold"
+    if len(task.files_touched) >= rules.local_file_threshold:
+        return "cluster", f"{len(task.files_touched)} files reaches local_file_threshold"
+    if short_of_memory:
+        return "cluster", "this machine is short of memory"
+    return "local", "it is short, and touches few files"

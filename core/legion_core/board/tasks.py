@@ -1,0 +1,164 @@
+"""The board: its tasks, the rules for changing them, and how they follow their agents and merge requests."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgspec.structs import asdict
+
+from legion_core.board.checks import check_graph
+from legion_core.board.entry import Entry, entry_of, id_for, invalid
+from legion_core.board.text import waits_for
+from legion_core.protocol.board import DONE, Task, TaskStatus
+from legion_core.protocol.describe import names
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.events import Event
+from legion_core.protocol.records import ROOT, MergeRequest, Node
+from legion_core.supervisor.feature import Outcome
+from legion_core.supervisor.supervisor import Supervisor
+from legion_core.system.masking import mask
+
+MOST_TASKS = 20_000
+LONGEST_REASON = 4000
+UNDER_WAY = ("in_progress", "in_review")
+_WORK = ("spec", "acceptance", "verify", "agent")  # an agent that began before these changed cannot go on with it
+
+
+class Tasks:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor, self._tree, self._ledger = supervisor, supervisor.tree, supervisor.ledger
+        self.all = {task.key: task for task in sorted(self._ledger.load(Task), key=lambda task: task.number)}
+        self.edits = 0  # how often the graph has changed
+        self.starting: set[str] = set()  # their agents are being launched
+        self._given: defaultdict[int | None, list[Task]] = defaultdict(list)
+        for task in self.all.values():
+            self._given[task.node].append(task)
+        self._ledger.subscribers.append(self.follow_merges)
+
+    def find(self, key: str | None) -> Task:
+        wanted = (key or "").strip().lower()
+        wanted = id_for(int(wanted)).lower() if wanted.isdecimal() and len(wanted) < 7 else wanted
+        task = self.all.get(key or "") or next((task for task in self.all.values() if task.key.lower() == wanted), None)
+        if task is None:
+            what = f"There is no task {key[:60]}." if key else "Give the task's `id`."
+            raise Refusal("NOT_FOUND", f"{what} The tasks are: {names(self.all)}.")
+        return task
+
+    def of_plan(self, plan: int) -> list[Task]:
+        return [task for task in self.all.values() if task.plan == plan]
+
+    def of_node(self, node: int) -> list[Task]:
+        return [task for task in self._given.get(node, ()) if task.node == node]
+
+    def masked(self, text: str) -> str:
+        return mask(text, self._supervisor.config.secret_values)
+
+    # Writing
+
+    def next_id(self) -> str:
+        number = len(self.all) + 1
+        taken = {key.lower() for key in self.all}
+        while id_for(number).lower() in taken:
+            number += 1
+        return id_for(number)
+
+    def create(self, given: Mapping[str, Any], plan: int | None = None) -> Task:
+        if len(self.all) >= MOST_TASKS:
+            raise Refusal("TOO_LARGE", f"A board holds {MOST_TASKS:,} tasks. Start a new session.")
+        return self.add(self._checked(given, self.next_id()), plan)
+
+    def add(self, entry: Entry, plan: int | None) -> Task:
+        task = Task(key=entry.id, status="pending", number=len(self.all), plan=plan, **self._fields(entry))
+        self.all[task.key] = task
+        self._changed(task)
+        return task
+
+    def edit(self, task: Task, changes: Mapping[str, Any]) -> None:
+        if task.status in DONE:
+            raise invalid(f"{task.key} is {task.status}. Make a new task for more work.")
+        if task.status == "in_progress" or task.key in self.starting or (task.plan and task.status == "in_review"):
+            raise Refusal("TASK_TAKEN", f"{task.key} is being worked on. Steer its agent, or stop it first.")
+        entry = self._checked(asdict(task) | dict(changes), task.key)
+        check_graph({key: other.deps for key, other in self.all.items()} | {task.key: entry.deps})
+        if task.plan and (outside := [dep for dep in entry.deps if self.all[dep].plan != task.plan]):
+            raise invalid(f"A plan's task can wait only for its own plan's, and not for {names(outside)}.")
+        for name, value in self._fields(entry).items():
+            if name in _WORK and value != getattr(task, name) and task.status != "in_review":
+                task.node = None
+            setattr(task, name, value)
+        self._changed(task)
+
+    def _checked(self, given: Mapping[str, Any], key: str) -> Entry:
+        entry = entry_of({**given, "id": key}, key)
+        if entry.agent:
+            self._supervisor.config.roles.get(entry.agent)
+        return entry_of(asdict(entry) | {"deps": [self.find(dep).key for dep in entry.deps]}, key)
+
+    def _fields(self, entry: Entry) -> dict[str, Any]:
+        fields = {name: value for name, value in asdict(entry).items() if name != "id"}
+        return fields | {name: self.masked(fields[name]) for name in ("title", "spec", "acceptance")}
+
+    def _changed(self, task: Task) -> None:
+        self.edits += 1
+        self._ledger.save(task)
+        self._tree.ring(task.plan or ROOT)
+
+    def mark(self, task: Task, status: TaskStatus, reason: str = "") -> None:
+        if len(reason := self.masked(reason.strip())) > LONGEST_REASON:
+            reason = f"{reason[: LONGEST_REASON // 2]}\n…\n{reason[-LONGEST_REASON // 2 :]}"
+        if (status, reason) != (task.status, task.reason):
+            where = self._tree.nodes[task.plan or task.node or ROOT]
+            self._tree.log(where, "task", f"{task.key} {status}: {task.title}")
+        if status == "pending" and task.node is not None and task.assignee == self._tree.nodes[task.node].id:
+            task.assignee = ""
+        task.status, task.reason = status, reason
+        self._ledger.save(task)
+        self._tree.ring(task.plan or ROOT)
+
+    # Who has it
+
+    def check_free(self, task: Task) -> None:
+        """Whether it could be started now."""
+        if task.status == "in_progress" or task.key in self.starting or (task.plan and task.status == "in_review"):
+            raise Refusal("TASK_TAKEN", f"{task.key} is taken{f' by {task.assignee}' if task.assignee else ''}.")
+        if task.status in DONE:
+            raise invalid(f"{task.key} is {task.status} already.")
+        if deps := waits_for(task, self.all):
+            listed = names(f"{dep} ({self.all[dep].status})" for dep in deps)
+            raise Refusal(
+                "TASK_WAITING", f"{task.key} waits for {listed}. A task counts once it is accepted or merged."
+            )
+
+    def give(self, task: Task, node: Node) -> None:
+        task.node, task.assignee = node.key, node.id
+        self._given[node.key] = [*(other for other in self._given[node.key] if other is not task), task]
+        self.mark(task, "in_progress")
+
+    # A plan follows its own tasks' agents; these follow the others'.
+
+    def ended(self, node: Node, outcome: Outcome) -> list[Task]:
+        """A finished run never completes a task."""
+        held = [task for task in self.of_node(node.key) if task.status == "in_progress" and not task.plan]
+        for task in held:
+            if node.status == "retired":
+                self.mark(task, "pending", outcome.reason)
+            elif node.status == "failed":
+                self.mark(task, "failed", outcome.reason)
+            else:
+                self.mark(task, *(("blocked", outcome.reason) if outcome.ok is False else ("in_review", "")))
+        return held
+
+    def continued(self, node: Node) -> None:
+        """More work for an agent is more work on its latest task, unless it has just been given another."""
+        for task in self.of_node(node.key)[-1:]:
+            if task.status in ("pending", "in_review", "blocked", "failed") and task.key not in self.starting:
+                self.give(task, node)
+
+    def follow_merges(self, events: Iterable[Event]) -> None:
+        for mr in events:
+            if isinstance(mr, MergeRequest) and mr.status == "merged" and (tasks := self.of_node(mr.key)):
+                if mr.created < (self._tree.nodes[mr.key].started or mr.created + 1):
+                    continue  # it is from before its author's present task
+                for task in tasks:
+                    if task.status in UNDER_WAY or (task.plan and task.status not in DONE):
+                        self.mark(task, "completed")

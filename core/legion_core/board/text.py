@@ -1,0 +1,107 @@
+"""Tasks and plans in words: for the shell, for a question, and for the agents that carry them out."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from legion_core.protocol.board import DONE, TASK_ENDS, Task
+from legion_core.protocol.describe import duration, names, title_of
+
+if TYPE_CHECKING:
+    from legion_core.board.entry import Entry
+    from legion_core.board.settings import PlanSettings
+
+LISTED = 10  # warnings or commands at a checkpoint
+TITLE = 44  # characters of a title in the graph, so that a row fits a narrow dialog
+
+
+def waits_for(task: Task, board: Mapping[str, Task]) -> list[str]:
+    return [dep for dep in task.deps if board[dep].status not in DONE]
+
+
+def standing(task: Task, board: Mapping[str, Task]) -> str:
+    """What holds it up, who has it, or why it ended."""
+    if task.status == "pending" and (deps := waits_for(task, board)):
+        return "waits for " + names(
+            f"{dep} ({board[dep].status})" if board[dep].status in TASK_ENDS else dep for dep in deps
+        )
+    if task.status in ("in_progress", "in_review"):
+        return task.assignee + (f" on the cluster: {task.why_there}" if task.where == "cluster" else "")
+    return task.reason or (f"kept for {task.assignee}" if task.status == "pending" and task.assignee else "")
+
+
+def tally(tasks: Iterable[Task]) -> str:
+    return ", ".join(f"{count} {status}" for status, count in Counter(task.status for task in tasks).items())
+
+
+def listing(tasks: Collection[Task], board: Mapping[str, Task], *, whole_reasons: bool = False) -> str:
+    if not tasks:
+        return "The board has no tasks."
+    width, lines = max(len(task.key) for task in tasks), []
+    for task in tasks:
+        line, note = f"{task.key:<{width}}  {task.status:<11}  {task.title}", standing(task, board)
+        if whole_reasons and task.status not in DONE:
+            lines += [line, *(f"    {part}" for part in note.splitlines() if part.strip())]
+        else:
+            lines.append(f"{line}  · {title_of(note)}" if note else line)
+    return "\n".join([*lines, tally(tasks)])
+
+
+def assignment(task: Task) -> str:
+    """It begins with the spec, word for word."""
+    parts = [
+        task.spec,
+        f"That is task {task.key}: {task.title}",
+        task.acceptance and f"It is done when:\n{task.acceptance}",
+        task.files_touched and f"It is expected to touch: {', '.join(task.files_touched)}",
+    ]
+    return "\n\n".join(part for part in parts if part)
+
+
+def commands_text(commands: Sequence[str]) -> str:
+    return "\n".join(["These commands must pass:", *(f"$ {command}" for command in commands)]) if commands else ""
+
+
+def _time(minutes: float) -> str:
+    return f"{minutes:g}m" if minutes < 2 else duration(60 * minutes)
+
+
+def _some(lines: Sequence[str]) -> list[str]:
+    return [*lines[:LISTED], f"… and {len(lines) - LISTED} more"] if len(lines) > LISTED else list(lines)
+
+
+def checkpoint(
+    entries: Sequence["Entry"], settings: "PlanSettings", verify: Sequence[str], warnings: Sequence[str]
+) -> str:
+    """All that the user needs to decide whether to dispatch."""
+    from legion_core.board import schedule
+    from legion_core.protocol.graph import layout
+
+    tasks, swarm = {entry.id: entry for entry in entries}, settings.swarm
+    drawn, path = layout({key: task.deps for key, task in tasks.items()}, 24), schedule.critical_path(tasks)
+    lines, width = list(drawn.lines), max(map(len, tasks))
+    longest = min(TITLE, max(len(task.title) for task in entries))
+    for key, spot in drawn.spots.items():
+        task = tasks[key]
+        title = task.title if len(task.title) <= TITLE else f"{task.title[: TITLE - 1]}…"
+        notes = [_time(task.estimated_minutes) if task.estimated_minutes else "", task.agent]
+        notes.append(f"after {names(spot.undrawn)}" if spot.undrawn else "")
+        lines[spot.row] += f"  {key:<{width}}  {title:<{longest}}  {' · '.join(filter(None, notes))}"
+    guessed = sum(not task.estimated_minutes for task in entries)
+    workers = f"{swarm.max_workers} worker{'s' * (swarm.max_workers != 1)}"
+    ramp = ", starting with one" if swarm.ramp_first_run and swarm.max_workers > 1 else ""
+    commands = [f"Verify every task: {command}" for command in verify]
+    commands += _some([f"Verify {task.id}: {command}" for task in entries for command in task.verify])
+    return "\n".join(
+        [
+            *(line.rstrip() for line in lines),
+            "",
+            f"Critical path: {' → '.join(path if len(path) <= 12 else [*path[:6], '…', *path[-5:]])}"
+            f" ({_time(sum(schedule.minutes(tasks[key]) for key in path))})",
+            f"Estimated wall time: {_time(schedule.wall_minutes(tasks, swarm))} with {workers}{ramp}",
+            *[f"({guessed} with no estimate, taken as {schedule.ASSUMED_MINUTES}m each)"] * bool(guessed),
+            *(commands or ["No command verifies this work. --verify CMD adds one."]),
+            *["No reviewer will see it."] * (not settings.review.enabled),
+            *(f"warning: {warning}" for warning in _some(warnings)),
+        ]
+    )
