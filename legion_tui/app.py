@@ -188,7 +188,7 @@ class LegionApp(App[int], inherit_bindings=False):
         screen("overlay.open_overlay", node)(self)
 
     async def on_event(self, event: events.Event) -> None:
-        # Keys are taken here, in order, and not through a focused widget's queue, where a dialog could overtake them.
+        # Keys are taken here, in order, and not through a widget's queue, where `y` could overtake `x`.
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
             key = event.key if isinstance(event, events.Key) else ""
             if key.rpartition("+")[2].startswith(("left_", "right_")) and not cast(events.Key, event).character:
@@ -198,6 +198,8 @@ class LegionApp(App[int], inherit_bindings=False):
                 return
             if key in ROUTES:
                 ROUTES[key](self)
+                return
+            if not self.focused and (await self._check_bindings(key, True) or await self._check_bindings(key)):
                 return
         await super().on_event(event)
 

@@ -40,9 +40,9 @@ async def _warm_up() -> None:
 
 class HomeScreen(ReadingPage):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape", "escape", id="interrupt", priority=True),
-        Binding("ctrl+c", "cancel", id="cancel", priority=True),
-        Binding("ctrl+g", "merge", id="merge", priority=True),
+        Binding("escape", "escape", id="interrupt"),
+        Binding("ctrl+c", "cancel", id="cancel"),
+        Binding("ctrl+g", "merge", id="merge"),
     ]
 
     def __init__(self) -> None:

@@ -84,15 +84,14 @@ def _nothing_yet(palette: Palette, width: int, height: int) -> list[Line]:
 class OverlayScreen(ReadingPage):
     DEFAULT_CSS = "OverlayScreen Transcript { margin-bottom: 1; }"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up,k", "rows(-1)", id="overlay-up", priority=True),
-        Binding("down,j", "rows(1)", id="overlay-down", priority=True),
-        Binding("home,g", "start", id="overlay-start", priority=True),
-        Binding("end,G", "end", id="overlay-end", priority=True),
-        Binding("s", "steer", id="steer", priority=True),
-        Binding("x", "stop", id="stop", priority=True),
-        Binding("d", "diff", id="diff", priority=True),
-        Binding("O", "pane", id="pane", priority=True),
-        Binding("escape,q", "close", id="close", priority=True),
+        Binding("up,k", "rows(-1)", id="overlay-up"),
+        Binding("down,j", "rows(1)", id="overlay-down"),
+        Binding("home,g", "start", id="overlay-start"),
+        Binding("end,G", "end", id="overlay-end"),
+        Binding("s", "steer", id="steer"),
+        Binding("x", "stop", id="stop"),
+        Binding("d", "diff", id="diff"),
+        Binding("O", "pane", id="pane"),
     ]
 
     def __init__(self, node: int) -> None:

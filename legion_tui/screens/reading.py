@@ -10,14 +10,14 @@ from legion_tui.widgets.transcript import Transcript
 
 class ReadingPage(Page):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("pageup", "pages(-1)", id="page-up", priority=True),
-        Binding("pagedown", "pages(1)", id="page-down", priority=True),
-        Binding("shift+up,ctrl+up", "rows(-1)", id="row-up", priority=True),
-        Binding("shift+down,ctrl+down", "rows(1)", id="row-down", priority=True),
-        Binding("ctrl+home", "start", id="to-start", priority=True),
-        Binding("ctrl+end", "end", id="to-end", priority=True),
-        Binding("ctrl+o", "fold", id="fold", priority=True),
-        Binding("ctrl+x", "copy", id="copy-reply", priority=True),
+        Binding("pageup", "pages(-1)", id="page-up"),
+        Binding("pagedown", "pages(1)", id="page-down"),
+        Binding("shift+up,ctrl+up", "rows(-1)", id="row-up"),
+        Binding("shift+down,ctrl+down", "rows(1)", id="row-down"),
+        Binding("ctrl+home", "start", id="to-start"),
+        Binding("ctrl+end", "end", id="to-end"),
+        Binding("ctrl+o", "fold", id="fold"),
+        Binding("ctrl+x", "copy", id="copy-reply"),
     ]
 
     def __init__(self, transcript: Transcript) -> None:
