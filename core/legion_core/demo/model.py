@@ -12,8 +12,8 @@ from legion_core.demo.root import root_line
 from legion_core.demo.script import Line, Turn, next_line, verdict
 from legion_core.demo.story import PARTS
 
-THINKING = 0.35  # seconds before a reply begins
-PROSE, CODE = 130, 650  # characters a second
+THINKING = 0.5  # seconds before a reply begins
+PROSE, CODE = 110, 380  # characters a second
 PIECE = 40  # characters of a call's arguments in one chunk
 CHARACTERS_A_TOKEN = 4
 

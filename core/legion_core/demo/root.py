@@ -29,7 +29,12 @@ The squad is at work, and your checkout stays as it is. Legion holds it to four 
 3. **Review** by an agent that can't change the code.
 4. **Verify** with `{story.TESTS}`, in a fresh checkout.
 
-Press `ctrl+l` to watch them all, or `↓` and `enter` to look over one's shoulder."""
+Press `f2` to watch them all, then `o` to look over one's shoulder. `esc` comes back."""
+
+COMMENTS = {
+    story.REWORKED: "The tests had passed, and the **review** caught it. Nothing is merged without one.",
+    story.UNVERIFIED: "That is why Legion runs the tests itself, in a **fresh checkout**, and takes no agent's word.",
+}
 
 READY = """\
 ## The report is ready for your review
@@ -41,14 +46,16 @@ Two mistakes were stopped on the way:
 | Review | A budget of `19.99` was read as `19.98` |
 | Verification | A test needed a file that git ignored |
 
-Both are fixed. Nothing reaches `main` until you say so: type `/mr` to read the diff, and press `y` to merge it."""
+Both are fixed. Nothing reaches `main` until you say so: press `ctrl+r` to read the diff, then `m` and `y` to merge it.
+After that, type anything and I'll show you how to run it."""
 
-READY_AGAIN = "It is back, reviewed and verified again, with your note in `TODO.md`. `/mr` shows it, and `y` merges."
+READY_AGAIN = "It is back, reviewed and verified again, with your note in `TODO.md`. `ctrl+r` shows it."
 
 STANDING = {
-    "working": "The squad is still at work: `ctrl+l` shows it.",
-    "open": "The merge request is waiting for you: `/mr` shows it, and only you can merge it.",
-    "merged": f"The report is on `main`. Try it:\n\n```\n!python -m tally {tally.TRY_IT}\n```\n\n{FOR_REAL}",
+    "working": "The squad is still at work: `f2` shows it.",
+    "open": "The merge request is waiting for you: `ctrl+r` shows it, and only you can merge it.",
+    "merged": f"The report is on `main`. A line that begins with `!` runs in the shell, so try:\n\n"
+    f"```\n!python -m tally {tally.TRY_IT}\n```\n\nThat is the end of my script. {FOR_REAL}",
     "rejected": f"You rejected the work, so `main` is as it was. {FOR_REAL}",
     "stopped": "The squad ended early, so `main` is as it was. To see the whole story, run `legion demo` again.",
 }
@@ -65,7 +72,7 @@ _SIGNS = re.compile(
 def root_line(turn: Turn) -> Line:
     if GOAL not in turn.told[0]:
         return say(f"{SCRIPTED} My one story is in the demo's first session, which `/resume` opens. {FOR_REAL}")
-    typed = any(not text.startswith("[") and text != GOAL for text in turn.typed)
+    typed = any(not text.startswith(("[", "The user ran `")) and text != GOAL for text in turn.typed)
     preface = f"{SCRIPTED} " * typed
     if turn.position < len(OPENING):
         return Line(preface + OPENING[turn.position].text, OPENING[turn.position].calls, number=turn.position)
@@ -75,4 +82,8 @@ def root_line(turn: Turn) -> Line:
         return say(READY if signs.count("open") == 1 else READY_AGAIN)
     if standing == "working" and "Launched root." in turn.news:
         return say(preface + UNDER_WAY)
+    if standing == "working" and not typed and (news := [subject for subject in COMMENTS if subject in turn.news]):
+        return say(COMMENTS[news[-1]])
+    if standing == "merged":
+        return say(STANDING[standing])
     return say(preface + STANDING[standing])

@@ -1,4 +1,4 @@
-"""How a scripted agent finds its next line. It is a pure function of the conversation, so a pause or a retry is safe."""
+"""How a scripted agent finds its next line. It depends only on the conversation, so a pause or a retry is safe."""
 
 import json
 import re

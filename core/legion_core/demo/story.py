@@ -4,6 +4,7 @@ from legion_core.demo import tally
 from legion_core.demo.script import Call, Line, Part, call, say, verdict
 
 TESTS = "python -m unittest"
+REWORKED, UNVERIFIED = "Budgets are in, after one rework", "Verification failed"  # the subjects of mail to the root
 
 
 def read(path: str) -> Call:
@@ -29,6 +30,10 @@ def phase(to: str, note: str = "") -> Call:
 def launch(*parts: Part) -> Call:
     tasks = [{"agent": part.role, "task": part.task} | ({"name": part.name} if part.name else {}) for part in parts]
     return "subagent", (tasks[0] if len(tasks) == 1 else {"tasks": tasks}) | {"async": False}
+
+
+def tell_root(subject: str, body: str) -> Call:
+    return call("legion_mail", to="parent", kind="report", urgency="action-needed", subject=subject, body=body)
 
 
 def contract(goal: str, interfaces: str, owners: str) -> Call:
@@ -237,6 +242,7 @@ REPORT = Part(
         say(
             "All three are done. I'll merge the budgets and wire up the command.",
             call("legion_mr", action="merge", name="budgets"),
+            tell_root(REWORKED, "Their reviewer found that a budget of 19.99 was read as 19.98."),
             edit(
                 "tally/__main__.py",
                 ("\nfrom tally import entries, money\n", tally.REPORT_IMPORTS),
@@ -257,6 +263,7 @@ REPORT = Part(
         say(
             "It passed here and failed there: `examples/march.csv` is missing. `.gitignore` hides every CSV, "
             "so that file would never have reached anyone else.",
+            tell_root(UNVERIFIED, "A test reads a file that git ignores. I'm fixing it."),
             phase("implementing", "the example was git-ignored"),
             edit(".gitignore", ("*.csv\n", "*.csv\n!examples/*.csv\n")),
         ),
