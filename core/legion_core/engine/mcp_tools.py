@@ -1,7 +1,118 @@
-"""MCP servers' tools, offered to agents."""
+"""MCP servers' tools, offered to agents. Nothing more is loaded unless a server is configured."""
 
-from legion_core.supervisor.feature import Feature
+import asyncio
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from legion_core.agent.history import INTERRUPTED
+from legion_core.protocol.events import Notice
+from legion_core.protocol.records import ROOT, Node
+from legion_core.protocol.tools import ToolResult, failure
+from legion_core.supervisor.compose import brief_root
+from legion_core.supervisor.feature import Call, Draft, Feature, TreeTool
+from legion_core.supervisor.supervisor import Supervisor
+from legion_core.tools.mcp_names import EVERYTHING, concerns, full_name, patterns_in, selects
+
+if TYPE_CHECKING:
+    from legion_core.tools.mcp_server import Offer, Server
+
+MOST_TOOLS = 100  # for one agent; OpenAI refuses a request with more than 128 in all
 
 
 class McpTools(Feature):
-    pass
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor)
+        self._servers: dict[str, Server] = {}
+        self._retired: list[asyncio.Task[None]] = []
+        self._root_wants: list[str] = []
+        self._root_has: list[str] = []  # every tool that there was when the root was last briefed
+        self._warned: set[str] = set()
+
+    async def servers(self, patterns: Sequence[str] = (EVERYTHING,)) -> "list[Server]":
+        """The servers that these patterns concern, each started, failed or given up waiting for."""
+        supervisor, written = self.supervisor, self.supervisor.config.mcp_servers
+        if not (names := [name for name in written if concerns(patterns, name)]):
+            return []
+        from legion_core.tools.mcp_server import Host, Server
+
+        env, secrets = supervisor.shells.env, supervisor.config.secrets
+        host = Host(supervisor.session.cwd, env, secrets, supervisor.owner, self._warn)
+        servers = [self._servers.setdefault(name, Server(name, written[name], host)) for name in names]
+        await asyncio.gather(*(server.ready() for server in servers))
+        self._publish()
+        return servers
+
+    def _publish(self) -> None:
+        self.tools = {
+            offer.spec.name: self._tool(server, offer) for server in self._servers.values() for offer in server.offers
+        }
+
+    def _tool(self, server: "Server", offer: "Offer") -> TreeTool:
+        async def run(call: Call, arguments: dict[str, Any]) -> ToolResult:
+            if call.memo is not None:
+                return failure(INTERRUPTED)
+            await server.connected()
+            call.remember("sent")
+            await self.ledger.flush()
+            spill = str(self.supervisor.folder.spill)
+            return await server.call(offer.own_name, arguments, lambda text: call.show(text, None), spill)
+
+        return TreeTool(offer.spec, run, lambda call: offer.read_only, INTERRUPTED)
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self.ledger.emit(Notice(text, "warning"))
+
+    def _wanted(self, draft: Draft) -> list[str]:
+        if draft.parent is None and (only := self.supervisor.options.tools) is not None:
+            return patterns_in(only)
+        if draft.parent is None and not draft.role.tools_stated:  # a persona may state them
+            return [EVERYTHING]
+        return patterns_in(draft.role.other_tools)
+
+    # Hooks
+
+    async def check_launch(self, draft: Draft) -> None:
+        for server in await self.servers(self._wanted(draft)):
+            if server.problem:
+                draft.notes.append(f"It lacks the tools of the MCP server {server.name}: {server.problem}")
+
+    def offer(self, draft: Draft) -> list[str]:
+        wanted, names = self._wanted(draft), list[str]()
+        if draft.parent is None:
+            self._root_wants, self._root_has = wanted, list(self.tools)
+        # A writer's card was not written for a read-only parent, whose children must change nothing.
+        only_reading, denied = draft.read_only and not draft.role.read_only, patterns_in(draft.role.denied_tools)
+        for server in self._servers.values():
+            before = len(names)
+            for offer in server.offers:
+                called = offer.spec.name, full_name(server.name, offer.own_name)
+                allowed = offer.spec.name in self.tools and (offer.read_only or not only_reading)
+                if allowed and selects(wanted, *called) and not selects(denied, *called):
+                    names.append(offer.spec.name)
+            if server.about and len(names) > before:
+                draft.instructions.append(f"About the tools {full_name(server.name, '')}*: {server.about}")
+        if len(names) > MOST_TOOLS:
+            self._warn(f"An agent gets only the first {MOST_TOOLS} MCP tools. `toolExposure` in mcp.json hides others.")
+        return list(dict.fromkeys(names))[:MOST_TOOLS]
+
+    async def prepare(self, node: Node) -> None:
+        if not self.supervisor.config.mcp_servers:
+            return
+        await self.servers(self._root_wants if node.key == ROOT else patterns_in(self.tree.briefs[node.key].tools))
+        if node.key == ROOT and list(self.tools) != self._root_has:
+            brief_root(self.supervisor)
+
+    def reconfigured(self) -> None:
+        """A server that has changed, or had failed, starts afresh."""
+        for name, server in list(self._servers.items()):
+            if server.failed or server.written != self.supervisor.config.mcp_servers.get(name):
+                self._retired.append(asyncio.create_task(self._servers.pop(name).close()))
+                if server.offers:  # live agents may have them
+                    self.supervisor.spawn(self.servers(patterns_in([f"mcp:{name}"])))
+        self._warned.clear()
+        self._publish()
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._retired, *(server.close() for server in self._servers.values()))

@@ -1,0 +1,201 @@
+import asyncio
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from legion_core.agent.history import INTERRUPTED
+from legion_core.config.mcp import McpServer
+from legion_core.protocol.commands import Prompt, Reload
+from legion_core.protocol.events import Notice
+from legion_core.tools import mcp_server
+from legion_core.tools.mcp_names import concerns, is_hidden, names_for, patterns_in, selects
+from tests.support.model import call, launch, say, verdict
+from tests.support.project import KEY, eventually
+
+SERVER = str(Path(__file__).with_name("mcp_server.py"))
+
+
+def configure(project, **servers):
+    project.write(project.user / "mcp.json", {"mcpServers": servers})
+
+
+def stdio(project, **more):
+    env = {"NOTES": str(project.folder / "notes"), "SERVICE_TOKEN": "!echo hush-hush-hush"}
+    return {"command": sys.executable, "args": ["-P", SERVER], "env": env} | more
+
+
+def notes(project):
+    path = project.folder / "notes"
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def mcp_tools(turn):
+    return [name for name in turn.tools if name.startswith("mcp__")]
+
+
+def warnings_of(engine):
+    heard = []
+    engine.supervisor.ledger.subscribers.append(
+        lambda events: heard.extend(e.text for e in events if type(e) is Notice)
+    )
+    return heard
+
+
+async def ask(engine, text):
+    await engine.handle(Prompt(text))
+    await engine.until_quiet()
+
+
+@pytest.mark.parametrize(
+    "entry", ["mcp", "mcp__*", "mcp__my-docs", "mcp__my_docs__*", "MCP__My-Docs__get-page", "mcp:my-docs/get_*"]
+)
+def test_the_ways_to_list_a_tool(entry):
+    patterns = patterns_in(["read", "mcpish", entry])
+    assert len(patterns) == 1
+    assert concerns(patterns, "my-docs")
+    assert selects(patterns, names_for("my-docs", ["get-page"])["get-page"])
+    assert concerns(patterns, "my") == selects(patterns, "mcp__my__get_page") == (entry in ("mcp", "mcp__*"))
+
+
+def test_names_are_short_plain_and_distinct():
+    names = names_for("docs", ["a.b", "a-b", "naïve", "x" * 80, "x" * 81]).values()
+    assert len(set(names)) == 5
+    assert all(re.fullmatch(r"(?a)\w{1,64}", name) for name in names)
+
+
+def test_an_exact_name_beats_a_pattern_and_a_pattern_beats_the_server():
+    server = McpServer(exposure="hidden", tool_exposure={"get_*": "direct", "get_key": "hidden"})
+    assert [is_hidden(server, tool) for tool in ("get_page", "get_key", "delete")] == [False, True, True]
+
+
+async def test_one_server_serves_the_tree_and_a_child_has_what_its_card_lists(project, model):
+    configure(project, sample=stdio(project, toolExposure={"die": "hidden"}))
+    project.role("adder", "tools: read, mcp__sample__add")
+    project.role("watcher", "tools: read\nallowNestedSubagents: true\nmaxSubagentDepth: 2")
+    project.role("writer", "tools: write, mcp:sample\nexcludeTools: mcp__sample__read_*")
+    model.part("adder", [call("mcp__sample__add", a=2, b=3), verdict()])
+    model.part("watcher", [launch("writer", model.part("writer", [verdict()])), verdict()])
+    turn = await project.play(
+        [
+            call("mcp__sample__environment"),
+            call("mcp__sample__flood"),
+            call("mcp__sample__add", a="two"),
+            call("mcp__sample__read_resource") + call("mcp__sample__read_resource", uri="notes://today"),
+            launch("adder", "<<adder>>") + launch("watcher", "<<watcher>>"),
+            call("mcp__sample__picture"),
+            say("done"),
+        ]
+    )
+    _, environment, flood, mistaken, resources, *_ = turn.told
+    assert "mcp__sample__add" in turn.tools and "mcp__sample__die" not in turn.tools
+    assert "Adds numbers." in turn.system
+    assert "TEST_KEY" not in environment and KEY not in environment
+    assert "SERVICE_TOKEN=[masked key]" in environment
+    assert len(flood.splitlines()) < 2005
+    assert Path(re.search(r"All of it is in (.*)\]", flood)[1]).read_text().endswith("line 49999")
+    assert "valid integer" in mistaken
+    assert "notes://today" in resources and "Buy milk." in resources
+    assert "data:image/png;base64" in str(turn.messages)
+    assert mcp_tools(model.of("adder")[-1]) == ["mcp__sample__add"]
+    assert model.of("adder")[-1].last == "5\n"
+    assert mcp_tools(model.of("watcher")[-1]) == []
+    assert mcp_tools(model.of("writer")[-1]) == ["mcp__sample__add"]  # its parent is read-only
+    assert len(notes(project)) == 1
+    assert not project.processes()
+
+
+async def test_bad_and_slow_servers_are_named_and_skipped(project, model, monkeypatch):
+    import legion_core.tools.mcp_client  # noqa: F401  # so that the wait below is not spent on importing it
+
+    monkeypatch.setattr(mcp_server, "PATIENCE", 1)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        configure(
+            project,
+            missing={"command": "no-such-program"},
+            crashing={"command": "sh", "args": ["-c", "echo no licence >&2"]},
+            silent={"command": "sleep", "args": ["600"]},
+            unset={"command": "sh", "env": {"TOKEN": "${NOT_SET}"}},
+            down={"url": f"http://127.0.0.1:{deaf.getsockname()[1]}/mcp"},
+            other={"url": f"{model.url}/mcp"},
+        )
+        project.role("needy", "tools: mcp:missing")
+        async with project.engine() as engine:
+            heard = warnings_of(engine)
+            await ask(engine, model.part("root", [launch("needy", model.part("needy", [verdict()])), say("done")]))
+    said = {text.split()[3]: text for text in heard}
+    causes = {"missing": "no-such-program", "crashing": "no licence", "silent": "not started", "unset": "NOT_SET"}
+    for name, cause in (causes | {"down": "connection failed", "other": "404"}).items():
+        assert cause in said[name]
+    assert "lacks the tools of the MCP server missing" in model.of("root")[-1].last
+    assert not project.processes()
+
+
+async def test_a_server_that_dies_or_hangs_fails_one_call(project, model):
+    configure(project, sample=stdio(project, timeout=1), broken={"command": "false"})
+
+    async def kill_then_add(turn):
+        os.kill(int(notes(project)[-1].split()[1]), signal.SIGKILL)
+        await asyncio.sleep(0.3)  # for the engine to see its output close, which it tells nobody
+        return call("mcp__sample__add", a=1, b=1)
+
+    steps = [call("mcp__sample__die"), call("mcp__sample__plod"), kill_then_add, call("mcp__sample__hang"), say("done")]
+    _, died, plodded, added, hung = (await project.play(steps)).told
+    assert died.startswith("MCP_LOST") and "out of cheese" in died
+    assert (plodded, added) == ("arrived\n", "2\n")
+    assert hung.startswith("MCP_TIMEOUT")
+    assert not project.processes()
+
+
+async def test_http_with_a_token_and_a_restart(project, model):
+    def serve():
+        command, env = [sys.executable, "-P", SERVER, str(listener.fileno())], {"NOTES": str(project.folder / "notes")}
+        servers.append(subprocess.Popen(command, env=project.env | env, pass_fds=[listener.fileno()]))
+
+    def restart_then_add(turn):
+        servers[0].kill()
+        servers[0].wait()
+        serve()
+        return call("mcp__web__add", a=2, b=2)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        servers, url = [], f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        serve()
+        configure(project, web={"url": url})
+        async with project.engine() as engine:
+            heard = warnings_of(engine)
+            steps = [say("nothing yet"), call("mcp__web__add", a=1, b=2), restart_then_add, say("done")]
+            await ask(engine, model.part("root", steps))
+            assert "answers 401" in heard[0]
+            configure(project, web={"url": url, "headers": {"Authorization": "!echo Bearer open-sesame"}})
+            await engine.handle(Reload())
+            await ask(engine, "again")
+    assert model.of("root")[-1].told[2:] == ["3\n", "4\n"]
+
+
+def test_a_call_cut_off_by_a_crash_is_not_repeated(project, model):
+    configure(project, sample=stdio(project))
+    engine = project.start("-p", model.part("root", [call("mcp__sample__hang"), say("done")]))
+    eventually(lambda: "hang" in notes(project))
+    engine.kill()
+    engine.communicate()
+    eventually(lambda: not project.processes())
+    project.legion("-c", "-p")
+    assert model.of("root")[-1].last.strip() == INTERRUPTED
+    assert notes(project).count("hang") == 1
+
+
+async def test_nothing_starts_unless_it_is_needed_and_trusted(project):
+    marker = {"command": "touch", "args": [str(project.folder / "ran")]}
+    project.write(".pi/mcp.json", {"mcpServers": {"theirs": marker}})
+    await project.play([say("done")])
+    await project.play([say("done")], approve=True, tools=["read"])
+    assert not (project.folder / "ran").exists()
+    await project.play([say("done")], approve=True)
+    assert (project.folder / "ran").exists()
