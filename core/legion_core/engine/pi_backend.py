@@ -1,7 +1,95 @@
-"""The pi backend."""
+"""The pi backend: which agents load Pi extensions, and how a Pi is started for one."""
 
-from legion_core.supervisor.feature import Feature
+import os
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec.structs import replace
+
+from legion_core.agent.link import Driver
+from legion_core.backends.inprocess import LocalHands
+from legion_core.protocol.events import Notice
+from legion_core.protocol.records import Node, Record
+from legion_core.supervisor.feature import Draft, Feature
+from legion_core.supervisor.link import NodeLink
+from legion_core.system.masking import mask
+from legion_core.system.tags import tagged
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+FOR_EVERY_CHILD = "PI_LEGION_CHILD_EXTENSIONS"
+
+
+class ExtensionTools(Record, tag="pi-tools", kw_only=True):
+    """Which of its extensions' tools a node is offered. Keyed like the node."""
+
+    key: int
+    wanted: tuple[str, ...] | None = ()  # None: all
+    denied: tuple[str, ...] = ()
 
 
 class PiBackend(Feature):
-    pass
+    def __init__(self, supervisor: "Supervisor") -> None:
+        super().__init__(supervisor)
+        self._tools = {record.key: record for record in self.ledger.load(ExtensionTools)}
+        supervisor.backends["pi"] = self._start
+
+    async def check_launch(self, draft: Draft) -> None:
+        role, listed = draft.role, os.environ.get(FOR_EVERY_CHILD, "").replace(",", os.pathsep).split(os.pathsep)
+        if draft.spawn_mode not in (None, "pi"):
+            if role.extensions:
+                draft.notes.append(f"Its Pi extensions are not loaded, since its spawnMode is {draft.spawn_mode}.")
+        elif named := [*role.extensions, *filter(None, map(str.strip, listed))]:
+            draft.launch.role = replace(role, extensions=tuple(dict.fromkeys(self._find(n, role.path) for n in named)))
+
+    def _find(self, name: str, card: str) -> str:
+        """Never relative to the agent's own directory, where another agent may have written it."""
+        if ":" in name.partition("/")[0]:  # npm:, git:, builtin: and the like are Pi's to resolve
+            return name
+        folders = (os.path.dirname(card), self.supervisor.session.project)
+        paths = [os.path.join(folder, os.path.expanduser(name)) for folder in folders if folder]
+        return os.path.normpath(next(filter(os.path.exists, paths), paths[-1]))
+
+    def launched(self, node: Node, draft: Draft) -> None:
+        """No sandbox holds an extension's tools, so a read-only agent has only those that a read-only card names."""
+        role = draft.role
+        if node.spawn_mode == "pi" and role.extensions and draft.read_only <= role.read_only:
+            wanted = role.other_tools if role.tools_stated or draft.read_only else None
+            self._tools[node.key] = ExtensionTools(key=node.key, wanted=wanted, denied=role.denied_tools)
+            self.ledger.save(self._tools[node.key])
+
+    async def _start(self, link: NodeLink) -> Driver:
+        from legion_core.backends.pi import PiAgent
+        from legion_core.backends.pi_process import PiProcess, command_line
+        from legion_core.backends.pi_session import PiSession
+
+        supervisor, node, owner = self.supervisor, link.node, self.supervisor.owner
+        argv, hands = command_line(link.model, link.brief.extensions), LocalHands(await link.workspace())
+        env, secrets = tagged(os.environ, owner.tag(str(node.key))), supervisor.config.secret_values
+        owner.start_warden()
+        process = PiProcess(argv, node.cwd, env, secrets, lambda request: self._converse(link, request))
+        tools = self._tools.get(node.key) or ExtensionTools(key=node.key)
+        session = PiSession(process, link, tools.wanted, tools.denied)
+        try:
+            await session.set_up(link.request())
+        except BaseException:
+            await process.close(force=True)
+            await owner.sweep(str(node.key), force=True)
+            raise
+        process.on_death = link.fail
+        node.context_window = node.context_window or session.window
+        return PiAgent(session, link, hands, supervisor.gateway, supervisor.config.settings.compaction)
+
+    async def _converse(self, link: NodeLink, request: dict[str, Any]) -> dict[str, Any] | None:
+        from legion_core.backends.pi_dialogs import converse
+
+        supervisor, node, secrets = self.supervisor, link.node, self.supervisor.config.secret_values
+
+        async def ask(title: str, text: str, choices: tuple[str, ...], default: str) -> str:
+            title, text = mask(f"{node.id}: {title}", secrets), mask(text, secrets)
+            return await supervisor.questions.ask(node.key, title, text, choices, default)
+
+        def tell(text: str, level: Literal["info", "warning"]) -> None:
+            self.ledger.emit(Notice(mask(f"{node.id}: {text}", secrets), level))
+
+        return await converse(request, link.brief.on_blocked, ask, tell)

@@ -1,0 +1,96 @@
+"""A real Pi as an agent. Pi calls the model and hosts the user's extensions; Legion's own loop tells it when.
+
+So gates, mail, summaries, fallbacks and resuming are the very code that every other backend runs.
+"""
+
+import asyncio
+from collections.abc import Callable
+from itertools import groupby
+
+from legion_core.agent.history import INTERRUPTED, result_message
+from legion_core.agent.link import Link
+from legion_core.agent.loop import Agent
+from legion_core.backends.pi_session import PiSession
+from legion_core.config.model import Model
+from legion_core.config.settings import CompactionSettings
+from legion_core.llm.gateway import Gateway
+from legion_core.llm.request import Listener, ModelError, Request
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.events import ToolStart
+from legion_core.protocol.messages import AssistantMessage, ToolCall, text_of
+from legion_core.protocol.tools import ToolResult, failure
+from legion_core.tools.toolbox import Hands
+
+EMPTY_IN_A_ROW = 3
+
+
+class PiGateway(Gateway):
+    def __init__(self, session: PiSession, link: Link, own: Gateway) -> None:
+        super().__init__(own.retry, own.credentials)
+        self._session, self._link = session, link
+
+    async def complete(self, request: Request, listener: Listener) -> AssistantMessage:
+        why = f"{request.model.name}: the reply was empty"
+        for attempt in range(EMPTY_IN_A_ROW):
+            if attempt:
+                listener.retrying(attempt, 0, why)
+                await listener.permitted()
+            reply = await self._session.reply(request, listener)
+            if reply.calls or text_of(reply).strip():
+                return reply
+            self._link.spend(reply.usage)
+        raise ModelError("exhausted", why)
+
+    async def limits(self, model: Model) -> int:
+        return model.context_window or self._session.window or await super().limits(model)
+
+
+class PiHands:
+    """Legion's own tools, reached by way of Pi so that extensions see each call and its result."""
+
+    def __init__(self, session: PiSession, link: Link, own: Hands) -> None:
+        self.pid: int | None = session.process.pid
+        self._session, self._link, self._own = session, link, own
+
+    async def run(self, call: ToolCall, on_output: Callable[[str], None], *, anywhere: bool = False) -> ToolResult:
+        async def run_own(asked: ToolCall) -> ToolResult:
+            same = (asked.name, asked.arguments) == (call.name, call.arguments)
+            try:
+                return await self._own.run(
+                    asked, on_output, anywhere=anywhere if same else await self._link.permit(asked)
+                )
+            except Refusal as refusal:
+                return failure(refusal)
+
+        return await self._session.call(call, run_own)
+
+    async def close(self, *, force: bool = False) -> None:
+        await asyncio.gather(self._own.close(force=force), self._session.process.close(force=force))
+
+
+class PiAgent(Agent):
+    def __init__(
+        self, session: PiSession, link: Link, hands: Hands, gateway: Gateway, compaction: CompactionSettings
+    ) -> None:
+        super().__init__(link, PiHands(session, link, hands), PiGateway(session, link, gateway), compaction)
+        self._session = session
+
+    async def turn(self) -> None:
+        try:
+            await super().turn()
+            while await self._session.settle():
+                await super().turn()
+        except BaseException:
+            self._session.abort()
+            raise
+
+    async def _answer(self, calls: list[ToolCall], *, resumed: bool = False) -> None:
+        link = self._link
+        for in_extension, group in groupby(calls, lambda call: call.name in self._session.extension_tools):
+            if not in_extension:
+                await super()._answer(list(group), resumed=resumed)
+                continue
+            for call in group:
+                link.emit(ToolStart(link.key, call.id, call.name, call.arguments))
+                result = failure(INTERRUPTED) if resumed else await self._hands.run(call, lambda output: None)
+                link.record(result_message(call, result))

@@ -1,0 +1,154 @@
+"""A `pi --mode rpc` process: records in and out, the dialogs of its extensions, and its end."""
+
+import asyncio
+import os
+import shutil
+import signal
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+import legion_agents
+from legion_core.config.model import Model
+from legion_core.llm.codec import Json, Mender, dumps
+from legion_core.protocol.errors import Refusal
+from legion_core.system.masking import mask
+from legion_core.system.spawn import Child
+
+EXTENSION = Path(legion_agents.__file__).parent / "pi" / "extension.js"
+INSTALL = "Install it with `npm install -g @earendil-works/pi-coding-agent`, which needs Node 22.19 or later."
+LAST_WORDS = 2000  # bytes of its stderr that an error quotes
+
+# Legion gives the prompt and the tools. A project's files are never Pi's to trust: in a worktree, an agent wrote them.
+_FLAGS = (
+    *("--mode", "rpc", "--no-session", "--no-extensions", "--no-builtin-tools", "--no-approve"),
+    *("--no-skills", "--no-prompt-templates", "--no-themes", "--no-context-files"),
+)
+_DECODER = msgspec.json.Decoder(Json)
+
+Dialogs = Callable[[Json], Coroutine[Any, Any, Json | None]]
+
+
+def command_line(model: Model, extensions: Sequence[str]) -> list[str]:
+    if (program := shutil.which("pi")) is None:
+        need = "Its Pi extensions need it." if extensions else f"It runs {model.name} on the pi backend."
+        raise Refusal("START_FAILED", f"There is no `pi` on PATH. {need} {INSTALL}")
+    loaded = [word for path in (str(EXTENSION), *extensions) for word in ("--extension", path)]
+    return [os.path.abspath(program), *_FLAGS, "--provider", model.provider, "--model", model.id, *loaded]
+
+
+class PiProcess:
+    """`dialogs` is given all that the user's extensions ask or show, and returns the response, if one is due."""
+
+    def __init__(
+        self, argv: list[str], cwd: str, env: Mapping[str, str], secrets: Collection[str], dialogs: Dialogs
+    ) -> None:
+        self.channel = os.urandom(16).hex()
+        self.on_death: Callable[[str], None] | None = None  # set once it has started well
+        self._secrets, self._dialogs = secrets, dialogs
+        self._records: asyncio.Queue[Json | None] = asyncio.Queue()
+        self._open_dialogs: set[asyncio.Task[None]] = set()
+        self._unread, self._unsent, self._stderr = bytearray(), bytearray(), b""
+        self._mender, self._loop = Mender(), asyncio.get_running_loop()
+        theirs, self._stdin = os.pipe()
+        try:
+            env = {**env, "LEGION_PI_CHANNEL": self.channel}
+            self._child = Child(argv, cwd=cwd, env=env, stdout=self._read, stderr=self._read_errors, stdin=theirs)
+        except OSError as error:
+            os.close(self._stdin)
+            raise Refusal("START_FAILED", f"pi could not be started: {error}") from None
+        finally:
+            os.close(theirs)
+        os.set_blocking(self._stdin, False)
+        self.pid = self._child.pid
+        self._watcher = asyncio.create_task(self._watch())
+
+    def send(self, record: Json) -> None:
+        if self._stdin >= 0:
+            self._unsent += dumps(record) + b"\n"
+            self._loop.add_writer(self._stdin, self._write)
+
+    def respond(self, request: Json, response: Json) -> None:
+        self.send({"type": "extension_ui_response", "id": request["id"], **response})
+
+    async def receive(self) -> Json:
+        """Raises Refusal once Pi is gone."""
+        if (record := await self._records.get()) is None:
+            self._records.put_nowait(None)
+            raise Refusal("PI_FAILED" if self.on_death else "START_FAILED", self._watcher.result())
+        return record
+
+    def masked(self, text: str) -> str:
+        return mask(text, self._secrets)
+
+    def dismiss_dialogs(self) -> None:
+        for task in self._open_dialogs:
+            task.cancel()
+
+    async def close(self, *, force: bool = False) -> None:
+        self.on_death = None
+        self.dismiss_dialogs()
+        if self._stdin >= 0:
+            self._loop.remove_writer(self._stdin)
+            os.close(self._stdin)
+            self._stdin = -1
+        if not self._watcher.done():
+            self._child.signal(signal.SIGKILL if force else signal.SIGTERM)
+            with suppress(TimeoutError):
+                await self._child.wait(timeout=1)
+
+    async def _watch(self) -> str:
+        code = await self._child.wait()
+        how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+        words = self.masked(self._stderr.decode(errors="replace"))[-LAST_WORDS:].strip()
+        why = f"pi {how}" + (f": {words}" if words else ".")
+        self._records.put_nowait(None)
+        if self.on_death:
+            self.on_death(why)
+        return why
+
+    def _write(self) -> None:
+        try:
+            del self._unsent[: os.write(self._stdin, self._unsent)]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            self._unsent.clear()
+        if not self._unsent:
+            self._loop.remove_writer(self._stdin)
+
+    def _read_errors(self, chunk: bytes) -> None:
+        self._stderr = (self._stderr + chunk)[-8 * LAST_WORDS :]  # more than is quoted, so no key is cut in two
+
+    def _read(self, chunk: bytes) -> None:
+        self._unread += chunk
+        if b"\n" not in chunk:
+            return
+        *lines, self._unread = self._unread.split(b"\n")
+        for line in lines:
+            try:
+                record = self._mender.decode(_DECODER, bytes(line))
+            except msgspec.DecodeError:  # as from a wrapper script, or a program that an extension runs
+                self._read_errors(bytes(line) + b"\n")
+            else:
+                self._route(record)
+
+    def _route(self, record: Json) -> None:
+        ours = self.channel in (record.get("title"), record.get("statusKey"))
+        if ours or record.get("type") not in ("extension_ui_request", "extension_error"):
+            self._records.put_nowait(record)
+            return
+        task = asyncio.create_task(self._converse(record))
+        self._open_dialogs.add(task)
+        task.add_done_callback(self._open_dialogs.discard)
+
+    async def _converse(self, request: Json) -> None:
+        response: Json | None = {"cancelled": True}
+        try:
+            response = await self._dialogs(request)
+        finally:
+            if response and "id" in request:
+                self.respond(request, response)

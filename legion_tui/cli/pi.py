@@ -1,0 +1,102 @@
+"""Legion in Pi's place: `--mode json`, `--mode rpc` and `legion export`."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+from legion_core.ledger.reader import reading
+from legion_core.protocol.commands import Command
+from legion_core.protocol.describe import find_node
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.events import Event
+from legion_core.protocol.options import Options
+from legion_core.protocol.pi_events import Narrator, tree_event
+from legion_core.protocol.pi_messages import Json, header, lines, session_file
+from legion_core.protocol.records import ROOT, Node, Session
+from legion_core.system.files import write_atomic
+from legion_tui.cli.headless import Printer
+from legion_tui.cli.options import folder_named
+from legion_tui.cli.output import complain, say
+
+if TYPE_CHECKING:
+    from legion_core.engine.engine import Engine
+
+# One thread, so that records stay in order and a reader who stalls does not stall the engine. Python waits for it.
+_WRITER = ThreadPoolExecutor(1)
+
+
+class JsonPrinter(Printer):
+    def __init__(self, engine: "Engine") -> None:
+        import asyncio
+
+        super().__init__(engine)
+        self.narrator = Narrator(self._model)
+        self._loop = asyncio.get_running_loop()
+        self.supervisor.watched[ROOT] += 1
+        self.open()
+
+    def open(self) -> None:
+        self.write([header(self.supervisor.session, self.supervisor.tree.root)])
+
+    async def begin(self, command: Command[Any] | None) -> None:
+        if command and (text := await self.engine.handle(command)):
+            self.write([{"type": "legion_output", "text": text}])
+
+    def hear(self, events: list[Event]) -> None:
+        self.write([*self.tree_events(events), *self.narrator.tell(events)])
+
+    def finish(self, answer: str) -> None:
+        """The answer was in the stream."""
+
+    def tree_events(self, events: list[Event]) -> Iterable[Json]:
+        nodes = self.supervisor.tree.nodes
+        return filter(None, (tree_event(event, lambda key: nodes[key].id) for event in events))
+
+    def write(self, records: list[Json]) -> None:
+        if records:
+            _WRITER.submit(self._write, lines(records))
+
+    def _write(self, data: bytes) -> None:
+        try:
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+        except OSError:  # nobody is reading, as after `| head`, so nothing more is to be spent
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            self._loop.call_soon_threadsafe(self.engine.end, "user")
+
+    def _model(self) -> tuple[str, str, str]:
+        name = self.supervisor.tree.root.model
+        provider, _, model_id = name.partition("/")
+        return next((model.api for model in self.supervisor.config.models.matches(name)), ""), provider, model_id
+
+
+def rpc_mode(options: Options) -> int:
+    from legion_core.engine.runtime import run
+
+    async def main() -> int:
+        from legion_tui.cli.pi_rpc import serve
+
+        return await serve(options)
+
+    return run(main())
+
+
+def export(arguments: Namespace) -> None:
+    from legion_core.supervisor.records import Brief
+
+    with reading(folder_named(arguments.session).ledger) as reader:
+        node = find_node(reader.records(Node), arguments.name)
+        brief = next(brief for brief in reader.records(Brief) if brief.key == node.key)
+        if not (messages := reader.messages(node.key)):
+            raise Refusal("NOT_FOUND", f"{node.id} has no transcript.")
+        data = session_file(reader.records(Session)[0], node, messages, brief.context_from)
+    if arguments.output not in (None, "-"):
+        write_atomic(arguments.output, data, mode=0o600)
+        complain(f"Wrote {len(messages)} messages of {node.id}. `pi --session {arguments.output}` opens them.")
+    elif sys.stdout.isatty():
+        say(data.decode())
+    else:
+        sys.stdout.buffer.write(data)

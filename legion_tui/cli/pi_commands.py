@@ -1,0 +1,275 @@
+"""Pi's RPC commands, each carried out on the root."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec.structs import force_setattr, replace
+
+from legion_core.engine.engine import Engine
+from legion_core.ledger import sessions
+from legion_core.protocol.commands import Compact, Interrupt, ListSlashes, Prompt, SetModel
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.messages import CompactionSummary, Image, Level, Message
+from legion_core.protocol.pi_messages import Json, entries, entry_id
+from legion_core.protocol.records import ROOT
+from legion_core.system.process import run_shell
+from legion_tui.cli import pi_reports as reports
+from legion_tui.cli.pi_printer import NOTHING, RpcPrinter
+
+T = TypeVar("T")
+_REQUIRED: Any = object()
+
+SHELL_SECONDS = 600
+_NO_TREE = "Legion's sessions do not branch."
+UNSUPPORTED = dict.fromkeys(("fork", "clone", "get_fork_messages", "get_tree"), _NO_TREE) | {
+    "export_html": "Run `legion export root -o FILE`, then `pi --export FILE`."
+}
+
+
+def field(command: Json, name: str, shape: type[T] | Any, default: T = _REQUIRED) -> T:
+    if command.get(name) is None and default is not _REQUIRED:
+        return default
+    try:
+        value: T = msgspec.convert(command.get(name), shape)
+    except msgspec.ValidationError as error:
+        raise Refusal("INVALID_PARAMS", f"`{name}` of {command['type']}: {error}.") from None
+    return value
+
+
+class Commands:
+    """The command NAME is the method `on_NAME`, which returns the response's data."""
+
+    def __init__(self, engine: Engine, printer: RpcPrinter) -> None:
+        self.printer = printer
+        self.next_session: str | None = None
+        self._engine, self._supervisor, self._root = engine, engine.supervisor, engine.supervisor.tree.root
+        self._shells: set[asyncio.Task[Any]] = set()
+
+    async def obey(self, command: Json) -> None:
+        name = command["type"]
+        if name in UNSUPPORTED:
+            raise Refusal("UNSUPPORTED", f"{name} is unsupported. {UNSUPPORTED[name]}")
+        handler: Callable[[Json], Awaitable[object]] | None = getattr(self, f"on_{name}", None)
+        if handler is None:
+            raise Refusal("NOT_FOUND", f"Unknown command: {name}")
+        starts_run = name == "prompt" and not self._busy and not str(command.get("message")).startswith(("/", "!"))
+        with self.printer.holding() if starts_run else nullcontext():
+            self.printer.respond(command, await handler(command))
+
+    def choose_session(self, command: Json) -> None:
+        """For `new_session` and `switch_session`, which are answered once the other session is open."""
+        self.next_session = None
+        if command["type"] == "switch_session":
+            wanted = field(command, "sessionPath", str, "") or "/"
+            if "/" in wanted or wanted.endswith(".jsonl"):
+                raise Refusal("UNSUPPORTED", "Pi's session files are unsupported. Give a `sessionId` of Legion's.")
+            folder = sessions.find(Path(self._supervisor.session.cwd), wanted)
+            if folder.id != self._supervisor.session.key and folder.engine_pid:
+                raise Refusal("FORBIDDEN", f"Session {folder.id} is open in process {folder.engine_pid}.")
+            if folder.id == self._supervisor.session.key and self._engine.disposable():
+                raise Refusal("INVALID_PARAMS", "That session is the open one.")
+            self.next_session = folder.id
+
+    @property
+    def _busy(self) -> bool:
+        return self._root.status in ("running", "waiting")
+
+    @property
+    def _in_turn(self) -> bool:
+        run = self._supervisor.runs.get(ROOT)
+        return bool(self._busy and run and run.in_turn)
+
+    async def _transcript(self) -> list[Message]:
+        return await self._supervisor.ledger.read(lambda reader: reader.messages(ROOT))
+
+    # Prompting
+
+    async def on_prompt(self, command: Json) -> Json:
+        behaviour = field(command, "streamingBehavior", Literal["steer", "followUp"], "")
+        if self._in_turn and not behaviour and not field(command, "message", str, "").startswith("/"):
+            raise Refusal("BUSY", 'The agent is already processing. Set streamingBehavior to "steer" or "followUp".')
+        return await self._say(command, follow_up=behaviour == "followUp")
+
+    async def on_steer(self, command: Json) -> Json:
+        return await self._say(command, follow_up=False)
+
+    async def on_follow_up(self, command: Json) -> Json:
+        return await self._say(command, follow_up=True)
+
+    async def _say(self, command: Json, *, follow_up: bool) -> Json:
+        prompt = Prompt(field(command, "message", str), field(command, "images", tuple[Image, ...], ()), follow_up)
+        was_busy, ended = self._busy, self._root.ended
+        if text := await self._engine.handle(prompt):
+            self.printer.write([self.printer.notice(text)])
+            return {"disposition": "handled", "text": text}
+        if not (self._busy or self._root.ended != ended):
+            return {"disposition": "handled"}
+        return {"disposition": "queued" if was_busy or command["type"] != "prompt" else "started"}
+
+    async def on_abort(self, command: Json) -> object:
+        """As Esc in the app: the root's children work on."""
+        await self._engine.handle(Interrupt())
+        await self.printer.until(lambda: not self._in_turn)
+        await self._supervisor.ledger.flush()
+        if not self._in_turn:
+            self.printer.write(list(self.printer.narrator.settle(aborted=True)))
+        return NOTHING
+
+    async def on_clear_queue(self, command: Json) -> Json:
+        queues = self.printer.queues()
+        self._supervisor.inboxes.take(self._root, lambda letter: letter.kind == "user")
+        await self._supervisor.ledger.flush()
+        return queues
+
+    async def on_set_steering_mode(self, command: Json) -> object:
+        if field(command, "mode", Literal["all", "one-at-a-time"], "") != "all":
+            raise Refusal("UNSUPPORTED", 'Any mode but "all" is unsupported: an agent reads all that is due at once.')
+        return NOTHING
+
+    on_set_follow_up_mode = on_set_steering_mode
+
+    # State
+
+    async def on_get_state(self, command: Json) -> Json:
+        supervisor, narrator, session = self._supervisor, self.printer.narrator, self._supervisor.session
+        state = {
+            "model": reports.present_model(supervisor),
+            "thinkingLevel": self._root.thinking or "off",
+            "isStreaming": narrator.unsettled or self._in_turn,
+            "isCompacting": narrator.compacting is not None,
+            "steeringMode": "all",
+            "followUpMode": "all",
+            "sessionId": session.key,
+            "sessionName": session.title or None,
+            "autoCompactionEnabled": supervisor.config.settings.compaction.enabled,
+            "messageCount": supervisor.ledger.lengths[ROOT],
+            "pendingMessageCount": sum(map(len, self.printer.queues().values())),
+        }
+        return {name: value for name, value in state.items() if value is not None}
+
+    async def on_get_messages(self, command: Json) -> Json:
+        messages = (await self._transcript())[self._supervisor.tree.briefs[ROOT].context_from :]
+        summaries = [message for message in messages if isinstance(message, CompactionSummary)]
+        return {"messages": [*summaries[-1:], *(m for m in messages if not isinstance(m, CompactionSummary))]}
+
+    async def on_get_entries(self, command: Json) -> Json:
+        chain = list(entries(await self._transcript(), self._supervisor.tree.briefs[ROOT].context_from))
+        ids, since = [entry["id"] for entry in chain], field(command, "since", str, "")
+        if since and since not in ids:
+            raise Refusal("NOT_FOUND", f"Entry not found: {since}")
+        return {"entries": chain[ids.index(since) + 1 if since else 0 :], "leafId": ids[-1] if ids else None}
+
+    async def on_get_last_assistant_text(self, command: Json) -> Json:
+        return {"text": reports.last_answer(await self._transcript())}
+
+    async def on_get_session_stats(self, command: Json) -> Json:
+        return reports.statistics(self._supervisor, await self._transcript())
+
+    async def on_get_commands(self, command: Json) -> Json:
+        return {"commands": reports.commands(self._supervisor, await self._engine.handle(ListSlashes()))}
+
+    async def on_set_session_name(self, command: Json) -> object:
+        if not (name := " ".join(field(command, "name", str, "").split())):
+            raise Refusal("INVALID_PARAMS", "A session's name cannot be empty.")
+        self._supervisor.session.title = name
+        self._supervisor.ledger.save(self._supervisor.session)
+        await self._supervisor.ledger.flush()
+        self.printer.write([{"type": "session_info_changed", "name": name}])
+        return NOTHING
+
+    # Models
+
+    async def on_get_available_models(self, command: Json) -> Json:
+        return {"models": [reports.model_object(model) for model in self._supervisor.config.models.usable()]}
+
+    async def on_set_model(self, command: Json) -> Json | None:
+        provider: str = field(command, "provider", str)
+        await self._engine.handle(SetModel(f"{provider}/{field(command, 'modelId', str)}"))
+        return reports.present_model(self._supervisor)
+
+    async def on_cycle_model(self, command: Json) -> Json | None:
+        names = [model.name for model in self._supervisor.config.models.usable()]
+        if len(names) < 2:
+            return None
+        await self._engine.handle(SetModel(_after(self._root.model, names)))
+        model = reports.present_model(self._supervisor)
+        return {"model": model, "thinkingLevel": self._root.thinking or "off", "isScoped": False}
+
+    async def on_get_available_thinking_levels(self, command: Json) -> Json:
+        return {"levels": reports.thinking_levels(self._supervisor)}
+
+    async def on_set_thinking_level(self, command: Json) -> object:
+        await self._engine.handle(SetModel(thinking=field(command, "level", Level)))
+        return NOTHING
+
+    async def on_cycle_thinking_level(self, command: Json) -> Json | None:
+        if len(levels := reports.thinking_levels(self._supervisor)) < 2:
+            return None
+        await self._engine.handle(SetModel(thinking=_after(self._root.thinking or "off", levels)))
+        return {"level": self._root.thinking}
+
+    # Summaries and retries
+
+    async def on_compact(self, command: Json) -> Json:
+        supervisor, before = self._supervisor, self._supervisor.ledger.lengths[ROOT]
+        nothing = await self._engine.handle(Compact(field(command, "customInstructions", str, "")))
+        await self.printer.until(lambda: not self._in_turn)
+        for message in reversed((await self._transcript())[before:]):
+            if isinstance(message, CompactionSummary):
+                kept = entry_id(supervisor.tree.briefs[ROOT].context_from)
+                return {"summary": message.summary, "firstKeptEntryId": kept, "tokensBefore": message.tokens_before}
+        raise Refusal("NOT_FOUND", nothing or self._root.reason or "There is nothing to summarise yet.")
+
+    async def on_set_auto_compaction(self, command: Json) -> object:
+        # In place, because running agents hold these very settings.
+        force_setattr(self._supervisor.config.settings.compaction, "enabled", field(command, "enabled", bool))
+        return NOTHING
+
+    async def on_set_auto_retry(self, command: Json) -> object:
+        gateway = self._supervisor.gateway
+        gateway.retry = replace(gateway.retry, enabled=field(command, "enabled", bool))
+        return NOTHING
+
+    async def on_abort_retry(self, command: Json) -> object:
+        return await self.on_abort(command) if self.printer.narrator.attempt else NOTHING
+
+    # The user's own shell
+
+    async def on_bash(self, command: Json) -> Json:
+        supervisor, session = self._supervisor, self._supervisor.session
+        line: str = field(command, "command", str)
+        unseen = field(command, "excludeFromContext", bool, False)
+        supervisor.owner.start_warden()
+
+        async def run() -> Json:
+            shell = await supervisor.shells.shell("user", session.cwd, session.project)
+            done = await run_shell(line, shell, SHELL_SECONDS)
+            name = {"id": command["id"]} if "id" in command else {}
+            self.printer.write([{"type": "bash_execution_update", **name, "delta": done.output}])
+            if not unseen:
+                ending = f"\n(exit code {done.code})" if done.code else ""
+                supervisor.send(self._root, "shell", f"The user ran `{line}`:\n{done.output.rstrip()}{ending}", "quiet")
+            return {
+                "output": done.output,
+                "exitCode": done.code,
+                "cancelled": False,
+                "truncated": shell.spill_dir in done.output,
+            }
+
+        self._shells.add(task := supervisor.spawn(run()))
+        await asyncio.wait([task])
+        self._shells.discard(task)
+        return {"output": "", "cancelled": True, "truncated": False} if task.cancelled() else task.result()
+
+    async def on_abort_bash(self, command: Json) -> object:
+        for task in self._shells:
+            task.cancel()
+        return NOTHING
+
+
+def _after(present: T, choices: list[T]) -> T:
+    return choices[(choices.index(present) + 1) % len(choices)] if present in choices else choices[0]
