@@ -55,6 +55,7 @@ class Consults:
         self._open: dict[int, tuple[Call, Consult]] = {}  # by the consultant's node
         self.tool = tree_tool("persona_consult", "Ask another persona, and wait for its answer.", Parameters)(self._run)
         self.tool.parallel = lambda call: True
+        self.tool.interrupted = "Interrupted by the user. The consultant was stopped."
 
     async def _run(self, call: Call, asked: Parameters) -> ToolResult:
         supervisor = self._supervisor
@@ -85,7 +86,7 @@ class Consults:
         if asked.context == "fork":
             launch.history = forked(supervisor.runs[ROOT].link.messages)
         ((node, _),) = await supervisor.launcher.launch(supervisor.tree.root, [launch])
-        return Consult(**msgspec.structs.asdict(asked) | {"consultant": persona.name, "node": node.key})
+        return msgspec.convert(msgspec.to_builtins(asked) | {"consultant": persona.name, "node": node.key}, Consult)
 
     async def _wait(self, node: Node, box: Consult) -> None:
         """Time spent in a queue, or waiting for the user, is not silence."""

@@ -9,7 +9,7 @@ import msgspec
 import yaml
 from msgspec import Meta, Struct
 
-from legion_core.config.files import convert, read_text, why
+from legion_core.config.files import Json, convert, read_text, why
 from legion_core.personas.cast import Cast
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import BadSetup
@@ -41,7 +41,7 @@ class Docs(Struct, omit_defaults=True):
 class Manifest(Struct, omit_defaults=True, kw_only=True):
     baseline: Baseline = msgspec.field(default_factory=Baseline)
     docs: Docs = msgspec.field(default_factory=Docs)
-    agents: list[Agent] = []
+    agents: Annotated[list[Agent], Meta(max_length=MOST_PERSONAS)] = []
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -61,7 +61,7 @@ def read_manifest(path: Path) -> Manifest:
     return convert(data, Manifest, path)
 
 
-def _given(values: dict[str, object]) -> dict[str, object]:
+def _given(values: Json) -> Json:
     """`skills:` with nothing after it is as good as left out."""
     return {key: value for key, value in values.items() if value is not None}
 
@@ -70,15 +70,13 @@ def as_yaml(manifest: Manifest) -> str:
     return _dump({"version": 1, "agents": []} | msgspec.to_builtins(manifest))
 
 
-def _dump(values: dict[str, object]) -> str:
+def _dump(values: Json) -> str:
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=2**30)
 
 
 def check(manifest: Manifest, cast: Cast) -> None:
     """Whether it makes a sound set of personas, with those that the project has."""
     listed = [agent.name for agent in manifest.agents]
-    if len(listed) > MOST_PERSONAS:
-        raise BadSetup(f"A manifest has at most {MOST_PERSONAS} personas.")
     for name in listed:
         if not NAME.fullmatch(name):
             raise BadSetup(f"{name[:60]!r} cannot be a persona's name: use up to 32 of a-z, 0-9 and -, a letter first.")

@@ -43,7 +43,7 @@ class Parameters(Arguments, kw_only=True):
     action: Literal["save", "create", "leave"]
     notes: Annotated[str | None, Meta(description="All that you have learnt, and what is still to ask")] = None
     baseline: Annotated[Baseline | None, Meta(description="What every persona shares")] = None
-    agents: Annotated[list[Agent] | None, Meta(description="All of the draft's personas")] = None
+    agents: Annotated[list[Agent], Meta(description="All of them", max_length=manifests.MOST_PERSONAS)] | None = None
 
 
 def earlier_interview(cwd: Path) -> Interview | None:
@@ -123,7 +123,7 @@ class Onboarding:
         assert interview, "the tool is offered only during an interview"
         interview.notes = interview.notes if given.notes is None else given.notes
         interview.draft.baseline = given.baseline or interview.draft.baseline
-        interview.draft.agents = interview.draft.agents if given.agents is None else given.agents
+        interview.draft.agents = given.agents or interview.draft.agents
         self._keep(interview, "left" if given.action == "leave" else "open")
         if given.action == "save":
             return answer("Saved.")

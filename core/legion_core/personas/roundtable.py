@@ -47,6 +47,7 @@ class Roundtables:
         self._supervisor, self._tree = supervisor, supervisor.tree
         description = "Hold a round-table of specialists, when the user asks for one. Returns its synthesis."
         self.tool = tree_tool("persona_roundtable", description, Parameters)(self._run)
+        self.tool.interrupted = "Interrupted by the user. The panel was stopped, and there is no synthesis."
 
     @property
     def _cast(self) -> Cast:
