@@ -7,7 +7,9 @@ import msgspec
 from msgspec import Struct
 
 _OUTCOME = re.compile(r"\[root\S* (?:settled: (ok|not ok|no verdict)|(failed|retired))\]\s*")
-_SENDER = re.compile(r"\[(?:(Legion)|Mail from \S+, (\w+)|From the user|From your parent, \S+)\]\s*")
+_SENDER = re.compile(
+    r"\[(?:(Legion)|Mail from \S+, (?:(question|handoff)|\w+)|From the user|From your parent, \S+)\]\s*"
+)
 _VERDICT = re.compile(r'(?:```(?:json)?\s*+)?(\{\s*+"(?:ok|reason)"[^{}]*+\})(?:\s*+```)?')
 _OUTCOMES = {"ok": ("settled", "ok"), "not ok": ("failed", "not ok"), "retired": ("retired", "stopped")}
 

@@ -85,7 +85,8 @@ class Told(Entry):
             mark = palette.status(letter.outcome[0])
             head += [Segment(f"  {mark.text} {letter.outcome[1]}", mark.style)]
         if letter.kind == "result":
-            body = folded(look, _markdown(f"{letter.reason}\n\n{letter.body.strip()}".strip(), look), 4)
+            body = _markdown(f"{letter.reason}\n\n{letter.body.strip()}".strip(), look)
+            body = body if look.unfolded else folded(look, [row for row in body if row], 3)
         else:
             body = excerpt(look, letter.body, palette.text, look.inner, 4)
         bar = [Segment("┃ ", colour)]

@@ -178,7 +178,8 @@ class HomeScreen(ReadingPage):
         """A chord and then `y`, so that no typed word can give consent."""
         if mr := next((mr for mr in awaiting_user(self.view) if mr.status == "open"), None):
             merge = MergeMr(mr.id, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
-            question = f"Merge {mr.id.rpartition('.')[2]} into {mr.target}?"
+            caveat = "unverified " if not mr.verified else "" if mr.reviewed else "unreviewed "
+            question = f"Merge {caveat}{mr.id.rpartition('.')[2]} into {mr.target}?"
             self.confirm(question, lambda: self.app.do(merge, lambda answer: self.note(answer or "Merged.")))
         else:
             self.say("No merge request is open.")

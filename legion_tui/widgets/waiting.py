@@ -3,7 +3,7 @@
 from rich.segment import Segment
 
 from legion_core.protocol.records import MergeRequest
-from legion_tui.lines import Line, join, key_hints, space, spread, width_of
+from legion_tui.lines import Line, cut, join, key_hints, space, spread, width_of
 from legion_tui.routes import ROUTES
 from legion_tui.standing import awaiting_user, is_paused
 from legion_tui.text import one_line
@@ -40,7 +40,8 @@ class Waiting(Canvas):
             for word, done in (("reviewed", mr.reviewed), ("verified", mr.verified))
         )
         facts = [space(2), *join([size, *checks], space(2))]
-        return spread(left + facts if width_of(left + facts + right) + 2 <= width else left, right, width)
+        room = width - width_of(facts + right) - 2
+        return spread(cut(left, room) + facts if room >= min(30, width_of(left)) else left, right, width)
 
     def on_click(self) -> None:
         if awaiting_user(self.view):
