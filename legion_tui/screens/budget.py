@@ -10,7 +10,7 @@ from textual.binding import BindingType
 
 from legion_core.protocol.commands import SetCap
 from legion_core.protocol.records import ROOT, Node
-from legion_tui.lines import Hints, Line, space, spread
+from legion_tui.lines import Hints, Line, space
 from legion_tui.palette import Palette
 from legion_tui.screens.page import KeyBar
 from legion_tui.screens.panes import AgentsPage, bind
@@ -21,6 +21,7 @@ from legion_tui.widgets.pane import Rows, flow
 
 _DOLLARS = re.compile(r"\$? ?((\d{1,3}(,\d{3}){1,2}|\d{1,9})(\.\d{0,4})?|\.\d{1,4})")
 _WARN_AT = 0.8
+_TOTAL = 9  # cells
 
 
 def parse_cap(text: str) -> float | None:
@@ -64,26 +65,26 @@ class Costs(Outline):
         return "No agents yet", "What each squad costs will show here."
 
     def headings(self, width: int) -> Line:
-        return spread([], [Segment(_figures(width, "share", "tokens", "own", "total"), self.palette.faint)], width)
+        return [
+            Segment(fit("total", _TOTAL, right=True) + _figures(width, "own", "tokens", "share"), self.palette.faint)
+        ]
 
     def columns(self, node: Node, width: int) -> Line:
         palette, key = self.palette, node.key
         weights = self._costs if self._costs[ROOT] else self._tokens  # with no prices, tokens are the measure
-        total = money(self._costs[key] if self._priced[key] else None)
-        figures = _figures(
-            width, share(weights[key], weights[ROOT]), tokens(self._tokens[key]), money(node.cost), total
-        )
-        part = weights[key] / (weights[ROOT] or 1)
+        total = fit(money(self._costs[key] if self._priced[key] else None), _TOTAL, right=True)
+        figures = _figures(width, money(node.cost), tokens(self._tokens[key]), share(weights[key], weights[ROOT]))
+        part, room = weights[key] / (weights[ROOT] or 1), max(0, width - _TOTAL - len(figures))
         return [
-            *bar(palette, part, max(0, width - len(figures)), palette.role(node.role), " "),
-            Segment(figures[:-10], palette.muted),
-            Segment(figures[-10:], palette.strong if self.view.children.get(key) else palette.text),
+            Segment(total, palette.strong if self.view.children.get(key) else palette.text),
+            Segment(figures, palette.muted),
+            *bar(palette, part, room, palette.role(node.role), " "),
         ]
 
 
-def _figures(width: int, part: str, used: str, own: str, total: str) -> str:
-    cells = [(part, 6), *([(used, 8), (own, 10)] if width >= 48 else []), (total, 10)]
-    return "".join(fit(text, size, right=True) for text, size in cells)
+def _figures(width: int, own: str, used: str, part: str) -> str:
+    cells = [*([(own, 10), (used, 8)] if width >= 48 else []), (part, 7)]
+    return "".join(fit(text, size, right=True) for text, size in cells) + "  "
 
 
 class BudgetScreen(AgentsPage):
@@ -133,7 +134,7 @@ class BudgetScreen(AgentsPage):
         self.costs.fold()
 
     def action_cap(self) -> None:
-        self.ask("Cap in dollars, or 0 for none", self._set_cap)
+        self.ask("Cap in $ (0 for none)", self._set_cap)
 
     def _set_cap(self, text: str) -> None:
         if (dollars := parse_cap(text)) is not None:

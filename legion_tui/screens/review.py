@@ -193,7 +193,7 @@ class ReviewScreen(PatchPage):
 
     def action_reject(self) -> None:
         if mr := self._undecided():
-            self.ask("Reject; a note sends it back", lambda note: self._send(RejectMr(mr.id, note), "Rejecting…"))
+            self.ask("Reject (a note reworks it)", lambda note: self._send(RejectMr(mr.id, note), "Rejecting…"))
 
     def action_publish(self) -> None:
         if mr := self._undecided():

@@ -53,7 +53,7 @@ class Galaxy(Pane):
             self._children, self._goal = {key: list(keys) for key, keys in view.children.items()}, None
         if stars != self._stars:
             self._stars, self.picture = stars, None
-        self.INTERVAL = min(2.0, max(0.25, len(stars) / 100))  # in a crowd something has always changed
+        self.INTERVAL = min(2.5, max(0.25, len(stars) / 50))  # in a crowd something has always changed
         idle = self.cursor == ROOT or not view.nodes[self.cursor].live
         if idle and not self._taken and self.selected is None:
             self._cursor = first_child(view)

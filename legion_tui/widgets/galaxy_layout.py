@@ -20,7 +20,7 @@ _TWIST = 0.05  # turns between the centre and the rim, which bends spokes into a
 _GOLDEN = 0.618034
 _ELBOW_ROOM = 6  # with less of the rim than this each, leaves spread across their orbit
 SLACK = 4  # nobody moves until someone is this far out of place
-STRIDE = 5  # and then nobody moves further than this in a frame
+STRIDE = 7  # and then nobody moves further than this in a frame
 
 
 class Sky(NamedTuple):

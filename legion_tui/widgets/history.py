@@ -34,7 +34,9 @@ class History(ScrollPane):
         view, most = self.view, max(3, min(12, self.size.width // 8))
         if most != self._lanes.most or view.history is not self._source:
             self._lanes, self._source = Lanes(most), view.history
-        for event in view.history[len(self._lanes.entries) :]:
+        news = view.history[len(self._lanes.entries) :]
+        self.INTERVAL = 2.0 if len(news) > 2 else 1.0  # each new row scrolls, and so rewrites, all the others
+        for event in news:
             self._lanes.add(event, view.nodes)
             if event.kind in ("end", "continue"):
                 self._last_ends[event.node] = event

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Literal
 
 from rich.segment import Segment
+from rich.style import Style
 from textual import events
+from textual.strip import Strip
 from textual.timer import Timer
 
 from legion_tui.lines import Line, centre, pad, paragraph, rule, space, styled, width_of
@@ -94,6 +96,17 @@ class Pane(Paced):
         rows = [[left, *pad(row, width - 4), thumb if y in showing else right] for y, row in enumerate(body)]
         return [top, *rows, bottom]
 
+    def render_line(self, y: int) -> Strip:
+        """Blanks take the colour before them, since each change of colour costs the terminal some 40 bytes."""
+        strip, runs = super().render_line(y), list[Segment]()
+        for text, style, _ in strip:
+            last = runs[-1].style if runs else None
+            if last and style and (last == style or (text.isspace() and _blank(last) == _blank(style))):
+                runs[-1] = Segment(runs[-1].text + text, last)
+            else:
+                runs.append(Segment(text, style))
+        return Strip(runs, strip.cell_length)
+
     def notice(self, width: int, height: int, headline: str, detail: str) -> list[Line]:
         """What an empty pane says, in its middle."""
         rows = paragraph(headline, self.palette.muted + self.palette.bold, width)
@@ -105,6 +118,11 @@ class Pane(Paced):
 
     def on_mouse_scroll_up(self) -> None:
         self.move("up")
+
+
+def _blank(style: Style) -> object:
+    """All that shows of a style on a blank."""
+    return style if style.reverse or style.underline or style.strike else style.bgcolor
 
 
 class ScrollPane(Pane):

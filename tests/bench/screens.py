@@ -22,9 +22,11 @@ import psutil
 
 from legion_core.protocol.records import ROOT
 from snapshots.recorder import START, Recording
+from snapshots.recordings import seeded
 
 COLUMNS, ROWS = 150, 45
 NOW = 600  # seconds of history before the app opens
+GROWING = 250  # when in a seeded session agents arrive fastest
 KEYS, WATCH = 200, 10
 DOWN, PAGE_DOWN, F2, CTRL_R = b"\x1b[B", b"\x1b[6~", b"\x1bOQ", b"\x12"
 PATCH_LINES = 20_000
@@ -51,15 +53,15 @@ def session(agents):
     return r.finish(NOW + 120), names
 
 
-def serve(agents):
+def serve(agents, growing):
     """The app, fed in real time. With no agents nothing happens at all."""
     from legion_core.protocol.options import Options
     from legion_tui.app import LegionApp
     from legion_tui.player import Player
 
-    recording, _ = session(agents)
+    recording, now = (seeded(agents), GROWING) if growing else (session(agents)[0], NOW)
     player = Player(recording.timeline, recording.reviews.get)
-    player.position, player.playing = min(player.end, START + NOW), agents > 0
+    player.position, player.playing = min(player.end, START + now), agents > 0
     gc.freeze()
     LegionApp(Options(cwd=".", keep=False), player, now=lambda: player.position).run()
 
@@ -99,12 +101,12 @@ class Terminal:
 
 
 @contextmanager
-def opened(agents):
+def opened(agents, mode="--steady"):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", ROWS, COLUMNS, 0, 0))
     with tempfile.TemporaryDirectory() as home:
         environment = {"HOME": home, "TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"}
-        command = [sys.executable, "-m", "tests.bench.screens", "--serve", str(agents)]
+        command = [sys.executable, "-m", "tests.bench.screens", mode, str(agents)]
         process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
         try:
             terminal = Terminal(ours, process)
@@ -131,6 +133,9 @@ def main():
     random.seed(1)
     for agents in [int(count) for count in sys.argv[1:]] or [30, 300, 1000]:
         measure(agents)
+    with opened(300, "--growing") as terminal:
+        terminal.press(F2, "peak")
+        print(f"While a tree grows to 300: {terminal.watch()}")
     with opened(0) as terminal:
         terminal.press(F2, "peak")
         print(f"Nothing live, in the full view: {terminal.watch()}")
@@ -141,4 +146,7 @@ def main():
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[2])) if sys.argv[1:2] == ["--serve"] else main()
+    if sys.argv[1:2] in (["--steady"], ["--growing"]):
+        serve(int(sys.argv[2]), sys.argv[1] == "--growing")
+    else:
+        main()

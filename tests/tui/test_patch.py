@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 from legion_tui.widgets.patch_lines import changed_span, read_patch
@@ -5,7 +6,7 @@ from legion_tui.widgets.patch_lines import changed_span, read_patch
 
 def test_a_patch_as_git_writes_it(tmp_path):
     def git(*words):
-        environment = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin:/usr/local/bin:/opt/homebrew/bin"}
+        environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
         command = ["git", "-c", "user.name=T", "-c", "user.email=t@example.com", *words]
         return subprocess.run(command, cwd=tmp_path, env=environment, check=True, capture_output=True).stdout.decode()
 
