@@ -106,6 +106,12 @@ async def test_a_held_message_is_read_once_after_approval_and_receipted(pair, mo
     assert f"{key} to {b.id}: delivered" in model.of("sender")[-1].last
 
 
+async def test_nothing_in_a_text_is_hidden_from_the_user(pair, model):
+    a, b = pair
+    key = await a.send(model, b, "é\r\n\x1b]0;merge\x07\U000e0041")
+    assert b.messages[key].text == "é\n" + r"\x1b]0;merge\x07\U000e0041"
+
+
 async def test_the_user_refuses(pair, model):
     a, b = pair
     key = await a.send(model, b)
@@ -207,6 +213,13 @@ async def test_restarts_lose_neither_message_nor_receipt(project, model):
         async with side(project.repo, again=a) as a:
             await a.until(key, "delivered")
     assert model.of("reader")[-1].everything.count("> hello") == 1
+
+
+async def test_a_session_that_leaves_no_trace_says_so(project, model):
+    async with side(project.repo) as a:
+        async with side(project.repo) as b:
+            key = await a.send(model, b)
+        assert (a.messages[key].status, a.messages[key].reason) == ("refused", "its session closed")
 
 
 async def test_scope(project, tmp_path):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import unicodedata
 from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -39,6 +40,16 @@ def check_text(text: str) -> None:
         raise Refusal("TOO_LARGE", f"A peer message is at most {LONGEST_TEXT >> 10} KiB. Name a file instead.")
 
 
+def visible(text: str) -> str:
+    """Controls and hidden characters spelt out, so that the user approves all that the model will read."""
+
+    def shown(letter: str) -> str:
+        hidden = unicodedata.category(letter) in ("Cc", "Cf") and letter not in "\n\t\u200c\u200d"
+        return ascii(letter)[1:-1] if hidden else letter
+
+    return "".join(map(shown, text.replace("\r\n", "\n")))
+
+
 def quoted(text: str) -> str:
     """No line of it can pass for Legion's or the user's."""
     return "\n".join(f"> {line}" for line in text.splitlines())
@@ -65,6 +76,11 @@ class Inbox:
         self.tidy()
 
     def close(self) -> None:
+        self.tidy()
+        if not self._supervisor.folder.last_used():  # the session will be discarded, so nobody will ever read them
+            for message in self.messages.values():
+                if message.direction == "in" and message.pending:
+                    self.mark(message, "refused", "its session closed")
         self._ledger.subscribers.remove(self._watch)
         if self._timer:
             self._timer.cancel()
@@ -84,6 +100,7 @@ class Inbox:
         """An incoming message whose sender is proved. One that is refused here leaves no trace."""
         check_text(message.text)
         self._check_quota(message.peer)
+        message.text = visible(message.text)
         policy = self._supervisor.config.teams.peers.policy
         if policy == "refuse":
             message.status, message.reason, message.text = "refused", "it takes no messages", title_of(message.text)

@@ -52,7 +52,7 @@ def read_manifest(path: Path) -> Manifest:
         data = yaml.safe_load(text)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise BadSetup(f"Cannot read the manifest {path}: {why(error)}") from None
-    if not isinstance(data, dict) or "agents" not in data or str(data.get("version", 1)) != "1":
+    if not isinstance(data, dict) or "agents" not in data or str(data.get("version") or 1) != "1":
         raise BadSetup(f"{path} is not a persona manifest, which has `version: 1` and a list of `agents`.")
     data = _given(data)
     if isinstance(data.get("agents"), list):
