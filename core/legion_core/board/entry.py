@@ -26,6 +26,7 @@ _SPELLINGS = {
 }
 _FIELDS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 _NOTHING = ("", "-", "–", "—", "none", "nothing", "n/a", "[]")
+_LITTER = re.compile(r"\x1b\[[0-9;]{0,64}m|\0")
 _DURATION = re.compile(r"[~≈]?\s*(?:([\d.]+)\s*h(?:ours?|rs?)?)?\s*(?:([\d.]+)\s*(?:m|mins?|minutes?)?)?\.?", re.I)
 
 
@@ -44,6 +45,11 @@ class Entry(Struct, kw_only=True, frozen=True, omit_defaults=True):
 
 def invalid(message: str) -> Refusal:
     return Refusal("INVALID_PARAMS", message)
+
+
+def plain(text: str) -> str:
+    """Less what a copy from a terminal, or a broken escape, leaves in it."""
+    return _LITTER.sub("", text).encode(errors="replace").decode()
 
 
 def id_for(number: int) -> str:
@@ -95,7 +101,7 @@ def _text(value: object, what: str) -> str:
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, str | int | float | None):
         raise invalid(f"{what} must be text, not {str(value)[:60]}.")
-    return "" if value is None else str(value).encode(errors="replace").decode().strip()
+    return "" if value is None else plain(str(value)).strip()
 
 
 def _minutes(text: str, key: str) -> float:

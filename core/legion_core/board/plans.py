@@ -16,7 +16,7 @@ from legion_core.board.reconcile import Reconciler
 from legion_core.board.records import Plan
 from legion_core.board.settings import PlanSettings, load_settings
 from legion_core.board.tasks import UNDER_WAY, Tasks
-from legion_core.board.text import listing
+from legion_core.board.text import listing, tally
 from legion_core.config.role import Role
 from legion_core.git.status import status_of
 from legion_core.protocol.board import DONE, StartPlan, Task
@@ -230,9 +230,10 @@ class Plans:
             return f"{node.id}: {outcome.reason.rstrip('.')}. {again} goes on."
         if not plan.dispatched:
             return outcome.reason
-        left = [task.key for task in self._tasks.of_plan(plan.key) if task.status not in DONE]
+        tasks = self._tasks.of_plan(plan.key)
+        left = [task.key for task in tasks if task.status not in DONE]
         own = f"Not completed: {names(left)}. {again} tries the failed and the blocked again." if left else ""
-        found = outcome.addendum.partition("\nIts merge request into")[0] if outcome.reason.endswith(".") else ""
+        found = outcome.addendum.partition("\nIts merge request into")[0] if outcome.reason != tally(tasks) else ""
         return "\n".join(filter(None, [own, found and f"With all of its tasks together: {found}"]))
 
     def report(self, plan: Plan) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from legion_core.board.entry import Entry, entry_of, field_named, id_for, invalid
+from legion_core.board.entry import Entry, entry_of, field_named, id_for, invalid, plain
 from legion_core.board.markdown import read_markdown
 from legion_core.config.files import read_text, why
 from legion_core.protocol.describe import names, title_of
@@ -40,6 +40,7 @@ def read_file(path: Path) -> Outline:
 
 
 def read_plan(text: str, *, json_only: bool = False) -> Outline:
+    text = plain(text)
     written, title, context = read_markdown("" if json_only else text)
     if found := _find_json(text, numbered=bool(written)):
         heading = _TITLE.search(text)
@@ -91,7 +92,7 @@ def _tasks_in(value: object) -> list[Any]:
 
 def _beside(found: object, *keys: str) -> str:
     given = {key.lower(): value for key, value in found.items()} if isinstance(found, dict) else {}
-    return next((given[key] for key in keys if isinstance(given.get(key), str)), "").encode(errors="replace").decode()
+    return plain(next((given[key] for key in keys if isinstance(given.get(key), str)), ""))
 
 
 def _entry(task: object, number: int, unknown: dict[str, None]) -> Entry:
@@ -101,7 +102,9 @@ def _entry(task: object, number: int, unknown: dict[str, None]) -> Entry:
     for spelling, value in task.items():
         if (name := field_named(spelling)) is None:
             unknown[ascii(spelling[:40])] = None
-        elif given.setdefault(name, value) != value:
+        elif name not in given:
+            given[name] = value
+        elif given[name] != value:
             raise invalid(f"Task number {number} gives its {name} twice, once as {spelling!r}. Keep one.")
     return entry_of(given, id_for(number))
 
