@@ -10,7 +10,7 @@ from legion_core.supervisor.supervisor import Supervisor
 
 
 async def diagnose(supervisor: Supervisor, section: str | None = None) -> str:
-    from legion_core.engine.doctor import report_for_session
+    from legion_core.engine.doctor.report import report_for_session
 
     return await report_for_session(supervisor, section)
 
@@ -26,6 +26,13 @@ class Controls(Feature):
             SetCap: self._set_cap,
         }
         self.slashes = {"legion": self._legion, "budget": self._budget, "agents": self._agents, "resume": self._go_on}
+
+    async def advise(self, refusal: Refusal) -> str:
+        if refusal.code not in ("MODEL_NOT_FOUND", "INSUFFICIENT_MEMORY", "START_FAILED"):
+            return ""
+        from legion_core.engine.doctor.report import advice_for
+
+        return await advice_for(self.supervisor, refusal.code)
 
     def _child(self, name: str) -> Node:
         node = self.tree.find(name)

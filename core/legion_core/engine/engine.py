@@ -145,6 +145,9 @@ class Engine:
     async def close(self) -> None:
         supervisor = self.supervisor
         self.server.stop_listening()
+        if any(guest.attached for guest in self.server.guests):
+            supervisor.session.last_seen = time.time()
+            supervisor.ledger.save(supervisor.session)
         await supervisor.close()
         await supervisor.ledger.flush_within(5)
         await self.server.close(supervisor.session.paused or "done")

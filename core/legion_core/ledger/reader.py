@@ -11,7 +11,7 @@ import msgspec
 from legion_core.ledger import schema
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.events import Event, Logged, MessageEnd, Public, Snapshot, Spent
-from legion_core.protocol.messages import Message
+from legion_core.protocol.messages import Message, ToolResultMessage
 from legion_core.protocol.records import Record, Session
 
 R = TypeVar("R", bound=Record)
@@ -49,6 +49,13 @@ class Reader:
         decode = msgspec.json.Decoder(Message).decode
         rows = self._db.execute("SELECT data FROM messages WHERE node = ? AND seq >= ? ORDER BY seq", [node, start])
         return [decode(data) for (data,) in rows]
+
+    def failed_calls(self) -> list[tuple[int, ToolResultMessage]]:
+        """Each with its node, oldest first."""
+        query = "SELECT node, data FROM messages WHERE instr(data, ?) ORDER BY rowid"
+        rows, decode = self._db.execute(query, [b'"isError":true']), msgspec.json.Decoder(Message).decode
+        found = ((node, decode(data)) for node, data in rows)
+        return [(node, result) for node, result in found if isinstance(result, ToolResultMessage) and result.is_error]
 
     def history(self, last: int = -1) -> list[Logged]:
         rows = self._db.execute("SELECT data FROM history ORDER BY rowid DESC LIMIT ?", [last])

@@ -4,7 +4,7 @@ import asyncio
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from legion_core.agent.history import result_message
+from legion_core.agent.history import INTERRUPTED, result_message
 from legion_core.protocol.describe import call_title
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import ToolStart, ToolUpdate
@@ -55,9 +55,12 @@ async def run_tree_call(link: "NodeLink", call: ToolCall) -> ToolResult:
     def show(text: str, details: dict[str, Any] | None) -> None:
         link.emit(ToolUpdate(link.key, call.id, text, details))
 
+    tool = link.supervisor.tool(call.name)
+    if tool is None and call.id in link.brief.memos:
+        return failure(INTERRUPTED)
     try:
         check_offered(link.brief, call)
-        if (tool := link.supervisor.tool(call.name)) is None:
+        if tool is None:
             raise Refusal("UNKNOWN_TOOL", f"{call.name} is no longer available.")
         link.emit(ToolStart(link.key, call.id, call.name, call.arguments))
         link.show(call_title(call))

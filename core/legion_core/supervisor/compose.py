@@ -1,5 +1,6 @@
 """What a node is given at launch: its tools and its system prompt."""
 
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from legion_core.agent.prompt import join, project_instructions, template
@@ -37,7 +38,8 @@ def brief_root(supervisor: "Supervisor") -> None:
     )
     brief, tools = supervisor.tree.briefs[ROOT], tools_for(supervisor, draft, shell=True)
     if options.tools is not None:
-        tools = [name for name in dict.fromkeys([*tools, *SPECS]) if name in (*options.tools, *ALWAYS)]
+        patterns = (*options.tools, *ALWAYS)
+        tools = [name for name in dict.fromkeys([*tools, *SPECS]) if any(fnmatchcase(name, one) for one in patterns)]
     brief.tools, brief.system, brief.cap = tools, system_prompt(config, draft, tools), draft.cap
     supervisor.ledger.save(brief)
 

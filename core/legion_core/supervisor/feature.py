@@ -18,6 +18,7 @@ from msgspec import Struct, field
 
 from legion_core.config.role import Role
 from legion_core.protocol.commands import Command
+from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import Message, ToolCall, ToolResultMessage
 from legion_core.protocol.records import Node, SpawnMode
 from legion_core.protocol.slash import Slash
@@ -137,6 +138,10 @@ class Feature:
     def failures(self) -> list[str]:
         """What stands failed, and so makes `-p` exit 1."""
         return []
+
+    async def advise(self, refusal: Refusal) -> str:
+        """What to add to the error of a launch that failed."""
+        return ""
 
     def more_slashes(self) -> list[Slash]:
         """Commands of this project that are not in the registry."""

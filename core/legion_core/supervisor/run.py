@@ -63,7 +63,9 @@ class Run:
             if earlier and not earlier.done():
                 await asyncio.wait([earlier])
             outcome = await self._work(await self._begin())
-        except (Refusal, ModelError) as error:
+        except Refusal as refusal:
+            self.link.fail(str(await self._supervisor.advised(refusal)))
+        except ModelError as error:
             self.link.fail(str(error))
         except Exception as error:
             log.exception("%s crashed", self._node.id)

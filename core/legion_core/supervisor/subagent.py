@@ -175,7 +175,10 @@ class Delegation(Feature):
         self, call: Call, launches: list[Launch], wait: bool, timeout_ms: int | None = None
     ) -> ToolResult:
         if call.memo is None:
-            launched = await self.supervisor.launcher.launch(call.node, launches)
+            try:
+                launched = await self.supervisor.launcher.launch(call.node, launches)
+            except Refusal as refusal:
+                raise await self.supervisor.advised(refusal) from None
             notes = list(dict.fromkeys(f"Note on {node.name}: {note}" for node, notes in launched for note in notes))
             keys = [node.key for node, _ in launched]
             call.remember([keys, notes])

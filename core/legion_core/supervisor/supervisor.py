@@ -96,6 +96,10 @@ class Supervisor:
         run, stale = self.runs.get(node.key), self.config.settings.subagents.legion.orphan_stale_ms / 1000
         return node_report(node, time.time(), run.link.doing if run else "", stale)
 
+    async def advised(self, refusal: Refusal) -> Refusal:
+        advice = [await feature.advise(refusal) for feature in self.features]
+        return Refusal(refusal.code, "\n\n".join(filter(None, [refusal.message, *advice]))) if any(advice) else refusal
+
     def tool(self, name: str) -> TreeTool | None:
         return next((feature.tools[name] for feature in self.features if name in feature.tools), None)
 

@@ -1,0 +1,179 @@
+"""Every command and tool, small and large, with the longest that the engine's loop was kept from its other work.
+
+python -m tests.bench.scale [repository ledger sessions context resume]
+"""
+
+import asyncio
+import os
+import shutil
+import sqlite3
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import asynccontextmanager, closing, contextmanager
+from pathlib import Path
+from unittest import mock
+
+from legion_core.engine.client import Client
+from legion_core.protocol.commands import Attach, Prompt, Watch
+from tests.support.model import ScriptedModel, call, launch, never, say, verdict
+from tests.support.project import Project
+
+
+@contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory() as folder, closing(ScriptedModel()) as model:
+        with closing(Project(Path(folder).resolve(), model)) as project:
+            with mock.patch.dict(os.environ, project.env, clear=True):
+                yield project, model
+
+
+def report(what, seconds, stall=None):
+    print(
+        f"  {what:<44}{seconds * 1000:>8.0f} ms" + (f"   loop held {stall * 1000:.0f} ms" if stall else ""), flush=True
+    )
+
+
+def command(project, *words, runs=3):
+    times = []
+    for _ in range(runs):
+        began = time.perf_counter()
+        project.legion(*words)
+        times.append(time.perf_counter() - began)
+    report(f"legion {' '.join(words)}"[:43], statistics.median(times))
+
+
+@asynccontextmanager
+async def timed(what):
+    """The loop's own thread time is what counts as held: the scripted model shares this process."""
+    longest = 0.0
+
+    async def watch():
+        nonlocal longest
+        while True:
+            before = time.thread_time()
+            await asyncio.sleep(0.002)
+            longest = max(longest, time.thread_time() - before)
+
+    watching, began = asyncio.create_task(watch()), time.perf_counter()
+    await asyncio.sleep(0)
+    yield
+    report(what, time.perf_counter() - began, max(longest, 1e-9))
+    watching.cancel()
+
+
+async def use(engine, model, what, answer):
+    model.part("root", lambda turn: answer if turn.last.endswith("<<root>>\n") else say("ok"))
+    async with timed(what):
+        await engine.handle(Prompt("<<root>>"))
+        await engine.until_quiet()
+
+
+async def repository(files):
+    """With a diff of `files` * 0.4 lines."""
+    with scratch() as (project, model):
+        for number in range(files):
+            project.write(f"src/p{number // 100}/m{number}.py", f"def f{number}():\n    return {number}\n")
+        project.write("long.txt", "".join(f"line {n}\n" for n in range(files * 4)))
+        project.git("add", "-A")
+        project.git("-c", "gc.auto=0", "commit", "-qm", "Many files")
+        model.part("writer", [call("bash", command=f"seq {files * 2 // 5} > big.txt"), verdict()])
+        edit = call("edit", path="long.txt", edits=[{"oldText": "line 77\n", "newText": "changed\n"}])
+        async with project.engine() as engine:
+            await use(engine, model, "a turn with no tool", say("ok"))
+            await use(engine, model, "read", call("read", path="long.txt", offset=files * 3))
+            await use(engine, model, "edit", edit)
+            await use(engine, model, "write", call("write", path="out.txt", content="line\n" * files))
+            await use(engine, model, "grep", call("grep", pattern=r"f77\("))
+            await use(engine, model, "find", call("find", pattern="**/m77.py"))
+            await use(engine, model, "ls", call("ls", path="src"))
+            await use(engine, model, "bash", call("bash", command=f"seq {files * 200}"))
+            await use(
+                engine, model, "worktree, checkpoint, verify, MR", launch("worker", "<<writer>>", verify=["true"])
+            )
+            await use(engine, model, "legion_mr show", call("legion_mr", action="show"))
+        for words in (["diff", "worker-0"], ["mr", "show"], ["mr", "list"]):
+            command(project, *words)
+        command(project, "mr", "merge", runs=1)
+
+
+async def ledger(messages):
+    """Held by one ended child; the root has a short conversation."""
+    with scratch() as (project, model):
+        model.part("kid", [verdict()])
+        await project.play([launch("helper", "<<kid>>"), say("ok")])
+        with closing(sqlite3.connect(project.session().ledger)) as db, db:
+            numbers = "WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < ?)"
+            copies = "FROM n, (SELECT * FROM {} LIMIT 1)"
+            db.execute(f"{numbers} INSERT INTO messages SELECT 1, i, at, data {copies.format('messages')}", [messages])
+            db.execute(f"{numbers} INSERT INTO spent SELECT at, data {copies.format('spent')}", [messages // 2])
+            db.execute(f"{numbers} INSERT INTO history SELECT at, data {copies.format('history')}", [messages // 50])
+        for words in (["status"], ["log"], ["sessions"], ["stop"], ["gc"], ["doctor"], ["-c", "-p", "more"]):
+            command(project, *words)
+        async with project.engine(again=True) as engine:
+            client = await Client.connect(engine.supervisor.folder)
+            async with timed("attach (the client shares the loop here)"):
+                await client.send(Attach())
+            async with timed("open that child's overlay"):
+                await client.send(Watch([1]))
+            client.close()
+
+
+async def sessions(count):
+    with scratch() as (project, model):
+        await project.play([say("ok")])
+        folder = project.session().path
+        for number in range(count - 1):
+            shutil.copytree(folder, folder.with_name(f"270101-{number:06x}"))
+        for words in (["--version"], ["status"], ["sessions"], ["gc"], ["agents"], ["models"], ["-p", "<<root>>"]):
+            command(project, *words)
+
+
+async def context(tokens):
+    """The engine's CPU for one turn, in a conversation of many small messages."""
+    with scratch() as (project, model):
+        project.models([{"id": "main", "contextWindow": 2_000_000}])
+        project.configure({"scoutGuard": {"enabled": False}})
+        project.write("page.txt", "four words a line\n" * 40)
+        reads = sum([call("read", path="page.txt")] * 49, call("ls"))
+        async with project.engine() as engine:
+            await engine.handle(Prompt(model.part("root", [*[reads] * (tokens // 10_000), say("ok")])))
+            await engine.until_quiet()
+            began = time.thread_time()
+            for _ in range(10):
+                await engine.handle(Prompt("again"))
+                await engine.until_quiet()
+            size = len(str(model.turns[-1].messages)) // 1000
+            report(
+                f"a turn's CPU ({size} kB, {len(model.turns[-1].messages)} messages)", (time.thread_time() - began) / 10
+            )
+
+
+async def resume(nodes):
+    with scratch() as (project, model):
+        project.configure(maxActiveNodes=nodes, maxChildrenPerNode=nodes)
+        model.part("kid", [call("read", path="notes.txt"), never()])
+        tasks = [{"agent": "helper", "task": "<<kid>>"}] * nodes
+        for words in (["-p", model.part("root", [call("subagent", tasks=tasks), say("ok")])], ["-c", "-p"]):
+            model.turns.clear()
+            began, process = time.perf_counter(), project.start(*words, stderr=open(os.devnull, "w"))  # noqa: SIM115
+            model.wait_for("kid", step=1, times=nodes)
+            report(f"legion {words[0]}, until all have asked the model", time.perf_counter() - began)
+            process.kill()
+            process.communicate()
+
+
+SIZES = {
+    repository: ("files", 500, 50_000),
+    ledger: ("messages", 1000, 1_000_000),
+    sessions: ("past runs", 5, 500),
+    context: ("tokens", 10_000, 200_000, 1_000_000),
+    resume: ("nodes", 30, 300),
+}
+
+if __name__ == "__main__":
+    for measure, (unit, *sizes) in SIZES.items():
+        for size in sizes if measure.__name__ in (sys.argv[1:] or [measure.__name__]) else ():
+            print(f"{measure.__name__}: {size:,} {unit}")
+            asyncio.run(measure(size))
