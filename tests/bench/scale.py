@@ -23,10 +23,13 @@ from tests.support.project import Project
 
 @contextmanager
 def scratch():
-    with tempfile.TemporaryDirectory() as folder, closing(ScriptedModel()) as model:
-        with closing(Project(Path(folder).resolve(), model)) as project:
-            with mock.patch.dict(os.environ, project.env, clear=True):
-                yield project, model
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(ScriptedModel()) as model,
+        closing(Project(Path(folder).resolve(), model)) as project,
+        mock.patch.dict(os.environ, project.env, clear=True),
+    ):
+        yield project, model
 
 
 def report(what, seconds, stall=None):
@@ -121,7 +124,7 @@ async def ledger(messages):
 
 
 async def sessions(count):
-    with scratch() as (project, model):
+    with scratch() as (project, _):
         await project.play([say("ok")])
         folder = project.session().path
         for number in range(count - 1):

@@ -1,5 +1,6 @@
 """Worktrees, squads and merge requests, as the supervisor sees them. The rest loads when a first worktree is wanted."""
 
+from collections.abc import Awaitable, Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -15,6 +16,7 @@ from legion_core.supervisor.feature import Call, Draft, Feature, Outcome, tree_t
 
 if TYPE_CHECKING:
     from legion_core.squads.pipeline import Pipeline
+    from legion_core.squads.running import Report
     from legion_core.supervisor.supervisor import Supervisor
 
 LEAD = "centurion"
@@ -45,6 +47,7 @@ class Handle(Arguments):
 class Squads(Feature):
     def __init__(self, supervisor: "Supervisor") -> None:
         super().__init__(supervisor)
+        self.in_place: dict[int, Callable[[], Awaitable[Report]]] = {}  # verifies a node that works on another machine
         self.tools = {
             "legion_phase": tree_tool("legion_phase", PHASE, Move)(self._move),
             "legion_mr": tree_tool("legion_mr", MR, Handle)(self._handle),
@@ -123,7 +126,8 @@ class Squads(Feature):
         if brief.verify and (brief.read_only or not brief.worktree):
             from legion_core.squads.running import failing, verify_in_place
 
-            if fault := (await verify_in_place(self.supervisor, node)).fault:
+            elsewhere = self.in_place.get(node.key)
+            if fault := (await (elsewhere() if elsewhere else verify_in_place(self.supervisor, node))).fault:
                 outcome = failing(outcome, "Verification failed.", fault)
         if self._in_use and (job := self.pipeline.jobs.all.get(node.key)):
             return await self.pipeline.delivery.conclude(job, outcome)

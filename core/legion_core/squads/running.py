@@ -12,6 +12,7 @@ from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.supervisor.feature import Outcome
+from legion_core.system.owner import Owner
 from legion_core.system.process import Shell, run_shell
 
 if TYPE_CHECKING:
@@ -39,10 +40,20 @@ async def run_commands(
     commands: tuple[str, ...],
     edited: Callable[[], Awaitable[list[str]]] | None = None,
 ) -> Report:
-    """`edited` lists the tracked files that have changed, which fails the command that did it."""
     seconds = supervisor.config.settings.subagents.legion.verify_command_timeout_ms / 1000
+    return await run_in_order(supervisor.owner, seconds, shell, commands, edited)
+
+
+async def run_in_order(
+    owner: Owner,
+    seconds: float,
+    shell: Shell,
+    commands: tuple[str, ...],
+    edited: Callable[[], Awaitable[list[str]]] | None = None,
+) -> Report:
+    """`edited` lists the tracked files that have changed, which fails the command that did it."""
     log: list[str] = []
-    supervisor.owner.start_warden()
+    owner.start_warden()
     try:
         for command in commands:
             output, fault = await _run_one(command, shell, seconds)
@@ -52,7 +63,7 @@ async def run_commands(
             if fault:
                 return Report(log[-1], "\n\n".join(log))
     finally:
-        await supervisor.owner.sweep(shell.tag.partition("/")[2])
+        await owner.sweep(shell.tag.partition("/")[2])
     return Report("", "\n\n".join(log))
 
 
