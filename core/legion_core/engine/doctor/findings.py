@@ -1,0 +1,76 @@
+"""What a check is given, what it finds, and how that reads."""
+
+import json
+import os
+import shlex
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
+
+from legion_core.config.load import Config
+from legion_core.config.paths import user_dir
+from legion_core.ledger.sessions import Folder
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+
+class Unconfigured(Exception):
+    """The configuration does not load, so a check can go no further."""
+
+
+class Subject(Struct, kw_only=True):
+    """A project, with or without a session."""
+
+    cwd: Path
+    loaded: Config | None
+    fault: str = ""  # why the configuration on disk does not load
+    folder: Folder | None = None  # the present session, or the latest
+    supervisor: "Supervisor | None" = None
+
+    @property
+    def config(self) -> Config:
+        if self.loaded is None:
+            raise Unconfigured
+        return self.loaded
+
+
+class Issue(Struct):
+    text: str
+    fix: str = ""  # to paste: a command, or lines for the file that `text` names
+    fatal: bool = False  # whether it stops Legion from running
+
+
+class Section(Struct):
+    name: str
+    facts: list[str] = field(default_factory=list)
+    issues: list[Issue] = field(default_factory=list)
+
+    def say(self, fact: str) -> None:
+        self.facts.append(fact)
+
+    def flag(self, text: str, fix: str = "", *, fatal: bool = False) -> None:
+        self.issues.append(Issue(text, fix, fatal))
+
+    def suggest(self, text: str, key: str, value: object) -> None:
+        """An issue that a setting, such as `subagents.legion.maxDepth`, would fix."""
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        self.flag(f"{text} In {user_dir() / 'settings.json'}:", json.dumps(value)[1:-1])
+
+
+def edit(path: Path | str) -> str:
+    return f"{os.environ.get('EDITOR') or 'vi'} {shlex.quote(str(path))}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def render(section: Section) -> str:
+    lines = list(section.facts)
+    for issue in section.issues:
+        lines += [f"{'Error' if issue.fatal else 'Issue'}: {issue.text}", textwrap.indent(issue.fix, "    ")]
+    return "\n".join([section.name, *(textwrap.indent(line, "  ") for line in lines if line)])

@@ -1,0 +1,91 @@
+"""Checks that the root and every role have a model. Nothing is sent to a provider."""
+
+import asyncio
+import shutil
+from urllib.parse import urlsplit
+
+from legion_core.config import presets
+from legion_core.config.choice import choose_model
+from legion_core.config.model import WIRE_APIS, Model
+from legion_core.config.paths import user_dir
+from legion_core.config.teams import Preset
+from legion_core.engine.doctor.findings import Section, Subject, edit
+from legion_core.protocol.describe import names
+from legion_core.protocol.errors import Refusal
+
+INSTALL_PI = "npm install -g @earendil-works/pi-coding-agent"
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+_PORTS = {"http": 80, "https": 443}
+_WAYS_IN = """\
+export ANTHROPIC_API_KEY=...   # or OPENAI_API_KEY, GEMINI_API_KEY, OPENROUTER_API_KEY, ...
+legion --model ollama/MODEL    # a local server
+legion demo                    # needs no model"""
+
+
+async def models(subject: Subject, section: Section) -> None:
+    config = subject.config
+    section.say(f"Usable: {names(model.name for model in config.models.usable())}")
+    root = _root_model(subject, section)
+    preset = _preset(subject, section)
+    if root is None:
+        return
+    section.say(f"The root's model: {root.name}")
+    in_use = {root.name: root}
+    for role in config.roles.offered():
+        try:
+            choice = choose_model(config, role, None, (root.name, None), preset)
+        except Refusal as refusal:
+            own_card = role.model and role.model_from_card
+            fix = edit(role.path if own_card else user_dir() / "settings.json")
+            section.flag(f"The role {role.name} cannot be launched. {refusal.message}", fix)
+            continue
+        in_use[choice.model.name] = choice.model
+        for note in choice.notes:
+            section.flag(f"The role {role.name}: {note}", edit(role.path))
+    for model in {model.provider: model for model in reversed(in_use.values())}.values():
+        await _reach(model, section, needed=model is root)
+
+
+def _root_model(subject: Subject, section: Section) -> Model | None:
+    catalog, chosen = subject.config.models, subject.supervisor and subject.supervisor.tree.root.model
+    try:
+        if chosen:
+            return catalog.find(chosen)
+        if default := catalog.default():
+            return default[0]
+        section.flag("No model is configured. Any of these gives you one:", _WAYS_IN, fatal=True)
+    except Refusal as refusal:
+        section.flag(refusal.message, edit(user_dir() / "settings.json"), fatal=True)
+    return None
+
+
+def _preset(subject: Subject, section: Section) -> Preset | None:
+    try:
+        if subject.supervisor:
+            preset = subject.supervisor.preset
+        else:
+            preset = presets.find_preset(subject.config, presets.read_default_preset() or "normal")
+        if preset:
+            presets.validate_preset(subject.config, preset)
+            section.say(f"Preset: {preset.name}")
+    except Refusal as refusal:
+        section.flag(refusal.message, edit(user_dir() / "teams.json"))
+        return None
+    return preset
+
+
+async def _reach(model: Model, section: Section, *, needed: bool) -> None:
+    if model.api not in WIRE_APIS:
+        if not shutil.which("pi"):
+            section.flag(f"Only Pi can reach {model.name}, and `pi` is not on PATH.", INSTALL_PI, fatal=needed)
+        return
+    try:
+        url = urlsplit(model.base_url)
+        if url.hostname in _THIS_MACHINE:
+            async with asyncio.timeout(2):
+                _, writer = await asyncio.open_connection(url.hostname, url.port or _PORTS[url.scheme])
+            writer.close()
+    except (OSError, ValueError):
+        address = model.base_url.partition("//")[2].partition("/")[0].rpartition("@")[2]
+        text = f"Nothing answers at {address}, the server of {model.provider}. Start it, or correct its baseUrl."
+        section.flag(text, edit(user_dir() / "models.json"))

@@ -1,0 +1,110 @@
+"""Runs the checks, for `legion doctor`, for `/legion doctor` and `diagnose`, and for a launch that failed."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from legion_core.config.load import Config, load_config
+from legion_core.engine.doctor import errors, machine, models, setup
+from legion_core.engine.doctor.findings import Section, Subject, Unconfigured, count, render
+from legion_core.ledger import sessions
+from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.system.masking import mask
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+Check = Callable[[Subject, Section], Awaitable[None]]
+
+# A check is one line here. Several may share a section, and a new name makes a new one.
+CHECKS: tuple[tuple[str, Check], ...] = (
+    ("summary", setup.settings),
+    ("extensions", setup.extensions),
+    ("models", models.models),
+    ("spawn", machine.spawn),
+    ("memory", machine.memory),
+    ("tools", setup.tools),
+    ("storage", machine.storage),
+    ("runtime", machine.runtime),
+    ("errors", errors.errors),
+)
+SECTIONS = (*dict.fromkeys(name for name, _ in CHECKS), "next")
+ADVISED_ISSUES = 3
+
+
+def subject_in(cwd: Path, approve: bool | None = None, team: str | None = None) -> Subject:
+    config: Config | None
+    try:
+        config, fault = load_config(cwd, approve=approve, team=team), ""
+    except BadSetup as error:
+        config, fault = None, error.message
+    latest = next((folder for folder in sessions.folders(cwd) if folder.last_used()), None)
+    return Subject(cwd=cwd, loaded=config, fault=fault, folder=latest)
+
+
+def _subject_of(supervisor: "Supervisor", fault: str = "") -> Subject:
+    cwd, fault = Path(supervisor.session.cwd), fault and f"{fault} This session keeps the configuration that it has."
+    return Subject(cwd=cwd, loaded=supervisor.config, fault=fault, folder=supervisor.folder, supervisor=supervisor)
+
+
+async def examine(subject: Subject, wanted: str | None = None) -> list[Section]:
+    """Every section, or the one wanted. A configuration that does not load is reported with either."""
+    if wanted not in (None, *SECTIONS):
+        raise BadSetup(f"Doctor has no section {wanted!r}. It has: {', '.join(SECTIONS)}.")
+    shown = SECTIONS if wanted is None else ["summary"] * (subject.loaded is None) + [wanted]
+    needed = [name for name in SECTIONS[:-1] if name in shown or wanted in ("summary", "next")]
+    sections = await asyncio.gather(*(_section(subject, name) for name in needed))
+    if wanted in (None, "summary", "next"):
+        sections[0].say(_tally(sections))
+        sections.append(_next(sections))
+    report = msgspec.json.encode([section for section in sections if section.name in shown]).decode()
+    return msgspec.json.decode(mask(report, subject.loaded.secret_values if subject.loaded else ()), type=list[Section])
+
+
+async def _section(subject: Subject, name: str) -> Section:
+    section = Section(name)
+    for check in (check for its_section, check in CHECKS if its_section == name):
+        try:
+            await check(subject, section)
+        except Unconfigured:
+            if name != "summary":
+                section.say("Not checked in full, since the configuration does not load.")
+        except (Refusal, OSError) as error:
+            section.flag(f"This could not be checked: {error}")
+    return section
+
+
+def _tally(sections: Sequence[Section]) -> str:
+    found = [f"{len(section.issues)} in {section.name}" for section in sections if section.issues]
+    return f"Issues: {', '.join(found)}" if found else "No issues."
+
+
+def _next(sections: Sequence[Section]) -> Section:
+    """What stops Legion from running; or, if nothing does, the first issue of each section."""
+    fatal = [issue for section in sections for issue in section.issues if issue.fatal]
+    if fatal:
+        return Section("next", [f"Legion cannot run until you fix {count(len(fatal), 'error')}."], fatal)
+    first = [section.issues[0] for section in sections if section.issues]
+    return Section("next", ["Legion can run. Begin with these." if first else "Nothing to fix."], first)
+
+
+def text_of_report(sections: Sequence[Section]) -> str:
+    return "\n\n".join(map(render, sections))
+
+
+async def report_for_session(supervisor: "Supervisor", section: str | None = None) -> str:
+    options = supervisor.options
+    on_disk = await asyncio.to_thread(subject_in, Path(options.cwd), options.approve, options.team)
+    return text_of_report(await examine(_subject_of(supervisor, on_disk.fault), section and section.lower()))
+
+
+async def advice_for(supervisor: "Supervisor", code: str) -> str:
+    """The section that explains a failed launch, kept short. Empty for any other code."""
+    if code not in errors.SECTION_FOR:
+        return ""
+    (section,) = await examine(_subject_of(supervisor), errors.SECTION_FOR[code])
+    del section.issues[ADVISED_ISSUES:]
+    return f"From `legion doctor`: {render(section)}"

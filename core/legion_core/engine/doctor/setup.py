@@ -1,0 +1,104 @@
+"""Checks of what the user has configured: settings, extensions and the tools of roles."""
+
+import asyncio
+import re
+import shutil
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from legion_core.config.paths import user_dir
+from legion_core.engine.doctor.findings import Section, Subject, count, edit
+from legion_core.engine.mcp_tools import McpTools
+from legion_core.protocol.describe import names
+from legion_core.system.owner import Owner
+from legion_core.system.process import command_env
+from legion_core.tools.mcp_names import concerns, patterns_in
+from legion_core.tools.mcp_server import Host, Server
+
+_ABOUT_EXTENSIONS = re.compile(r"MCP server|/skills/|/prompts/")
+
+
+def _edit_file_in(message: str) -> str:
+    found = re.search(r"(?:^| )(/.+?\.(?:json|md))\b", message)
+    return edit(found[1]) if found else ""
+
+
+async def settings(subject: Subject, section: Section) -> None:
+    section.say(f"Configuration: {user_dir()}")
+    if subject.fault:
+        section.flag(subject.fault, _edit_file_in(subject.fault), fatal=subject.loaded is None)
+    config = subject.config
+    section.say(f"Project: {config.root}" + (f", with {config.project_dir}" if config.project_dir else ""))
+    section.say(f"Session: {subject.folder.id if subject.folder else 'none yet'}")
+    if config.untrusted:
+        ignored = names(str(path.relative_to(config.root)) for path in config.untrusted)
+        section.flag(f"This project is not trusted, so {ignored} is ignored. If you trust it:", "legion /trust")
+    if config.unknown_keys:
+        files = [user_dir(), *filter(None, [config.project_dir])]
+        fix = "\n".join(edit(file) for folder in files if (file := folder / "settings.json").exists())
+        section.flag(f"These settings mean nothing to Legion, and are ignored: {', '.join(config.unknown_keys)}.", fix)
+    for warning in config.warnings:
+        if not _ABOUT_EXTENSIONS.search(warning):
+            section.flag(warning, _edit_file_in(warning))
+
+
+async def extensions(subject: Subject, section: Section) -> None:
+    section.say(f"Pi: {shutil.which('pi') or 'not on PATH; only Pi extensions and subscription logins need it'}")
+    config = subject.config
+    section.say(f"Skills: {names(skill.name for skill in config.skills)}")
+    section.say(f"Prompt templates: {names(template.name for template in config.templates)}")
+    if not config.mcp_servers:
+        section.say("MCP servers: none")
+    async with _servers(subject) as servers:
+        for server in servers:
+            if server.problem:
+                files = (folder / "mcp.json" for folder in (config.project_dir, user_dir()) if folder)
+                fix = "\n".join(edit(file) for file in files if file.exists())
+                section.flag(f"The MCP server {server.name} is skipped: {server.problem}", fix)
+            else:
+                section.say(f"MCP server {server.name}: {count(len(server.offers), 'tool')}")
+    for warning in filter(_ABOUT_EXTENSIONS.search, config.warnings):
+        section.flag(warning, _edit_file_in(warning))
+    known = {skill.name.lower() for skill in config.skills}
+    for role in config.roles.offered():
+        if missing := [name for name in role.skills if name.lower() not in known]:
+            section.flag(f"The role {role.name} lists skills that do not exist: {names(missing)}.", edit(role.path))
+
+
+@asynccontextmanager
+async def _servers(subject: Subject) -> AsyncIterator[list[Server]]:
+    """A session's own servers. With no session, each is started for a moment."""
+    if subject.supervisor:
+        yield await next(each for each in subject.supervisor.features if isinstance(each, McpTools)).servers()
+        return
+    config, owner = subject.config, Owner()
+    env = command_env(config.secret_names, config.secret_values, config.settings.subagents.legion.pass_env)
+    host = Host(str(subject.cwd), env, config.secrets, owner, warn=lambda text: None)
+    servers = [Server(name, written, host) for name, written in config.mcp_servers.items()]
+    try:
+        await asyncio.gather(*(server.ready() for server in servers))
+        yield servers
+    finally:
+        await asyncio.gather(*(server.close() for server in servers))
+        await owner.close()
+
+
+async def tools(subject: Subject, section: Section) -> None:
+    section.say(f"Search: {shutil.which('rg') or 'git grep; ripgrep would be faster'}")
+    config = subject.config
+    roles = config.roles.offered()
+    sources = ", ".join(f"{number} {source}" for source, number in Counter(role.source for role in roles).items())
+    section.say(f"Roles: {sources or 'none'}" + (f", in the team {config.team}" if config.team else ""))
+    for role in roles:
+        if unknown := [name for name in role.dropped_tools if name not in role.restricted_tools]:
+            cure = "Take them out, or list the Pi extension that provides them under `extensions`."
+            section.flag(f"The role {role.name} loses unknown tools: {names(unknown)}. {cure}", edit(role.path))
+        if role.restricted_tools:
+            cure = "List the plain tool; `acceptanceRole: read-only` keeps its shell from writing."
+            text = f"The role {role.name} gets nothing from {names(role.restricted_tools)}. {cure}"
+            section.flag(text, edit(role.path))
+        for entry in role.other_tools:
+            if (wanted := patterns_in([entry])) and not any(concerns(wanted, name) for name in config.mcp_servers):
+                text = f"The role {role.name} lists {entry}, but no such MCP server is configured."
+                section.flag(text, edit(user_dir() / "mcp.json"))

@@ -1,0 +1,107 @@
+import json
+import shutil
+import socket
+
+import pytest
+
+from legion_core.engine.doctor import machine, report
+from legion_core.protocol.commands import Prompt
+from legion_core.protocol.errors import BadSetup
+from legion_tui.cli import grammar
+from tests.support.model import call, launch, say
+from tests.support.project import KEY
+
+
+async def examined(project, section=None, approve=None):
+    return report.text_of_report(await report.examine(report.subject_in(project.repo, approve), section))
+
+
+def test_a_sound_set_up_has_every_section_and_leaves_no_session(project):
+    project.configure(sandbox="off")
+    sections = project.json("doctor")
+    assert [section["name"] for section in sections] == list(report.SECTIONS) == list(grammar.SECTIONS)
+    assert [issue for section in sections for issue in section["issues"]] == []
+    assert project.json("sessions") == []
+
+
+def test_a_bad_setting_is_reported_and_the_rest_is_still_checked(project):
+    project.configure(maxCostUsd="ten")
+    told = project.legion("doctor", code=2).stdout
+    assert "maxCostUsd" in told and f"vi {project.user}/settings.json" in told
+    assert "git version" in told
+    assert "maxCostUsd" in project.legion("doctor", "memory", code=2).stdout
+
+
+def test_only_what_stops_legion_changes_the_exit_code(project):
+    project.role("lost", "model: nowhere/none")
+    assert "nowhere/none" in project.legion("doctor", "models").stdout
+    del project.env["TEST_KEY"]
+    assert "No model is configured" in project.legion("doctor", code=2).stdout
+
+
+async def test_each_fault_is_in_its_section_with_a_fix(project, monkeypatch):
+    monkeypatch.setattr(machine, "available_mb", lambda: 700)
+    project.configure(minFreeMemMb=1024, maxDepht=2, maxChildrenPerNode=0)
+    project.role("odd", "tools: read, lens_hover, Bash(git diff:*), mcp:absent\nskills: juggling\nkind: codex")
+    project.write(".pi/settings.json", {})
+    project.write(project.user / "teams-state.json", {"team": "gone"})
+    servers = {"typo": {"command": "no-such-program"}, "empty": {}}
+    servers["leaky"] = {"command": "sh", "args": ["-c", "echo $GIVEN >&2"], "env": {"GIVEN": "$TEST_KEY"}}
+    project.write(project.user / "mcp.json", {"mcpServers": servers})
+    shutil.rmtree(project.repo / ".git")
+    expected = {
+        "summary": ["subagents.legion.maxDepht", "not trusted", "3 in tools"],
+        "extensions": ["no-such-program", "MCP server empty", "juggling", "[masked key]"],
+        "models": ["'gone'"],
+        "spawn": ["kind: codex", '{"maxChildrenPerNode": 8}'],
+        "memory": ['"subagents": {"legion": {"minFreeMemMb": 256}}'],
+        "tools": ["lens_hover", "Bash(git diff:*)", "mcp:absent"],
+        "runtime": ["git init"],
+        "next": ["Legion can run", "git init"],
+    }
+    whole = await examined(project)
+    sections = {text.partition("\n")[0]: text for text in whole.split("\n\n")}
+    for name, phrases in expected.items():
+        assert [phrase for phrase in phrases if phrase not in sections[name]] == [], sections[name]
+    assert KEY not in whole
+    assert (project.user / "teams-state.json").exists()
+    assert not project.processes()
+
+
+async def test_a_local_server_that_is_down(project):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        project.model.url = f"http://127.0.0.1:{deaf.getsockname()[1]}/v1"
+        project.models([{"id": "main"}])
+        assert "Nothing answers at 127.0.0.1" in await examined(project, "models")
+
+
+async def test_state_that_cannot_be_used(project, monkeypatch):
+    await project.play([say("done")])
+    project.session().ledger.write_bytes(b"not a database" * 100)
+    told = await examined(project)
+    assert f"legion gc --delete {project.session().id}" in told and "Legion can run" in told
+    monkeypatch.setenv("LEGION_HOME", str(project.repo / "notes.txt/state"))
+    assert "Legion cannot run" in await examined(project, "next")
+
+
+async def test_failed_calls_are_tallied_by_code(project):
+    decoy = call("bash", command=f"echo '{json.dumps({'isError': True}, separators=(',', ':'))}'")
+    lost = launch("helper", "work", model="nowhere/none")
+    await project.play([lost, lost, call("bash", command="echo ERROR: no; false"), decoy, say("done")])
+    told = await examined(project, "errors")
+    assert "3 failed tool calls" in told and "2 MODEL_NOT_FOUND" in told and "1 bash" in told
+    assert "ERROR: no" in told and "legion doctor models" in told
+
+
+async def test_a_session_gets_the_same_report_and_advice(project):
+    assert "The root's model: test/main" in (await project.play([call("subagent", action="diagnose"), say("ok")])).last
+    async with project.engine(model="test/other") as engine:
+        project.configure(maxDepth="deep")
+        assert "keeps the configuration that it has" in await engine.handle(Prompt("/legion doctor Summary"))
+        with pytest.raises(BadSetup, match="extensions"):
+            await engine.handle(Prompt("/legion doctor nonsense"))
+        codes = ("MODEL_NOT_FOUND", "INSUFFICIENT_MEMORY", "START_FAILED", "NAME_TAKEN")
+        models, memory, spawn, other = [await report.advice_for(engine.supervisor, code) for code in codes]
+    assert "The root's model: test/other" in models and "Available" in memory and "Limits" in spawn
+    assert other == ""
