@@ -3,6 +3,7 @@
 import os
 import sys
 from argparse import Namespace
+from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,6 @@ from legion_core.protocol.options import Options
 from legion_core.protocol.pi_events import Narrator, tree_event
 from legion_core.protocol.pi_messages import Json, header, lines, session_file
 from legion_core.protocol.records import ROOT, Node, Session
-from legion_core.system.files import write_atomic
 from legion_tui.cli.headless import Printer
 from legion_tui.cli.options import folder_named
 from legion_tui.cli.output import complain, say
@@ -35,6 +35,8 @@ class JsonPrinter(Printer):
         super().__init__(engine)
         self.narrator = Narrator(self._model)
         self._loop = asyncio.get_running_loop()
+        self._unwritten: deque[bytes] = deque()
+        self._write_due = False
         self.supervisor.watched[ROOT] += 1
         self.open()
 
@@ -57,9 +59,14 @@ class JsonPrinter(Printer):
 
     def write(self, records: list[Json]) -> None:
         if records:
-            _WRITER.submit(self._write, lines(records))
+            self._unwritten.append(lines(records))
+            if not self._write_due:
+                self._write_due = True
+                _WRITER.submit(self._write)
 
-    def _write(self, data: bytes) -> None:
+    def _write(self) -> None:
+        self._write_due = False  # first, so that whatever this misses has a write of its own
+        data = b"".join([self._unwritten.popleft() for _ in range(len(self._unwritten))])
         try:
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
@@ -94,7 +101,8 @@ def export(arguments: Namespace) -> None:
             raise Refusal("NOT_FOUND", f"{node.id} has no transcript.")
         data = session_file(reader.records(Session)[0], node, messages, brief.context_from)
     if arguments.output not in (None, "-"):
-        write_atomic(arguments.output, data, mode=0o600)
+        with open(arguments.output, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(data)
         complain(f"Wrote {len(messages)} messages of {node.id}. `pi --session {arguments.output}` opens them.")
     elif sys.stdout.isatty():
         say(data.decode())

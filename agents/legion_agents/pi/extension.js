@@ -67,7 +67,8 @@ export default function (pi) {
   });
 
   pi.on("tool_call", async (event, ctx) => {
-    if (await ask(ctx, { want: "leave", id: event.toolCallId, name: event.toolName })) return undefined;
+    const call = { id: event.toolCallId, name: event.toolName, nested: Boolean(event.parentToolCallId) };
+    if (await ask(ctx, { want: "leave", ...call })) return undefined;
     return { block: true, reason: "Legion does not let Pi make this call." };
   });
 

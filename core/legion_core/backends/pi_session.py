@@ -31,7 +31,7 @@ from legion_core.protocol.messages import (
 )
 from legion_core.protocol.pi_events import delta_from
 from legion_core.protocol.pi_messages import message_from, result_for, result_from
-from legion_core.protocol.tools import ToolResult, failure
+from legion_core.protocol.tools import ToolResult, ToolSpec, failure
 
 PATIENCE = 60  # seconds for Pi to start, or to give up a run
 
@@ -115,16 +115,17 @@ class PiSession:
         """Take a call through Pi, whose extensions may block it or change it. `run` runs Legion's own tools."""
         while call.id not in self._ended and self._running:
             match record := await self._next():
-                case {"want": "leave", "id": call_id, "name": name}:
-                    within = call_id == call.id or call_id.startswith(f"{call.id}/")
+                case {"want": "leave", "id": call_id, "name": name, "nested": nested}:
+                    own = (nested or call_id == call.id) and any(name == tool.name for tool in self._file_tools())
                     # Pi asks about all the calls of a reply at once if none of them is Legion's.
-                    allowed = name in self.extension_tools or (within and not self._link.is_tree_tool(name))
-                    self._answer(record, allowed)
+                    self._answer(record, own or name in self.extension_tools)
                 case {"want": "result", "id": call_id, "name": name, "arguments": arguments}:
                     self._answer(record, result_for(await run(ToolCall(call_id, name, arguments))))
                 case {"want": _}:
                     self.abort()
-                case {"type": "tool_execution_update", "partialResult": dict(partial)}:
+                case {"type": "tool_execution_update", "partialResult": dict(partial)} if (
+                    record["toolCallId"] == call.id
+                ):
                     with suppress(msgspec.ValidationError):
                         texts = [block.text for block in result_from(partial, False).content if isinstance(block, Text)]
                         self._link.emit(ToolUpdate(self._link.key, call.id, self.process.masked("\n".join(texts))))
@@ -152,6 +153,9 @@ class PiSession:
         self._running = False
         self.process.dismiss_dialogs()
         self.process.send({"type": "abort"})
+
+    def _file_tools(self) -> list[ToolSpec]:
+        return [tool for tool in self._link.request().tools if not self._link.is_tree_tool(tool.name)]
 
     def _is_own(self, request: Request) -> bool:
         """Whether it is for the agent's conversation, and not for a summary of that."""
