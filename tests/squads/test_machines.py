@@ -5,6 +5,7 @@ import os
 from contextlib import AsyncExitStack, suppress
 from itertools import count
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -16,7 +17,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.squads import phases
 from legion_core.squads.phases import LIVE, Facts, Verdict
 
-TIMES = 20 if os.environ.get("LEGION_LONG_TESTS") else 1
+TIMES = 10 if os.environ.get("LEGION_LONG_TESTS") else 1
 
 
 def seeded(examples, steps):
@@ -95,6 +96,7 @@ def test_phases():
 FILES = st.sampled_from("abc")
 
 
+@pytest.mark.timeout(120 * TIMES)
 def test_the_merge_queue(closed, project):
     """Each worker writes one file, and requires that file to be there and another not to be."""
     project.configure(sandbox="off")

@@ -2,7 +2,9 @@
 
 import asyncio
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from legion_core.squads import merging
@@ -63,6 +65,13 @@ async def test_a_merge_whose_end_was_not_seen_is_settled_by_the_target(closed, p
         assert project.git("rev-list", "--count", "HEAD") == "2" and crew.is_tidy()
 
 
+def is_legion(process):
+    """The engine, its warden or an agent."""
+    with suppress(psutil.Error):
+        return any("legion_core" in word or "legion_tui" in word for word in process.cmdline())
+    return False
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the filter finds its checkout by its path")
 def test_the_fast_forward_outlives_a_killed_engine(closed, project, model):
     began, go = project.tmp / "began", project.tmp / "go"
@@ -74,7 +83,7 @@ def test_the_fast_forward_outlives_a_killed_engine(closed, project, model):
     eventually(began.exists)
     legion.kill()
     legion.communicate()
-    eventually(lambda: not any("python" in process.name() for process in project.processes()))
+    eventually(lambda: not any(map(is_legion, project.processes())))
     go.touch()
     eventually(lambda: not project.processes())
     assert project.read("a") == "1\n" and not project.git("status", "-s")
