@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from legion_core.engine.engine import Engine
 
 BANNER = "Demo: the model is scripted. Everything else is real."
-FAREWELL = "That was the demo, and its scratch folder is gone. Run `legion` in your own repository to start."
+FAREWELL = "That was the demo, and its scratch folder is gone.\nRun `legion` in your own repository to start."
 
 
 def demo(arguments: Namespace) -> int:

@@ -33,7 +33,8 @@ async def settings(subject: Subject, section: Section) -> None:
     section.say(f"Session: {subject.folder.id if subject.folder else 'none yet'}")
     if config.untrusted:
         ignored = names(str(path.relative_to(config.root)) for path in config.untrusted)
-        section.flag(f"This project is not trusted, so {ignored} is ignored. If you trust it:", "legion /trust")
+        cure = "/trust in the app trusts it for good, and this for one run:"
+        section.flag(f"This project is not trusted, so {ignored} is ignored. {cure}", "legion --approve")
     if config.unknown_keys:
         files = [user_dir(), *filter(None, [config.project_dir])]
         fix = "\n".join(edit(file) for folder in files if (file := folder / "settings.json").exists())
