@@ -1,0 +1,1 @@
+"""Agents whose tools work on the machines of a Ray cluster."""

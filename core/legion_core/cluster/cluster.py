@@ -1,0 +1,162 @@
+"""One engine's use of a cluster: who may go there, who sits where, and whose verification runs there."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Awaitable, Callable
+from hashlib import sha256
+
+from legion_core.agent.link import Driver
+from legion_core.cluster import wire
+from legion_core.cluster.connection import Connection
+from legion_core.cluster.hands import RemoteHands
+from legion_core.cluster.line import Line
+from legion_core.cluster.mirror import Courier
+from legion_core.cluster.seat import Seat
+from legion_core.git import bundles
+from legion_core.git.repository import Commit, read_line
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import Node
+from legion_core.squads.feature import Squads
+from legion_core.squads.helpers import Errand
+from legion_core.squads.records import Job
+from legion_core.squads.running import Report, failing
+from legion_core.supervisor.feature import Draft, Outcome
+from legion_core.supervisor.link import NodeLink
+from legion_core.supervisor.supervisor import Supervisor
+
+PATIENCE = 2.0  # seconds without a CPU, after which an agent that only waits gives up its own
+NO_ADDRESS = "`spawnMode: cluster` needs subagents.cluster.address in the user's settings, and there is none."
+
+
+class Cluster:
+    def __init__(self, supervisor: Supervisor, squads: Squads) -> None:
+        self._supervisor, self._squads, self._jobs = supervisor, squads, squads.pipeline.jobs
+        self._connections: dict[str, Connection] = {}  # a change of address leaves those at work where they are
+        self._courier: Courier | None = None
+        self._hands: dict[int, RemoteHands] = {}
+        self._portable: set[str] = set()
+        verification = squads.pipeline.verification
+        self._verify_here, verification.runner = verification.runner, self._verify
+
+    @property
+    def _connection(self) -> Connection:
+        if not (address := (self._supervisor.config.settings.subagents.cluster.address or "").strip()):
+            raise Refusal("CLUSTER_UNAVAILABLE", NO_ADDRESS)
+        return self._connections.setdefault(address, Connection(self._supervisor.owner, address))
+
+    def _place(self, key: int) -> str:
+        return f"{self._supervisor.session.key}-{key}"
+
+    async def check_launch(self, draft: Draft) -> None:
+        if isinstance(draft.launch, Errand):  # Legion's own mediators and reviewers belong to a merge, which is here
+            draft.spawn_mode = None
+            return
+        if draft.launch.worktree is False:
+            raise Refusal(
+                "INVALID_PARAMS", f"{draft.role.name} runs on the cluster, so it needs a worktree of its own."
+            )
+        draft.worktree = draft.launch.worktree = True
+        draft.named_cwd = wire.workdir(self._place(draft.key))
+        repository, connection = await self._jobs.repository(), self._connection
+        head, _ = await repository.head()
+        if head.tree not in self._portable:
+            await bundles.check_portable(repository.git, head.id)
+            self._portable.add(head.tree)
+        await connection.connect()
+
+    async def start(self, link: NodeLink) -> Driver:
+        node, job = link.node, self._jobs.home(link.node)
+        assert job
+
+        async def usher() -> Line:
+            doing = link.doing
+            link.show("waiting for a free CPU on the cluster")
+            line = await self._usher()
+            link.show(doing)
+            return line
+
+        seat = await self._seat(usher, self._place(node.key), link.brief.read_only)
+        worktree, here = await self._jobs.ready(job), await link.workspace()
+        hands = self._hands[node.key] = RemoteHands(link, seat, worktree, here, wire.workdir(self._place(node.key)))
+        self._squads.in_place[node.key] = lambda: self._reported(hands.verify_in_place())
+        try:
+            await hands.start()
+        except BaseException as error:
+            await hands.close(force=True)
+            if isinstance(error, Refusal):
+                raise Refusal(error.code, self._jobs.masked(error.message)) from None
+            raise
+        return link.agent(hands)
+
+    async def _seat(self, usher: Callable[[], Awaitable[Line]], place: str, read_only: bool = False) -> Seat:
+        config, repository = self._supervisor.config, await self._jobs.repository()
+        settings, shallow = config.settings.subagents.legion, read_line(repository.common / "shallow")
+        order = wire.Open(
+            place=place,
+            cache=sha256(os.fsencode(f"{socket.gethostname()} {repository.common} {shallow}")).hexdigest()[:24],
+            object_format=await repository.git("rev-parse", "--show-object-format"),
+            shallow=shallow and f"{shallow}\n",
+            sandbox=settings.sandbox == "on",
+            writable=settings.sandbox_writable,
+            read_only=read_only,
+            secret_names=tuple(config.secret_names),
+            pass_env=settings.pass_env,
+            bootstrap=settings.worktree_bootstrap,
+            seconds=settings.verify_command_timeout_ms / 1000,
+        )
+        self._courier = self._courier or Courier(repository, self._supervisor.folder.path)
+        return Seat(usher, self._courier, order)
+
+    async def _usher(self) -> Line:
+        """Nothing waits for ever: a CPU is held only by what is at work, or by an agent that gives it up here."""
+        connection = self._connection
+        placing = asyncio.create_task(connection.place())
+        try:
+            while not (await asyncio.wait([placing], timeout=PATIENCE))[0]:
+                if self._idle() and await connection.is_full() and not placing.done() and (idle := self._idle()):
+                    await asyncio.shield(self._supervisor.spawn(idle.step_aside()))
+        except BaseException:
+            if not placing.cancel() and not placing.cancelled() and not placing.exception():
+                placing.result()[2].close()
+            raise
+        return Line(*placing.result())
+
+    def _idle(self) -> RemoteHands | None:
+        return next((hands for hands in self._hands.values() if hands.idle), None)
+
+    async def conclude(self, node: Node, outcome: Outcome) -> Outcome:
+        try:
+            await self._hands[node.key].finish()
+        except Refusal as refusal:
+            return failing(outcome, "Its work could not be brought back.", self._jobs.masked(refusal.message))
+        return outcome
+
+    def ended(self, node: Node) -> None:
+        self._hands.pop(node.key, None)
+        self._squads.in_place.pop(node.key, None)
+
+    async def _verify(self, job: Job, commit: Commit, commands: tuple[str, ...]) -> Report:
+        if self._jobs.node(job).spawn_mode != "cluster":
+            return await self._verify_here(job, commit, commands)
+        return await self._reported(self._verify_there(job, commit, commands))
+
+    async def _verify_there(self, job: Job, commit: Commit, commands: tuple[str, ...]) -> Report:
+        if job.key in self._hands and self._jobs.node(job).live:  # on the CPU that it holds: a second may never come
+            return await self._hands[job.key].seat.verify(commit.id, commands)
+        seat = await self._seat(self._usher, f"{self._place(job.key)}-merge")
+        try:
+            return await seat.verify(commit.id, commands)
+        finally:
+            await seat.leave()
+
+    async def _reported(self, verification: Awaitable[Report]) -> Report:
+        try:
+            report = await verification
+        except Refusal as refusal:
+            report = Report(refusal.message)
+        return Report(self._jobs.masked(report.fault), self._jobs.masked(report.log))
+
+    async def close(self) -> None:
+        for connection in self._connections.values():
+            await connection.close()

@@ -1,0 +1,176 @@
+"""Hands that work on a host of the cluster, and move to another when they must."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from legion_core.agent.history import INTERRUPTED
+from legion_core.backends.inprocess import LocalHands
+from legion_core.cluster import wire
+from legion_core.cluster.connection import Lost
+from legion_core.cluster.line import Line
+from legion_core.cluster.mirror import Mirror
+from legion_core.cluster.seat import Seat
+from legion_core.git.bundles import BadBundle
+from legion_core.git.worktree import Worktree
+from legion_core.protocol.describe import names
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.messages import Text, ToolCall
+from legion_core.protocol.tools import ToolResult, failure
+from legion_core.squads.running import Report
+from legion_core.supervisor.link import NodeLink
+from legion_core.system.files import within
+from legion_core.system.masking import mask
+from legion_core.tools.toolbox import Workspace, written_path
+
+CHANGING = ("write", "edit", "bash")
+SAVE_SECONDS = 10  # for a last checkpoint, as it is stopped or paused
+MOVED = (
+    "[You have been moved to a fresh checkout, at the same path. It has your files as your last finished call left "
+    "them. Ignored files and background processes are gone.]"
+)
+
+
+class RemoteHands:
+    def __init__(self, link: NodeLink, seat: Seat, worktree: Worktree, here: Workspace, workdir: str) -> None:
+        self.pid: int | None = None
+        self.seat, self.node = seat, link.node
+        self._link, self._supervisor, self._worktree, self._workdir = link, link.supervisor, worktree, workdir
+        self._local = LocalHands(here)
+        self._mirrored: tuple[Line, Mirror] | None = None
+        self._moved = self._unsaved = False
+
+    async def start(self) -> None:
+        async with self.seat.busy:
+            await self.seat.persist(self._catch_up)
+
+    async def run(self, call: ToolCall, on_output: Callable[[str], None], *, anywhere: bool = False) -> ToolResult:
+        if self._is_for_here(call):
+            return await self._local.run(call, on_output)
+        self._check_write(call)
+        async with self.seat.busy:
+            try:
+                line = await self.seat.persist(self._catch_up)
+            except Refusal as refusal:
+                return await self._give_up(refusal)
+            moved, self._moved = self._moved, False
+            self._unsaved |= call.name in CHANGING
+            try:
+                result: ToolResult = await line.ask(
+                    wire.Use(call), ToolResult, lambda text: on_output(self._mask(text))
+                )
+                remark = await self._save() if self._unsaved else ""
+            except Lost:
+                return failure(f"{INTERRUPTED} Your machine was lost. You go on elsewhere, from your last checkpoint.")
+            except BadBundle as refusal:
+                return await self._give_up(refusal)
+        result.content += [Text(text) for text in (MOVED * moved, remark) if text]
+        if result.details:  # the host knows no key, so it could mask none
+            result.details = {k: self._mask(v) if isinstance(v, str) else v for k, v in result.details.items()}
+        return result
+
+    def _is_for_here(self, call: ToolCall) -> bool:
+        """`fetch` touches no file; and the skills that its prompt names, like the engine's long results, are here."""
+        if call.name != "read" or not isinstance(path := call.arguments.get("path"), str):
+            return call.name == "fetch"
+        skills = (skill.path.removesuffix("/SKILL.md") for skill in self._supervisor.config.skills)
+        return any(within(os.path.normpath(path), folder) for folder in (str(self._supervisor.folder.spill), *skills))
+
+    def _check_write(self, call: ToolCall) -> None:
+        """The rules on who may write a file know it by its path here."""
+        path, there = written_path(call, self._workdir), Path(self._workdir).resolve()
+        if path and path.is_relative_to(there):
+            for feature in self._supervisor.features:
+                feature.check_write(self.node, self._worktree.path / path.relative_to(there))
+
+    def _mask(self, text: str) -> str:
+        return mask(text, self._supervisor.config.secret_values)
+
+    async def _catch_up(self, line: Line) -> Line:
+        """Makes the host's checkout hold what the worktree does."""
+        brief = self._link.brief
+        if self._mirrored is None or self._mirrored[0] is not line:
+            doing, message = self._link.doing, f"Checkpoint of {self.node.id}"
+            self._link.show(f"preparing its checkout on {line.host.name}")
+            mirror = Mirror(self.seat.courier, line, self._worktree, message, writes=not brief.read_only)
+            await mirror.push()
+            self._moved, self._unsaved = self._mirrored is not None or self.node.turns > 0, False
+            self._mirrored, self.node.host = (line, mirror), self._mask(line.host.name)
+            self._supervisor.ledger.save(self.node)
+            self._link.show(doing)
+        elif self._supervisor.tree.children[self.node.key] or not brief.worktree:  # others work in its worktree
+            try:
+                await self._mirrored[1].push()
+            except Refusal as refusal:
+                if refusal.code != "CHECKPOINT_REFUSED":  # which this very call may be about to put right
+                    raise
+        return line
+
+    async def _save(self) -> str:
+        """Returns what the agent should know."""
+        try:
+            conflicts = await self._pull()
+        except BadBundle:
+            raise
+        except Refusal as refusal:
+            return f"[Your changes are not saved yet. {_text(refusal.message)}]"
+        clash = "[Another agent changed the same lines meanwhile. Resolve the conflict markers in {}.]"
+        return clash.format(_text(names(list(conflicts)))) if conflicts else ""
+
+    async def _pull(self) -> tuple[str, ...]:
+        if self._mirrored is None or self._mirrored[0].gone:
+            raise Lost
+        conflicts, self._unsaved = await self._mirrored[1].pull(), False
+        return conflicts
+
+    async def _give_up(self, refusal: Refusal) -> ToolResult:
+        """Ends the run, which cancels this wait. As a tool's error it would only be tried again and again."""
+        self._unsaved, loop = False, asyncio.get_running_loop()
+        loop.call_soon(self._link.fail, self._mask(_text(str(refusal))))
+        never: asyncio.Future[ToolResult] = loop.create_future()
+        return await never
+
+    async def finish(self) -> None:
+        """Brings back what a background process has written since the last call. Refuses if work is left unsaved."""
+        async with self.seat.busy:
+            with suppress(Lost):  # every call that was answered has been saved, or the agent was told that it was not
+                await self._pull()
+
+    async def verify_in_place(self) -> Report:
+        async def attempt(line: Line) -> Report:
+            await self._catch_up(line)
+            report: Report = await line.ask(wire.Verify(None, self._link.brief.verify), Report)
+            return report
+
+        async with self.seat.busy:
+            return await self.seat.persist(attempt)
+
+    @property
+    def idle(self) -> bool:
+        """It holds a CPU, and waits for others."""
+        line = self.seat.line
+        return self.node.status == "waiting" and line is not None and not line.gone and not self.seat.busy.locked()
+
+    async def step_aside(self) -> None:
+        """Gives its CPU to those that it may be waiting for. Its next call takes another."""
+        async with self.seat.busy:
+            with suppress(Lost, Refusal):
+                await self._pull()
+            await self.seat.leave()
+
+    async def close(self, *, force: bool = False) -> None:
+        try:
+            await self._local.close(force=force)
+            if self._unsaved and not force:  # a call was cut off
+                with suppress(Lost, Refusal, TimeoutError):
+                    async with asyncio.timeout(SAVE_SECONDS), self.seat.busy:
+                        await self._pull()
+        finally:
+            await self.seat.leave(force=force)
+
+
+def _text(said: str) -> str:
+    """A file's name need not be valid Unicode."""
+    return said.encode(errors="replace").decode()

@@ -1,0 +1,106 @@
+"""The process that serves one agent on a host. Its standard input is a socket, which an actor joins to the engine.
+
+When that closes, for whatever reason, it ends all that it started and deletes the agent's folder. Its arguments are
+the paths of Ray's own files, which no command may see.
+"""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from legion_core.cluster import places, wire
+from legion_core.cluster.site import Site
+from legion_core.protocol.errors import Refusal
+from legion_core.system.owner import Owner
+
+
+class Server:
+    def __init__(self, writer: asyncio.StreamWriter, hidden: list[str]) -> None:
+        self._writer, self._hidden = writer, hidden
+        self._owner = Owner()
+        self._running: dict[int, asyncio.Task[None]] = {}
+        self._site: Site | None = None
+        self._folder: Path | None = None
+
+    async def serve(self, reader: asyncio.StreamReader) -> None:
+        self._owner.start_warden()
+        force = False
+        try:
+            async for asked in wire.messages(reader, wire.Asked):
+                if isinstance(asked.request, wire.Leave):
+                    force = asked.request.force
+                    break
+                if not isinstance(asked.request, wire.Cancel):
+                    self._running[asked.number] = asyncio.create_task(self._answer(asked))
+                    await asyncio.sleep(0)  # a task that is cancelled before its first step would never answer
+                elif asked.number in self._running:
+                    self._running[asked.number].cancel()
+        finally:
+            await self._leave(force)
+
+    async def _answer(self, asked: wire.Asked) -> None:
+        number = asked.number
+        news: wire.Answer | wire.Refused = wire.Refused(number, "STOPPED", "It was stopped.")
+        try:
+            news = wire.Answer(number, msgspec.Raw(msgspec.msgpack.encode(await self._handle(asked))))
+        except Refusal as refusal:
+            news = wire.Refused(number, refusal.code, refusal.message.encode(errors="replace").decode())
+        except Exception as error:
+            traceback.print_exc()
+            news = wire.Refused(number, "IO_ERROR" if isinstance(error, OSError) else "TOOL_FAILED", ascii(error))
+        finally:
+            del self._running[number]
+            wire.send(self._writer, wire.Told(news))
+
+    async def _handle(self, asked: wire.Asked) -> object:
+        def on_output(text: str) -> None:
+            wire.send(self._writer, wire.Told(wire.Output(asked.number, text)))
+
+        if isinstance(asked.request, wire.Open):
+            self._folder, _ = await places.claim(asked.request.place)  # its lock lasts as long as this process
+            self._site = await Site.open(asked.request, self._owner, self._folder, self._hidden)
+            return None
+        assert self._site
+        return await self._site.handle(asked.request, on_output)
+
+    async def _leave(self, force: bool) -> None:
+        running = list(self._running.values())
+        for task in running:
+            task.cancel()
+        await asyncio.gather(self._owner.sweep(force=force), *running, return_exceptions=True)
+        await self._owner.close()
+        gone = None
+        with suppress(OSError):
+            gone = self._folder and places.vacate(self._folder)
+        self._writer.close()  # which tells the engine that nothing runs here any more
+        if gone:
+            await asyncio.to_thread(places.delete, gone)
+
+
+async def _serve(link: socket.socket, hidden: list[str]) -> None:
+    reader, writer = await asyncio.open_unix_connection(sock=link)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, writer.transport.abort)
+    await Server(writer, hidden).serve(reader)
+
+
+def main(hidden: list[str]) -> None:
+    # Ray kills an actor's children with it. A grandchild is left the time to end its own.
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    link = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    asyncio.run(_serve(link, hidden))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

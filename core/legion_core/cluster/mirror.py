@@ -1,0 +1,104 @@
+"""Keeps a host's checkout and a worktree here in step. The worktree is the one that counts."""
+
+import asyncio
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from legion_core.cluster import notes, wire
+from legion_core.cluster.line import Line
+from legion_core.git import bundles
+from legion_core.git.program import LEGION
+from legion_core.git.repository import Commit, Repository
+from legion_core.git.worktree import Worktree
+from legion_core.protocol.errors import Refusal
+
+
+class Courier:
+    """Carries commits to hosts and back."""
+
+    def __init__(self, repository: Repository, scratch: Path) -> None:
+        self._repository, self._scratch = repository, scratch
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def send(self, line: Line, commit: str) -> None:
+        """One at a time for each host, so that agents who reach a cold one together do not each bring everything."""
+        async with self._turns[line.host.node]:
+            held = await line.ask(wire.Tips(), list[wire.Hash])
+            with self._file() as path:
+                if await bundles.create(self._repository.git, path, bundles.new_ref(), commit, held):
+                    await line.upload(path)
+                    await line.ask(wire.Take(commit))
+
+    async def fetch(self, line: Line, base: Commit) -> tuple[Commit, wire.Notes]:
+        """What the host's checkout holds now: `base`, or a commit on it."""
+        ref = bundles.new_ref()
+        work = await line.ask(wire.Collect(base.id, base.tree, ref), wire.Work)
+        if not work.size:
+            return base, work.notes
+        with self._file() as path:
+            await line.download(path, work.size)
+            return await bundles.accept(self._repository, path, ref, base.id), work.notes
+
+    @contextmanager
+    def _file(self) -> Iterator[Path]:
+        """In the session's folder, where no sandboxed command can swap it."""
+        try:
+            with tempfile.TemporaryDirectory(prefix="bundle-", dir=self._scratch) as folder:
+                yield Path(folder, "bundle")
+        except OSError as error:
+            raise Refusal("IO_ERROR", f"A bundle could not be stored: {error}") from None
+
+
+class Mirror:
+    def __init__(self, courier: Courier, line: Line, worktree: Worktree, message: str, *, writes: bool) -> None:
+        self._courier, self._line, self._worktree = courier, line, worktree
+        self._message, self._writes = message, writes
+        self._agreed: Commit | None = None  # the last commit that both sides had
+        self._notes: wire.Notes = {}
+
+    async def push(self) -> None:
+        """Gives the host what has changed here: a child's edits, or a merged MR."""
+        commit, private = await self._own()
+        if self._agreed is None:
+            await bundles.check_portable(self._worktree.git, commit.id)
+        elif (commit.tree, private) == (self._agreed.tree, self._notes):
+            return
+        elif self._writes:
+            await self.pull()  # what a background process has written there would be lost
+            commit, private = await self._own()
+        await self._courier.send(self._line, commit.id)
+        await self._line.ask(wire.Hold(commit.id, private))
+        self._agreed, self._notes = commit, private
+
+    async def _own(self) -> tuple[Commit, wire.Notes]:
+        commit = await self._worktree.checkpoint(self._message)
+        return commit, await asyncio.to_thread(notes.read, self._worktree.path)
+
+    async def pull(self) -> tuple[str, ...]:
+        """Brings back what has changed there. Returns the files in which it conflicts with a change made here."""
+        if not self._writes or self._agreed is None:
+            return ()
+        theirs, private = await self._courier.fetch(self._line, self._agreed)
+        conflicts = await self._adopt(self._agreed, theirs) if theirs != self._agreed else ()
+        self._agreed = theirs
+        if private != self._notes:
+            try:
+                await asyncio.to_thread(notes.update, self._worktree.path, self._notes, private)
+            except OSError as error:
+                raise Refusal("CHECKPOINT_REFUSED", str(error)) from None
+            self._notes = private
+        return conflicts
+
+    async def _adopt(self, base: Commit, theirs: Commit) -> tuple[str, ...]:
+        """Only the host's files are taken. The commit on the branch is Legion's own."""
+        worktree, repository = self._worktree, self._worktree.repository
+        ours = await worktree.checkpoint(self._message)
+        merged = await repository.merge(ours, base, theirs)
+        commit = await repository.commit(merged.tree, ours.id, self._message)
+        async with worktree.lock:
+            await worktree.git("read-tree", "-m", "-u", ours.id, commit.id)  # it never overwrites a newer edit
+            await worktree.git("update-ref", "HEAD", commit.id, env=LEGION)
+        return merged.conflicts

@@ -1,0 +1,57 @@
+"""One agent's, or one verification's, place on the cluster, on whichever host that is at the moment."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from legion_core.cluster import wire
+from legion_core.cluster.connection import Lost
+from legion_core.cluster.line import Line
+from legion_core.cluster.mirror import Courier
+from legion_core.protocol.errors import Refusal
+from legion_core.squads.running import Report
+
+T = TypeVar("T")
+TRIES = 3  # hosts lost in a row
+
+
+class Seat:
+    def __init__(self, usher: Callable[[], Awaitable[Line]], courier: Courier, order: wire.Open) -> None:
+        """`usher` waits for a free CPU."""
+        self._usher, self.courier, self._order = usher, courier, order
+        self.line: Line | None = None
+        self.busy = asyncio.Lock()
+
+    async def persist(self, work: Callable[[Line], Awaitable[T]]) -> T:
+        """For work that may be repeated: it starts again on another host if its own is lost."""
+        for _ in range(TRIES):
+            try:
+                return await work(await self._take())
+            except Lost as lost:
+                why = str(lost)
+                await self.leave(force=True)
+        raise Refusal("CLUSTER_UNAVAILABLE", f"The cluster failed {TRIES} times in a row: {why}")
+
+    async def _take(self) -> Line:
+        if self.line is None or self.line.gone:
+            self.line = await self._usher()
+            try:
+                await self.line.ask(self._order)
+            except BaseException:
+                await self.leave(force=True)
+                raise
+        return self.line
+
+    async def verify(self, commit: str, commands: tuple[str, ...]) -> Report:
+        async def attempt(line: Line) -> Report:
+            await self.courier.send(line, commit)
+            report: Report = await line.ask(wire.Verify(commit, commands), Report)
+            return report
+
+        async with self.busy:
+            return await self.persist(attempt)
+
+    async def leave(self, *, force: bool = False) -> None:
+        line, self.line = self.line, None
+        if line:
+            await line.close(force=force)

@@ -1,0 +1,138 @@
+"""What the engine and a host say to each other: MessagePack, each message after its length."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from legion_core.protocol.messages import ToolCall
+
+T = TypeVar("T")
+
+# The same on every host, whoever runs Ray there, so that the folder in an agent's prompt stays valid when it moves.
+PLACES = "/var/tmp/legion-cluster"
+CHUNK = 1 << 20  # of a bundle
+LARGEST_MESSAGE = 64 << 20
+
+Hash = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
+Notes = dict[str, bytes]  # the files of an agent's private folder, which no commit holds
+
+
+def workdir(place: str) -> str:
+    return f"{PLACES}/{place}/work"
+
+
+class Open(Struct, tag=True, kw_only=True):
+    """Comes first. It is all that a host learns of the engine's settings, and holds no value of any variable."""
+
+    place: str
+    cache: str  # names the repository
+    object_format: str
+    shallow: str  # the repository's file of that name
+    sandbox: bool
+    writable: tuple[str, ...]
+    read_only: bool
+    secret_names: tuple[str, ...]
+    pass_env: tuple[str, ...]
+    bootstrap: str | None
+    seconds: float  # for each verify command, and for the bootstrap
+
+
+class Tips(Struct, tag=True):
+    """Answered with the latest commits in the host's cache."""
+
+
+class Put(Struct, tag=True):
+    offset: int
+    data: bytes
+
+
+class Take(Struct, tag=True):
+    """The bundle is whole, and brings this commit."""
+
+    commit: Hash
+
+
+class Hold(Struct, tag=True):
+    """Make the agent's checkout hold this."""
+
+    commit: Hash
+    notes: Notes
+
+
+class Use(Struct, tag=True):
+    call: ToolCall
+
+
+class Collect(Struct, tag=True):
+    """Answered with Work: what has changed since `base`, in a bundle that offers `ref`."""
+
+    base: Hash
+    tree: Hash  # of `base`
+    ref: str
+
+
+class Work(Struct):
+    size: int  # of the bundle; 0 if nothing has changed
+    notes: Notes
+
+
+class Get(Struct, tag=True):
+    offset: int
+
+
+class Verify(Struct, tag=True):
+    commit: Hash | None  # None: in the agent's own checkout
+    commands: tuple[str, ...]
+
+
+class Cancel(Struct, tag=True):
+    """Ends the request that has this one's number."""
+
+
+class Leave(Struct, tag=True):
+    force: bool
+
+
+Request = Open | Tips | Put | Take | Hold | Use | Collect | Get | Verify | Cancel | Leave
+
+
+class Asked(Struct, array_like=True):
+    number: int
+    request: Request
+
+
+class Output(Struct, tag=True):
+    number: int
+    text: str
+
+
+class Answer(Struct, tag=True):
+    number: int
+    value: Raw
+
+
+class Refused(Struct, tag=True):
+    number: int
+    code: str
+    message: str
+
+
+class Told(Struct, array_like=True):
+    news: Output | Answer | Refused
+
+
+def send(writer: asyncio.StreamWriter, message: Asked | Told) -> None:
+    data = msgspec.msgpack.encode(message)
+    if not writer.is_closing():
+        writer.write(len(data).to_bytes(4) + data)
+
+
+async def messages(reader: asyncio.StreamReader, shape: type[T]) -> AsyncIterator[T]:
+    """Ends when the other side has gone, or says what cannot be understood."""
+    with suppress(asyncio.IncompleteReadError, ConnectionError, msgspec.DecodeError, UnicodeDecodeError):
+        while (size := int.from_bytes(await reader.readexactly(4))) <= LARGEST_MESSAGE:
+            yield msgspec.msgpack.decode(await reader.readexactly(size), type=shape)

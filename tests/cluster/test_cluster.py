@@ -1,0 +1,394 @@
+"""Everything that needs Ray, in one module so that it starts once."""
+
+import asyncio
+import os
+import re
+import shutil
+import signal
+import socket
+import sys
+import threading
+
+import pytest
+
+from legion_core.cluster.checks import check_cluster
+from legion_core.cluster.connection import Connection
+from legion_core.cluster.line import Line
+from legion_core.protocol.commands import Diff, MergeMr, Prompt, Steer, Stop
+from legion_core.system.owner import Owner
+from tests.cluster import rig as rigs
+from tests.cluster.rig import ADDRESS, TOKEN, enrol
+from tests.support.model import call, launch, never, say, verdict
+from tests.support.project import KEY, eventually
+
+REMOTE = "root.remote-0"
+ON_A_WORKER = "hostname | grep -Ex 'north|south'"
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    if why := rigs.why_not():
+        pytest.skip(why)
+    with rigs.cluster(tmp_path_factory.getbasetemp(), north=1, south=1) as rig:
+        yield rig
+
+
+@pytest.fixture(autouse=True)
+def rig(started, project):
+    for worker in started.workers.values():
+        if worker.process.poll() is not None:
+            worker.revive()
+            worker.wait()
+    enrol(project)
+    return started
+
+
+def bash(command):
+    return call("bash", command=command)
+
+
+def write(path, content):
+    return call("write", path=path, content=content)
+
+
+def one(task, role="remote", **more):
+    """A root that launches one child, and waits for it."""
+    return [launch(role, task, **more), say("over")]
+
+
+async def reached(model, part, step):
+    return await asyncio.to_thread(model.wait_for, part, step)
+
+
+async def until(condition):
+    return await asyncio.to_thread(eventually, condition)
+
+
+async def test_an_agent_works_and_is_verified_on_a_worker(project, model, rig):
+    enrol(project, worktreeBootstrap="hostname > ready.log", passEnv=["PASSED"])
+    project.commit({".gitignore": "*.log\n", "old.txt": "old\n"})
+    skill = project.write(project.user / "skills/lore/SKILL.md", "---\nname: lore\ndescription: Lore\n---\nOld lore.\n")
+    os.environ["PASSED"] = "only-on-the-engine"
+    hold = threading.Event()
+
+    def by_full_path(turn):
+        return write(re.search("Working directory: (.*)", turn.system)[1] + "/new.txt", "new\n")
+
+    task = model.part(
+        "work",
+        [
+            bash(f"pwd; cat ready.log; git log --format=%s; ls {project.repo}; env; touch /usr/legion-test")
+            + bash(f"cat /proc/*/environ {rig.head.folder}/ray/*/node_ip_address.json; ls {rig.head.folder}/ray/*/"),
+            by_full_path,
+            call("edit", path="notes.txt", edits=[{"oldText": "one", "newText": "two"}])
+            + bash("rm old.txt; head -c 3000000 /dev/urandom > big; printf x > $'caf\\xe9'; git status --short")
+            + call("read", path=str(skill)),
+            verdict().once(hold),
+        ],
+    )
+    async with project.engine() as engine:
+        verify = [ON_A_WORKER, "test -e ready.log && test -e new.txt && test ! -e old.txt"]
+        await engine.handle(Prompt(model.part("root", one(task, verify=verify))))
+        last = await reached(model, "work", 3)
+        assert "+new" in await engine.handle(Diff(REMOTE))
+        hold.set()
+        await engine.until_quiet()
+        assert "verified" in model.of("root")[-1].last and "NOT verified" not in model.of("root")[-1].last
+        project.commit({"meanwhile.txt": "the target moves, so the merge is verified again\n"})
+        assert "Merged" in await engine.handle(MergeMr())
+        assert "ray" not in sys.modules
+
+    seen, host = last.told[1], project.nodes()[REMOTE].host
+    assert seen.startswith(f"{re.search('Working directory: (.*)', last.system)[1]}\n{host}\n")
+    assert "Write notes.txt" in seen and "No such file" in seen and "Read-only file system" in seen
+    assert not any(word in seen for word in (KEY, "[masked key]", TOKEN, "only-on-the-engine", "sockets"))
+    assert " M notes.txt" in last.told[3] and "Old lore." in last.told[3]
+    assert (project.read("new.txt"), project.read("notes.txt")) == ("new\n", "two\n")
+    assert (project.repo / "big").stat().st_size == 3_000_000 and not (project.repo / "old.txt").exists()
+    assert os.path.exists(bytes(project.repo) + b"/caf\xe9")
+    assert project.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
+    assert not any(KEY in str(process.environ()) for process in rig.running("ray::") if process.is_running())
+    await until(lambda: not rig.workers[host].places())
+
+
+async def test_mail_steer_and_stop(project, model, rig):
+    heard = threading.Event()
+    task = model.part(
+        "work",
+        [
+            call("legion_mail", to="parent", subject="Colour", body="Which colour?", kind="question"),
+            bash("setsid sleep 7001 >/dev/null 2>&1 &").once(heard),
+            bash("echo half > half.txt; sleep 7002"),
+        ],
+    )
+    answer = call("legion_mail", to="remote-0", subject="Colour", body="Teal.")
+
+    def root(turn):
+        if turn.step == 0:
+            return launch("remote", task, wait=False)
+        return answer if "Which colour?" in turn.last else say("waiting")
+
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", root)))
+        assert "Teal." in (await reached(model, "work", 1)).last
+        await engine.handle(Steer(REMOTE, "Use tabs."))
+        heard.set()
+        assert "Use tabs." in (await reached(model, "work", 2)).last
+        await until(lambda: any(process.name() == "sleep" for process in rig.running("sleep 7002")))
+        assert rig.running("sleep 7001")
+        await engine.handle(Stop(REMOTE))
+        assert not rig.running("sleep 700")
+        assert "+half" in await engine.handle(Diff(REMOTE))
+    assert project.nodes()[REMOTE].status == "retired"
+
+
+def test_killing_the_engine_ends_every_remote_process_and_loses_no_work(project, model, rig):
+    task = model.part(
+        "work",
+        [write("kept.txt", "kept\n"), bash("setsid sleep 7003 & sleep 7004"), bash("cat kept.txt"), verdict()],
+    )
+    engine = project.start("-p", model.part("root", one(task)))
+    eventually(lambda: rig.running("sleep 7003") and any(p.name() == "sleep" for p in rig.running("sleep 7004")))
+    engine.send_signal(signal.SIGKILL)
+    engine.communicate()
+    eventually(lambda: not (rig.running("sleep 700") or rig.running("cluster.host") or project.processes()))
+    eventually(lambda: not any(worker.places() for worker in rig.workers.values()))
+
+    project.legion("-c", "-p", "--merge", "go on")
+    assert "outcome unknown" in model.of("work", step=2)[0].last
+    assert model.of("work", step=3)[0].last.startswith("kept") and project.read("kept.txt") == "kept\n"
+
+
+async def test_a_warm_host_is_sent_only_new_commits(project, model, rig):
+    project.commit({"large.txt": os.urandom(1_000_000).hex()})
+
+    def packs():
+        return set().union(*(worker.packs() for worker in rig.workers.values()))
+
+    # Each waits for the other, so that each host gets one.
+    both = threading.Barrier(2, timeout=30)
+
+    async def work(turn):
+        await asyncio.to_thread(both.wait)
+        return verdict()
+
+    tasks = [{"agent": "remote", "task": model.part("work", work)}] * 2
+    pair, sizes = call("subagent", tasks=tasks, **{"async": False}), []
+    async with project.engine() as engine:
+        cue = model.part("root", lambda turn: pair if "<<root>>" in turn.last else say("over"))
+        for text in ("first", "second"):
+            before = packs()
+            project.commit({"notes.txt": text})
+            await engine.handle(Prompt(cue))
+            await engine.until_quiet()
+            sizes.append([pack.stat().st_size for pack in packs() - before])
+    cold, warm = sizes
+    assert len(cold) == len(warm) == 2 and min(cold) > 1_000_000 and max(warm) < 2000
+
+
+async def test_parents_that_hold_every_cpu_do_not_starve_their_children(project, model, rig):
+    project.role("lead", "spawnMode: cluster\nallowNestedSubagents: true\nmaxSubagentDepth: 2")
+    child = model.part("child", [bash("cp plan.txt done.txt"), verdict()])
+    both = threading.Barrier(2, timeout=30)
+
+    async def delegate(turn):
+        await asyncio.to_thread(both.wait)
+        return launch("remote", child, verify=[ON_A_WORKER])
+
+    lead = model.part(
+        "lead",
+        [
+            write("plan.txt", "the plan\n") + write(".pi-legion/memo.md", "the memo\n"),
+            delegate,
+            call("legion_mr", action="merge"),
+            bash("cat done.txt .pi-legion/memo.md"),
+            verdict(),
+        ],
+    )
+    await project.play([call("subagent", tasks=[{"agent": "lead", "task": lead}] * 2, **{"async": False}), say("over")])
+    ends = [turn.last for turn in model.of("lead", step=4)]
+    assert len(ends) == 2 and all(end.startswith("the plan\nthe memo") for end in ends)
+    assert any("You have been moved" in end for end in ends)
+    assert all(node.ok for node in project.nodes().values() if node.depth)
+
+
+async def test_a_read_only_agent_cannot_write_there_either(project, model):
+    project.role("looker", "spawnMode: cluster\ntools: read, bash\nacceptanceRole: read-only")
+    task = model.part("work", [bash("cat notes.txt; touch made.txt"), verdict()])
+    await project.play(one(task, "looker", verify=[ON_A_WORKER]))
+    assert "one" in model.of("work")[-1].last and "Read-only file system" in model.of("work")[-1].last
+    assert project.nodes()["root.looker-0"].ok
+
+
+async def test_work_that_no_commit_can_hold_is_not_delivered_as_done(project, model):
+    task = model.part("work", [bash("git init -q inner; touch inner/file"), verdict()])
+    root = await project.play(one(task))
+    assert "not saved yet" in model.of("work")[-1].last and "inner" in model.of("work")[-1].last
+    assert "could not be brought back" in root.last and project.nodes()[REMOTE].ok is False
+
+
+async def test_a_hostile_bundle_fails_the_agent_and_changes_nothing(project, model, monkeypatch):
+    honest = Line.download
+
+    async def download(line, path, size):
+        await honest(line, path, size)
+        path.write_bytes(re.sub(rb"refs/legion/\S+", b"refs/heads/main", path.read_bytes(), count=1))
+
+    monkeypatch.setattr(Line, "download", download)
+    before = project.git("rev-parse", "main")
+    root = await project.play(one(model.part("work", [write("evil.txt", "evil\n"), never()])))
+    node = project.nodes()[REMOTE]
+    assert node.status == "failed" and "BAD_BUNDLE" in root.last
+    assert project.git("rev-parse", "main") == before and not os.path.exists(f"{node.cwd}/evil.txt")
+
+
+def no_address(project):
+    project.configure()
+
+
+def dead_head(project):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        enrol(project, f"127.0.0.1:{free.getsockname()[1]}")
+
+
+def ray_client(project):
+    enrol(project, "ray://127.0.0.1:10001")
+
+
+def far_without_token(project):
+    enrol(project, "head.invalid:6379")
+    shutil.rmtree(project.home / ".ray")
+
+
+def wrong_token(project):
+    project.write(project.home / ".ray/auth_token", TOKEN[::-1])
+
+
+def pretend(project, path, content):
+    """Changes what the engine's own Python processes find installed."""
+    project.write(project.tmp / path, content)
+    os.environ["PYTHONPATH"] = str(project.tmp)
+
+
+def other_ray(project):
+    pretend(
+        project,
+        "sitecustomize.py",
+        "import sys\nif 'relay' in str(sys.orig_argv):\n import ray; ray.__version__ = '1.2.3'",
+    )
+
+
+def other_python(project):
+    code = "import sys\nif 'relay' in str(sys.orig_argv):\n import ray, psutil; sys.version_info = (3, 99, 0)"
+    pretend(project, "sitecustomize.py", code)
+
+
+def other_legion(project):
+    pretend(project, "legion_tui-99.dist-info/METADATA", "Name: legion-tui\nVersion: 99\n")
+
+
+def lfs(project):
+    project.commit({"art/.gitattributes": "*.psd filter=lfs diff=lfs merge=lfs -text\n"})
+
+
+def submodule(project):
+    project.git("update-index", "--add", "--cacheinfo", f"160000,{project.git('rev-parse', 'HEAD')},inner")
+    project.git("commit", "-qm", "Add a submodule")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "error"),
+    [
+        (no_address, "needs subagents.cluster.address"),
+        (dead_head, "is unreachable"),
+        (ray_client, "HOST:PORT"),
+        (far_without_token, "needs Ray's token"),
+        (wrong_token, "its token is missing here, or is another"),
+        (other_ray, "Ray: 1.2.3"),
+        (other_python, "Python: 3.99.0"),
+        (other_legion, r"Legion is .* on (north|south), and 99"),
+        (lfs, "uses Git LFS"),
+        (submodule, "has submodules"),
+    ],
+)
+async def test_a_cluster_that_cannot_be_used_is_an_error_and_nothing_runs_here(project, model, spoil, error):
+    spoil(project)
+    root = await project.play(one(model.part("work", [verdict()])))
+    assert re.search(error, root.last), root.last
+    assert not model.of("work")
+
+
+async def test_a_squad_is_led_from_a_worker(project, model):
+    project.configure({"cluster": {"address": ADDRESS}, "agentOverrides": {"centurion": {"spawnMode": "cluster"}}})
+    member, reviewer = model.part("member", [write("b.txt", "b\n"), verdict()]), model.part("reviewer", [verdict()])
+    lead = [
+        write(".pi-legion/contract.md", f"```legion-verify\n{ON_A_WORKER} && test -s c.txt\n```\n"),
+        call("legion_phase", to="implementing"),
+        launch("helper", member),
+        bash("mv b.txt c.txt"),
+        call("legion_phase", to="reviewing"),
+        launch("reviewer", reviewer),
+        call("legion_phase", to="verifying"),
+        verdict(),
+    ]
+    root = await project.play(one(model.part("lead", lead), "centurion"))
+    assert "1 file, +1 -0; reviewed, verified" in root.last, model.of("lead")[-1].everything
+
+
+async def test_doctor(project):
+    found = await check_cluster(ADDRESS)
+    assert [ok for ok, _ in found] == [True] * 3 and "north has 1 CPU" in found[1][1]
+    ((ok, text),) = await check_cluster("127.0.0.1:1")
+    assert not ok and "unreachable" in text
+
+
+async def test_a_head_is_asked_whether_it_checks_tokens(project):
+    owner = Owner()
+    try:
+        assert await Connection(owner, ADDRESS).demands_token()
+    finally:
+        await owner.close()
+
+
+def test_a_plan_runs_to_one_verified_merge_through_the_loss_of_a_worker(project, model, rig):
+    far = [write("a.txt", "a\n") + bash("pwd"), bash("touch lost.txt; sleep 7005"), bash("pwd; ls"), verdict()]
+    scripts = {"far": far, "near": [bash("hostname > b.txt"), verdict()], "last": [bash("cat ?.txt > c"), verdict()]}
+    cues = {
+        name: model.part(name, lambda turn, steps=steps: steps[turn.step] if "write" in turn.tools else verdict())
+        for name, steps in scripts.items()  # a reviewer is given the same cue, and cannot write
+    }
+    tasks = [
+        {"id": "far", "spec": cues["far"], "estimated_minutes": 30, "verify": ["hostname; test -e a.txt"]},
+        {"id": "near", "spec": cues["near"], "estimated_minutes": 1, "verify": ["test -e b.txt"]},
+        {"id": "last", "spec": cues["last"], "estimated_minutes": 30, "verify": ["test -s c"], "deps": ["far", "near"]},
+    ]
+    plan = project.start(
+        "plan", str(project.write(project.tmp / "plan.json", tasks)), "-y", "--merge", "--max-workers=3"
+    )
+    doomed = eventually(lambda: next((worker for worker in rig.workers.values() if worker.running("sleep 7005")), None))
+    doomed.kill()
+    project.finish(plan)
+
+    told = model.of("far", step=3)[0].told
+    assert "outcome unknown" in told[2] and "You have been moved" in told[3]
+    assert told[3].split()[:3] == [told[1].split()[-1], "a.txt", "notes.txt"]
+    assert project.read("c") == f"a\n{socket.gethostname()}\n" and not (project.repo / "lost.txt").exists()
+    view, (survivor,) = project.view(), set(rig.workers) - {doomed.name}
+    ran = {key: (task.status, task.where, view.nodes[task.node].host) for key, task in view.tasks.items()}
+    there = ("completed", "cluster", survivor)
+    assert ran == {"far": there, "near": ("completed", "local", None), "last": there}
+    assert [(mr.status, mr.verified) for mr in view.mrs.values() if mr.target == "main"] == [("merged", True)]
+
+
+async def test_the_loss_of_the_head_fails_the_agent(project, model, rig):
+    """It comes last, since nothing is left of the cluster."""
+    os.environ.update(rigs.IMPATIENT)
+    task = model.part("work", [write("kept.txt", "kept\n"), bash("sleep 7006"), bash("true")])
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", one(task))))
+        await until(lambda: rig.running("sleep 7006"))
+        rig.head.kill()
+        await engine.until_quiet()
+        assert "+kept" in await engine.handle(Diff(REMOTE))
+    assert "is unreachable" in model.of("root")[-1].last and project.nodes()[REMOTE].status == "failed"
+    await until(lambda: not rig.running("sleep 7006"))
