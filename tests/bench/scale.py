@@ -110,7 +110,10 @@ async def ledger(messages):
             numbers = "WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < ?)"
             copies = "FROM n, (SELECT * FROM {} LIMIT 1)"
             db.execute(f"{numbers} INSERT INTO messages SELECT 1, i, at, data {copies.format('messages')}", [messages])
-            db.execute(f"{numbers} INSERT INTO spent SELECT at, data {copies.format('spent')}", [messages // 2])
+            db.execute(
+                f"{numbers} INSERT INTO spent SELECT i % 30, began + i, at + i, 9 {copies.format('spent')}",
+                [messages // 2],
+            )
             db.execute(f"{numbers} INSERT INTO history SELECT at, data {copies.format('history')}", [messages // 50])
         for words in (["status"], ["log"], ["sessions"], ["stop"], ["gc"], ["doctor"], ["-c", "-p", "more"]):
             command(project, *words)

@@ -7,7 +7,7 @@ import pytest
 from legion_core.ledger.ledger import ROWS_A_STATEMENT, Ledger
 from legion_core.ledger.reader import Reader, reading
 from legion_core.protocol.errors import BadSetup
-from legion_core.protocol.events import Logged, MessageEnd, Notice, Removed
+from legion_core.protocol.events import Logged, MessageEnd, Notice, Removed, Spent
 from legion_core.protocol.messages import Text, UserMessage, text_of
 from legion_core.protocol.records import Question
 
@@ -135,3 +135,14 @@ async def test_closing_checkpoints_the_wal(ledger):
     again = await Ledger.open(ledger.path)
     assert again.load(Question) == [question(1)]
     await again.close()
+
+
+async def test_a_long_sessions_older_replies_are_added_up_and_no_token_is_lost(ledger, monkeypatch):
+    monkeypatch.setattr("legion_core.ledger.reader.REPLIES_SENT", 10)
+    replies = [Spent(number % 2, number, number + 1, number) for number in range(5000)]
+    for reply in replies:
+        ledger.log(reply)
+    sent = (await ledger.read(Reader.snapshot)).spent
+    assert sent[-10:] == replies[-10:] and len(sent) < 1000 and sent == sorted(sent, key=lambda reply: reply.at)
+    for node in (0, 1):
+        assert sum(r.output for r in sent if r.node == node) == sum(r.output for r in replies if r.node == node)

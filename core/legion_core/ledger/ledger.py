@@ -26,7 +26,7 @@ from legion_core.protocol.messages import Message
 from legion_core.protocol.records import Record
 
 T = TypeVar("T")
-Row = tuple[str, str | int | None, str | int | None, float, bytes | None]
+Row = tuple[str, Any, Any, float, bytes | int | None]  # of the schema's `intake`
 
 ROWS_A_STATEMENT = 400
 RETRY_SECONDS = 1.0
@@ -109,8 +109,10 @@ class Ledger:
         self.emit(MessageEnd(node, message))
 
     def log(self, event: Logged | Spent) -> None:
-        action = "logged" if isinstance(event, Logged) else "spent"
-        self._batch().rows.append((action, None, None, event.at, encode(event)))
+        if isinstance(event, Logged):
+            self._batch().rows.append(("logged", None, None, event.at, encode(event)))
+        else:
+            self._batch().rows.append(("spent", event.node, event.began, event.at, event.output))
         self.emit(event)
 
     def emit(self, event: Event) -> None:

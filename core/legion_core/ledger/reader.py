@@ -17,6 +17,7 @@ from legion_core.protocol.records import Record, Session
 R = TypeVar("R", bound=Record)
 
 HISTORY_SENT = 20_000  # entries in a snapshot; older ones stay in the ledger
+REPLIES_SENT, SPANS = 20_000, 400
 
 
 def kind_of(shape: type[Record]) -> str:
@@ -64,19 +65,30 @@ class Reader:
     def public_records(self) -> list[Public]:
         return [record for shape in get_args(Public) for record in self.records(shape)]
 
+    def spent(self) -> list[Spent]:
+        """The latest replies one by one. A node's older ones are added up over spans finer than a chart can show."""
+        (cut,) = self._db.execute("SELECT coalesce(max(rowid), 0) - ? FROM spent", [REPLIES_SENT]).fetchone()
+        older = """
+            WITH span AS (SELECT (max(at) - min(at)) / :spans + 1e-3 AS seconds FROM spent WHERE rowid IN (1, :cut))
+            SELECT node, min(began), max(at), sum(output) FROM spent, span WHERE spent.rowid <= :cut
+            GROUP BY node, CAST(at / seconds AS INTEGER) ORDER BY 3"""
+        latest = "SELECT * FROM spent WHERE rowid > :cut ORDER BY rowid"
+        return [
+            Spent(*row) for query in (older, latest) for row in self._db.execute(query, {"cut": cut, "spans": SPANS})
+        ]
+
     def snapshot(self) -> Snapshot:
-        decode = msgspec.json.Decoder(Spent).decode
-        spent = [decode(data) for (data,) in self._db.execute("SELECT data FROM spent ORDER BY rowid")]
-        return Snapshot(self.public_records(), self.history(HISTORY_SENT), spent)
+        return Snapshot(self.public_records(), self.history(HISTORY_SENT), self.spent())
 
     def timeline(self) -> list[tuple[float, Event]]:
         """All that happened, in order, for replay."""
         decode_event, decode_message = msgspec.json.Decoder(Event).decode, msgspec.json.Decoder(Message).decode
         timeline: list[tuple[float, Event]] = [
             (at, decode_event(data))
-            for table in ("changes", "history", "spent")
+            for table in ("changes", "history")
             for at, data in self._db.execute(f"SELECT at, data FROM {table} ORDER BY rowid")
         ]
+        timeline += [(reply.at, reply) for reply in self.spent()]
         # Where hygiene has removed the early changes, what they were about starts out in its final state.
         (kept_from,) = self._db.execute("SELECT coalesce(min(at), 1e99) FROM changes").fetchone()
         records = self.public_records()

@@ -44,10 +44,12 @@ async def ignored_by_git(names: list[str], folder: str, context: Context) -> set
     """Outside a repository git fails, and so names none."""
     asked = b"".join(b"./" + os.fsencode(name) + b"\0" for name in names)
     env = tagged(context.shell.env, context.shell.tag)
-    done = await run_program(
-        [*_GIT, "check-ignore", "-z", "--stdin"], cwd=folder, env=env, input=asked, timeout=TIMEOUT
-    )
-    return {os.fsdecode(name.removeprefix(b"./")) for name in done.stdout.split(b"\0") if name}
+    # A tracked file is never ignored, but git goes through the whole index for each name, so ask that only of the few.
+    for options in (["--no-index"], []):
+        if asked:
+            argv = [*_GIT, "check-ignore", *options, "-z", "--stdin"]
+            asked = (await run_program(argv, cwd=folder, env=env, input=asked, timeout=TIMEOUT)).stdout
+    return {os.fsdecode(name.removeprefix(b"./")) for name in asked.split(b"\0") if name}
 
 
 def glob_matcher(glob: str) -> Callable[[str], bool]:
