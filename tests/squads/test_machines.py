@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 from contextlib import AsyncExitStack, suppress
 from itertools import count
 
@@ -105,6 +106,8 @@ def test_the_merge_queue(closed, project):
     class Queue(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()
+            for leftovers in ("worktrees", "refs/heads/legion"):  # of the last example
+                shutil.rmtree(project.repo / ".git" / leftovers, ignore_errors=True)
             project.git("reset", "-q", "--hard", start)
             self.runner, self.stack, self.rules, self.users = asyncio.Runner(), AsyncExitStack(), {}, 0
             self.runner.run(self.stack.enter_async_context(closed.open()))
