@@ -11,7 +11,6 @@ from legion_core.demo.root import GOAL
 from legion_core.demo.stage import staged
 from legion_core.protocol.commands import Prompt
 from legion_core.protocol.events import Event, Logged, MessageEnd, Notice
-from legion_core.protocol.messages import ToolResultMessage, text_of
 from legion_core.protocol.options import Options
 from legion_tui.cli.output import complain, say
 
@@ -67,7 +66,7 @@ def _account(engine: "Engine", event: Event) -> str | None:
         return None
     node, text = nodes[event.node], None
     match event:
-        case MessageEnd(message=ToolResultMessage() as result) if text_of(result).startswith("VERIFY_FAILED"):
+        case Logged(kind="phase") if event.text.startswith("verifying: failed"):
             text = "verification failed in a fresh checkout"
         case Logged(kind="launch") if node.role in ("centurion", "worker"):
             text = f"starts, as a {node.role}"

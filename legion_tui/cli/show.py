@@ -88,7 +88,14 @@ def path(arguments: Namespace) -> None:
 
 
 def list_mrs(arguments: Namespace) -> None:
-    mrs = folder_named(arguments.session).view().mrs.values()
+    folder = folder_named(arguments.session)
+    mrs = folder.view().mrs.values()
+    if folder.engine_pid is None and (cut_off := next((mr for mr in mrs if mr.status == "merging"), None)):
+        from legion_core.protocol.commands import ShowMr
+        from legion_tui.cli.act import send
+
+        send(folder, ShowMr(cut_off.id))  # only an engine can find out from git how that merge ended
+        mrs = folder.view().mrs.values()
     if arguments.json:
         shown = ("id", "status", "branch", "commit", "target", "title", "reviewed", "verified", "detail", "url")
         return say_json([{name: getattr(mr, name) for name in shown} for mr in mrs])

@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from legion_core.protocol.describe import duration
+from legion_core.protocol.describe import duration, title_of
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node, Phase
 from legion_core.squads import contract, phases
@@ -103,6 +103,7 @@ class Leading:
         await self._ledger.flush()
         call.show("Running the verify commands", None)
         if fault := await self._verification.verify(job, job.verifying, self._jobs.commands(job)):
+            self._tree.log(self._jobs.node(job), "phase", f"verifying: failed. {title_of(fault)}")
             raise Refusal("VERIFY_FAILED", f"{fault}\n{phases.next_steps((await self._survey(job))[0])}")
         self.enter(job, "done")
 

@@ -127,7 +127,7 @@ def blocked_write_note(output: str, confinement: Confinement) -> str:
     places = ", ".join([*confinement.writable[:4], "temporary and cache folders"])
     return (
         f"\n[Legion's sandbox lets this shell write only to {places}. Git's own files are read-only: Legion makes the "
-        "commits. If another path is really needed, ask the user to add it to `legion.sandboxWritable`.]"
+        "commits. If another path is really needed, ask the user to add it to `sandboxWritable`.]"
     )
 
 
