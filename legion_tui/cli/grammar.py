@@ -28,7 +28,9 @@ def amount(text: str) -> float:
 
 
 LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
-SECTIONS = ("summary", "extensions", "models", "spawn", "memory", "tools", "storage", "runtime", "errors", "next")
+SECTIONS = (
+    "summary", "extensions", "models", "spawn", "cluster", "memory", "tools", "storage", "runtime", "errors", "next",
+)  # fmt: skip
 
 JSON = flag("--json", help="print JSON")
 SESSION = argument("--session", metavar="ID", help="the session (default: the project's latest)")

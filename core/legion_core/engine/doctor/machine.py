@@ -129,3 +129,14 @@ async def _git(git: Git, section: Section) -> None:
 
 def _install(package: str) -> str:
     return f"brew install {package}" if sys.platform == "darwin" else f"sudo apt install {package}"
+
+
+async def cluster(subject: Subject, section: Section) -> None:
+    settings = subject.config.settings.subagents
+    if not settings.cluster.address:
+        section.say("None is configured, so every agent runs on this machine.")
+        return
+    from legion_core.cluster.checks import check_cluster
+
+    for good, text in await check_cluster(settings.cluster.address, sandbox=settings.legion.sandbox == "on"):
+        (section.say if good else section.flag)(text)

@@ -25,6 +25,7 @@ CHECKS: tuple[tuple[str, Check], ...] = (
     ("extensions", setup.extensions),
     ("models", models.models),
     ("spawn", machine.spawn),
+    ("cluster", machine.cluster),
     ("memory", machine.memory),
     ("tools", setup.tools),
     ("storage", machine.storage),
