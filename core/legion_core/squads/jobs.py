@@ -105,9 +105,14 @@ class Jobs:
     async def checkpoint(self, job: Job) -> Commit:
         return await (await self.ready(job)).checkpoint(f"Checkpoint of {self.node(job).id}")
 
+    async def latest(self, job: Job) -> Commit:
+        """What its children start from and merge onto. A gathering node has no writer, so its branch will do."""
+        worktree = await self.ready(job)
+        return (None if job.squash else await worktree.repository.tip(job.branch)) or await self.checkpoint(job)
+
     async def target_tip(self, job: Job) -> Commit:
         if job.into != ROOT:
-            return await self.checkpoint(self.all[job.into])
+            return await self.latest(self.all[job.into])
         if tip := await (await self.repository()).tip(job.target):
             return tip
         raise Refusal("MERGE_REFUSED", f"The branch {job.target} is gone. Make it again: git branch {job.target}")

@@ -63,7 +63,7 @@ class Launching:
 
     async def _cut(self, draft: Draft, home: Job | None) -> Job:
         since, repository = len(self._jobs.landed), await self._jobs.repository()
-        base, target = (await self._jobs.checkpoint(home), home.branch) if home else await repository.head()
+        base, target = (await self._jobs.latest(home), home.branch) if home else await repository.head()
         if not home:
             if await repository.has_edits():
                 draft.notes.append("Its worktree is cut from HEAD: the checkout's uncommitted edits were left behind.")

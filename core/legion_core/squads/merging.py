@@ -58,7 +58,9 @@ class Merging:
         mr = self._jobs.mrs[job.key]
         if mr.status == "rejected":
             raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} was rejected. `continue` it for a new one.")
-        if mr.status != "merged" and job.into == ROOT and not (order.consent or self._supervisor.options.merge):
+        # A gathering node delivers what it has even when it ends not ok, and `--merge` is no consent to that.
+        beforehand = self._supervisor.options.merge and (job.squash or self._jobs.node(job).ok)
+        if mr.status != "merged" and job.into == ROOT and not (order.consent or beforehand):
             how = f"They can with /mr, or `legion mr merge {mr.id}`. Tell them that it is ready; it stays open."
             raise Refusal("CONSENT_REQUIRED", f"Only the user merges into {mr.target}. {how}")
         with self.claim(job):
