@@ -31,7 +31,7 @@ class Terminal(Desk):
     def show(self, words: str) -> None:
         say(f"{words}\n\n")
 
-    def report(self, words: str) -> None:
+    def report(self, tasks: str, fault: str) -> None:
         """It is printed last, after any merge."""
 
     async def ask(self, node: int, title: str, words: str, choices: tuple[str, ...]) -> str:

@@ -81,6 +81,7 @@ def test_markdown_fields_leave_the_spec_and_other_text_is_kept():
         ('[{"a":' * 100_000, "not valid JSON"),
         (json.dumps([{"title": "a"}] * 5001), "at most 5,000"),
         ('[{"id": "a", "title": "a"}, {"id": "A", "title": "b"}]', "id a, A"),
+        ("1. a (after " + "1-9999," * 20_000 + "1)", "too many deps"),
         ("1. a (after 7)", "T-001 depends on 7"),
         ("1. a (after 1)", "T-001 → T-001"),
         ("1. a (after 2)\n2. b (after 1)\n3. c", "T-001 → T-002 → T-001"),

@@ -124,7 +124,8 @@ class Dispatcher:
         if merged and all(mr.reviewed for mr in merged):
             job.verdicts[binding(job, tip.tree)] = Verdict(True, "Each task had a review of its own.", self._node.id)
             self._supervisor.ledger.save(job)
-        ran = (task for task in tasks if task.status == "no_changes" or task.node in {mr.key for mr in merged})
+        landed = {mr.key for mr in merged}  # a task that the user accepted has none of its work here
+        ran = (task for task in tasks if task.status == "no_changes" or task.node in landed)
         self._link.brief.verify = tuple(dict.fromkeys(c for task in ran for c in self._reconciler.commands(task)))
         self._supervisor.ledger.save(self._link.brief)
         done = all(task.status in DONE for task in tasks)

@@ -43,11 +43,17 @@ class Desk:
     def attended(self) -> bool:
         return self._supervisor.options.interactive
 
+    @property
+    def command(self) -> str:
+        return "/plan" if self._supervisor.options.interactive else "legion plan"
+
     def show(self, words: str) -> None:
         self._supervisor.ledger.emit(Notice(words))
 
-    def report(self, words: str) -> None:
-        self.show(words)
+    def report(self, tasks: str, fault: str) -> None:
+        """With no screen, the fault is printed as the run ends."""
+        if words := "\n".join(filter(None, [tasks, fault if self.attended else ""])):
+            self.show(words)
 
     async def ask(self, node: int, title: str, words: str, choices: tuple[str, ...]) -> str:
         return await self._supervisor.questions.ask(node, title, words, choices, "cancel")
@@ -98,8 +104,8 @@ class Drafting:
             if self._plan.outline is None:
                 await self._decompose()
             if not await self._confirmed():
-                how = "" if self._desk.attended else "Nobody can be asked here, so nothing was started. "
-                return f"{how or 'Cancelled. '}The tasks are in {FILE}; `legion plan --yes {FILE}` dispatches them."
+                what = "Cancelled." if self._desk.attended else "Nobody can be asked here, so nothing was started."
+                return f"{what} The tasks are in {FILE}; `{self._desk.command} -c --yes` dispatches them."
         except Refusal as refusal:
             return refusal.message
         self._post()

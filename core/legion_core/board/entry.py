@@ -9,6 +9,7 @@ from msgspec import Struct
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.errors import Refusal
 
+MOST_TASKS = 5000  # in a plan
 LONGEST_ID, LONGEST_SPEC, MOST_MINUTES = 40, 200_000, 100_000
 
 # What people and models call each field, less case, spaces, `_` and `-`.
@@ -50,6 +51,11 @@ def invalid(message: str) -> Refusal:
 def plain(text: str) -> str:
     """Less what a copy from a terminal, or a broken escape, leaves in it."""
     return _LITTER.sub("", text).encode(errors="replace").decode()
+
+
+def check_count(count: int, what: str = "tasks") -> None:
+    if count > MOST_TASKS:
+        raise invalid(f"It has too many {what}: a plan takes at most {MOST_TASKS:,}. Split it.")
 
 
 def id_for(number: int) -> str:

@@ -3,9 +3,10 @@
 import re
 import textwrap
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
-from legion_core.board.entry import field_named, id_for
+from legion_core.board.entry import MOST_TASKS, check_count, field_named, id_for
 
 _ITEM = re.compile(
     r"(?P<indent>[ \t]*)(?P<heading>#{1,6} +)?(?P<bullet>[-*+] +(?:\[[ x]\] +)?)?(?P<bold>\*\*)?"
@@ -44,6 +45,7 @@ def read_markdown(text: str) -> tuple[list[dict[str, Any]], str, str]:
     rank = min(item.rank for item in items)
     # A list whose numbers are set flush right, or a space astray, is still one list.
     items = [item for item in items if item.rank[0] == rank[0] and item.rank[1] <= rank[1] + 1]
+    check_count(len(items))
     counted = len({item.number for item in items}) == 1  # Markdown lets every item be `1.`
     tasks, spare = [], lines[: items[0].row]
     for place, (item, end) in enumerate(zip(items, [*(item.row for item in items[1:]), len(lines)], strict=True), 1):
@@ -107,7 +109,9 @@ def _values(name: str, text: str) -> list[str] | None:
     quoted = re.findall(r"`([^`]+)`", text)
     if name == "deps":
         parts = re.split(r",|;|&|\band\b", re.sub(r"\([^()]*\)|[`*\[\]\"]", "", text))
-        return [dep for part in parts for dep in _spread(part.strip(" ."))]
+        deps = list(islice((dep for part in parts for dep in _spread(part.strip(" ."))), MOST_TASKS + 1))
+        check_count(len(deps), "deps on one line")
+        return deps
     if name == "files_touched":
         return quoted or [part.strip() for part in text.split(",")]
     if name == "verify":

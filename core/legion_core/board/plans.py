@@ -30,7 +30,7 @@ from legion_core.supervisor.link import NodeLink
 from legion_core.supervisor.supervisor import NO_MODEL
 
 ROLE = Role(name="plan", tools=(), nests=True, max_depth=1000)  # as deep as the user's own limit allows
-_FILE_NAME = re.compile(r"\S*(/\S*|\.(json|md|markdown|txt|ya?ml|toml))", re.IGNORECASE)
+_FILE_NAME = re.compile(r"(?!\w+://)\S{0,999}(/\S{0,255}|\.(json|md|markdown|txt|ya?ml|toml))", re.IGNORECASE)
 
 
 class Plans:
@@ -60,9 +60,9 @@ class Plans:
         cwd, goal = Path(self._supervisor.session.cwd), self._tasks.masked(order.goal.strip())
         settings, warnings = load_settings(self._supervisor.config, cwd)
         if not goal:
-            return self._go_on(order, settings)
+            return await self._go_on(order, settings)
         path = cwd / os.path.expanduser(goal)
-        file = Path(os.path.realpath(path)) if os.path.isfile(path) or _FILE_NAME.fullmatch(goal) else None
+        file = os.path.realpath(path) if os.path.isfile(path) or _FILE_NAME.fullmatch(goal) else None
         outline = drafting.load(path, self._supervisor) if file else None
         await self._check_ready(file)
         settings = _with_flags(settings or PlanSettings(), order)
@@ -81,6 +81,7 @@ class Plans:
         self.all[node.key] = Plan(
             key=node.key,
             goal="" if outline else goal,
+            file=file,
             outline=outline,
             settings=settings,
             flags=replace(order, goal=""),
@@ -89,12 +90,12 @@ class Plans:
         self._ledger.save(self.all[node.key])
         return "" if outline else "The planner is breaking that into tasks."
 
-    def _save(self, outline: Outline | None, file: Path | None) -> None:
+    def _save(self, outline: Outline | None, file: str | None) -> None:
         project = Path(self._supervisor.session.project)
-        if outline and file != project.resolve() / drafting.FILE:
+        if outline and file != str(project.resolve() / drafting.FILE):
             drafting.save(outline, project)
 
-    async def _check_ready(self, file: Path | None) -> None:
+    async def _check_ready(self, file: str | None) -> None:
         try:
             repository = await self._pipeline.jobs.repository()
             await repository.head()
@@ -104,7 +105,7 @@ class Plans:
         dirty = [
             path
             for path in (await status_of(repository.git)).paths
-            if not path.startswith(".legion/") and path != "legion.toml" and repository.top / path != file
+            if not path.startswith(".legion/") and path != "legion.toml" and str(repository.top / path) != file
         ]
         if dirty:
             cure = "Workers start from the last commit and would not see that, so commit or stash it first."
@@ -115,10 +116,12 @@ class Plans:
             if not plan.dispatched and (node := self._tree.nodes[plan.key]).live:
                 raise BadSetup(f"{node.id} is still being drawn up, in {drafting.FILE}. Answer it, or stop it.")
 
-    def _go_on(self, order: StartPlan, settings: PlanSettings | None) -> str:
+    async def _go_on(self, order: StartPlan, settings: PlanSettings | None) -> str:
         if (plan := self.latest) is None:
             raise BadSetup("This session has no plan to go on with. Give a goal, or a file of tasks.")
-        node, brief, tasks = self._tree.nodes[plan.key], self._tree.briefs[plan.key], self._tasks.of_plan(plan.key)
+        node, brief = self._tree.nodes[plan.key], self._tree.briefs[plan.key]
+        if not plan.dispatched and not node.live:
+            await self._check_ready(plan.file)
         if not plan.dispatched:
             drafting.reread(plan, self._supervisor)
         wake(self._supervisor)
@@ -136,7 +139,7 @@ class Plans:
             plan.planner, plan.redrafts, plan.malformed = None, 0, False
         had_finished = node.status == "settled"  # after a stop it only goes on from where it was
         self._reopen(plan)
-        for task in tasks:
+        for task in self._tasks.of_plan(plan.key):
             if had_finished and task.status in ("failed", "blocked"):
                 self._put_back(task)
         return f"{node.id} goes on."
@@ -215,17 +218,14 @@ class Plans:
                 if task.node:
                     self._pipeline.helpers.dismiss(self._pipeline.jobs.all[task.node])
         self._faults[plan.key] = "" if outcome.ok else self._fault(plan, node, outcome)
-        report = "\n".join(filter(None, [self.report(plan), self._faults[plan.key]]))
-        if outcome.ok and (mr := self._pipeline.jobs.mrs.get(plan.key)) and mr.status == "open":
-            report += f"\nIts merge request is open: /mr {node.name}"
-        self.desk.report(report)
+        self.desk.report(report := self.report(plan), self._faults[plan.key])
         if plan.dispatched:
             self._supervisor.send(
                 self._tree.root, "mail", f"[Legion] The user's plan has ended. {report[:4000]}", "quiet"
             )
 
     def _fault(self, plan: Plan, node: Node, outcome: Outcome) -> str:
-        again = "/plan -c" if self._supervisor.options.interactive else "`legion plan -c`"
+        again = f"`{self.desk.command} -c`"
         if node.status != "settled":
             return f"{node.id}: {outcome.reason.rstrip('.')}. {again} goes on."
         if not plan.dispatched:

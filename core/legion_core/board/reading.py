@@ -9,13 +9,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from legion_core.board.entry import Entry, entry_of, field_named, id_for, invalid, plain
+from legion_core.board.entry import Entry, check_count, entry_of, field_named, id_for, invalid, plain
 from legion_core.board.markdown import read_markdown
 from legion_core.config.files import read_text, why
 from legion_core.protocol.describe import names, title_of
 from legion_core.protocol.errors import BadSetup, Refusal
 
-MOST_TASKS = 5000
+MOST_LINES = 200_000
 CANDIDATES = 200  # openings tried, so that a file of a million brackets costs nothing
 
 _OPENING = re.compile(r'\[\s{0,200}\{|\{\s{0,200}"')
@@ -40,7 +40,8 @@ def read_file(path: Path) -> Outline:
 
 
 def read_plan(text: str, *, json_only: bool = False) -> Outline:
-    text = plain(text)
+    if (text := plain(text)).count("\n") > MOST_LINES:
+        raise invalid(f"It has over {MOST_LINES:,} lines. Split it.")
     written, title, context = read_markdown("" if json_only else text)
     if found := _find_json(text, numbered=bool(written)):
         heading = _TITLE.search(text)
@@ -49,10 +50,9 @@ def read_plan(text: str, *, json_only: bool = False) -> Outline:
     if not written:
         raise invalid(
             'There are no tasks in it. Give a JSON list, as in [{"id": "T-001", "title": "…", "spec": "…", "deps": []}]'
-            + ("." if json_only else ", or a numbered Markdown list.")
+            + ("." if json_only else ", or a numbered Markdown list. To have it broken into tasks, name it in a goal.")
         )
-    if len(written) > MOST_TASKS:
-        raise invalid(f"It has {len(written):,} tasks, and a plan takes at most {MOST_TASKS:,}. Split it.")
+    check_count(len(written))
     unknown: dict[str, None] = {}
     entries = [_entry(task, number, unknown) for number, task in enumerate(written, 1)]
     warnings = [f"These keys mean nothing to Legion, and are left out: {names(unknown)}."] if unknown else []
