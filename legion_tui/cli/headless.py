@@ -24,6 +24,8 @@ FAILED, PAUSED = 1, 3
 class Printer:
     """What a run with no screen shows. `--mode json` and `legion plan` show other things."""
 
+    again = "legion -c"  # the command that goes on from a pause
+
     def __init__(self, engine: "Engine") -> None:
         self.engine, self.supervisor = engine, engine.supervisor
 
@@ -78,7 +80,7 @@ async def headless(options: Options, command: Command[Any] | None, make_printer:
         await asyncio.wait([work])
         if not work.cancelled():
             work.result()
-        code = await _conclude(engine)
+        code = await _conclude(engine, printer.again)
         return 128 + signals[0] if signals else code
 
 
@@ -96,7 +98,7 @@ async def _work(engine: "Engine", printer: Printer, command: Command[Any] | None
     printer.finish(supervisor.tree.briefs[ROOT].result if spoke else "")
 
 
-async def _conclude(engine: "Engine") -> int:
+async def _conclude(engine: "Engine", again: str) -> int:
     """Say what is left for the user to do, and choose the exit code."""
     supervisor, session, root = engine.supervisor, engine.supervisor.session, engine.supervisor.tree.root
     await supervisor.ledger.flush_within(1)
@@ -105,14 +107,14 @@ async def _conclude(engine: "Engine") -> int:
             if mr.status == "open" and mr.into == ROOT:
                 complain(f"Open merge request {mr.id}: {mr.title}\n  legion mr show {mr.id}\n  legion mr merge {mr.id}")
     if root.status == "failed":
-        complain(f"legion: {root.reason}\n`legion -c` tries again.")
+        complain(f"legion: {root.reason}\n`{again}` tries again.")
         return FAILED
     if session.paused == "cost":
         more = dollars(supervisor.budget.cost + session.max_cost).lstrip("$").replace(",", "")
-        complain(f"Paused: {supervisor.budget.standing()}. To go on: legion -c --max-cost {more}")
+        complain(f"Paused: {supervisor.budget.standing()}. To go on: {again} --max-cost {more}")
         return PAUSED
     if session.paused:
-        complain(f"Paused{' at the time limit' if session.paused == 'timeout' else ''}. To go on: legion -c")
+        complain(f"Paused{' at the time limit' if session.paused == 'timeout' else ''}. To go on: {again}")
         return PAUSED
     failures = [line for feature in supervisor.features for line in feature.failures()]
     for line in failures:

@@ -162,7 +162,7 @@ async def resume(nodes):
         model.part("kid", [call("read", path="notes.txt"), never()])
         tasks = [{"agent": "helper", "task": "<<kid>>"}] * nodes
         for words in (["-p", model.part("root", [call("subagent", tasks=tasks), say("ok")])], ["-c", "-p"]):
-            model.turns.clear()
+            model.forget()
             began, process = time.perf_counter(), project.start(*words, stderr=open(os.devnull, "w"))  # noqa: SIM115
             model.wait_for("kid", step=1, times=nodes)
             report(f"legion {words[0]}, until all have asked the model", time.perf_counter() - began)

@@ -78,7 +78,7 @@ def test_nothing_is_lost_doubled_or_left_behind(model, tmp_path, monkeypatch):
     for name, steps in {"root": root, "lead": lead, "worker": worker, "reviewer": lambda _: [verdict()]}.items():
         model.part(name, in_order(steps))
     while kills < KILLS:
-        model.turns.clear()
+        model.forget()
         with closing(Project(tmp_path.resolve() / str(kills), model)) as project:
             monkeypatch.setenv("LEGION_HOME", str(project.home / ".local/state/legion"))
             project.env["LEGION_HOME"] = os.environ["LEGION_HOME"]

@@ -1,7 +1,5 @@
 """A scripted model on loopback. Tests give each agent a part to play; all else in Legion is real.
 
-    async def lead(turn):              # called for every request of an agent whose task begins "@lead"
-        ...
     model.part("lead", [call("read", path="a"), verdict(True)])       # or a list, by step
     model.part("lead", lambda turn: say(turn.last))                   # or a function, sync or async, of the Turn
 
@@ -14,6 +12,7 @@ import json
 import re
 import threading
 import traceback
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -98,6 +97,7 @@ class Turn:
 class ScriptedModel:
     def __init__(self):
         self.parts, self.turns, self.faults = {}, [], []
+        self._asked = Counter()
         self._ids, self._news = count(), threading.Condition()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -117,10 +117,14 @@ class ScriptedModel:
     def wait_for(self, part, step=0, times=1, seconds=60):
         """Block until that request has come in. Returns it."""
         with self._news:
-            came = self._news.wait_for(lambda: len(self.of(part, step=step)) >= times or self.faults, seconds)
+            came = self._news.wait_for(lambda: self._asked[part, step] >= times or self.faults, seconds)
         assert not self.faults, self.faults[0]
         assert came, f"no request for step {step} of {part}"
         return self.of(part, step=step)[times - 1]
+
+    def forget(self):
+        self.turns.clear()
+        self._asked.clear()
 
     def reached(self, part, step=0):
         """A gate for `Answer.once` that opens when that request has come in."""
@@ -164,6 +168,7 @@ class ScriptedModel:
     async def _decide(self, turn):
         with self._news:
             self.turns.append(turn)
+            self._asked[turn.part, turn.step] += 1
             self._news.notify_all()
         script = self.parts[turn.part]
         answer = script if callable(script) else script[min(turn.step, len(script) - 1)]

@@ -7,6 +7,7 @@ from legion_core.engine.controls import Controls, diagnose
 from legion_core.engine.mcp_tools import McpTools
 from legion_core.engine.notify import Notifier
 from legion_core.engine.pi_backend import PiBackend
+from legion_core.engine.teams_backend import TeamsBackend
 from legion_core.peers.feature import Peers
 from legion_core.personas.feature import Personas
 from legion_core.squads.feature import Squads
@@ -32,5 +33,6 @@ def features_of(supervisor: Supervisor, squads: Squads) -> list[Feature]:
         Peers(supervisor),
         McpTools(supervisor),
         Controls(supervisor),
+        TeamsBackend(supervisor),
         Notifier(supervisor),
     ]
