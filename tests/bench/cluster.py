@@ -46,9 +46,7 @@ def plan_seconds(**cpus):
 
 def scaling():
     one, four = plan_seconds(north=1), plan_seconds(north=2, south=2)
-    print(
-        f"{TASKS} tasks of {HOLD_SECONDS} s: {one:.1f} s on one CPU, {four:.1f} s on four: {one / four:.2f} times sooner"
-    )
+    print(f"{TASKS} tasks of {HOLD_SECONDS} s: {one:.1f} s on one CPU, {four:.1f} s on four: {one / four:.2f}x")
 
 
 def usage(engine):

@@ -120,12 +120,15 @@ class Rig:
     def __init__(self, folder, hidden, stack):
         self._folder, self._hidden, self._stack = folder, hidden, stack
         self.workers = {}
-        self.head = self._machine("head")
-        self._temp = self.head.folder / "ray"
-        self.head.start(
-            "--head", f"--port={PORT}", "--num-cpus=0", "--include-dashboard=false", f"--temp-dir={self._temp}"
-        )
-        self.head.wait()
+        self.head = self.start_head("head", PORT)
+
+    def start_head(self, name, port, **env):
+        head = self._machine(name)
+        head.env |= env
+        ports = [f"--port={port}", "--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+        head.start("--head", *ports, "--num-cpus=0", "--include-dashboard=false", f"--temp-dir={head.folder}/ray")
+        head.wait()
+        return head
 
     def _machine(self, name):
         machine = Machine(self._folder, name)
@@ -138,7 +141,7 @@ class Rig:
             steps = [
                 ["hostname", name],
                 ["mount", "--bind", f"{worker.folder}/var", "/var/tmp"],
-                ["mount", "--bind", f"{worker.folder}/ray", str(self._temp)],
+                ["mount", "--bind", f"{worker.folder}/ray", f"{self.head.folder}/ray"],
                 ["mount", "-t", "tmpfs", "none", str(self._hidden)],
             ]
             script = " && ".join([*map(shlex.join, steps), '"$@"; exit'])  # the shell stays, to reap orphans

@@ -12,10 +12,8 @@ import threading
 import pytest
 
 from legion_core.cluster.checks import check_cluster
-from legion_core.cluster.connection import Connection
 from legion_core.cluster.line import Line
 from legion_core.protocol.commands import Diff, MergeMr, Prompt, Steer, Stop
-from legion_core.system.owner import Owner
 from tests.cluster import rig as rigs
 from tests.cluster.rig import ADDRESS, TOKEN, enrol
 from tests.support.model import call, launch, never, say, verdict
@@ -303,7 +301,7 @@ def submodule(project):
         (dead_head, "is unreachable"),
         (ray_client, "HOST:PORT"),
         (far_without_token, "needs Ray's token"),
-        (wrong_token, "its token is missing here, or is another"),
+        (wrong_token, "with the same token"),
         (other_ray, "Ray: 1.2.3"),
         (other_python, "Python: 3.99.0"),
         (other_legion, r"Legion is .* on (north|south), and 99"),
@@ -342,16 +340,19 @@ async def test_doctor(project):
     assert not ok and "unreachable" in text
 
 
-async def test_a_head_is_asked_whether_it_checks_tokens(project):
-    owner = Owner()
+async def test_a_head_that_checks_no_token_is_refused_unless_it_is_on_loopback(rig, monkeypatch):
+    head = rig.start_head("open", 6380, RAY_AUTH_MODE="disabled")
     try:
-        assert await Connection(owner, ADDRESS).demands_token()
+        assert (await check_cluster("127.0.0.1:6380"))[0][0]
+        monkeypatch.setattr("legion_core.cluster.connection.is_loopback", lambda host: False)
+        ((ok, text),) = await check_cluster("127.0.0.1:6380")
     finally:
-        await owner.close()
+        head.kill()
+    assert not ok and "RAY_AUTH_MODE=token" in text
 
 
 def test_a_plan_runs_to_one_verified_merge_through_the_loss_of_a_worker(project, model, rig):
-    far = [write("a.txt", "a\n") + bash("pwd"), bash("touch lost.txt; sleep 7005"), bash("pwd; ls"), verdict()]
+    far = [write("a.txt", "a\n") + bash("pwd"), bash("touch lost.txt; sleep 7005"), bash("pwd; cat a.txt"), verdict()]
     scripts = {"far": far, "near": [bash("hostname > b.txt"), verdict()], "last": [bash("cat ?.txt > c"), verdict()]}
     cues = {
         name: model.part(name, lambda turn, steps=steps: steps[turn.step] if "write" in turn.tools else verdict())
@@ -371,7 +372,7 @@ def test_a_plan_runs_to_one_verified_merge_through_the_loss_of_a_worker(project,
 
     told = model.of("far", step=3)[0].told
     assert "outcome unknown" in told[2] and "You have been moved" in told[3]
-    assert told[3].split()[:3] == [told[1].split()[-1], "a.txt", "notes.txt"]
+    assert told[3].split()[:2] == [told[1].split()[-1], "a"]
     assert project.read("c") == f"a\n{socket.gethostname()}\n" and not (project.repo / "lost.txt").exists()
     view, (survivor,) = project.view(), set(rig.workers) - {doomed.name}
     ran = {key: (task.status, task.where, view.nodes[task.node].host) for key, task in view.tasks.items()}

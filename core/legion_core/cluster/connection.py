@@ -45,7 +45,7 @@ class Greeting(Struct):
     hosts: list[Host] = []
     free: float = 0  # CPUs
     error: str = ""
-    denied: bool = False  # for want of the right token
+    denied: bool = False  # the tokens differ, or only one side has one
 
 
 class Lost(Exception):
@@ -173,27 +173,20 @@ class Connection:
         writer.close()
 
     async def _start(self) -> None:
-        relay = Relay(self._owner, self.address, token=has_token())
-        try:
-            greeting = await relay.greeting()
-            if greeting.denied:
-                raise unavailable(self.address, f"its token is missing here, or is another. {TOKEN}")
-            if greeting.error:
+        """With a token, Ray also refuses a head that checks none. Only one on loopback is then tried without."""
+        for token in [True] * has_token() + [False] * is_loopback(endpoint(self.address)[0]):
+            relay = Relay(self._owner, self.address, token=token)
+            try:
+                greeting = await relay.greeting()
+                if not greeting.error:
+                    self._relay, self.here = relay, greeting.hosts[0]
+                    return
+            finally:
+                if self._relay is not relay:
+                    await relay.close()
+            if not greeting.denied:
                 raise unavailable(self.address, greeting.error)
-            if not is_loopback(endpoint(self.address)[0]) and not await self.demands_token():
-                raise unavailable(self.address, "it lets anyone in. Start every node with RAY_AUTH_MODE=token.")
-        except BaseException:
-            await relay.close()
-            raise
-        self._relay, self.here = relay, greeting.hosts[0]
-
-    async def demands_token(self) -> bool:
-        """Having a token proves nothing: a head that checks none takes any."""
-        relay = Relay(self._owner, self.address, token=False)
-        try:
-            return (await relay.greeting()).denied
-        finally:
-            await relay.close()
+        raise unavailable(self.address, f"its head must run with RAY_AUTH_MODE=token, and with the same token. {TOKEN}")
 
     async def place(self) -> tuple[Host, asyncio.StreamReader, asyncio.StreamWriter]:
         """Waits for a CPU. It is held until the writer is closed."""

@@ -1,10 +1,11 @@
 """Keeps a host's checkout and a worktree here in step. The worktree is the one that counts."""
 
 import asyncio
+import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from legion_core.cluster import notes, wire
@@ -27,7 +28,7 @@ class Courier:
         """One at a time for each host, so that agents who reach a cold one together do not each bring everything."""
         async with self._turns[line.host.node]:
             held = await line.ask(wire.Tips(), list[wire.Hash])
-            with self._file() as path:
+            async with self._file() as path:
                 if await bundles.create(self._repository.git, path, bundles.new_ref(), commit, held):
                     await line.upload(path)
                     await line.ask(wire.Take(commit))
@@ -38,16 +39,19 @@ class Courier:
         work = await line.ask(wire.Collect(base.id, base.tree, ref), wire.Work)
         if not work.size:
             return base, work.notes
-        with self._file() as path:
+        async with self._file() as path:
             await line.download(path, work.size)
             return await bundles.accept(self._repository, path, ref, base.id), work.notes
 
-    @contextmanager
-    def _file(self) -> Iterator[Path]:
+    @asynccontextmanager
+    async def _file(self) -> AsyncIterator[Path]:
         """In the session's folder, where no sandboxed command can swap it."""
         try:
-            with tempfile.TemporaryDirectory(prefix="bundle-", dir=self._scratch) as folder:
+            folder = tempfile.mkdtemp(prefix="bundle-", dir=self._scratch)
+            try:
                 yield Path(folder, "bundle")
+            finally:
+                await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
         except OSError as error:
             raise Refusal("IO_ERROR", f"A bundle could not be stored: {error}") from None
 

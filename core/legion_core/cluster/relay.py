@@ -169,7 +169,7 @@ def connect(address: str) -> bytes:
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except AuthenticationError:
-        return line(error="it wants a token", denied=True)
+        return line(error="the tokens differ", denied=True)
     except Exception as error:
         return line(error=str(error)[-1000:])
     return line(hosts=[describe()])

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -26,6 +27,7 @@ class Site:
         self._env = command_env(order.secret_names, (), order.pass_env)
         self._work, self._checked = Worktree(cache, folder / "work"), Worktree(cache, folder / "verify")
         self._bundle = folder / "bundle"
+        self._filled: float | None = None  # when its checkout was, until the index has been refreshed
         self._workspace = Workspace(self._shell("tools", self._work, order.read_only), str(self._work.path))
 
     @classmethod
@@ -67,10 +69,15 @@ class Site:
             await work.create(order.commit)
             if fault := await self._bootstrap(work):
                 raise Refusal("START_FAILED", fault)
+        self._filled = time.monotonic()
         notes.update(work.path, notes.read(work.path), order.notes)
 
     async def _collect(self, order: wire.Collect) -> wire.Work:
         """Its index and HEAD stay as they are, so that `git diff` still shows the agent what it has done."""
+        if self._filled and time.monotonic() - self._filled > 1:
+            # Git reads anew, every time, each file that was written in the same second as the index.
+            await self._work.git.ask("update-index", "-q", "--refresh")
+            self._filled = None
         tree, size = await self._work.snapshot(), 0
         if tree != order.tree:
             commit = await self._cache.commit(tree, order.base, "Checkpoint")

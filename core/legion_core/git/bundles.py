@@ -74,7 +74,7 @@ async def accept(repository: Repository, path: Path, ref: str, parent: str) -> C
     except GitError as error:
         raise BadBundle(error.message[-1000:]) from None
     finally:
-        shutil.rmtree(quarantine, ignore_errors=True)
+        await asyncio.to_thread(shutil.rmtree, quarantine, ignore_errors=True)
 
 
 def _read_header(bundle: BinaryIO, ref: str) -> str:
