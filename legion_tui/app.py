@@ -50,6 +50,7 @@ class LegionApp(App[int], inherit_bindings=False):
         self.view, self.link, self.attendant = View(), Link(opening), Attendant(self, agent)
         self.home = HomeScreen()
         self.typed_at = 0.0
+        self.hub_tab = "Agents"  # the last one used
         self.farewell = ""  # printed once the terminal is restored
         self.failure: Exception | None = None  # raised then
         self.leaving = False
@@ -151,6 +152,8 @@ class LegionApp(App[int], inherit_bindings=False):
         wanted = {page.watched for page in self.screen_stack if isinstance(page, Page)}
         if wanted != self.link.watched and self.link.up and not self.leaving:
             self.link.watched = wanted
+            for key in self.view.conversations.keys() - wanted:
+                del self.view.conversations[key]
             self.do(Watch(sorted(wanted)))
 
     async def send(self, command: Command[R]) -> R:
@@ -174,7 +177,7 @@ class LegionApp(App[int], inherit_bindings=False):
 
         self.spawn(ask)
 
-    def spawn(self, work: Callable[[], Awaitable[None]]) -> None:
+    def spawn(self, work: Callable[[], Awaitable[object]]) -> None:
         """Runs in the background for as long as the app does, whichever page closes meanwhile."""
         self.run_worker(cast(Any, work))
 

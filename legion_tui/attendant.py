@@ -24,8 +24,10 @@ class Attendant:
         self.app, self._agent = app, agent
         self.answered: set[int] = set()  # questions whose answers are on their way
         self._greeted = self._offered_setup = False
-        self._rung: set[tuple[str, int]] = set()
+        self._rung: set[tuple[str, object]] = set()
         self._theme: str | None = None
+        self._persona: str | None = None
+        self.editing: int | None = None  # the plan that the user has just chosen to edit
 
     def attend(self) -> bool:
         """Whether something still waits for the user to stop typing."""
@@ -38,6 +40,9 @@ class Attendant:
         if not self._greeted:
             self._greeted = True
             self._greet()
+        if session.persona != self._persona:  # onboarding ends so, having made commands
+            self._persona = session.persona
+            app.do(ListSlashes(), app.home.learn)
         self._ring()
         return self._ask()
 
@@ -65,7 +70,9 @@ class Attendant:
 
     def _ring(self) -> None:
         view = self.app.view
-        waiting = {("question", key) for key in view.questions} | {("mr", mr.key) for mr in awaiting_user(view)}
+        waiting: set[tuple[str, object]] = {("question", key) for key in view.questions}
+        waiting |= {("mr", mr.key) for mr in awaiting_user(view)}
+        waiting |= {("peer", key) for key, message in view.peer_messages.items() if message.awaits_user}
         if waiting - self._rung:
             self.app.bell()
         self._rung = waiting

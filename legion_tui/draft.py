@@ -3,9 +3,13 @@
 from bisect import bisect_right
 
 from rich.cells import cell_len
+from rich.segment import Segment
 
 from legion_tui.buffer import Buffer
+from legion_tui.lines import Line
+from legion_tui.palette import Palette
 from legion_tui.text import plural, visible
+from legion_tui.widgets.menu import window
 
 _LONGEST_INLINE = (10, 2000)  # lines and characters
 
@@ -75,6 +79,22 @@ class Draft(Buffer):
             if letter == " ":
                 gap = index + 1
         return starts
+
+    def rows(self, palette: Palette, width: int, most: int, invitation: str, idle: bool) -> list[Line]:
+        """The rows around the cursor, which is not drawn while the keys go elsewhere."""
+        cursor = palette.text if idle else palette.cursor
+        if not self.text:
+            return [[Segment(invitation[0], palette.faint if idle else cursor), Segment(invitation[1:], palette.faint)]]
+        text, starts = visible(self.text) + " ", self.starts(width)
+        ends, here = [*starts[1:], len(text)], bisect_right(starts, self.cursor) - 1
+        rows = []
+        for row in window(len(starts), here, most):
+            cuts = [starts[row], self.cursor, self.after_cursor, ends[row]]
+            if row != here:
+                cuts[1:3] = ends[row], ends[row]
+            styles = (palette.text, cursor, palette.text)
+            rows.append([Segment(text[cuts[n] : cuts[n + 1]].replace("\n", " "), styles[n]) for n in range(3)])
+        return rows
 
     def move_row(self, step: int, width: int) -> bool:
         """Whether there was a row above (-1) or below (1) to move to."""

@@ -59,6 +59,7 @@ def _theme(app: "LegionApp", name: str) -> None:
 ROUTES: dict[str, Route] = {
     "f1": screen("help.HelpDialog"),
     "f2": screen("legion.LegionScreen"),
+    "alt+g": screen("hub.toggle_hub"),
     "ctrl+p": screen("pickers.choose_command"),
     "ctrl+q": screen("leaving.quit_app"),
     "ctrl+r": screen("review.ReviewScreen", None),
@@ -70,6 +71,10 @@ ROUTES: dict[str, Route] = {
     "/mr *": screen("review.ReviewScreen"),
     "/diff *": screen("diff.DiffScreen"),
     "/budget": screen("budget.BudgetScreen"),
+    "/agents": screen("hub.open_hub", "Agents"),
+    "/tasks": screen("hub.open_hub", "Tasks"),
+    "/peer-inbox": screen("hub.open_hub", "Inbox"),
+    "/teams-settings": screen("settings.SettingsDialog"),
     "/model": screen("pickers.choose_model"),
     "/thinking": screen("pickers.choose_thinking"),
     "/theme": screen("pickers.choose_theme"),

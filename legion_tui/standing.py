@@ -18,10 +18,17 @@ def doing(view: View, palette: Palette, node: Node) -> Line:
             return palette.phase(node.phase)
         if (activity := view.activity.get(node.key)) and activity.text:
             return [Segment(one_line(activity.text, 200), palette.muted)]
-        return [Segment("thinking" if node.status == "running" else "waiting", palette.faint)]
+        word = "waiting" if node.status == "waiting" else "writing" if _writes(view, node) else "thinking"
+        return [Segment(word, palette.faint)]
     mark = palette.mark(node)
     word = "not ok" if node.status == "settled" and node.ok is False else _ENDINGS.get(node.status, node.status)
     return [Segment(f"{mark.text} {word}", mark.style)]
+
+
+def _writes(view: View, node: Node) -> bool:
+    """Only a conversation that is watched tells text from thinking."""
+    talk = view.conversations.get(node.key)
+    return bool(talk and any(delta.type != "thinking_delta" for delta in talk.streaming.values()))
 
 
 def context_use(palette: Palette, node: Node) -> Line:

@@ -12,6 +12,7 @@ sys.path[0] = str(HERE.parent)
 from screenshots.svg import picture  # noqa: E402
 from snapshots.recordings import busy, seeded  # noqa: E402
 from snapshots.stage import app_for, perform, replay_for  # noqa: E402
+from snapshots.teams import planned, round_table  # noqa: E402
 
 # The app on a recording; the terminal's size; then keys and commands.
 PICTURES = {
@@ -23,6 +24,9 @@ PICTURES = {
     "review": (lambda: app_for(busy()), (124, 36), "/mr"),
     "tree": (lambda: app_for(busy()), (124, 17), "/legion --tree"),
     "budget": (lambda: app_for(busy()), (100, 22), "/budget"),
+    "hub": (lambda: app_for(planned()), (140, 40), "/tasks"),
+    "hub-agents": (lambda: app_for(busy()), (140, 26), "/agents", "down"),
+    "round-table": (lambda: app_for(round_table()), (110, 33)),
     "replay": (lambda: replay_for(busy()), (110, 30), "4", "/legion"),
 }
 

@@ -121,7 +121,7 @@ CASES = [
 
 def staging(scene, theme):
     """The app, and what to do in it."""
-    record, *steps = SCENES[scene]
+    record, *steps = scene
 
     async def act(pilot):
         await until(pilot, lambda: ROOT in pilot.app.view.conversations)
@@ -135,11 +135,11 @@ def staging(scene, theme):
 
 @pytest.mark.parametrize(("scene", "size", "theme"), CASES, ids=[f"{s}-{w}x{h}-{t}" for s, (w, h), t in CASES])
 def test_home(snap_compare, scene, size, theme):
-    app, act = staging(scene, theme)
+    app, act = staging(SCENES[scene], theme)
     assert snap_compare(app, terminal_size=size, run_before=act)
 
 
 def test_roster(snap_compare, monkeypatch):
     monkeypatch.setenv("PI_LEGION_STRIP", "tree")
-    app, act = staging("busy", "dark")
+    app, act = staging(SCENES["busy"], "dark")
     assert snap_compare(app, run_before=act)

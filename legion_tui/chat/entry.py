@@ -1,5 +1,8 @@
 """What a transcript is a list of, and the parts that its entries share."""
 
+from concurrent import futures
+from functools import cache
+
 from msgspec import Struct
 from rich.segment import Segment
 from rich.style import Style
@@ -11,6 +14,8 @@ from legion_tui.text import plural
 
 GUTTER = 2  # cells, for an entry's glyph
 MAX_CHARACTERS = 100_000  # of one entry: more than anyone reads, and few enough to lay out at once
+LONG = 3000  # characters of Markdown or code, beyond which laying them out may delay a key
+_PATIENCE = 0.015  # seconds
 
 
 class Look(Struct, frozen=True):
@@ -26,10 +31,16 @@ class Look(Struct, frozen=True):
         return self.width - GUTTER
 
 
+@cache
+def _layouts() -> futures.Executor:
+    return futures.ThreadPoolExecutor(1)
+
+
 class Entry:
     tight = False  # tight entries have no blank row between them
     flipped = False  # folded or unfolded by a click, against the rest
     _cache: tuple[object, list[Line]] = (None, [])
+    laying_out: tuple[object, futures.Future[list[Line]]] | None = None
 
     def draw(self, look: Look) -> list[Line]:
         raise NotImplementedError
@@ -42,9 +53,29 @@ class Entry:
         """The agent that a click on this row opens."""
         return None
 
+    def is_long(self, look: Look) -> bool:
+        """If so it is drawn in a thread, and so must not read the view."""
+        return False
+
+    def sketch(self, look: Look) -> list[Line]:
+        """What stands for a long entry until it has first been drawn."""
+        return [[]]
+
+    def collect(self) -> None:
+        """Takes the rows that a thread has finished. Only here do they change unasked."""
+        if self.laying_out and self.laying_out[1].done():
+            self._cache, self.laying_out = (self.laying_out[0], self.laying_out[1].result()), None
+
     def rows(self, look: Look) -> list[Line]:
         look = Look(look.view, look.palette, look.width, look.unfolded != self.flipped)
-        if (key := (look, self.state(look.view))) != self._cache[0]:
+        if self.laying_out or (key := (look, self.state(look.view))) == self._cache[0]:
+            return self._cache[1]
+        if self.is_long(look):
+            self._cache = (None, self._cache[1] or self.sketch(look))
+            self.laying_out = (key, _layouts().submit(self.draw, look))
+            futures.wait(self.laying_out[1:], _PATIENCE)
+            self.collect()
+        else:
             self._cache = (key, self.draw(look))
         return self._cache[1]
 

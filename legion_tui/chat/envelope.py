@@ -21,7 +21,7 @@ class Letter(Struct):
     reason: str = ""
 
 
-class _Verdict(Struct):
+class Verdict(Struct):
     ok: bool
     reason: str = ""
 
@@ -34,9 +34,13 @@ def unwrap(kind: str, text: str) -> Letter:
         return Letter(kind, text)
     word = head[1] or head[2]
     outcome = None if word == "no verdict" else _OUTCOMES.get(word, (word, word))
-    letter = Letter(kind, text[head.end() :], outcome)
-    for found in list(_VERDICT.finditer(letter.body))[-1:]:
+    body, verdict = split_verdict(text[head.end() :])
+    return Letter(kind, body, outcome, verdict.reason if verdict else "")
+
+
+def split_verdict(text: str) -> tuple[str, Verdict | None]:
+    """The text without its last verdict, and that verdict."""
+    for found in list(_VERDICT.finditer(text))[-1:]:
         with suppress(ValueError, msgspec.DecodeError):
-            letter.reason = msgspec.json.decode(found[1], type=_Verdict).reason
-            letter.body = letter.body[: found.start()] + letter.body[found.end() :]
-    return letter
+            return text[: found.start()] + text[found.end() :], msgspec.json.decode(found[1], type=Verdict)
+    return text, None

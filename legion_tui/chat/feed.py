@@ -6,13 +6,15 @@ from legion_core.protocol import messages as m
 from legion_core.protocol.events import Delta, RetryStart
 from legion_core.protocol.fold import Conversation
 from legion_tui.chat.entry import Entry
-from legion_tui.chat.messages import Note, Reply, Said, Summary, Thought, Told
+from legion_tui.chat.envelope import split_verdict
+from legion_tui.chat.messages import Judged, Note, Reply, Said, Summary, Thought, Told
 from legion_tui.chat.tools import Call
 from legion_tui.text import duration, one_line, plural
 
 
 class Feed:
-    def __init__(self) -> None:
+    def __init__(self, of_child: bool) -> None:
+        self._of_child = of_child
         self.settled: list[Entry] = []
         self.outbox: list[Said] = []  # sent, and not yet in the conversation
         self.conversation: Conversation | None = None
@@ -25,12 +27,13 @@ class Feed:
         self._notes.append((self.conversation.skipped + self._read if self.conversation else None, entry))
         self.settled.append(entry)
 
-    def entries(self, conversation: Conversation | None) -> list[Entry]:
+    def entries(self, conversation: Conversation | None, now: float) -> list[Entry]:
         if not conversation:
             return [*self.settled, *self.outbox]
         self.catch_up(conversation)
         for key, call in self._calls.items():
             call.running, call.update = key in conversation.running, conversation.running.get(key)
+            call.now = int(now)
         return [*self.settled, *self._in_flight(conversation), *self.outbox]
 
     def catch_up(self, conversation: Conversation) -> None:
@@ -77,7 +80,10 @@ class Feed:
                 self._calls[block.id] = Call(block)
                 yield self._calls[block.id]
             elif isinstance(block, m.Text) and block.text.strip():
-                yield Reply(block.text)
+                last = self._of_child and message.stop_reason == "stop"
+                text, verdict = split_verdict(block.text) if last else (block.text, None)
+                yield from [Reply(text)] if text.strip() else []
+                yield from [Judged(verdict)] if verdict else []
             elif isinstance(block, m.Thinking) and block.thinking.strip():
                 yield Thought(block.thinking)
         if message.stop_reason == "error":

@@ -4,10 +4,10 @@ from rich.segment import Segment
 
 from legion_core.protocol.fold import View
 from legion_core.protocol.messages import CompactionSummary, CustomMessage, text_of
-from legion_tui.chat.entry import GUTTER, Entry, Look, bounded, excerpt, folded
-from legion_tui.chat.envelope import unwrap
+from legion_tui.chat.entry import GUTTER, LONG, Entry, Look, bounded, excerpt, folded
+from legion_tui.chat.envelope import Verdict, unwrap
 from legion_tui.lines import Line, cut, hang, pad, paragraph, space, spread, styled, width_of
-from legion_tui.text import one_line, plural, tokens
+from legion_tui.text import one_line, plural, safe, tokens
 
 
 def _markdown(text: str, look: Look) -> list[Line]:
@@ -40,6 +40,13 @@ class Reply(Entry):
     def state(self, view: View) -> object:
         return self.text
 
+    def is_long(self, look: Look) -> bool:
+        return len(self.text) > LONG
+
+    def sketch(self, look: Look) -> list[Line]:
+        indent, ink = space(GUTTER), look.palette.muted
+        return [[indent, Segment(line[: look.inner], ink)] for line in safe(bounded(self.text)).split("\n")]
+
     def draw(self, look: Look) -> list[Line]:
         return hang([space(GUTTER)], _markdown(self.text, look))
 
@@ -50,6 +57,9 @@ class Thought(Reply):
     def __init__(self, text: str, streaming: bool = False) -> None:
         self.text, self.streaming = text, streaming
 
+    def is_long(self, look: Look) -> bool:
+        return look.unfolded and super().is_long(look)
+
     def draw(self, look: Look) -> list[Line]:
         palette = look.palette
         head = [Segment("▾ " if look.unfolded else "▸ ", palette.faint), Segment("thinking ", palette.muted)]
@@ -57,6 +67,18 @@ class Thought(Reply):
             return [head, *hang([space(GUTTER)], paragraph(bounded(self.text.strip()), palette.comment, look.inner))]
         gist = self.text.rstrip().rpartition("\n")[2] if self.streaming else self.text
         return [cut([*head, Segment(one_line(gist).replace("**", ""), palette.comment)], look.width)]
+
+
+class Judged(Entry):
+    """The verdict with which a child ends its task."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+    def draw(self, look: Look) -> list[Line]:
+        mark = look.palette.status("settled" if self.verdict.ok else "failed")
+        word = [Segment(f"{mark.text} {'ok' if self.verdict.ok else 'not ok'}  ", mark.style)]
+        return hang(word, paragraph(bounded(self.verdict.reason), look.palette.text, look.width - width_of(word)))
 
 
 class Told(Entry):

@@ -10,22 +10,23 @@ from legion_core.protocol.events import ToolUpdate
 from legion_core.protocol.fold import View
 from legion_core.protocol.messages import ToolCall, ToolResultMessage, text_of
 from legion_core.protocol.records import Node
-from legion_tui.chat.entry import GUTTER, MAX_CHARACTERS, Entry, Look, excerpt, folded, more
+from legion_tui.chat.entry import GUTTER, LONG, MAX_CHARACTERS, Entry, Look, excerpt, folded, more
 from legion_tui.lines import Line, cut, hang, space, spread
 from legion_tui.standing import doing
 from legion_tui.text import one_line, plural
 
 _FOLDED_DIFF, _FOLDED_AGENTS, _LONGEST_CODE = 12, 6, 1000  # rows
+_PERSONAS = ("persona_consult", "persona_roundtable")
 
 
 class Call(Entry):
-    tight = True
-
     def __init__(self, call: ToolCall) -> None:
+        self.tight = call.name not in _PERSONAS
         self.name, self.arguments = call.name, call.arguments
         self.result: ToolResultMessage | None = None
         self.update: ToolUpdate | None = None
         self.running = False
+        self.now = 0  # in whole seconds, while it runs
         self.agent_rows: list[int | None] = []
 
     @property
@@ -46,11 +47,19 @@ class Call(Entry):
         return " ".join(str(self.arguments[name]) for name in names if self.arguments.get(name))
 
     def nodes(self, view: View) -> list[Node]:
-        return [view.nodes[key] for key in self.details.get("nodes", ()) if key in view.nodes]
+        details = self.details
+        keys = details.get("nodes", ())
+        if self.name in _PERSONAS:
+            keys = [details.get("node"), *(seat["node"] for seat in details.get("panel", ())), details.get("synthesis")]
+        return [view.nodes[key] for key in keys if key in view.nodes]
 
     def state(self, view: View) -> object:
-        agents = [(node.status, node.phase, node.ok, view.activity.get(node.key)) for node in self.nodes(view)]
-        return self.result, self.update, self.running, agents
+        agents = [(node, view.activity.get(node.key)) for node in self.nodes(view)]
+        return self.result, self.update, self.running, agents, self.name in _PERSONAS and self.now
+
+    def is_long(self, look: Look) -> bool:
+        code = self.details.get("diff") or self.arguments.get("content")
+        return look.unfolded and self.name in ("write", "edit") and len(str(code)) > LONG
 
     def node_at(self, row: int) -> int | None:
         return self.agent_rows[row] if row < len(self.agent_rows) else None
@@ -176,6 +185,12 @@ def launched(call: Call, look: Look) -> list[Line]:
     return rows + output(call, look)
 
 
+def _personas(call: Call, look: Look) -> list[Line]:
+    from legion_tui.chat.personas import persona_box
+
+    return persona_box(call, look)
+
+
 BOXES: dict[str, Box] = {
     "read": titled("path"),
     "ls": titled("path"),
@@ -188,6 +203,10 @@ BOXES: dict[str, Box] = {
     "legion_phase": titled("to"),
     "legion_mail": titled("to", "subject"),
     "legion_mr": titled("action", "name"),
+    "legion_task": titled("action", "id", "title"),
+    "legion_peer": titled("action", "to", "text"),
+    "persona_consult": _personas,
+    "persona_roundtable": _personas,
     "subagent": launched,
     "vexillatio": launched,
 }

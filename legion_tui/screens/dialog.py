@@ -37,7 +37,7 @@ class Frame(Canvas):
 
     def on_click(self, event: events.Click) -> None:
         if isinstance(dialog := self.screen, Dialog):
-            dialog.clicked(event.y - dialog.first_row)
+            dialog.clicked(event.y - dialog.first_row, event.x - 2)
 
 
 class Dialog(Page):
@@ -71,7 +71,7 @@ class Dialog(Page):
     def pasted(self, text: str) -> None:
         pass
 
-    def clicked(self, row: int) -> None:
+    def clicked(self, row: int, column: int) -> None:
         pass
 
     def cancel(self) -> None:
@@ -142,7 +142,7 @@ class Choices(Dialog):
         elif character and character.lower() in self.keys:
             self.choose(self.keys.index(character.lower()))
 
-    def clicked(self, row: int) -> None:
+    def clicked(self, row: int, column: int) -> None:
         if row in self._rows:
             self.choose(self._rows[row])
 
@@ -255,7 +255,7 @@ class Picker(Field):
     def _narrow(self) -> None:
         self.found, self.at, self.error = self.matches(self.buffer.text.strip()), 0, ""
 
-    def clicked(self, row: int) -> None:
+    def clicked(self, row: int, column: int) -> None:
         if row in self._rows:
             self.finish(self.found[self._rows[row]].value)
             self.redraw()

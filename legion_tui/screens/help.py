@@ -24,6 +24,7 @@ KEYS = {
     ),
     "Oversee": (
         ("f2", "The whole tree"),
+        ("alt+g", "Agents, tasks and peers"),
         ("ctrl+r", "Review merge requests"),
         ("ctrl+g y", "Merge the next one"),
     ),

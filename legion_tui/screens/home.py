@@ -67,8 +67,8 @@ class HomeScreen(ReadingPage):
             return [("tab", "complete"), ("↑↓", "choose"), ("esc", "close")]
         busy = root_is_busy(self.view)
         first = [("esc", "interrupt"), ("enter", "steer")] if busy else [("enter", "send"), ("ctrl+j", "newline")]
-        hub = [("alt+g", "hub")] if "alt+g" in ROUTES else []
-        return [*first, ("f2", "legion"), *hub, ("ctrl+o", "unfold"), ("ctrl+p", "commands"), ("f1", "help")]
+        views = [("f2", "legion"), ("alt+g", "hub")]
+        return [*first, *views, ("ctrl+o", "unfold"), ("ctrl+p", "commands"), ("f1", "help")]
 
     def view_changed(self) -> None:
         self.redraw()

@@ -40,6 +40,10 @@ def quit_app(app: "LegionApp") -> None:
         pause_and_quit(app)
     elif isinstance(app.screen, Quitting):
         app.screen.choose(0)
+    elif not app.options.keep:
+        text = f"That stops {plural(agents, 'agent')}. This session is not kept, so it can't be resumed."
+        choices = [Item("Quit"), Item("Stay")]
+        app.push_screen(Quitting("Quit?", text, choices, lambda stay: None if stay else pause_and_quit(app), "yn"))
     else:
         items = [
             Item("Pause and quit", "legion -c goes on from here"),

@@ -1,9 +1,5 @@
 """One agent's live transcript, under what it was asked and what it has cost."""
 
-import asyncio
-import os
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from rich.segment import Segment
@@ -11,12 +7,12 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from legion_core.protocol.commands import Steer
-from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
+from legion_tui import tmux
 from legion_tui.lines import Hints, Line, centre, cut, join, pad, space, spread, styled, width_of
 from legion_tui.palette import Palette
 from legion_tui.routes import ROUTES
-from legion_tui.screens.page import KeyBar
+from legion_tui.screens.page import KeyBar, Page
 from legion_tui.screens.reading import ReadingPage
 from legion_tui.standing import context_use, doing, model_of
 from legion_tui.text import duration, money, one_line, tokens
@@ -27,9 +23,6 @@ if TYPE_CHECKING:
     from legion_tui.app import LegionApp
 
 
-_PLACES = ("LEGION_HOME", "PI_CODING_AGENT_DIR", "XDG_STATE_HOME")
-
-
 def open_overlay(app: "LegionApp", node: int) -> None:
     shown = app.screen
     if node in app.view.nodes and not (isinstance(shown, OverlayScreen) and shown.watched == node):
@@ -37,16 +30,21 @@ def open_overlay(app: "LegionApp", node: int) -> None:
         app.update_watch()
 
 
+def ask_to_steer(page: Page, node: Node) -> None:
+    label = f"{'steer' if node.live else 'continue'} {node.name}"
+    page.ask(label, lambda text: page.app.do(Steer(node.id, text)) if text else None)
+
+
 class Dossier(Canvas):
     FITS = True
 
     def __init__(self, node: int) -> None:
         super().__init__()
-        self._key = node
+        self.node = node
 
     def draw(self, width: int, height: int) -> list[Line]:
         palette, width = self.palette, width - 2
-        if not (node := self.view.nodes.get(self._key)):
+        if not (node := self.view.nodes.get(self.node)):
             return []
         colour, above = palette.role(node.role), node.id.split(".")[1:-1]
         path = [Segment(one_line(" › ".join([*above, ""])) + " ", palette.faint)] if above and width > 70 else []
@@ -77,7 +75,7 @@ class Dossier(Canvas):
         )
 
 
-def _nothing_yet(palette: Palette, width: int, height: int) -> list[Line]:
+def nothing_yet(palette: Palette, width: int, height: int) -> list[Line]:
     return [[]] * (height // 2) + [centre([Segment("Nothing has been said yet.", palette.faint)], width)]
 
 
@@ -95,7 +93,15 @@ class OverlayScreen(ReadingPage):
     ]
 
     def __init__(self, node: int) -> None:
-        super().__init__(Transcript(node, _nothing_yet))
+        super().__init__(Transcript(node, nothing_yet))
+        self._panes = False
+
+    def on_mount(self) -> None:
+        self.run_worker(self._offer_pane())
+
+    async def _offer_pane(self) -> None:
+        self._panes = not await tmux.obstacle(self.app)
+        self.show_keys()
 
     def compose(self) -> ComposeResult:
         yield from (Dossier(self.watched), self.transcript, KeyBar())
@@ -106,7 +112,7 @@ class OverlayScreen(ReadingPage):
 
     def hints(self) -> Hints:
         acts = [("s", "steer"), ("x", "stop")] if self.node and self.node.live else [("s", "continue")]
-        pane = [("O", "own pane")] if os.environ.get("TMUX") else []
+        pane = [("O", "own pane")] if self._panes else []
         return [
             *acts,
             ("d", "diff"),
@@ -130,35 +136,12 @@ class OverlayScreen(ReadingPage):
             ROUTES["/diff *"](self.app, self.node.id)
 
     def action_steer(self) -> None:
-        if node := self.node:
-            label = f"{'steer' if node.live else 'continue'} {node.name}"
-            self.ask(label, lambda text: self.app.do(Steer(node.id, text)) if text else None)
+        if self.node:
+            ask_to_steer(self, self.node)
 
     def action_pane(self) -> None:
         self.app.spawn(self._move_to_pane)
 
     async def _move_to_pane(self) -> None:
-        from legion_core.config.load import load_config
-
-        if not (session := self.view.session) or not (node := self.node):
-            return
-        if not os.environ.get("TMUX"):
-            self.say("A pane of its own needs Legion to be running inside tmux.")
-            return
-        # A new pane has the tmux server's environment, which may not say where Legion's files are.
-        places = [f"{name}={os.environ[name]}" for name in _PLACES if name in os.environ]
-        legion = ["env", *places, os.path.abspath(sys.argv[0]), "attach", session.key, "--agent", node.id]
-        try:
-            config = await asyncio.to_thread(load_config, Path(session.cwd), approve=self.app.options.approve)
-            if config.teams.backend == "headless":
-                raise Refusal("HEADLESS", "Panes are turned off. `/teams-backend auto` turns them on.")
-            tmux = await asyncio.create_subprocess_exec(
-                "tmux", "split-window", "-dh", *legion, cwd=session.cwd, stderr=asyncio.subprocess.PIPE
-            )
-            _, complaint = await tmux.communicate()
-            if tmux.returncode:
-                raise Refusal("TMUX", f"tmux could not open a pane: {complaint.decode(errors='replace')}")
-        except (Refusal, OSError) as error:
-            self.say(getattr(error, "message", str(error)), error=True)
-        else:
+        if self.node and await tmux.open_pane(self.app, self.node):
             self.action_close()

@@ -27,12 +27,36 @@ def ask(app: "LegionApp", question: Question) -> None:
     dialog: Asked
     if choices := question.choices:
         at = choices.index(question.default) if question.default in choices else 0
-        keys = "yn" if [choice.lower() for choice in choices] == ["yes", "no"] else ""
-        dialog = AskedToChoose(heading, text, [*map(Item, choices)], lambda n: dialog.answer(choices[n]), keys, at)
+        kind, keys = AskedToChoose, "yn" if [choice.lower() for choice in choices] == ["yes", "no"] else ""
+        if (node := app.view.nodes.get(question.node)) and node.role == "plan":
+            from legion_tui.screens.checkpoint import Checkpoint, edit_plan
+
+            editing, app.attendant.editing = app.attendant.editing == node.key, None
+            if editing and "done" in choices and edit_plan(app):
+                send_answer(app, question, "done")
+                return
+            if choices == ("yes", "edit", "cancel"):
+                kind, keys = Checkpoint, "yec"
+        dialog = kind(heading, text, [*map(Item, choices)], lambda n: dialog.answer(choices[n]), keys, at)
     else:
         dialog = AskedToType(heading, text, lambda typed: dialog.answer(typed or question.default))
     dialog.question, dialog.opened = question, time.monotonic()
     app.push_screen(dialog)
+
+
+def send_answer(app: "LegionApp", question: Question, text: str) -> None:
+    app.attendant.answered.add(question.key)
+    app.attendant.editing = question.node if text == "edit" else None
+
+    async def send() -> None:
+        try:
+            await app.send(Answer(question.key, text))
+        except Refusal as refusal:
+            app.attendant.answered.discard(question.key)
+            app.say(refusal.message, error=True)
+            app.changed()
+
+    app.spawn(send)
 
 
 class Asked(Dialog):
@@ -67,18 +91,7 @@ class Asked(Dialog):
         super().cancel()
 
     def answer(self, text: str) -> None:
-        app, key = self.app, self.question.key
-        app.attendant.answered.add(key)
-
-        async def send() -> None:
-            try:
-                await app.send(Answer(key, text))
-            except Refusal as refusal:
-                app.attendant.answered.discard(key)
-                app.say(refusal.message, error=True)
-                app.changed()
-
-        app.spawn(send)
+        send_answer(self.app, self.question, text)
 
 
 class AskedToChoose(Asked, Choices):

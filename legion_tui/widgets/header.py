@@ -32,11 +32,15 @@ class Header(Canvas):
         project = PurePath(session.project if session else self.app.options.cwd).name
         names = [project, session.branch if session else None] if detail > 1 else []
         if session and detail > 5:
-            names += [session.persona, session.team, session.preset]
+            names += [session.team, session.preset]
         parts = (
             [Segment(clip(name, 24), palette.muted if n else palette.text)] for n, name in enumerate(names) if name
         )
-        return [Segment("⚔ legion  ", palette.title), *join(parts, Segment(" · ", palette.faint))]
+        place = join(parts, Segment(" · ", palette.faint))
+        if session and session.persona:
+            place += [Segment("  as " if place else "as ", palette.faint)]
+            place += [Segment(clip(session.persona, 20), palette.role(session.persona) + palette.bold)]
+        return [Segment("⚔ legion  ", palette.title), *place]
 
 
 def _facts(view: View, palette: Palette, detail: int) -> list[Line]:
@@ -58,7 +62,7 @@ def _facts(view: View, palette: Palette, detail: int) -> list[Line]:
         facts.append([Segment("no sandbox", palette.warning)])
     if view.questions:
         facts.append([Segment(plural(len(view.questions), "question"), palette.title)])
-    if held := sum(message.status == "held" for message in view.peer_messages.values()):
+    if held := sum(message.awaits_user for message in view.peer_messages.values()):
         facts.append([Segment(f"{held} in /peer-inbox", palette.title)])
     if waiting := len(awaiting_user(view)):
         facts.append([Segment(plural(waiting, "MR") + (" to review" if detail > 4 else ""), palette.title)])

@@ -1,7 +1,8 @@
 """The input at the foot of the home screen, with its completions."""
 
-from bisect import bisect_right
+import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from rich.segment import Segment
 from textual import events
@@ -15,13 +16,13 @@ from legion_tui.draft import Draft
 from legion_tui.lines import Line, box, hang, key_hints, space, width_of
 from legion_tui.screens.page import Confirming, Page, confirmation
 from legion_tui.standing import root_is_busy
-from legion_tui.text import clip, duration, one_line, visible
+from legion_tui.text import clip, duration, one_line
 from legion_tui.widgets.canvas import Canvas
-from legion_tui.widgets.menu import menu, window
+from legion_tui.widgets.menu import menu
 
 SPIN = 0.125  # seconds a frame
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_NEWLINES = ("ctrl+j", "shift+enter", "alt+enter")
+NEWLINES = ("ctrl+j", "shift+enter", "alt+enter")
 
 
 class PromptBox(Canvas):
@@ -35,6 +36,7 @@ class PromptBox(Canvas):
         self.busy_since: float | None = None
         self._chosen: int | None = None  # None until the user moves in the menu
         self._sent: list[tuple[float, str]] = []
+        self._earlier: list[str] | None = None  # from other sessions; read when ↑ is first pressed
         self._files: list[str] = []
         self._mentioning = False
 
@@ -47,7 +49,7 @@ class PromptBox(Canvas):
             return True
         elif event.key == "enter":
             self._enter()
-        elif event.key in _NEWLINES:
+        elif event.key in NEWLINES:
             self.draft.insert("\n")
         elif not self.draft.press(event.key, event.character):
             return False
@@ -70,10 +72,25 @@ class PromptBox(Canvas):
             self._sent.append((self.app.now(), line))
 
     def _history(self) -> list[str]:
-        """What was typed here, and what the session had been told before; the latest last."""
+        """What was typed here, after what this session and the project's others had been told; the latest last."""
         talk = self.view.conversations.get(ROOT)
         told = [(m.timestamp / 1000, text_of(m)) for m in (talk.messages if talk else ()) if isinstance(m, UserMessage)]
-        return list(dict.fromkeys(line for _, line in sorted(told + self._sent, key=lambda said: said[0])[::-1]))[::-1]
+        lines = [*(self._earlier or ()), *(line for _, line in sorted(told + self._sent, key=lambda said: said[0]))]
+        return list(dict.fromkeys(reversed(lines)))[::-1]
+
+    async def _look_back(self, again: bool, typed: str) -> None:
+        """`again`: the key found nothing, so it is tried once more unless the user has typed on."""
+
+        def read() -> list[str]:
+            from legion_tui.recall import said_before
+
+            return said_before(cwd)
+
+        cwd = self.app.options.cwd
+        self._earlier = await asyncio.to_thread(read)
+        if again and self.draft.text == typed:
+            self.draft.recall(self._history(), 1)
+            self.redraw()
 
     def _move(self, key: str) -> bool:
         if key not in ("up", "down"):
@@ -81,6 +98,9 @@ class PromptBox(Canvas):
         step = -1 if key == "up" else 1
         if not self.draft.move_row(step, self._text_width):
             self.draft.recall(self._history(), -step)
+            if self._earlier is None and key == "up":
+                self._earlier = []
+                self.app.spawn(partial(self._look_back, not self.draft.recalling, self.draft.text))
         return True
 
     def _enter(self) -> None:
@@ -161,21 +181,8 @@ class PromptBox(Canvas):
         return [[space(1), *row] for row in box(palette, width - 2, body, self._status(), corner, foot, edge)]
 
     def _text(self, most: int, idle: bool) -> list[Line]:
-        palette, draft = self.palette, self.draft
-        cursor = palette.text if idle else palette.cursor
-        if not draft.text:
-            invitation = "Type to steer it" if root_is_busy(self.view) else "Describe a task, or ask a question"
-            return [[Segment(invitation[0], palette.faint if idle else cursor), Segment(invitation[1:], palette.faint)]]
-        text, starts = visible(draft.text) + " ", draft.starts(self._text_width)
-        ends, here = [*starts[1:], len(text)], bisect_right(starts, draft.cursor) - 1
-        rows = []
-        for row in window(len(starts), here, most):
-            cuts = [starts[row], draft.cursor, draft.after_cursor, ends[row]]
-            if row != here:
-                cuts[1:3] = ends[row], ends[row]
-            styles = (palette.text, cursor, palette.text)
-            rows.append([Segment(text[cuts[n] : cuts[n + 1]].replace("\n", " "), styles[n]) for n in range(3)])
-        return rows
+        invitation = "Type to steer it" if root_is_busy(self.view) else "Describe a task, or ask a question"
+        return self.draft.rows(self.palette, self._text_width, most, invitation, idle)
 
     def _status(self) -> Line:
         """What the root is doing, while it does anything."""

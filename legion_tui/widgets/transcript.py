@@ -3,13 +3,15 @@
 Its place is an entry and a row within it, not a distance from the top, so it only ever lays out what it shows.
 """
 
+import asyncio
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from itertools import islice
 
 from rich.segment import Segment
 from textual import events
 
+from legion_core.protocol.records import ROOT
 from legion_tui.chat.entry import Entry, Look
 from legion_tui.chat.feed import Feed
 from legion_tui.chat.messages import Reply, Thought
@@ -33,12 +35,13 @@ class Transcript(Canvas):
         self.reset()
 
     def reset(self) -> None:
-        self.feed, self.unfolded = Feed(), False
+        self.feed, self.unfolded = Feed(self.node != ROOT), False
         self._top: Place | None = None  # None: follow the end
         self._entries: list[Entry] = []
         self._places: list[Place | None] = []  # of the rows on the screen
         self._marked: tuple[Point, Point] | None = None
         self._pressed: Point | None = None
+        self._awaited: set[Entry] = set()  # they are being laid out
 
     def note(self, entry: Entry) -> None:
         if conversation := self.view.conversations.get(self.node):
@@ -46,8 +49,11 @@ class Transcript(Canvas):
         self.feed.note(entry)
 
     def draw(self, width: int, height: int) -> list[Line]:
+        for entry in self._awaited:
+            entry.collect()
+        self._awaited = {entry for entry in self._awaited if entry.laying_out}
         conversation = self.view.conversations.get(self.node)
-        self._entries = self.feed.entries(conversation)
+        self._entries = self.feed.entries(conversation, self.app.now())
         ending = list(islice(self._walk((len(self._entries), 0), -1), height))[::-1]
         if self._top and (not ending or self._top >= ending[0]):
             self._top = None
@@ -72,7 +78,14 @@ class Transcript(Canvas):
     def _rows(self, index: int) -> list[Line]:
         entry = self._entries[index]
         rows = entry.rows(Look(self.view, self.palette, max(8, self.size.width - 2), self.unfolded))
+        if entry.laying_out and entry not in self._awaited:
+            self._awaited.add(entry)
+            self.run_worker(self._redraw_after(asyncio.wrap_future(entry.laying_out[1])))
         return rows if self._joined(index) else [[], *rows]
+
+    async def _redraw_after(self, layout: Awaitable[object]) -> None:
+        await asyncio.shield(layout)
+        self.redraw()
 
     def _joined(self, index: int) -> bool:
         return index > 0 and self._entries[index].tight and self._entries[index - 1].tight

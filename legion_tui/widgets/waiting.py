@@ -1,6 +1,9 @@
-"""Above the input: a pause, and the merge request that is next in line for the user."""
+"""Above the input: a plan's progress, a pause, and the merge request that is next in line for the user."""
+
+from collections.abc import Sequence
 
 from rich.segment import Segment
+from textual import events
 
 from legion_core.protocol.records import MergeRequest
 from legion_tui.lines import Line, cut, join, key_hints, space, spread, width_of
@@ -14,16 +17,33 @@ _PAUSES = {"cost": " at the cost cap", "timeout": " at the time limit", "failure
 
 class Waiting(Canvas):
     FITS = True
+    _plans: Sequence[Line] = ()
 
     def draw(self, width: int, height: int) -> list[Line]:
         palette, session = self.palette, self.view.session
-        rows = [self._merge_request(mr, width - 2) for mr in awaiting_user(self.view)[:1]]
+        rows = self._plans = self._progress(width - 2) if self.view.tasks else []
+        rows = rows + [self._merge_request(mr, width - 2) for mr in awaiting_user(self.view)[:1]]
         if session and is_paused(self.view):
             cure = ("/budget USD", "raises it") if session.paused == "cost" else ("/resume", "goes on")
             paused = [Segment(f"‖ Paused{_PAUSES.get(session.paused or '', '')}", palette.warning)]
             rows.append(spread(paused, key_hints(palette, [cure], width), width - 2))
         gap: list[Line] = [[]] if rows and height >= 32 and self.view.live else []
         return gap + [[space(1), *row] for row in rows]
+
+    def _progress(self, width: int) -> list[Line]:
+        """Of the latest plan that is live; or else of the board, while any of it is under way."""
+        from legion_tui.board import progress
+
+        view, palette, board = self.view, self.palette, self.view.tasks
+        plans = {task.plan for task in board.values()}
+        plan = next((node for node in reversed(view.live) if node.key in plans), None)
+        tasks = [task for task in board.values() if task.plan == (plan.key if plan else None)]
+        if not plan and not any(task.status in ("in_progress", "in_review") for task in tasks):
+            return []
+        left = [Segment(f"{one_line(plan.name)} " if plan else "tasks ", palette.role("plan") + palette.bold)]
+        keys = [space(2), *key_hints(palette, [("/tasks", "board")], width)] if width >= 70 else []
+        bar = progress(palette, tasks, board, min(width - width_of(left + keys) - 2, max(32, width // 2)))
+        return [spread([*left, Segment(one_line(plan.task) if plan else "", palette.text)], bar + keys, width)]
 
     def _merge_request(self, mr: MergeRequest, width: int) -> Line:
         palette, mark = self.palette, self.palette.status(mr.status)
@@ -43,6 +63,8 @@ class Waiting(Canvas):
         room = width - width_of(facts + right) - 2
         return spread(cut(left, room) + facts if room >= min(30, width_of(left)) else left, right, width)
 
-    def on_click(self) -> None:
-        if awaiting_user(self.view):
+    def on_click(self, event: events.Click) -> None:
+        if self._plans and event.y == (not self.rows[0]):
+            ROUTES["/tasks"](self.app)
+        elif awaiting_user(self.view):
             ROUTES["/mr"](self.app)

@@ -1,0 +1,114 @@
+"""A plan's questions: whether to dispatch it, under its graph; and editing it, in the user's own editor."""
+
+import os
+import re
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.segment import Segment
+from textual.app import SuspendNotSupported
+
+from legion_tui.lines import Hints, Line, cut, hang, join, paragraph, space, spread, width_of, wrap
+from legion_tui.palette import Palette
+from legion_tui.screens.question import AskedToChoose
+from legion_tui.text import safe
+
+if TYPE_CHECKING:
+    from legion_tui.app import LegionApp
+
+_TASK = re.compile(r"([ │├┤┼╰╯┴─]*)●([ │├┤┼╰╯┴─]*)(\S+ +)(.*?)(?: {2,}(.*))?")
+_CAUTIONS = ("warning: ", "No command verifies", "No reviewer")
+_STEPS = {"up": -1, "down": 1, "k": -1, "j": 1}
+
+
+def edit_plan(app: "LegionApp") -> bool:
+    """Hands the terminal to the editor, and says whether that ended well. The engine works on meanwhile."""
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    path = Path(app.view.session.project if app.view.session else ".", ".legion/tasks.json")
+    code = 1
+    with suppress(SuspendNotSupported), app.suspend():
+        # As git does it: the variable may hold arguments, and the file's name is never read by the shell.
+        code = subprocess.call(["/bin/sh", "-c", f'exec {editor} "$1"', "sh", str(path)])
+    return code == 0
+
+
+def _graph_row(palette: Palette, line: str, width: int) -> Line:
+    """Cut, never wrapped, since that would break the rails."""
+    if not (task := _TASK.fullmatch(line)):
+        return cut([Segment(line, palette.faint)], width)
+    left = [Segment(task[1], palette.faint), Segment("●", palette.info), Segment(task[2], palette.faint)]
+    left += [Segment(task[3], palette.faint), Segment(task[4], palette.text)]
+    return spread(left, cut([Segment(task[5] or "", palette.muted)], width // 3), width)
+
+
+def _tightened(lines: list[str]) -> list[str]:
+    """Without the rows between layers, except where one is all that joins a dot to the dot below it."""
+    dots = [-1, *(line.find("●") for line in lines), -1]
+    return [line for n, line in enumerate(lines, 1) if dots[n] >= 0 or dots[n - 1] == dots[n + 1]]
+
+
+def _fact_rows(palette: Palette, line: str, width: int) -> list[Line]:
+    if line.startswith(_CAUTIONS):
+        said = paragraph(line.removeprefix("warning: "), palette.warning, width - 2)
+        return hang([Segment("! ", palette.warning)], said)
+    label, colon, rest = line.partition(": ")
+    return wrap([Segment(label + colon, palette.faint), Segment(rest, palette.text)], width)
+
+
+class Checkpoint(AskedToChoose):
+    WIDTH = 84
+    _top = 0
+    _room = 1
+    _more = False
+
+    def hints(self) -> Hints:
+        return [*[("↑↓", "scroll")] * self._more, ("←→", "move"), ("enter", "choose"), ("esc", "cancel")]
+
+    def body(self, width: int, height: int) -> list[Line]:
+        """The figures and warnings stay in sight under the graph if there is room, and otherwise come first."""
+        palette, (graph, _, notes) = self.palette, safe(self.question.text).partition("\n\n")
+        facts = [row for line in notes.split("\n") for row in _fact_rows(palette, line[:2000], width)]
+        lines, pinned = graph.split("\n"), len(facts) <= height - 9
+        first, last = ([], [[], *facts]) if pinned else ([*facts, []], [])
+        self._room = max(1, height - 2 - len(last))
+        if len(lines) > self._room:
+            lines = _tightened(lines)
+        count = len(first) + len(lines)
+        self._more, self._top = count > self._room, max(0, min(self._top, count - self._room))
+        showing = range(self._top, min(count, self._top + self._room))
+        rows = [first[n] if n < len(first) else _graph_row(palette, lines[n - len(first)], width) for n in showing]
+        place = [Segment(f"{showing.start + 1}–{showing.stop} of {count:,}", palette.faint)] if self._more else []
+        self._buttons = len(rows) + len(last) + 1
+        return [*rows, *last, [], spread(self._choices(), place, width)]
+
+    def _choices(self) -> Line:
+        palette, buttons = self.palette, []
+        for index, (key, item) in enumerate(zip(self.keys, self.items, strict=True)):
+            here = index == self.at
+            ink = palette.cursor if here else palette.text + palette.surface
+            buttons.append(
+                [Segment(f" {key} ", ink + (palette.bold if here else palette.title)), Segment(f"{item.value} ", ink)]
+            )
+        self._edges = [width_of(join(buttons[: index + 1], space(2))) for index in range(len(buttons))]
+        return join(buttons, space(2))
+
+    def clicked(self, row: int, column: int) -> None:
+        if row == self._buttons and (index := sum(column > edge for edge in self._edges)) < len(self.items):
+            self.choose(index)
+
+    def press(self, key: str, character: str | None) -> None:
+        pages = {"pageup": -self._room, "pagedown": self._room, "home": -self._top, "end": 10**6}
+        if key in _STEPS or key in pages:
+            self._top += (_STEPS | pages)[key]
+        else:
+            super().press({"left": "up", "right": "down"}.get(key, key), "c" if key == "n" else character)
+
+    def on_mouse_scroll_up(self) -> None:
+        self._top -= 3
+        self.redraw()
+
+    def on_mouse_scroll_down(self) -> None:
+        self._top += 3
+        self.redraw()
