@@ -24,7 +24,7 @@ PICTURES = {
     "review": (lambda: app_for(busy()), (124, 36), "/mr"),
     "tree": (lambda: app_for(busy()), (124, 17), "/legion --tree"),
     "budget": (lambda: app_for(busy()), (100, 22), "/budget"),
-    "hub": (lambda: app_for(planned()), (140, 40), "/tasks"),
+    "hub": (lambda: app_for(planned()), (140, 42), "/tasks"),
     "hub-agents": (lambda: app_for(busy()), (140, 26), "/agents", "down"),
     "round-table": (lambda: app_for(round_table()), (110, 33)),
     "replay": (lambda: replay_for(busy()), (110, 30), "4", "/legion"),

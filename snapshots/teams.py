@@ -68,10 +68,10 @@ def planned(failing=False):
 
 
 def crowded(count=1000, reach=40):
-    """Each task waits for up to three of the `reach` before it."""
+    """Each task waits for one to three of the `reach` before it."""
     r, dice = Recording("Port the shop"), random.Random(1)
     for n in range(1, count + 1):
-        deps = {key_of(dice.randrange(max(1, n - reach), n)) for _ in range(dice.randrange(4) if n > 1 else 0)}
+        deps = {key_of(dice.randrange(max(1, n - reach), n)) for _ in range(dice.randrange(1, 4) if n > 1 else 0)}
         status = "completed" if n < count // 3 else "pending"
         r.emit(1, Task(key=key_of(n), title=f"Port module {n}", status=status, deps=tuple(sorted(deps)), number=n))
     return r.finish(10)

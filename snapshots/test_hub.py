@@ -38,7 +38,7 @@ SCENES = {
     "tasks-busy": (teams.planned, "/tasks"),
     "tasks-failed": (failing, "/tasks"),
     "graph": (teams.planned, "/tasks", "v"),
-    "tasks-crowd": (teams.crowded, "/tasks", "down", "down"),
+    "tasks-crowd": (teams.crowded, "/tasks", "up"),
     "form": (failing, "/tasks", "e", "tab"),
     "inbox-empty": (recordings.empty, "/peer-inbox"),
     "inbox": (teams.written_to, "/peer-inbox"),

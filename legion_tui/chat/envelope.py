@@ -11,6 +11,7 @@ _SENDER = re.compile(
     r"\[(?:(Legion)|Mail from \S+, (?:(question|handoff)|\w+)|From the user|From your parent, \S+)\]\s*"
 )
 _VERDICT = re.compile(r'(?:```(?:json)?\s*+)?(\{\s*+"(?:ok|reason)"[^{}]*+\})(?:\s*+```)?')
+_PEER = re.compile(r"\[Peer message \S+ from (session \S+)\]\n((?:>.*\n)+)\[.*\]\s*")
 _OUTCOMES = {"ok": ("settled", "ok"), "not ok": ("failed", "not ok"), "retired": ("retired", "stopped")}
 
 
@@ -30,6 +31,8 @@ def unwrap(kind: str, text: str) -> Letter:
     """Text in any other shape is shown as it is."""
     if sender := _SENDER.match(text):
         return Letter(sender[1] or sender[2] or kind, text[sender.end() :])
+    if kind == "peer" and (peer := _PEER.fullmatch(text)):
+        return Letter(f"untrusted message from {peer[1]}", re.sub(r"(?m)^> ?", "", peer[2]))
     if kind != "result" or not (head := _OUTCOME.match(text)):
         return Letter(kind, text)
     word = head[1] or head[2]

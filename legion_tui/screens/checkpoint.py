@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from rich.segment import Segment
 from textual.app import SuspendNotSupported
 
+from legion_tui.chat.entry import bounded
 from legion_tui.lines import Hints, Line, cut, hang, join, paragraph, space, spread, width_of, wrap
 from legion_tui.palette import Palette
 from legion_tui.screens.question import AskedToChoose
@@ -61,6 +62,7 @@ class Checkpoint(AskedToChoose):
     WIDTH = 84
     _top = 0
     _room = 1
+    _buttons = -1  # the row of the choices
     _more = False
 
     def hints(self) -> Hints:
@@ -69,7 +71,7 @@ class Checkpoint(AskedToChoose):
     def body(self, width: int, height: int) -> list[Line]:
         """The figures and warnings stay in sight under the graph if there is room, and otherwise come first."""
         palette, (graph, _, notes) = self.palette, safe(self.question.text).partition("\n\n")
-        facts = [row for line in notes.split("\n") for row in _fact_rows(palette, line[:2000], width)]
+        facts = [row for line in bounded(notes).split("\n") for row in _fact_rows(palette, line, width)]
         lines, pinned = graph.split("\n"), len(facts) <= height - 9
         first, last = ([], [[], *facts]) if pinned else ([*facts, []], [])
         self._room = max(1, height - 2 - len(last))

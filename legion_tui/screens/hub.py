@@ -10,13 +10,14 @@ from textual.binding import BindingType
 
 from legion_tui.lines import Hints, Line, space, spread, width_of
 from legion_tui.routes import ROUTES
-from legion_tui.screens.page import KeyBar, Page
+from legion_tui.screens.page import KeyBar
 from legion_tui.screens.panes import PanesPage, bind
 from legion_tui.widgets.pane import Rows
 
 if TYPE_CHECKING:
     from legion_tui.app import LegionApp
 
+AIRY = 36  # rows, from which the tabs have a blank one on each side
 TABS = ("Agents", "Tasks", "Inbox")  # each is `NameTab`, in `hub_name.py`
 
 
@@ -99,8 +100,8 @@ class HubPage(PanesPage):
             row += [Segment(f" {tab} ", palette.cursor + palette.bold if here else palette.muted)]
             row += [Segment(number, palette.cursor if here else quiet), space(1)]
             self._edges.append(width_of(row))
-        air: list[Line] = [[]] if self.app.size.height >= 30 else []
-        return [*air, spread(row, self.summary(width - width_of(row) - 2), width)]
+        air: list[Line] = [[]] if self.app.size.height >= AIRY else []
+        return [*air, spread(row, self.summary(width - width_of(row) - 2), width), *air]
 
     def on_click(self, event: events.Click) -> None:
         if event.widget is self._tabs and (passed := sum(event.screen_x > edge for edge in self._edges)) < len(TABS):
@@ -110,13 +111,12 @@ class HubPage(PanesPage):
         self.update()
 
     def view_changed(self) -> None:
-        self.lay_out(*self.app.size)
-        super().view_changed()
+        self.update()
 
     def update(self) -> None:
-        """After a key, which is never kept waiting."""
+        """All panes at once, so that they never disagree."""
         self.lay_out(*self.app.size)
-        Page.redraw(self)
+        self.redraw()
 
     def action_turn(self, step: int) -> None:
         open_hub(self.app, TABS[(TABS.index(self.tab) + step) % len(TABS)])

@@ -17,7 +17,7 @@ from legion_tui import tmux
 from legion_tui.lines import Hints, Line, cut, join, pad, space, spread
 from legion_tui.palette import Palette
 from legion_tui.screens.hub import HubPage
-from legion_tui.screens.overlay import Dossier, ask_to_steer, nothing_yet
+from legion_tui.screens.overlay import Dossier, OffersPane, ask_to_steer, nothing_yet
 from legion_tui.screens.panes import AgentsPage, bind
 from legion_tui.text import money, one_line
 from legion_tui.widgets.agents import has_failed, occupation, state
@@ -34,8 +34,6 @@ def _columns(width: int, standing: Line, work: Line, cost: Line) -> Line:
 
 
 class Team(Roster):
-    INTERVAL = 0.25
-
     def __init__(self, moved: Callable[[], object]) -> None:
         super().__init__()
         self._moved = moved
@@ -72,7 +70,7 @@ class Team(Roster):
         self._moved()
 
 
-class AgentsTab(HubPage, AgentsPage):
+class AgentsTab(HubPage, AgentsPage, OffersPane):
     DEFAULT_CSS = """
     AgentsTab #reading { border: round $border; border-title-color: $foreground 60%; width: 1fr; height: 1fr; }
     """
@@ -105,9 +103,6 @@ class AgentsTab(HubPage, AgentsPage):
     def _backdrop(self, palette: Palette, width: int, height: int) -> list[Line]:
         return nothing_yet(palette, width, height) if self.transcript.node in self.view.conversations else []
 
-    def on_mount(self) -> None:
-        self.team.take_in()
-
     def lay_out(self, width: int, height: int) -> None:
         alone, beside = len(self.view.nodes) < 2, width >= 100
         self._reading.display, self.dossier.display = not alone, height >= (20 if beside else 30)
@@ -133,11 +128,8 @@ class AgentsTab(HubPage, AgentsPage):
         self.app.update_watch()
 
     def view_changed(self) -> None:
-        if self.team.cursor is None:
-            self.team.take_in()
-        super().view_changed()
-        self.dossier.redraw()
-        self.transcript.redraw()
+        self.team.take_in()
+        self.update()
 
     def agent(self) -> Node | None:
         return self.team.node
@@ -159,7 +151,8 @@ class AgentsTab(HubPage, AgentsPage):
         acts = [("s", "steer"), ("x", "stop")] if node and node.live else [("s", "continue")]
         if node and node.teammate and node.teammate != "gone":
             acts += [("r", "release")] * (not node.live and node.teammate == "member") + [("X", "shut down")]
-        return [("↑↓", "move"), ("o", "open"), *acts, ("/", "search"), ("pgup pgdn", "scroll"), ("ctrl+o", "unfold")]
+        looks = [("/", "search"), ("pgup pgdn", "scroll"), ("ctrl+o", "unfold")]
+        return [("↑↓", "move"), ("o", "open"), *acts, *self.pane_hint, *looks]
 
     @property
     def narrowed(self) -> bool:

@@ -9,7 +9,7 @@ from textual.containers import Container
 from legion_core.protocol.board import DONE, AcceptTask, CancelTask, RunTask, StopTask, Task
 from legion_tui.board import TROUBLES, progress, stage
 from legion_tui.lines import Hints, Line
-from legion_tui.screens.hub import HubPage
+from legion_tui.screens.hub import AIRY, HubPage
 from legion_tui.screens.panes import bind
 from legion_tui.screens.task_form import TaskForm
 from legion_tui.widgets.pane import Move, Pane
@@ -43,7 +43,7 @@ class TasksTab(HubPage):
         yield from (self._upper, self.graph)
 
     def lay_out(self, width: int, height: int) -> None:
-        board, sheet, graph, room = self.board, self.sheet, self.graph, height - 3 - (height >= 30)
+        board, sheet, graph, room = self.board, self.sheet, self.graph, height - 3 - 2 * (height >= AIRY)
         board.take_in()
         if not self.view.tasks:
             self.pane = board

@@ -79,7 +79,20 @@ def nothing_yet(palette: Palette, width: int, height: int) -> list[Line]:
     return [[]] * (height // 2) + [centre([Segment("Nothing has been said yet.", palette.faint)], width)]
 
 
-class OverlayScreen(ReadingPage):
+class OffersPane(Page):
+    """A page whose `O` opens a tmux pane. It lists that key only where it would work."""
+
+    pane_hint: Hints = ()
+
+    def on_screen_resume(self) -> None:
+        self.run_worker(self._offer_pane())
+
+    async def _offer_pane(self) -> None:
+        self.pane_hint = [] if await tmux.obstacle(self.app) else [("O", "own pane")]
+        self.show_keys()
+
+
+class OverlayScreen(ReadingPage, OffersPane):
     DEFAULT_CSS = "OverlayScreen Transcript { margin-bottom: 1; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "rows(-1)", id="overlay-up"),
@@ -94,14 +107,6 @@ class OverlayScreen(ReadingPage):
 
     def __init__(self, node: int) -> None:
         super().__init__(Transcript(node, nothing_yet))
-        self._panes = False
-
-    def on_mount(self) -> None:
-        self.run_worker(self._offer_pane())
-
-    async def _offer_pane(self) -> None:
-        self._panes = not await tmux.obstacle(self.app)
-        self.show_keys()
 
     def compose(self) -> ComposeResult:
         yield from (Dossier(self.watched), self.transcript, KeyBar())
@@ -112,13 +117,12 @@ class OverlayScreen(ReadingPage):
 
     def hints(self) -> Hints:
         acts = [("s", "steer"), ("x", "stop")] if self.node and self.node.live else [("s", "continue")]
-        pane = [("O", "own pane")] if self._panes else []
         return [
             *acts,
             ("d", "diff"),
             ("↑↓", "scroll"),
             ("ctrl+o", "unfold"),
-            *pane,
+            *self.pane_hint,
             ("ctrl+x", "copy"),
             ("esc", "back"),
         ]

@@ -11,8 +11,6 @@ from legion_tui.widgets.pane import Move, ScrollPane
 class Listing(ScrollPane):
     """Implement `find` and `describe`. `moved` hears when the user moves the cursor."""
 
-    INTERVAL = 0.1
-
     def __init__(self, moved: Callable[[], object]) -> None:
         super().__init__()
         self.keys: list[str] = []
@@ -66,7 +64,6 @@ class Listing(ScrollPane):
 class Sheet(ScrollPane):
     """Implement `subject` and `write`. It is laid out again only when its subject changes."""
 
-    INTERVAL = 0.1
     active = False
 
     def __init__(self) -> None:

@@ -48,7 +48,6 @@ class Plot:
 
 
 class TaskGraph(Pane):
-    INTERVAL = 0.25
     active = False
 
     def __init__(self, tasks: TaskList) -> None:

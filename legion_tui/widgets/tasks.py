@@ -159,6 +159,9 @@ class TaskSheet(Sheet):
         for label, parts in texts.items():
             if line := join(([Segment(one_line(part), palette.muted)] for part in parts if part), dot):
                 facts[label] = [line]
+        if (mr := view.mrs.get(-1 if task.node is None else task.node)) and not task.plan:
+            sign, hint = palette.status(mr.status), " · ctrl+r" * (mr.status == "open")
+            facts["its MR"] = [[Segment(f"{sign.text} {mr.status}", sign.style), Segment(hint, palette.faint)]]
         facts["after"] = self._links([dep for dep in task.deps if dep in view.tasks])
         facts["before"] = self._links([other.key for other in view.tasks.values() if task.key in other.deps])
         return facts

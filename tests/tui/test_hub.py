@@ -10,12 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from legion_core.peers import inbox
 from legion_core.protocol import board
 from legion_core.protocol import commands as cmd
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Removed
-from legion_core.protocol.peers import DecidePeerMessage
+from legion_core.protocol.peers import DecidePeerMessage, PeerMessage
 from legion_core.protocol.records import Question
+from legion_tui.chat.envelope import unwrap
 from legion_tui.screens.hub import HubPage
 from legion_tui.widgets.network import around, network
 from snapshots import recordings, teams
@@ -112,6 +114,12 @@ async def test_a_peers_message_is_plain_text_and_approval_is_for_the_one_shown()
         assert await sent(pilot, DecidePeerMessage) == DecidePeerMessage("m860", True)
         app.fake.push(*(Removed("peer_message", key) for key in app.view.peer_messages))
         await sees(pilot, "No messages")
+
+
+def test_a_delivered_message_shows_without_its_wrapping():
+    message = PeerMessage(key="k", direction="in", peer="s1", text="a\n\n> b", status="queued", sent=0, expires=1)
+    letter = unwrap("peer", f"{inbox.heading(message)}\n{inbox.quoted(message.text)}\n[{inbox.WARNING}]")
+    assert (letter.kind, letter.body.strip()) == ("untrusted message from session s1", message.text)
 
 
 @pytest.mark.parametrize("record", [recordings.empty, teams.planned, teams.crowded])
