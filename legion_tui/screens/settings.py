@@ -38,6 +38,7 @@ class SettingsDialog(Dialog):
         cwd = self.view.session.cwd if self.view.session else app.options.cwd
         try:
             for file, setting, value in change:
+                await app.send(Reload())  # a replay, or an engine that is gone, refuses before anything is written
                 await asyncio.to_thread(save, file, setting, value)
                 await app.send(Reload())
                 self.news = ("✓ Saved and reloaded. Agents at work keep their limits.", False)

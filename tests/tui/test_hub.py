@@ -176,6 +176,11 @@ async def test_settings_say_where_a_value_is_from_and_keep_unknown_keys(tmp_path
         pilot.app.options.approve = True
         await press(pilot, "enter", "2")
         await sees(pilot, "can't loosen peers")
+        pilot.app.fake.answers[cmd.Reload] = Refusal("READ_ONLY", "This is a recording.")
+        await press(pilot, "u")
+        await sees(pilot, "This is a recording.")
+        assert "accept" in project.read_text()
+        del pilot.app.fake.answers[cmd.Reload]
         user.write_text("{broken")
         await press(pilot, "left", "enter", "3")
         await sees(pilot, "not valid JSON")
