@@ -48,7 +48,8 @@ def test_a_package_imports_only_from_below(package):
 
 
 def test_screens_reach_the_engine_only_through_the_protocol():
-    allowed = ("legion_core.protocol", "legion_core.config", "legion_core.ledger.sessions", "legion_core.system")
+    allowed = ("legion_core.protocol", "legion_core.config", "legion_core.system")
+    allowed += ("legion_core.ledger.sessions", "legion_core.ledger.reader")  # to read other sessions
     for path in (TOP / "legion_tui").rglob("*.py"):
         for name in imports_of(path) if "cli" not in path.parts else ():
             assert not name.startswith("legion_core") or name.startswith(allowed), f"{path} imports {name}"

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from legion_core.engine.runtime import run
 from legion_core.ledger.reader import reading
 from legion_core.protocol.commands import Command
-from legion_core.protocol.describe import dollars
 from legion_core.protocol.events import Event, Logged, Notice
 from legion_core.protocol.options import Options
 from legion_core.protocol.records import ROOT, MergeRequest
@@ -71,15 +70,16 @@ async def headless(options: Options, command: Command[Any] | None, make_printer:
                 os._exit(128 + number)
             signals.append(number)
             engine.end("user")
-            work.cancel()
 
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGHUP, lambda: None)
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, pause, number)
-        await asyncio.wait([work])
-        if not work.cancelled():
+        await asyncio.wait([work, engine.supervisor.spawn(engine.until_ending())], return_when=asyncio.FIRST_COMPLETED)
+        if not work.cancel():
             work.result()
+        if broken := engine.supervisor.ledger.broken:
+            raise broken
         code = await _conclude(engine, printer.again)
         return 128 + signals[0] if signals else code
 
@@ -106,16 +106,13 @@ async def _conclude(engine: "Engine", again: str) -> int:
         for mr in reader.records(MergeRequest):
             if mr.status == "open" and mr.into == ROOT:
                 complain(f"Open merge request {mr.id}: {mr.title}\n  legion mr show {mr.id}\n  legion mr merge {mr.id}")
-    if root.status == "failed":
-        complain(f"legion: {root.reason}\n`{again}` tries again.")
-        return FAILED
-    if session.paused == "cost":
-        more = dollars(supervisor.budget.cost + session.max_cost).lstrip("$").replace(",", "")
-        complain(f"Paused: {supervisor.budget.standing()}. To go on: {again} --max-cost {more}")
-        return PAUSED
-    if session.paused:
-        complain(f"Paused{' at the time limit' if session.paused == 'timeout' else ''}. To go on: {again}")
-        return PAUSED
+    paused = session.paused or engine.ending
+    if root.status == "failed" or paused:
+        why = {"cost": f": {supervisor.budget.standing()}", "timeout": " at the time limit"}.get(paused or "", "")
+        complain(f"legion: {root.reason}" if root.status == "failed" else f"Paused{why}.")
+        if not engine.disposable():
+            complain(f"To go on: {supervisor.budget.way_on(again)}")
+        return FAILED if root.status == "failed" else PAUSED
     failures = [line for feature in supervisor.features for line in feature.failures()]
     for line in failures:
         complain(line)

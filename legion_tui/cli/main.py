@@ -10,6 +10,9 @@ from legion_tui.cli.grammar import SUBCOMMANDS, parser_for
 
 
 def main() -> int:
+    while (spare := os.open(os.devnull, os.O_RDWR)) < 3:  # else a socket would take the place of a closed stream
+        pass
+    os.close(spare)
     # Bytes that are not UTF-8 cannot be stored or sent, so they are replaced at the door.
     words = [os.fsencode(word).decode(errors="replace") for word in sys.argv[1:]]
     name = words[0] if words and words[0] in SUBCOMMANDS else None

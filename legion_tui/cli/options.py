@@ -33,11 +33,13 @@ def folder_for(options: Options) -> Folder:
 
 def options_from(arguments: Namespace, *, interactive: bool) -> Options:
     given = vars(arguments)
-    if arguments.merge or arguments.approve or arguments.max_cost is not None:
+    resumed = given["continue"] or arguments.resume is not None
+    # An engine in this process takes its orders by no socket, so here is where an agent's are refused.
+    commands = given.get("mode") == "rpc" or " ".join(given.get("prompt", ())).lstrip().startswith("/")
+    if arguments.merge or arguments.approve or arguments.max_cost is not None or resumed or commands:
         from legion_core.engine.guard import refuse_agents
 
-        refuse_agents(os.getpid(), "Consent, trust or a cost cap")
-    resumed = given["continue"] or arguments.resume is not None
+        refuse_agents(os.getpid(), "That order")
     tools = given.get("tools")
     return Options(
         cwd=str(working_directory()),

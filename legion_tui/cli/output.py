@@ -18,14 +18,15 @@ def _write(text: str, stream: TextIO) -> None:
 
 
 def say(text: str) -> None:
-    if text:
+    if text and sys.stdout:
         _write(text, sys.stdout)
 
 
 def complain(text: str) -> None:
     """Progress and warnings. The work goes on if nobody is there to read them."""
-    with suppress(OSError):
-        _write(text, sys.stderr)
+    if sys.stderr:
+        with suppress(OSError):
+            _write(text, sys.stderr)
 
 
 def say_json(value: object) -> None:

@@ -16,7 +16,6 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import CompactionSummary, Image, Level, Message
 from legion_core.protocol.pi_messages import Json, entries, entry_id
 from legion_core.protocol.records import ROOT
-from legion_core.system.process import run_shell
 from legion_tui.cli import pi_reports as reports
 from legion_tui.cli.pi_printer import NOTHING, RpcPrinter
 
@@ -240,24 +239,19 @@ class Commands:
     # The user's own shell
 
     async def on_bash(self, command: Json) -> Json:
-        supervisor, session = self._supervisor, self._supervisor.session
+        supervisor = self._supervisor
         line: str = field(command, "command", str)
         unseen = field(command, "excludeFromContext", bool, False)
-        supervisor.owner.start_warden()
 
         async def run() -> Json:
-            shell = await supervisor.shells.shell("user", session.cwd, session.project)
-            done = await run_shell(line, shell, SHELL_SECONDS)
+            done = await self.printer.engine.conversation.run_for_user(line, unseen=unseen)
             name = {"id": command["id"]} if "id" in command else {}
             self.printer.write([{"type": "bash_execution_update", **name, "delta": done.output}])
-            if not unseen:
-                ending = f"\n(exit code {done.code})" if done.code else ""
-                supervisor.send(self._root, "shell", f"The user ran `{line}`:\n{done.output.rstrip()}{ending}", "quiet")
             return {
                 "output": done.output,
                 "exitCode": done.code,
                 "cancelled": False,
-                "truncated": shell.spill_dir in done.output,
+                "truncated": str(supervisor.folder.spill) in done.output,
             }
 
         self._shells.add(task := supervisor.spawn(run()))

@@ -72,6 +72,8 @@ async def _read_line() -> str:
 
 
 class PlanPrinter(Printer):
+    again = "legion plan -c"
+
     def __init__(self, engine: "Engine") -> None:
         super().__init__(engine)
         self._board = next(feature for feature in self.supervisor.features if isinstance(feature, Board))

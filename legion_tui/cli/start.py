@@ -34,17 +34,18 @@ def _without_screen(options: Options, prompt: str, mode: str) -> int:
     piped = b"" if sys.stdin is None or sys.stdin.isatty() else sys.stdin.buffer.read(LONGEST_PIPED + 1)
     if len(piped) > LONGEST_PIPED:
         raise BadSetup(f"Piped input is limited to {LONGEST_PIPED >> 20} MB. Save it, and name the file in the prompt.")
-    prompt = "\n\n".join(filter(None, [prompt, piped.decode("utf-8-sig", "replace").strip()]))
-    if not prompt and not options.session:
-        raise BadSetup('-p needs a prompt, as in `legion -p "Fix the failing test"`, or -c to go on with a session.')
     from legion_core.protocol.commands import Prompt
     from legion_tui.cli.headless import Printer, run_headless
 
+    command = Prompt(prompt, piped=piped.decode("utf-8-sig", "replace").strip())
+    if not (prompt.strip() or command.piped or options.session):
+        raise BadSetup('-p needs a prompt, as in `legion -p "Fix the failing test"`, or -c to go on with a session.')
+    printer = Printer
     if mode == "json":
         from legion_tui.cli.pi import JsonPrinter
 
-        return run_headless(options, Prompt(prompt) if prompt else None, JsonPrinter)
-    return run_headless(options, Prompt(prompt) if prompt else None, Printer)
+        printer = JsonPrinter
+    return run_headless(options, command if prompt.strip() or command.piped else None, printer)
 
 
 def _detached(cwd: Path) -> str | None:

@@ -78,3 +78,26 @@ async def test_compact_on_request_survives_a_restart(project, model):
     turn = model.turns[-1]
     assert len(model.turns) == 8 and turn.step < 4 and "THE NOTE" in turn.told[0]
     assert turn.messages[-2]["content"] == "LAST WORDS" and turn.last == "And now?\n"
+
+
+async def test_the_present_request_stays_whole_through_every_summary(project, model):
+    project.models([{"id": "main", "contextWindow": 8000}])
+    project.write("page.txt", "a line of text\n" * 200)
+    await project.play([say("ok")])
+    reader_of(model, [])
+    model.parts["root"] = model.parts["reader"]
+    async with project.engine(again=True) as engine:
+        await engine.handle(Prompt("THE EXACT REQUEST"))
+        await engine.until_quiet()
+    assert sum(not turn.tools for turn in model.turns) > 1
+    assert all(turn.everything.count("THE EXACT REQUEST") == 1 for turn in model.turns[1:] if turn.tools)
+
+
+async def test_results_that_nobody_has_read_are_not_summarised_away(project, model):
+    project.models([{"id": "main", "contextWindow": 60_000}])
+    model.part("kid", lambda turn: say("filler " * 500 + f"FINDING-{turn.arg}."))
+    many = call("subagent", tasks=[{"agent": "helper", "task": f"<<kid {n}>>"} for n in range(24)], **{"async": False})
+    many.tokens_in = 45_000
+    steps = iter([call("ls"), many, say("ok")])
+    turn = await project.play(lambda turn: next(steps) if turn.tools else say("THE NOTE"))
+    assert "THE NOTE" in turn.told[0] and all(f"FINDING-{n}." in turn.last for n in range(24))

@@ -112,3 +112,21 @@ async def test_the_scout_guard_speaks_once_and_a_write_resets_it(project):
     read = call("read", path="notes.txt")
     turn = await project.play([read, read, call("write", path="a", content=""), *[read] * 7, say("ok")])
     assert [step for step, told in enumerate(turn.told) if "vexillatio" in told] == [6]
+
+
+async def test_half_a_reply_is_never_taken_for_the_answer(project, model):
+    model.part("wordy", [say("and then, and", finish="length")])
+    model.part("learns", [say("and then, and", finish="length"), verdict()])
+    turn = await project.play([launch("helper", "<<wordy>>"), launch("helper", "<<learns>>"), say("ok")])
+    assert "failed] 4 replies in a row" in turn.told[1] and "settled: ok" in turn.told[2]
+
+
+async def test_a_reminder_does_not_undo_escape(project, model):
+    project.configure({"scoutGuard": {"threshold": 1}})
+    async with project.engine() as engine:
+        ear = Ear(engine)
+        await engine.handle(Prompt(model.part("root", [call("ls") + call("bash", command="sleep 600"), say("ok")])))
+        await ear.next(Activity, lambda doing: doing.text.startswith("bash"))
+        await engine.handle(Interrupt())
+        await engine.until_quiet()
+    assert len(model.turns) == 1

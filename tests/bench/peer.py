@@ -1,6 +1,7 @@
 """Legion beside Pi with pi-subagents, on the same scripted work. Linux only.
 
-    npm install --prefix DIR --ignore-scripts --legacy-peer-deps @earendil-works/pi-coding-agent@1.11.0 pi-subagents@0.88.1
+    npm install --prefix DIR --ignore-scripts --legacy-peer-deps \\
+        @earendil-works/pi-coding-agent@1.11.0 pi-subagents@0.88.1
     python -m tests.bench.peer DIR [start echo prompt agents processes thousand]
 
 The two take turns, after a warm-up each, and each figure is the median of five. It measures the `legion` on PATH.

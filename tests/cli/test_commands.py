@@ -110,3 +110,27 @@ def test_a_models_escapes_never_reach_a_terminal(project, model):
     shown = os.read(ours, 1000)
     os.close(ours), os.close(theirs)
     assert shown == b"a\\x1b]0;title\\x07b\\x9bc\r\n"
+
+
+@pytest.mark.parametrize("piped", ["!touch ran", "/trust", "![logo](x) `touch ran`"])
+def test_piped_text_is_never_a_command(project, model, piped):
+    model.part("", [say("ok")])
+    project.finish(project.start("-p", stdin=subprocess.PIPE), input=piped)
+    assert model.turns[0].last == f"{piped}\n" and not (project.repo / "ran").exists()
+
+
+def test_a_closed_stderr_stops_nothing(project, model):
+    model.part("kid", [verdict()])
+    model.part("root", [launch("helper", "<<kid>>"), say("Finished")])
+    assert project.legion("-p", "<<root>>", preexec_fn=lambda: os.close(2)).stdout == "Finished\n"
+
+
+def test_the_time_limit_bounds_a_command_too(project):
+    assert "time limit" in project.legion("--timeout", "0.002", "-p", "!sleep 600", code=3).stderr
+
+
+def test_a_pause_names_the_limit_that_was_reached_and_offers_only_what_works(project, model):
+    project.configure(maxUnpricedTokens=100)
+    model.part("root", [call("ls")])
+    assert "To go on: raise subagents.legion.maxUnpricedTokens" in project.legion("-p", "<<root>>", code=3).stderr
+    assert "To go on" not in project.legion("--no-session", "-p", "<<root>>", code=3).stderr

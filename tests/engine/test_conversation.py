@@ -9,6 +9,7 @@ from legion_core.protocol.records import Question
 from legion_core.protocol.slash import SLASHES
 from tests.support.events import Ear
 from tests.support.model import call, launch, say, verdict
+from tests.support.project import KEY
 
 
 async def type_in(engine, *lines):
@@ -22,7 +23,7 @@ async def type_in(engine, *lines):
 async def test_every_slash_command_has_a_handler_or_is_the_apps(project):
     async with project.engine() as engine:
         handled = {name for feature in engine.supervisor.features for name in feature.slashes}
-    assert {slash.name for slash in SLASHES} - handled == {"new", "detach", "quit", "teams-settings"}
+    assert {slash.name for slash in SLASHES} - handled == {"new", "detach", "quit"}
 
 
 async def test_a_mistyped_command_is_not_sent_to_the_model_but_a_path_is(project, model):
@@ -137,3 +138,19 @@ async def test_notify_command_gets_the_question_as_text(project, model):
         await ear.next(Question)
     assert project.read("told").startswith("question Let the root") and "$(touch oops)" in project.read("told")
     assert not (project.repo / "oops").exists()
+
+
+async def test_a_message_resumes_a_session_that_was_only_attached_to(project, model):
+    await project.play([say("ok")])
+    async with project.engine(again=True, resume=False, interactive=True) as engine:
+        await type_in(engine, "Still there?")
+    assert model.turns[-1].last == "Still there?\n"
+
+
+async def test_a_key_in_a_message_to_an_ended_child_is_not_stored(project, model):
+    model.part("pat", [verdict()])
+    async with project.engine() as engine:
+        await type_in(
+            engine, model.part("root", [launch("helper", "<<pat>>", name="pat"), say("ok")]), f"@pat use {KEY}"
+        )
+    assert len(model.of("pat")) == 2 and KEY.encode() not in project.session().ledger.read_bytes()

@@ -105,7 +105,9 @@ async def test_a_session_is_private_however_long_its_path(project, monkeypatch):
         assert stat.S_IMODE(engine.supervisor.folder.path.stat().st_mode) == 0o700
 
 
-@pytest.mark.parametrize("order", ["stop all", "mr merge", "--merge -p hi", "--approve -p hi", "--max-cost 99 -p hi"])
+@pytest.mark.parametrize(
+    "order", ["stop all", "mr merge", "--merge -p hi", "--approve -p hi", "--max-cost 99 -p hi", "-p /trust", "-c -p"]
+)
 async def test_an_agents_shell_cannot_give_the_users_orders(project, order):
     legion = f"env -i HOME=$HOME {sys.executable} -m legion_tui.cli"
     turn = await project.play([call("bash", command=f"{legion} status; {legion} {order}"), say("ok")])

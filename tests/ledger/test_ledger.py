@@ -146,3 +146,18 @@ async def test_a_long_sessions_older_replies_are_added_up_and_no_token_is_lost(l
     assert sent[-10:] == replies[-10:] and len(sent) < 1000 and sent == sorted(sent, key=lambda reply: reply.at)
     for node in (0, 1):
         assert sum(r.output for r in sent if r.node == node) == sum(r.output for r in replies if r.node == node)
+
+
+async def test_a_subscribers_fault_stops_no_writing(ledger):
+    heard = []
+    ledger.subscribers += [lambda events: 1 / 0, heard.extend]
+    ledger.save(question(1))
+    await ledger.flush()
+    assert heard == [question(1)]
+
+
+async def test_a_write_that_can_never_succeed_is_an_error_and_not_a_wait(ledger):
+    ledger.save(question(1, "half a pair: \ud800"))
+    for _ in range(2):
+        with pytest.raises(BadSetup, match="no longer be written"):
+            await ledger.flush()

@@ -170,3 +170,11 @@ async def test_launches_that_cannot_work_are_refused(closed, project):
 async def test_the_tools_are_cheap_to_offer(crew):
     for tool in crew.engine.squads.tools.values():
         assert len(json.dumps(msgspec.to_builtins(tool.spec), separators=(",", ":"))) < 700
+
+
+async def test_bytecode_is_not_delivered_and_a_writer_is_told_its_checks(project, model):
+    model.part("kid", [call("bash", command="mkdir -p a/__pycache__; touch a/m.py a/__pycache__/m.pyc"), verdict()])
+    await project.play([launch("worker", "<<kid>>", verify=["test -f a/m.py"]), say("ok")])
+    (mr,) = project.view().mrs.values()
+    assert project.git("diff", "--name-only", mr.base, mr.commit) == "a/m.py"
+    assert "test -f a/m.py" in model.of("kid")[0].last

@@ -100,3 +100,36 @@ async def test_any_mix_of_mail_and_limits_ends_with_each_letter_read_once_at_mos
                 to = sent.calls[0][1]["to"]
                 addressed = reader != name and to in ("squad", "parent" if reader == "root" else reader)
                 assert got.count(f"[{name}{n}]") == addressed
+
+
+async def test_unread_info_does_not_hold_an_asker_whose_question_was_passed_over(project, model):
+    both = mail("parent", "FYI") + mail("parent", kind="question")
+    model.part("kid", [both.once(model.reached("root", step=1)), verdict()])
+    until_asked = call(
+        "bash", command=f"until grep -qa 'waits for your' {project.home}/.local/state/legion/*/*/*/*wal; do :; done"
+    )
+    await project.play([launch("helper", "<<kid>>", wait=False), until_asked, say("ok")])
+    assert "not answered" in model.of("kid")[-1].last
+
+
+async def test_mail_from_before_a_question_is_not_its_answer(project, model):
+    model.part("kid", [mail("parent", kind="question").once(model.reached("root", step=2)), verdict()])
+    early, wait = mail("kid", "OLD").once(model.reached("kid")), call("subagent", action="wait")
+    await project.play(
+        [launch("helper", "<<kid>>", wait=False, name="kid"), early, wait, mail("kid", "NEW"), say("ok")]
+    )
+    assert "NEW" in model.of("kid", step=1)[0].last
+
+
+async def test_the_sender_hears_of_mail_that_came_too_late(project, model):
+    checking = "touch checking; until [ -e sent ]; do sleep 0.01; done"
+    late = (
+        call("bash", command="until [ -e checking ]; do sleep 0.01; done")
+        + mail("bob")
+        + call("write", path="sent", content="")
+    )
+    model.part("ann", [late, verdict().once(model.reached("root", step=2))])
+    model.part("bob", [verdict()])
+    ann = launch("helper", "<<ann>>", name="ann", wait=False)
+    await project.play([ann, launch("helper", "<<bob>>", name="bob", verify=[checking]), say("ok")])
+    assert "root.bob ended before it read your mail" in model.of("ann")[-1].everything

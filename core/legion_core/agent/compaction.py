@@ -61,13 +61,17 @@ def cut_point(messages: list[Message], keep: int) -> int:
     return cut
 
 
-def _retell(message: Message) -> Iterator[str]:
-    text = text_of(message)
+def unread_from(messages: list[Message]) -> int:
+    """Where the model's last reply stands: it has yet to read all that follows."""
+    replies = (index for index in range(len(messages) - 1, -1, -1) if isinstance(messages[index], AssistantMessage))
+    return next(replies, 0)
+
+
+def _retell(message: Message, *, whole: bool) -> Iterator[str]:
+    text, half = text_of(message), RESULT_SHOWN // 2
     if isinstance(message, ToolResultMessage):
-        half = RESULT_SHOWN // 2
-        yield f"[{message.tool_name} result] " + (
-            text if len(text) <= RESULT_SHOWN else f"{text[:half]}…{text[-half:]}"
-        )
+        shown = text if whole or len(text) <= RESULT_SHOWN else f"{text[:half]}…{text[-half:]}"
+        yield f"[{message.tool_name} result] {shown}"
     elif isinstance(message, AssistantMessage):
         yield f"[agent] {text}"
         for block in message.content:
@@ -95,54 +99,51 @@ class Compactor:
         self._link, self._gateway, self._settings = link, gateway, settings
 
     async def if_full(self) -> bool:
-        used = context_tokens(self._link.messages)
         if not self._settings.enabled or len(self._link.messages) < 2:
             return False
         window, reserve, keep = await self._limits()
-        return used > window - reserve and await self._compact("threshold", window, keep)
+        full = context_tokens(self._link.messages) > window - reserve
+        return full and await self._compact("threshold", self._cut(keep, window // 2))
 
     async def shrink(self, earlier_tries: int) -> bool:
         """The provider says that it is too long, whatever the window was thought to be. Each try keeps less."""
-        window, _, keep = await self._limits()
-        keep = min(keep, sum(map(tokens_in, self._link.messages)) // 2) >> 2 * earlier_tries
-        return self._settings.enabled and await self._compact("overflow", window, keep)
+        if not self._settings.enabled:
+            return False
+        messages, (window, _, keep) = self._link.messages, await self._limits()
+        keep = min(keep, sum(map(tokens_in, messages)) // 2) >> 2 * earlier_tries
+        cut = self._cut(keep, 0 if earlier_tries else window // 2)
+        return await self._compact("overflow", cut) or await self._compact("overflow", len(messages))
 
     async def if_wanted(self) -> None:
         focus, self._link.compaction_wanted = self._link.compaction_wanted, None
         if focus is not None:
             window, _, keep = await self._limits()
-            # The last message always stays, since it says whose turn it is.
-            messages = self._link.messages
-            keep = max(min(keep, sum(map(tokens_in, messages)) // 4), sum(map(tokens_in, messages[-1:])))
-            await self._compact("manual", window, keep, focus)
+            keep = min(keep, sum(map(tokens_in, self._link.messages)) // 4)
+            await self._compact("manual", self._cut(keep, window), focus)
+
+    def _cut(self, keep: int, most: int) -> int:
+        """The last reply and all after it stay whole, even past `keep`, unless they are over `most` tokens."""
+        messages = self._link.messages
+        unread = sum(map(tokens_in, messages[unread_from(messages) :]))
+        return cut_point(messages, max(keep, unread) if unread <= most else keep)
 
     async def _limits(self) -> tuple[int, int, int]:
         model = self._link.request().model
         window, settings = await self._gateway.limits(model), self._settings.for_model(model.name)
         return window, min(settings.reserve_tokens, window // 4), min(settings.keep_recent_tokens, window // 4)
 
-    async def _compact(
-        self, reason: Literal["manual", "threshold", "overflow"], window: int, keep: int, focus: str = ""
-    ) -> bool:
-        link = self._link
-        cut = cut_point(link.messages, keep)
-        older = link.messages[:cut]
-        if not any(isinstance(message, AssistantMessage) for message in older):
+    async def _compact(self, reason: Literal["manual", "threshold", "overflow"], cut: int, focus: str = "") -> bool:
+        link, pinned = self._link, self._link.pinned()
+        older, unread = link.messages[:cut], unread_from(link.messages)
+        if all(isinstance(message, CompactionSummary) or text_of(message) in pinned for message in older):
             return False
         link.emit(CompactionStart(link.key, reason))
-        note = await self._summarise("\n".join(line for message in older for line in _retell(message)), window, focus)
-        whole = [*link.pinned(), *self._open_request(cut), f"{NOTE}\n\n{note}"]
+        story = (line for index, message in enumerate(older) for line in _retell(message, whole=index > unread))
+        note = await self._summarise("\n".join(story), (await self._limits())[0], focus)
+        kept = {text_of(message) for message in link.messages[cut:]}
+        whole = [*(text for text in pinned if text not in kept), f"{NOTE}\n\n{note}"]
         link.record_summary(CompactionSummary("\n\n".join(whole), context_tokens(link.messages)), cut)
         return True
-
-    def _open_request(self, cut: int) -> list[str]:
-        """The user's last message is the present task, so it stays word for word."""
-        messages = self._link.messages
-        for index in range(len(messages) - 1, -1, -1):
-            if isinstance(messages[index], UserMessage):
-                text = text_of(messages[index])
-                return [text] if index < cut and not any(text in pinned for pinned in self._link.pinned()) else []
-        return []
 
     async def _summarise(self, story: str, window: int, focus: str) -> str:
         """A piece at a time, since the story may be longer than the model can read."""

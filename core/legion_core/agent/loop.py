@@ -11,12 +11,13 @@ from legion_core.llm.gateway import Gateway
 from legion_core.llm.request import ModelError
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import ToolStart, ToolUpdate
-from legion_core.protocol.messages import AssistantMessage, ToolCall
+from legion_core.protocol.messages import AssistantMessage, CustomMessage, Text, ToolCall
 from legion_core.protocol.tools import failure
 from legion_core.tools.toolbox import Hands
 
 TRUNCATED = "Not run: your reply hit the output limit, so this call may be incomplete. Send it again, in smaller parts."
-OVERFLOW_TRIES = 3
+CUT_OFF = "[Legion] Your reply hit the output limit. Give it again more briefly; long material belongs in a file."
+OVERFLOW_TRIES, MOST_CUTS = 3, 4
 
 
 class Agent:
@@ -24,6 +25,7 @@ class Agent:
         self.pid = hands.pid
         self._link, self._hands, self._gateway = link, hands, gateway
         self._compactor = Compactor(link, gateway, compaction)
+        self._cuts = 0  # replies in a row that hit the length limit
 
     async def turn(self) -> None:
         link = self._link
@@ -33,9 +35,9 @@ class Agent:
             reply = await self._reply()
             link.record(reply)
             if reply.stop_reason == "length":
-                for call in reply.calls:
-                    link.record(result_message(call, failure(TRUNCATED)))
+                self._cut_short(reply)
             else:
+                self._cuts = 0
                 await link.flush()
                 await self._answer(reply.calls)
             await self._compactor.if_wanted()
@@ -56,6 +58,18 @@ class Agent:
                     overflows += 1
                 elif not (error.kind == "exhausted" and link.fall_back(str(error))):
                     raise
+
+    def _cut_short(self, reply: AssistantMessage) -> None:
+        """Half a reply is no answer, and half a call is not run."""
+        for call in reply.calls:
+            self._link.record(result_message(call, failure(TRUNCATED)))
+        if not reply.calls:
+            self._link.record(CustomMessage("reminder", [Text(CUT_OFF)], display=True))
+        self._cuts += 1
+        if self._cuts % MOST_CUTS == 0:
+            raise ModelError(
+                "refused", f"{MOST_CUTS} replies in a row hit the output limit. Raise the model's maxTokens."
+            )
 
     async def _answer(self, calls: list[ToolCall], *, resumed: bool = False) -> None:
         """In order. After a crash or a pause a tree tool carries on, but nobody knows what a shell command did."""

@@ -18,7 +18,7 @@ from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.launch import LONGEST_TASK, default_mode
 from legion_core.supervisor.records import Brief
 from legion_core.supervisor.supervisor import Supervisor
-from legion_core.system.process import run_shell
+from legion_core.system.process import Finished, run_shell
 
 SHELL_SECONDS = 600
 
@@ -96,22 +96,26 @@ class Conversation(Feature):
     async def _prompt(self, prompt: Prompt) -> str:
         await self.open.wait()
         text, config = prompt.text.strip(), self.supervisor.config
-        if len(text) > LONGEST_TASK:
+
+        def whole(start: str) -> str:
+            return "\n\n".join(filter(None, [start, prompt.piped]))
+
+        if len(text) + len(prompt.piped) > LONGEST_TASK:
             raise Refusal("TOO_LARGE", f"A message is at most {LONGEST_TASK:,} characters. Save it, and name the file.")
         if slash := split_slash(text):
             for feature in self.supervisor.features:
                 if handler := feature.slashes.get(slash[0]):
-                    return await handler(slash[1])
+                    return await handler(whole(slash[1]))
             expanded = expand_skill(config.skills, text) or expand_template(config.templates, text)
             text = expanded or _unknown(slash[0])
-        elif text.startswith("!"):
+        elif text.startswith("!") and not text.startswith("!["):  # that is a Markdown image, at the top of a paste
             return await self._shell(text)
         elif addressed := self._addressed(text):
-            return self.supervisor.steer_for_user(*addressed)
+            return self.supervisor.steer_for_user(addressed[0], whole(addressed[1]))
         for feature in self.supervisor.features:
             text = await feature.hear(text)
-        if text or prompt.images:
-            self.supervisor.tell_root(text, prompt.images, follow_up=prompt.follow_up)
+        if whole(text) or prompt.images:
+            self.supervisor.tell_root(whole(text), prompt.images, follow_up=prompt.follow_up)
         return ""
 
     def _addressed(self, text: str) -> tuple[Node, str] | None:
@@ -134,15 +138,18 @@ class Conversation(Feature):
         return "Interrupted." if task.cancelled() else task.result()
 
     async def _run_shell(self, line: str) -> str:
-        """The root reads it with the next message, unless it began with `!!`."""
-        supervisor, command = self.supervisor, line.lstrip("!").strip()
+        done = await self.run_for_user(line.lstrip("!").strip(), unseen=line.startswith("!!"))
+        return _with_code(done).strip() or "(no output)"
+
+    async def run_for_user(self, command: str, *, unseen: bool) -> Finished:
+        """The root reads its output with the next message, unless it is `unseen`."""
+        supervisor = self.supervisor
         supervisor.owner.start_warden()
         shell = await supervisor.shells.shell("user", supervisor.session.cwd, supervisor.session.project)
         done = await run_shell(command, shell, SHELL_SECONDS)
-        output = done.output.rstrip() + (f"\n(exit code {done.code})" if done.code else "")
-        if not line.startswith("!!"):
-            supervisor.send(self.tree.root, "shell", f"The user ran `{command}`:\n{output}", "quiet")
-        return output.strip() or "(no output)"
+        if not unseen:
+            supervisor.send(self.tree.root, "shell", f"The user ran `{command}`:\n{_with_code(done)}", "quiet")
+        return done
 
     async def _interrupt(self, command: Interrupt) -> None:
         for task in self._shells:
@@ -195,6 +202,10 @@ class Conversation(Feature):
 
     async def _help(self, rest: str) -> str:
         return "\n".join(f"{f'/{slash.name} {slash.usage}':<34} {slash.help}" for slash in await self._slashes())
+
+
+def _with_code(done: Finished) -> str:
+    return done.output.rstrip() + (f"\n(exit code {done.code})" if done.code else "")
 
 
 def _unknown(name: str) -> str:

@@ -29,6 +29,7 @@ from legion_core.supervisor.supervisor import Supervisor
 from legion_core.supervisor.tree import ANY
 from legion_core.system import lock
 
+ENDING = -2  # a key that no node has, to ring and wait on
 TIDY_AFTER_SECONDS = 2  # so that it is never in the way of the first request
 
 
@@ -42,10 +43,11 @@ class Engine:
         self.handlers: dict[type[Command[Any]], Callable[[Any], Awaitable[Any]]] = {Pause: self._pause}
         for feature in supervisor.features:
             self.handlers |= feature.commands
-        self.ending = False  # it has been told to pause and exit
+        self.ending: PauseReason | None = None  # why it has been told to pause and exit
         self._commands = 0  # under way
         self._used = bool(supervisor.session.title)
         supervisor.ledger.subscribers.append(self._note_use)
+        supervisor.ledger.writer.add_done_callback(self._writer_ended)
 
     @property
     def warnings(self) -> list[str]:
@@ -97,17 +99,24 @@ class Engine:
         self.end("user")
 
     def end(self, reason: PauseReason) -> None:
-        self.ending = True
+        self.ending = self.ending or reason
         self.supervisor.suspend(reason)
-        self.supervisor.tree.ring(ANY)
+        self.supervisor.tree.ring(ENDING)
+
+    def _writer_ended(self, writer: "asyncio.Task[None]") -> None:
+        if self.supervisor.ledger.broken:
+            self.end("failure")
 
     def _time_is_up(self) -> None:
-        self.supervisor.suspend("timeout")
+        (self.supervisor.suspend if self.supervisor.options.interactive else self.end)("timeout")
 
     async def until_quiet(self) -> None:
         """Until nothing runs, and so the root has read every result; or until the tree has paused."""
         await self.supervisor.tree.until(lambda: self.ending or not (self.supervisor.busy or self._commands), ANY)
         await self.supervisor.ledger.flush()
+
+    async def until_ending(self) -> None:
+        await self.supervisor.tree.until(lambda: self.ending, ENDING)
 
     async def until_abandoned(self) -> None:
         """Until nothing runs, nothing is asked and no one is attached."""
@@ -150,7 +159,8 @@ class Engine:
             supervisor.ledger.save(supervisor.session)
         await supervisor.close()
         await supervisor.ledger.flush_within(5)
-        await self.server.close(supervisor.session.paused or "done")
+        broken = supervisor.ledger.broken
+        await self.server.close(broken.message if broken else supervisor.session.paused or "done")
         supervisor.folder.detached.unlink(missing_ok=True)
 
     def disposable(self) -> bool:

@@ -40,10 +40,10 @@ class Server:
 
     async def adopt(self, sock: socket.socket) -> None:
         """Serve the client that started the engine."""
-        self._welcome(*await asyncio.open_unix_connection(sock=sock, limit=LONGEST_ASK), trusted=True)
+        self._welcome(*await asyncio.open_unix_connection(sock=sock, limit=LONGEST_ASK))
 
-    def _welcome(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, trusted: bool = False) -> None:
-        guest = Guest(self._engine, writer, trusted)
+    def _welcome(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        guest = Guest(self._engine, writer)
         self.guests.add(guest)
         self._engine.supervisor.spawn(self._serve(guest, reader))
 
@@ -73,9 +73,9 @@ class Server:
 class Guest:
     """One connected client."""
 
-    def __init__(self, engine: "Engine", writer: asyncio.StreamWriter, trusted: bool) -> None:
+    def __init__(self, engine: "Engine", writer: asyncio.StreamWriter) -> None:
         self._engine, self._supervisor, self._ledger = engine, engine.supervisor, engine.supervisor.ledger
-        self.writer, self._trusted = writer, trusted
+        self.writer = writer
         self._pid = peer_pid(writer.get_extra_info("socket"))
         self.attached = False
         self._following = False  # false while it lags
@@ -118,7 +118,7 @@ class Guest:
     async def _answer(self, ask: Ask) -> None:
         try:
             command = command_decoder(Attach, Watch, *self._engine.handlers)(ask.command)
-            if command.user_only and not self._trusted:
+            if command.user_only:
                 refuse_agents(self._pid, "That order")
             value = await self._run(command)
             self._write(line(Reply(ask.id, msgspec.Raw(msgspec.json.encode(value)))))

@@ -14,6 +14,7 @@ from legion_core.git.status import Status, status_of
 from legion_core.protocol.errors import Refusal
 
 PRIVATE = ".pi-legion"  # an agent's notes and its contract, which no commit holds
+BYTECODE = "__pycache__"  # running the tests makes it, and a project may leave ignoring it to each user's own settings
 
 
 class Worktree:
@@ -125,7 +126,8 @@ class Worktree:
                 "of a nested repository, delete its .git folder or add it to .gitignore.",
             )
         # Not `git add`, which runs git inside each submodule and skips what is outside a sparse checkout.
-        for flags, paths in (("--force-remove",), status.deleted), (("--add", "--remove", "--replace"), status.written):
+        written = [path for path in status.written if BYTECODE not in path.split("/")]
+        for flags, paths in (("--force-remove",), status.deleted), (("--add", "--remove", "--replace"), written):
             if paths := _public(paths):
                 await git("update-index", *flags, "-z", "--stdin", input="\0".join(paths) + "\0", env=env)
         if len(_public(status.staged)) < len(status.staged):

@@ -6,6 +6,7 @@ saved before them is on disk.
 
 import asyncio
 import copy
+import logging
 import sqlite3
 import time
 from collections import Counter
@@ -57,12 +58,13 @@ class Ledger:
         self.path = path
         self.lengths = Counter(lengths)  # messages by node
         self.subscribers: list[Callable[[list[Event]], None]] = []
+        self.broken: BadSetup | None = None  # why nothing more can be written
         self._db, self._stored = db, stored
         self._next: _Batch | None = None
         self._writing: _Batch | None = None
         self._between_commits = asyncio.Lock()
         self._work = asyncio.Event()
-        self.writer = asyncio.create_task(self._write_batches())
+        self.writer = asyncio.create_task(self._write())
 
     @classmethod
     async def open(cls, path: Path) -> Self:
@@ -124,8 +126,10 @@ class Ledger:
 
     async def flush(self) -> None:
         """Return once all that has been saved so far is on disk. While the disk is full, that is a long wait."""
-        if batch := self._next or self._writing:
+        if not self.broken and (batch := self._next or self._writing):
             await batch.done.wait()
+        if self.broken:
+            raise self.broken
 
     async def read(self, query: Callable[[Reader], T]) -> T:
         """The state after the last event published: subscribe at once, and nothing is missed or doubled."""
@@ -140,7 +144,7 @@ class Ledger:
 
     async def flush_within(self, seconds: float) -> None:
         """For the way out, which a full disk must not bar."""
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, BadSetup):
             await asyncio.wait_for(self.flush(), seconds)
 
     async def close(self) -> None:
@@ -157,7 +161,18 @@ class Ledger:
 
     def _publish(self, events: list[Event]) -> None:
         for subscriber in list(self.subscribers):
-            subscriber(events)
+            try:
+                subscriber(events)
+            except Exception:  # one listener's fault must not stop all writing
+                logging.getLogger(__name__).exception("a subscriber failed")
+
+    async def _write(self) -> None:
+        try:
+            await self._write_batches()
+        except Exception as error:
+            self.broken = BadSetup(f"The ledger {self.path} can no longer be written: {error}.")
+            for batch in filter(None, [self._writing, self._next]):
+                batch.done.set()
 
     async def _write_batches(self) -> None:
         while await self._work.wait():

@@ -40,6 +40,7 @@ class Prompt(Command[str]):
     text: str
     images: tuple[Image, ...] = ()
     follow_up: bool = False  # wait for the root to finish, rather than steer it
+    piped: str = ""  # follows the text, and is outside data: it is never taken for a command
 
 
 class Interrupt(Command[None]):

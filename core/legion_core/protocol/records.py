@@ -113,4 +113,3 @@ class Question(Record, tag="question", kw_only=True):
     text: str = ""
     choices: tuple[str, ...] = ("yes", "no")
     default: str = "no"  # the answer when there is no terminal, or the dialog is dismissed
-    file: str | None = None  # the app opens it in the user's editor, and then gives the first choice as the answer

@@ -28,14 +28,14 @@ PHASE = (
 )
 MR = (
     "Your children's merge requests. merge verifies and lands one, mediating conflicts, and retries one that failed; "
-    "into the user's branch it needs their consent. reject with a `message` sends the work back to its author."
+    "the user's branch takes it only if they have consented. reject with a `message` sends the work back to its author."
 )
 
 
 class Move(Arguments):
     to: Literal["planning", "implementing", "reviewing", "verifying", "done", "failed"]
     note: Annotated[str, Meta(description="Why; needed for failed")] = ""
-    evidence: str | list[str] = ""
+    evidence: Annotated[str | list[str], Meta(description="Optional; added to the note")] = ""
 
 
 class Handle(Arguments):

@@ -35,6 +35,9 @@ class Launching:
             _check_lead(draft)
         if home and self._jobs.node(home).phase:
             self._join(home, draft)
+        if draft.worktree and draft.launch.verify:
+            besides = ", besides your contract's" * (draft.role.name == LEAD)
+            draft.briefing.append("\n".join([f"Legion runs these on your work{besides}:", *draft.launch.verify]))
         if draft.worktree:
             draft.extra["job"] = job = await self._cut(draft, home)
             draft.cwd = draft.workspace = str(self._jobs.folder / job.name)

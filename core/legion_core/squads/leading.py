@@ -3,7 +3,8 @@
 import asyncio
 from pathlib import Path
 
-from legion_core.protocol.describe import duration, title_of
+from legion_core.git import reading
+from legion_core.protocol.describe import names, title_of
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node, Phase
 from legion_core.squads import contract, phases
@@ -18,7 +19,7 @@ REMINDERS = 2
 ADVICE = {
     "planning": f"Edit {contract.FILE}, then move to implementing.",
     "implementing": "The contract is frozen. When the work is complete, move to reviewing.",
-    "reviewing": "Launch a `reviewer`, and change no file meanwhile. With its ok, move to verifying.",
+    "reviewing": "You can still remove stray files. Then launch a `reviewer`; with its ok, move to verifying.",
     "done": "Verification passed. Change nothing more: end with the merge request's description and your verdict.",
 }
 
@@ -43,7 +44,15 @@ class Leading:
         if lead.phase == "failed":
             await self._supervisor.stop(self._live_children(lead), f"the squad of {lead.id} failed")
             return f"The squad has failed: {job.failure}\nEnd with a verdict that is not ok, and say what is left."
-        return f"The phase is now {lead.phase}. {ADVICE[str(lead.phase)]}"
+        return "\n".join([f"The phase is now {lead.phase}. {ADVICE[str(lead.phase)]}", *await self._particulars(job)])
+
+    async def _particulars(self, job: Job) -> list[str]:
+        phase = self._jobs.node(job).phase
+        if phase == "reviewing" and job.verifying:
+            patch = await reading.diff(await self._jobs.repository(), job.base.tree, job.verifying.tree)
+            files = self._jobs.masked(names(patch.files))
+            return [f"Your files are committed, and `git diff {job.base.id[:10]}` shows it all. Changed: {files}."]
+        return [f"Passed: {command}" for command in self._jobs.commands(job) if phase == "done"]
 
     async def _begin_move(self, job: Job, to: Phase, note: str) -> None:
         lead = self._jobs.node(job)

@@ -50,6 +50,12 @@ class Budget:
             )
         return f"{dollars(self.cost)} of the {dollars(self._session.max_cost)} cap is spent"
 
+    def way_on(self, command: str) -> str:
+        """How to get past the limit that was reached, where `command` resumes the session."""
+        cost, tokens = self._shares()
+        command += f" --max-cost {self.cost + self._session.max_cost:.2f}" if cost >= 1 else ""
+        return f"raise subagents.legion.maxUnpricedTokens in settings.json, then {command}" if tokens >= 1 else command
+
     def charge(self, node: Node, usage: Usage) -> None:
         before = max(self._shares())
         node.tokens, node.output = node.tokens + usage.total_tokens, node.output + usage.output
@@ -113,10 +119,11 @@ class Budget:
         return f"{self.standing()}." if cap else "There is no cost cap now."
 
     def _go_on(self) -> None:
+        options = self._supervisor.options
         if not self.reached:
             self._stop_asking()
             self._tree.ring(ROOT)
-            if self._session.paused == "cost" and self._supervisor.options.resume:
+            if self._session.paused == "cost" and (options.resume or options.interactive):
                 self._supervisor.resume()
 
     def _stop_asking(self) -> None:

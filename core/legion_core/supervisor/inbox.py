@@ -1,5 +1,6 @@
 """Each node's unread letters."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
 
@@ -19,7 +20,8 @@ class Inboxes:
         stored = ledger.load(Letter)
         for letter in stored:
             self._box(letter)[letter.key] = letter
-        self._last_key = max((letter.key for letter in stored), default=0)
+        # Keys only rise, across restarts too, though a delivered letter leaves none behind to count from.
+        self.last_key = max([time.time_ns() // 1000, *(letter.key for letter in stored)])
 
     def _box(self, letter: Letter) -> dict[int, Letter]:
         return (self._results if letter.kind == "result" else self._letters)[letter.to]
@@ -34,10 +36,10 @@ class Inboxes:
         images: tuple[Image, ...] = (),
     ) -> Letter:
         """This wakes no ended node; `Supervisor.send` does."""
-        self._last_key += 1
+        self.last_key += 1
         origin = sender.key if sender else None
         letter = Letter(
-            key=self._last_key, to=to.key, kind=kind, text=text, urgency=urgency, sender=origin, images=images
+            key=self.last_key, to=to.key, kind=kind, text=text, urgency=urgency, sender=origin, images=images
         )
         self._box(letter)[letter.key] = letter
         self._ledger.save(letter)

@@ -19,14 +19,12 @@ from legion_core.protocol.messages import (
     ToolCall,
     ToolResultMessage,
     Usage,
-    text_of,
 )
 from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.tools import ToolSpec, failure
 from legion_core.supervisor.calls import check_offered, run_tree_calls
 from legion_core.supervisor.feature import Outcome
 from legion_core.supervisor.records import Letter
-from legion_core.supervisor.results import find_verdict
 from legion_core.supervisor.stream import Stream
 from legion_core.system.masking import mask
 from legion_core.tools.toolbox import SPECS, Hands, Workspace, written_path
@@ -35,7 +33,7 @@ if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
 
 WRAP_UP_TURNS = 3
-SAY_IT_AGAIN = "Only your last message is your result. When you have dealt with this, give it again, whole."
+SAY_IT_AGAIN = "Only your last message is your result. If you had given it, give it again, whole, after this."
 
 
 class NodeLink:
@@ -121,7 +119,7 @@ class NodeLink:
         for call in unanswered(self.messages):
             tool = self.supervisor.tool(call.name)
             self.record(result_message(call, failure(tool.interrupted if tool else INTERRUPTED)))
-        self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.kind == "result"))
+        self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.kind in ("result", "reminder")))
         said = "".join(delta.delta for delta in self.listener.so_far() if delta.type == "text_delta")
         self.listener.clear()
         provider, _, model = self.node.model.partition("/")
@@ -154,18 +152,26 @@ class NodeLink:
         await self.supervisor.budget.permit(self.node)
         self._count_turn()
         resting, seen = at_rest(self.messages), len(self.messages)
-        had_finished = resting and self.key != ROOT and seen and find_verdict(text_of(self.messages[-1]))
 
         def due(letter: Letter) -> bool:
             return letter.urgency == "urgent" or resting or (self.woke and letter.kind != "user")
 
         letters = self.supervisor.inboxes.take(self.node, due)
         self.woke = self._info_due = False
-        if had_finished and letters and letters[-1].kind == "mail":
+        self._pin_request(letters, anew=resting)
+        if resting and seen and self.key != ROOT and letters and letters[-1].kind == "mail":
             letters[-1].text += f"\n\n({SAY_IT_AGAIN})"
         self._deliver(letters)
         await self._ledger.flush()
         return self.messages[seen:]
+
+    def _pin_request(self, letters: list[Letter], *, anew: bool) -> None:
+        """What it was last asked to do, with the steering since, is its present task."""
+        asked = [one.text for one in letters if one.kind in ("user", "steer") and one.text != self.brief.task]
+        if asked:
+            earlier = [] if anew else [self.brief.pinned.get("request", "")]
+            self.brief.pinned["request"] = "\n\n".join(filter(None, [*earlier, *asked]))
+            self._ledger.save(self.brief)
 
     def _deliver(self, letters: list[Letter]) -> None:
         for message in self.supervisor.inboxes.as_messages(letters):

@@ -10,7 +10,7 @@ from legion_core.protocol.describe import in_tree_order, tree_line
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
-from legion_core.supervisor.feature import Call, Draft, Feature, tree_tool
+from legion_core.supervisor.feature import Call, Draft, Feature, Outcome, tree_tool
 from legion_core.supervisor.routes import GROUPS, children_of, recipients, squad_of
 
 if TYPE_CHECKING:
@@ -47,6 +47,15 @@ class Post(Feature):
     def offer(self, draft: Draft) -> list[str]:
         return [] if draft.launch.bare else list(self.tools)
 
+    def ended(self, node: Node, outcome: Outcome) -> Outcome:
+        """Mail can come too late, as while its reader's work is being checked. Its parent has the result instead."""
+        letters = self.supervisor.inboxes.letters(node)
+        for key in {letter.sender for letter in letters if letter.kind == "mail"} - {node.parent}:
+            if key is not None and self.tree.nodes[key].live:
+                text = f"[Legion] {node.id} ended before it read your mail, which is held in case it is continued."
+                self.supervisor.send(self.tree.nodes[key], "mail", text, "info")
+        return outcome
+
     async def _look(self, call: Call, look: Look) -> ToolResult:
         node, top = call.node, self.tree.root if look.scope == "tree" else call.node
         if look.scope in GROUPS:
@@ -60,13 +69,13 @@ class Post(Feature):
             call.remember(memo := self._post(call.node, mail))
         else:
             memo = call.memo
-        report, asked = memo
+        report, asked, since = memo
         if asked:
-            report += "\n" + await self._await_answer(call.node, [self.tree.nodes[key] for key in asked])
+            report += "\n" + await self._await_answer(call.node, [self.tree.nodes[key] for key in asked], since)
         return answer(report)
 
-    def _post(self, sender: Node, mail: Mail) -> tuple[str, list[int]]:
-        """Check everything, then send. Returns what to tell the sender, and whose answers it waits for."""
+    def _post(self, sender: Node, mail: Mail) -> tuple[str, list[int], int]:
+        """Checks, then sends. Returns what to tell the sender, whose answers it waits for, and since when."""
         size, question = len(mail.body.encode()) + len(mail.subject.encode()), mail.kind == "question"
         if size > HARD_BYTES:
             raise Refusal("BODY_TOO_LARGE", f"{size:,} bytes is over {HARD_BYTES:,}. Write a file, and mail its path.")
@@ -87,7 +96,7 @@ class Post(Feature):
             lines.append(f"That was {size:,} bytes. Over {SOFT_BYTES:,}, write a file and mail its path.")
         # A queued sibling may be waiting for the sender's own place, so waiting for it could last for ever.
         answering = [reader for reader in readers if reader.live and (reader.status != "queued" or reader in woken)]
-        return "\n".join(lines), [reader.key for reader in answering if question]
+        return "\n".join(lines), [reader.key for reader in answering if question], self.supervisor.inboxes.last_key
 
     def _readers(self, sender: Node, addresses: list[str], urgent: bool) -> tuple[list[Node], list[Node]]:
         """Everyone addressed, and the ended children that this mail puts back to work. A broadcast wakes none."""
@@ -124,14 +133,14 @@ class Post(Feature):
             return f"Sent to {reader.id}."
         return f"Held for {reader.id}, which has ended and reads it only if it is continued."
 
-    async def _await_answer(self, asker: Node, asked: list[Node]) -> str:
+    async def _await_answer(self, asker: Node, asked: list[Node], since: int) -> str:
         inboxes = self.supervisor.inboxes
 
         def answered(reader: Node) -> bool:
-            return any(letter.sender == reader.key for letter in inboxes.letters(asker))
+            return any(letter.sender == reader.key and letter.key > since for letter in inboxes.letters(asker))
 
         def passed_over(reader: Node) -> bool:
-            unread = any(letter.sender == asker.key for letter in inboxes.letters(reader))
+            unread = any(one.sender == asker.key and one.urgency == "urgent" for one in inboxes.letters(reader))
             return not reader.live or (reader.status == "waiting" and not unread)
 
         def over() -> bool:

@@ -19,21 +19,13 @@ class Questions:
         self._keys = count(max((question.key for question in stale), default=0) + 1)
 
     async def ask(
-        self,
-        node: int,
-        title: str,
-        text: str = "",
-        choices: tuple[str, ...] = ("yes", "no"),
-        default: str = "no",
-        file: str | None = None,
+        self, node: int, title: str, text: str = "", choices: tuple[str, ...] = ("yes", "no"), default: str = "no"
     ) -> str:
         """Waits for as long as it takes, through hang-ups. With no app the answer is the default."""
         if not self._interactive:
             self._ledger.emit(Notice(f"{title} Nobody can be asked, so the answer is: {default or 'none'}.", "warning"))
             return default
-        question = Question(
-            key=next(self._keys), node=node, title=title, text=text, choices=choices, default=default, file=file
-        )
+        question = Question(key=next(self._keys), node=node, title=title, text=text, choices=choices, default=default)
         answer = asyncio.get_running_loop().create_future()
         self.open[question.key] = question, answer
         self._ledger.save(question)

@@ -54,8 +54,8 @@ class Subagent(Arguments):
     action: Action | None = None
     message: str | None = None
     all: bool = False
-    force: bool = False
-    timeout_ms: int | None = None
+    force: Annotated[bool, Meta(description="stop: kill at once")] = False
+    timeout_ms: Annotated[int, Meta(description="Ends a wait; stops nobody")] | None = None
 
 
 class Vexillatio(Arguments):

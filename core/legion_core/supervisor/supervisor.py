@@ -200,7 +200,7 @@ class Supervisor:
         self.session.title = self.session.title or title_of(mask(text, self.config.secret_values))
         self.ledger.save(self.session)
         self.send(self.tree.root, "user", text, "info" if follow_up else "urgent", images=images)
-        if self.asleep and self.options.resume:
+        if self.asleep and (self.options.resume or self.options.interactive):
             self.resume()
 
     def steer_for_user(self, node: Node, text: str) -> str:
@@ -208,6 +208,8 @@ class Supervisor:
             raise Refusal("INVALID_PARAMS", f"{node.id} has no model to read that. Steer one of its children.")
         was_live = node.live
         self.assign(node, f"[From the user]\n{text}")
+        if node.status == "paused":
+            return f"{node.id} reads that once the tree is resumed, with /resume or `legion -c`."
         return f"{node.id} reads that before its next model call." if was_live else f"{node.id} is back at work."
 
     def wake_root(self) -> None:
@@ -218,6 +220,7 @@ class Supervisor:
 
     def assign(self, node: Node, text: str, sender: Node | None = None, kind: Kind = "steer") -> None:
         """Steer a live child, or give an ended one more work, through the same gates as a launch."""
+        text = mask(text, self.config.secret_values)
         if not node.live:
             self.launcher.check_continue(node)
         self.send(node, kind, text, sender=sender)

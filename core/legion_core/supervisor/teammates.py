@@ -17,6 +17,7 @@ def release(supervisor: "Supervisor", node: Node) -> str:
         raise Refusal("NOT_FOUND", f"{node.id} was shut down.")
     brief = supervisor.tree.briefs[node.key]
     brief.context_from, brief.memos = supervisor.ledger.lengths[node.key], {}
+    brief.pinned.pop("request", None)
     node.teammate, node.context = "released", 0
     supervisor.inboxes.take(node, lambda letter: True)
     supervisor.ledger.save(brief)
