@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from legion_core.git import reading
-from legion_core.protocol.describe import names, title_of
+from legion_core.protocol.describe import duration, names, title_of
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node, Phase
 from legion_core.squads import contract, phases
