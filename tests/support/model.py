@@ -95,14 +95,14 @@ class Turn:
 
 
 class ScriptedModel:
-    def __init__(self):
+    def __init__(self, tls=None):
         self.parts, self.turns, self.faults = {}, [], []
         self._asked = Counter()
         self._ids, self._news = count(), threading.Condition()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self.url = asyncio.run_coroutine_threadsafe(self._listen(), self._loop).result()
+        self.url = asyncio.run_coroutine_threadsafe(self._listen(tls), self._loop).result()
 
     def part(self, name, script):
         """Returns the cue that makes an agent play it."""
@@ -142,13 +142,13 @@ class ScriptedModel:
         self._thread.join()
         self._loop.close()
 
-    async def _listen(self):
+    async def _listen(self, tls):
         app = web.Application(client_max_size=2**28)
         app.router.add_post("/v1/chat/completions", self._serve)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
-        return f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048, ssl_context=tls).start()
+        return f"{'https' if tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}/v1"
 
     async def _serve(self, request):
         body = await request.json()
