@@ -22,7 +22,8 @@ from legion_tui.widgets.canvas import Canvas
 
 _KEYS = [(", .", "seek"), ("- +", "speed"), ("0-9", "jump")]
 _LEAVING = ("ctrl+q", "/quit", "/detach")
-_CHANGING = ("/new", "/resume", "/resume *", "/model", "/thinking")  # the routes that act without asking the engine
+# The routes that act without asking the engine.
+_CHANGING = ("/new", "/resume", "/resume *", "/model", "/thinking", "/teams-settings")
 
 
 class ReplayBar(Canvas):

@@ -53,7 +53,9 @@ class PanesPage(Page):
             [Segment(plural(waiting, "MR"), palette.title)] if waiting else [],
         ]
         left = [Segment("⚔ legion  ", palette.title), Segment(one_line(self.subject), palette.text)]
-        if view.session and view.session.title and width > 90:
+        if banner := self.app.options.banner:
+            left.append(Segment(f" · {one_line(banner)}", palette.warning))
+        elif view.session and view.session.title and width > 90:
             left.append(Segment(f" · {one_line(view.session.title)}", palette.muted))
         return [spread(left, join(facts, space(3 if width > 70 else 2)), width)]
 

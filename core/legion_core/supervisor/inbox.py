@@ -74,4 +74,5 @@ class Inboxes:
         if letter.kind == "user":
             return UserMessage(content)
         details = None if letter.sender is None else {"from": self._tree.nodes[letter.sender].id}
-        return CustomMessage(letter.kind, content, letter.kind != "shell", details)
+        shown = letter.urgency != "quiet"  # a quiet letter tells the model what the user has seen already
+        return CustomMessage(letter.kind, content, shown, details)
