@@ -6,6 +6,7 @@ import signal
 
 from rich.segment import Segment
 from textual import events
+from textual.app import ComposeResult
 from textual.screen import Screen
 
 from legion_core.protocol.options import Options
@@ -58,6 +59,12 @@ class ReplayBar(Canvas):
 
 
 class ReplayHome(HomeScreen):
+    app: "ReplayApp"
+
+    def compose(self) -> ComposeResult:
+        yield from super().compose()
+        yield ReplayBar(self.app.player)
+
     def hints(self) -> Hints:
         keys = [("f2", "legion"), ("ctrl+r", "review"), ("ctrl+o", "unfold"), ("ctrl+q", "quit")]
         return super().hints() if self.prompt.completion else keys
@@ -87,13 +94,12 @@ class ReplayApp(LegionApp):
         ROUTES.update(dict.fromkeys(_LEAVING, lambda app: app.exit(0)))
         ROUTES.update(dict.fromkeys(_CHANGING, lambda app, *_: app.say(READ_ONLY, error=True)))
         self.screen_change_signal.subscribe(self, self._add_bar)
-        self._add_bar(self.home)
 
     def on_unmount(self) -> None:
         ROUTES.update(self._routes)
 
     def _add_bar(self, page: Screen[object] | Page) -> None:
-        if page.is_running and not page.is_modal and not page.query(ReplayBar):
+        if page is not self.home and page.is_running and not page.is_modal and not page.query(ReplayBar):
             page.mount(ReplayBar(self.player))
 
     def changed(self) -> None:

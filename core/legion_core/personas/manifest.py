@@ -24,14 +24,16 @@ class Baseline(Struct, omit_defaults=True, kw_only=True):
     prompt: str = ""
     docs: Annotated[list[str], Meta(description="Files or folders of the project to read first")] = []
     skills: list[str] = []
-    tools: Annotated[list[str], Meta(description="When consulted. Default: read, grep, find, ls")] = []
+    tools: Annotated[
+        list[str], Meta(description="When consulted. Default: read, grep, find, ls. Also: bash, fetch, edit, write")
+    ] = []
 
 
 class Agent(Baseline, kw_only=True):
     name: str
     role: Literal["generalist", "specialist"]
     description: Annotated[str, Meta(description="When to ask it")]
-    primary: bool = False
+    primary: Annotated[bool, Meta(description="The main generalist, if there are several")] = False
 
 
 class Docs(Struct, omit_defaults=True):

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
 
 ROLES_DESCRIBED = 24
+ASK = 'If you are blocked, ask `parent` with legion_mail (kind "question").'
+ALONE = "Nobody can answer questions: decide for yourself, or say what you need in a not-ok verdict."
 ALWAYS = ("legion_mail", "legion_tree")
 
 
@@ -55,7 +57,7 @@ def system_prompt(config: Config, draft: Draft, tools: list[str]) -> str:
     if is_root:
         frame, context = template("root" if "subagent" in tools else "root-alone"), config.parent_context
     else:
-        frame, context = "" if draft.launch.bare else template("child").replace("$id", draft.id), config.child_context
+        frame, context = "" if draft.launch.bare else _child_frame(draft), config.child_context
     return join(
         role.prompt,
         "" if is_root and role.prompt_mode == "replace" else frame,
@@ -67,6 +69,10 @@ def system_prompt(config: Config, draft: Draft, tools: list[str]) -> str:
         *draft.instructions,
         f"Working directory: {draft.named_cwd or draft.cwd}" + (" (read-only for you)" if draft.read_only else ""),
     )
+
+
+def _child_frame(draft: Draft) -> str:
+    return template("child").replace("$id", draft.id).replace("$help", ALONE if draft.launch.silent else ASK)
 
 
 def roles_on_offer(config: Config, most: int | None = None) -> str:

@@ -61,7 +61,7 @@ class Subagent(Arguments):
 class Vexillatio(Arguments):
     task: str | None = None
     tasks: list[str] | None = None
-    agent: str = "scout"
+    agent: Annotated[str, Meta(description="Default: scout")] = "scout"
 
 
 class Delegation(Feature):
