@@ -86,6 +86,7 @@ class _Unheard:
 
     def __init__(self, link: Link) -> None:
         self.retrying, self.permitted = link.listener.retrying, link.listener.permitted
+        self.spend = link.spend
 
     def started(self) -> None:
         pass

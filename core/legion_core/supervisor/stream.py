@@ -20,7 +20,7 @@ CHARACTERS_A_TOKEN = 4
 class Stream:
     def __init__(self, link: "NodeLink") -> None:
         self._link, self._supervisor, self._key = link, link.supervisor, link.key
-        self._watched = link.supervisor.watched
+        self._watched, self.spend = link.supervisor.watched, link.spend
         self._blocks: dict[int, tuple[Delta, io.StringIO]] = {}
         self.began = time.time()
         self._characters = self._counted = 0
