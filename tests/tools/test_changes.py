@@ -155,3 +155,11 @@ async def test_edits_of_a_large_file_at_once_all_land(ok, work):
     (work / "f").write_text("".join(f"<{number}>\n" for number in range(20)) + "." * 100_000)
     await asyncio.gather(*(ok("edit", path="f", edits=edits(f"<{number}>", "done")) for number in range(20)))
     assert (work / "f").read_text().count("done") == 20
+
+
+async def test_bytes_that_read_cannot_show_are_not_written_over(ok, refused, work):
+    (work / "old.txt").write_bytes(b"caf\xe9\nold\n")
+    seen = await ok("read", path="old.txt")
+    assert "not UTF-8" in await refused("write", path="old.txt", content=seen.replace("old", "new"))
+    assert (work / "old.txt").read_bytes() == b"caf\xe9\nold\n"
+    await ok("write", path="old.txt", content="café\n")

@@ -35,6 +35,7 @@ async def change(path: str, context: Context, rewrite: Callable[[str], str], *, 
             old = _load(target) if exists else ""
             new = rewrite(old)
             _keep_keys(old, new, context.shell.secrets)
+            _keep_bytes(old, new)
             if new != old or not exists:
                 write_atomic(target, new.encode(errors="surrogateescape"))
         name = os.path.relpath(target, os.path.realpath(context.root))
@@ -105,3 +106,11 @@ def _keep_keys(old: str, new: str, secrets: tuple[str, ...]) -> None:
     """A model that read a file with a key in it saw the mask, and would write that in the key's place."""
     if new.count(MASK) > old.count(MASK) and any(key in old and key not in new for key in real_secrets(secrets)):
         raise Refusal("INVALID_PARAMS", f"That would replace a real key with {MASK}. Use edit on the text around it.")
+
+
+def _keep_bytes(old: str, new: str) -> None:
+    """Likewise, it saw U+FFFD for each byte that is not UTF-8."""
+    odd = "[\udc80-\udcff]"
+    if new.count("\ufffd") > old.count("\ufffd") and len(re.findall(odd, new)) < len(re.findall(odd, old)):
+        why = "The file has bytes that are not UTF-8, and that would replace them with \ufffd."
+        raise Refusal("INVALID_PARAMS", f"{why} Use edit on the text around them.")
