@@ -63,7 +63,7 @@ def test_a_models_fields(home):
     ("keys", "named"),
     [
         ({"models": [{"id": "m", "contextWindow": "big"}]}, r"mock.models\[0\].contextWindow"),
-        ({"models": [{"id": "m", "cost": {"input": -1}}]}, "negative"),
+        ({"models": [{"id": "m", "cost": {"input": -1}}]}, "cost.input"),
         ({"baseUrl": "localhost:1"}, "http://"),
         ({"api": None}, "needs a baseUrl and an api"),
     ],
@@ -158,3 +158,22 @@ def test_a_local_server_becomes_the_default(home):
     home.put("models.json", "// keep me\n{}")
     with pytest.raises(BadSetup, match="comments"):
         save_local_server("localhost:1", "a")
+
+
+@pytest.mark.parametrize(
+    ("settings", "stall"),
+    [
+        ({}, None),
+        ({"httpIdleTimeoutMs": 5}, 5),
+        ({"httpIdleTimeoutMs": "disabled"}, 0),
+        ({"httpIdleTimeoutMs": 5, "retry": {"provider": {"timeoutMs": 7}}}, 7),
+    ],
+)
+def test_pi_s_idle_timeout_budgets_and_sampling_are_read(home, settings, stall):
+    home.put("settings.json", settings | {"thinkingBudgets": {"low": 3000}})
+    sampling = {"samplingParams": {"top_k": 1}, "samplingParamsByThinkingLevel": {"off": {"top_k": 2}}}
+    home.models(modelOverrides={"big": sampling})
+    config = home.load()
+    big = config.models.find("mock/big")
+    assert config.settings.retry.provider.timeout_ms == stall
+    assert (big.thinking_budgets, big.sampling, big.sampling_by_level) == ({"low": 3000}, *sampling.values())

@@ -69,3 +69,33 @@ def test_one_bad_mcp_server_is_skipped_and_a_project_can_switch_one(home):
     assert list(config.mcp_servers) == ["files", "docs"] and len(config.warnings) == 4
     assert config.mcp_servers["files"].args == (f"{home.top}/home/x",)
     assert list(home.load(approve=True).mcp_servers) == ["files"]
+
+
+def test_skills_and_templates_come_from_installed_packages(home):
+    def package(folder, name, **manifest):
+        home.put(f"{folder}/package.json", manifest)
+        home.put(f"{folder}/skills/{name}/SKILL.md", skill(name))
+        home.put(f"{folder}/prompts/{name}.md", name)
+
+    package("npm/node_modules/@org/kit", "from-npm")
+    package("git/example.com/org/kit", "from-git")
+    package("git/example.com/org/other", "from-ssh")
+    package("local", "undeclared", pi={"skills": ["./more/*", "!more/left"]})
+    for name in ("declared", "left"):
+        home.put(f"local/more/{name}/SKILL.md", skill(name))
+    package("narrow", "kept")
+    home.put("narrow/skills/dropped/SKILL.md", skill("dropped"))
+    package("npm/node_modules/pi-subagents", "for-other-tools")
+    home.put("broken/package.json", "{")
+    sources = ["npm:@org/kit@1.0.0", "https://example.com/org/kit.git@v1", "git:git@example.com:org/other", "./local"]
+    sources += [{"source": "narrow", "skills": ["skills/kept"], "prompts": []}, "npm:pi-subagents", "npm:absent"]
+    home.put("settings.json", {"packages": [*sources, "./broken"]})
+    home.project(".pi/settings.json", {"packages": ["npm:kit"]})
+    package(home.repo / ".pi/npm/node_modules/kit", "of-project")
+
+    config, everywhere = home.load(), {"from-npm", "from-git", "from-ssh"}
+    bundled = {"create-agent", "team-lead", "subagent-teams"}
+    assert {skill.name for skill in config.skills} == everywhere | bundled | {"declared", "kept"}
+    assert {template.name for template in config.templates} == everywhere
+    assert len(config.warnings) == 1 and "broken/package.json" in config.warnings[0]
+    assert "of-project" in {skill.name for skill in home.load(approve=True).skills}

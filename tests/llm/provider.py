@@ -89,6 +89,7 @@ class Heard:
 
     def __init__(self):
         self.attempts, self.permits, self.deltas, self.retries = 0, 0, [], []
+        self.spent = []
         self.waiting, self.streaming = asyncio.Event(), asyncio.Event()
 
     def started(self):
@@ -102,6 +103,9 @@ class Heard:
     def retrying(self, attempt, delay, why):
         self.retries.append((attempt, delay, why))
         self.waiting.set()
+
+    def spend(self, usage):
+        self.spent.append(usage)
 
     async def permitted(self):
         self.permits += 1

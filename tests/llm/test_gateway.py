@@ -217,6 +217,19 @@ async def test_a_model_that_refuses_an_image_is_sent_a_note_from_then_on(ask, pr
     assert [b"aGk=" in sent.body for sent in provider.requests] == [True, False, False]
 
 
+async def test_an_image_that_is_refused_does_not_end_the_conversation(ask, provider):
+    huge, small = (user("Look", Image(data, "image/png")) for data in ("SFVHRQ==", "U01BTEw="))
+    refusal = status(400, {"error": {"message": "At least one of the image dimensions exceed max allowed size"}})
+    await ask(refusal, FINE, history=[huge])
+    await ask(FINE, history=[huge, small])
+    assert [(b"SFVHRQ==" in sent.body, b"U01BTEw=" in sent.body) for sent in provider.requests] == [
+        (True, False),
+        (False, False),
+        (False, True),
+    ]
+    assert (await failing(ask(refusal, history=[huge, small]))).kind == "refused"
+
+
 async def test_an_unknown_api_or_a_bad_compat_value_is_named(ask):
     assert "compat.chatTemplateKwargs" in str(await failing(ask(FINE, compat={"chatTemplateKwargs": "on"})))
     assert "bedrock" in str(await failing(ask(FINE, api="bedrock")))

@@ -32,10 +32,11 @@ async def test_a_stream_reads_as_the_sdk_reads_it(api, ask, provider):
     assert (reply.stop_reason, reply.response_id, usage.total_tokens) == ("toolUse", "r1", 120)
     ours, theirs = provider.requests
     assert theirs.path.endswith(ours.path)
-    if api == "anthropic-messages":  # only Anthropic's own address gets what its SDK sends
-        assert (ours.headers["x-api-key"], ours.headers["anthropic-version"]) == (KEY, "2023-06-01")
-        own = replace(provider.model(api), base_url="https://api.anthropic.com")
-        ours.headers |= wire_for(api).post(request(own), KEY).headers
+    if api == "anthropic-messages":  # its SDK sends a bearer token; Pi sends these, and every gateway takes them
+        own = wire_for(api).post(request(replace(provider.model(api), base_url="https://api.anthropic.com")), KEY)
+        for headers in (ours.headers, own.headers):
+            assert (headers["x-api-key"], headers["anthropic-version"]) == (KEY, "2023-06-01")
+        del theirs.headers["authorization"]
     for name in ("authorization", "x-goog-api-key", "content-type"):
         assert ours.headers.get(name, "").replace(KEY, "key") == theirs.headers.get(name, "")
 
@@ -43,7 +44,8 @@ async def test_a_stream_reads_as_the_sdk_reads_it(api, ask, provider):
 @pytest.mark.parametrize("level", [None, "off", "minimal", "max"])
 async def test_the_sdk_allows_a_conversation_with_everything_in_it(api, level, ask, provider):
     for name, model_id in MODELS[api]:
-        model = provider.model(api, model_id, name, max_tokens=8000)
+        # OpenAI's types insist on `strict`, which xAI is not sent.
+        model = provider.model(api, model_id, name, max_tokens=8000, compat={"supportsStrictMode": True})
         # `reasoning_content` is not OpenAI's own.
         whole = WHOLE | {"thoughts": []} if api == "openai-completions" else WHOLE
         reply = await ask(stream(STREAMS[api](**whole)), api=api, id=model_id, provider=name)

@@ -202,3 +202,28 @@ def test_the_output_limit_leaves_room_for_the_prompt():
     m = model(max_tokens=32_000, context_window=40_000)
     assert post(m).body["max_completion_tokens"] == 32_000
     assert 5000 <= post(m, user("x" * 80_000)).body["max_completion_tokens"] <= 20_000
+
+
+@pytest.mark.parametrize("api", [CHAT, RESPONSES])
+def test_sampling_parameters_follow_the_level_that_the_model_takes(api):
+    by_level = {"high": {"temperature": 0.6}, "off": {"top_k": 20}}
+    m = model(api, reasoning=True, sampling={"temperature": 1, "top_p": 0.9}, sampling_by_level=by_level)
+    sent = [post(m, thinking=level).body for level in ("max", "low", None)]
+    assert [(body["temperature"], body["top_p"], body.get("top_k")) for body in sent] == [
+        (0.6, 0.9, None),
+        (1, 0.9, None),
+        (1, 0.9, 20),
+    ]
+
+
+def test_stated_thinking_budgets_are_used():
+    m = model(CLAUDE, "anthropic/claude-sonnet-4-5", thinking_budgets={"high": 5000})
+    assert [post(m, thinking=level).body["thinking"]["budget_tokens"] for level in ("low", "max")] == [2048, 5000]
+
+
+@pytest.mark.parametrize(("api", "name"), [(RESPONSES, "xai/grok-4.7"), (CHAT, "mistral/mistral-small-latest")])
+def test_a_request_outside_a_conversation_has_no_cache_key_and_xai_no_strict(api, name):
+    asked = request(model(api, name))
+    asked.cache_key = ""
+    sent = wire_for(api).post(asked, KEY)
+    assert "prompt_cache_key" not in sent.body and all(sent.headers.values()) and "strict" not in sent.body["tools"][0]

@@ -10,7 +10,7 @@ from legion_core.config.files import convert, merged, read_json
 from legion_core.config.model import Credentials, Model, Price, split_level
 from legion_core.config.providers import AMBIENT, BUILTINS, KEY_VARIABLES, PI_VARIABLES
 from legion_core.config.secrets import Secrets, looks_secret, unset
-from legion_core.config.settings import Positive, Section, Settings
+from legion_core.config.settings import Amount, Positive, Section, Settings
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.messages import Level
 
@@ -27,15 +27,31 @@ class _Endpoint(Section, frozen=True, kw_only=True):
     compat: dict[str, Any] = field(default_factory=dict)
 
 
+class _Rates(Section, frozen=True):
+    """A model's `cost`, or one of its tiers."""
+
+    input: Amount | None = None
+    output: Amount | None = None
+    cache_read: Amount | None = None
+    cache_write: Amount | None = None
+    input_tokens_above: Amount = 0
+    tiers: "tuple[_Rates, ...]" = ()
+
+    def stated(self) -> dict[str, float]:
+        return {name: rate for name in Price.__struct_fields__ if (rate := getattr(self, name)) is not None}
+
+
 class _ModelEntry(_Endpoint, frozen=True):
     id: str
     type: str = "chat"
     input: tuple[str, ...] = ("text", "image")
-    cost: Price | None = None
+    cost: _Rates | None = None
     reasoning: bool | None = None
     thinking_level_map: dict[Level, str | None] = field(default_factory=dict)
     context_window: Positive | None = None
     max_tokens: Positive | None = None
+    sampling_params: dict[str, Any] = field(default_factory=dict)
+    sampling_params_by_thinking_level: dict[Level, dict[str, Any]] = field(default_factory=dict)
 
 
 class _ProviderEntry(_Endpoint, frozen=True):
@@ -58,8 +74,9 @@ class _Login(Section, frozen=True):
 class _Provider:
     """All that the files and the environment say about one provider."""
 
-    def __init__(self, name: str, entry: _ProviderEntry, login: _Login | None, file: Path) -> None:
+    def __init__(self, name: str, entry: _ProviderEntry, login: _Login | None, file: Path, settings: Settings) -> None:
         self.name, self.entry, self.builtin = name, entry, BUILTINS.get(name)
+        self._budgets = settings.thinking_budgets
         self.env = login.env if login else {}
         variable = self.builtin.variable if self.builtin else None
         keys = [key for key in (login and login.key, entry.api_key, variable and f"${variable}") if key]
@@ -89,6 +106,7 @@ class _Provider:
         own = self.entries.get(model_id) or _ModelEntry(model_id)
         api = own.api or self.entry.api or (self.builtin and self.builtin.api)
         base_url = own.base_url or self.entry.base_url or (self.builtin and self.builtin.base_url)
+        rates = own.cost.stated() if own.cost else {}
         return Model(
             provider=self.name,
             id=model_id,
@@ -101,7 +119,12 @@ class _Provider:
             images="image" in own.input,
             context_window=own.context_window,
             max_tokens=own.max_tokens,
-            price=own.cost,
+            price=Price(**rates) if own.cost else None,
+            unstated_rates=tuple(name for name in Price.__struct_fields__ if name not in rates),
+            price_tiers={tier.input_tokens_above: tier.stated() for tier in (own.cost.tiers if own.cost else ())},
+            thinking_budgets=self._budgets,
+            sampling=own.sampling_params,
+            sampling_by_level=own.sampling_params_by_thinking_level,
         )
 
     def check(self, file: Path) -> None:
@@ -110,8 +133,6 @@ class _Provider:
             if own.base_url is not None and not own.base_url.lower().startswith(("http://", "https://")):
                 raise BadSetup(f"{where}: baseUrl must begin with http:// or https://")
         for own in (self.entries[model_id] for model_id in self.ids if model_id in self.entries):
-            if own.cost and min(own.cost.input, own.cost.output, own.cost.cache_read, own.cost.cache_write) < 0:
-                raise BadSetup(f"{where}: the cost of {own.id} must not be negative")
             if not self.open and not ((own.api or self.entry.api) and (own.base_url or self.entry.base_url)):
                 raise BadSetup(f'{where} needs a baseUrl and an api, such as "openai-completions"')
 
@@ -127,7 +148,7 @@ class Catalog:
         auth = folder / "auth.json"
         logins = {name: convert(raw, _Login, auth, name) for name, raw in read_json(auth).items() if name[:1] != "$"}
         self._providers = {
-            name: _Provider(name, entries.get(name) or _ProviderEntry(), logins.get(name), self._file)
+            name: _Provider(name, entries.get(name) or _ProviderEntry(), logins.get(name), self._file, settings)
             for name in dict.fromkeys([*entries, *BUILTINS, *logins])
         }
         for name in entries:
@@ -217,7 +238,9 @@ class Catalog:
 
     def _provider(self, name: str) -> _Provider | None:
         known = next((own for own in self._providers.values() if own.name.lower() == name.lower()), None)
-        return known or (_Provider(name, _ProviderEntry(), None, self._file) if name in PI_VARIABLES else None)
+        if known is None and name in PI_VARIABLES:
+            return _Provider(name, _ProviderEntry(), None, self._file, self._settings)
+        return known
 
     def _record_secrets(self, logins: dict[str, _Login]) -> None:
         for variable in KEY_VARIABLES:

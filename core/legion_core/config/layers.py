@@ -66,7 +66,10 @@ def combine(layers: list[Layer], max_concurrent: int | None) -> Settings:
         raise BadSetup(f"PI_SUBAGENT_MAX_DEPTH must be a whole number, not {depth!r}")
     active = legion.max_active_nodes if max_concurrent is None else min(legion.max_active_nodes, max_concurrent)
     legion = replace(legion, max_depth=min(legion.max_depth, int(depth), HARD_MAX_DEPTH), max_active_nodes=active)
-    return replace(settings, subagents=replace(settings.subagents, legion=legion))
+    retry, idle = settings.retry, settings.http_idle_timeout_ms
+    if idle is not None and retry.provider.timeout_ms is None:
+        retry = replace(retry, provider=replace(retry.provider, timeout_ms=0 if idle == "disabled" else idle))
+    return replace(settings, retry=retry, subagents=replace(settings.subagents, legion=legion))
 
 
 def unknown_keys(layer: Layer) -> list[str]:

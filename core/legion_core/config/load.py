@@ -89,8 +89,8 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
         context_files=load_context_files(user, cwd, warnings),
         parent_context=_side_context("parent", layers, team),
         child_context=_side_context("child", layers, team),
-        skills=load_skills(_skill_files(layers, project), warnings),
-        templates=load_templates(_resources(layers, "prompts", template_files), warnings),
+        skills=load_skills(_skill_files(layers, project, warnings), warnings),
+        templates=load_templates(_resources(layers, "prompts", template_files, warnings), warnings),
         mcp_servers=load_servers([layer.file.with_name("mcp.json") for layer in layers], warnings),
         secrets=secrets,
         secret_names=secrets.names,
@@ -143,19 +143,21 @@ def _side_context(side: str, layers: list[Layer], team: str | None) -> str:
     return side_context(side, [(file, getattr(section, key)) for file, section in sections], of_team)
 
 
-def _skill_files(layers: list[Layer], project: _Project) -> list[list[str]]:
+def _skill_files(layers: list[Layer], project: _Project, warnings: list[str]) -> list[list[str]]:
     """The project's, then the user's, then the bundled ones."""
 
     def within(*folders: Path) -> list[list[str]]:
         return [list(skill_files(str(folder))) for folder in folders]
 
-    of_project = _resources(layers[1:], "skills", skill_files) + within(*project.shared_skills)
-    of_user = _resources(layers[:1], "skills", skill_files) + within(Path.home() / ".agents/skills")
+    of_project = _resources(layers[1:], "skills", skill_files, warnings) + within(*project.shared_skills)
+    of_user = _resources(layers[:1], "skills", skill_files, warnings) + within(Path.home() / ".agents/skills")
     return of_project + of_user + within(BUNDLED / "skills")
 
 
-def _resources(layers: list[Layer], kind: str, files_in: Callable[[str], Iterable[str]]) -> list[list[str]]:
-    """The files in each layer's `skills` or `prompts` folder, and in the places that its setting of that name lists."""
+def _resources(
+    layers: list[Layer], kind: str, files_in: Callable[[str], Iterable[str]], warnings: list[str]
+) -> list[list[str]]:
+    """The files in each layer's `skills` or `prompts` folder, in the places that it lists, and in its packages."""
     groups = []
     for layer in reversed(layers):
         listed: tuple[str, ...] = getattr(layer.settings, kind)
@@ -169,6 +171,10 @@ def _resources(layers: list[Layer], kind: str, files_in: Callable[[str], Iterabl
             if not entry.startswith(("!", "-")):
                 globs = [] if entry.startswith("+") else left_out
                 groups.append([path for path in files_in(place) if not _excluded(path, globs)])
+        if layer.settings.packages:
+            from legion_core.config.packages import package_files
+
+            groups += package_files(layer, kind, files_in, warnings)
     return groups
 
 

@@ -32,6 +32,11 @@ class Model(Struct, kw_only=True):
     context_window: int | None = None  # None: not stated, like `max_tokens` and `price`
     max_tokens: int | None = None
     price: Price | None = None
+    unstated_rates: tuple[str, ...] = ()  # the fields of `price` that models.json leaves out
+    price_tiers: dict[float, dict[str, float]] = field(default_factory=dict)  # rates for prompts above so many tokens
+    thinking_budgets: dict[str, int] = field(default_factory=dict)  # by level
+    sampling: dict[str, Any] = field(default_factory=dict)
+    sampling_by_level: dict[Level, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

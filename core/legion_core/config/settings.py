@@ -154,12 +154,15 @@ class Settings(Section, frozen=True):
     default_model: str | None = None
     default_thinking_level: Level | None = None
     model_thinking_levels: dict[str, Level] = field(default_factory=dict)
+    thinking_budgets: dict[str, Count] = field(default_factory=dict)
+    http_idle_timeout_ms: Count | Literal["disabled"] | None = None  # `load_config` puts it in `retry`
     default_project_trust: Literal["ask", "always", "never"] = "ask"
     theme: str | None = None
     retry: RetrySettings = RetrySettings()
     compaction: CompactionSettings = field(default_factory=CompactionSettings)
     skills: tuple[str, ...] = ()
     prompts: tuple[str, ...] = ()
+    packages: tuple[str | dict[str, Any], ...] = ()
     subagents: SubagentSettings = field(default_factory=SubagentSettings)
 
 

@@ -12,10 +12,11 @@ from legion_core.llm.history import Parts, Result, Step, output_limit, prepare, 
 from legion_core.llm.hosts import Compat, affinity, compat_of
 from legion_core.llm.reply import Block, Reply
 from legion_core.llm.request import Request
-from legion_core.llm.wires import Post, bearer
+from legion_core.llm.wires import Post
 from legion_core.protocol.messages import Text, Thinking
 from legion_core.protocol.tools import ToolSpec
 
+_VERSION = "2023-06-01"  # the one that Pi sends these bodies under, and that every gateway knows
 _CACHE = {"type": "ephemeral"}
 _LEAST_BUDGET = 1024
 _DEFAULT_LIMIT = 16384
@@ -33,17 +34,11 @@ def post(request: Request, key: str | None) -> Post:
     if request.system.strip():
         body["system"] = [{"type": "text", "text": request.system, "cache_control": _CACHE}]
     body |= {"messages": _messages(request, compat), "max_tokens": limit}
-    headers = _version_and_key(model.base_url, key) | affinity(request, {"sessionAffinityFormat": "anthropic"} | compat)
+    headers = {"anthropic-version": _VERSION} | ({"x-api-key": key} if key else {})
+    headers |= affinity(request, {"sessionAffinityFormat": "anthropic"} | compat)
     if betas:
         headers["anthropic-beta"] = betas
     return Post("/messages" if model.base_url.rstrip("/").endswith("/v1") else "/v1/messages", headers, body)
-
-
-def _version_and_key(base_url: str, key: str | None) -> dict[str, str]:
-    """The bodies suit both versions. Gateways, and servers that imitate this API, may know only the first."""
-    if base_url.startswith("https://api.anthropic.com"):
-        return {"anthropic-version": "2026-10-21"} | bearer(key)
-    return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
 
 def _thinking(request: Request, compat: Compat, limit: int) -> tuple[Json, str]:

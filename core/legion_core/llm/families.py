@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 from msgspec import Struct
 
@@ -12,8 +12,7 @@ from legion_core.protocol.messages import Level
 
 _LEVELS: tuple[Level, ...] = get_args(Level)
 _USUAL = "off minimal low medium high"
-_BUDGETS = {"off": 0, "minimal": 1024, "low": 2048, "medium": 8192}
-_HIGH_BUDGET = 16384
+_BUDGETS = {"off": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
 _ANSWER_ROOM = 1024
 
 
@@ -81,14 +80,14 @@ def family_of(model_id: str) -> Family:
 class Effort(Struct):
     level: Level  # the nearest to the one asked for that the model takes
     word: str | None  # the provider's name for it; None for an `off` that has no known name
+    tokens: int  # for a model whose thinking is set in tokens
 
     @property
     def on(self) -> bool:
         return self.level != "off"
 
     def budget(self, output_limit: int | None = None) -> int:
-        tokens = _BUDGETS.get(self.level, _HIGH_BUDGET)
-        return min(tokens, max(0, output_limit - _ANSWER_ROOM)) if output_limit else tokens
+        return min(self.tokens, max(0, output_limit - _ANSWER_ROOM)) if output_limit else self.tokens
 
 
 def reasons(model: Model, presumed: bool = False) -> bool:
@@ -111,5 +110,11 @@ def effort_of(request: Request, presumed: bool = False) -> Effort | None:
     at = _LEVELS.index(asked)
     for level in (*_LEVELS[at:], *reversed(_LEVELS[:at])):
         if level in words and level not in hidden:
-            return Effort(level, words[level])
+            budgets = _BUDGETS | model.thinking_budgets
+            return Effort(level, words[level], budgets[level if level in _BUDGETS else "high"])
     return None
+
+
+def sampling(model: Model, effort: Effort | None) -> dict[str, Any]:
+    """The fields that models.json adds to a request."""
+    return model.sampling | model.sampling_by_level.get(effort.level if effort else "off", {})

@@ -10,7 +10,8 @@ from legion_core.config.model import Credentials, Model
 from legion_core.config.settings import RetrySettings
 from legion_core.llm.codec import dumps
 from legion_core.llm.failures import Failure, masked
-from legion_core.llm.families import family_of
+from legion_core.llm.families import family_of, reasons
+from legion_core.llm.history import images_in
 from legion_core.llm.hosts import compat_of
 from legion_core.llm.prices import Catalogue
 from legion_core.llm.request import Listener, ModelError, Request
@@ -20,6 +21,7 @@ from legion_core.llm.wires import WIRES, wire_for
 from legion_core.protocol.messages import AssistantMessage
 
 DEFAULT_WINDOW = 128_000
+_OPENAI_WINDOW = 272_000  # a longer prompt is refused, or billed at twice the rate
 
 _Account = tuple[str, str | None]  # a provider and a key: a new key does not inherit the old one's limits
 
@@ -33,6 +35,7 @@ class Gateway:
         self._catalogue = Catalogue()
         self._answered: set[str] = set()  # base URLs
         self._blind: set[str] = set()  # models that have refused an image
+        self._refused_images: dict[tuple[str, str], frozenset[int]] = {}  # by model and conversation
         self._holds: dict[_Account, tuple[float, str]] = {}  # until when, and why
 
     async def complete(self, request: Request, listener: Listener) -> AssistantMessage:
@@ -42,28 +45,45 @@ class Gateway:
         while True:
             if model.name in self._blind:
                 request = replace(request, model=replace(model, images=False))
+            if refused := self._refused_images.get((model.name, request.cache_key)):
+                request = replace(request, refused_images=refused)
+            credentials = await self.clearance(model, listener, max(backoff.failures, 1))
+            began = monotonic()
+            try:
+                return await self._attempt(request, credentials, listener)
+            except Failure as failure:
+                why = self.spread_word(model, credentials, failure)
+                delay = self._delay(request, failure, why, backoff, monotonic() - began)
+            await _pause(listener, max(backoff.failures, 1), delay, why)
+
+    async def clearance(self, model: Model, listener: Listener, attempt: int = 1) -> Credentials:
+        """Waits for as long as the provider has told any agent to."""
+        while True:
             credentials = await self.credentials(model)
-            account = (model.provider, credentials.key)
-            if wait := self._held(account):
-                delay, why = wait
-            else:
-                began = monotonic()
-                try:
-                    return await self._attempt(request, credentials, listener)
-                except Failure as failure:
-                    why = f"{model.name}: {masked(failure.words, credentials)}"
-                    self._spread_word(account, failure, why)
-                    delay = self._delay(request.model, failure, why, backoff, monotonic() - began)
-            listener.retrying(max(backoff.failures, 1), delay, why)
-            await asyncio.sleep(delay)
-            await listener.permitted()
+            until, why = self._holds.get((model.provider, credentials.key), (0, ""))
+            if (left := until - monotonic()) <= 0:
+                return credentials
+            if left > longest_hold(self.retry):
+                raise ModelError("exhausted", f"{why} (asked to wait {left:.0f} s)")
+            await _pause(listener, attempt, spread(left), why)
+
+    def spread_word(self, model: Model, credentials: Credentials, failure: Failure) -> str:
+        """Passes on a provider's call to slow down. Returns the failure in words that may be shown."""
+        account, why = (model.provider, credentials.key), f"{model.name}: {masked(failure.words, credentials)}"
+        if failure.wait and failure.kind == "transient":
+            self._holds[account] = max(self._holds.get(account, (0, "")), (monotonic() + failure.wait, why))
+        if failure.status == 429:
+            for throttled in self.on_throttle:
+                throttled(model.provider)
+        return why
 
     async def limits(self, model: Model) -> int:
         """The context window. For a built-in provider, a call before the first reply waits for the catalogue."""
         if model.context_window or not model.builtin:
             return model.context_window or DEFAULT_WINDOW
         entry = await self._catalogue.entry(model)
-        return (entry and entry.context_window) or family_of(model.id).window or DEFAULT_WINDOW
+        window = (entry and entry.context_window) or family_of(model.id).window or DEFAULT_WINDOW
+        return min(window, _OPENAI_WINDOW) if model.provider == "openai" and reasons(model) else window
 
     async def close(self) -> None:
         await self._transport.close()
@@ -82,36 +102,34 @@ class Gateway:
         del post  # the body is held for as long as the model takes, so only once
         reply = wire.Reader(request, listener.streamed, answered)
         listener.started()
-        await self._transport.stream(url, headers, body, reply, stall_limit(self.retry))
-        message = reply.message()
+        try:
+            await self._transport.stream(url, headers, body, reply, stall_limit(self.retry))
+            message = reply.message()
+        except (Failure, asyncio.CancelledError):
+            if usage := reply.wasted():
+                await self._catalogue.charge(model, usage, reply.billed)
+                listener.spend(usage)
+            raise
         await self._catalogue.charge(model, message.usage, reply.billed)
         return message
 
-    def _held(self, account: _Account) -> tuple[float, str] | None:
-        """How long to wait, and why, if the provider has told any agent to."""
-        until, why = self._holds.get(account, (0, ""))
-        left = until - monotonic()
-        if left <= 0:
-            return None
-        if left > longest_hold(self.retry):
-            raise ModelError("exhausted", f"{why} (asked to wait {left:.0f} s)")
-        return spread(left), why
-
-    def _spread_word(self, account: _Account, failure: Failure, why: str) -> None:
-        if failure.wait and failure.kind == "transient":
-            self._holds[account] = max(self._holds.get(account, (0, "")), (monotonic() + failure.wait, why))
-        if failure.status == 429:
-            for throttled in self.on_throttle:
-                throttled(account[0])
-
-    def _delay(self, model: Model, failure: Failure, why: str, backoff: Backoff, took: float) -> float:
+    def _delay(self, request: Request, failure: Failure, why: str, backoff: Backoff, took: float) -> float:
         """How long to wait before trying again. Raises if there is to be no other try."""
+        model = request.model
         if failure.words == "400: (no body)" and compat_of(model).get("overflows_silently"):
             raise ModelError("overflow", why) from None
         if failure.kind == "blind":  # the image stays in the transcript, so failing would fail every later turn too
             if not model.images:
                 raise ModelError("refused", why) from None
             self._blind.add(model.name)
+            return 0
+        if (
+            failure.kind == "refused"
+            and "image" in failure.words.lower()
+            and images_in(request) - request.refused_images
+        ):
+            # Too large, or damaged. Which one is not said, so all so far are left out, and later ones are sent.
+            self._refused_images[model.name, request.cache_key] = images_in(request)
             return 0
         if failure.kind in ("refused", "overflow", "exhausted"):
             raise ModelError(failure.kind, why) from None
@@ -122,3 +140,9 @@ class Gateway:
             asked = f", asked to wait {failure.wait:.0f} s" if failure.wait else ""
             raise ModelError("exhausted", f"{why} (attempt {backoff.failures}{asked})") from None
         return delay
+
+
+async def _pause(listener: Listener, attempt: int, delay: float, why: str) -> None:
+    listener.retrying(attempt, delay, why)
+    await asyncio.sleep(delay)
+    await listener.permitted()

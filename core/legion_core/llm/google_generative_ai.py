@@ -148,28 +148,22 @@ _EVENT = msgspec.json.Decoder(_Event)
 
 
 class Reader(Reply):
-    def begin(self) -> None:
-        self._tokens = _Usage()
-
     def take(self, data: bytes) -> None:
         event = self.decode(_EVENT, data)
+        if tokens := event.usage_metadata:
+            output = tokens.candidates_token_count + tokens.thoughts_token_count
+            self.count(tokens.prompt_token_count, output, tokens.cached_content_token_count)
         if event.error:
             raise from_error(event.error)
         if event.prompt_feedback and (blocked := event.prompt_feedback.get("blockReason")):
             raise declined(f"{blocked} {event.prompt_feedback.get('blockReasonMessage', '')}")
         self.response_id = event.response_id or self.response_id
-        self._tokens = event.usage_metadata or self._tokens
         if event.candidates:
             candidate = event.candidates[0]
             for part in (candidate.content and candidate.content.parts) or ():
                 self._part(part)
             if candidate.finish_reason:
                 self._finish(candidate.finish_reason, candidate.finish_message or "")
-
-    def end(self) -> None:
-        tokens = self._tokens
-        output = tokens.candidates_token_count + tokens.thoughts_token_count
-        self.count(tokens.prompt_token_count, output, tokens.cached_content_token_count)
 
     def _part(self, part: _Part) -> None:
         if call := part.function_call:

@@ -5,6 +5,7 @@ The outcome for a message depends only on what came before it, so that each requ
 
 import re
 from base64 import b32encode
+from collections.abc import Callable
 from hashlib import sha256
 
 from msgspec import Struct
@@ -57,6 +58,10 @@ def prepare(request: Request, ids: re.Pattern[str] = PLAIN_ID, unreadable: str =
     """A user's turn is its parts. `ids` is the form of a call's id, and `unreadable` an image type to leave out."""
     model = request.model
     sees = model.images and family_of(model.id).images
+
+    def legible(image: Image) -> bool:
+        return sees and image.mime_type != unreadable and hash(image.data) not in request.refused_images
+
     turns: list[Parts | Step] = []
     waiting: dict[str, Result] = {}
     used: set[str] = set()
@@ -69,8 +74,8 @@ def prepare(request: Request, ids: re.Pattern[str] = PLAIN_ID, unreadable: str =
             turns.append([Text(message.summary)])
         elif isinstance(message, ToolResultMessage):
             if result := waiting.pop(message.tool_call_id, None):
-                _fill(result, _readable(message.content, sees, unreadable), message.is_error)
-        elif parts := _readable(message.content, sees, unreadable):
+                _fill(result, _readable(message.content, legible), message.is_error)
+        elif parts := _readable(message.content, legible):
             turns.append(parts)
     return turns
 
@@ -106,12 +111,18 @@ def _call(call: ToolCall, own: bool, ids: re.Pattern[str], used: set[str]) -> To
     return replace(call, id=call_id, name=name, thought_signature=call.thought_signature if own else None)
 
 
-def _readable(content: Parts, sees: bool, unreadable: str) -> Parts:
+def _readable(content: Parts, legible: Callable[[Image], bool]) -> Parts:
     return [
-        part if isinstance(part, Text) or (sees and part.mime_type != unreadable) else _NO_IMAGE
+        part if isinstance(part, Text) or legible(part) else _NO_IMAGE
         for part in content
         if isinstance(part, Image) or (part.text and not part.text.isspace())
     ]
+
+
+def images_in(request: Request) -> frozenset[int]:
+    """As `Request.refused_images` names them."""
+    contents = (message.content for message in request.messages if not isinstance(message, CompactionSummary))
+    return frozenset(hash(part.data) for content in contents for part in content if isinstance(part, Image))
 
 
 def _fill(result: Result, parts: Parts, is_error: bool) -> None:

@@ -43,7 +43,10 @@ _HOSTS: dict[str, tuple[tuple[str, ...], Compat]] = {
         },
     ),
     "groq": (("groq.com",), {"default_limit": 16384}),
-    "xai": (("x.ai",), {"sendSessionAffinityHeaders": True, "sessionAffinityFormat": "xai"}),
+    "xai": (
+        ("x.ai",),
+        {"sendSessionAffinityHeaders": True, "sessionAffinityFormat": "xai", "supportsStrictMode": False},
+    ),
     "cerebras": (("cerebras.ai",), {"overflows_silently": True}),
     "together": (
         ("together.ai", "together.xyz"),
@@ -86,7 +89,7 @@ def _detected(provider: str, base_url: str) -> Compat:
 
 def affinity(request: Request, compat: Compat) -> dict[str, str]:
     """Headers that send a conversation to the machine that has it cached."""
-    if not compat.get("sendSessionAffinityHeaders"):
+    if not (request.cache_key and compat.get("sendSessionAffinityHeaders")):
         return {}
     return dict.fromkeys(_AFFINITY.get(compat.get("sessionAffinityFormat", "openai"), ()), cache_key(request))
 

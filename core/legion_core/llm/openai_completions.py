@@ -9,7 +9,7 @@ from msgspec import Struct
 from legion_core.llm.codec import Json, dumps
 from legion_core.llm.completions_thinking import thinking_fields
 from legion_core.llm.failures import Failure, declined, from_error
-from legion_core.llm.families import effort_of, reasons
+from legion_core.llm.families import effort_of, reasons, sampling
 from legion_core.llm.history import PLAIN_ID, Parts, Step, data_url, output_limit, prepare, shown_after
 from legion_core.llm.hosts import Compat, affinity, cache_key, compat_of
 from legion_core.llm.reply import Block, Reply, parse_object
@@ -32,7 +32,7 @@ def post(request: Request, key: str | None) -> Post:
     if compat.get("supportsStore"):
         body["store"] = False
     mode = compat.get("promptCacheKeyMode", "auto")
-    if mode == "enabled" or (mode == "auto" and compat.get("wants_cache_key")):
+    if request.cache_key and (mode == "enabled" or (mode == "auto" and compat.get("wants_cache_key"))):
         body["prompt_cache_key"] = cache_key(request)
     if effort := effort_of(request, compat.get("any_model_may_think", False)):
         body |= thinking_fields(effort, compat, model.max_tokens)
@@ -51,7 +51,7 @@ def post(request: Request, key: str | None) -> Post:
     body["messages"] = _messages(request, compat)
     if limit := output_limit(request, compat.get("default_limit")):
         body[compat.get("maxTokensField", "max_completion_tokens")] = limit
-    return Post("/chat/completions", bearer(key) | affinity(request, compat), body)
+    return Post("/chat/completions", bearer(key) | affinity(request, compat), body | sampling(model, effort))
 
 
 def _messages(request: Request, compat: Compat) -> list[Json]:
@@ -274,8 +274,6 @@ class Reader(Reply):
         return None if whole else block
 
     def _note(self, part: _Event | _Choice) -> None:
-        if part.error:
-            raise from_error(part.error)
         if usage := part.usage:
             prompt, details = usage.prompt_tokens or 0, usage.prompt_tokens_details or _Cached()
             # xAI and Google leave reasoning out of `completion_tokens`, and charge for it.
@@ -283,6 +281,8 @@ class Reader(Reply):
             read = details.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens
             self.count(prompt, output, read, details.cache_write_tokens)
             self.billed = usage.cost if isinstance(usage.cost, float) and not usage.is_byok else None
+        if part.error:
+            raise from_error(part.error)
 
     def _finish(self, reason: str) -> None:
         if reason in ("content_filter", "sensitive", "refusal", "safety"):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from legion_core.llm.codec import Json, dumps
 from legion_core.llm.failures import declined, from_error
-from legion_core.llm.families import effort_of, reasons
+from legion_core.llm.families import effort_of, reasons, sampling
 from legion_core.llm.history import Parts, Step, data_url, output_limit, prepare
 from legion_core.llm.hosts import affinity, cache_key, compat_of
 from legion_core.llm.reply import Block, Reply, parse_object
@@ -21,7 +21,7 @@ _LEAST_LIMIT = 16
 def post(request: Request, key: str | None) -> Post:
     model, compat = request.model, compat_of(request.model)
     body: Json = {"model": model.id, "stream": True, "store": False}
-    if compat.get("promptCacheKeyMode") != "disabled":
+    if request.cache_key and compat.get("promptCacheKeyMode") != "disabled":
         body["prompt_cache_key"] = cache_key(request)
     if reasons(model):
         body["include"] = ["reasoning.encrypted_content"]
@@ -39,7 +39,7 @@ def post(request: Request, key: str | None) -> Post:
         body["input"] += _step(turn) if isinstance(turn, Step) else [{"role": "user", "content": _parts(turn)}]
     if compat.get("supportsMaxOutputTokens", True) and (limit := output_limit(request)):
         body["max_output_tokens"] = max(limit, _LEAST_LIMIT)
-    return Post("/responses", bearer(key) | affinity(request, compat), body)
+    return Post("/responses", bearer(key) | affinity(request, compat), body | sampling(model, effort))
 
 
 def _parts(parts: Parts) -> list[Json]:
@@ -189,6 +189,11 @@ class Reader(Reply):
             block.pieces = [whole]
 
     def _finish(self, kind: str, response: _Response) -> None:
+        if usage := response.usage:
+            cached = usage.input_tokens_details or _Cached()
+            self.count(
+                usage.input_tokens or 0, usage.output_tokens or 0, cached.cached_tokens, cached.cache_write_tokens
+            )
         if response.error or kind == "response.failed":
             raise from_error(response.error or "the response failed")
         reason = (response.incomplete_details or {}).get("reason")
@@ -203,11 +208,6 @@ class Reader(Reply):
                 block and item.encrypted_content and "encrypted_content" not in (block.signature or "")
             ):
                 self._item(None, raw, done=True)
-        if usage := response.usage:
-            cached = usage.input_tokens_details or _Cached()
-            self.count(
-                usage.input_tokens or 0, usage.output_tokens or 0, cached.cached_tokens, cached.cache_write_tokens
-            )
         self.response_id, self.ended = response.id, True
         limit = self.request.model.max_tokens  # llama.cpp calls a reply complete even when it stopped there
         at_limit = limit is not None and self.usage.output == limit

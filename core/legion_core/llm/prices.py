@@ -4,6 +4,8 @@ import asyncio
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from legion_core.config.model import Model, Price
 from legion_core.protocol.messages import Cost, Usage
 
@@ -28,9 +30,11 @@ class Catalogue:
 
     async def charge(self, model: Model, usage: Usage, billed: float | None) -> None:
         """Sets the cost in `usage`. `billed` is the provider's own figure, which beats the catalogue's."""
-        price = model.price
-        if price is None and (entry := await self.entry(model)):
-            price = _listed(entry, usage.input + usage.cache_read + usage.cache_write)
+        prompt = usage.input + usage.cache_read + usage.cache_write
+        entry = await self.entry(model) if model.price is None or model.unstated_rates else None
+        price = _listed(entry, prompt) if entry else None
+        if model.price is not None:
+            price = _stated(model.price, model, price, prompt)
         if price is not None:
             usage.cost = _cost(usage, price)
         if billed and model.builtin and model.price is None:
@@ -59,6 +63,14 @@ def _listed(entry: "ModelInfo", prompt: int) -> Price:
 
     plain = rate("input_mtok", 0)
     return Price(plain, rate("output_mtok", 0), rate("cache_read_mtok", plain), rate("cache_write_mtok", plain))
+
+
+def _stated(price: Price, model: Model, listed: Price | None, prompt: int) -> Price:
+    """A rate that is left out is not free: it is the catalogue's, or for the cache that of plain input."""
+    usual = listed or Price(cache_read=price.input, cache_write=price.input)
+    price = replace(price, **{name: getattr(usual, name) for name in model.unstated_rates})
+    above = max((start for start in model.price_tiers if prompt > start), default=None)
+    return price if above is None else replace(price, **model.price_tiers[above])
 
 
 def _cost(usage: Usage, price: Price) -> Cost:

@@ -109,6 +109,7 @@ class Reply:
         """`prompt` includes the cached tokens."""
         read, written = cache_read or 0, cache_write or 0
         self.usage = Usage(max(0, prompt - read - written), output, read, written)
+        self.usage.total_tokens = max(prompt, read + written) + output
 
     def message(self) -> AssistantMessage:
         self.end()
@@ -118,17 +119,26 @@ class Reply:
         calls = any(isinstance(block, ToolCall) for block in content)
         spoke = calls or any(isinstance(block, Text) and block.text.strip() for block in content)
         model, usage = self.request.model, self.usage
-        prompt = usage.input + usage.cache_read + usage.cache_write
         if not spoke and self.stop == "length" and not usage.output and not content:
             raise Failure("overflow", "the conversation leaves no room for a reply")
         if not spoke and self.stop == "stop":
             raise Failure("useless", "the reply was empty")
-        if not prompt and not usage.output:  # caps and compaction must work on a server that does not count
-            prompt = usage.input = estimate(self.request)
-            usage.output = sum(len(piece) for block in self.blocks for piece in block.pieces) // 4 + 1
-        usage.total_tokens = prompt + usage.output
+        if not usage.total_tokens:  # caps and compaction must work on a server that does not count
+            self.count(estimate(self.request), self._streamed_tokens(), 0)
         stop: Literal["stop", "length", "toolUse"] = "toolUse" if calls and self.stop == "stop" else self.stop
-        return AssistantMessage(content, model.api, model.provider, model.id, usage, stop, None, self.response_id)
+        return AssistantMessage(content, model.api, model.provider, model.id, self.usage, stop, None, self.response_id)
+
+    def wasted(self) -> Usage | None:
+        """What a reply that came to nothing has used, if the provider has said. Its count of output may lag."""
+        usage = self.usage
+        if not usage.total_tokens:
+            return None
+        output = max(usage.output, self._streamed_tokens())
+        self.count(usage.total_tokens - usage.output, output, usage.cache_read, usage.cache_write)
+        return self.usage
+
+    def _streamed_tokens(self) -> int:
+        return sum(len(piece) for block in self.blocks for piece in block.pieces) // 4 + 1
 
     @cached_property
     def _taken(self) -> set[str]:

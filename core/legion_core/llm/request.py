@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from legion_core.config.model import Model
 from legion_core.protocol.events import Delta
-from legion_core.protocol.messages import Level, Message
+from legion_core.protocol.messages import Level, Message, Usage
 from legion_core.protocol.tools import ToolSpec
 
 
@@ -16,7 +16,8 @@ class Request(Struct):
     system: str
     messages: list[Message]
     tools: list[ToolSpec]
-    cache_key: str  # stable for a conversation
+    cache_key: str  # stable for a conversation; empty outside one
+    refused_images: frozenset[int] = frozenset()  # by the hash of their data
 
 
 class ModelError(Exception):
@@ -41,6 +42,9 @@ class Listener(Protocol):
 
     def retrying(self, attempt: int, delay: float, why: str) -> None:
         """A wait of `delay` seconds begins: after a failure, or because the provider told another agent to wait."""
+
+    def spend(self, usage: Usage) -> None:
+        """An attempt that failed, or was cancelled, has used this much."""
 
     async def permitted(self) -> None:
         """Awaited after each such wait. It may wait longer, or raise."""

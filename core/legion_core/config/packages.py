@@ -1,0 +1,80 @@
+"""The skills and prompt templates of the packages that Pi has installed. Legion installs none."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatch
+from glob import glob
+from pathlib import Path
+
+from legion_core.config.files import convert, read_json
+from legion_core.config.layers import Layer
+from legion_core.config.settings import Section
+from legion_core.protocol.errors import BadSetup
+
+# Legion takes the place of these, and their skills teach tools of the same names with other parameters.
+_REPLACED = r"subagent|^pi-(legion|teams|persona)$"
+
+
+class _Lists(Section, frozen=True):
+    """What a manifest declares, or what an entry in the settings keeps of that. None: it doesn't say."""
+
+    source: str = ""
+    skills: tuple[str, ...] | None = None
+    prompts: tuple[str, ...] | None = None
+
+
+def package_files(
+    layer: Layer, kind: str, files_in: Callable[[str], Iterable[str]], warnings: list[str]
+) -> list[list[str]]:
+    """A group of files for each package. `kind` is `skills` or `prompts`."""
+    groups = []
+    for written in layer.settings.packages:
+        try:
+            entry = _Lists(written) if isinstance(written, str) else convert(written, _Lists, layer.file, "packages")
+            root = _installed(entry.source.strip(), layer.file.parent)
+            if not entry.source or re.search(_REPLACED, root.name):
+                continue
+            manifest = read_json(root / "package.json").get("pi", {kind: [kind]})
+            declared = getattr(convert(manifest, _Lists, root / "package.json", "pi"), kind) or ()
+        except BadSetup as error:
+            warnings += {f"Skipped a package: {error}"} - set(warnings)
+            continue
+        places = [place for one in declared if not one.startswith(("!", "-")) for place in _places(one, root)]
+        files = _kept([path for place in places for path in files_in(place)], declared, root)
+        groups.append(files if (wanted := getattr(entry, kind)) is None else _kept(files, wanted, root))
+    return groups
+
+
+def _installed(source: str, folder: Path) -> Path:
+    if npm := re.match(r"npm:\s*(@?[^@]+)", source):
+        return folder / "npm/node_modules" / npm[1]
+    git = re.fullmatch(
+        r"(?:git:\s*)?(?:\w+://)?(?:[^@/]+@)?([^:/]+)(?::\d+)?[:/]([^@#]+?)(?:\.git)?/?([@#].*)?", source
+    )
+    if git and (source.startswith("git:") or "://" in source):
+        return folder / "git" / git[1] / git[2]
+    return Path(os.path.normpath(folder / os.path.expanduser(source)))
+
+
+def _places(pattern: str, root: Path) -> list[str]:
+    found = glob(pattern.removeprefix("+"), root_dir=root, recursive=True)
+    return sorted(os.path.normpath(root / place) for place in found)
+
+
+def _kept(files: list[str], patterns: tuple[str, ...], root: Path) -> list[str]:
+    """`!` and `-` leave files out and `+` brings one back. With only those, the rest stay; with no pattern, none."""
+    signed: dict[str, list[str]] = {"": [], "!": [], "+": [], "-": []}
+    for pattern in patterns:
+        sign = pattern[:1] if pattern[:1] in signed else ""
+        signed[sign].append(os.path.normpath(root / pattern.removeprefix(sign)))
+        signed[sign].append(f"{root}/*/{pattern.removeprefix(sign)}")
+
+    def fits(path: str, sign: str) -> bool:
+        return any(fnmatch(path, one) or fnmatch(path, f"{one}/*") for one in signed[sign])
+
+    def stays(path: str) -> bool:
+        plainly = (fits(path, "") or not signed[""]) and not fits(path, "!")
+        return (plainly or fits(path, "+")) and not fits(path, "-")
+
+    return list(filter(stays, files)) if patterns else []

@@ -1,0 +1,80 @@
+"""What is paid for and could go uncounted."""
+
+import asyncio
+import json
+
+import pytest
+
+from legion_core.config.load import load_config
+from legion_core.config.model import Price
+from legion_core.llm.prices import Catalogue
+from legion_core.llm.request import ModelError
+from legion_core.protocol.messages import Usage
+from tests.llm.provider import HANG_UP, SILENCE, status, stream
+from tests.llm.streams import STREAMS, anthropic, candidate, chunk
+from tests.support.model import say
+
+PRICE = Price(1e6, 1e6, 1e6, 1e6)  # a dollar a token
+HALF = list(anthropic(["word"] * 50))[:-3]
+FAILED = {"error": {"message": "Broken", "code": 500}}
+BROKEN = {
+    "anthropic-messages": HALF[:1],
+    "openai-completions": [chunk(usage={"prompt_tokens": 100, "completion_tokens": 1}) | FAILED],
+    "openai-responses": [
+        {"type": "response.failed", "response": FAILED | {"usage": {"input_tokens": 100, "output_tokens": 1}}}
+    ],
+    "google-generative-ai": [candidate() | {"usageMetadata": {"promptTokenCount": 100, "thoughtsTokenCount": 1}}],
+}
+
+
+async def test_each_failed_attempt_is_charged_once_for_what_was_reported(api, ask, heard):
+    fine, empty = stream(STREAMS[api]()), stream(STREAMS[api](words=()))
+    reply = await ask(status(500), stream(BROKEN[api], HANG_UP), empty, fine, api=api, price=PRICE)
+    assert [(usage.total_tokens, usage.cost.total) for usage in heard.spent] == [(101, 101), (120, 120)]
+    assert reply.usage.cost.total == 120
+
+
+async def test_a_refusal_is_charged(ask, heard):
+    with pytest.raises(ModelError):
+        await ask(stream(anthropic(reason="refusal")), api="anthropic-messages", price=PRICE)
+    assert [usage.cost.total for usage in heard.spent] == [120]
+
+
+async def test_a_cancelled_reply_is_charged_with_what_had_streamed(ask, heard):
+    asking = asyncio.create_task(ask(stream(HALF, SILENCE), api="anthropic-messages", price=PRICE))
+    await heard.streaming.wait()
+    asking.cancel()
+    await asyncio.wait([asking])
+    assert asking.cancelled() and [(usage.output, usage.cost.total) for usage in heard.spent] == [(51, 151)]
+
+
+async def test_a_failed_attempt_counts_towards_the_tree_s_cost(project, model):
+    answers = iter([say(""), say("Done.")])
+    await project.play(lambda turn: next(answers), model="test/priced")
+    assert project.nodes()["root"].cost == 2
+
+
+TIERS = [{"inputTokensAbove": above, "input": rate} for above, rate in ((2e6, 7), (1e6, 5))]
+
+
+@pytest.mark.parametrize(
+    ("provider", "cost", "usage", "dollars"),
+    [
+        ("mine", {"input": 3, "output": 15}, Usage(cache_read=10**6, cache_write=10**6), 6),
+        ("mine", {"input": 3, "cacheRead": 0}, Usage(cache_read=10**6), 0),
+        ("openai", {"input": 1}, Usage(input=10**6, output=10**6), 11),
+        ("mine", {"input": 3, "tiers": TIERS}, Usage(input=10**6), 3),
+        ("mine", {"input": 3, "tiers": TIERS}, Usage(input=2 * 10**6), 10),
+        ("mine", {"input": 3, "output": 1, "tiers": TIERS}, Usage(input=3 * 10**6, output=10**6), 22),
+    ],
+)
+async def test_a_rate_that_is_left_out_is_not_free_and_tiers_apply(project, provider, cost, usage, dollars):
+    server = {"baseUrl": "http://127.0.0.1:1", "api": "openai-completions", "apiKey": "none"}
+    entry = server | {"models": [{"id": "gpt-4o", "cost": cost}]}
+    project.write(project.user / "models.json", json.dumps({"providers": {provider: entry}}))
+    await Catalogue().charge(load_config(project.repo).models.find(f"{provider}/gpt-4o"), usage, None)
+    assert usage.cost.total == pytest.approx(dollars)
+
+
+async def test_openai_s_window_ends_where_its_rates_double(gateway, provider):
+    assert await gateway.limits(provider.model(provider="openai", id="gpt-5.4", builtin=True)) == 272_000
