@@ -2,6 +2,8 @@ import asyncio
 import os
 import shutil
 import signal
+import threading
+import time
 
 import psutil
 import pytest
@@ -14,6 +16,7 @@ from legion_core.protocol.records import ROOT
 from legion_core.system.sandbox import sandbox_problem
 from tests.support.model import call, launch, never, say, verdict
 from tests.support.project import KEY, eventually
+from tests.tools.test_mcp import configure, notes, stdio
 
 EXTENSION = """
 export default function (pi) {
@@ -171,6 +174,60 @@ async def test_as_the_root(project, model, pi):
         assert not model.turns[-2].tools and "THE-GIST" in model.turns[-1].everything and model.turns[-1].tools
         await do(Prompt("last"))
         assert root.status == "failed" and "no entry" in root.reason
+
+
+async def test_mcp_tools_come_from_the_engine_s_server(project, model, pi):
+    configure(project, sample=stdio(project))
+    project.role("guest", "spawnMode: pi\ntools: read, mcp__sample__add, mcp__sample__picture")
+    mixed = call("mcp__sample__add", a=20, b=22) + call("read", path="notes.txt") + call("mcp__sample__flood")
+    model.part("guest", [mixed, call("mcp__sample__add", a="two"), verdict()])
+    await project.play([launch("guest", "<<guest>>"), say("ok")])
+    turn = model.of("guest")[-1]
+    assert turn.told[1].startswith("42\none\n") and "UNKNOWN_TOOL" in turn.told[1] and "valid integer" in turn.told[2]
+    assert len(notes(project)) == 1 and not project.processes()
+
+
+@pytest.mark.parametrize(("told", "other"), [("pi", "inprocess"), ("inprocess", "pi")])
+async def test_retry_after_holds_agents_on_either_backend(project, model, pi, told, other):
+    limited, times = say("Slow down", status=429, headers={"Retry-After": "1"}), {"told": [], "other": []}
+
+    def timed(name, answers):
+        async def answer(turn):
+            times[name].append(None)
+            reply = answers[len(times[name]) - 1]
+            while reply.gate and not reply.gate.is_set():
+                await asyncio.sleep(0.01)
+            times[name][-1] = time.monotonic()
+            return reply
+
+        return model.part(name, answer)
+
+    retried = threading.Event()
+    project.role("told", f"spawnMode: {told}")
+    project.role("other", f"spawnMode: {other}")
+    timed("told", [limited.once(model.reached("other")), verdict()])
+    timed("other", [call("ls").once(retried), verdict()])
+    async with project.engine() as engine:
+        engine.supervisor.gateway.on_throttle.append(lambda provider: retried.set())
+        both = launch("told", "<<told>>") + launch("other", "<<other>>")
+        await engine.handle(Prompt(model.part("root", [both, say("ok")])))
+        await asyncio.wait_for(engine.until_quiet(), 20)
+    assert min(times["told"][1], times["other"][1]) >= times["told"][0] + 1
+
+
+async def test_a_reply_that_fails_is_charged(project, model, pi):
+    project.role("guest", "spawnMode: pi\nmodel: test/priced")
+    model.part("guest", [say("Half", finish="content_filter")])
+    await project.play([launch("guest", "<<guest>>", name="guest"), say("ok")])
+    guest = project.nodes()["root.guest"]
+    assert (guest.status, guest.cost) == ("failed", 1)
+
+
+async def test_an_extension_is_not_taken_from_an_untrusted_project(project, model):
+    project.write("tools/mine.js", EXTENSION)
+    project.role("guest", "extensions: tools/mine.js")
+    root = await project.play([launch("guest", "Work."), say("ok")])
+    assert "not trusted" in root.last and len(project.nodes()) == 1
 
 
 def test_the_cost_cap_a_crash_and_resuming(project, model, pi):

@@ -66,6 +66,11 @@ export default function (pi) {
     return { messages: messages.map((message) => (isReply(message) && own.get(message.timestamp)) || message) };
   });
 
+  // So that every agent on this provider obeys its Retry-After.
+  pi.on("after_provider_response", async ({ status, headers }, ctx) => {
+    if (status >= 400) await ask(ctx, { want: "notice", status, headers });
+  });
+
   pi.on("tool_call", async (event, ctx) => {
     const call = { id: event.toolCallId, name: event.toolName, nested: Boolean(event.parentToolCallId) };
     if (await ask(ctx, { want: "leave", ...call })) return undefined;

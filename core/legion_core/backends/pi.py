@@ -25,9 +25,9 @@ EMPTY_IN_A_ROW = 3
 
 
 class PiGateway(Gateway):
-    def __init__(self, session: PiSession, link: Link, own: Gateway) -> None:
-        super().__init__(own.retry, own.credentials)
-        self._session, self._link = session, link
+    def __init__(self, session: PiSession, shared: Gateway) -> None:
+        super().__init__(shared.retry, shared.credentials)
+        self._session, self._shared = session, shared
 
     async def complete(self, request: Request, listener: Listener) -> AssistantMessage:
         why = f"{request.model.name}: the reply was empty"
@@ -35,10 +35,10 @@ class PiGateway(Gateway):
             if attempt:
                 listener.retrying(attempt, 0, why)
                 await listener.permitted()
-            reply = await self._session.reply(request, listener)
+            reply = await self._session.reply(request, listener, self._shared)
             if reply.calls or text_of(reply).strip():
                 return reply
-            self._link.spend(reply.usage)
+            listener.spend(reply.usage)
         raise ModelError("exhausted", why)
 
     async def limits(self, model: Model) -> int:
@@ -72,7 +72,7 @@ class PiAgent(Agent):
     def __init__(
         self, session: PiSession, link: Link, hands: Hands, gateway: Gateway, compaction: CompactionSettings
     ) -> None:
-        super().__init__(link, PiHands(session, link, hands), PiGateway(session, link, gateway), compaction)
+        super().__init__(link, PiHands(session, link, hands), PiGateway(session, gateway), compaction)
         self._session = session
 
     async def turn(self) -> None:

@@ -15,7 +15,8 @@ import msgspec
 from legion_core.agent.link import Link
 from legion_core.backends.pi_process import PiProcess
 from legion_core.llm.codec import Json, dumps
-from legion_core.llm.failures import from_error
+from legion_core.llm.failures import from_error, from_response
+from legion_core.llm.gateway import Gateway
 from legion_core.llm.request import Listener, ModelError, Request
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import ToolUpdate
@@ -73,8 +74,8 @@ class PiSession:
         self._setup, self.window = setup, outcome.get("window") or 0
         self.extension_tools = outcome["tools"] if own else self.extension_tools
 
-    async def reply(self, request: Request, listener: Listener) -> AssistantMessage:
-        """One model call. Pi retries it as its own settings say."""
+    async def reply(self, request: Request, listener: Listener, gateway: Gateway) -> AssistantMessage:
+        """One model call. Pi retries it as its own settings say, but never sooner than `gateway` allows."""
         await self.set_up(request)
         asked = prompted = retried = False
         error = "Pi ended its run without calling the model."
@@ -86,12 +87,17 @@ class PiSession:
                 case {"want": "context"}:
                     if asked:
                         await listener.permitted()
+                    await gateway.clearance(request.model, listener)
                     if self._is_own(request):
                         self._record_added()
                     asked = True
                     self._ended.clear()
                     listener.started()
                     self._answer(record, request.messages)
+                case {"want": "notice", "status": status, "headers": headers}:
+                    failed = from_response(status, {name.title(): value for name, value in headers.items()}, b"")
+                    gateway.spread_word(request.model, await gateway.credentials(request.model), failed)
+                    self._answer(record, True)
                 case {"want": _}:  # for a call that the engine has dealt with
                     self._answer(record, False)
                 case {"type": "message_update", "assistantMessageEvent": update} if delta := delta_from(update):
@@ -99,6 +105,8 @@ class PiSession:
                 case {"type": "message_end", "message": {"role": "assistant"} as raw} if asked or prompted:
                     if raw["stopReason"] in ("stop", "length", "toolUse"):
                         return _priced(raw, request)
+                    if (usage := _priced(raw | {"content": []}, request).usage).total_tokens:
+                        listener.spend(usage)
                     error = self.process.masked(raw.get("errorMessage") or f"The reply was {raw['stopReason']}.")
                 case {"type": "auto_retry_start"}:
                     retried = True

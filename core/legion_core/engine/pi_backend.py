@@ -1,12 +1,15 @@
 """The pi backend: which agents load Pi extensions, and how a Pi is started for one."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec.structs import replace
 
 from legion_core.agent.link import Driver
 from legion_core.backends.inprocess import LocalHands
+from legion_core.config.trust import decide_trust
+from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.records import Node, Record
 from legion_core.supervisor.feature import Draft, Feature
@@ -46,9 +49,15 @@ class PiBackend(Feature):
         """Never relative to the agent's own directory, where another agent may have written it."""
         if ":" in name.partition("/")[0]:  # npm:, git:, builtin: and the like are Pi's to resolve
             return name
-        folders = (os.path.dirname(card), self.supervisor.session.project)
-        paths = [os.path.join(folder, os.path.expanduser(name)) for folder in folders if folder]
-        return os.path.normpath(next(filter(os.path.exists, paths), paths[-1]))
+        supervisor, path = self.supervisor, os.path.expanduser(name)
+        beside = os.path.normpath(os.path.join(os.path.dirname(card), path))
+        if os.path.isabs(path) or (card and os.path.exists(beside)):
+            return beside
+        options, default = supervisor.options, supervisor.config.settings.default_project_trust
+        if decide_trust(Path(options.cwd), options.approve, default) != "trusted":  # it would run with the user's keys
+            why = f"The Pi extension {name} is not beside its card, and the project is not trusted to supply it."
+            raise Refusal("FORBIDDEN", f"{why} The user can give its whole path, or run /trust.")
+        return os.path.normpath(os.path.join(supervisor.session.project, path))
 
     def launched(self, node: Node, draft: Draft) -> None:
         """No sandbox holds an extension's tools, so a read-only agent has only those that a read-only card names."""
