@@ -12,7 +12,7 @@ from legion_core.protocol.describe import review_text
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.options import Options
 from legion_tui.cli.options import folder_named, working_directory
-from legion_tui.cli.output import say, say_json
+from legion_tui.cli.output import complain, say, say_json
 
 
 def send(folder: Folder, command: Command[R]) -> R:
@@ -35,7 +35,11 @@ async def _send(folder: Folder, command: Command[R]) -> R:
     async with open_engine(folder, Options(cwd=str(working_directory()), session=folder.id, resume=False)) as engine:
         engine.supervisor.ledger.subscribers.append(Printer(engine).hear)
         await engine.start()
-        return await engine.handle(command)
+        was_paused = {node.key for node in engine.supervisor.tree.nodes.values() if node.live}
+        answer = await engine.handle(command)
+        if any(node.live and node.key not in was_paused for node in engine.supervisor.tree.nodes.values()):
+            complain("The session is not running, so that work waits. `legion -c` starts it.")
+        return answer
 
 
 def stop(arguments: Namespace) -> None:

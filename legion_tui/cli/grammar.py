@@ -58,7 +58,7 @@ MAIN = (
     flag("-p", "--print", help="no screen: print the answer, and exit when all work has ended"),
     argument("--mode", choices=("text", "json", "rpc"), default="text", help="Pi's JSON events, or its RPC protocol"),
     *RUN,
-    argument("--tools", metavar="A,B", help="the only tools that the root gets"),
+    argument("--tools", metavar="A,B", help="the root's tools, besides legion_mail and legion_tree"),
     argument("--append-system-prompt", metavar="TEXT|FILE", action="append", help="add to the root's prompt"),
     flag("--no-session", help="keep no record, unless there is unmerged work"),
 )

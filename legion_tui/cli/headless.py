@@ -40,8 +40,9 @@ class Printer:
     def line_for(self, event: Event) -> str | None:
         if isinstance(event, Notice):
             return event.text if event.level == "info" else f"{event.level}: {event.text}"
-        if isinstance(event, Logged):
-            return f"{self.supervisor.tree.nodes[event.node].id}  {event.kind}  {' '.join(event.text.split())[:120]}"
+        if isinstance(event, Logged) and event.kind not in ("pause", "resume"):
+            label = "" if event.kind in ("end", "merge") else f"{event.kind} "  # their texts say it themselves
+            return f"[{self.supervisor.tree.nodes[event.node].id}] {label}{' '.join(event.text.split())[:120]}"
         return None
 
     def finish(self, answer: str) -> None:

@@ -8,7 +8,10 @@ from pathlib import Path
 from legion_core.ledger import sessions
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.options import Options
+from legion_core.protocol.slash import ABOUT_A_SESSION, split_slash
+from legion_tui.cli.grammar import SUBCOMMANDS
 from legion_tui.cli.options import folder_named, options_from, working_directory
+from legion_tui.cli.output import say
 
 LONGEST_PIPED = 4 * 2**20
 
@@ -21,6 +24,7 @@ def start(arguments: Namespace) -> int:
         return rpc_mode(options_from(arguments, interactive=True))
     if arguments.print or arguments.mode == "json":
         return _without_screen(options_from(arguments, interactive=False), prompt, arguments.mode)
+    _refuse_misplaced_command(arguments.prompt)
     require_terminal()
     options = options_from(arguments, interactive=True)
     # Flags that a running engine cannot take on mean that a new one is wanted.
@@ -28,6 +32,18 @@ def start(arguments: Namespace) -> int:
     if not (options.session or wants_new or options.timeout_minutes or options.approve is not None) and options.keep:
         options.session = _detached(Path(options.cwd))
     return open_app(options, prompt or None)
+
+
+def _refuse_misplaced_command(words: list[str]) -> None:
+    """A slip of the fingers should not become a paid request."""
+    if words and words[0] in SUBCOMMANDS:
+        raise BadSetup(f"The command comes first, and its options after it: legion {' '.join(words)} ...")
+    if words and words[0].isalpha() and len(words) < 3:
+        from difflib import get_close_matches
+
+        if close := get_close_matches(words[0], [*SUBCOMMANDS, "help", "version"], n=1, cutoff=0.8):
+            meant = close[0] if close[0] in SUBCOMMANDS else f"--{close[0]}"
+            raise BadSetup(f"Did you mean `legion {meant}`? To say that to the model, type it in the app.")
 
 
 def _without_screen(options: Options, prompt: str, mode: str) -> int:
@@ -40,6 +56,12 @@ def _without_screen(options: Options, prompt: str, mode: str) -> int:
     command = Prompt(prompt, piped=piped.decode("utf-8-sig", "replace").strip())
     if not (prompt.strip() or command.piped or options.session):
         raise BadSetup('-p needs a prompt, as in `legion -p "Fix the failing test"`, or -c to go on with a session.')
+    name, rest = split_slash(prompt.strip()) or ("", "")
+    if name in ABOUT_A_SESSION and not rest.startswith(("doctor", "team")) and not options.session and mode == "text":
+        from legion_tui.cli.act import send
+
+        say(send(folder_named(None), command))
+        return 0
     printer = Printer
     if mode == "json":
         from legion_tui.cli.pi import JsonPrinter

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from legion_core.protocol.commands import Answer, Interrupt, Prompt
-from legion_core.protocol.events import Activity
+from legion_core.protocol.events import Activity, MessageEnd
 from legion_core.protocol.records import Question
 from tests.support.events import Ear
 from tests.support.model import call, launch, never, say, verdict
@@ -130,3 +130,15 @@ async def test_a_reminder_does_not_undo_escape(project, model):
         await engine.handle(Interrupt())
         await engine.until_quiet()
     assert len(model.turns) == 1
+
+
+async def test_a_failure_stands_in_the_transcript_for_people_and_never_reaches_the_model(project, model):
+    model.part("root", lambda turn: say("ok") if len(model.turns) > 1 else say("bad key", status=401))
+    async with project.engine() as engine:
+        ear = Ear(engine)
+        await engine.handle(Prompt("<<root>>"))
+        shown = (await ear.next(MessageEnd, lambda end: hasattr(end.message, "stop_reason"))).message
+        assert shown.stop_reason == "error" and "bad key" in shown.error_message
+        await engine.handle(Prompt("/resume"))
+        await engine.until_quiet()
+    assert model.turns[1].messages == model.turns[0].messages and project.view().cost is None

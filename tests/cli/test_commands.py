@@ -18,7 +18,7 @@ def test_print_puts_the_answer_on_stdout_and_progress_on_stderr(project, model):
     project.write("extra.md", "\ufeffEXTRA RULE")
     process = project.start("--append-system-prompt", "extra.md", "<<root>>", "-p", "now", stdin=subprocess.PIPE)
     done = project.finish(process, input="piped text\n")
-    assert done.stdout == "The answer\n" and "root.helper-0  end  settled: found it" in done.stderr
+    assert done.stdout == "The answer\n" and "[root.helper-0] settled: found it" in done.stderr
     assert model.turns[0].last == "<<root>> now\n\npiped text\n" and "EXTRA RULE" in model.turns[0].system
 
     status = project.json("status")
@@ -30,6 +30,7 @@ def test_print_puts_the_answer_on_stdout_and_progress_on_stderr(project, model):
     assert [entry["kind"] for entry in project.json("log")] == ["launch", "end"]
     assert "<<root>> now" in project.legion("sessions").stdout
     assert project.legion("path", "helper-0").stdout == f"{project.repo}\n"
+    assert project.legion("-p", "/legion-status").stdout.endswith("2 settled\n")
     assert "root.helper-0" in project.legion("status", "ghost", code=1).stderr
 
 
@@ -37,7 +38,12 @@ def test_print_puts_the_answer_on_stdout_and_progress_on_stderr(project, model):
     "words,named",
     [
         (["-p"], "needs a prompt"),
-        (["hello"], "needs a terminal"),
+        (["Fix", "the", "test"], "needs a terminal"),
+        (["stauts"], "`legion status`"),
+        (["help"], "`legion --help`"),
+        (["--approve", "agents"], "comes first"),
+        (["-p", "/legion-stop"], "no session"),
+        (["-p", "/login"], "pi"),
         (["-c", "-p"], "no session"),
         (["status"], "no session"),
         (["--model", "test/absent", "-p", "hi"], "test/other"),
@@ -51,8 +57,8 @@ def test_a_mistake_gets_one_message_and_leaves_no_session(project, words, named)
 
 
 def test_tools_limits_the_root(project, model):
-    project.legion("--tools", "Read, grep", "-p", model.part("root", [say("ok")]))
-    assert model.turns[0].tools == ["read", "grep", "legion_mail", "legion_tree"]
+    done = project.legion("--tools", "Read, grep,reed", "-p", model.part("root", [say("ok")]))
+    assert model.turns[0].tools == ["read", "grep", "legion_mail", "legion_tree"] and "reed" in done.stderr
 
 
 def test_without_a_repository_only_worktrees_are_refused(project, model):

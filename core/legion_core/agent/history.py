@@ -25,10 +25,10 @@ def unanswered(messages: list[Message]) -> list[ToolCall]:
 
 
 def at_rest(messages: list[Message]) -> bool:
-    """Whether the model had the last word."""
+    """Whether the model had the last word. After an error it still owes one."""
     if not messages or (isinstance(last := messages[-1], CompactionSummary) and not last.summary):
         return True
-    return isinstance(last, AssistantMessage) and not last.calls
+    return isinstance(last, AssistantMessage) and not last.calls and last.stop_reason != "error"
 
 
 def result_message(call: ToolCall, result: ToolResult) -> ToolResultMessage:

@@ -21,6 +21,12 @@ from legion_core.supervisor.supervisor import Supervisor
 from legion_core.system.process import Finished, run_shell
 
 SHELL_SECONDS = 600
+ELSEWHERE = {  # what people type who come from other programs
+    "login": "Set the provider's key variable; or log in with `pi`, and Legion runs that provider through it.",
+    "session": "/legion status shows this one, and /resume the others.",
+    "exit": "/quit leaves.",
+    "clear": "/new starts a new session.",
+}
 
 
 class Conversation(Feature):
@@ -211,9 +217,11 @@ def _with_code(done: Finished) -> str:
 def _unknown(name: str) -> str:
     if any(slash.name == name for slash in SLASHES):
         raise BadSetup(f"/{name} works only in the app.")
+    if name in ELSEWHERE:
+        raise BadSetup(f"There is no command /{name}. {ELSEWHERE[name]}")
     from difflib import get_close_matches
 
-    close = get_close_matches(name, [slash.name for slash in SLASHES], n=1)
+    close = get_close_matches(name, [slash.name for slash in SLASHES], n=1, cutoff=0.7)
     raise BadSetup(f"There is no command /{name}. " + (f"Did you mean /{close[0]}?" if close else "/help lists them."))
 
 

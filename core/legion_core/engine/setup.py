@@ -55,7 +55,10 @@ class Setup(Feature):
         how = "/trust changes that." if options.interactive else "--approve trusts it for one run."
         asking = options.interactive and config.trust == "undecided"
         quiet = not config.untrusted or asking or options.approve is False
-        return [*config.warnings, *self._notes, *([] if quiet else [f"{ignored} {how}"])]
+        # An MCP server's tools are known only once it has started.
+        unknown = [name for name in options.tools or () if name.isalpha() and name not in self.tree.briefs[ROOT].tools]
+        notes = [*self._notes, *(f"--tools names {name}, which is no tool." for name in unknown)]
+        return [*config.warnings, *notes, *([] if quiet else [f"{ignored} {how}"])]
 
     def _untrusted(self) -> str:
         config = self.supervisor.config
@@ -107,14 +110,13 @@ class Setup(Feature):
             write_setting(user_dir() / "settings.json", ("theme",), name)
             session.theme = name
             self.ledger.save(session)
-        return "" if name else f"The theme is {session.theme or 'the default'}."
+        return "" if name and self.supervisor.options.interactive else f"The theme is {session.theme or 'the default'}."
 
     async def _preset(self, name: str) -> str:
         config = self.supervisor.config
         if not name:
-            return "\n".join(
-                [self._describe(), f"Presets: {names([NORMAL, *config.teams.presets])}.", *config.warnings]
-            )
+            unsaid = config.warnings if self.supervisor.options.interactive else []  # `-p` has just printed them
+            return "\n".join([self._describe(), f"Presets: {names([NORMAL, *config.teams.presets])}.", *unsaid])
         preset, notes = presets.find_preset(config, name), []
         if preset:
             notes = presets.validate_preset(config, preset)

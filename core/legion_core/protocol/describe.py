@@ -61,6 +61,10 @@ def tree_report(nodes: Iterable[Node]) -> str:
     return "\n".join([*map(tree_line, ordered), tally])
 
 
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def dollars(cost: float | None) -> str:
     return "–" if cost is None else f"${cost:,.2f}"
 
@@ -83,11 +87,14 @@ def node_report(node: Node, now: float, doing: str = "", stale_seconds: float = 
         lines.append(f"{verdict}: {node.reason}" if node.reason else verdict)
     if node.teammate:
         lines.append(f"teammate: {TEAMMATE_STATES[node.teammate]}")
-    lines.append(f"task: {node.task}")
+    if node.task:
+        lines.append(f"task: {node.task}")
     where = (
         f"{node.spawn_mode}" + (f" on {node.host}" if node.host else "") + (f" (pid {node.pid})" if node.pid else "")
     )
-    lines.append(f"{where} · {node.turns} turns · {node.tokens:,} tokens · {dollars(node.cost)} · {node.cwd}")
+    lines.append(
+        f"{where} · {plural(node.turns, 'turn')} · {node.tokens:,} tokens · cost {dollars(node.cost)} · {node.cwd}"
+    )
     return "\n".join(lines)
 
 
@@ -109,7 +116,7 @@ def call_title(call: ToolCall) -> str:
 
 def review_text(review: Review) -> str:
     mr = review.mr
-    size = f"{mr.files} files, +{mr.insertions} -{mr.deletions}"
+    size = f"{plural(mr.files, 'file')}, +{mr.insertions} -{mr.deletions}"
     head = f"{mr.id} · {mr.status} · into {mr.target} · {mr.commit[:12]} · {size}"
     parts = {"Contract": review.contract, "Review": review.verdict, "Verification": review.log, "Diff": review.patch}
     sections = [f"## {title}\n{text.rstrip()}" for title, text in parts.items() if text.strip()]

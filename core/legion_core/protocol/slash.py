@@ -54,6 +54,9 @@ SLASHES = (
     Slash("quit", "", "Pause the work and leave"),
 )
 
+# With `-p` and no `-c`, these are about the project's latest session, like the subcommands that they mirror.
+ABOUT_A_SESSION = ("legion", "mr", "diff", "budget", "agents", "tasks", "peer-inbox")
+
 ALIASES = {"legion-status": "legion status", "legion-stop": "legion stop"}
 
 

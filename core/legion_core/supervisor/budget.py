@@ -59,7 +59,7 @@ class Budget:
     def charge(self, node: Node, usage: Usage) -> None:
         before = max(self._shares())
         node.tokens, node.output = node.tokens + usage.total_tokens, node.output + usage.output
-        if usage.priced:
+        if usage.priced and usage.total_tokens:  # else a node with no model would make an unknown total read as $0
             node.cost, self.cost = (node.cost or 0) + usage.cost.total, self.cost + usage.cost.total
         else:
             node.unpriced, self.unpriced = node.unpriced + usage.total_tokens, self.unpriced + usage.total_tokens

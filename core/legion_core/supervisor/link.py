@@ -15,6 +15,7 @@ from legion_core.protocol.messages import (
     AssistantMessage,
     CompactionSummary,
     Message,
+    StopReason,
     Text,
     ToolCall,
     ToolResultMessage,
@@ -86,7 +87,7 @@ class NodeLink:
                 self._ledger.save(self.brief)
             for feature in self.supervisor.features:
                 feature.answered(self.node, message)
-        elif isinstance(message, AssistantMessage) and message.stop_reason != "aborted":
+        elif isinstance(message, AssistantMessage) and message.stop_reason not in ("aborted", "error"):
             self._account_for(message)
 
     def _account_for(self, reply: AssistantMessage) -> None:
@@ -122,8 +123,12 @@ class NodeLink:
         self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.kind in ("result", "reminder")))
         said = "".join(delta.delta for delta in self.listener.so_far() if delta.type == "text_delta")
         self.listener.clear()
+        self._mark_break("aborted", said)
+
+    def _mark_break(self, reason: StopReason, said: str = "", error: str | None = None) -> None:
+        """For people to see where a turn broke off. No model is sent it."""
         provider, _, model = self.node.model.partition("/")
-        self.record(AssistantMessage([Text(said)] if said else [], "", provider, model, Usage(), "aborted"))
+        self.record(AssistantMessage([Text(said)] if said else [], "", provider, model, Usage(), reason, error))
 
     def spend(self, usage: Usage) -> None:
         self.supervisor.budget.charge(self.node, usage)
@@ -260,5 +265,7 @@ class NodeLink:
         """End this run as failed, unless it is over already."""
         run = self.supervisor.runs.get(self.key)
         if run and run.link is self and self.node.live:
+            if self._loaded and not unanswered(self.messages):
+                self._mark_break("error", error=why)
             self.emit(AgentEnd(self.key, error=why))
             self.supervisor.end(self.node, "failed", Outcome(False, why, ""))
