@@ -56,8 +56,9 @@ async def test_work_lands_in_repositories_as_people_have_them(scratch, kind):
     repository = await scratch.open()
     base, branch = await repository.head()
     change = await scratch.change({"price.txt": "12\n", "new.bin": "data\n", "docs/new.md": "new\n"})
-    patch = await reading.diff(repository, base.tree, change.tree)
-    assert patch.files == ("docs/new.md", "new.bin", "price.txt") and patch.deletions == 1 and "+12" in patch.text
+    size = await reading.size(repository, base.tree, change.tree)
+    assert size.files == ("docs/new.md", "new.bin", "price.txt") and size.deletions == 1
+    assert "+12" in await reading.patch(repository, base.tree, change.tree)
     assert await reading.log(repository, base.id, change.id) == [reading.Entry(change, "Work")]
     assert await land(scratch, change, branch)
     assert scratch.git("rev-parse", "HEAD^", "HEAD^{tree}").split() == [base.id, change.tree]
@@ -82,6 +83,17 @@ async def test_a_commit_that_the_user_dropped_does_not_come_back(scratch):
     scratch.git("reset", "-q", "--hard", "HEAD^")
     await land(scratch, change)
     assert scratch.read("price.txt") == "12\n" and not (scratch.top / "secret").exists()
+
+
+async def test_a_huge_file_does_not_crowd_out_a_patch_which_is_cut_at_its_limit(scratch, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_PATCH", 1000)
+    repository = await scratch.open()
+    base, _ = await repository.head()
+    change = await scratch.change({"a.csv": "1\n" * 600, "bé.py": "seen\n", "c": "2\n" * 400, "d": "unseen\n"})
+    patch = await reading.patch(repository, base.tree, change.tree)
+    assert "b/bé.py" in patch and "+seen" in patch and "+unseen" not in patch and "cut here" in patch
+    put(scratch.top, {"price.txt": "13\n"})
+    assert "+13" in await reading.patch(repository, base.id, None)
 
 
 async def test_a_conflict_names_its_files(scratch):
@@ -192,3 +204,27 @@ async def test_publishing_pushes_and_passes_text_as_text(scratch):
     assert change.id in scratch.git("ls-remote", "origin", "legion/s/a")
     url = await publishing.open_request(repository, "origin", "legion/s/a", "master", "--web $(x)\n\nWhy")
     assert url.endswith("/pull/7") and "--title=--web $(x)\n" in (scratch.folder / "args").read_text()
+
+
+@pytest.mark.parametrize("lock", ["HEAD.lock", "refs/heads/master.lock"])
+async def test_a_locked_branch_refuses_the_merge_before_any_file_changes(scratch, lock):
+    change = await scratch.change({"price.txt": "12\n"})
+    put(scratch.top, {f".git/{lock}": ""})
+    with pytest.raises(Refusal, match=lock):
+        await land(scratch, change)
+    assert scratch.read("price.txt") == "10\n" and (scratch.top / ".git" / lock).exists()
+
+
+@pytest.mark.parametrize(
+    ("folder", "mine"),
+    [("vendor/lib", "price.txt"), ("vendor", "lib/price.txt"), ("docs", "new.txt"), ("docs", "a.local")],
+)
+async def test_a_file_never_replaces_a_folder_that_holds_the_users_work(scratch, folder, mine):
+    scratch.add_submodule()
+    worktree = await scratch.worktree()
+    shutil.rmtree(worktree.path / folder)
+    put(worktree.path, {folder: "a file now\n"})
+    put(scratch.top / folder, {mine: "mine\n"})
+    with pytest.raises(Refusal, match=folder):
+        await land(scratch, await worktree.checkpoint("Work"))
+    assert scratch.read(f"{folder}/{mine}") == "mine\n"

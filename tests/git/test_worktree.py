@@ -145,3 +145,19 @@ async def test_no_repository_no_commit_and_an_old_git_are_refused_with_the_reaso
     put(scratch.folder, {"bin/git": "#!/bin/sh\necho git version 2.34.1\n"})
     with pytest.raises(Refusal, match=r"2\.38 or newer"):
         await Repository.open(scratch.top, {"PATH": str(scratch.folder / "bin")}, {})
+
+
+async def test_edits_are_seen_though_the_user_has_told_git_not_to_look(scratch):
+    scratch.git("config", "core.ignoreStat", "true")
+    worktree = await scratch.worktree()
+    put(worktree.path, {"price.txt": "12\n"})
+    assert scratch.git("show", f"{(await worktree.checkpoint('Work')).id}:price.txt") == "12"
+
+
+async def test_a_pruned_worktree_does_not_take_the_record_of_its_namesake(scratch):
+    first = await scratch.worktree()
+    scratch.git("worktree", "remove", str(first.path))
+    namesake = Worktree(await scratch.open(), scratch.folder / "elsewhere/a", "legion/t/a")
+    await namesake.create(scratch.git("rev-parse", "HEAD"))
+    await first.remove()
+    assert namesake.exists

@@ -178,7 +178,7 @@ class Plans:
         await self._tree.until(lambda: not node.live or node.status == "paused", plan.key)
         if not (node.ok and (mr := jobs.mrs.get(plan.key)) and mr.status == "open"):
             return ""
-        return await self._pipeline.requests.merge_for_user(jobs.all[plan.key], Order(consent=True))
+        return await self._pipeline.requests.merge_for_user(jobs.all[plan.key], Order(beforehand=True))
 
     # Following
 

@@ -69,6 +69,8 @@ class Reconciler:
             while task.status in UNDER_WAY:
                 await self._step(task)
         except Refusal as refusal:
+            if refusal.code == "PAUSED":
+                return  # with its plan, which takes it up again
             self._tasks.mark(task, "failed", refusal.message)
         if task.node:
             await self.put_away(self._jobs.all[task.node], task.reason)

@@ -89,7 +89,24 @@ async def holder_of(repository: Repository, branch: str | None) -> Git | None:
     for name, what in _UNFINISHED.items():
         if (git_dir / name).exists():
             raise Refusal("MERGE_REFUSED", f"There is {what} in progress in {git.folder}. Finish or abort it first.")
+    for lock in (git_dir / "HEAD.lock", repository.common / f"{HEADS}{branch or 'HEAD'}.lock"):
+        if lock.exists():  # git would change the files first, and only then find that it cannot move the branch
+            raise Refusal("MERGE_REFUSED", f"{lock} is in the way. If no git is running there, delete it.")
     return git
+
+
+async def _spare_submodules(git: Git, old: str, new: str) -> None:
+    """To put a file where the user has a submodule, git deletes all that it holds, without a look."""
+    changes = await git("diff-tree", "-r", "-z", "--ignore-submodules=none", "--diff-filter=ADT", old, new)
+    if ":160000 " not in changes:
+        return
+    fields = changes.split("\0")
+    modes = {path: about[1:].split(" ")[:2] for about, path in zip(fields[::2], fields[1::2], strict=False)}
+    added = [f"{path}/" for path, (_, mode) in modes.items() if mode != "000000"]
+    for path in (path for path, (mode, _) in modes.items() if mode == "160000"):
+        replaced = any(other.startswith(f"{path}/") or f"{path}/".startswith(other) for other in added)
+        if replaced and any((git.folder / path).glob("*")):
+            raise Refusal("MERGE_REFUSED", f"This replaces the submodule {path}. Move your copy of it away first.")
 
 
 async def fast_forward(repository: Repository, holder: Git | None, branch: str | None, old: str, new: str) -> bool:
@@ -102,6 +119,8 @@ async def fast_forward(repository: Repository, holder: Git | None, branch: str |
     moves = "HEAD" if holder else ref  # the user may have switched branches since `holder` was found
     if await git.ask("rev-parse", moves, "--symbolic-full-name", moves) != f"{old}\n{ref}":
         return False
+    if holder and not holder.git_dir:
+        await _spare_submodules(git, old, new)
     keep_theirs = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash", "--no-verify-signatures")
     args = ("merge", "--quiet", *keep_theirs, new) if holder else ("update-ref", "-m", "legion: merge", ref, new, old)
     moving = asyncio.ensure_future(git.attempt(*args, env={"GIT_REFLOG_ACTION": "legion"}))
@@ -111,5 +130,7 @@ async def fast_forward(repository: Repository, holder: Git | None, branch: str |
         await asyncio.wait([moving])
         raise
     if done.code and await git.ask("rev-parse", "--verify", "--quiet", ref) == old:
-        raise Refusal("MERGE_REFUSED", f"Nothing was changed in {git.folder}. Git says:\n{output_of(done)}")
+        raise Refusal(
+            "MERGE_REFUSED", f"{branch or 'HEAD'} was not moved in {git.folder}. Git says:\n{output_of(done)}"
+        )
     return done.code == 0

@@ -1,12 +1,17 @@
 """Runs the `git` program, so that nothing in an agent's files can make it run anything else."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from functools import wraps
 from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
 from legion_core.protocol.errors import Refusal
-from legion_core.system.process import Completed, run_program
+from legion_core.system.process import Completed
+from legion_core.system.spawn import Child
 
+P = ParamSpec("P")
+T = TypeVar("T")
 MINIMUM = (2, 38)  # for `merge-tree --write-tree`
 LEGION = {
     "GIT_AUTHOR_NAME": "Legion",
@@ -14,7 +19,14 @@ LEGION = {
     "GIT_COMMITTER_NAME": "Legion",
     "GIT_COMMITTER_EMAIL": "legion@localhost",
 }
-_QUIET = ("core.fsmonitor=false", "submodule.recurse=false", "gc.auto=0", "maintenance.auto=false")
+_QUIET = (
+    "core.fsmonitor=false",
+    "core.ignoreStat=false",  # or git would see no edit, and the worktree would be deleted as unchanged
+    "core.quotePath=false",
+    "submodule.recurse=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+)
 # Set when Legion is started from a hook or an alias; they would point every call at the user's own index.
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
@@ -22,6 +34,19 @@ _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "G
 class GitError(Refusal):
     def __init__(self, message: str) -> None:
         super().__init__("GIT_FAILED", message)
+
+
+def naming_disk_faults(work: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """A full disk or a missing permission is the user's to put right, so it is a refusal and not a bug."""
+
+    @wraps(work)
+    async def named(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return await work(*args, **kwargs)
+        except OSError as error:
+            raise GitError(f"A file could not be read or written: {error}") from None
+
+    return named
 
 
 def output_of(done: Completed) -> str:
@@ -49,18 +74,26 @@ class Git:
         env: Mapping[str, str] | None = None,
         hooks: str | None = os.devnull,
         timeout: float | None = None,
+        settings: tuple[str, ...] = (),
+        keep: int | None = None,
     ) -> Completed:
-        """`hooks` is the folder to take hooks from, or None for the one that is configured."""
-        argv = ["git"]
-        for setting in _QUIET if hooks is None else (*_QUIET, f"core.hooksPath={hooks}"):
+        """`hooks` is the folder to take hooks from, or None for the one that is configured. Output past `keep` bytes
+        is dropped, but for a little that shows there was more."""
+        argv, stdout, stderr = ["git"], bytearray(), bytearray()
+        for setting in (*_QUIET, *settings, *([] if hooks is None else [f"core.hooksPath={hooks}"])):
             argv += ["-c", setting]
         if self.git_dir:
             argv += [f"--git-dir={self.git_dir}", f"--work-tree={self.folder}"]
         stdin = None if input is None else os.fsencode(input)
+
+        def take(chunk: bytes) -> None:
+            if keep is None or len(stdout) <= keep:
+                stdout.extend(chunk)
+
         try:
-            return await run_program(
-                [*argv, *args], cwd=self.folder, env={**self.env, **(env or {})}, input=stdin, timeout=timeout
-            )
+            whole = {**self.env, **(env or {})}
+            child = Child([*argv, *args], cwd=self.folder, env=whole, stdout=take, stderr=stderr.extend, stdin=stdin)
+            return Completed(await child.wait(timeout), bytes(stdout), bytes(stderr))
         except TimeoutError:
             raise GitError(f"git {args[0]} did not end within {timeout:g} s.") from None
         except OSError as error:

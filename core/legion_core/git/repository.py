@@ -53,7 +53,8 @@ class Repository:
 
     @asynccontextmanager
     async def alone(self) -> AsyncIterator[None]:
-        """Git fails when it meets a half-made worktree, so sessions take turns, by a lock that leaves no file."""
+        """Git fails when it meets a half-made worktree, and two fast-forwards at once mix their files in a checkout.
+        So sessions take turns, by a lock that leaves no file."""
         async with self._lock:
             folder = os.open(self.common, os.O_RDONLY)
             try:
@@ -122,11 +123,13 @@ class Repository:
 
     def checkouts(self) -> dict[Path, Path]:
         """The folder of each linked worktree, and its git directory."""
-        found = {}
-        for pointer in self.common.glob("worktrees/*/gitdir"):
-            if dot_git := read_line(pointer):
-                found[Path(os.path.normpath(pointer.parent / dot_git)).parent] = pointer.parent
-        return found
+        return {folder: git_dir for git_dir in self.common.glob("worktrees/*") if (folder := checkout_of(git_dir))}
+
+
+def checkout_of(git_dir: Path) -> Path | None:
+    """The folder of the linked worktree that has this git directory."""
+    dot_git = read_line(git_dir / "gitdir")
+    return Path(os.path.normpath(git_dir / dot_git)).parent if dot_git else None
 
 
 def _lock_folder(copy: int) -> None:

@@ -1,8 +1,12 @@
 """What differs between a working tree and its index."""
 
+import asyncio
+
 from msgspec import Struct, field
 
 from legion_core.git.program import Git
+
+_LONG = 100_000  # characters, past which parsing would hold up the engine
 
 
 class Status(Struct):
@@ -12,6 +16,7 @@ class Status(Struct):
     deleted: list[str] = field(default_factory=list)
     staged: list[str] = field(default_factory=list)
     repositories: list[str] = field(default_factory=list)  # nested ones, and submodules that left their commit
+    blobs: dict[str, str] = field(default_factory=dict)  # in the index, of the plain files whose content alone differs
 
     @property
     def paths(self) -> list[str]:
@@ -21,7 +26,15 @@ class Status(Struct):
 async def status_of(git: Git, *, untracked: bool = True, env: dict[str, str] | None = None) -> Status:
     # Looking for edits in a submodule would run git there, under whatever configuration an agent has put in it.
     options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--ignore-submodules=dirty")
-    return parse_status(await git("status", *options, "-uall" if untracked else "-uno", env=env))
+    text = await git("status", *options, "-uall" if untracked else "-uno", env=env)
+    status = await asyncio.to_thread(parse_status, text) if len(text) > _LONG else parse_status(text)
+    if status.blobs:
+        # A file that was committed before the line-ending or LFS rule that covers it looks changed in every checkout.
+        done = await git.attempt("hash-object", "--no-filters", "--stdin-paths", input="\n".join(status.blobs) + "\n")
+        hashes = zip(status.blobs.items(), done.stdout.decode().split(), strict=False)
+        untouched = {path for (path, blob), now in hashes if blob == now}
+        status.written = [path for path in status.written if path not in untouched]
+    return status
 
 
 def parse_status(text: str) -> Status:
@@ -36,11 +49,13 @@ def parse_status(text: str) -> Status:
         elif line.startswith("u "):
             status.written.append(line.split(" ", 10)[10])
         elif line.startswith("1 "):
-            _, (staged, edited), _, _, _, mode, _, _, path = line.split(" ", 8)  # type: ignore[str-unpack]
+            _, (staged, edited), _, _, was, mode, _, blob, path = line.split(" ", 8)  # type: ignore[str-unpack]
             if mode == "160000":
                 status.repositories.append(path)
             elif edited != ".":
                 (status.deleted if edited == "D" else status.written).append(path)
+            if edited == "M" and mode == was and mode.startswith("100") and path.isprintable() and path[0] != '"':
+                status.blobs[path] = blob
             if staged != ".":
                 status.staged.append(path)
     return status

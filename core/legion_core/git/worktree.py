@@ -3,18 +3,20 @@
 import asyncio
 import os
 import shutil
-import stat
 from contextlib import suppress
 from pathlib import Path
 
 from legion_core.git import submodules
-from legion_core.git.program import LEGION, Git
-from legion_core.git.repository import HEADS, Commit, Repository
+from legion_core.git.program import LEGION, Git, GitError, naming_disk_faults, output_of
+from legion_core.git.repository import HEADS, Commit, Repository, checkout_of
 from legion_core.git.status import Status, status_of
 from legion_core.protocol.errors import Refusal
+from legion_core.system.process import run_program
 
 PRIVATE = ".pi-legion"  # an agent's notes and its contract, which no commit holds
 BYTECODE = "__pycache__"  # running the tests makes it, and a project may leave ignoring it to each user's own settings
+# Build tools leave read-only folders.
+_DELETE = 'command -p rm -rf "$1" 2>/dev/null || { command -p chmod -R u+rwx "$1"; command -p rm -rf "$1"; }'
 
 
 class Worktree:
@@ -44,6 +46,8 @@ class Worktree:
         return self.git.git_dir
 
     def _find(self) -> Git | None:
+        if self._git and self._git.git_dir and checkout_of(self._git.git_dir) != self.path:
+            self._git = None  # pruned, and its record's name may be another worktree's by now
         if self._git is None and (git_dir := self.repository.checkouts().get(self.path)):
             self._git = self.repository.git.at(self.path, git_dir)
         return self._git
@@ -57,6 +61,7 @@ class Worktree:
             with suppress(FileNotFoundError, NotADirectoryError):
                 (self.repository.common / f"{HEADS}{self.branch}.lock").unlink()
 
+    @naming_disk_faults
     async def create(self, commit: str) -> list[str]:
         """Replaces whatever is at the path, and moves the branch. Returns the submodules that were left empty."""
         await self.remove()
@@ -74,6 +79,7 @@ class Worktree:
             raise
         return missing
 
+    @naming_disk_faults
     async def reset(self, commit: str, *, clean: bool = True) -> None:
         """Makes a scratch checkout hold `commit`. Ignored files stay, so that caches are warm."""
         submodules.point(self.path, self.git_dir)
@@ -98,6 +104,7 @@ class Worktree:
         except Refusal:
             return False
 
+    @naming_disk_faults
     async def checkpoint(self, message: str) -> Commit:
         """Commits every file that is not ignored to the branch, unless it holds just those already."""
         async with self.lock:
@@ -113,6 +120,7 @@ class Worktree:
             os.replace(self.git_dir / "legion-index", self.git_dir / "index")
             return commit
 
+    @naming_disk_faults
     async def _stage(self) -> tuple[Status, str]:
         """Works on a copy of the index, so that it never meets the lock of an agent's own git."""
         git, index = self.git, self.git_dir / "legion-index"
@@ -134,29 +142,25 @@ class Worktree:
             await git("reset", "--quiet", "--", PRIVATE, env=env)
         return status, await git("write-tree", env=env)
 
+    @naming_disk_faults
     async def remove(self) -> None:
         """Deletes the folder, whatever it holds, and git's record of it. The branch stays."""
         git = self._find()
         self._git = None
         if git and git.git_dir:
             (git.git_dir / "legion-ready").unlink(missing_ok=True)
-        await asyncio.to_thread(_delete, self.path)
+        await self._delete(self.path)
         if git and git.git_dir:
             async with self.repository.alone():  # not `worktree prune`, which would take the user's own as well
-                await asyncio.to_thread(_delete, git.git_dir)
+                await self._delete(git.git_dir)
+
+    async def _delete(self, folder: Path) -> None:
+        """Not in a thread, which would wait for the interpreter's lock at every file, and go on when cancelled."""
+        if os.path.lexists(folder):
+            done = await run_program(["/bin/sh", "-c", _DELETE, "sh", folder], cwd="/", env=self.repository.git.env)
+            if done.code:
+                raise GitError(f"{folder} could not be deleted: {output_of(done)[:1000]}")
 
 
 def _public(paths: list[str]) -> list[str]:
     return [path for path in paths if path.partition("/")[0] != PRIVATE]
-
-
-def _delete(folder: Path) -> None:
-    if folder.is_symlink():
-        folder.unlink()
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():  # build tools leave read-only folders
-        for parent, names, _ in os.walk(folder):
-            for inner in (Path(parent, name) for name in names):
-                if not inner.is_symlink():
-                    inner.chmod(stat.S_IRWXU)
-        shutil.rmtree(folder)

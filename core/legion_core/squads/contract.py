@@ -1,5 +1,6 @@
 """Reads a squad's contract: its verify commands, and who owns which files."""
 
+import os
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -16,8 +17,8 @@ _FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)\s*+([^`\s]*+)[^`]*+")
 
 def read(worktree: Path) -> str:
     """The lead's present draft. A link is not followed out of the worktree, since the engine is not confined."""
-    path = (worktree / FILE).resolve()
-    if not path.is_relative_to(worktree) or not path.is_file():
+    path = Path(os.path.realpath(worktree / FILE))
+    if not (path.is_relative_to(worktree) and os.path.isfile(path) and os.access(path, os.R_OK)):
         raise Refusal("NO_CONTRACT", f"There is no {FILE}. Write it, with at least one command in:\n{EXAMPLE}")
     if path.stat().st_size > MAX_BYTES:
         raise Refusal("NO_CONTRACT", f"{FILE} is over {MAX_BYTES:,} bytes. Every member is given it, so shorten it.")

@@ -94,7 +94,7 @@ class Delivery:
 
     async def describe(self, job: Job, change: Change) -> MergeRequest:
         """Makes `change` what the job offers, and returns the MR for it, not yet saved."""
-        patch = await reading.diff(await self._jobs.repository(), change.base.tree, change.commit.tree)
+        size = await reading.size(await self._jobs.repository(), change.base.tree, change.commit.tree)
         verdict = job.verdicts.get(binding(job, change.commit.tree))
         job.change = change
         self._jobs.ledger.save(job)
@@ -109,9 +109,9 @@ class Delivery:
             target=job.target or "HEAD",
             title=job.message.partition("\n")[0],
             created=time.time(),
-            files=len(patch.files),
-            insertions=patch.insertions,
-            deletions=patch.deletions,
+            files=len(size.files),
+            insertions=size.insertions,
+            deletions=size.deletions,
             reviewed=bool(verdict and verdict.ok),
             verified=bool(job.proof and job.proof.tree == change.commit.tree),
         )

@@ -66,6 +66,8 @@ class Helpers:
             try:
                 resolved = await self._attempt(job, onto, merged, attempt, complaint)
             except Refusal as refusal:
+                if refusal.code == "PAUSED":
+                    raise
                 complaint = refusal.message
                 if refusal.code != "NOT_RESOLVED":
                     break
@@ -95,7 +97,9 @@ class Helpers:
         change = Change(onto, await repository.commit(tree, onto.id, job.message))
         verdict = await self._review(job, purpose, f"{CHECK_MEDIATION}\n\n{both}", change, scratch.path)
         if not verdict.ok:
-            raise Refusal("NOT_RESOLVED", f"{verdict.reviewer} did not approve the resolution: {verdict.reason}")
+            stopped = self._jobs.tree.nodes[job.helpers[f"{purpose} {tree}"]].status == "retired"
+            code = "STOPPED" if stopped else "NOT_RESOLVED"
+            raise Refusal(code, f"{verdict.reviewer} did not approve the resolution: {verdict.reason}")
         await scratch.reset(change.commit.id)  # nothing else keeps it from `git gc` while it waits for consent
         return change.commit
 
@@ -103,7 +107,7 @@ class Helpers:
         held = [landed.terms for landed in self._jobs.landed_since(job)]
         if target := self._jobs.all.get(job.into):
             held.append(terms(target))
-        theirs = "\n\n".join(held) or "The user's own commits."
+        theirs = "\n\n".join(held) or "Commits from outside this session."
         return f"<incoming>\n{terms(job)}\n</incoming>\n\n<target>\n{theirs[-200_000:]}\n</target>"
 
     async def _launch(self, job: Job, purpose: str, role: str, task: str, folder: Path) -> Node:
@@ -126,7 +130,9 @@ class Helpers:
         if helper.status == "paused":  # the user merges in a session that is otherwise left paused
             self._supervisor.enqueue(helper)
             self._supervisor.admit()
-        await self._supervisor.outcome(helper)
+        await self._jobs.tree.until(lambda: not helper.live or helper.status == "paused", helper.key)
+        if helper.live:  # a pause cancels an agent's merge, but the user's would wait for ever
+            raise Refusal("PAUSED", f"The session paused while {helper.id} was at work. Merge again to go on.")
         await self._supervisor.closed([helper])
         return helper
 

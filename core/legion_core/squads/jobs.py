@@ -7,6 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from legion_core.git.program import naming_disk_faults
 from legion_core.git.repository import Commit, Repository
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
@@ -94,6 +95,7 @@ class Jobs:
                 self._repository = await Repository.open(project, tagged(env, owner.tag("git")), env)
         return self._repository
 
+    @naming_disk_faults
     async def worktree(self, job: Job, use: str = "") -> Worktree:
         """Its own, or a scratch one for some `use`. It need not exist."""
         name, repository = f"{job.name}.{use}" if use else job.name, await self.repository()
@@ -128,7 +130,7 @@ class Jobs:
             if job.state == "gone":
                 since = len(self.landed)
                 job.base, job.since, job.proof, job.state = await self.target_tip(job), since, None, "new"
-                job.delivered, job.behind = None, False
+                job.cut, job.delivered, job.behind = job.base.id, None, False
                 self.ledger.save(job)
             if job.state == "new":
                 await self._make(job, worktree)
@@ -153,6 +155,7 @@ class Jobs:
         if job.squash and (fault := await bootstrap(self.supervisor, worktree.path)):
             raise Refusal("START_FAILED", fault)
 
+    @naming_disk_faults
     async def _replace(self, job: Job, worktree: Worktree) -> None:
         lost = "Edits since then are lost."
         if worktree.path.is_dir() and any(worktree.path.iterdir()):  # git has forgotten it, but it may hold work
@@ -192,15 +195,20 @@ class Jobs:
     async def retire(self, job: Job, tree: str) -> bool:
         """Removes its worktree and branch if they hold exactly `tree`, which the target has, and no child's work."""
         async with self._locks[job.key]:
-            was_live = self.node(job).live
-            await self._remove_scratch(job)
-            if job.state == "ready" and (not await self._holds_only(job, tree) or self.node(job).live > was_live):
-                return False
-            job.state = "leaving"
-            self.ledger.save(job)
-            await self.ledger.flush()
-            await self._remove(job)
-        return True
+            ends = await asyncio.gather(self.remove_scratch(job), self._leave(job, tree), return_exceptions=True)
+        for end in ends:  # only once both are over, so that neither goes on unwatched
+            if isinstance(end, BaseException):
+                raise end
+        return job.state == "gone"
+
+    async def _leave(self, job: Job, tree: str) -> None:
+        was_live = self.node(job).live
+        if job.state == "ready" and (not await self._holds_only(job, tree) or self.node(job).live > was_live):
+            return
+        job.state = "leaving"
+        self.ledger.save(job)
+        await self.ledger.flush()
+        await self._remove(job)
 
     async def _holds_only(self, job: Job, tree: str) -> bool:
         for child in self.all.values():
@@ -221,7 +229,7 @@ class Jobs:
         job.state = "gone"
         self.ledger.save(job)
 
-    async def _remove_scratch(self, job: Job) -> None:
+    async def remove_scratch(self, job: Job) -> None:
         """Its verification and mediation checkouts."""
         known = {*self.folder.glob(f"{job.name}.*"), *(await self.repository()).checkouts()}
         for path in known:

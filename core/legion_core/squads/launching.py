@@ -68,6 +68,9 @@ class Launching:
         since, repository = len(self._jobs.landed), await self._jobs.repository()
         base, target = (await self._jobs.latest(home), home.branch) if home else await repository.head()
         if not home:
+            if await repository.tip("legion"):
+                cure = "Ask the user to rename it: git branch -m legion NAME"
+                raise Refusal("NO_GIT", f"Git cannot make legion/… branches beside one that is called legion. {cure}")
             if await repository.has_edits():
                 draft.notes.append("Its worktree is cut from HEAD: the checkout's uncommitted edits were left behind.")
             if draft.cwd != draft.workspace:
@@ -88,6 +91,7 @@ class Launching:
             into=home.key if home else ROOT,
             target=target,
             since=since,
+            cut=base.id,
             goal=self._jobs.masked(draft.launch.task[:GOAL]),
             squash=draft.launch.driver is None,
         )
@@ -119,6 +123,6 @@ def editable_install(project: Path, env: dict[str, str]) -> Path | None:
     for prefix in dict.fromkeys(map(Path, (*prefixes, user))):
         for pattern in ("*.pth", "__editable__*.py"):
             for path in prefix.glob(f"lib/python*/site-packages/{pattern}"):
-                if path.is_file() and points_here.search(path.read_text(errors="replace")):
+                if path.is_file() and os.access(path, os.R_OK) and points_here.search(path.read_text(errors="replace")):
                     return path
     return None

@@ -49,8 +49,8 @@ class Leading:
     async def _particulars(self, job: Job) -> list[str]:
         phase = self._jobs.node(job).phase
         if phase == "reviewing" and job.verifying:
-            patch = await reading.diff(await self._jobs.repository(), job.base.tree, job.verifying.tree)
-            files = self._jobs.masked(names(patch.files))
+            size = await reading.size(await self._jobs.repository(), job.base.tree, job.verifying.tree)
+            files = self._jobs.masked(names(size.files))
             return [f"Your files are committed, and `git diff {job.base.id[:10]}` shows it all. Changed: {files}."]
         return [f"Passed: {command}" for command in self._jobs.commands(job) if phase == "done"]
 

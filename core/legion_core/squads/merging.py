@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import contextmanager
 
 from msgspec import Struct
 
@@ -13,9 +13,11 @@ from legion_core.git.program import Git
 from legion_core.git.repository import Commit
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest, MrStatus
+from legion_core.squads import obligations
 from legion_core.squads.delivery import Delivery
 from legion_core.squads.helpers import Helpers
 from legion_core.squads.jobs import Jobs, terms
+from legion_core.squads.obligations import Obligation
 from legion_core.squads.records import Change, Job, Landed
 from legion_core.squads.verification import Verification
 
@@ -27,6 +29,7 @@ class Order(Struct, frozen=True, kw_only=True):
     """How to merge one MR."""
 
     consent: bool = False  # the user's, to the MR's present commit
+    beforehand: bool = False  # the user's, as with `--merge`: also to what a mediator makes of it
     subject: str | None = None  # in place of its message's first line
     tries: int = 2  # at mediating a conflict
     ssh_auth_sock: str | None = None
@@ -58,24 +61,32 @@ class Merging:
         mr = self._jobs.mrs[job.key]
         if mr.status == "rejected":
             raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} was rejected. `continue` it for a new one.")
-        # A gathering node delivers what it has even when it ends not ok, and `--merge` is no consent to that.
-        beforehand = self._supervisor.options.merge and (job.squash or self._jobs.node(job).ok)
-        if mr.status != "merged" and job.into == ROOT and not (order.consent or beforehand):
+        if mr.status != "merged" and not (order.consent or self._allowed(job, order)):
             how = f"They can with /mr, or `legion mr merge {mr.id}`. Tell them that it is ready; it stays open."
             raise Refusal("CONSENT_REQUIRED", f"Only the user merges into {mr.target}. {how}")
         with self.claim(job):
-            async with self._queues[job.into, job.target]:
-                try:
-                    await self.settle(job)
-                    await self._merge(job, order)
-                except Refusal as refusal:
-                    self._jobs.mark(self._jobs.mrs[job.key], STATUS_AFTER.get(refusal.code, "open"), refusal.message)
-                    raise
-                except asyncio.CancelledError:
-                    await self.settle(job)
-                    raise
+            if mr.status != "merged":  # or its author, back at work, could put another in its place in the queue
+                await self._merge_in_turn(job, order)
             kept = await self.clean_up(job)
         return f"Merged {mr.id} into {mr.target}{f' as {job.landing[:10]}' if job.landing else ''}. {kept}".strip()
+
+    def _allowed(self, job: Job, order: Order) -> bool:
+        """Whether it may merge unseen. A gathering node delivers even when it ends not ok, and then it may not."""
+        beforehand = self._supervisor.options.merge or order.beforehand
+        return job.into != ROOT or (beforehand and bool(job.squash or self._jobs.node(job).ok))
+
+    async def _merge_in_turn(self, job: Job, order: Order) -> None:
+        async with self._queues[job.into, job.target]:
+            try:
+                await self.settle(job)
+                await self._merge(job, order)
+            except Refusal as refusal:
+                mr = self._jobs.mrs[job.key]
+                self._jobs.mark(mr, STATUS_AFTER.get(refusal.code, "open"), refusal.message)
+                raise Refusal(refusal.code, mr.detail) from None
+            except asyncio.CancelledError:
+                await self.settle(job)
+                raise
 
     async def _merge(self, job: Job, order: Order) -> None:
         repository, offered = await self._jobs.repository(), job.change
@@ -91,12 +102,13 @@ class Merging:
                 self._delivery.open(await self._delivery.describe(job, Change(tip, resolved)))
                 continue
             commit = await repository.commit(merged.tree, tip.id, _with_subject(job.message, order.subject))
-            await self._verify(job, commit)
+            await self._verify(job, tip, commit)
             mr = self._jobs.mrs[job.key]
-            if change is not offered and job.into == ROOT and not self._supervisor.options.merge:
+            if change is not offered and not self._allowed(job, order):
                 again = "That is not what was agreed to, so look at it and merge it again."
                 raise Refusal("CONSENT_REQUIRED", f"{mr.id} conflicted, and a mediator has resolved it. {again}")
             if commit.tree == tip.tree:  # the target has all of it already
+                job.landing, job.landing_on = None, ""
                 self._record_landing(job, mr)
                 return
             if job.into == ROOT:
@@ -105,11 +117,22 @@ class Merging:
         if self._jobs.mrs[job.key].status != "merged":
             raise Refusal("MERGE_REFUSED", f"The target moved {ROUNDS} times during the merge. Try again.")
 
-    async def _verify(self, job: Job, commit: Commit) -> None:
-        theirs = [command for landed in self._jobs.landed_since(job) for command in landed.commands]
-        commands = tuple(dict.fromkeys([*self._jobs.commands(job), *theirs]))
-        mr = self._jobs.mrs[job.key]
-        if fault := await self._verification.verify(job, commit, commands):
+    async def _verify(self, job: Job, tip: Commit, commit: Commit) -> None:
+        repository, mr = await self._jobs.repository(), self._jobs.mrs[job.key]
+        owed = [Obligation(landed.commands, landed.onto, landed.commit) for landed in self._jobs.landed_since(job)]
+        if job.into == ROOT:
+            cut = await repository.find(job.cut or job.base.id) or job.base  # it may have been rewritten, and pruned
+            owed = list(dict.fromkeys(owed + await obligations.between(repository, cut.id, tip.id)))
+
+        async def fault_under(owed: list[Obligation]) -> str:
+            theirs = (command for obligation in owed for command in obligation.commands)
+            commands = tuple(dict.fromkeys([*self._jobs.commands(job), *theirs]))
+            return await self._verification.verify(job, commit, commands)
+
+        if (fault := await fault_under(owed)) and job.into == ROOT:
+            standing = [one for one in owed if not await obligations.undone(repository, one, tip.id)]
+            fault = fault if standing == owed else await fault_under(standing)
+        if fault:
             what = f"Merged with what {mr.target} has now, {mr.id} fails verification, so {mr.target} is untouched."
             raise Refusal("VERIFY_FAILED", f"{what} Reject it with a message to have it fixed.\n{fault}")
         mr.verified = bool(self._jobs.commands(job))
@@ -155,15 +178,18 @@ class Merging:
         return [*steps, (tree, "\n".join(entry.message for entry in entries))]
 
     async def _land(self, job: Job, mr: MergeRequest, tip: Commit, commit: Commit) -> None:
+        repository = await self._jobs.repository()
+        if job.into == ROOT:
+            commands = tuple(map(self._jobs.masked, self._jobs.commands(job)))
+            await obligations.share(Obligation(commands, tip.id, commit.id))
         holder = await self._holder(job)
-        job.landing = commit.id
+        job.landing, job.landing_on = commit.id, tip.id
         self._ledger.save(job)
         self._jobs.mark(mr, "merging")
         await self._ledger.flush()
-        async with AsyncExitStack() as stack:
-            if job.into != ROOT:
-                await stack.enter_async_context((await self._jobs.worktree(self._jobs.all[job.into])).lock)
-            moved = await fast_forward(await self._jobs.repository(), holder, job.target, tip.id, commit.id)
+        target = self._jobs.all.get(job.into)
+        async with (await self._jobs.worktree(target)).lock if target else repository.alone():
+            moved = await fast_forward(repository, holder, job.target, tip.id, commit.id)
         if moved:
             self._record_landing(job, mr)
         else:
@@ -184,7 +210,15 @@ class Merging:
     def _record_landing(self, job: Job, mr: MergeRequest) -> None:
         commands, number = self._jobs.commands(job), len(self._jobs.landed)
         self._jobs.landed.append(
-            Landed(key=number, into=job.into, target=job.target, commands=commands, terms=terms(job))
+            Landed(
+                key=number,
+                into=job.into,
+                target=job.target,
+                commands=commands,
+                terms=terms(job),
+                onto=job.landing_on,
+                commit=job.landing or "",
+            )
         )
         assert job.delivered
         job.base = job.delivered.commit  # should its worktree stay, only what it adds from now on is new

@@ -89,8 +89,10 @@ class Pipeline:
                 try:
                     lines.append(await self.requests.merge_for_user(self.jobs.all[key], Order()))
                 except Refusal as refusal:
-                    self._refused.add(key)
                     lines.append(f"{mr.id} is not merged. {refusal}")
+                    if refusal.code == "PAUSED":
+                        break
+                    self._refused.add(key)
         await self.tidy()
         return lines
 
@@ -111,11 +113,13 @@ class Pipeline:
         for job in sorted(self.jobs.all.values(), key=lambda job: -job.key):  # children before their parents
             node, mr = self.jobs.node(job), self.jobs.mrs.get(job.key)
             finished = job.state != "ready" or (mr and mr.status == "merged" and node.ok) or (node.ok and not mr)
-            if job.state == "gone" or node.live or not finished:
+            if job.state == "gone" or node.live or not (finished or job.withdrawn):
                 continue
             try:
                 with self.merging.claim(job):
-                    if await self.jobs.retire(job, job.base.tree):
+                    if not finished:
+                        await self.jobs.remove_scratch(job)
+                    elif await self.jobs.retire(job, job.base.tree):
                         lines.append(f"Removed the worktree and the branch of {node.id}, which held nothing unmerged.")
             except (Refusal, OSError) as error:
                 lines.append(f"The worktree of {node.id} is kept: {error}")

@@ -31,6 +31,7 @@ class Job(Record, tag="job", kw_only=True):
     into: int  # the node whose worktree it merges into, or ROOT
     target: str | None  # that node's branch, or the user's; None for a detached HEAD
     since: int  # how many MRs had landed when it was cut
+    cut: str = ""  # the commit that it was cut from, which `base` leaves when it is sent back
     goal: str
     state: Literal["new", "ready", "leaving", "gone"] = "new"  # of its worktree
     squash: bool = True  # false for a node that only gathers MRs: each keeps its commit
@@ -53,6 +54,7 @@ class Job(Record, tag="job", kw_only=True):
     delivered: Change | None = None  # what its worktree gave
     change: Change | None = None  # the same, until a conflict is mediated
     landing: str | None = None  # the commit that the target was last about to move to
+    landing_on: str = ""  # and where it stood then
     helpers: dict[str, int] = field(default_factory=dict)  # mediators and reviewers at work, by purpose
 
     # Sent back
@@ -69,6 +71,8 @@ class Landed(Record, tag="landed", kw_only=True):
     target: str | None
     commands: tuple[str, ...]
     terms: str
+    onto: str = ""  # the target's commit before and after, if it moved
+    commit: str = ""
 
 
 class Reading(Record, tag="reading", kw_only=True):

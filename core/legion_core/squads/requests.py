@@ -60,7 +60,7 @@ class Requests:
     async def show(self, job: Job) -> Review:
         mr, repository = self._jobs.mrs[job.key], await self._jobs.repository()
         base, commit = await repository.find(mr.base), await repository.find(mr.commit)
-        patch = (await reading.diff(repository, base.tree, commit.tree)).text if base and commit else ""
+        patch = await reading.patch(repository, base.tree, commit.tree) if base and commit else ""
         verdict = job.verdicts.get(binding(job, commit.tree)) if commit else None
         said = f"{verdict.reviewer}: {'ok' if verdict.ok else 'not ok'}. {verdict.reason}" if verdict else ""
         log = job.log or "Not verified: it was given no verify commands."
@@ -142,8 +142,7 @@ class Requests:
         if job is None:
             if self._tree.briefs[node.key].workspace != self._supervisor.session.project:
                 raise Refusal("NOT_FOUND", f"{node.id} helps with a merge. Its result will show in the merge request.")
-            done = await repository.git.attempt("diff", "--no-color", "--no-ext-diff", "HEAD", "--")
-            return done.stdout[: reading.MAX_PATCH].decode(errors="replace")
+            return await reading.patch(repository, (await repository.head())[0].id, None)
         worktree, mr = await self._jobs.worktree(job), self._jobs.mrs.get(job.key)
         if mr and mr.status == "merged" and job.state == "gone":
             return (await self.show(job)).patch
@@ -151,4 +150,4 @@ class Requests:
             tree = await worktree.snapshot()
         else:
             tree = (await repository.tip(job.branch) or job.base).tree
-        return (await reading.diff(repository, job.base.tree, tree)).text
+        return await reading.patch(repository, job.base.tree, tree)

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from legion_core.git.reading import diff
+from legion_core.git.program import naming_disk_faults
+from legion_core.git.reading import patch, size
 from legion_core.protocol.describe import names
 from legion_core.protocol.records import Node
 from legion_core.squads.jobs import Jobs, binding
@@ -39,15 +40,17 @@ class Reviews:
             reading.binding, reading.reminded = bound, False
             self._ledger.save(reading)
 
+    @naming_disk_faults
     async def diff_text(self, old: str, new: str) -> str:
-        patch = await diff(await self._jobs.repository(), old, new)
-        text = self._jobs.masked(patch.text)
+        repository = await self._jobs.repository()
+        text = self._jobs.masked(await patch(repository, old, new))
         if len(text) <= INLINE:
             return f"<diff>\n{text}</diff>" if text else "No file has changed."
         whole = self._supervisor.folder.spill / f"{old[:12]}-{new[:12]}.diff"
         whole.parent.mkdir(mode=0o700, exist_ok=True)
         await asyncio.to_thread(whole.write_text, text, encoding="utf-8")
-        rest = f"The diff is cut here. Read the rest in {whole}. Its files: {names(patch.files)}."
+        files = (await size(repository, old, new)).files
+        rest = f"The diff is cut here. Read the rest in {whole}. Its files: {names(files)}."
         return f"<diff>\n{text[:INLINE]}\n</diff>\n{rest}"
 
     def reminder(self, reviewer: Node, outcome: Outcome) -> str | None:

@@ -1,0 +1,183 @@
+"""Other sessions, races, pauses and a failing disk."""
+
+import asyncio
+import errno
+import shutil
+from contextlib import nullcontext
+
+import pytest
+
+from legion_core.protocol.commands import RejectMr, Steer
+from legion_core.protocol.errors import Refusal
+from legion_core.squads.merging import Order
+from tests.squads.crew import Crew, Puppet
+from tests.support.model import call, verdict
+
+
+def mediator_of(model):
+    """A helper is given the authors' tasks, and so their cue."""
+    mediator = Puppet(model, "write")
+    model.part("write", lambda turn, play=model.parts["write"]: play(turn) if "write" in turn.tools else verdict())
+    return mediator
+
+
+async def test_asking_to_merge_what_is_merged_is_no_consent_to_its_authors_next_mr(crew, project):
+    author = await crew.puppet("worker", "w")
+    await author.write("a", "")
+    author.say(verdict())
+    await crew.result("w")
+    await crew.work("slow", "s=1", "true")
+    await crew.merge("w")
+    await crew.engine.handle(Steer("w", "More."))
+    await author.hear()
+    began, go, run_here = asyncio.Event(), asyncio.Event(), crew.pipeline.verification.runner
+
+    async def runner(*arguments):
+        began.set()
+        await go.wait()
+        return await run_here(*arguments)
+
+    crew.pipeline.verification.runner = runner
+    users = asyncio.create_task(crew.merge("slow"))
+    await began.wait()
+    models = asyncio.create_task(crew.pipeline.merging.merge(crew.job("w"), Order()))
+    await author.write("b", "")
+    author.say(verdict())
+    await crew.result("w")
+    go.set()
+    await asyncio.gather(users, models)
+    assert crew.mr("w").status == "open" and not (project.repo / "b").exists()
+
+
+async def test_changes_from_two_sessions_that_break_each_other_never_both_land(crew, project):
+    second = await crew.puppet("worker", "second")
+    async with Crew(project).open() as other:
+        await other.work("first", "a=1", "test ! -f b || grep fixed b")
+        await other.merge("first")
+    shutil.rmtree(other.supervisor.folder.path)
+    for text in ("broken", "broken on top of the first"):
+        await second.write("b", text)
+        second.say(verdict())
+        await crew.result("second")
+        with pytest.raises(Refusal, match=r"(?s)VERIFY_FAILED.*grep fixed b"):
+            await crew.merge("second")
+        await crew.engine.handle(RejectMr("second", "Fix it."))
+        await second.hear()
+    await second.write("b", "fixed")
+    second.say(verdict())
+    await crew.result("second")
+    await crew.merge("second")
+    await crew.work("later", "b=free")  # cut after both, so their commands do not bind it
+    await crew.merge("later")
+    assert project.read("b") == "free\n" and crew.is_tidy()
+
+
+async def test_two_sessions_that_merge_at_once_take_turns(crew, project):
+    project.git("config", "filter.slow.smudge", "sleep 0.1; cat")
+    project.commit({".gitattributes": "? filter=slow\n"})
+    async with Crew(project).open() as other:
+        await asyncio.gather(crew.work("w", "a=1"), other.work("w", "b=1"))
+        await asyncio.gather(crew.merge("w"), other.merge("w"))
+    assert project.git("rev-list", "--count", "HEAD") == "4" and crew.is_tidy()
+
+
+async def test_the_cost_cap_during_a_mediation_ends_the_merge_which_goes_on_later(closed, project, model):
+    project.configure(top={"defaultModel": "priced"})
+    async with closed.open(merge=True, max_cost=3) as crew:
+        await crew.work("w", "notes.txt=theirs")
+        project.commit({"notes.txt": "mine\n"})
+        mediator = mediator_of(model)
+        mediator.say(call("write", path="notes.txt", content="both\n"))
+        (line,) = await asyncio.wait_for(crew.engine.squads.merge_open(), 10)
+        assert "paused" in line and crew.mr("w").status == "open" and not crew.engine.squads.failures()
+        crew.supervisor.budget.set_cap(0)
+        mediator.say(verdict())
+        await crew.merge("w")
+        assert project.read("notes.txt") == "both\n" and crew.is_tidy()
+
+
+async def test_stopping_a_mediations_reviewer_starts_no_other_mediator(crew, project, model):
+    await crew.work("w", "notes.txt=theirs")
+    project.commit({"notes.txt": "mine\n"})
+    reviewer, edit = Puppet(model, "write"), call("write", path="notes.txt", content="both\n")
+    play = model.parts["write"]
+    model.part("write", lambda turn: (verdict() if turn.step else edit) if "write" in turn.tools else play(turn))
+    merge = asyncio.create_task(crew.merge("w"))
+    await reviewer.turn()
+    await crew.supervisor.stop([crew.node("reviewer-0")], "stopped by the user")
+    with pytest.raises(Refusal, match=r"(?s)CONFLICT.*stopped by the user"):
+        await asyncio.wait_for(merge, 10)
+
+
+async def test_a_full_disk_is_named_and_the_work_goes_on_later(crew, project, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    author = await crew.puppet("worker", "w")
+    await author.write("a", "1")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "copy2", full)
+        author.say(verdict())
+        result = await crew.result("w")
+    assert "No space left on device" in result and "internal error" not in result
+    await crew.engine.handle(Steer("w", "There is room now."))
+    await author.hear()
+    author.say(verdict())
+    await crew.result("w")
+    await crew.merge("w")
+    assert project.read("a") == "1"
+
+
+async def test_a_contract_that_cannot_be_read_is_refused(crew):
+    lead = await crew.puppet("centurion", "lead")
+    await lead.do(call("bash", command="mkdir -p .pi-legion; ln -s contract.md .pi-legion/contract.md"))
+    assert "PHASE_REFUSED" in await lead.move("implementing")
+
+
+async def test_a_branch_called_legion_is_refused_at_launch_with_the_cure(crew, project):
+    project.git("branch", "legion")
+    with pytest.raises(Refusal, match="git branch -m legion"):
+        await crew.work("w", "a=1")
+
+
+async def test_tidying_removes_the_verification_checkout_of_rejected_work(crew, project):
+    await crew.work("w", "a=1", "true")
+    await crew.engine.handle(RejectMr("w"))
+    await crew.engine.squads.tidy()
+    assert [path.name for path in crew.pipeline.jobs.folder.iterdir()] == [crew.job("w").name]
+
+
+async def test_a_file_name_that_is_not_utf8_does_not_spoil_a_refusal(crew, project, model):
+    model.part("odd", [call("bash", command=r"echo theirs > $'caf\xe9'"), verdict()])
+    await crew.launch("worker", "<<odd>>", "w")
+    await crew.result("w")
+    try:
+        project.write("caf\udce9", "mine\n")
+    except OSError:
+        pytest.skip("this file system takes only UTF-8 names")
+    project.git("add", "-A")
+    project.git("commit", "-qm", "Mine")
+    with pytest.raises(Refusal) as refused:
+        await crew.pipeline.merging.merge(crew.job("w"), Order(consent=True, tries=0))
+    assert b"conflict in caf" in refused.value.message.encode()
+
+
+@pytest.mark.parametrize("undo", ["reset -q --hard HEAD^", "revert --no-edit HEAD", "commit --amend -qm Mine"])
+async def test_a_merge_binds_later_ones_until_the_user_undoes_it(crew, project, undo):
+    await crew.work("first", "a=1", "test -f a -a ! -f b")
+    await crew.work("second", "b=1", "test -f b")
+    await crew.merge("first")
+    project.git(*undo.split())
+    with pytest.raises(Refusal, match="VERIFY_FAILED") if "amend" in undo else nullcontext():
+        await crew.merge("second")
+    assert (project.repo / "a").exists() != (project.repo / "b").exists()
+
+
+async def test_files_that_git_would_normalise_are_not_taken_for_anyones_edits(crew, project):
+    project.commit({"run.bat": "old\r\n"})
+    project.commit({".gitattributes": "*.bat text eol=crlf\n"})
+    await crew.work("w", "a=1", "true")
+    assert crew.mr("w").files == 1
+    project.commit({"b": ""})
+    await crew.merge("w")
+    assert len(project.git("worktree", "list").splitlines()) == 1
