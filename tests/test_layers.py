@@ -60,7 +60,10 @@ def test_screens_reach_the_engine_only_through_the_protocol():
     [
         ("legion_tui.cli.main", "asyncio msgspec textual sqlite3"),
         ("legion_tui.cli.show", "asyncio aiohttp textual"),
-        ("legion_tui.cli.headless, legion_core.engine.engine", "textual yaml pygit2 pydantic mcp ray cryptography"),
+        (
+            "legion_tui.cli.headless, legion_core.engine.engine",
+            "aiohttp textual yaml pygit2 pydantic mcp ray cryptography",
+        ),
         ("legion_tui.cli.start, legion_tui.cli.opening, legion_tui.app", "aiohttp plotext legion_core.supervisor"),
     ],
 )

@@ -154,3 +154,14 @@ async def test_a_key_in_a_message_to_an_ended_child_is_not_stored(project, model
             engine, model.part("root", [launch("helper", "<<pat>>", name="pat"), say("ok")]), f"@pat use {KEY}"
         )
     assert len(model.of("pat")) == 2 and KEY.encode() not in project.session().ledger.read_bytes()
+
+
+async def test_a_model_that_thinks_starts_at_medium_and_a_preset_may_name_an_alias(project, model):
+    project.models([{"id": "main", "reasoning": True}, {"id": "other"}])
+    project.write(
+        project.user / "teams.json", {"teams": {"t": {"model": "test/main", "agents": {"explore": "test/other"}}}}
+    )
+    model.part("done", [verdict()])
+    async with project.engine() as engine:
+        await type_in(engine, "/team t", model.part("root", [launch("scout", "<<done>>"), say("ok")]))
+    assert (model.turns[0].body["reasoning_effort"], model.of("done")[0].model) == ("medium", "other")

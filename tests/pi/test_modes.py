@@ -55,6 +55,7 @@ def test_json_mode_tells_of_retries_and_failure(project, model):
     assert of(records, "auto_retry_end")[0]["success"] is False
     last = of(records, "message_end")[-1]["message"]
     assert last["stopReason"] == "error" and "no entry" in last["errorMessage"]
+    assert sum("no entry" in str(record) for record in of(records, "message_end")) == 1
     assert len(of(records, "message_start")) == len(of(records, "message_end"))
     assert len(of(records, "agent_settled")) == 1
 

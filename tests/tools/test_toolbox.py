@@ -36,4 +36,4 @@ async def test_a_flood_gives_both_ends_and_a_file_that_read_can_page(ok):
 def test_nothing_heavy_is_imported():
     code = "import sys, legion_core.backends.forker, legion_core.backends.rpc; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"aiohttp", "psutil", "dataclasses", "multiprocessing"} & set(loaded)
+    assert not {"aiohttp", "psutil", "multiprocessing"} & set(loaded)

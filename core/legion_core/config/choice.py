@@ -28,7 +28,9 @@ def choose_model(
     parent_name, parent_level = parent
     settings, notes = config.settings.subagents, []
     if preset:
-        name, level = preset.target(role.name)
+        name, level = preset.target(
+            next((one for one in (role.name, *role.aliases) if one.lower() in preset.agents), "")
+        )
         level = level or parent_level
         if asked and split_level(asked) not in ((name, None), (name, level)):
             notes.append(f"The preset {preset.name} gives {role.name} the model {name}, which overrode {asked}.")

@@ -8,6 +8,7 @@ from typing import get_args
 from legion_core.config.model import Model
 from legion_core.config.skills import expand_skill
 from legion_core.config.templates import expand_template
+from legion_core.llm.families import reasons
 from legion_core.protocol.commands import Choice, Compact, Interrupt, ListChoices, ListSlashes, Prompt, SetModel
 from legion_core.protocol.describe import names, title_of
 from legion_core.protocol.errors import BadSetup, Refusal
@@ -94,7 +95,8 @@ class Conversation(Feature):
         root, mode = self.tree.root, default_mode(model.api)
         if mode != root.spawn_mode and root.turns:
             raise Refusal("INVALID_PARAMS", f"{model.name} runs on the {mode} backend. Start a /new session for it.")
-        default_level = self.supervisor.config.settings.default_thinking_level
+        usual: Level | None = "medium" if reasons(model) else None
+        default_level = self.supervisor.config.settings.default_thinking_level or usual
         root.model, root.thinking = model.name, level or root.thinking or default_level
         root.spawn_mode, root.context_window = mode, model.context_window or 0
         self.ledger.save(root)

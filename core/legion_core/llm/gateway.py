@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import cached_property
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -16,9 +18,11 @@ from legion_core.llm.hosts import compat_of
 from legion_core.llm.prices import Catalogue
 from legion_core.llm.request import Listener, ModelError, Request
 from legion_core.llm.retry import Backoff, longest_hold, spread, stall_limit
-from legion_core.llm.transport import Transport
 from legion_core.llm.wires import WIRES, wire_for
 from legion_core.protocol.messages import AssistantMessage
+
+if TYPE_CHECKING:
+    from legion_core.llm.transport import Transport
 
 DEFAULT_WINDOW = 128_000
 _OPENAI_WINDOW = 272_000  # a longer prompt is refused, or billed at twice the rate
@@ -31,7 +35,6 @@ class Gateway:
         self.retry = retry
         self.credentials = credentials
         self.on_throttle: list[Callable[[str], None]] = []
-        self._transport = Transport()
         self._catalogue = Catalogue()
         self._answered: set[str] = set()  # base URLs
         self._blind: set[str] = set()  # models that have refused an image
@@ -86,7 +89,15 @@ class Gateway:
         return min(window, _OPENAI_WINDOW) if model.provider == "openai" and reasons(model) else window
 
     async def close(self) -> None:
-        await self._transport.close()
+        if "_transport" in self.__dict__:
+            await self._transport.close()
+
+    @cached_property
+    def _transport(self) -> "Transport":
+        """aiohttp is most of an engine's start-up, and one that only shows or merges work calls no model."""
+        from legion_core.llm.transport import Transport
+
+        return Transport()
 
     async def _attempt(self, request: Request, credentials: Credentials, listener: Listener) -> AssistantMessage:
         model, wire = request.model, wire_for(request.model.api)

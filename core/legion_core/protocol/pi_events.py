@@ -84,7 +84,8 @@ class Narrator:
             case e.AgentEnd(aborted=True):  # the run closes once what was cut off has been recorded
                 self._aborted = self.running
             case e.AgentEnd():
-                if event.error:
+                last = self._run[-1] if self._run else None  # the error is in the transcript, unless a call was open
+                if event.error and getattr(last, "stop_reason", None) != "error":
                     yield from self._message(self._reply("error", event.error))
                 yield from self.settle(aborted=True) if self._aborted else self._end_run(event.error)
             case e.MessageStart():

@@ -124,10 +124,10 @@ def blocked_write_note(output: str, confinement: Confinement) -> str:
     lowered = output.lower()
     if not any(sign in lowered for sign in signs):
         return ""
-    places = ", ".join([*confinement.writable[:4], "temporary and cache folders"])
+    places = ", ".join([*confinement.writable[:4], "TMPDIR and ~/.cache"])
     return (
         f"\n[Legion's sandbox lets this shell write only to {places}. Git's own files are read-only: Legion makes the "
-        "commits. If another path is really needed, ask the user to add it to `sandboxWritable`.]"
+        "commits. If this blocks your task, say so: the user can add a path to `sandboxWritable`.]"
     )
 
 

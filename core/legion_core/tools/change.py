@@ -57,7 +57,7 @@ def diff(name: str, old: str, new: str) -> str:
     tail = _common(before[head:][::-1], after[head:][::-1])
     head, tail = max(head - _AROUND, 0), max(tail - _AROUND, 0)
     before, after = before[head : len(before) - tail], after[head : len(after) - tail]
-    replaced = min(len(set(before) - set(after)), len(set(after) - set(before)))
+    replaced = max(len(set(before) - set(after)), len(set(after) - set(before)))
     if min(len(before), len(after)) * (replaced + 10) > _MAX_COMPARISONS:
         return f"--- a/{name}\n+++ b/{name}\n[The change is too large to show]\n"
     text = ""
