@@ -9,6 +9,7 @@ import pytest
 
 from legion_core.protocol.commands import Prompt
 from legion_core.protocol.events import Notice
+from legion_core.system.sandbox import sandbox_problem
 from tests.support.events import Ear
 from tests.support.model import call, launch, say, verdict
 
@@ -88,3 +89,16 @@ async def test_a_damaged_ledger_stops_only_its_own_session(project, model):
         assert "left untouched" in project.legion(*words, code=2).stderr
     assert "damaged" in project.legion("sessions").stdout and "left alone" in project.legion("gc").stdout
     assert project.legion("-p", "<<root>>").stdout == "ok\n" and ledger.read_bytes() == before
+
+
+async def test_a_write_that_the_sandbox_refuses_is_explained_to_the_model_and_the_user(project, model):
+    if problem := await sandbox_problem():
+        pytest.skip(problem)
+    model.part("kid", [call("bash", command=f"touch {project.repo}/stray"), verdict()])
+    async with project.engine() as engine:
+        ear = Ear(engine)
+        await engine.handle(Prompt(model.part("root", [launch("worker", "<<kid>>"), say("ok")])))
+        told = (await ear.next(Notice)).text
+        await engine.until_quiet()
+    assert "root.worker-0" in told and "stray" in told and not (project.repo / "stray").exists()
+    assert "sandboxWritable" in told and "sandboxWritable" in model.of("kid")[-1].last

@@ -118,15 +118,21 @@ def seatbelt_profile(rules: Rules) -> str:
     return "\n".join(lines)
 
 
+BLOCKED = "[Legion's sandbox lets this shell write only to"
+
+
+def is_blocked_write(output: str) -> bool:
+    signs = ("operation not permitted", "eperm:") if sys.platform == "darwin" else ("read-only file system", "erofs:")
+    return any(sign in output.lower() for sign in signs)
+
+
 def blocked_write_note(output: str, confinement: Confinement) -> str:
     """What to add to a command's output if the sandbox seems to have refused it a write."""
-    signs = ("operation not permitted", "eperm:") if sys.platform == "darwin" else ("read-only file system", "erofs:")
-    lowered = output.lower()
-    if not any(sign in lowered for sign in signs):
+    if not is_blocked_write(output):
         return ""
     places = ", ".join([*confinement.writable[:4], "TMPDIR and ~/.cache"])
     return (
-        f"\n[Legion's sandbox lets this shell write only to {places}. Git's own files are read-only: Legion makes the "
+        f"\n{BLOCKED} {places}. Git's own files are read-only: Legion makes the "
         "commits. If this blocks your task, say so: the user can add a path to `sandboxWritable`.]"
     )
 
