@@ -7,8 +7,11 @@ from contextlib import nullcontext
 
 import pytest
 
+from legion_core.config.paths import state_dir
+from legion_core.engine.hygiene import collect
 from legion_core.protocol.commands import RejectMr, Steer
 from legion_core.protocol.errors import Refusal
+from legion_core.squads import trash
 from legion_core.squads.merging import Order
 from tests.squads.crew import Crew, Puppet
 from tests.support.model import call, verdict
@@ -181,3 +184,16 @@ async def test_files_that_git_would_normalise_are_not_taken_for_anyones_edits(cr
     project.commit({"b": ""})
     await crew.merge("w")
     assert len(project.git("worktree", "list").splitlines()) == 1
+
+
+async def test_neither_a_merge_nor_an_exit_waits_for_a_slow_deletion_which_gc_finishes(closed, project, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(trash, "delete", lambda *arguments: asyncio.Event().wait())
+        patch.setattr(trash, "PATIENCE", 0)
+        async with closed.open() as crew:
+            await crew.work("w", "a=1", "true")
+            await crew.merge("w")
+            assert crew.is_tidy()
+    assert len(list(state_dir().glob("trash/*/a"))) == 2
+    await collect(project.repo)
+    assert not list(state_dir().glob("trash/*"))

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -149,17 +150,18 @@ class Worktree:
         self._git = None
         if git and git.git_dir:
             (git.git_dir / "legion-ready").unlink(missing_ok=True)
-        await self._delete(self.path)
+        await delete(self.path, self.repository.git.env)
         if git and git.git_dir:
             async with self.repository.alone():  # not `worktree prune`, which would take the user's own as well
-                await self._delete(git.git_dir)
+                await delete(git.git_dir, self.repository.git.env)
 
-    async def _delete(self, folder: Path) -> None:
-        """Not in a thread, which would wait for the interpreter's lock at every file, and go on when cancelled."""
-        if os.path.lexists(folder):
-            done = await run_program(["/bin/sh", "-c", _DELETE, "sh", folder], cwd="/", env=self.repository.git.env)
-            if done.code:
-                raise GitError(f"{folder} could not be deleted: {output_of(done)[:1000]}")
+
+async def delete(folder: Path, env: Mapping[str, str]) -> None:
+    """Not in a thread, which would wait for the interpreter's lock at every file, and go on when cancelled."""
+    if os.path.lexists(folder):
+        done = await run_program(["/bin/sh", "-c", _DELETE, "sh", folder], cwd="/", env=env)
+        if done.code:
+            raise GitError(f"{folder} could not be deleted: {output_of(done)[:1000]}")
 
 
 def _public(paths: list[str]) -> list[str]:

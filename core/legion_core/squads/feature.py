@@ -83,7 +83,11 @@ class Squads(Feature):
 
     async def tidy(self) -> list[str]:
         """Removes the worktrees and branches that provably hold nothing unmerged. A line for each."""
-        return await self.pipeline.tidy() if self._in_use else []
+        if not self._in_use:
+            return []
+        lines = await self.pipeline.tidy()
+        await self.pipeline.jobs.trash.empty()
+        return lines
 
     # Hooks
 
@@ -139,6 +143,10 @@ class Squads(Feature):
     def stopped(self, node: Node) -> None:
         if self._in_use:
             self.pipeline.stopped(node)
+
+    async def close(self) -> None:
+        if self._in_use:
+            await self.pipeline.jobs.trash.close()
 
     # Tools
 

@@ -15,6 +15,7 @@ from legion_core.protocol.records import ROOT, MergeRequest, MrStatus, Node
 from legion_core.squads import contract
 from legion_core.squads.records import Job, Landed
 from legion_core.squads.running import bootstrap
+from legion_core.squads.trash import Trash
 from legion_core.system.masking import mask
 from legion_core.system.tags import tagged
 
@@ -40,6 +41,7 @@ class Jobs:
         self.mrs = {mr.key: mr for mr in self.ledger.load(MergeRequest)}
         self.landed = sorted(self.ledger.load(Landed), key=lambda landed: landed.key)
         self.folder = supervisor.folder.path.resolve() / "worktrees"
+        self.trash = Trash(tagged(supervisor.shells.env, supervisor.owner.tag("git")))
         self._repository: Repository | None = None
         self._opening = asyncio.Lock()
         self._worktrees: dict[str, Worktree] = {}
@@ -195,20 +197,15 @@ class Jobs:
     async def retire(self, job: Job, tree: str) -> bool:
         """Removes its worktree and branch if they hold exactly `tree`, which the target has, and no child's work."""
         async with self._locks[job.key]:
-            ends = await asyncio.gather(self.remove_scratch(job), self._leave(job, tree), return_exceptions=True)
-        for end in ends:  # only once both are over, so that neither goes on unwatched
-            if isinstance(end, BaseException):
-                raise end
-        return job.state == "gone"
-
-    async def _leave(self, job: Job, tree: str) -> None:
-        was_live = self.node(job).live
-        if job.state == "ready" and (not await self._holds_only(job, tree) or self.node(job).live > was_live):
-            return
-        job.state = "leaving"
-        self.ledger.save(job)
-        await self.ledger.flush()
-        await self._remove(job)
+            was_live = self.node(job).live
+            await self.remove_scratch(job)
+            if job.state == "ready" and (not await self._holds_only(job, tree) or self.node(job).live > was_live):
+                return False
+            job.state = "leaving"
+            self.ledger.save(job)
+            await self.ledger.flush()
+            await self._remove(job)
+        return True
 
     async def _holds_only(self, job: Job, tree: str) -> bool:
         for child in self.all.values():
@@ -223,7 +220,7 @@ class Jobs:
 
     async def _remove(self, job: Job) -> None:
         worktree = await self.worktree(job)
-        await worktree.remove()
+        await self._discard(worktree)
         if tip := await worktree.repository.tip(job.branch):
             await worktree.repository.delete_branch(job.branch, tip.id)
         job.state = "gone"
@@ -234,4 +231,8 @@ class Jobs:
         known = {*self.folder.glob(f"{job.name}.*"), *(await self.repository()).checkouts()}
         for path in known:
             if path.parent == self.folder and path.name.startswith(f"{job.name}."):
-                await (await self.worktree(job, path.name.partition(".")[2])).remove()
+                await self._discard(await self.worktree(job, path.name.partition(".")[2]))
+
+    async def _discard(self, worktree: Worktree) -> None:
+        self.trash.put(worktree.path)
+        await worktree.remove()
