@@ -5,12 +5,12 @@ import gc
 import os
 import signal
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from textual import events
-from textual.app import App
+from textual.app import App, ComposeResult
 from textual.timer import Timer
 
 from legion_core.protocol.commands import Command, R, Watch
@@ -21,7 +21,7 @@ from legion_core.protocol.options import Options
 from legion_tui.attendant import Attendant
 from legion_tui.link import Link, Opener
 from legion_tui.palette import Palette
-from legion_tui.routes import ROUTES, screen
+from legion_tui.routes import ROUTES, Route, screen
 from legion_tui.screens.home import HomeScreen
 from legion_tui.screens.page import Page
 from legion_tui.standing import root_is_busy, working
@@ -34,6 +34,7 @@ FRAME = 0.1  # the fewest seconds between two redraws that events cause
 class LegionApp(App[int], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = None
+    routes: ClassVar[Mapping[str, Route]] = ROUTES
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class LegionApp(App[int], inherit_bindings=False):
         agent: str | None = None,
         now: Callable[[], float] = time.time,
     ) -> None:
-        """`now` is the clock of every screen. A subclass may add BINDINGS, as a replay does."""
+        """`now` is the clock of every screen."""
         self._colourless = bool(os.environ.get("NO_COLOR"))
         super().__init__(driver_class=Terminal, ansi_color=self._colourless or None)
         self.options, self.now, self._prompt = options, now, prompt
@@ -61,8 +62,12 @@ class LegionApp(App[int], inherit_bindings=False):
     def get_default_screen(self) -> Page:
         return self.home
 
+    def docked(self) -> ComposeResult:
+        """What every page but a dialog has at its foot."""
+        return ()
+
     def on_mount(self) -> None:
-        self.run_worker(self._listen(self.link))
+        self.run_worker(self._listen(self.link), group="link")
         if self._prompt:
             self.home.submit(self._prompt)
 
@@ -73,7 +78,7 @@ class LegionApp(App[int], inherit_bindings=False):
     def use_theme(self, name: str) -> None:
         """Shows a theme, without saving it. Raises BadSetup."""
         name, theme = name.lower(), load_theme(name)
-        self.palette = Palette(load_theme(PLAIN) if self._colourless else theme)
+        self.palette = Palette(load_theme(PLAIN) if self._colourless else theme, self._roles)
         self.register_theme(self.palette.for_textual(name))
         if not self.is_running:
             # Before the first frame there is nothing to restyle, which setting `theme` would spend time on.
@@ -87,9 +92,12 @@ class LegionApp(App[int], inherit_bindings=False):
                 page.view_changed()
                 page.refresh()
 
+    def _roles(self) -> list[str]:
+        return [node.role for node in self.view.nodes.values()]
+
     def switch(self, opening: Opener) -> None:
         """Leaves this connection for another, once that one is up."""
-        self.run_worker(self._listen(Link(opening)))
+        self.run_worker(self._listen(Link(opening)), group="link")
 
     async def _listen(self, link: Link) -> None:
         try:
@@ -181,10 +189,23 @@ class LegionApp(App[int], inherit_bindings=False):
         """Runs in the background for as long as the app does, whichever page closes meanwhile."""
         self.run_worker(cast(Any, work))
 
-    def say(self, text: str, error: bool = False) -> None:
+    @property
+    def _page(self) -> Page | None:
+        """The one that shows, under any dialogs."""
         pages = (page for page in reversed(self.screen_stack) if isinstance(page, Page) and not page.is_modal)
-        if page := next(pages, None):
+        return next(pages, None)
+
+    def say(self, text: str, error: bool = False) -> None:
+        if page := self._page:
             page.say(text, error)
+
+    def report(self, text: str) -> None:
+        """Says an outcome that must outlast the page, so it goes into the transcript too."""
+        self.home.said = None
+        self.home.note(text)
+        self.home.show_keys()
+        if self._page is not self.home:
+            self.say(text)
 
     def open_overlay(self, node: int) -> None:
         """Shows one agent's live transcript. Esc returns to the present page."""
@@ -194,15 +215,17 @@ class LegionApp(App[int], inherit_bindings=False):
         # Keys are taken here, in order, and not through a widget's queue, where `y` could overtake `x`.
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
             key = event.key if isinstance(event, events.Key) else ""
+            if isinstance(event, events.Paste):
+                event.text = event.text.replace("\r\n", "\n").replace("\r", "\n")
             if key.rpartition("+")[2].startswith(("left_", "right_")) and not cast(events.Key, event).character:
                 return  # shift or ctrl alone, which some terminals report
             self.typed_at = 0 if key in ("enter", "escape") or self.screen.is_modal else time.monotonic()
             if self.leaving or (key != "ctrl+q" and isinstance(self.screen, Page) and self.screen.intercept(event)):
                 return
-            if key in ROUTES:
-                ROUTES[key](self)
+            if key in self.routes:
+                self.routes[key](self)
                 return
-            if not self.focused and (await self._check_bindings(key, True) or await self._check_bindings(key)):
+            if await self._check_bindings(key):
                 return
         await super().on_event(event)
 
@@ -213,8 +236,11 @@ class LegionApp(App[int], inherit_bindings=False):
 
 
 def run(options: Options, opening: Opener, prompt: str | None = None, agent: str | None = None) -> int:
+    return show(LegionApp(options, opening, prompt, agent))
+
+
+def show(app: LegionApp) -> int:
     """Returns the exit code once the terminal is restored. Raises Refusal if the engine could not be reached."""
-    app = LegionApp(options, opening, prompt, agent)
 
     async def main() -> int | None:
         signal.signal(signal.SIGHUP, signal.SIG_DFL)  # a hang-up ends this process, and the engine works on

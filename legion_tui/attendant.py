@@ -9,7 +9,7 @@ from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.records import ROOT
 from legion_tui.routes import open_agent, screen
 from legion_tui.screens.page import Page
-from legion_tui.standing import awaiting_user, while_away
+from legion_tui.standing import awaiting_user, held_messages, while_away
 
 if TYPE_CHECKING:
     from legion_tui.app import LegionApp
@@ -72,7 +72,7 @@ class Attendant:
         view = self.app.view
         waiting: set[tuple[str, object]] = {("question", key) for key in view.questions}
         waiting |= {("mr", mr.key) for mr in awaiting_user(view)}
-        waiting |= {("peer", key) for key, message in view.peer_messages.items() if message.awaits_user}
+        waiting |= {("peer", key) for key in held_messages(view)}
         if waiting - self._rung:
             self.app.bell()
         self._rung = waiting

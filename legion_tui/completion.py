@@ -13,7 +13,7 @@ from msgspec import Struct
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import ROOT
 from legion_core.protocol.slash import Slash
-from legion_tui.fuzzy import rank
+from legion_tui.fuzzy import Finder, rank
 from legion_tui.theme import theme_files
 
 MOST_FILES = 100_000
@@ -44,12 +44,12 @@ def mention(before: str) -> str | None:
     return found[1] if found else None
 
 
-def complete(before: str, view: View, slashes: Sequence[Slash], files: Sequence[str]) -> Completion | None:
+def complete(before: str, view: View, slashes: Sequence[Slash], files: Finder) -> Completion | None:
     """`before` is the line up to the cursor."""
     if (query := mention(before)) is not None:
         start = len(before) - len(query) - 1
         agents = _best(query, _agents(view)) if start == 0 else []  # only a line's first word addresses an agent
-        paths = [files[index] for index in rank(query, files)]
+        paths = [files.candidates[index] for index in files.best(query)]
         items = [Item(f"@{agent.value}", agent.detail) for agent in agents]
         items += [Item(f'@"{path}"' if " " in path else f"@{path}") for path in paths]
     elif not before.startswith("/") or "\n" in before:
@@ -86,9 +86,9 @@ def _agents(view: View) -> list[Item]:
     ]
 
 
-async def list_files(cwd: str) -> list[str]:
+async def list_files(cwd: str) -> Finder:
     """The files that git doesn't ignore; outside a repository, those that aren't hidden."""
-    return await asyncio.to_thread(_list_files, cwd)
+    return await asyncio.to_thread(lambda: Finder(_list_files(cwd)))
 
 
 def _list_files(cwd: str) -> list[str]:

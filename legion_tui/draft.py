@@ -27,7 +27,6 @@ class Draft(Buffer):
 
     def paste(self, text: str) -> None:
         """A long paste shows as a tag, and is sent whole."""
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
         lines = text.rstrip("\n").count("\n") + 1
         if lines > _LONGEST_INLINE[0] or len(text) > _LONGEST_INLINE[1]:
             known = (tag for tag, pasted in self._pastes.items() if pasted == text)

@@ -22,7 +22,7 @@ _WORDS = re.compile(r" +|[^ ]+")
 
 
 def width_of(line: Line) -> int:
-    return sum(cell_len(segment.text) for segment in line)
+    return sum([cell_len(text) for text, _, _ in line])
 
 
 def plain(line: Line) -> str:

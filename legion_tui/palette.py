@@ -4,7 +4,7 @@ Colour means something: the accent marks where keys go and what needs the user; 
 orange and red mark outcomes. Everything else is text, muted or faint.
 """
 
-from zlib import crc32
+from collections.abc import Callable, Iterable
 
 from rich.color import Color, blend_rgb
 from rich.segment import Segment
@@ -34,11 +34,17 @@ _STATUSES = {
 }
 
 
+def has_failed(node: Node) -> bool:
+    """A verdict that is not ok counts."""
+    return node.status == "failed" or (node.status == "settled" and node.ok is False)
+
+
 class Palette:
     """Each attribute is a Rich style; add them to combine (`palette.error + palette.bold`)."""
 
-    def __init__(self, theme: Theme) -> None:
-        self.theme = theme
+    def __init__(self, theme: Theme, roles: Callable[[], Iterable[str]] = tuple) -> None:
+        """`roles` gives those of the session, in the order that they first appeared."""
+        self.theme, self._roles, self._lent = theme, roles, dict[str, str]()
         self.ansi = not theme.background.startswith("#")  # the terminal's own colours, which can't be mixed
         self.base = Style(color=theme.text, bgcolor=theme.background)
         self.text = Style(color=theme.text)
@@ -70,10 +76,13 @@ class Palette:
         self.comment = self.faint + self.italic
 
     def role_colour(self, role: str) -> str:
-        """A role that the theme doesn't name borrows a colour, always the same one, and never the root's."""
-        roles = self.theme.roles
-        spare = [colour for name, colour in roles.items() if name not in ("root", "centurion")]
-        return roles.get(role) or spare[crc32(role.encode(errors="replace")) % len(spare)]
+        """Roles that the theme doesn't name, such as personas, take its `other_roles` in turn, and keep them."""
+        named, spare, lent = self.theme.roles, self.theme.other_roles, self._lent
+        if role not in named and role not in lent:
+            for each in (*self._roles(), role):
+                if each not in named:
+                    lent.setdefault(each, spare[len(lent) % len(spare)])
+        return named.get(role) or lent[role]
 
     def role(self, role: str) -> Style:
         return Style.parse(self.role_colour(role))
@@ -92,7 +101,7 @@ class Palette:
 
     def mark(self, node: Node) -> Segment:
         """A node's glyph: like `status`, but a verdict that is not ok shows as a failure."""
-        return self.status("failed" if node.status == "settled" and node.ok is False else node.status)
+        return self.status("failed" if has_failed(node) else node.status)
 
     def phase(self, phase: Phase) -> list[Segment]:
         """As in `●●○○ implementing`."""

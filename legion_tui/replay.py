@@ -1,16 +1,15 @@
 """`legion replay`: the same screens, fed by a recording, with a bar to pause, speed up and seek."""
 
-import asyncio
 import os
-import signal
+from collections.abc import Mapping
+from typing import ClassVar
 
 from rich.segment import Segment
 from textual import events
 from textual.app import ComposeResult
-from textual.screen import Screen
 
 from legion_core.protocol.options import Options
-from legion_tui.app import LegionApp
+from legion_tui.app import LegionApp, show
 from legion_tui.attendant import Attendant
 from legion_tui.lines import Hints, Line, key_hints, space, styled, width_of
 from legion_tui.player import READ_ONLY, Player, Reviews
@@ -59,11 +58,8 @@ class ReplayBar(Canvas):
 
 
 class ReplayHome(HomeScreen):
-    app: "ReplayApp"
-
-    def compose(self) -> ComposeResult:
-        yield from super().compose()
-        yield ReplayBar(self.app.player)
+    def invitation(self) -> str:
+        return "This is a replay. Type / for its screens"
 
     def hints(self) -> Hints:
         keys = [("f2", "legion"), ("ctrl+r", "review"), ("ctrl+o", "unfold"), ("ctrl+q", "quit")]
@@ -84,23 +80,18 @@ class Bystander(Attendant):
 
 
 class ReplayApp(LegionApp):
+    routes: ClassVar[Mapping[str, Route]] = {
+        **ROUTES,
+        **dict.fromkeys(_LEAVING, lambda app: app.exit(0)),
+        **dict.fromkeys(_CHANGING, lambda app, *_: app.say(READ_ONLY, error=True)),
+    }
+
     def __init__(self, player: Player) -> None:
         super().__init__(Options(cwd=os.getcwd(), keep=False), player, now=lambda: player.position)
         self.player, self.home, self.attendant = player, ReplayHome(), Bystander(self)
-        self._routes: dict[str, Route] = {}
 
-    def on_mount(self) -> None:
-        self._routes = dict(ROUTES)
-        ROUTES.update(dict.fromkeys(_LEAVING, lambda app: app.exit(0)))
-        ROUTES.update(dict.fromkeys(_CHANGING, lambda app, *_: app.say(READ_ONLY, error=True)))
-        self.screen_change_signal.subscribe(self, self._add_bar)
-
-    def on_unmount(self) -> None:
-        ROUTES.update(self._routes)
-
-    def _add_bar(self, page: Screen[object] | Page) -> None:
-        if page is not self.home and page.is_running and not page.is_modal and not page.query(ReplayBar):
-            page.mount(ReplayBar(self.player))
+    def docked(self) -> ComposeResult:
+        yield ReplayBar(self.player)
 
     def changed(self) -> None:
         super().changed()
@@ -136,14 +127,4 @@ class ReplayApp(LegionApp):
 
 def run(timeline: Timeline, reviews: Reviews | None = None) -> int:
     """Plays time-ordered events until the user leaves. `reviews` is given a merge request's id. Raises Refusal."""
-    app = ReplayApp(Player(timeline, reviews))
-
-    async def main() -> int | None:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, app.exit, 128 + number)
-        return await app.run_async()
-
-    code = asyncio.run(main())
-    if app.failure:
-        raise app.failure
-    return code or 0
+    return show(ReplayApp(Player(timeline, reviews)))

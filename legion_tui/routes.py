@@ -55,7 +55,7 @@ def _theme(app: "LegionApp", name: str) -> None:
         app.do(Prompt(f"/theme {name.lower()}"))
 
 
-# A whole line, or `/name *` for that command with any argument, or a key.
+# Each app has these as its `routes`. A whole line, or `/name *` for that command with any argument, or a key.
 ROUTES: dict[str, Route] = {
     "f1": screen("help.HelpDialog"),
     "f2": screen("legion.LegionScreen"),
@@ -93,9 +93,9 @@ def follow(app: "LegionApp", line: str) -> bool:
     if not (parts := split_slash(line)):
         return False
     name, rest = parts[0].lower(), parts[1]
-    if rest != "*" and (route := ROUTES.get(f"/{name} {rest}".strip())):
+    if rest != "*" and (route := app.routes.get(f"/{name} {rest}".strip())):
         route(app)
-    elif rest and (route := ROUTES.get(f"/{name} *")):
+    elif rest and (route := app.routes.get(f"/{name} *")):
         route(app, rest)
     else:
         return False

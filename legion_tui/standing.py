@@ -5,9 +5,10 @@ from rich.segment import Segment
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import ROOT, MergeRequest, Node
 from legion_tui.lines import Line
-from legion_tui.palette import Palette
-from legion_tui.text import duration, one_line, plural
+from legion_tui.palette import Palette, has_failed
+from legion_tui.text import duration, money, one_line, plural
 
+NEAR = 0.8  # the share of a cap or a context window from which it is a warning
 _ENDINGS = {"settled": "done", "retired": "stopped"}
 
 
@@ -18,24 +19,53 @@ def doing(view: View, palette: Palette, node: Node) -> Line:
             return palette.phase(node.phase)
         if (activity := view.activity.get(node.key)) and activity.text:
             return [Segment(one_line(activity.text, 200), palette.muted)]
-        word = "waiting" if node.status == "waiting" else "writing" if _writes(view, node) else "thinking"
+        word = "waiting" if node.status == "waiting" else composing(view, node.key)
         return [Segment(word, palette.faint)]
     mark = palette.mark(node)
-    word = "not ok" if node.status == "settled" and node.ok is False else _ENDINGS.get(node.status, node.status)
+    word = "not ok" if node.status == "settled" and has_failed(node) else _ENDINGS.get(node.status, node.status)
     return [Segment(f"{mark.text} {word}", mark.style)]
 
 
-def _writes(view: View, node: Node) -> bool:
-    """Only a conversation that is watched tells text from thinking."""
-    talk = view.conversations.get(node.key)
-    return bool(talk and any(delta.type != "thinking_delta" for delta in talk.streaming.values()))
+def composing(view: View, key: int) -> str:
+    """What a model is doing. Only a conversation that is watched tells text from thinking."""
+    if not (talk := view.conversations.get(key)):
+        return "working"
+    return "writing" if any(delta.type != "thinking_delta" for delta in talk.streaming.values()) else "thinking"
+
+
+def spending(view: View, palette: Palette) -> Line:
+    """As in `$1.84 / $50`; empty while no price is known."""
+    if (cost := view.cost) is None:
+        return []
+    cap = view.session.max_cost if view.session else 0
+    spent = Segment(money(cost), palette.warning if cap and cost >= NEAR * cap else palette.text)
+    return [spent, Segment(f" / {money(cap).removesuffix('.00')}" if cap else "", palette.faint)]
+
+
+def checks(palette: Palette, mr: MergeRequest) -> list[Line]:
+    return [
+        [Segment(f"✓ {word}", palette.ok) if passed else Segment(f"! not {word}", palette.warning)]
+        for word, passed in (("reviewed", mr.reviewed), ("verified", mr.verified))
+    ]
+
+
+def head_count(view: View) -> str:
+    """The root aside, as in every count. Empty while it is alone."""
+    return plural(len(view.nodes) - 1, "agent") if len(view.nodes) > 1 else ""
+
+
+def held_messages(view: View) -> list[str]:
+    return [key for key, message in view.peer_messages.items() if message.awaits_user]
 
 
 def context_use(palette: Palette, node: Node) -> Line:
     if not (node.context and node.context_window):
         return []
     share = node.context / node.context_window
-    return [Segment("ctx ", palette.faint), Segment(f"{share:.0%}", palette.warning if share >= 0.8 else palette.muted)]
+    return [
+        Segment("ctx ", palette.faint),
+        Segment(f"{share:.0%}", palette.warning if share >= NEAR else palette.muted),
+    ]
 
 
 def model_of(node: Node) -> str:
@@ -70,7 +100,7 @@ def while_away(view: View, now: float) -> str:
     if since is None:
         return ""
     ended = [node for node in view.nodes.values() if node.key != ROOT and node.ended and node.ended > since]
-    failed = sum(node.status == "failed" or (node.status == "settled" and node.ok is False) for node in ended)
+    failed = sum(map(has_failed, ended))
     stopped = sum(node.status == "retired" for node in ended)
     kinds = [logged.kind for logged in view.history if logged.at > since]
     counts = (

@@ -4,6 +4,8 @@ import re
 
 from rich.cells import cell_len, set_cell_size
 
+from legion_core.protocol.describe import dollars
+
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;:]{0,64}[mK]")
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _HEAPED_MARKS = re.compile("[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u200b-\u200f\u20d0-\u20ff\ufe00-\ufe2f]{9,}")
@@ -48,7 +50,7 @@ def fit(text: str, width: int, right: bool = False) -> str:
 
 
 def duration(seconds: float) -> str:
-    """`40s`, `9m`, `2h05m`, `3d`."""
+    """`40s`, `9m`, `2h05m`, `3d`: three cells within the hour, so that columns of clocks stand still."""
     whole = max(0, int(seconds))
     if whole < 3600:
         return f"{whole}s" if whole < 60 else f"{whole // 60}m"
@@ -63,11 +65,9 @@ def tokens(count: float) -> str:
     return f"{count:.0f}"
 
 
-def money(dollars: float | None) -> str:
+def money(cost: float | None) -> str:
     """`$1.84`; `–` for an unknown price, which is not the same as free."""
-    if dollars is None:
-        return "–"
-    return "<$0.01" if 0 < dollars < 0.005 else f"${dollars:,.2f}"
+    return "<$0.01" if cost and cost < 0.005 else dollars(cost)
 
 
 def plural(count: int, noun: str) -> str:

@@ -41,6 +41,7 @@ class Theme(Struct, forbid_unknown_fields=True):
     number: Colour
     function: Colour
     roles: dict[str, Colour]
+    other_roles: Annotated[list[Colour], Meta(min_length=1)]
 
 
 def theme_files() -> dict[str, Path]:

@@ -35,7 +35,6 @@ async def take(name):
     make, size, *steps = PICTURES[name]
     async with make().run_test(size=size) as pilot:
         await perform(pilot, *steps)
-        await pilot.pause(0.2)
         path = HERE / f"{name}.svg"
         path.write_text(picture(pilot.app), "utf-8")
     print(f"{path.name}: {path.stat().st_size // 1024} KB")

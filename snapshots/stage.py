@@ -1,16 +1,20 @@
 """Runs the real app on a recording, with the clock stopped."""
 
+import time
 from contextlib import asynccontextmanager
 
 from rich.color import ColorSystem
 
 from legion_core.protocol.options import Options
+from legion_core.protocol.records import ROOT
 from legion_tui.app import LegionApp
 from legion_tui.player import Player
 from legion_tui.replay import ReplayApp
-from legion_tui.routes import ROUTES
+from legion_tui.routes import follow
 from snapshots.fake import FakeConnection
 from snapshots.recorder import PROJECT
+
+PATIENCE = 60  # seconds
 
 
 class Opener:
@@ -48,8 +52,10 @@ def _pinned(app, theme):
 
 
 async def until(pilot, condition):
-    """Lets the app run until something is true; the test's own timeout ends a wait that is in vain."""
+    """Lets the app run until something is true. A wait that is in vain fails, with what the screen showed."""
+    deadline = time.monotonic() + PATIENCE
     while not condition():
+        assert time.monotonic() < deadline, f"It never came true. The screen:\n{shown(pilot.app)}"
         await pilot.pause(0.005)
 
 
@@ -57,30 +63,66 @@ def shown(app):
     return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
 
 
+def place_of(app, text):
+    """The column and row at which it first shows."""
+    return next((row.index(text), y) for y, row in enumerate(shown(app).split("\n")) if text in row)
+
+
 async def sees(pilot, *texts):
     await until(pilot, lambda: all(text in shown(pilot.app) for text in texts))
 
 
+async def drawn(pilot):
+    """Until the app has handled all that was sent to it. `pilot.pause` only guesses that, from the CPU's use."""
+    calm = 0
+    while calm < 3:  # a message is in no queue while it is being handled
+        await pilot.pause(0)
+        calm = 0 if _is_drawing(pilot.app) else calm + 1
+
+
+def _is_drawing(app):
+    if not app.is_running or not app.screen_stack:
+        return False
+    page = app.screen
+    if _has_news(app.link._connection) or not page.is_mounted or page._layout_required:
+        return True
+    return any(part.message_queue_size for part in (app, *page.walk_children(with_self=True)))
+
+
+def _has_news(connection):
+    if isinstance(connection, Player):
+        return bool(connection._batch)
+    return isinstance(connection, FakeConnection) and not connection._batches.empty()
+
+
+async def settled(pilot):
+    """Until the work in the background has ended too, so that the picture will not change again."""
+    await drawn(pilot)
+    while _is_loading(pilot.app):
+        await pilot.pause(0.005)
+        await drawn(pilot)
+
+
+def _is_loading(app):
+    page = app.screen
+    return (
+        any(not worker.is_finished for worker in app.workers if worker.group != "link")
+        or any(chart.counting for chart in page.query("Chart"))
+        or any(transcript.node != page.watched for transcript in page.query("Transcript"))
+    )
+
+
 async def perform(pilot, *steps):
-    """Each step is a key, or a slash command that opens a screen."""
+    """Each step is a key, a slash command that opens a screen, or a function of the pilot."""
     app = pilot.app
-    await until(pilot, lambda: app.view.nodes)
+    await until(pilot, lambda: ROOT in app.view.conversations)
+    await settled(pilot)
     for step in steps:
-        name, _, argument = step.partition(" ")
-        if step in ROUTES:
-            ROUTES[step](app)
-        elif f"{name} *" in ROUTES:
-            ROUTES[f"{name} *"](app, argument)
-        else:
+        if callable(step):
+            await step(pilot)
+        elif not follow(app, step):
             await pilot.press(step)
-        await pilot.pause()
-        await until(pilot, lambda: _settled(app))
-    await pilot.pause()
-
-
-def _settled(app):
-    loading = any(not worker.is_finished for worker in app.workers if worker.node is app.screen)
-    return not loading and not any(chart.counting for chart in app.screen.query("Chart"))
+        await settled(pilot)
 
 
 @asynccontextmanager

@@ -122,15 +122,7 @@ CASES = [
 def staging(scene, theme):
     """The app, and what to do in it."""
     record, *steps = scene
-
-    async def act(pilot):
-        await until(pilot, lambda: ROOT in pilot.app.view.conversations)
-        for step in steps:
-            await (step(pilot) if callable(step) else perform(pilot, step))
-        await pilot.pause()
-        await pilot.pause()
-
-    return app_for(record(), theme), act
+    return app_for(record(), theme), lambda pilot: perform(pilot, *steps)
 
 
 @pytest.mark.parametrize(("scene", "size", "theme"), CASES, ids=[f"{s}-{w}x{h}-{t}" for s, (w, h), t in CASES])

@@ -1,8 +1,8 @@
 """Highlighted code and diffs."""
 
-import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import dropwhile
 from pathlib import PurePath
 
 from pygments.lexer import Lexer
@@ -10,9 +10,10 @@ from pygments.lexers import get_all_lexers, get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
 from rich.segment import Segment
 
-from legion_tui.lines import Line, pad, space, styled, wrap
+from legion_tui.lines import Line, hang, pad, plain, space, styled, width_of, wrap
 from legion_tui.palette import Palette
 from legion_tui.text import safe
+from legion_tui.widgets.patch_lines import read_patch
 
 _STYLES = (
     (Comment, "comment"),
@@ -33,7 +34,6 @@ _STYLES = (
     (Generic.Prompt, "faint"),
 )
 _LONGEST_LEXED_LINE = 500  # some lexers take quadratic time on minified code
-_HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})")
 
 
 @cache
@@ -48,6 +48,11 @@ def _languages() -> dict[str, str]:
 def _lexer(language: str) -> Lexer | None:
     name = _languages().get(language.lower())
     return get_lexer_by_name(name, stripnl=False) if name else None
+
+
+@cache
+def _style_name(token: tuple[str, ...]) -> str:
+    return next((name for kind, name in _STYLES if token[: len(kind)] == kind), "text")
 
 
 def language_of(path: str) -> str:
@@ -77,11 +82,21 @@ def _highlight(lines: tuple[str, ...], language: str, palette: Palette) -> list[
         return [[Segment(line, palette.text)] for line in lines]
     rows: list[Line] = [[]]
     for token, text in lexer.get_tokens("\n".join(lines) + "\n"):
-        style = getattr(palette, next((name for kind, name in _STYLES if token[: len(kind)] == kind), "text"))
+        style = getattr(palette, _style_name(token))
         first, *others = text.split("\n")
         rows[-1].append(Segment(first, style))
         rows.extend([Segment(other, style)] for other in others)
     return (rows + [[]] * len(lines))[: len(lines)]
+
+
+def _wrap_code(line: Line, width: int) -> list[Line]:
+    """What doesn't fit goes on further in than its line, so that it is not taken for a line of its own."""
+    if (length := width_of(line)) <= width:
+        return [line]
+    text = plain(line)
+    indent = min(len(text) - len(text.lstrip(" ")), width // 3)
+    _, code = Segment.divide(line, [indent, length])
+    return hang([space(indent)], wrap(code, width - indent - 2), [space(indent + 2)])
 
 
 def code_rows(code: str, language: str, palette: Palette, width: int) -> list[Line]:
@@ -90,21 +105,17 @@ def code_rows(code: str, language: str, palette: Palette, width: int) -> list[Li
 
 @lru_cache(128)
 def _piece_rows(lines: tuple[str, ...], language: str, palette: Palette, width: int) -> list[Line]:
-    rows = (row for line in _highlight(lines, language, palette) for row in wrap(line, width - 2))
+    rows = (row for line in _highlight(lines, language, palette) for row in _wrap_code(line, width - 2))
     return [styled(pad([space(1), *row], width), palette.surface) for row in rows]
 
 
 def diff_lines(diff: str) -> list[tuple[str, int, str]]:
     """A unified diff of one file as (sign, line number, text). The sign is `@` for the gap between two hunks."""
-    lines: list[tuple[str, int, str]] = []
-    old = new = -1
-    for line in diff.removesuffix("\n").split("\n"):
-        if hunk := _HUNK.match(line):
-            old, new = int(hunk[1]), int(hunk[2])
-            lines += [("@", 0, "")] if lines else []
-        elif old >= 0 and (sign := line[:1] or " ") in "+- ":
-            lines.append((sign, old if sign == "-" else new, line[1:2000].removesuffix("\r")))
-            old, new = old + (sign != "+"), new + (sign != "-")
+    rows = [row for row in read_patch(f"diff --git \n{diff}").rows if row.kind in ("+", "-", " ", "hunk")]
+    lines = [
+        ("@", 0, "") if row.kind == "hunk" else (row.kind, row.new or row.old, row.text[:2000].removesuffix("\r"))
+        for row in dropwhile(lambda row: row.kind == "hunk", rows)
+    ]
     while lines and lines[-1][0] == " " and not lines[-1][2].strip():
         lines.pop()
     return lines
@@ -120,7 +131,7 @@ def diff_rows(lines: list[tuple[str, int, str]], language: str, palette: Palette
         if palette.ansi and sign in looks:  # with no background to tint, the text takes the colour
             code = [Segment(segment.text, ink) for segment in code]
         margin = f" {'⋮':>{digits}}   " if sign == "@" else f" {number:>{digits}} {sign} "
-        for row in wrap(code, width - len(margin)):
+        for row in _wrap_code(code, width - len(margin)):
             rows.append(styled(pad([Segment(margin, ink), *row], width), paper))
             margin = " " * len(margin)
     return rows

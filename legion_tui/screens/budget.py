@@ -12,15 +12,14 @@ from legion_core.protocol.commands import SetCap
 from legion_core.protocol.records import ROOT, Node
 from legion_tui.lines import Hints, Line, space
 from legion_tui.palette import Palette
-from legion_tui.screens.page import KeyBar
-from legion_tui.screens.panes import AgentsPage, bind
+from legion_tui.screens.panes import AgentsPage
+from legion_tui.standing import NEAR
 from legion_tui.text import fit, money, tokens
 from legion_tui.widgets.agents import Children, share, subtotals
 from legion_tui.widgets.outline import Outline
 from legion_tui.widgets.pane import Rows, flow
 
 _DOLLARS = re.compile(r"\$? ?((\d{1,3}(,\d{3}){1,2}|\d{1,9})(\.\d{0,4})?|\.\d{1,4})")
-_WARN_AT = 0.8
 _TOTAL = 9  # cells
 
 
@@ -89,8 +88,8 @@ def _figures(width: int, own: str, used: str, part: str) -> str:
 
 class BudgetScreen(AgentsPage):
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("c", "cap", "cap"),
-        bind("enter,space", "fold", "fold"),
+        ("c", "cap"),
+        ("enter,space", "fold"),
     ]
     subject = "budget"
 
@@ -102,7 +101,7 @@ class BudgetScreen(AgentsPage):
         yield self.heading()
         yield Rows(self._gauge)
         yield self.costs
-        yield KeyBar()
+        yield from self.foot()
 
     def agent(self) -> Node | None:
         return self.costs.node
@@ -114,7 +113,7 @@ class BudgetScreen(AgentsPage):
         palette, view, width = self.palette, self.view, width - 2
         spent, cap = view.cost or 0, view.session.max_cost if view.session else 0
         part = spent / cap if cap else 0
-        style = palette.error if part >= 1 else palette.warning if part >= _WARN_AT else palette.ok
+        style = palette.error if part >= 1 else palette.warning if part >= NEAR else palette.ok
         unpriced = sum(node.unpriced for node in view.nodes.values())
         said = money(view.cost if unpriced else spent)
         facts = [[Segment(said, palette.strong), Segment(f" of {money(cap)}" if cap else " spent", palette.muted)]]

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _TASK = re.compile(r"([ │├┤┼╰╯┴─]*)●([ │├┤┼╰╯┴─]*)(\S+ +)(.*?)(?: {2,}(.*))?")
 _CAUTIONS = ("warning: ", "No command verifies", "No reviewer")
-_STEPS = {"up": -1, "down": 1, "k": -1, "j": 1}
 
 
 def edit_plan(app: "LegionApp") -> bool:
@@ -60,13 +59,10 @@ def _fact_rows(palette: Palette, line: str, width: int) -> list[Line]:
 
 class Checkpoint(AskedToChoose):
     WIDTH = 84
-    _top = 0
-    _room = 1
     _buttons = -1  # the row of the choices
-    _more = False
 
     def hints(self) -> Hints:
-        return [*[("↑↓", "scroll")] * self._more, ("←→", "move"), ("enter", "choose"), ("esc", "cancel")]
+        return [*[("↑↓", "scroll")] * bool(self.scroll.place), ("←→", "move"), ("enter", "choose"), ("esc", "cancel")]
 
     def body(self, width: int, height: int) -> list[Line]:
         """The figures and warnings stay in sight under the graph if there is room, and otherwise come first."""
@@ -74,14 +70,12 @@ class Checkpoint(AskedToChoose):
         facts = [row for line in bounded(notes).split("\n") for row in _fact_rows(palette, line, width)]
         lines, pinned = graph.split("\n"), len(facts) <= height - 9
         first, last = ([], [[], *facts]) if pinned else ([*facts, []], [])
-        self._room = max(1, height - 2 - len(last))
-        if len(lines) > self._room:
+        room = max(1, height - 2 - len(last))
+        if len(lines) > room:
             lines = _tightened(lines)
-        count = len(first) + len(lines)
-        self._more, self._top = count > self._room, max(0, min(self._top, count - self._room))
-        showing = range(self._top, min(count, self._top + self._room))
+        showing = self.scroll.showing(len(first) + len(lines), room)
         rows = [first[n] if n < len(first) else _graph_row(palette, lines[n - len(first)], width) for n in showing]
-        place = [Segment(f"{showing.start + 1}–{showing.stop} of {count:,}", palette.faint)] if self._more else []
+        place = [Segment(self.scroll.place, palette.faint)] if self.scroll.place else []
         self._buttons = len(rows) + len(last) + 1
         return [*rows, *last, [], spread(self._choices(), place, width)]
 
@@ -101,16 +95,5 @@ class Checkpoint(AskedToChoose):
             self.choose(index)
 
     def press(self, key: str, character: str | None) -> None:
-        pages = {"pageup": -self._room, "pagedown": self._room, "home": -self._top, "end": 10**6}
-        if key in _STEPS or key in pages:
-            self._top += (_STEPS | pages)[key]
-        else:
+        if not self.scroll.press(key):
             super().press({"left": "up", "right": "down"}.get(key, key), "c" if key == "n" else character)
-
-    def on_mouse_scroll_up(self) -> None:
-        self._top -= 3
-        self.redraw()
-
-    def on_mouse_scroll_down(self) -> None:
-        self._top += 3
-        self.redraw()

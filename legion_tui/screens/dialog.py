@@ -11,7 +11,7 @@ from legion_tui.buffer import Buffer
 from legion_tui.chat.entry import bounded
 from legion_tui.completion import Item
 from legion_tui.fuzzy import rank
-from legion_tui.lines import Hints, Line, box, key_hints, paragraph
+from legion_tui.lines import Hints, Line, box, hang, key_hints, paragraph, space
 from legion_tui.screens.page import Page
 from legion_tui.text import one_line
 from legion_tui.widgets.canvas import Canvas
@@ -23,21 +23,49 @@ _PAGES = {"pageup": -1, "pagedown": 1}
 
 class Frame(Canvas):
     FITS = True
+    _margin = 0
 
     def draw(self, width: int, height: int) -> list[Line]:
         dialog, palette = self.screen, self.palette
         assert isinstance(dialog, Dialog)
-        self.styles.width = width = max(8, min(dialog.WIDTH, self.app.size.width - 2))
+        width = max(8, min(dialog.WIDTH, self.app.size.width - 2))
+        spare = max(0, self.app.size.width - width)
+        self._margin = spare // 2 if spare < 24 else 2  # slivers of the page beside it would read as noise
+        self.styles.width = width + (spare if spare < 24 else 4)
         air: list[Line] = [[]] if height >= 20 else []
         body = air + dialog.body(width - 4, max(1, height - 2 - 4 * len(air))) + air
         dialog.first_row = 1 + len(air)
         title = [Segment(one_line(dialog.heading), palette.title)]
         keys = key_hints(palette, dialog.hints(), width - 6)
-        return box(palette, width, body, title, dialog.corner(), keys, palette.focus)
+        return hang([space(self._margin)], box(palette, width, body, title, dialog.corner(), keys, palette.focus))
 
     def on_click(self, event: events.Click) -> None:
         if isinstance(dialog := self.screen, Dialog):
-            dialog.clicked(event.y - dialog.first_row, event.x - 2)
+            dialog.clicked(event.y - dialog.first_row, event.x - 2 - self._margin)
+
+
+class Scroll:
+    """Which of a dialog's rows show, when there are more than fit."""
+
+    def __init__(self) -> None:
+        self.top, self.room, self.length = 0, 1, 0
+
+    def showing(self, length: int, room: int) -> range:
+        self.top, self.room, self.length = max(0, min(self.top, length - room)), room, length
+        return range(self.top, min(length, self.top + room))
+
+    def press(self, key: str) -> bool:
+        """Whether the key was one that scrolls."""
+        page = max(1, self.room - 1)
+        steps = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -page, "pagedown": page, "space": page}
+        step = (steps | {"home": -self.length, "end": self.length}).get(key, 0)
+        self.top += step
+        return step != 0
+
+    @property
+    def place(self) -> str:
+        """Empty if all of them show."""
+        return f"{self.top + 1}–{self.top + self.room} of {self.length:,}" if self.length > self.room else ""
 
 
 class Dialog(Page):
@@ -52,6 +80,7 @@ class Dialog(Page):
     def __init__(self, heading: str) -> None:
         super().__init__()
         self.heading, self.first_row, self._modal = heading, 0, True
+        self.scroll = Scroll()
 
     def compose(self) -> ComposeResult:
         yield Frame()
@@ -74,6 +103,23 @@ class Dialog(Page):
     def clicked(self, row: int, column: int) -> None:
         pass
 
+    def passage(self, text: str, width: int, room: int) -> list[Line]:
+        """Text with a blank row after it; or, if it is too long, with its place there."""
+        if not text.strip() or room < 2:
+            return []
+        rows = paragraph(bounded(text.strip()), self.palette.text, width)
+        shown = [rows[index] for index in self.scroll.showing(len(rows), room - 1)]
+        place = self.scroll.place
+        return [*shown, [Segment(f"{place} · pgup pgdn".rjust(width), self.palette.faint)] if place else []]
+
+    def on_mouse_scroll_up(self) -> None:
+        self.scroll.top -= 3
+        self.redraw()
+
+    def on_mouse_scroll_down(self) -> None:
+        self.scroll.top += 3
+        self.redraw()
+
     def cancel(self) -> None:
         self.action_close()
 
@@ -92,26 +138,6 @@ class Dialog(Page):
         self.app.call_later(self.app.changed)  # another question may be waiting
 
 
-class Passage:
-    """A dialog's text, which scrolls when it is longer than its room."""
-
-    def __init__(self, text: str) -> None:
-        self.text, self._top, self._room = text.strip(), 0, 1
-
-    def press(self, key: str) -> None:
-        self._top += _PAGES.get(key, 0) * max(1, self._room - 2)
-
-    def rows(self, dialog: Dialog, width: int, room: int) -> list[Line]:
-        """With a blank row after them."""
-        rows = paragraph(bounded(self.text), dialog.palette.text, width) if self.text and room > 1 else []
-        self._room = room
-        if len(rows) < room or not rows:
-            return [*rows, []] if rows else []
-        self._top = max(0, min(self._top, len(rows) - room + 1))
-        place = f"{self._top + 1}–{self._top + room - 1} of {len(rows)} · pgup pgdn"
-        return [*rows[self._top : self._top + room - 1], [Segment(place.rjust(width), dialog.palette.faint)]]
-
-
 class Choices(Dialog):
     """A few choices. `keys` has a letter for each, and by default they are numbered."""
 
@@ -119,7 +145,7 @@ class Choices(Dialog):
         self, heading: str, text: str, items: Sequence[Item], done: Callable[[int], object], keys: str = "", at: int = 0
     ) -> None:
         super().__init__(heading)
-        self.passage, self.items, self.done, self.at = Passage(text), items, done, at
+        self.text, self.items, self.done, self.at = text, items, done, at
         self.keys = keys or "123456789"[: len(items)]
         self._rows: dict[int, int] = {}
 
@@ -130,12 +156,13 @@ class Choices(Dialog):
         keys = self.keys.ljust(len(self.items))
         items = [Item(f"{key}  {item.value}", item.detail) for key, item in zip(keys, self.items, strict=True)]
         room = min(len(items), max(1, height - 3))
-        rows = self.passage.rows(self, width, height - room)
+        rows = self.passage(self.text, width, height - room)
         self._rows = dict(enumerate(window(len(items), self.at, room), len(rows)))
         return rows + menu(self.palette, items, self.at, "", width, room)
 
     def press(self, key: str, character: str | None) -> None:
-        self.passage.press(key)
+        if key in _PAGES:
+            self.scroll.press(key)
         self.at = (self.at + _STEPS.get(key, 0)) % len(self.items)
         if key == "enter":
             self.choose(self.at)
@@ -156,7 +183,7 @@ class Field(Dialog):
 
     def __init__(self, heading: str, text: str, done: Callable[[str], object], value: str = "", secret: bool = False):
         super().__init__(heading)
-        self.passage, self.done, self.buffer, self.secret, self.error = Passage(text), done, Buffer(value), secret, ""
+        self.text, self.done, self.buffer, self.secret, self.error = text, done, Buffer(value), secret, ""
 
     def hints(self) -> Hints:
         return [("enter", "ok"), ("esc", "cancel")]
@@ -166,13 +193,14 @@ class Field(Dialog):
 
     def body(self, width: int, height: int) -> list[Line]:
         error = paragraph(self.error[:500], self.palette.error, width)[:3] if self.error else []
-        return [*self.passage.rows(self, width, height - 1 - len(error)), self.line(width), *error]
+        return [*self.passage(self.text, width, height - 1 - len(error)), self.line(width), *error]
 
     def pasted(self, text: str) -> None:
-        self.buffer.insert(text.replace("\r\n", "\n").replace("\r", "\n").strip())
+        self.buffer.insert(text.strip())
 
     def press(self, key: str, character: str | None) -> None:
-        self.passage.press(key)
+        if key in _PAGES:
+            self.scroll.press(key)
         if key == "enter":
             self.finish(self.buffer.text.strip())
         elif self.buffer.press(key, character):

@@ -9,8 +9,7 @@ from textual.containers import Horizontal, Vertical
 from legion_core.protocol.commands import Diff
 from legion_core.protocol.errors import Refusal
 from legion_tui.lines import Hints, Line
-from legion_tui.screens.page import KeyBar
-from legion_tui.screens.panes import PanesPage, bind
+from legion_tui.screens.panes import PanesPage
 from legion_tui.text import one_line
 from legion_tui.widgets.patch import PatchPane, load_patch
 from legion_tui.widgets.patch_files import Files
@@ -25,9 +24,9 @@ class PatchPage(PanesPage):
     PatchPage #side { width: 28%; max-width: 44; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("n", "file(1)", "next-file"),
-        bind("N", "file(-1)", "previous-file"),
-        bind("space", "move('pagedown')", "read-on"),
+        ("n", "file(1)"),
+        ("N", "file(-1)"),
+        ("space", "move('pagedown')"),
     ]
 
     def __init__(self) -> None:
@@ -50,7 +49,7 @@ class PatchPage(PanesPage):
 
 
 class DiffScreen(PatchPage):
-    BINDINGS: ClassVar[list[BindingType]] = [bind("r", "reload", "reload")]
+    BINDINGS: ClassVar[list[BindingType]] = [("r", "reload")]
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -60,7 +59,7 @@ class DiffScreen(PatchPage):
         self.fit_panes()
         yield self.heading()
         yield Horizontal(self.side, self.patch)
-        yield KeyBar()
+        yield from self.foot()
 
     def hints(self) -> Hints:
         reading = [("↑↓←→", "scroll"), ("n N", "file")] if self.patch.count() else []

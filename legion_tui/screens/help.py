@@ -42,19 +42,16 @@ class HelpDialog(Dialog):
 
     def __init__(self) -> None:
         super().__init__("Help")
-        self._top, self._room, self._length = 0, 1, 0
 
     def hints(self) -> Hints:
         return [("↑↓", "scroll"), ("esc", "close")]
 
     def corner(self) -> Line:
-        more = self._top + self._room < self._length
-        return [Segment("more ↓", self.palette.faint)] if more else []
+        return [Segment(self.scroll.place, self.palette.faint)] if self.scroll.place else []
 
     def body(self, width: int, height: int) -> list[Line]:
         rows = self._keys(width) + self._commands(width)
-        self._top, self._room, self._length = max(0, min(self._top, len(rows) - height)), height, len(rows)
-        return rows[self._top : self._top + height]
+        return [rows[index] for index in self.scroll.showing(len(rows), height)]
 
     def _keys(self, width: int) -> list[Line]:
         palette = self.palette
@@ -83,15 +80,6 @@ class HelpDialog(Dialog):
         return rows
 
     def press(self, key: str, character: str | None) -> None:
-        steps = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -self._room, "pagedown": self._room}
-        self._top += (steps | {"space": self._room, "home": -self._length, "end": self._length}).get(key, 0)
+        self.scroll.press(key)
         if key in ("q", "f1", "enter"):
             self.cancel()
-
-    def on_mouse_scroll_up(self) -> None:
-        self._top -= 3
-        self.redraw()
-
-    def on_mouse_scroll_down(self) -> None:
-        self._top += 3
-        self.redraw()

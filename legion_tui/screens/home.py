@@ -1,7 +1,6 @@
 """The home screen: the conversation with the root."""
 
 import asyncio
-import os
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
@@ -9,17 +8,17 @@ from typing import ClassVar
 
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.timer import Timer
 
-from legion_core.protocol.commands import Interrupt, ListSlashes, MergeMr, Prompt
+from legion_core.protocol.commands import Interrupt, ListSlashes, Prompt
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT
 from legion_core.protocol.slash import Slash, split_slash
 from legion_tui.chat.messages import Note, Said
 from legion_tui.lines import Hints, Line
 from legion_tui.palette import Palette
-from legion_tui.routes import ROUTES, follow
+from legion_tui.routes import follow
 from legion_tui.screens.reading import ReadingPage
 from legion_tui.standing import awaiting_user, is_paused, root_is_busy
 from legion_tui.widgets.header import Header
@@ -40,9 +39,9 @@ async def _warm_up() -> None:
 
 class HomeScreen(ReadingPage):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape", "escape", id="interrupt"),
-        Binding("ctrl+c", "cancel", id="cancel"),
-        Binding("ctrl+g", "merge", id="merge"),
+        ("escape", "escape"),
+        ("ctrl+c", "cancel"),
+        ("ctrl+g", "merge"),
     ]
 
     def __init__(self) -> None:
@@ -52,7 +51,7 @@ class HomeScreen(ReadingPage):
         self._cancelled = False  # whether the last key was a ctrl+c that had nothing to cancel
 
     def compose(self) -> ComposeResult:
-        yield from (Header(), self.transcript, Railway(), Waiting(), self.prompt)
+        yield from (Header(), self.transcript, Railway(), Waiting(), self.prompt, *self.app.docked())
 
     def _backdrop(self, palette: Palette, width: int, height: int) -> list[Line]:
         resuming = self.app.options.session and ROOT not in self.view.conversations
@@ -61,6 +60,11 @@ class HomeScreen(ReadingPage):
     def on_screen_suspend(self) -> None:
         if self.app.screen_stack:
             self.transcript.redraw()
+            self.prompt.redraw()
+
+    def invitation(self) -> str:
+        """What the input says while it is empty."""
+        return "Type to steer it" if root_is_busy(self.view) else "Describe a task, or ask a question"
 
     def hints(self) -> Hints:
         if self.prompt.completion:
@@ -90,7 +94,9 @@ class HomeScreen(ReadingPage):
     def say(self, text: str, error: bool = False) -> None:
         """What the input's edge can't hold goes into the transcript."""
         if error or "\n" in text or len(text) > self.size.width - 10:
+            self.said = None
             self.note(text, "error" if error else "info")
+            self.show_keys()
         else:
             super().say(text)
 
@@ -114,7 +120,7 @@ class HomeScreen(ReadingPage):
         if super().intercept(event):
             return True
         if key == "ctrl+d" and not self.prompt.draft.text:
-            ROUTES["/quit"](self.app)
+            self.app.routes["/quit"](self.app)
             return True
         return self.prompt.take_key(event)
 
@@ -169,7 +175,7 @@ class HomeScreen(ReadingPage):
         elif root_is_busy(self.view):
             self.app.do(Interrupt())
         elif self._cancelled:
-            ROUTES["/quit"](self.app)
+            self.app.routes["/quit"](self.app)
         else:
             self._cancelled = True
             self.say("Press ctrl+c again to quit.")
@@ -177,9 +183,6 @@ class HomeScreen(ReadingPage):
     def action_merge(self) -> None:
         """A chord and then `y`, so that no typed word can give consent."""
         if mr := next((mr for mr in awaiting_user(self.view) if mr.status == "open"), None):
-            merge = MergeMr(mr.id, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
-            caveat = "unverified " if not mr.verified else "" if mr.reviewed else "unreviewed "
-            question = f"Merge {caveat}{mr.id.rpartition('.')[2]} into {mr.target}?"
-            self.confirm(question, lambda: self.app.do(merge, lambda answer: self.note(answer or "Merged.")))
+            self.confirm_merge(mr)
         else:
             self.say("No merge request is open.")

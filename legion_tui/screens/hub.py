@@ -9,9 +9,8 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from legion_tui.lines import Hints, Line, space, spread, width_of
-from legion_tui.routes import ROUTES
-from legion_tui.screens.page import KeyBar
-from legion_tui.screens.panes import PanesPage, bind
+from legion_tui.screens.panes import PanesPage
+from legion_tui.standing import held_messages
 from legion_tui.widgets.pane import Rows
 
 if TYPE_CHECKING:
@@ -46,10 +45,10 @@ class HubPage(PanesPage):
     """Implement `panes`, `lay_out` and `keys`."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("tab", "turn(1)", "next-tab"),
-        bind("shift+tab", "turn(-1)", "previous-tab"),
-        bind("S", "settings", "settings"),
-        bind("escape", "back", "back"),
+        ("tab", "turn(1)"),
+        ("shift+tab", "turn(-1)"),
+        ("S", "settings"),
+        ("escape", "back"),
     ]
     subject = "team hub"
     tab: ClassVar[str]
@@ -60,7 +59,7 @@ class HubPage(PanesPage):
         self._edges: list[int] = []
 
     def compose(self) -> ComposeResult:
-        yield from (self.heading(), self._tabs, *self.panes(), KeyBar())
+        yield from (self.heading(), self._tabs, *self.panes(), *self.foot())
 
     def panes(self) -> ComposeResult:
         raise NotImplementedError
@@ -91,7 +90,7 @@ class HubPage(PanesPage):
 
     def _tab_row(self, width: int) -> list[Line]:
         view, palette = self.view, self.palette
-        held = sum(message.awaits_user for message in view.peer_messages.values())
+        held = len(held_messages(view))
         row: Line = []
         self._edges = []
         for tab, count in zip(TABS, (len(view.nodes) - 1, len(view.tasks), held), strict=True):
@@ -122,7 +121,7 @@ class HubPage(PanesPage):
         open_hub(self.app, TABS[(TABS.index(self.tab) + step) % len(TABS)])
 
     def action_settings(self) -> None:
-        ROUTES["/teams-settings"](self.app)
+        self.app.routes["/teams-settings"](self.app)
 
     def action_back(self) -> None:
         if self.narrowed:
@@ -130,7 +129,3 @@ class HubPage(PanesPage):
             self.update()
         else:
             self.action_close()
-
-    def action_close(self) -> None:
-        super().action_close()
-        self.app.update_watch()

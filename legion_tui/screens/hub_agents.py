@@ -15,18 +15,21 @@ from legion_core.protocol.commands import Prompt
 from legion_core.protocol.records import ROOT, Node
 from legion_tui import tmux
 from legion_tui.lines import Hints, Line, cut, join, pad, space, spread
-from legion_tui.palette import Palette
+from legion_tui.palette import Palette, has_failed
 from legion_tui.screens.hub import HubPage
-from legion_tui.screens.overlay import Dossier, OffersPane, ask_to_steer, nothing_yet
-from legion_tui.screens.panes import AgentsPage, bind
+from legion_tui.screens.overlay import Dossier, OffersPane, ask_to_steer, nothing_yet, steering_hints
+from legion_tui.screens.panes import AgentsPage
 from legion_tui.text import money, one_line
-from legion_tui.widgets.agents import has_failed, occupation, state
+from legion_tui.widgets.agents import occupation, state
 from legion_tui.widgets.outline import Roster
 from legion_tui.widgets.transcript import Transcript
 
 _SETTLING = 0.08  # seconds on an agent before its transcript is asked for, so that a held key asks for none
-_MEMBERSHIP = {"released": ("○ released", "faint"), "recovery": ("! needs recovery", "warning")}
-_MEMBERSHIP["gone"] = ("■ shut down", "faint")
+_MEMBERSHIP = {
+    "released": ("○ released", "faint"),
+    "recovery": ("! needs recovery", "warning"),
+    "gone": ("■ shut down", "faint"),
+}
 
 
 def _columns(width: int, standing: Line, work: Line, cost: Line) -> Line:
@@ -75,16 +78,16 @@ class AgentsTab(HubPage, AgentsPage, OffersPane):
     AgentsTab #reading { border: round $border; border-title-color: $foreground 60%; width: 1fr; height: 1fr; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("enter", "open", "enter"),
-        bind("space", "fold", "fold"),
-        bind("s", "steer", "steer"),
-        bind("r", "release", "release"),
-        bind("X", "shutdown", "shutdown"),
-        bind("O", "pane", "pane"),
-        bind("slash", "search", "search"),
-        bind("pageup", "pages(-1)", "page-up"),
-        bind("pagedown", "pages(1)", "page-down"),
-        bind("ctrl+o", "unfold", "unfold"),
+        ("enter", "open"),
+        ("space", "fold"),
+        ("s", "steer"),
+        ("r", "release"),
+        ("X", "shutdown"),
+        ("O", "pane"),
+        ("slash", "search"),
+        ("pageup", "pages(-1)"),
+        ("pagedown", "pages(1)"),
+        ("ctrl+o", "unfold"),
     ]
     tab = "Agents"
 
@@ -148,7 +151,7 @@ class AgentsTab(HubPage, AgentsPage, OffersPane):
         if len(self.view.nodes) < 2:
             return []
         node = self.agent()
-        acts = [("s", "steer"), ("x", "stop")] if node and node.live else [("s", "continue")]
+        acts = [*steering_hints(node)]
         if node and node.teammate and node.teammate != "gone":
             acts += [("r", "release")] * (not node.live and node.teammate == "member") + [("X", "shut down")]
         looks = [("/", "search"), ("pgup pgdn", "scroll"), ("ctrl+o", "unfold")]
@@ -192,7 +195,13 @@ class AgentsTab(HubPage, AgentsPage, OffersPane):
         self._manage("shutdown", "Shut {} down, and free its name?")
 
     def _manage(self, action: str, question: str) -> None:
-        if (node := self.agent()) and node.teammate:
-            self.confirm(question.format(node.name), lambda: self.app.do(Prompt(f"/agents {action} {node.id}")))
-        elif node:
+        if not (node := self.agent()):
+            return
+        if not node.teammate:
             self.say(f"{node.name} is no teammate: it was launched without a name.")
+        elif node.teammate == "gone":
+            self.say(f"{node.name} is shut down already.")
+        elif node.live and action == "release":
+            self.say(f"{node.name} is at work. Stop it, or wait for it, and then release it.")
+        else:
+            self.confirm(question.format(node.name), lambda: self.app.do(Prompt(f"/agents {action} {node.id}")))

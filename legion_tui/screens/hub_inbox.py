@@ -12,7 +12,6 @@ from legion_core.protocol.peers import DecidePeerMessage, PeerMessage
 from legion_tui.lines import Hints, Line, cut, hang, paragraph, spread
 from legion_tui.palette import Palette
 from legion_tui.screens.hub import HubPage
-from legion_tui.screens.panes import bind
 from legion_tui.text import duration, fit, one_line, plural
 from legion_tui.widgets.listing import Listing, Sheet
 from legion_tui.widgets.pane import Pane
@@ -93,9 +92,9 @@ class Letter(Sheet):
 
 class InboxTab(HubPage):
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("a", "decide(True)", "approve"),
-        bind("r,x", "decide(False)", "refuse"),
-        bind("enter", "zoom", "read"),
+        ("a", "decide(True)"),
+        ("r,x", "decide(False)"),
+        ("enter", "zoom"),
     ]
     tab = "Inbox"
 

@@ -10,7 +10,6 @@ from legion_core.protocol.board import DONE, AcceptTask, CancelTask, RunTask, St
 from legion_tui.board import TROUBLES, progress, stage
 from legion_tui.lines import Hints, Line
 from legion_tui.screens.hub import AIRY, HubPage
-from legion_tui.screens.panes import bind
 from legion_tui.screens.task_form import TaskForm
 from legion_tui.widgets.pane import Move, Pane
 from legion_tui.widgets.task_graph import TaskGraph
@@ -19,16 +18,16 @@ from legion_tui.widgets.tasks import FILTERS, TaskList, TaskSheet
 
 class TasksTab(HubPage):
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("n", "new", "new"),
-        bind("e", "edit", "edit"),
-        bind("r", "run", "run"),
-        bind("a", "accept", "accept"),
-        bind("o", "open", "open"),
-        bind("x", "stop", "stop"),
-        bind("slash", "search", "search"),
-        bind("f", "filter", "filter"),
-        bind("v", "zoom('graph')", "graph"),
-        bind("enter", "zoom('sheet')", "sheet"),
+        ("n", "new"),
+        ("e", "edit"),
+        ("r", "run"),
+        ("a", "accept"),
+        ("o", "open"),
+        ("x", "stop"),
+        ("slash", "search"),
+        ("f", "filter"),
+        ("v", "zoom('graph')"),
+        ("enter", "zoom('sheet')"),
     ]
     tab = "Tasks"
 

@@ -72,7 +72,11 @@ def pause_and_quit(app: "LegionApp", code: int = 0) -> None:
 
 
 def detach(app: "LegionApp") -> None:
-    _leave(app, "detached", 0)
+    """Work that is not kept could never be found again, so it is not left running."""
+    if app.options.keep:
+        _leave(app, "detached", 0)
+    else:
+        quit_app(app)
 
 
 def _leave(app: "LegionApp", how: str, code: int) -> None:
@@ -102,12 +106,16 @@ def switch_session(app: "LegionApp", session: str | None) -> None:
     if present and session == present.key and app.link.up:
         app.do(Resume())
         return
+    at_work = app.link.up and bool(working(app.view) or root_is_busy(app.view))
+    if at_work and not app.options.keep:
+        app.say("This session is not kept, so its work can't be left running. `/legion stop all` ends it.", error=True)
+        return
     try:
         opening = Opening(replace(app.options, session=session, resume=True))
     except Refusal as refusal:
         could_not_open(app, refusal)
         return
-    if present and app.link.up and (working(app.view) or root_is_busy(app.view)):
+    if present and at_work:
         opening.hint = f"The work of {present.key} goes on without you. `/resume {present.key}` returns to it."
     app.say("Opening…")
     app.switch(opening)
@@ -139,5 +147,6 @@ def engine_ended(app: "LegionApp", reason: str | None) -> None:
 
 def _offer_resume(app: "LegionApp", heading: str, text: str) -> None:
     session = app.view.session.key if app.view.session else None
-    items = [Item("Resume", "every agent goes on from where it was"), Item("Quit", "legion -c resumes later")]
+    later = "legion -c resumes later" if app.options.keep else ""
+    items = [Item("Resume", "every agent goes on from where it was"), Item("Quit", later)]
     app.push_screen(Ended(heading, text, items, lambda n: quit_app(app) if n else switch_session(app, session), "yn"))

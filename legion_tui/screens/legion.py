@@ -9,8 +9,7 @@ from textual.containers import Container
 
 from legion_core.protocol.records import Node
 from legion_tui.lines import Hints
-from legion_tui.screens.page import KeyBar
-from legion_tui.screens.panes import AgentsPage, bind
+from legion_tui.screens.panes import AgentsPage
 from legion_tui.widgets.chart import Chart
 from legion_tui.widgets.galaxy import Galaxy
 from legion_tui.widgets.history import History
@@ -41,11 +40,11 @@ class LegionScreen(AgentsPage):
     LegionScreen .only-history { grid-size: 1 3; grid-rows: 1 1 1fr; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("tab", "switch(1)", "next-pane"),
-        bind("shift+tab", "switch(-1)", "previous-pane"),
-        bind("enter", "select", "select"),
-        bind("z", "zoom", "zoom"),
-        bind("escape", "back", "back"),
+        ("tab", "switch(1)"),
+        ("shift+tab", "switch(-1)"),
+        ("enter", "select"),
+        ("z", "zoom"),
+        ("escape", "back"),
     ]
     SAYS_RATE = False  # the chart does
     subject = "full view"
@@ -63,7 +62,7 @@ class LegionScreen(AgentsPage):
         self._fit_panes()
         yield self.heading()
         yield self._grid
-        yield KeyBar()
+        yield from self.foot()
 
     def agent(self) -> Node | None:
         return self.galaxy.node

@@ -4,15 +4,14 @@ from typing import TYPE_CHECKING, ClassVar
 
 from rich.segment import Segment
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from legion_core.protocol.commands import Steer
 from legion_core.protocol.records import Node
 from legion_tui import tmux
 from legion_tui.lines import Hints, Line, centre, cut, join, pad, space, spread, styled, width_of
 from legion_tui.palette import Palette
-from legion_tui.routes import ROUTES
-from legion_tui.screens.page import KeyBar, Page
+from legion_tui.screens.page import Page
 from legion_tui.screens.reading import ReadingPage
 from legion_tui.standing import context_use, doing, model_of
 from legion_tui.text import duration, money, one_line, tokens
@@ -28,6 +27,10 @@ def open_overlay(app: "LegionApp", node: int) -> None:
     if node in app.view.nodes and not (isinstance(shown, OverlayScreen) and shown.watched == node):
         app.push_screen(OverlayScreen(node))
         app.update_watch()
+
+
+def steering_hints(node: Node | None) -> Hints:
+    return [("s", "steer"), ("x", "stop")] if node and node.live else [("s", "continue")]
 
 
 def ask_to_steer(page: Page, node: Node) -> None:
@@ -95,30 +98,29 @@ class OffersPane(Page):
 class OverlayScreen(ReadingPage, OffersPane):
     DEFAULT_CSS = "OverlayScreen Transcript { margin-bottom: 1; }"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up,k", "rows(-1)", id="overlay-up"),
-        Binding("down,j", "rows(1)", id="overlay-down"),
-        Binding("home,g", "start", id="overlay-start"),
-        Binding("end,G", "end", id="overlay-end"),
-        Binding("s", "steer", id="steer"),
-        Binding("x", "stop", id="stop"),
-        Binding("d", "diff", id="diff"),
-        Binding("O", "pane", id="pane"),
+        ("up,k", "rows(-1)"),
+        ("down,j", "rows(1)"),
+        ("home,g", "start"),
+        ("end,G", "end"),
+        ("s", "steer"),
+        ("x", "stop"),
+        ("d", "diff"),
+        ("O", "pane"),
     ]
 
     def __init__(self, node: int) -> None:
         super().__init__(Transcript(node, nothing_yet))
 
     def compose(self) -> ComposeResult:
-        yield from (Dossier(self.watched), self.transcript, KeyBar())
+        yield from (Dossier(self.watched), self.transcript, *self.foot())
 
     @property
     def node(self) -> Node | None:
         return self.view.nodes.get(self.watched)
 
     def hints(self) -> Hints:
-        acts = [("s", "steer"), ("x", "stop")] if self.node and self.node.live else [("s", "continue")]
         return [
-            *acts,
+            *steering_hints(self.node),
             ("d", "diff"),
             ("↑↓", "scroll"),
             ("ctrl+o", "unfold"),
@@ -127,17 +129,13 @@ class OverlayScreen(ReadingPage, OffersPane):
             ("esc", "back"),
         ]
 
-    def action_close(self) -> None:
-        super().action_close()
-        self.app.update_watch()
-
     def action_stop(self) -> None:
         if self.node:
             self.confirm_stop(self.node)
 
     def action_diff(self) -> None:
         if self.node:
-            ROUTES["/diff *"](self.app, self.node.id)
+            self.app.routes["/diff *"](self.app, self.node.id)
 
     def action_steer(self) -> None:
         if self.node:

@@ -1,21 +1,23 @@
 """The base of Legion's screens, and the bar at the foot of each."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
 from rich.segment import Segment
 from textual import events
-from textual.binding import Binding, BindingType
+from textual.app import ComposeResult
+from textual.binding import BindingType
 from textual.screen import Screen
 
-from legion_core.protocol.commands import Stop
+from legion_core.protocol.commands import Command, MergeMr, Stop
 from legion_core.protocol.fold import View
-from legion_core.protocol.records import ROOT, Node
+from legion_core.protocol.records import ROOT, MergeRequest, Node
 from legion_tui.buffer import Buffer
 from legion_tui.lines import Hints, Line, cut, hang, key_hints, paragraph, space, spread, width_of
 from legion_tui.palette import Palette
-from legion_tui.text import one_line
+from legion_tui.text import clip, one_line
 from legion_tui.widgets.canvas import Canvas
 
 if TYPE_CHECKING:
@@ -35,9 +37,9 @@ class Asking(Struct):
 
 
 class Page(Screen[None]):
-    """Compose it of Canvas widgets, with a `KeyBar` last. Bind keys as usual, and list them in `hints`."""
+    """Compose it of Canvas widgets, with its `foot` last. Bind keys as usual, and list them in `hints`."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,ctrl+c", "close", id="close")]
+    BINDINGS: ClassVar[list[BindingType]] = [("escape,q,ctrl+c", "close")]
     DEFAULT_CSS = "Page { overflow: hidden hidden; }"
     app: "LegionApp"
     watched: int = ROOT  # whose conversation the engine must send while this page is open
@@ -58,6 +60,9 @@ class Page(Screen[None]):
     def hints(self) -> Hints:
         """The keys that work now, the most useful first and the way out last."""
         return [("esc", "back")]
+
+    def foot(self) -> ComposeResult:
+        yield from (KeyBar(), *self.app.docked())
 
     def view_changed(self) -> None:
         """Called while the page shows: when it opens or is returned to, after events (ten times a second at most),
@@ -96,6 +101,18 @@ class Page(Screen[None]):
             below = any(self.view.nodes[key].live for key in self.view.children.get(node.key, ()))
             self.confirm(f"Stop {node.name}{' and its agents' if below else ''}?", lambda: self.app.do(Stop(node.id)))
 
+    def confirm_merge(self, mr: MergeRequest) -> None:
+        """The consent is to this commit, whatever the merge request becomes before the answer."""
+        merge = MergeMr(mr.id, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
+        caveat = "unverified " if not mr.verified else "" if mr.reviewed else "unreviewed "
+        question = f"Merge {caveat}{clip(mr.id.rpartition('.')[2], 24)} into {clip(mr.target, 24)}?"
+        self.confirm(question, lambda: self.decide(merge, "Merging…"))
+
+    def decide(self, command: Command[str], doing: str) -> None:
+        """Sends a decision on a merge request, which may take as long as its verification."""
+        self.say(doing)
+        self.app.do(command, self.app.report)
+
     def show_keys(self) -> None:
         """Call it when `hints` has changed."""
         for bar in self.walk_children(KeyBar):
@@ -116,7 +133,7 @@ class Page(Screen[None]):
 
     def _type(self, asking: Asking, event: events.Key | events.Paste) -> None:
         if isinstance(event, events.Paste):
-            asking.buffer.insert(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+            asking.buffer.insert(event.text)
         elif event.key == "enter":
             self.pending = None
             asking.done(asking.buffer.text.strip())
@@ -135,6 +152,7 @@ class Page(Screen[None]):
     def action_close(self) -> None:
         if self.app.screen is self:
             self.app.pop_screen()
+            self.app.update_watch()
 
 
 def confirmation(palette: Palette, question: str, width: int) -> Line:

@@ -3,13 +3,13 @@
 from typing import ClassVar
 
 from rich.segment import Segment
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from legion_core.protocol.records import Node
 from legion_tui.lines import Line, join, space, spread
 from legion_tui.screens.page import Page
-from legion_tui.standing import awaiting_user
-from legion_tui.text import money, one_line, plural, tokens
+from legion_tui.standing import awaiting_user, spending
+from legion_tui.text import one_line, plural, tokens
 from legion_tui.widgets.pane import Move, Paced, Pane, Rows
 
 _MOVES = {
@@ -18,20 +18,13 @@ _MOVES = {
 }  # fmt: skip
 
 
-def bind(keys: str, action: str, name: str) -> Binding:
-    """With priority a key acts before the next is read, so a burst of keys reaches the line that one opens."""
-    return Binding(keys, action, id=name, priority=True)
-
-
 class PanesPage(Page):
     """Compose it of its `heading`, panes and a key bar. The arrows go to `pane`."""
 
     DEFAULT_CSS = """
     PanesPage Pane { width: 1fr; height: 1fr; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [
-        bind(keys, f"move('{move}')", f"move-{move}") for move, keys in _MOVES.items()
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [(keys, f"move('{move}')") for move, keys in _MOVES.items()]
     SAYS_RATE = True
     pane: Pane
     subject = ""  # what the heading calls the screen
@@ -41,15 +34,13 @@ class PanesPage(Page):
 
     def _heading(self, width: int) -> list[Line]:
         palette, view = self.palette, self.view
-        live, waiting, cap = len(view.live), len(awaiting_user(view)), view.session.max_cost if view.session else 0
+        live, waiting = len(view.live), len(awaiting_user(view))
         rate = sum(view.rates(self.app.now()).values()) if live and width > 70 and self.SAYS_RATE else None
-        spent = [Segment(money(view.cost), palette.text)]
-        spent += [Segment(f" / {money(cap).removesuffix('.00')}", palette.faint)] if cap else []
         facts = [
             [Segment("‖ paused", palette.warning)] if view.session and view.session.paused else [],
             [Segment(f"{live} live", palette.text if live else palette.faint)],
             [] if rate is None else [Segment(f"{tokens(rate)} tok/s", palette.muted)],
-            [] if view.cost is None else spent,
+            spending(view, palette),
             [Segment(plural(waiting, "MR"), palette.title)] if waiting else [],
         ]
         left = [Segment("⚔ legion  ", palette.title), Segment(one_line(self.subject), palette.text)]
@@ -71,7 +62,7 @@ class PanesPage(Page):
 class AgentsPage(PanesPage):
     """A screen with a cursor on an agent."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [bind("o", "open", "open"), bind("x", "stop", "stop")]
+    BINDINGS: ClassVar[list[BindingType]] = [("o", "open"), ("x", "stop")]
 
     def agent(self) -> Node | None:
         raise NotImplementedError

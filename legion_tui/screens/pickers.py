@@ -11,7 +11,6 @@ from legion_core.protocol.messages import Level
 from legion_core.protocol.records import ROOT
 from legion_tui.completion import Item, slash_items
 from legion_tui.lines import Hints
-from legion_tui.routes import ROUTES
 from legion_tui.screens.dialog import Picker
 from legion_tui.screens.setup import choose_provider
 from legion_tui.standing import is_paused
@@ -53,7 +52,7 @@ class ModelPicker(Picker):
 
 
 def _marked(items: list[Item], current: str) -> list[Item]:
-    return [Item(i.value, f"{i.detail} · in use".removeprefix(" · ")) if i.value == current else i for i in items]
+    return [Item(i.value, f"in use · {i.detail}".removesuffix(" · ")) if i.value == current else i for i in items]
 
 
 def _then(app: "LegionApp", action: Callable[[str], object]) -> Callable[[str], object]:
@@ -96,7 +95,7 @@ def choose_theme(app: "LegionApp") -> None:
 
     def keep(name: str) -> None:
         load_theme(name)
-        ROUTES["/theme *"](app, name)
+        app.routes["/theme *"](app, name)
 
     items = _marked([describe(name) for name in theme_files()], app.theme)
     app.push_screen(Picker("Theme", items, keep, app.theme, moved=preview))
@@ -131,7 +130,7 @@ def session_picker(app: "LegionApp", summaries: "list[Summary]") -> Picker:
     return Picker(
         "Sessions",
         [item for _, item in items.values()],
-        lambda name: ROUTES["/resume *"](app, items[name][0]),
+        lambda name: app.routes["/resume *"](app, items[name][0]),
         next((name for name, (key, _) in items.items() if present and is_paused(app.view) and key == present.key), ""),
         empty="Nothing matches." if items else "This project has no other session yet.",
     )
@@ -143,7 +142,7 @@ def choose_command(app: "LegionApp") -> None:
     def use(name: str) -> None:
         usage = next(item.usage for item in items if item.value == name)
         needs_argument = usage and not usage.startswith("[")
-        while len(app.screen_stack) > 1 and (needs_argument or name not in ROUTES):
+        while len(app.screen_stack) > 1 and (needs_argument or name not in app.routes):
             app.pop_screen()
         if needs_argument:
             app.home.prompt.clear()

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from legion_tui.screens.page import Page
 from legion_tui.widgets.transcript import Transcript
@@ -10,14 +10,14 @@ from legion_tui.widgets.transcript import Transcript
 
 class ReadingPage(Page):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("pageup", "pages(-1)", id="page-up"),
-        Binding("pagedown", "pages(1)", id="page-down"),
-        Binding("shift+up,ctrl+up", "rows(-1)", id="row-up"),
-        Binding("shift+down,ctrl+down", "rows(1)", id="row-down"),
-        Binding("ctrl+home", "start", id="to-start"),
-        Binding("ctrl+end", "end", id="to-end"),
-        Binding("ctrl+o", "fold", id="fold"),
-        Binding("ctrl+x", "copy", id="copy-reply"),
+        ("pageup", "pages(-1)"),
+        ("pagedown", "pages(1)"),
+        ("shift+up,ctrl+up", "rows(-1)"),
+        ("shift+down,ctrl+down", "rows(1)"),
+        ("ctrl+home", "start"),
+        ("ctrl+end", "end"),
+        ("ctrl+o", "fold"),
+        ("ctrl+x", "copy"),
     ]
 
     def __init__(self, transcript: Transcript) -> None:

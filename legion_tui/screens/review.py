@@ -10,14 +10,12 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 
-from legion_core.protocol.commands import Command, MergeMr, PublishMr, RejectMr, Review, ShowMr
+from legion_core.protocol.commands import PublishMr, RejectMr, Review, ShowMr
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest
 from legion_tui.lines import Hints, Line, join, plain
 from legion_tui.screens.diff import PatchPage
-from legion_tui.screens.page import Confirming, KeyBar
-from legion_tui.screens.panes import bind
-from legion_tui.text import clip
+from legion_tui.screens.page import Confirming
 from legion_tui.widgets.pane import Rows
 from legion_tui.widgets.patch import READING, load_patch
 from legion_tui.widgets.patch_lines import Patch
@@ -25,6 +23,7 @@ from legion_tui.widgets.review_papers import TABS, Paper, Requests, facts
 
 _UNDERLINE = Style(underline=True)
 _UNDECIDED = ("open", "conflict", "failed")
+_TOO_SOON = "No merge request is showing yet."
 _NONE_YET = ("No merge requests yet", "When a squad's work has been reviewed and verified, it waits here for you.")
 
 
@@ -39,13 +38,13 @@ class ReviewScreen(PatchPage):
     ReviewScreen #side #files { max-height: 45%; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("tab", "tab(1)", "next-tab"),
-        bind("shift+tab", "tab(-1)", "previous-tab"),
-        bind("right_square_bracket", "request(1)", "next-request"),
-        bind("left_square_bracket", "request(-1)", "previous-request"),
-        bind("m", "merge", "merge"),
-        bind("r", "reject", "reject"),
-        bind("p", "publish", "publish"),
+        ("tab", "tab(1)"),
+        ("shift+tab", "tab(-1)"),
+        ("right_square_bracket", "request(1)"),
+        ("left_square_bracket", "request(-1)"),
+        ("m", "merge"),
+        ("r", "reject"),
+        ("p", "publish"),
     ]
     subject = "review"
 
@@ -70,7 +69,7 @@ class ReviewScreen(PatchPage):
         yield self.heading()
         yield Rows(self._facts)
         yield Horizontal(self.side, self.patch, self.paper)
-        yield KeyBar()
+        yield from self.foot()
 
     def on_mount(self) -> None:
         if self._wanted:
@@ -132,6 +131,8 @@ class ReviewScreen(PatchPage):
         if not self.review or self.review.patch != review.patch:
             self.patch.show(await load_patch(review.patch, self.palette), ("No changes", ""))
         self.review, self._wanted, self._key = review, None, review.mr.key
+        if self.said == (_TOO_SOON, False):
+            self.said = None
         self._asked = self._asked or (review.mr.key, review.mr.commit, review.mr.status)
         self.verdict.show(review, self.patch.patch, "Verdict")
         self.view_changed()
@@ -175,27 +176,22 @@ class ReviewScreen(PatchPage):
     def _undecided(self) -> MergeRequest | None:
         """The merge request as it was shown, if anything can still be done about it."""
         if not self.review or not self.mr:
-            self.say("No merge request is showing yet.")
+            self.say(_TOO_SOON)
         elif self.mr.status not in _UNDECIDED:
             self.say(f"This merge request is already {self.mr.status}.")
         else:
             return self.review.mr
         return None
 
-    def _send(self, command: Command[str], doing: str) -> None:
-        self.say(doing)
-        self.app.do(command)
-
     def action_merge(self) -> None:
         if mr := self._undecided():
-            merge = MergeMr(mr.id, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
-            self.confirm(f"Merge {mr.commit[:7]} into {clip(mr.target, 30)}?", lambda: self._send(merge, "Merging…"))
+            self.confirm_merge(mr)
 
     def action_reject(self) -> None:
         if mr := self._undecided():
-            self.ask("Reject (a note reworks it)", lambda note: self._send(RejectMr(mr.id, note), "Rejecting…"))
+            self.ask("Reject (a note reworks it)", lambda note: self.decide(RejectMr(mr.id, note), "Rejecting…"))
 
     def action_publish(self) -> None:
         if mr := self._undecided():
             publish = PublishMr(mr.id, os.environ.get("SSH_AUTH_SOCK"))
-            self.confirm("Push it and open a pull request?", lambda: self._send(publish, "Publishing…"))
+            self.confirm("Push it and open a pull request?", lambda: self.decide(publish, "Publishing…"))

@@ -94,7 +94,6 @@ class TaskForm(Dialog):
             self.redraw()
 
     def pasted(self, text: str) -> None:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
         self.drafts[self.field].insert(text if self.field in _LONG else one_line(text, 100_000))
 
     def press(self, key: str, character: str | None) -> None:

@@ -8,16 +8,15 @@ from textual.binding import BindingType
 
 from legion_core.protocol.records import Node
 from legion_tui.lines import Hints
-from legion_tui.screens.page import KeyBar
-from legion_tui.screens.panes import AgentsPage, bind
+from legion_tui.screens.panes import AgentsPage
 from legion_tui.widgets.outline import Roster
 
 
 class TreeScreen(AgentsPage):
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("enter,space", "fold", "fold"),
-        bind("slash", "search", "search"),
-        bind("escape", "back", "back"),
+        ("enter,space", "fold"),
+        ("slash", "search"),
+        ("escape", "back"),
     ]
     subject = "tree"
 
@@ -28,7 +27,7 @@ class TreeScreen(AgentsPage):
     def compose(self) -> ComposeResult:
         yield self.heading()
         yield self.roster
-        yield KeyBar()
+        yield from self.foot()
 
     def agent(self) -> Node | None:
         return self.roster.node

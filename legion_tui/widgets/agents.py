@@ -39,10 +39,6 @@ def first_child(view: View) -> int:
     return next((key for key in children if view.nodes[key].live), children[0] if children else ROOT)
 
 
-def has_failed(node: Node) -> bool:
-    return node.status == "failed" or (node.status == "settled" and node.ok is False)
-
-
 def state(view: View, palette: Palette, node: Node) -> Line:
     """A squad's phase, or anyone else's status, in the home screen's words."""
     if node.phase or node.status not in ("running", "waiting"):

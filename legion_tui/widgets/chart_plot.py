@@ -17,7 +17,7 @@ from legion_tui.text import duration, tokens
 from legion_tui.widgets.chart_series import round_up, stack, tick_for
 
 GUTTER = 5  # the columns that the rate's axis takes
-SHADES = "█▒▓░"  # tell bands apart without colour
+SHADES = "█▒▓░▚"  # tell bands apart without colour
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 

@@ -8,7 +8,8 @@ from textual.timer import Timer
 
 from legion_core.protocol.records import ROOT, Node
 from legion_tui.lines import Line, centre, join
-from legion_tui.text import clip, plural
+from legion_tui.standing import head_count
+from legion_tui.text import clip
 from legion_tui.widgets.agents import first_child, occupation, state, walk
 from legion_tui.widgets.galaxy_layout import Layout, Place, Sky, glide, lay_out
 from legion_tui.widgets.galaxy_picture import Picture, Star, star_of
@@ -64,7 +65,7 @@ class Galaxy(Pane):
 
     def corner(self) -> Line:
         failed = sum(star.status == "failed" for star in self._stars.values())
-        parts = [[Segment(plural(len(self._stars), "agent"), self.palette.faint)]]
+        parts = [[Segment(count, self.palette.faint)] if (count := head_count(self.view)) else []]
         return join([*parts, [Segment(f"✗ {failed}", self.palette.error)] if failed else []], Segment("  "))
 
     def foot(self, width: int) -> Line:

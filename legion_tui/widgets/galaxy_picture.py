@@ -13,9 +13,9 @@ from rich.style import Style
 
 from legion_core.protocol.records import ROOT, Node
 from legion_tui.lines import Line
-from legion_tui.palette import Palette
+from legion_tui.palette import Palette, has_failed
 from legion_tui.text import clip
-from legion_tui.widgets.agents import has_failed, ink, quiet
+from legion_tui.widgets.agents import ink, quiet
 from legion_tui.widgets.galaxy_layout import Layout, Sky, arm, braille, orbit
 
 Cell = tuple[str, Style | None]

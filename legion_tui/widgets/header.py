@@ -8,8 +8,8 @@ from legion_core.protocol.fold import View
 from legion_core.protocol.records import ROOT
 from legion_tui.lines import Line, centre, join, pad, space, spread, styled, width_of
 from legion_tui.palette import Palette
-from legion_tui.standing import awaiting_user, context_use, model_of
-from legion_tui.text import clip, money, one_line, plural
+from legion_tui.standing import awaiting_user, context_use, held_messages, model_of, spending
+from legion_tui.text import clip, one_line, plural
 from legion_tui.widgets.canvas import Canvas
 
 
@@ -54,15 +54,12 @@ def _facts(view: View, palette: Palette, detail: int) -> list[Line]:
         context_use(palette, root) if detail > 3 else [],
     ]
     if detail > 0 and (view.cost is not None or root.tokens):
-        near = session.max_cost and (view.cost or 0) >= 0.8 * session.max_cost
-        cap = f" / {money(session.max_cost).removesuffix('.00')}" if session.max_cost and view.cost is not None else ""
-        spent = money(view.cost) if view.cost is not None else "cost –"
-        facts.append([Segment(spent, palette.warning if near else palette.text), Segment(cap, palette.faint)])
+        facts.append(spending(view, palette) or [Segment("cost –", palette.text)])
     if not session.confined:
         facts.append([Segment("no sandbox", palette.warning)])
     if view.questions:
         facts.append([Segment(plural(len(view.questions), "question"), palette.title)])
-    if held := sum(message.awaits_user for message in view.peer_messages.values()):
+    if held := len(held_messages(view)):
         facts.append([Segment(f"{held} in /peer-inbox", palette.title)])
     if waiting := len(awaiting_user(view)):
         facts.append([Segment(plural(waiting, "MR") + (" to review" if detail > 4 else ""), palette.title)])

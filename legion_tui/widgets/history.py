@@ -55,7 +55,7 @@ class History(ScrollPane):
         return [Segment(f"↓ {newer:,} newer", self.palette.accent)] if newer > 0 else []
 
     def empty(self) -> tuple[str, str]:
-        return "Nothing has happened yet", "Launches, phases, mail and merges are listed here."
+        return "Nothing has happened yet", "Launches, phases, mail and merges go here."
 
     def count(self) -> int:
         return len(self._lanes.entries)

@@ -4,8 +4,10 @@ from rich.segment import Segment
 
 from legion_core.protocol.records import ROOT, Node
 from legion_tui.lines import Line, pad, spread
-from legion_tui.text import clip, duration, fit, money, one_line, plural, tokens
-from legion_tui.widgets.agents import Children, first_child, has_failed, occupation, state, walk
+from legion_tui.palette import has_failed
+from legion_tui.standing import head_count
+from legion_tui.text import clip, duration, fit, money, one_line, tokens
+from legion_tui.widgets.agents import Children, first_child, occupation, state, walk
 from legion_tui.widgets.pane import Move, ScrollPane
 
 
@@ -129,8 +131,9 @@ class Outline(ScrollPane):
         if self.sought:
             self.folded.clear()
         self.take_in()
-        if self.matches and self.cursor not in self.matches:
-            self.cursor = self.matches[0]
+        named = [key for key in self.matches if self.sought.casefold() in self.view.nodes[key].name.casefold()]
+        if (best := named or self.matches) and self.cursor not in best:
+            self.cursor = best[0]
         self.redraw()
 
 
@@ -148,7 +151,7 @@ class Roster(Outline):
     def corner(self) -> Line:
         if self.sought:
             return [Segment(f"{len(self.matches):,} with “{clip(self.sought, 20)}”", self.palette.accent)]
-        return [Segment(plural(len(self.view.nodes), "agent"), self.palette.faint)]
+        return [Segment(count, self.palette.faint)] if (count := head_count(self.view)) else []
 
     def foot(self, width: int) -> Line:
         if not (node := self.node):

@@ -83,16 +83,11 @@ class Pane(Paced):
             return [rule(palette, width, self.title(), self.corner())]
         body = self.body(width - 4, height - 2)[: height - 2]
         body += [[]] * (height - 2 - len(body))
-        edge = palette.fade(palette.theme.accent, 0.5) if self.active else quiet(palette)
+        edge = palette.focus if self.active else quiet(palette)
         left, right, thumb = Segment("│ ", edge), Segment(" │", edge), Segment(" ┃", palette.muted)
         showing = self.thumb(height - 2)
-        top, bottom = (
-            [Segment(part.text, edge) if part.style is palette.border and "─" in part.text else part for part in row]
-            for row in (
-                rule(palette, width, self.title(), self.corner(), "╭╮"),
-                rule(palette, width, self.foot(width - 6), ends="╰╯"),
-            )
-        )
+        top = rule(palette, width, self.title(), self.corner(), "╭╮", edge)
+        bottom = rule(palette, width, self.foot(width - 6), ends="╰╯", edge=edge)
         rows = [[left, *pad(row, width - 4), thumb if y in showing else right] for y, row in enumerate(body)]
         return [top, *rows, bottom]
 

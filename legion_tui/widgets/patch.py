@@ -22,6 +22,7 @@ _DEFINITIONS = ("def ", "async ", "class ", "@", "func", "fn ", "pub ", "impl", 
 _BLOCK = 24  # rows
 _LONG = 500  # a longer line is not coloured, and only the part that shows is ever looked at
 _SHIFT = 16
+_PAINTED = 0.025  # seconds, by when a page has reached the terminal
 
 
 async def load_patch(text: str, palette: Palette) -> Patch:
@@ -99,7 +100,7 @@ class PatchPane(ScrollPane):
             self._chosen = None
         super().move(move)
         self.moved()
-        self.call_after_refresh(self._read_ahead)
+        self.set_timer(_PAINTED, self._read_ahead)
 
     def _read_ahead(self) -> None:
         """Colours the next page while this one is being read."""

@@ -13,9 +13,10 @@ from legion_core.protocol.records import ROOT
 from legion_core.protocol.slash import SLASHES, Slash
 from legion_tui.completion import Completion, complete, list_files, mention
 from legion_tui.draft import Draft
+from legion_tui.fuzzy import Finder
 from legion_tui.lines import Line, box, hang, key_hints, space, width_of
 from legion_tui.screens.page import Confirming, Page, confirmation
-from legion_tui.standing import root_is_busy
+from legion_tui.standing import composing, root_is_busy
 from legion_tui.text import clip, duration, one_line
 from legion_tui.widgets.canvas import Canvas
 from legion_tui.widgets.menu import menu
@@ -37,7 +38,7 @@ class PromptBox(Canvas):
         self._chosen: int | None = None  # None until the user moves in the menu
         self._sent: list[tuple[float, str]] = []
         self._earlier: list[str] | None = None  # from other sessions; read when ↑ is first pressed
-        self._files: list[str] = []
+        self._files = Finder([])
         self._mentioning = False
 
     def take_key(self, event: events.Key | events.Paste) -> bool:
@@ -145,7 +146,7 @@ class PromptBox(Canvas):
 
     async def _list_files(self) -> None:
         files = await list_files(self.view.session.cwd if self.view.session else self.app.options.cwd)
-        if files != self._files:
+        if files.candidates != self._files.candidates:
             self._files = files
             self._complete()
 
@@ -164,8 +165,8 @@ class PromptBox(Canvas):
     def draw(self, width: int, height: int) -> list[Line]:
         palette, page = self.palette, self.screen
         assert isinstance(page, Page)
-        shell = self.draft.text.startswith("!")
-        body = hang([Segment("❯ ", palette.title)], self._text(max(1, min(10, height // 3)), bool(page.pending)))
+        shell, idle = self.draft.text.startswith("!"), bool(page.pending) or self.app.screen is not page
+        body = hang([Segment("❯ ", palette.title)], self._text(max(1, min(10, height // 3)), idle))
         if self.completion:
             items, query = self.completion.items, self.completion.query
             options = menu(palette, items, self._chosen or 0, query, width - 6, max(1, min(8, height // 3)))
@@ -181,7 +182,7 @@ class PromptBox(Canvas):
         return [[space(1), *row] for row in box(palette, width - 2, body, self._status(), corner, foot, edge)]
 
     def _text(self, most: int, idle: bool) -> list[Line]:
-        invitation = "Type to steer it" if root_is_busy(self.view) else "Describe a task, or ask a question"
+        invitation = self.app.home.invitation()
         return self.draft.rows(self.palette, self._text_width, most, invitation, idle)
 
     def _status(self) -> Line:
@@ -191,9 +192,8 @@ class PromptBox(Canvas):
             self.busy_since = None
             return []
         self.busy_since = self.busy_since or now
-        talk, activity = self.view.conversations.get(ROOT), self.view.activity.get(ROOT)
-        writing = talk and any(delta.type != "thinking_delta" for delta in talk.streaming.values())
-        what = clip(one_line(activity.text), 40) if activity and activity.text else "writing" if writing else "thinking"
+        activity = self.view.activity.get(ROOT)
+        what = clip(one_line(activity.text), 40) if activity and activity.text else composing(self.view, ROOT)
         return [
             Segment(_FRAMES[int(now / SPIN) % len(_FRAMES)], palette.accent),
             Segment(f" {what}", palette.muted),

@@ -10,7 +10,9 @@ from legion_core.protocol.records import MergeRequest
 from legion_tui.chat.markdown import markdown
 from legion_tui.lines import Line, cut, hang, paragraph, spread, width_of
 from legion_tui.palette import Palette
+from legion_tui.standing import checks
 from legion_tui.text import clip, one_line
+from legion_tui.widgets.listing import Sheet
 from legion_tui.widgets.pane import Move, ScrollPane, flow
 from legion_tui.widgets.patch import path_line, tally
 from legion_tui.widgets.patch_lines import Patch
@@ -30,12 +32,10 @@ _MISSING = {
 def facts(palette: Palette, mr: MergeRequest, width: int) -> list[Line]:
     """What is being consented to, and what stands behind it."""
     status = palette.status(mr.status)
-    checks = [
-        [Segment(f"✓ {word}", palette.ok) if passed else Segment(f"! not {word}", palette.warning)]
-        for word, passed in (("reviewed", mr.reviewed), ("verified", mr.verified))
-    ]
     route = Segment(f"{clip(mr.id.removeprefix('root.'), 30)} → {clip(mr.target, 24)}", palette.muted)
-    items = [[Segment(mr.status, status.style)], [route], [Segment(clip(mr.commit[:7], 7), palette.faint)], *checks]
+    # A merge makes a commit of its own, so once it is made this one would only mislead.
+    commit = [] if mr.status == "merged" else [[Segment(clip(mr.commit[:7], 7), palette.faint)]]
+    items = [[Segment(mr.status, status.style)], [route], *commit, *checks(palette, mr)]
     items += [[Segment(clip(mr.url, width), palette.info)]] if mr.url else []
     below = flow(items, width - 2) + (paragraph(one_line(mr.detail), palette.error, width - 2)[:2] if mr.detail else [])
     return hang([status, Segment(" ")], [cut([Segment(one_line(mr.title), palette.strong)], width - 2), *below])
@@ -75,17 +75,17 @@ def _left_out(palette: Palette, text: str) -> list[Line]:
     return [[Segment(f"{more:,} more characters: see `legion mr show`.", palette.warning)]] if more > 0 else []
 
 
-class Paper(ScrollPane):
+class Paper(Sheet):
+    active = True
+
     def __init__(self, name: Callable[[], Line]) -> None:
         super().__init__()
         self._name_of = name
         self._showing: tuple[Review, Patch, str] | None = None
-        self._lines: list[Line] = []
-        self._made_for: tuple[Palette, int] | None = None
 
     def show(self, review: Review | None, patch: Patch, tab: str) -> None:
         self._showing = (review, patch, tab) if review else None
-        self._made_for, self._lines, self.top = None, [], 0
+        self.top = 0
         self.redraw()
 
     def title(self) -> Line:
@@ -94,16 +94,14 @@ class Paper(ScrollPane):
     def empty(self) -> tuple[str, str]:
         return _MISSING.get(self._showing[2] if self._showing else "", ("", ""))
 
-    def count(self) -> int:
-        return len(self._lines)
+    def foot(self, width: int) -> Line:
+        return []
 
-    def row(self, index: int, width: int) -> Line:
-        return self._lines[index]
+    def subject(self) -> object:
+        return self._showing
 
-    def body(self, width: int, height: int) -> list[Line]:
-        if self._showing and self._made_for != (self.palette, width):
-            self._made_for, self._lines = (self.palette, width), paper(self.palette, *self._showing, min(width, 110))
-        return super().body(width, height)
+    def write(self, width: int) -> list[Line]:
+        return paper(self.palette, *self._showing, min(width, 110)) if self._showing else []
 
 
 class Requests(ScrollPane):

@@ -7,8 +7,7 @@ from textual import events
 
 from legion_core.protocol.records import MergeRequest
 from legion_tui.lines import Line, cut, join, key_hints, space, spread, width_of
-from legion_tui.routes import ROUTES
-from legion_tui.standing import awaiting_user, is_paused
+from legion_tui.standing import awaiting_user, checks, is_paused
 from legion_tui.text import one_line
 from legion_tui.widgets.canvas import Canvas
 
@@ -55,16 +54,12 @@ class Waiting(Canvas):
         keys = [("ctrl+r", "review"), ("ctrl+g", "merge")] if mr.status == "open" else [("ctrl+r", "review")]
         right = key_hints(palette, keys, width // 2 + 2)
         size = [Segment(f"+{mr.insertions}", palette.ok), Segment(f" −{mr.deletions}", palette.error)]
-        checks = (
-            [Segment(f"✓ {word}", palette.ok) if done else Segment(f"not {word}", palette.warning)]
-            for word, done in (("reviewed", mr.reviewed), ("verified", mr.verified))
-        )
-        facts = [space(2), *join([size, *checks], space(2))]
+        facts = [space(2), *join([size, *checks(palette, mr)], space(2))]
         room = width - width_of(facts + right) - 2
         return spread(cut(left, room) + facts if room >= min(30, width_of(left)) else left, right, width)
 
     def on_click(self, event: events.Click) -> None:
         if self._plans and event.y == (not self.rows[0]):
-            ROUTES["/tasks"](self.app)
+            self.app.routes["/tasks"](self.app)
         elif awaiting_user(self.view):
-            ROUTES["/mr"](self.app)
+            self.app.routes["/mr"](self.app)

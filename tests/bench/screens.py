@@ -21,8 +21,10 @@ from contextlib import contextmanager
 import psutil
 
 from legion_core.protocol.records import ROOT
+from legion_tui import completion
+from legion_tui.completion import MOST_FILES
 from snapshots.recorder import START, Recording
-from snapshots.recordings import seeded
+from snapshots.recordings import AREAS, seeded
 
 COLUMNS, ROWS = 150, 45
 NOW = 600  # seconds of history before the app opens
@@ -53,6 +55,11 @@ def session(agents):
     return r.finish(NOW + 120), names
 
 
+def paths(_):
+    kinds = ("models", "views", "tests", "migrations", "templates")
+    return [f"src/lib{n % 97}/{kinds[n % 5]}/{AREAS[n % 14]}_{kinds[n // 5 % 5]}_{n}.py" for n in range(MOST_FILES)]
+
+
 def serve(agents, growing):
     """The app, fed in real time. With no agents nothing happens at all."""
     from legion_core.protocol.options import Options
@@ -62,6 +69,7 @@ def serve(agents, growing):
     recording, now = (seeded(agents), GROWING) if growing else (session(agents)[0], NOW)
     player = Player(recording.timeline, recording.reviews.get)
     player.position, player.playing = min(player.end, START + now), agents > 0
+    completion._list_files = paths
     gc.freeze()
     LegionApp(Options(cwd=".", keep=False), player, now=lambda: player.position).run()
 
@@ -129,6 +137,17 @@ def measure(agents):
         print(f"  {terminal.keys((DOWN, lap[n % len(lap)]) for n in range(KEYS))}")
 
 
+def mention():
+    """Typing after `@`, among as many paths as completion takes."""
+    with opened(0) as terminal:
+        typed = []
+        for word in ("lib7/views/api", "cartmodl", "zzqx", "srcbillingtest") * 5:
+            typed += [(letter.encode(), f"@{word[: n + 1]}") for n, letter in enumerate(word)]
+            typed.append((b"\x15@", "@src"))
+        terminal.press(b"@", "choose")
+        print(f"Among {MOST_FILES:,} paths, {terminal.keys(typed)}")
+
+
 def main():
     random.seed(1)
     for agents in [int(count) for count in sys.argv[1:]] or [30, 300, 1000]:
@@ -139,6 +158,7 @@ def main():
     with opened(0) as terminal:
         terminal.press(F2, "peak")
         print(f"Nothing live, in the full view: {terminal.watch()}")
+    mention()
     with opened(30) as terminal:
         print(f"A diff of {PATCH_LINES:,} lines opens in {terminal.press(CTRL_R, 'line-0-'):.0f} ms")
         page = ROWS - 9

@@ -2,13 +2,13 @@
 
 from textual import events
 
-from snapshots.stage import until
+from snapshots.stage import drawn, place_of, sees, until
 
 
 async def press(pilot, *keys):
     for key in keys:
         pilot.app.post_message(events.Key("space" if key == " " else key, key if len(key) == 1 else None))
-    await pilot.pause()
+    await drawn(pilot)
 
 
 async def enter(pilot, line):
@@ -17,7 +17,17 @@ async def enter(pilot, line):
 
 async def paste(pilot, text):
     pilot.app.post_message(events.Paste(text))
-    await pilot.pause()
+    await drawn(pilot)
+
+
+async def click(pilot, text):
+    """Once it shows. The app works out which widget is hit, as it does not for `pilot.click`."""
+    await sees(pilot, text)
+    await drawn(pilot)
+    x, y = place_of(pilot.app, text)
+    for kind in (events.MouseDown, events.MouseUp):
+        pilot.app.post_message(kind(None, x, y, 0, 0, 1, False, False, False))
+    await drawn(pilot)
 
 
 async def sent(pilot, kind):

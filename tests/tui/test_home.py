@@ -13,7 +13,7 @@ from legion_core.protocol.records import ROOT
 from legion_tui.chat.envelope import Letter, unwrap
 from snapshots import recordings
 from snapshots.conftest import pinned  # noqa: F401
-from snapshots.stage import app_for, sees, shown, staged, until
+from snapshots.stage import app_for, drawn, place_of, sees, shown, staged, until
 from tests.tui.keys import enter, paste, press, sent
 
 
@@ -41,7 +41,7 @@ async def test_a_message_shows_once_and_a_refused_one_returns_to_the_input():
         await enter(pilot, "hello")
         app.fake.push(ev.MessageEnd(ROOT, m.UserMessage([m.Text("hello")])))
         await until(pilot, lambda: app.view.conversations[ROOT].messages)
-        await pilot.pause()
+        await drawn(pilot)
         assert shown(app).count("hello") == 1
         app.fake.answers[cmd.Prompt] = Refusal("NO", "No model is set.")
         await enter(pilot, "again")
@@ -118,17 +118,13 @@ async def test_it_follows_the_end_until_scrolled_and_lays_out_only_what_shows():
         before = shown(app)
         app.fake.push(ev.MessageEnd(ROOT, m.UserMessage([m.Text("NEWEST")])))
         await until(pilot, lambda: len(app.view.conversations[ROOT].messages) > 5000)
-        await pilot.pause()
+        await drawn(pilot)
         assert shown(app) == before
         await press(pilot, "escape")
         await sees(pilot, "NEWEST")
         assert not app.fake.sent_of(cmd.Interrupt)
         await press(pilot, "escape")
         assert await sent(pilot, cmd.Interrupt)
-
-
-def place_of(app, text):
-    return next((row.index(text), y) for y, row in enumerate(shown(app).split("\n")) if text in row)
 
 
 async def test_dragging_copies_and_clicking_unfolds_or_opens():

@@ -13,6 +13,7 @@ from legion_core.protocol import messages as m
 from legion_core.protocol.records import ROOT, Question
 from legion_tui.chat.markdown import markdown
 from legion_tui.draft import Draft
+from legion_tui.fuzzy import Finder, rank
 from legion_tui.lines import plain, width_of, wrap
 from legion_tui.palette import Palette
 from legion_tui.text import fit
@@ -111,3 +112,21 @@ async def test_no_keys_or_size_crash_it(seed):
             await press(pilot, *chance.choices(KEYS, k=40))
         assert pilot.app.failure is None
         assert shown(pilot.app).strip()
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.text("abC/]^", max_size=6), max_size=12), st.lists(st.text("abc/]^", max_size=3), max_size=6))
+def test_what_was_sought_before_never_changes_what_is_found(paths, queries):
+    finder = Finder(paths)
+    for query in queries:
+        assert finder.best(query, 4) == rank(query, paths, 4)
+
+
+def test_a_name_comes_before_a_folder_and_that_before_scattered_letters():
+    paths = ["a/p/p.py", "mapping/x.py", "src/deep/App.py", "notes.txt", "app"]
+    assert [paths[index] for index in rank("app", paths)] == ["app", "src/deep/App.py", "mapping/x.py", "a/p/p.py"]
+
+
+def test_wrapped_code_goes_on_further_in_than_its_line():
+    rows = markdown("```python\n    total = price(order) + postage(order)\n```", Palette(load_theme("dark")), 30)
+    assert [plain(row).rstrip() for row in rows] == ["     total = price(order) +", "       postage(order)"]

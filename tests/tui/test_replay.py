@@ -4,7 +4,6 @@ from legion_core.protocol import commands as cmd
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.fold import View
 from legion_tui.player import Player
-from legion_tui.routes import ROUTES
 from snapshots.conftest import pinned  # noqa: F401
 from snapshots.recorder import START, Recording
 from snapshots.recordings import busy
@@ -77,7 +76,7 @@ def test_an_empty_timeline_is_refused():
 
 
 async def test_every_screen_plays_and_survives_a_seek_to_before_its_subject():
-    app, routes = replay_for(busy()), dict(ROUTES)
+    app = replay_for(busy())
     async with app.run_test(size=(100, 30)) as pilot:
         for command, sign in (("/legion", "peak"), ("/legion --tree", "csv"), ("/budget", "csv"), ("/mr", "Flask")):
             await perform(pilot, "9", command)
@@ -93,4 +92,3 @@ async def test_every_screen_plays_and_survives_a_seek_to_before_its_subject():
         assert app.home.prompt.draft.text == "/1 "
         await pilot.press("ctrl+q")
     assert app.return_value == 0
-    assert routes == ROUTES

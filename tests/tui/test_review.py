@@ -32,7 +32,8 @@ async def test_only_m_then_y_merges_and_it_names_the_commit_shown(monkeypatch):
     mr = recording.reviews["root.limits"].mr
     async with staged(recording, "/mr", "y", "m", "enter", "m", "m", "y", "m") as pilot:
         app = pilot.app
-        assert f"Merge {mr.commit[:7]} into main?" in shown(app)
+        assert "Merge limits into main?" in shown(app)
+        assert mr.commit[:7] in shown(app)
         assert not app.fake.sent_of(cmd.MergeMr)
         app.fake.answers[cmd.MergeMr] = Refusal("DIRTY", "Your edits to app.py are in the way.")
         await press(pilot, "y")
@@ -66,6 +67,28 @@ async def test_a_request_that_changes_withdraws_the_question_until_it_shows():
         assert not app.fake.sent_of(cmd.MergeMr)
         await press(pilot, "m", "y")
         assert [merge.commit for merge in app.fake.sent_of(cmd.MergeMr)] == ["f" * 40]
+
+
+async def test_m_before_the_diff_has_come_consents_to_nothing_and_works_once_it_has():
+    async with staged(busy()) as pilot:
+        app, arrived, send = pilot.app, asyncio.Event(), pilot.app.fake.send
+
+        async def slow(command):
+            await arrived.wait()
+            return await send(command)
+
+        app.fake.send = slow
+        await press(pilot, "ctrl+r", "m", "y", "m")
+        assert "No merge request is showing yet" in shown(app)
+        arrived.set()
+        await sees(pilot, "import Flask", "m merge")
+        assert not app.fake.sent_of(cmd.MergeMr)
+        app.fake.answers[cmd.MergeMr] = "It is in main now."
+        await press(pilot, "m", "y")
+        await sees(pilot, "It is in main now.")
+        await perform(pilot, "escape")
+        assert app.screen is app.home
+        assert shown(app).count("It is in main now.") == 1
 
 
 async def test_reject_publish_and_the_papers():

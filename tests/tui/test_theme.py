@@ -3,6 +3,7 @@ import json
 import pytest
 
 from legion_core.protocol.errors import BadSetup
+from legion_tui.palette import Palette
 from legion_tui.text import duration, money, tokens
 from legion_tui.theme import load_theme, saved_theme, theme_files
 
@@ -26,7 +27,9 @@ def contrast(*colours):
 def test_bundled_themes_can_be_read(name, least):
     theme = load_theme(name)
     inks = [theme.text, theme.muted, theme.faint, theme.accent, theme.ok, theme.warning, theme.error]
-    assert [ink for ink in (*inks, *theme.roles.values()) if contrast(ink, theme.background) < least] == []
+    assert [
+        ink for ink in (*inks, *theme.roles.values(), *theme.other_roles) if contrast(ink, theme.background) < least
+    ] == []
 
 
 def test_a_users_theme_holds_only_what_differs(folder):
@@ -52,3 +55,12 @@ def test_numbers():
     assert [duration(n) for n in (-1, 59.9, 60, 7500, 300_000)] == ["0s", "59s", "1m", "2h05m", "3d"]
     assert [tokens(n) for n in (212.4, 1240, 9990, 999_800)] == ["212", "1.2k", "10k", "1.0M"]
     assert [money(n) for n in (None, 0, 0.001, 1234.5)] == ["–", "$0.00", "<$0.01", "$1,234.50"]
+
+
+@pytest.mark.parametrize("name", ["dark", "light", "high-contrast", "16-colour"])
+def test_personas_get_colours_of_their_own_in_the_order_that_they_came(name):
+    roles = ["root", "security", "worker", "architect", "product", "database"]
+    palette, other = Palette(load_theme(name), lambda: roles), Palette(load_theme(name), lambda: roles)
+    colours = [palette.role_colour(role) for role in roles]
+    assert len(set(colours)) == len(roles)
+    assert [other.role_colour(role) for role in reversed(roles)] == colours[::-1]

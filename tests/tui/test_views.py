@@ -14,7 +14,7 @@ from legion_tui.widgets import chart
 from snapshots.conftest import pinned  # noqa: F401
 from snapshots.recorder import Recording
 from snapshots.recordings import busy, empty, seeded
-from snapshots.stage import perform, sees, shown, staged, until
+from snapshots.stage import drawn, perform, sees, shown, staged, until
 from tests.tui.keys import press
 
 
@@ -166,6 +166,6 @@ async def test_any_text_key_and_size(command, monkeypatch):
             await pilot.resize_terminal(*size)
             for key in (choose(keys) for _ in range(6)):
                 await pilot.app._check_bindings(key)  # the pilot waits too long after each key for this many
-            await pilot.pause()
+            await drawn(pilot)
             assert not set(shown(pilot.app)) & set("\x1b\x07\r\t\u202e")
             assert {strip.cell_length for strip in pilot.app.screen._compositor.render_strips()} == {size[0]}

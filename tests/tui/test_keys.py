@@ -1,0 +1,75 @@
+"""The keys that the manual and the help name are those that are bound."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from legion_tui.routes import ROUTES
+from legion_tui.screens.help import KEYS
+from legion_tui.screens.home import HomeScreen
+from legion_tui.screens.hub_agents import AgentsTab
+from legion_tui.screens.hub_inbox import InboxTab
+from legion_tui.screens.hub_tasks import TasksTab
+from legion_tui.screens.legion import LegionScreen
+from legion_tui.screens.overlay import OverlayScreen
+from legion_tui.screens.review import ReviewScreen
+from legion_tui.widgets.prompt import NEWLINES
+
+DOCS = Path(__file__).parents[2] / "docs"
+SPELLINGS = {"esc": "escape", "↑": "up", "↓": "down", "←": "left", "→": "right", "pgup": "pageup", "pgdn": "pagedown"}
+SIGNS = {"slash": "/", "left_square_bracket": "[", "right_square_bracket": "]"}
+KEY = re.compile(r"`([^`\s]+)`|\b(Enter|Esc|Tab|Space|PageUp|PageDown|F\d)\b|([↑↓←→])")
+ANYWHERE = {key for key in ROUTES if not key.startswith("/")}
+INPUT = {"enter", "tab", "up", "down", *NEWLINES}  # the input takes these before any binding
+
+
+def spelt(key):
+    if key.endswith("+↑↓"):
+        return {key[:-2] + "up", key[:-2] + "down"}
+    key = key if len(key) == 1 else key.lower()
+    return {SPELLINGS.get(key, key)}
+
+
+def bindings(page, inherited=True):
+    """Each as the set of its keys."""
+    bases = [base for base in page.__mro__ if base.__module__.startswith("legion_tui")]
+    pairs = [pair for base in bases[: None if inherited else 1] for pair in vars(base).get("BINDINGS", ())]
+    return [{SIGNS.get(key, key) for key in keys.split(",")} for keys, _ in pairs]
+
+
+def named(file, heading, row=""):
+    """In the first column of the heading's table, or in the last of one row. `y` answers a question."""
+    section = (DOCS / file).read_text("utf-8").partition(f"## {heading}")[2].partition("\n#")[0]
+    table = re.search(r"(?m)(^\|.*\n)+", section)[0]
+    rows = [line.strip("|").split("|") for line in table.splitlines()[2:]]
+    text = " ".join(cells[-1 if row else 0] for cells in rows if row in ("", cells[0].strip()))
+    return {key for found in KEY.findall(text) for key in spelt("".join(found))} - {"y"}
+
+
+def test_the_home_screens_table_is_true_and_whole():
+    listed, bound = named("screens.md", "Keys"), [keys for keys in bindings(HomeScreen) if "q" not in keys]
+    assert listed - set().union(*bound, ANYWHERE, INPUT) == set()
+    assert [keys for keys in (*bound, *({key} for key in ANYWHERE)) if not keys & listed] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "place"),
+    [
+        (OverlayScreen, ("screens.md", "One agent")),
+        (AgentsTab, ("screens.md", "The Team Hub", "Agents")),
+        (TasksTab, ("screens.md", "The Team Hub", "Tasks")),
+        (InboxTab, ("screens.md", "The Team Hub", "Inbox")),
+        (LegionScreen, ("full-view.md", "The full view")),
+        (ReviewScreen, ("full-view.md", "Review")),
+    ],
+)
+def test_each_screens_table_is_true_and_whole(page, place):
+    listed = named(*place)
+    assert listed - set().union(*bindings(page)) == set()
+    assert [keys for keys in bindings(page, inherited=False) if not keys & listed] == []
+
+
+def test_the_help_names_only_keys_that_work():
+    listed = {key for group in KEYS.values() for keys, _ in group for word in keys.split() for key in spelt(word)}
+    assert listed - set().union(*bindings(HomeScreen), ANYWHERE, INPUT) == {"/", "@", "!", "y", "drag", "click"}

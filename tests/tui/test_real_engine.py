@@ -1,0 +1,79 @@
+"""The app on a real engine, over its socket."""
+
+import socket
+from contextlib import asynccontextmanager
+
+from legion_core.engine.client import Client
+from legion_core.protocol.options import Options
+from legion_tui.app import LegionApp
+from snapshots.stage import Opener, perform, sees, shown, until
+from tests.support.model import launch, never, say, verdict
+from tests.tui.keys import click, enter, paste, press
+
+
+@asynccontextmanager
+async def opened(project, script, **options):
+    """With the root told to play its part."""
+    options["interactive"] = True
+    async with project.engine(**options) as engine:
+        ours, theirs = socket.socketpair()
+        await engine.server.adopt(theirs)
+        app = LegionApp(Options(cwd=str(project.repo), **options), Opener(await Client.over(ours)))
+        async with app.run_test(size=(120, 30)) as pilot:
+            await perform(pilot)
+            await paste(pilot, project.model.part("root", script))
+            await press(pilot, "enter")
+            yield pilot
+
+
+async def test_the_hub_by_mouse_and_a_teammate_released_and_shut_down(project, model):
+    ada = launch("helper", model.part("ada", [say("A wall stands.") + verdict()]), name="ada")
+    bob = launch("helper", model.part("bob", [never()]), wait=False, name="bob")
+    async with opened(project, [ada, bob, say("Both are hired.")]) as pilot:
+        app = pilot.app
+        await sees(pilot, "Both are hired.")
+        await perform(pilot, "alt+g")
+        await click(pilot, "Tasks")
+        await sees(pilot, "No tasks yet")
+        await press(pilot, "n")
+        await enter(pilot, "Paint")
+        await sees(pilot, "Created T-001")
+        await click(pilot, "Inbox")
+        await sees(pilot, "No messages")
+        await click(pilot, "Agents")
+        await click(pilot, "─ ada")
+        await sees(pilot, "A wall stands.", "r release")
+        await press(pilot, "r", "y")
+        await sees(pilot, "○ released", "starts with a fresh context")
+        await click(pilot, "─ bob")
+        await until(pilot, lambda: app.screen.agent().name == "bob")
+        await press(pilot, "r")
+        assert "Stop it, or wait" in shown(app)
+        await press(pilot, "X", "y")
+        await sees(pilot, "■ shut down", "its name is free", "0 live")
+        await press(pilot, "X")
+        assert "is shut down already" in shown(app)
+    assert {key: node.teammate for key, node in project.nodes().items()} == {
+        "root": None,
+        "root.ada": "released",
+        "root.bob": "gone",
+    }
+
+
+async def test_leaving_a_session_that_is_not_kept_asks_first(project, model):
+    busy = launch("helper", model.part("busy", [never()]), wait=False)
+    async with opened(project, [busy, say("It has begun.")], keep=False) as pilot:
+        app = pilot.app
+        await sees(pilot, "It has begun.", "1 live")
+        for leave in ("/detach", "/new"):
+            await perform(pilot, leave)
+            assert "not kept" in shown(app)
+            await press(pilot, "escape")
+        await press(pilot, "ctrl+q")
+        await sees(pilot, "That stops 1 agent")
+        assert "Detach" not in shown(app)
+        await press(pilot, "n")
+        assert not app.leaving
+        await press(pilot, "ctrl+q", "y")
+        await until(pilot, lambda: app.return_code is not None)
+    assert (app.return_code, app.farewell) == (0, "")
