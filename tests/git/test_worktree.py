@@ -7,6 +7,7 @@ from legion_core.git.repository import Repository
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
 from tests.git.scratch import put
+from tests.support.project import eventually
 
 
 async def test_a_checkpoint_holds_every_kind_of_change_but_nothing_ignored_or_private(scratch):
@@ -161,3 +162,13 @@ async def test_a_pruned_worktree_does_not_take_the_record_of_its_namesake(scratc
     await namesake.create(scratch.git("rev-parse", "HEAD"))
     await first.remove()
     assert namesake.exists
+
+
+async def test_a_git_that_is_about_to_end_is_not_killed_with_its_locks_in_hand(scratch):
+    began, ended = scratch.folder / "began", scratch.folder / "ended"
+    scratch.git("config", "alias.brief", f"!touch '{began}'; sleep 0.05; touch '{ended}'")
+    running = asyncio.create_task((await scratch.open()).git("brief"))
+    await asyncio.to_thread(eventually, began.exists)
+    running.cancel()
+    await asyncio.wait([running])
+    assert running.cancelled() and ended.exists()

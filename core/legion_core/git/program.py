@@ -1,5 +1,6 @@
 """Runs the `git` program, so that nothing in an agent's files can make it run anything else."""
 
+import asyncio
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import wraps
@@ -13,6 +14,7 @@ from legion_core.system.spawn import Child
 P = ParamSpec("P")
 T = TypeVar("T")
 MINIMUM = (2, 38)  # for `merge-tree --write-tree`
+_TO_FINISH = 0.5  # seconds
 LEGION = {
     "GIT_AUTHOR_NAME": "Legion",
     "GIT_AUTHOR_EMAIL": "legion@localhost",
@@ -51,6 +53,20 @@ def naming_disk_faults(work: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine
 
 def output_of(done: Completed) -> str:
     return (done.stdout + done.stderr).decode(errors="replace").strip()
+
+
+async def _wait(child: Child, timeout: float | None) -> int:
+    """Cancelled, git is given a moment to end by itself: a signal at the wrong instant leaves its lock file behind."""
+    waiting = asyncio.create_task(child.wait(timeout))
+    try:
+        return await asyncio.shield(waiting)
+    except asyncio.CancelledError:
+        try:
+            await asyncio.wait([waiting], timeout=_TO_FINISH)
+        finally:
+            waiting.cancel()
+            await asyncio.gather(waiting, return_exceptions=True)
+        raise
 
 
 class Git:
@@ -93,7 +109,7 @@ class Git:
         try:
             whole = {**self.env, **(env or {})}
             child = Child([*argv, *args], cwd=self.folder, env=whole, stdout=take, stderr=stderr.extend, stdin=stdin)
-            return Completed(await child.wait(timeout), bytes(stdout), bytes(stderr))
+            return Completed(await _wait(child, timeout), bytes(stdout), bytes(stderr))
         except TimeoutError:
             raise GitError(f"git {args[0]} did not end within {timeout:g} s.") from None
         except OSError as error:

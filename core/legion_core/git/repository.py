@@ -28,7 +28,7 @@ class Merged(Struct, frozen=True):
 
 
 class Repository:
-    """`env` is for every git process but the fast-forward, which gets `spared_env` so that it outlives a crash."""
+    """`env` is for every git process but those that lock the user's files: `spared_env` lets them outlive a crash."""
 
     def __init__(self, git: Git, git_dir: Path, common: Path, spared_env: Mapping[str, str]) -> None:
         self.git, self.top, self.git_dir, self.common, self.spared_env = git, git.folder, git_dir, common, spared_env
@@ -95,7 +95,8 @@ class Repository:
         await self.git("update-ref", HEADS + branch, commit, env=LEGION)
 
     async def delete_branch(self, branch: str, at: str) -> None:
-        await self.git("update-ref", "-d", HEADS + branch, at)
+        """It locks the user's `packed-refs`, and a lock left there would stop their own git."""
+        await self.git.using(self.spared_env)("update-ref", "-d", HEADS + branch, at)
 
     async def merge(self, onto: Commit, base: Commit, change: Commit) -> Merged:
         """What `change` did to its parent `base`, done to `onto`."""
