@@ -135,7 +135,7 @@ def test_models_summaries_and_sessions(project, model, rpc):
     assert client.data("cycle_model")["model"]["contextWindow"] == 50_000
     assert client.data("get_available_thinking_levels")["levels"] == ["off", "minimal", "low", "medium", "high"]
     assert client.data("cycle_thinking_level") == {"level": "high"}
-    assert of(client.seen, "thinking_level_changed")[-1]["level"] == "minimal"
+    assert of(client.seen, "thinking_level_changed")[-1]["level"] == "high"
     client.data("set_auto_compaction", enabled=False)
     assert client.data("get_state")["autoCompactionEnabled"] is False
     sources = {command["name"]: command["source"] for command in client.data("get_commands")["commands"]}
