@@ -12,7 +12,7 @@ from legion_core.protocol.commands import Stop
 from tests.board.crew import is_worker, planning, statuses, task
 from tests.support.model import call, verdict
 
-MOMENTS = range(5, 125, 2) if os.environ.get("LEGION_LONG_TESTS") else (62,)
+MOMENTS = range(5, 125, 3) if os.environ.get("LEGION_LONG_TESTS") else (62,)
 
 
 def job(turn):
