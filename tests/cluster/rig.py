@@ -27,15 +27,20 @@ CLONE_NEWNET = 0x40000000
 OWN_MACHINE = ["unshare", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
 SMALL = ["--node-ip-address=127.0.0.1", "--object-store-memory=80000000", "--disable-usage-stats", "--block"]
 SMALL += ["--include-log-monitor=false", "--no-monitor"]
-IMPATIENT = {"RAY_gcs_rpc_server_reconnect_timeout_s": "2"}  # Ray waits a minute for a lost head
+SMALL += ["--dashboard-agent-listen-port=0"]  # the machines share their ports
+SLOW = 150  # seconds for what takes a few on a quiet machine
+IMPATIENT = {"RAY_gcs_rpc_server_reconnect_timeout_s": "10"}  # Ray waits a minute for a lost head
 RAY = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": TOKEN,
     "RAY_USAGE_STATS_ENABLED": "0",
     **IMPATIENT,
-    "RAY_health_check_initial_delay_ms": "0",
+    "RAY_memory_monitor_refresh_ms": "0",  # it would kill actors for what other tests use
+    "RAY_raylet_start_wait_time_s": str(SLOW),
+    # A dead worker refuses each check at once, and is soon given up. A slow one has a minute to answer each.
     "RAY_health_check_period_ms": "500",
     "RAY_health_check_failure_threshold": "3",
+    "RAY_health_check_timeout_ms": "60000",
 }
 
 
@@ -69,6 +74,12 @@ def only_loopback():
             enter(outside)
 
 
+def kill(processes):
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
 class Machine:
     def __init__(self, folder, name):
         self.name, self.folder, self.process = name, folder / name, None
@@ -78,35 +89,28 @@ class Machine:
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.home), "LANG": "C.UTF-8", **RAY}
 
     def start(self, *arguments, wrapper=()):
-        self.command = [*wrapper, sys.executable, "-m", "ray.scripts.scripts", "start", *arguments, *SMALL]
-        self.revive()
-
-    def revive(self):
+        command = [*wrapper, sys.executable, "-m", "ray.scripts.scripts", "start", *arguments, *SMALL]
         with self.log.open("w") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self.process = subprocess.Popen(self.command, env=self.env | {"PYTHONUNBUFFERED": "1"}, cwd="/", **streams)
+            self.process = subprocess.Popen(command, env=self.env | {"PYTHONUNBUFFERED": "1"}, cwd="/", **streams)
 
     def wait(self):
-        eventually(lambda: "Ray runtime started" in self.log.read_text() or self.process.poll() is not None, 90)
+        eventually(lambda: "Ray runtime started" in self.log.read_text() or self.process.poll() is not None, SLOW)
         assert self.process.poll() is None, self.log.read_text()
 
     def processes(self):
         return psutil.Process(self.process.pid).children(recursive=True) if self.process.poll() is None else []
 
-    def running(self, words):
+    def running(self, words, program=None):
         found = []
         for process in self.processes():
             with suppress(psutil.Error):
-                found += [process] * (words in " ".join(process.cmdline()))
+                found += [process] * (words in " ".join(process.cmdline()) and program in (None, process.name()))
         return found
 
     def kill(self):
         if self.process:
-            below = self.processes()
-            self.process.kill()
-            for process in below:
-                with suppress(psutil.Error):
-                    process.kill()
+            kill([self.process, *self.processes()])
             self.process.wait()
 
     def places(self):
@@ -125,7 +129,7 @@ class Rig:
     def start_head(self, name, port, **env):
         head = self._machine(name)
         head.env |= env
-        ports = [f"--port={port}", "--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+        ports = [f"--port={port}", "--min-worker-port=0", "--max-worker-port=0"]
         head.start("--head", *ports, "--num-cpus=0", "--include-dashboard=false", f"--temp-dir={head.folder}/ray")
         head.wait()
         return head
@@ -145,15 +149,22 @@ class Rig:
                 ["mount", "-t", "tmpfs", "none", str(self._hidden)],
             ]
             script = " && ".join([*map(shlex.join, steps), '"$@"; exit'])  # the shell stays, to reap orphans
-            first = 20000 + 1000 * len(self.workers)  # they do share their ports
+            first = 20000 + 1000 * len(self.workers)
             ports = [f"--min-worker-port={first}", f"--max-worker-port={first + 999}"]
             wrapper = [*OWN_MACHINE, "sh", "-c", script, "sh"]
             worker.start(f"--address={ADDRESS}", f"--num-cpus={count}", *ports, wrapper=wrapper)
         for name in cpus:
             self.workers[name].wait()
 
-    def running(self, words):
-        return [process for worker in self.workers.values() for process in worker.running(words)]
+    def running(self, words, program=None):
+        return [process for worker in self.workers.values() for process in worker.running(words, program)]
+
+    def environments(self):
+        found = []
+        for process in self.running(""):
+            with suppress(psutil.Error):
+                found.append(process.environ())
+        return found
 
 
 @contextmanager

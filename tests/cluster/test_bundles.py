@@ -104,6 +104,7 @@ async def test_there_and_back(project, kind):
     order = wire.Open(
         **dict.fromkeys(("place", "cache"), kind),
         **dict.fromkeys(("writable", "secret_names", "pass_env"), ()),
+        ignored=b"",
         sandbox=False,
         read_only=False,
         bootstrap=None,

@@ -1,4 +1,4 @@
-"""Everything that needs Ray, in one module so that it starts once."""
+"""Everything that needs Ray, in one module so that it starts once. The last two tests break the cluster."""
 
 import asyncio
 import os
@@ -8,19 +8,26 @@ import signal
 import socket
 import sys
 import threading
+from functools import partial
 
 import pytest
 
 from legion_core.cluster.checks import check_cluster
 from legion_core.cluster.line import Line
+from legion_core.engine.cluster_backend import ClusterBackend
 from legion_core.protocol.commands import Diff, MergeMr, Prompt, Steer, Stop
+from legion_core.system.masking import MASK
 from tests.cluster import rig as rigs
-from tests.cluster.rig import ADDRESS, TOKEN, enrol
+from tests.cluster.rig import ADDRESS, SLOW, TOKEN, enrol, kill
+from tests.support import project as support
 from tests.support.model import call, launch, never, say, verdict
-from tests.support.project import KEY, eventually
+from tests.support.project import KEY
 
 REMOTE = "root.remote-0"
 ON_A_WORKER = "hostname | grep -Ex 'north|south'"
+
+pytestmark = pytest.mark.timeout(3 * SLOW)
+eventually = partial(support.eventually, seconds=SLOW)
 
 
 @pytest.fixture(scope="module")
@@ -33,10 +40,6 @@ def started(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def rig(started, project):
-    for worker in started.workers.values():
-        if worker.process.poll() is not None:
-            worker.revive()
-            worker.wait()
     enrol(project)
     return started
 
@@ -55,11 +58,15 @@ def one(task, role="remote", **more):
 
 
 async def reached(model, part, step):
-    return await asyncio.to_thread(model.wait_for, part, step)
+    return await asyncio.to_thread(model.wait_for, part, step, seconds=SLOW)
 
 
 async def until(condition):
     return await asyncio.to_thread(eventually, condition)
+
+
+def cluster_of(engine):
+    return next(feature for feature in engine.supervisor.features if isinstance(feature, ClusterBackend)).cluster
 
 
 async def test_an_agent_works_and_is_verified_on_a_worker(project, model, rig):
@@ -89,6 +96,7 @@ async def test_an_agent_works_and_is_verified_on_a_worker(project, model, rig):
         await engine.handle(Prompt(model.part("root", one(task, verify=verify))))
         last = await reached(model, "work", 3)
         assert "+new" in await engine.handle(Diff(REMOTE))
+        assert rig.running("cluster.host") and KEY not in str(rig.environments())
         hold.set()
         await engine.until_quiet()
         assert "verified" in model.of("root")[-1].last and "NOT verified" not in model.of("root")[-1].last
@@ -105,7 +113,6 @@ async def test_an_agent_works_and_is_verified_on_a_worker(project, model, rig):
     assert (project.repo / "big").stat().st_size == 3_000_000 and not (project.repo / "old.txt").exists()
     assert os.path.exists(bytes(project.repo) + b"/caf\xe9")
     assert project.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
-    assert not any(KEY in str(process.environ()) for process in rig.running("ray::") if process.is_running())
     await until(lambda: not rig.workers[host].places())
 
 
@@ -132,8 +139,7 @@ async def test_mail_steer_and_stop(project, model, rig):
         await engine.handle(Steer(REMOTE, "Use tabs."))
         heard.set()
         assert "Use tabs." in (await reached(model, "work", 2)).last
-        await until(lambda: any(process.name() == "sleep" for process in rig.running("sleep 7002")))
-        assert rig.running("sleep 7001")
+        await until(lambda: rig.running("sleep 7001", "sleep") and rig.running("sleep 7002", "sleep"))
         await engine.handle(Stop(REMOTE))
         assert not rig.running("sleep 700")
         assert "+half" in await engine.handle(Diff(REMOTE))
@@ -146,7 +152,7 @@ def test_killing_the_engine_ends_every_remote_process_and_loses_no_work(project,
         [write("kept.txt", "kept\n"), bash("setsid sleep 7003 & sleep 7004"), bash("cat kept.txt"), verdict()],
     )
     engine = project.start("-p", model.part("root", one(task)))
-    eventually(lambda: rig.running("sleep 7003") and any(p.name() == "sleep" for p in rig.running("sleep 7004")))
+    eventually(lambda: rig.running("sleep 7003", "sleep") and rig.running("sleep 7004", "sleep"))
     engine.send_signal(signal.SIGKILL)
     engine.communicate()
     eventually(lambda: not (rig.running("sleep 700") or rig.running("cluster.host") or project.processes()))
@@ -164,7 +170,7 @@ async def test_a_warm_host_is_sent_only_new_commits(project, model, rig):
         return set().union(*(worker.packs() for worker in rig.workers.values()))
 
     # Each waits for the other, so that each host gets one.
-    both = threading.Barrier(2, timeout=30)
+    both = threading.Barrier(2, timeout=SLOW)
 
     async def work(turn):
         await asyncio.to_thread(both.wait)
@@ -187,7 +193,7 @@ async def test_a_warm_host_is_sent_only_new_commits(project, model, rig):
 async def test_parents_that_hold_every_cpu_do_not_starve_their_children(project, model, rig):
     project.role("lead", "spawnMode: cluster\nallowNestedSubagents: true\nmaxSubagentDepth: 2")
     child = model.part("child", [bash("cp plan.txt done.txt"), verdict()])
-    both = threading.Barrier(2, timeout=30)
+    both = threading.Barrier(2, timeout=SLOW)
 
     async def delegate(turn):
         await asyncio.to_thread(both.wait)
@@ -210,6 +216,42 @@ async def test_parents_that_hold_every_cpu_do_not_starve_their_children(project,
     assert all(node.ok for node in project.nodes().values() if node.depth)
 
 
+async def test_a_parent_with_unsaved_work_keeps_its_cpu_while_another_is_at_work(project, model, rig):
+    project.role("lead", "spawnMode: cluster\nallowNestedSubagents: true\nmaxSubagentDepth: 2")
+    passed_over = threading.Event()
+
+    async def delegate(turn):
+        await reached(model, "busy", 0)
+        return launch("remote", model.part("child", [verdict()]))
+
+    lead = [
+        bash("git init -q inner; echo kept > inner/file"),
+        delegate,
+        bash("rm -rf inner/.git; cat inner/*"),
+        verdict(),
+    ]
+    tasks = [
+        {"agent": "lead", "task": model.part("lead", lead)},
+        {"agent": "remote", "task": model.part("busy", [verdict().once(passed_over)])},
+    ]
+    async with project.engine() as engine:
+        cluster = cluster_of(engine)
+        choose = cluster._idle
+
+        def watched(since):
+            chosen = choose(since)
+            if not chosen and any(hands.idle for hands in cluster._hands.values()):
+                passed_over.set()
+            return chosen
+
+        cluster._idle = watched
+        await engine.handle(
+            Prompt(model.part("root", [call("subagent", tasks=tasks, **{"async": False}), say("over")]))
+        )
+        await engine.until_quiet()
+    assert model.of("lead", step=3)[0].last.strip() == "kept"
+
+
 async def test_a_read_only_agent_cannot_write_there_either(project, model):
     project.role("looker", "spawnMode: cluster\ntools: read, bash\nacceptanceRole: read-only")
     task = model.part("work", [bash("cat notes.txt; touch made.txt"), verdict()])
@@ -223,6 +265,67 @@ async def test_work_that_no_commit_can_hold_is_not_delivered_as_done(project, mo
     root = await project.play(one(task))
     assert "not saved yet" in model.of("work")[-1].last and "inner" in model.of("work")[-1].last
     assert "could not be brought back" in root.last and project.nodes()[REMOTE].ok is False
+
+
+@pytest.mark.parametrize("next_step", [verdict(), bash("true")], ids=["it ends", "it goes on"])
+async def test_an_agent_is_told_of_unsaved_work_that_went_with_its_host(project, model, rig, next_step):
+    lost = threading.Event()
+    steps = [
+        bash("git init -q inner; touch inner/file"),
+        next_step.once(lost),
+        write("again.txt", "again\n"),
+        verdict(),
+    ]
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", one(model.part("work", steps)))))
+        await reached(model, "work", 1)
+        line = cluster_of(engine)._hands[engine.supervisor.tree.find(REMOTE).key].seat.line
+        kill(rig.running("cluster.host"))
+        await until(lambda: line.gone)
+        lost.set()
+        await engine.until_quiet()
+        assert "were not saved are gone" in model.of("work")[-1].everything
+        assert "+again" in await engine.handle(Diff(REMOTE))
+
+
+async def test_a_conflict_that_comes_back_last_is_not_delivered(project, model, rig):
+    changed = threading.Event()
+    steps = [verdict().once(changed), write("notes.txt", "both\n"), verdict()]
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", one(model.part("work", steps)))))
+        await reached(model, "work", 0)
+        node = engine.supervisor.tree.find(REMOTE)
+        (there,) = rig.workers[node.host].folder.glob(f"var/legion-cluster/{engine.supervisor.session.key}-*/work")
+        project.write(there / "notes.txt", "a background process's\n")
+        project.write(f"{node.cwd}/notes.txt", "a child's\n")
+        changed.set()
+        await engine.until_quiet()
+        assert "<<<<" not in await engine.handle(Diff(REMOTE))
+    assert "conflict markers in notes.txt" in model.of("work", step=1)[0].last
+
+
+async def test_a_key_in_a_file_is_not_replaced_with_its_mask(project, model):
+    project.commit({"keys.ini": f"key = {KEY}\n"})
+    steps = [
+        call("read", path="keys.ini"),
+        write("keys.ini", f"key = {MASK}\nmore = 1\n") + write("about.md", f"It reads {MASK}.\n"),
+        verdict(),
+    ]
+    await project.play(one(model.part("work", steps)))
+    told, here = model.of("work")[-1].told, project.nodes()[REMOTE].cwd
+    assert MASK in told[1] and "would replace a real key" in told[2]
+    assert KEY in project.read(f"{here}/keys.ini") and MASK in project.read(f"{here}/about.md")
+
+
+async def test_what_is_ignored_is_up_to_the_user_and_not_to_the_worker(project, model, rig):
+    project.write(project.home / ".config/git/ignore", ".venv")
+    project.write(".git/info/exclude", "*.secret\n")
+    for worker in rig.workers.values():
+        project.write(worker.home / ".config/git/ignore", "*.wanted\n")
+    steps = [bash("mkdir .venv; touch .venv/python a.secret a.wanted"), verdict()]
+    await project.play(one(model.part("work", steps)))
+    branch = project.git("-C", project.nodes()[REMOTE].cwd, "ls-tree", "-r", "--name-only", "HEAD")
+    assert branch.split() == ["a.wanted", "notes.txt"]
 
 
 async def test_a_hostile_bundle_fails_the_agent_and_changes_nothing(project, model, monkeypatch):
@@ -333,6 +436,18 @@ async def test_a_squad_is_led_from_a_worker(project, model):
     assert "1 file, +1 -0; reviewed, verified" in root.last, model.of("lead")[-1].everything
 
 
+async def test_under_uv_run_ray_uploads_nothing(project):
+    """Ray would send the relay's working directory to every worker."""
+    code = """import sys
+if 'relay' in str(sys.orig_argv):
+    from ray._private.runtime_env import uv_runtime_env_hook as uv
+    assert uv.hook and uv._get_uv_run_cmdline
+    uv._get_uv_run_cmdline, uv.hook = lambda: ['uv', 'run', 'legion'], None
+"""
+    pretend(project, "sitecustomize.py", code)
+    assert [ok for ok, _ in await check_cluster(ADDRESS)] == [True] * 3
+
+
 async def test_doctor(project):
     found = await check_cluster(ADDRESS)
     assert [ok for ok, _ in found] == [True] * 3 and "north has 1 CPU" in found[1][1]
@@ -382,7 +497,6 @@ def test_a_plan_runs_to_one_verified_merge_through_the_loss_of_a_worker(project,
 
 
 async def test_the_loss_of_the_head_fails_the_agent(project, model, rig):
-    """It comes last, since nothing is left of the cluster."""
     os.environ.update(rigs.IMPATIENT)
     task = model.part("work", [write("kept.txt", "kept\n"), bash("sleep 7006"), bash("true")])
     async with project.engine() as engine:

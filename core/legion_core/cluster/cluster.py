@@ -1,10 +1,14 @@
 """One engine's use of a cluster: who may go there, who sits where, and whose verification runs there."""
 
 import asyncio
+import codecs
 import os
 import socket
+import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from hashlib import sha256
+from pathlib import Path
 
 from legion_core.agent.link import Driver
 from legion_core.cluster import wire
@@ -14,7 +18,7 @@ from legion_core.cluster.line import Line
 from legion_core.cluster.mirror import Courier
 from legion_core.cluster.seat import Seat
 from legion_core.git import bundles
-from legion_core.git.repository import Commit, read_line
+from legion_core.git.repository import Commit, Repository, read_line
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.squads.feature import Squads
@@ -26,7 +30,19 @@ from legion_core.supervisor.link import NodeLink
 from legion_core.supervisor.supervisor import Supervisor
 
 PATIENCE = 2.0  # seconds without a CPU, after which an agent that only waits gives up its own
+LONG_PATIENCE = 600.0  # the same, for one that would lose work that could not be saved
 NO_ADDRESS = "`spawnMode: cluster` needs subagents.cluster.address in the user's settings, and there is none."
+
+
+async def _ignore_rules(repository: Repository) -> bytes:
+    """Those that git reads here besides the .gitignore files, the weaker first."""
+    named = await repository.git.ask("config", "--type=path", "core.excludesFile")
+    usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
+    rules = b""
+    for path in (repository.top / (usual if named is None else named), repository.common / "info/exclude"):
+        with suppress(OSError):
+            rules += path.read_bytes().removeprefix(codecs.BOM_UTF8) + b"\n"
+    return rules
 
 
 class Cluster:
@@ -97,6 +113,7 @@ class Cluster:
             cache=sha256(os.fsencode(f"{socket.gethostname()} {repository.common} {shallow}")).hexdigest()[:24],
             object_format=await repository.git("rev-parse", "--show-object-format"),
             shallow=shallow and f"{shallow}\n",
+            ignored=await _ignore_rules(repository),
             sandbox=settings.sandbox == "on",
             writable=settings.sandbox_writable,
             read_only=read_only,
@@ -110,11 +127,12 @@ class Cluster:
 
     async def _usher(self) -> Line:
         """Nothing waits for ever: a CPU is held only by what is at work, or by an agent that gives it up here."""
-        connection = self._connection
+        connection, since = self._connection, time.monotonic()
         placing = asyncio.create_task(connection.place())
         try:
             while not (await asyncio.wait([placing], timeout=PATIENCE))[0]:
-                if self._idle() and await connection.is_full() and not placing.done() and (idle := self._idle()):
+                full = self._idle(since) and await connection.is_full()
+                if full and not placing.done() and (idle := self._idle(since)):
                     await asyncio.shield(self._supervisor.spawn(idle.step_aside()))
         except BaseException:
             if not placing.cancel() and not placing.cancelled() and not placing.exception():
@@ -122,15 +140,16 @@ class Cluster:
             raise
         return Line(*placing.result())
 
-    def _idle(self) -> RemoteHands | None:
-        return next((hands for hands in self._hands.values() if hands.idle), None)
+    def _idle(self, since: float) -> RemoteHands | None:
+        last_resort = time.monotonic() - since > LONG_PATIENCE
+        idle = (hands for hands in self._hands.values() if hands.idle and (last_resort or not hands.stranded))
+        return min(idle, key=lambda hands: hands.stranded, default=None)
 
-    async def conclude(self, node: Node, outcome: Outcome) -> Outcome:
+    async def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
         try:
-            await self._hands[node.key].finish()
+            return await self._hands[node.key].finish() or outcome
         except Refusal as refusal:
             return failing(outcome, "Its work could not be brought back.", self._jobs.masked(refusal.message))
-        return outcome
 
     def ended(self, node: Node) -> None:
         self._hands.pop(node.key, None)

@@ -94,6 +94,7 @@ class Relay:
         argv, env = own_python("legion_core.cluster.relay", address)
         env |= {name: value for name, value in os.environ.items() if name.startswith(_FOR_RAY)}
         env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token" if token else "disabled"}
+        env["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # or under `uv run`, Ray sends workers all of the working directory
         owner.start_warden()
         self._said = b""
         self._control, theirs = socket.socketpair()

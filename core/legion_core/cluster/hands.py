@@ -15,22 +15,23 @@ from legion_core.cluster.mirror import Mirror
 from legion_core.cluster.seat import Seat
 from legion_core.git.bundles import BadBundle
 from legion_core.git.worktree import Worktree
-from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import Text, ToolCall
 from legion_core.protocol.tools import ToolResult, failure
 from legion_core.squads.running import Report
 from legion_core.supervisor.link import NodeLink
 from legion_core.system.files import within
-from legion_core.system.masking import mask
+from legion_core.system.masking import MASK, mask
+from legion_core.tools.change import _keep_keys, _load
 from legion_core.tools.toolbox import Workspace, written_path
 
 CHANGING = ("write", "edit", "bash")
 SAVE_SECONDS = 10  # for a last checkpoint, as it is stopped or paused
 MOVED = (
-    "[You have been moved to a fresh checkout, at the same path. It has your files as your last finished call left "
-    "them. Ignored files and background processes are gone.]"
+    "[You have been moved to a fresh checkout, at the same path. It has your files as they were last saved. "
+    "Ignored files and background processes are gone.]"
 )
+DROPPED = "[You have left the machine that you were on, and the changes that were not saved are gone. Make them again.]"
 
 
 class RemoteHands:
@@ -39,8 +40,10 @@ class RemoteHands:
         self.seat, self.node = seat, link.node
         self._link, self._supervisor, self._worktree, self._workdir = link, link.supervisor, worktree, workdir
         self._local = LocalHands(here)
-        self._mirrored: tuple[Line, Mirror] | None = None
+        self._mirror: Mirror | None = None
+        self._news: list[str] = []  # what it must hear before it may end
         self._moved = self._unsaved = False
+        self.stranded = False  # a checkpoint was refused, so some of its work is only on the host
 
     async def start(self) -> None:
         async with self.seat.busy:
@@ -61,12 +64,13 @@ class RemoteHands:
                 result: ToolResult = await line.ask(
                     wire.Use(call), ToolResult, lambda text: on_output(self._mask(text))
                 )
-                remark = await self._save() if self._unsaved else ""
+                if self._unsaved:
+                    await self._save()
             except Lost:
                 return failure(f"{INTERRUPTED} Your machine was lost. You go on elsewhere, from your last checkpoint.")
             except BadBundle as refusal:
                 return await self._give_up(refusal)
-        result.content += [Text(text) for text in (MOVED * moved, remark) if text]
+        result.content += [Text(text) for text in (MOVED * moved, self._take_news()) if text]
         if result.details:  # the host knows no key, so it could mask none
             result.details = {k: self._mask(v) if isinstance(v, str) else v for k, v in result.details.items()}
         return result
@@ -79,64 +83,90 @@ class RemoteHands:
         return any(within(os.path.normpath(path), folder) for folder in (str(self._supervisor.folder.spill), *skills))
 
     def _check_write(self, call: ToolCall) -> None:
-        """The rules on who may write a file know it by its path here."""
+        """Only this side has the rules on who may write a file, and knows a key when it sees one."""
         path, there = written_path(call, self._workdir), Path(self._workdir).resolve()
-        if path and path.is_relative_to(there):
-            for feature in self._supervisor.features:
-                feature.check_write(self.node, self._worktree.path / path.relative_to(there))
+        if not path or not path.is_relative_to(there):
+            return
+        here = Path(os.path.realpath(self._worktree.path / path.relative_to(there)))
+        if not here.is_relative_to(self._worktree.path):
+            return  # the host refuses it
+        for feature in self._supervisor.features:
+            feature.check_write(self.node, here)
+        if isinstance(content := call.arguments.get("content"), str) and MASK in content:
+            with suppress(OSError):
+                _keep_keys(_load(str(here)), content, tuple(self._supervisor.config.secret_values))
 
     def _mask(self, text: str) -> str:
-        return mask(text, self._supervisor.config.secret_values)
+        """It may name a file, which need not be valid Unicode."""
+        return mask(text, self._supervisor.config.secret_values).encode(errors="replace").decode()
+
+    def _take_news(self) -> str:
+        news, self._news[:] = "\n".join(self._news), []
+        return self._mask(news)
 
     async def _catch_up(self, line: Line) -> Line:
         """Makes the host's checkout hold what the worktree does."""
         brief = self._link.brief
-        if self._mirrored is None or self._mirrored[0] is not line:
+        shared = self._supervisor.tree.children[self.node.key] or not brief.worktree  # others work in its worktree
+        if self._mirror is None or self._mirror.line is not line:
+            self._drop_stranded()
             doing, message = self._link.doing, f"Checkpoint of {self.node.id}"
             self._link.show(f"preparing its checkout on {line.host.name}")
-            mirror = Mirror(self.seat.courier, line, self._worktree, message, writes=not brief.read_only)
+            mirror = Mirror(self.seat.courier, line, self._worktree, message, self._news, writes=not brief.read_only)
             await mirror.push()
-            self._moved, self._unsaved = self._mirrored is not None or self.node.turns > 0, False
-            self._mirrored, self.node.host = (line, mirror), self._mask(line.host.name)
+            self._moved, self._unsaved = self._mirror is not None or self.node.turns > 0, False
+            self._mirror, self.node.host = mirror, self._mask(line.host.name)
             self._supervisor.ledger.save(self.node)
             self._link.show(doing)
-        elif self._supervisor.tree.children[self.node.key] or not brief.worktree:  # others work in its worktree
+        elif self._mirror.behind or shared:
             try:
-                await self._mirrored[1].push()
+                await self._mirror.push()
             except Refusal as refusal:
                 if refusal.code != "CHECKPOINT_REFUSED":  # which this very call may be about to put right
                     raise
         return line
 
-    async def _save(self) -> str:
-        """Returns what the agent should know."""
+    def _drop_stranded(self) -> None:
+        if self.stranded:
+            self.stranded = False
+            self._news.append(DROPPED)
+
+    async def _save(self) -> None:
         try:
-            conflicts = await self._pull()
+            await self._pull()
         except BadBundle:
             raise
         except Refusal as refusal:
-            return f"[Your changes are not saved yet. {_text(refusal.message)}]"
-        clash = "[Another agent changed the same lines meanwhile. Resolve the conflict markers in {}.]"
-        return clash.format(_text(names(list(conflicts)))) if conflicts else ""
+            self._news.append(f"[Your changes are not saved yet. {refusal.message}]")
 
-    async def _pull(self) -> tuple[str, ...]:
-        if self._mirrored is None or self._mirrored[0].gone:
+    async def _pull(self) -> None:
+        if self._mirror is None or self._mirror.line.gone:
             raise Lost
-        conflicts, self._unsaved = await self._mirrored[1].pull(), False
-        return conflicts
+        try:
+            await self._mirror.pull()
+        except Refusal:
+            self.stranded = True
+            raise
+        self._unsaved = self.stranded = False
 
     async def _give_up(self, refusal: Refusal) -> ToolResult:
         """Ends the run, which cancels this wait. As a tool's error it would only be tried again and again."""
         self._unsaved, loop = False, asyncio.get_running_loop()
-        loop.call_soon(self._link.fail, self._mask(_text(str(refusal))))
+        loop.call_soon(self._link.fail, self._mask(str(refusal)))
         never: asyncio.Future[ToolResult] = loop.create_future()
         return await never
 
-    async def finish(self) -> None:
-        """Brings back what a background process has written since the last call. Refuses if work is left unsaved."""
+    async def finish(self) -> str:
+        """Brings back what a background process has written since the last call. Refuses if work is left unsaved.
+
+        Returns what the agent has yet to hear and put right.
+        """
         async with self.seat.busy:
-            with suppress(Lost):  # every call that was answered has been saved, or the agent was told that it was not
+            try:
                 await self._pull()
+            except Lost:
+                self._drop_stranded()
+        return self._take_news()
 
     async def verify_in_place(self) -> Report:
         async def attempt(line: Line) -> Report:
@@ -169,8 +199,3 @@ class RemoteHands:
                         await self._pull()
         finally:
             await self.seat.leave(force=force)
-
-
-def _text(said: str) -> str:
-    """A file's name need not be valid Unicode."""
-    return said.encode(errors="replace").decode()

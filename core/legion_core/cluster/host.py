@@ -15,6 +15,7 @@ from pathlib import Path
 
 import msgspec
 
+from legion_core.backends.link import Cancel, Output
 from legion_core.cluster import places, wire
 from legion_core.cluster.site import Site
 from legion_core.protocol.errors import Refusal
@@ -33,15 +34,15 @@ class Server:
         self._owner.start_warden()
         force = False
         try:
-            async for asked in wire.messages(reader, wire.Asked):
-                if isinstance(asked.request, wire.Leave):
-                    force = asked.request.force
-                    break
-                if not isinstance(asked.request, wire.Cancel):
-                    self._running[asked.number] = asyncio.create_task(self._answer(asked))
-                    await asyncio.sleep(0)  # a task that is cancelled before its first step would never answer
-                elif asked.number in self._running:
-                    self._running[asked.number].cancel()
+            async for message in wire.messages(reader, wire.ToHost):
+                match message:
+                    case wire.Asked(number):
+                        self._running[number] = asyncio.create_task(self._answer(message))
+                        await asyncio.sleep(0)  # a task that is cancelled before its first step would never answer
+                    case Cancel(number) if number in self._running:
+                        self._running[number].cancel()
+                    case wire.Leave(force):
+                        break
         finally:
             await self._leave(force)
 
@@ -57,11 +58,11 @@ class Server:
             news = wire.Refused(number, "IO_ERROR" if isinstance(error, OSError) else "TOOL_FAILED", ascii(error))
         finally:
             del self._running[number]
-            wire.send(self._writer, wire.Told(news))
+            wire.send(self._writer, news)
 
     async def _handle(self, asked: wire.Asked) -> object:
         def on_output(text: str) -> None:
-            wire.send(self._writer, wire.Told(wire.Output(asked.number, text)))
+            wire.send(self._writer, Output(asked.number, text))
 
         if isinstance(asked.request, wire.Open):
             self._folder, _ = await places.claim(asked.request.place)  # its lock lasts as long as this process

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from legion_core.backends.link import Cancel, Output
 from legion_core.cluster import wire
 from legion_core.cluster.connection import Host, Lost
 from legion_core.git.bundles import BadBundle
@@ -59,7 +60,7 @@ class Line:
         try:
             return await asyncio.shield(reply)
         except asyncio.CancelledError:
-            wire.send(self._writer, wire.Asked(number, wire.Cancel()))
+            wire.send(self._writer, Cancel(number))
             await asyncio.wait([reply], timeout=2 * GRACE)
             raise
         finally:
@@ -81,7 +82,7 @@ class Line:
 
     async def close(self, *, force: bool = False) -> None:
         """Returns once the host has ended all that it started, or has had time enough to."""
-        wire.send(self._writer, wire.Asked(0, wire.Leave(force)))
+        wire.send(self._writer, wire.Leave(force))
         try:
             await asyncio.wait([self._listening], timeout=LEAVE_SECONDS)
         finally:
@@ -89,13 +90,13 @@ class Line:
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         try:
-            async for told in wire.messages(reader, wire.Told):
-                reply, on_output = self._asked.get(told.news.number, (None, None))
-                if isinstance(told.news, wire.Output):
+            async for news in wire.messages(reader, wire.ToEngine):
+                reply, on_output = self._asked.get(news.number, (None, None))
+                if isinstance(news, Output):
                     if on_output:
-                        on_output(told.news.text)
+                        on_output(news.text)
                 elif reply and not reply.done():
-                    reply.set_result(told.news)
+                    reply.set_result(news)
         finally:
             self._writer.close()
             for reply, _ in self._asked.values():

@@ -14,7 +14,10 @@ from legion_core.git import bundles
 from legion_core.git.program import LEGION
 from legion_core.git.repository import Commit, Repository
 from legion_core.git.worktree import Worktree
+from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
+
+CONFLICT = "[Another agent changed the same lines meanwhile. Resolve the conflict markers in {}.]"
 
 
 class Courier:
@@ -57,11 +60,15 @@ class Courier:
 
 
 class Mirror:
-    def __init__(self, courier: Courier, line: Line, worktree: Worktree, message: str, *, writes: bool) -> None:
-        self._courier, self._line, self._worktree = courier, line, worktree
-        self._message, self._writes = message, writes
+    def __init__(
+        self, courier: Courier, line: Line, worktree: Worktree, message: str, news: list[str], *, writes: bool
+    ) -> None:
+        """What the agent must be told is added to `news`."""
+        self._courier, self.line, self._worktree = courier, line, worktree
+        self._message, self._news, self._writes = message, news, writes
         self._agreed: Commit | None = None  # the last commit that both sides had
         self._notes: wire.Notes = {}
+        self.behind = False  # a pull has found changes here that the host lacks
 
     async def push(self) -> None:
         """Gives the host what has changed here: a child's edits, or a merged MR."""
@@ -73,20 +80,21 @@ class Mirror:
         elif self._writes:
             await self.pull()  # what a background process has written there would be lost
             commit, private = await self._own()
-        await self._courier.send(self._line, commit.id)
-        await self._line.ask(wire.Hold(commit.id, private))
-        self._agreed, self._notes = commit, private
+        await self._courier.send(self.line, commit.id)
+        await self.line.ask(wire.Hold(commit.id, private))
+        self._agreed, self._notes, self.behind = commit, private, False
 
     async def _own(self) -> tuple[Commit, wire.Notes]:
         commit = await self._worktree.checkpoint(self._message)
         return commit, await asyncio.to_thread(notes.read, self._worktree.path)
 
-    async def pull(self) -> tuple[str, ...]:
-        """Brings back what has changed there. Returns the files in which it conflicts with a change made here."""
+    async def pull(self) -> None:
+        """Brings back what has changed there."""
         if not self._writes or self._agreed is None:
-            return ()
-        theirs, private = await self._courier.fetch(self._line, self._agreed)
-        conflicts = await self._adopt(self._agreed, theirs) if theirs != self._agreed else ()
+            return
+        theirs, private = await self._courier.fetch(self.line, self._agreed)
+        if theirs != self._agreed:
+            await self._adopt(self._agreed, theirs)
         self._agreed = theirs
         if private != self._notes:
             try:
@@ -94,9 +102,8 @@ class Mirror:
             except OSError as error:
                 raise Refusal("CHECKPOINT_REFUSED", str(error)) from None
             self._notes = private
-        return conflicts
 
-    async def _adopt(self, base: Commit, theirs: Commit) -> tuple[str, ...]:
+    async def _adopt(self, base: Commit, theirs: Commit) -> None:
         """Only the host's files are taken. The commit on the branch is Legion's own."""
         worktree, repository = self._worktree, self._worktree.repository
         ours = await worktree.checkpoint(self._message)
@@ -105,4 +112,6 @@ class Mirror:
         async with worktree.lock:
             await worktree.git("read-tree", "-m", "-u", ours.id, commit.id)  # it never overwrites a newer edit
             await worktree.git("update-ref", "HEAD", commit.id, env=LEGION)
-        return merged.conflicts
+        self.behind = merged.tree != theirs.tree
+        if merged.conflicts:
+            self._news.append(CONFLICT.format(names(merged.conflicts)))

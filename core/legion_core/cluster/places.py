@@ -67,6 +67,9 @@ async def open_cache(order: Open, env: Mapping[str, str]) -> Repository:
         await cache.git("init", "--quiet", "--bare", "--template=", f"--object-format={order.object_format}")
         if order.shallow:
             write_atomic(folder / "shallow", order.shallow)
+        (folder / "info").mkdir(exist_ok=True)
+        write_atomic(folder / "info/exclude", order.ignored)
+        await cache.git("config", "core.excludesFile", os.devnull)  # this machine's rules would hold work back
         await cache.git("worktree", "prune")
     return cache
 

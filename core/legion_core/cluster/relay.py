@@ -42,8 +42,9 @@ def describe() -> dict[str, str]:
     """Installs from different commits can share a version number, so it comes with a digest of the protocol."""
     try:
         package = util.find_spec("legion_core")
-        wire = Path((package and package.origin) or "").with_name("cluster") / "wire.py"
-        legion = f"{metadata.version('legion-tui')} ({zlib.crc32(wire.read_bytes()):08x})"
+        top = Path((package and package.origin) or "").parent
+        protocol = b"".join((top / name).read_bytes() for name in ("cluster/wire.py", "backends/link.py"))
+        legion = f"{metadata.version('legion-tui')} ({zlib.crc32(protocol):08x})"
     except (ImportError, OSError, ValueError):
         legion = "not installed"
     node = ray.get_runtime_context().get_node_id()

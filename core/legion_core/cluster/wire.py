@@ -3,14 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Annotated, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
+from legion_core.backends.link import Cancel, Output
 from legion_core.protocol.messages import ToolCall
-
-T = TypeVar("T")
 
 # The same on every host, whoever runs Ray there, so that the folder in an agent's prompt stays valid when it moves.
 PLACES = "/var/tmp/legion-cluster"
@@ -32,6 +31,7 @@ class Open(Struct, tag=True, kw_only=True):
     cache: str  # names the repository
     object_format: str
     shallow: str  # the repository's file of that name
+    ignored: bytes  # the user's ignore rules that no commit holds
     sandbox: bool
     writable: tuple[str, ...]
     read_only: bool
@@ -89,25 +89,16 @@ class Verify(Struct, tag=True):
     commands: tuple[str, ...]
 
 
-class Cancel(Struct, tag=True):
-    """Ends the request that has this one's number."""
+Request = Open | Tips | Put | Take | Hold | Use | Collect | Get | Verify
 
 
-class Leave(Struct, tag=True):
-    force: bool
-
-
-Request = Open | Tips | Put | Take | Hold | Use | Collect | Get | Verify | Cancel | Leave
-
-
-class Asked(Struct, array_like=True):
+class Asked(Struct, tag=True):
     number: int
     request: Request
 
 
-class Output(Struct, tag=True):
-    number: int
-    text: str
+class Leave(Struct, tag=True):
+    force: bool
 
 
 class Answer(Struct, tag=True):
@@ -121,17 +112,17 @@ class Refused(Struct, tag=True):
     message: str
 
 
-class Told(Struct, array_like=True):
-    news: Output | Answer | Refused
+ToHost = Asked | Cancel | Leave
+ToEngine = Output | Answer | Refused
 
 
-def send(writer: asyncio.StreamWriter, message: Asked | Told) -> None:
+def send(writer: asyncio.StreamWriter, message: ToHost | ToEngine) -> None:
     data = msgspec.msgpack.encode(message)
     if not writer.is_closing():
         writer.write(len(data).to_bytes(4) + data)
 
 
-async def messages(reader: asyncio.StreamReader, shape: type[T]) -> AsyncIterator[T]:
+async def messages(reader: asyncio.StreamReader, shape: Any) -> AsyncIterator[Any]:
     """Ends when the other side has gone, or says what cannot be understood."""
     with suppress(asyncio.IncompleteReadError, ConnectionError, msgspec.DecodeError, UnicodeDecodeError):
         while (size := int.from_bytes(await reader.readexactly(4))) <= LARGEST_MESSAGE:

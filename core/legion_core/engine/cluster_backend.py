@@ -34,7 +34,7 @@ class ClusterBackend(Feature):
         if draft.spawn_mode == "cluster":
             await self.cluster.check_launch(draft)
 
-    async def conclude(self, node: Node, outcome: Outcome) -> Outcome:
+    async def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
         return await self.cluster.conclude(node, outcome) if node.spawn_mode == "cluster" else outcome
 
     def ended(self, node: Node, outcome: Outcome) -> Outcome:
