@@ -20,6 +20,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.peers import PeerMessage
 from legion_core.system.files import write_atomic
+from legion_core.system.masking import mask
 from legion_core.system.owner import peer_pid
 from legion_core.system.sockets import at_path
 
@@ -120,7 +121,8 @@ class Exchange:
 
     async def offer(self, message: PeerMessage, peer: Peer) -> Receipt:
         """Safe to repeat: a peer that has the message only says how it stands."""
-        content = Message(message.key, message.text, message.sent, self.supervisor.session.title)
+        title = mask(self.supervisor.session.title, self.supervisor.config.secret_values)
+        content = Message(message.key, message.text, message.sent, title)
         try:
             return await self._tell(peer, content) or Receipt(message.key, "queued")
         except Unanswered:
