@@ -2,12 +2,13 @@
 
 import asyncio
 import re
+import shutil
 import threading
 
 import pytest
 
 from legion_core.personas import consult
-from legion_core.personas.cast import Cast
+from legion_core.personas.cast import BACKENDS, Cast
 from legion_core.personas.leaves import leaf
 from legion_core.protocol.commands import Interrupt, Prompt
 from legion_core.protocol.messages import ToolResultMessage
@@ -59,7 +60,12 @@ async def test_a_consult_is_a_reading_leaf_and_its_box_tells_what_it_did(project
     assert result.content[0].text == "BORROW" and project.view().nodes[box.node].role == "banker"
 
 
-async def test_a_fork_has_the_conversation_less_the_calls_in_flight(project, model):
+@pytest.mark.parametrize("backend", ["native", "legacy"])
+async def test_a_fork_has_the_conversation_less_the_calls_in_flight(project, model, backend):
+    if backend == "legacy" and not shutil.which("pi"):
+        pytest.skip("needs pi on PATH")
+    project.write(".pi/persona.json", {"backend": backend})
+
     def script(turn):
         if who(turn) == "chief":
             return [call("ls"), say("ASIDE") + ask(context="fork") + ask("lawyer", context="fork"), say("")][turn.step]
@@ -69,6 +75,7 @@ async def test_a_fork_has_the_conversation_less_the_calls_in_flight(project, mod
         await engine.handle(Prompt("/chief " + model.part("root", script)))
         answers = {result.content[0].text for result in (await results(engine))[1:]}
     assert answers == {"banker saw True False", "lawyer saw True False"}
+    assert {node.spawn_mode for node in project.nodes().values() if node.key} == {BACKENDS[backend]}
 
 
 async def test_bad_calls_launch_nothing(project, model, cast):

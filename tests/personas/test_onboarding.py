@@ -104,6 +104,13 @@ async def test_a_manifest_as_people_save_it(project):
     assert (project.read("a/b.md"), project.read("notes.txt")) == ("B", "one\n")
 
 
+async def test_a_manifest_in_json_keeps_its_emoji(project):
+    project.write("m.json", {"agents": [AGENTS[0] | {"description": "Bakes 🍞", "prompt": "Sell 🍞"}]})
+    async with project.engine() as engine:
+        await line(engine, "/persona init --from m.json --yes")
+    assert project.read(".pi/agents/chief.md").count("🍞") == 2
+
+
 async def test_bad_manifests_are_refused_by_name(project):
     chief, tax = AGENTS
     cases = {
@@ -117,6 +124,7 @@ async def test_bad_manifests_are_refused_by_name(project):
         "bad value for agents": {"agents": [{"name": "x"}]},
         "not a persona manifest": "- 1",
         "Cannot read": "a: [",
+        "Cannot read .* surrogate": {"agents": [chief | {"prompt": "half \ud83c of one"}]},
     }
     async with project.engine() as engine:
         for fault, manifest in cases.items():

@@ -46,12 +46,18 @@ class Manifest(Struct, omit_defaults=True, kw_only=True):
     agents: Annotated[list[Agent], Meta(max_length=MOST_PERSONAS)] = []
 
 
+class _Loader(yaml.SafeLoader):
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
+        """JSON is YAML, but escapes an emoji as two halves, which PyYAML leaves apart."""
+        return str(super().construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
+
+
 def read_manifest(path: Path) -> Manifest:
     try:
         text = read_text(path)
         if len(text) > LONGEST_MANIFEST:
             raise ValueError(f"it is longer than {LONGEST_MANIFEST:,} characters")
-        data = yaml.safe_load(text)
+        data = yaml.load(text, _Loader)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise BadSetup(f"Cannot read the manifest {path}: {why(error)}") from None
     if not isinstance(data, dict) or "agents" not in data or str(data.get("version") or 1) != "1":

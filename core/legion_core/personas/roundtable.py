@@ -67,9 +67,8 @@ class Roundtables:
             raise Refusal("INVALID_PARAMS", "`query` is empty.")
         cast = self._cast
         panel, moderator = panel_of(cast, asked.selections), cast.primary()
-        leaves.leaf(
-            cast, moderator, asked.query
-        )  # a fault in its card must not show only after two rounds are paid for
+        # A fault in the moderator's card must not show only after two rounds are paid for.
+        leaves.leaf(cast, moderator, asked.query)
         reasons = [selection.reason for selection in asked.selections]
         launches = [
             leaves.leaf(cast, persona, join(asked.query, template("persona-position").format(reason=reason)))
