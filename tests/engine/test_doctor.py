@@ -105,3 +105,23 @@ async def test_a_session_gets_the_same_report_and_advice(project):
         models, memory, spawn, other = [await report.advice_for(engine.supervisor, code) for code in codes]
     assert "The root's model: test/other" in models and "Available" in memory and "Limits" in spawn
     assert other == ""
+
+
+async def test_a_role_that_needs_a_cluster_when_there_is_none(project):
+    project.role("remote", "spawnMode: cluster")
+    assert "Issue: These roles need a cluster, and cannot be launched: remote." in await examined(project, "cluster")
+
+
+async def test_a_role_whose_extensions_are_not_loaded_needs_no_pi(project, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    project.role("plain", "spawnMode: inprocess\nextensions: lens.ts")
+    project.role("guest", "extensions: lens.ts")
+    assert "not on PATH: guest." in await examined(project, "spawn")
+
+
+async def test_odd_characters_in_a_key_or_a_file_name(project, monkeypatch):
+    monkeypatch.setenv("TEST_KEY", key := 'sk-"odd"-0123456789')
+    project.role("odd", f"kind: {key}")
+    project.write(project.user / "agents/caf\udce9.md", "---\ntools: [\n---\n")
+    told = await examined(project)
+    assert "0123456789" not in told and "[masked key]" in told and "caf?.md" in told

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import textwrap
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from msgspec import Struct, field
 from legion_core.config.load import Config
 from legion_core.config.paths import user_dir
 from legion_core.ledger.sessions import Folder
+from legion_core.system.masking import mask
 
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
@@ -59,6 +61,13 @@ class Section(Struct):
         for name in reversed(key.split(".")):
             value = {name: value}
         self.flag(f"{text} In {user_dir() / 'settings.json'}:", json.dumps(value)[1:-1])
+
+    def conceal(self, secrets: Collection[str]) -> None:
+        def fit(text: str) -> str:
+            return mask(text, secrets).encode(errors="replace").decode()  # a file's name need not be valid Unicode
+
+        self.facts = [fit(fact) for fact in self.facts]
+        self.issues = [Issue(fit(issue.text), fit(issue.fix), issue.fatal) for issue in self.issues]
 
 
 def edit(path: Path | str) -> str:

@@ -47,7 +47,11 @@ async def spawn(subject: Subject, section: Section) -> None:
         if role.spawn_mode == "inprocess" and role.worktree:
             section.flag(f"The role {role.name} is `inprocess`, so it cannot have a worktree.", edit(role.path))
     everyone = os.environ.get(FOR_EVERY_CHILD)
-    through_pi = [role.name for role in roles if role.extensions or role.spawn_mode == "pi" or everyone]
+    through_pi = [
+        role.name
+        for role in roles
+        if role.spawn_mode == "pi" or (not role.spawn_mode and (role.extensions or everyone))
+    ]
     if through_pi and not shutil.which("pi"):
         section.flag(f"These roles run in Pi, and `pi` is not on PATH: {names(through_pi)}.", INSTALL_PI)
     if limits.sandbox == "off":
@@ -134,7 +138,10 @@ def _install(package: str) -> str:
 async def cluster(subject: Subject, section: Section) -> None:
     settings = subject.config.settings.subagents
     if not settings.cluster.address:
-        section.say("None is configured, so every agent runs on this machine.")
+        section.say("None is configured.")
+        if remote := [role.name for role in subject.config.roles.offered() if role.spawn_mode == "cluster"]:
+            text = f"These roles need a cluster, and cannot be launched: {names(remote)}."
+            section.suggest(text, "subagents.cluster.address", "HEAD:6379")
         return
     from legion_core.cluster.checks import check_cluster
 

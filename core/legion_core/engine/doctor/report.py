@@ -5,14 +5,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from legion_core.config.load import Config, load_config
 from legion_core.engine.doctor import errors, machine, models, setup
 from legion_core.engine.doctor.findings import Section, Subject, Unconfigured, count, render
 from legion_core.ledger import sessions
 from legion_core.protocol.errors import BadSetup, Refusal
-from legion_core.system.masking import mask
 
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
@@ -61,8 +58,7 @@ async def examine(subject: Subject, wanted: str | None = None) -> list[Section]:
     if wanted in (None, "summary", "next"):
         sections[0].say(_tally(sections))
         sections.append(_next(sections))
-    report = msgspec.json.encode([section for section in sections if section.name in shown]).decode()
-    return msgspec.json.decode(mask(report, subject.loaded.secret_values if subject.loaded else ()), type=list[Section])
+    return [section for section in sections if section.name in shown]
 
 
 async def _section(subject: Subject, name: str) -> Section:
@@ -75,6 +71,7 @@ async def _section(subject: Subject, name: str) -> Section:
                 section.say("Not checked in full, since the configuration does not load.")
         except (Refusal, OSError) as error:
             section.flag(f"This could not be checked: {error}")
+    section.conceal(subject.loaded.secret_values if subject.loaded else ())
     return section
 
 
