@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from legion_core.demo import root, script
-from legion_core.demo.stage import staged
+from legion_core.demo.stage import environment, staged
 from legion_core.engine.engine import open_engine
 from legion_core.ledger.reader import reading
 from legion_core.ledger.sessions import Folder
@@ -28,6 +28,12 @@ def processes_in(folder):
             if process.environ().get("HOME", "").startswith(f"{folder}/"):
                 found.append(process)
     return found
+
+
+def test_only_the_terminals_variables_are_kept(tmp_path):
+    kept = {"TERM", "TERM_PROGRAM", "TERMINFO", "LANG", "LANGUAGE", "LC_ALL", "TMUX_PANE", "DYLD_LIBRARY_PATH"}
+    keys = {"LANGSMITH_API_KEY", "TERMINUS_TOKEN", "VISUALCROSSING_KEY", "OPENAI_API_KEY"}
+    assert environment(tmp_path, dict.fromkeys(kept | keys, "x")).keys() & (kept | keys) == kept
 
 
 def test_headless_ignores_the_users_set_up_and_needs_no_sandbox(project):

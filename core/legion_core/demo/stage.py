@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import site
 import socket
@@ -16,21 +17,11 @@ from legion_core.demo import tally
 from legion_core.protocol.errors import BadSetup
 
 # What the terminal and the interpreter need. Keys, proxies, and Pi's and git's variables are all left out.
-_KEPT = (
-    "TERM",
-    "COLORTERM",
-    "NO_COLOR",
-    "COLUMNS",
-    "LINES",
-    "TMUX",
-    "TEXTUAL",
-    "LANG",
-    "LC_",
-    "TZ",
-    "EDITOR",
-    "VISUAL",
+_KEPT = re.compile(
+    r"TERM|TERM_PROGRAM(_VERSION)?|TERMINFO(_DIRS)?|COLORTERM|NO_COLOR|COLUMNS|LINES|TMUX(_PANE)?|TEXTUAL\w*"
+    r"|LANG|LANGUAGE|LC_\w+|TZ|TZDIR|EDITOR|VISUAL"
+    r"|PYTHONPATH|PYTHONHOME|LD_LIBRARY_PATH|DYLD_\w+|DEVELOPER_DIR|LEGION_OWNER"
 )
-_NEEDED = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_", "DEVELOPER_DIR", "LEGION_OWNER")
 
 SETTINGS = {
     "defaultProvider": "demo",
@@ -70,7 +61,7 @@ def staged(*, paced: bool) -> Iterator[Path]:
 
 
 def environment(scratch: Path, outer: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in outer.items() if name.startswith(_KEPT + _NEEDED)} | {
+    return {name: value for name, value in outer.items() if _KEPT.fullmatch(name)} | {
         "HOME": str(scratch / "home"),
         "LEGION_HOME": str(scratch / "state"),
         "TMPDIR": str(scratch / "tmp"),
