@@ -21,7 +21,7 @@ async def test_who_has_the_tool(project, model):
     )
     assert ["legion_task" in model.of("child", arg)[0].tools for arg in "ab"] == [False, True]
     (tool,) = (tool for tool in last.body["tools"] if tool["function"]["name"] == "legion_task")
-    assert len(json.dumps(tool)) < 900
+    assert len(json.dumps(tool)) < 1000
     project.write(project.user / "teams.json", {"tasks": {"enabled": False}})
     assert "legion_task" not in (await project.play([say("done")])).tools
 

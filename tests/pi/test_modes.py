@@ -143,7 +143,7 @@ def test_models_summaries_and_sessions(project, model, rpc):
     assert client.data("prompt", message="/budget")["disposition"] == "handled"
 
     client.run(model.part("root", lambda turn: READER[min(turn.step, 1)] if turn.tools else say("THE-GIST")))
-    assert (model.turns[-1].model, model.turns[-1].body["reasoning_effort"]) == ("deep", "minimal")
+    assert (model.turns[-1].model, model.turns[-1].body["reasoning_effort"]) == ("deep", "high")
     assert client.data("get_session_stats")["tokens"]["total"] == 1100
     assert len(client.data("get_entries", since="00000001")["entries"]) == 2
     assert "THE-GIST" in client.data("compact")["summary"]

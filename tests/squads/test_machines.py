@@ -90,7 +90,7 @@ class Squad(RuleBasedStateMachine):
 
 
 def test_phases():
-    run_machine(Squad, settings=seeded(40, 30))
+    run_machine(Squad, settings=seeded(150, 40))
     assert Squad.finished
 
 

@@ -178,3 +178,9 @@ async def test_bytecode_is_not_delivered_and_a_writer_is_told_its_checks(project
     (mr,) = project.view().mrs.values()
     assert project.git("diff", "--name-only", mr.base, mr.commit) == "a/m.py"
     assert "test -f a/m.py" in model.of("kid")[0].last
+
+
+async def test_a_bootstrap_that_leaves_files_for_every_mr_fails_the_launch_by_name(project):
+    project.configure(worktreeBootstrap="mkdir env; touch env/python")
+    turn = await project.play([launch("worker", "<<kid>>"), say("ok")])
+    assert "worktreeBootstrap made env/" in turn.last and project.git("branch") == "* main"

@@ -1,9 +1,9 @@
 """The task board and plans, as the engine sees them. The rest loads when a first task or plan is wanted."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from msgspec import field
+from msgspec import Meta, field
 from msgspec.structs import asdict, replace
 
 from legion_core.protocol.board import AcceptTask, CancelTask, EditTask, NewTask, RunTask, StartPlan, StopTask
@@ -24,13 +24,13 @@ TASK = "Task board. claim takes a ready task; execute gives it to a child. Only 
 class Use(Arguments):
     action: Literal["create", "update", "list", "claim", "execute", "accept", "cancel"]
     id: str | None = None
-    title: str | None = None
+    title: Annotated[str, Meta(description="Needed to create")] | None = None
     spec: str | None = None
     deps: list[str] | None = None
     estimated_minutes: float | None = field(default=None, name="estimated_minutes")
     files_touched: list[str] | None = field(default=None, name="files_touched")
-    acceptance: str | None = None
-    verify: list[str] | None = None
+    acceptance: Annotated[str, Meta(description="In words")] | None = None
+    verify: Annotated[list[str], Meta(description="Shell commands")] | None = None
     agent: str | None = None
     assignee: str | None = None
     status: Literal["pending", "in_review", "blocked"] | None = None

@@ -4,13 +4,14 @@ Each step is chosen from the records alone, so it goes on from wherever a stop, 
 """
 
 from contextlib import suppress
+from itertools import islice
 
 from msgspec.structs import replace
 
 from legion_core.board.records import Plan
 from legion_core.board.schedule import route
 from legion_core.board.tasks import UNDER_WAY, Tasks
-from legion_core.board.text import assignment, commands_text
+from legion_core.board.text import assignment
 from legion_core.protocol.board import Task
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
@@ -25,11 +26,12 @@ from legion_core.supervisor.results import find_verdict, outcome_of
 from legion_core.supervisor.tree import ANY
 
 CONTEXT = 20_000  # characters of the plan's own text that each worker is given
-ALONE = (
-    "Other agents do the plan's other tasks, so do only this one. Nobody can answer questions: decide for yourself, "
-    "or end with a not-ok verdict that says what you need."
+ALONE = "Other agents do the plan's other tasks, so do only this one."
+SIBLINGS = 30  # other tasks that a worker is told of
+REVIEW = (
+    "Another agent has done that task; your working directory holds the result, and any checks that it was given "
+    "have passed. Review it. It reported:"
 )
-REVIEW = "Another agent has done that task; your working directory holds the result. Review it. It reported:"
 CONFIRM = (
     "Another agent was given that task, and changed no file. Say ok only if the files in your working directory "
     "already do all that the task asks, so that no change was needed. It reported:"
@@ -100,7 +102,7 @@ class Reconciler:
         usable = NAME.fullmatch(name) and name not in (*RESERVED, *self._tree.children[self._plan.key])
         launch = Launch(
             role=replace(role, spawn_mode=mode, timeout=min(limits, default=None)),
-            task="\n\n".join(filter(None, [self._opening(task), commands_text(self.commands(task)), ALONE])),
+            task=f"{self._opening(task)}\n\n{ALONE}",
             name=name if usable else None,
             teammate=False,
             worktree=True,
@@ -112,9 +114,10 @@ class Reconciler:
 
     def _opening(self, task: Task) -> str:
         whole = self._plan.goal or (self._plan.outline.context if self._plan.outline else "")
-        return assignment(task) + (
-            f"\n\nIt is one part of this plan:\n<plan>\n{whole[:CONTEXT]}\n</plan>" * bool(whole)
-        )
+        others = (other for other in self._tasks.of_plan(self._plan.key) if other is not task)
+        titles = [f"{other.key}: {other.title}" for other in islice(others, SIBLINGS)]
+        plan = "\n".join(filter(None, [whole[:CONTEXT], *["Its other tasks:"] * bool(titles), *titles]))
+        return assignment(task) + f"\n\nIt is one part of this plan:\n<plan>\n{plan}\n</plan>" * bool(plan)
 
     def conclude(self, task: Task, worker: Node, outcome: Outcome) -> Outcome | str:
         """A worker has had its last word, and its commands have been run."""

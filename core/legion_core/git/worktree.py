@@ -93,6 +93,11 @@ class Worktree:
         """The tracked files that differ from the commit."""
         return (await status_of(self.git, untracked=False)).paths + await submodules.dirty(self.git, untracked=False)
 
+    async def untracked(self) -> list[str]:
+        """The new files and folders that a checkpoint would take."""
+        options = ("--others", "--exclude-standard", "--directory", "--no-empty-directory", f"--exclude={BYTECODE}")
+        return _public([path for path in (await self.git("ls-files", "-z", *options)).split("\0") if path])
+
     async def snapshot(self) -> str:
         """The tree that a checkpoint would commit now. Neither the index nor the branch changes."""
         async with self.lock:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from legion_core.git.program import naming_disk_faults
 from legion_core.git.repository import Commit, Repository
 from legion_core.git.worktree import Worktree
+from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest, MrStatus, Node
 from legion_core.squads import contract
@@ -156,6 +157,13 @@ class Jobs:
             self.tell(job, f"These submodules are empty, as the user has not checked them out: {', '.join(empty)}.")
         if job.squash and (fault := await bootstrap(self.supervisor, worktree.path)):
             raise Refusal("START_FAILED", fault)
+        if (
+            job.squash
+            and self.supervisor.config.settings.subagents.legion.worktree_bootstrap
+            and (made := await worktree.untracked())
+        ):
+            cure = "so every merge request would deliver that. The user must add it to .gitignore, and commit."
+            raise Refusal("START_FAILED", f"worktreeBootstrap made {names(made)}, which git does not ignore, {cure}")
 
     @naming_disk_faults
     async def _replace(self, job: Job, worktree: Worktree) -> None:

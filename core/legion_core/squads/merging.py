@@ -68,7 +68,8 @@ class Merging:
             if mr.status != "merged":  # or its author, back at work, could put another in its place in the queue
                 await self._merge_in_turn(job, order)
             kept = await self.clean_up(job)
-        return f"Merged {mr.id} into {mr.target}{f' as {job.landing[:10]}' if job.landing else ''}. {kept}".strip()
+        landed = f", as the new commit {job.landing[:7]}" if job.landing else ""
+        return f"Merged {mr.id} into {mr.target}{landed}. {kept}".strip()
 
     def _allowed(self, job: Job, order: Order) -> bool:
         """Whether it may merge unseen. A gathering node delivers even when it ends not ok, and then it may not."""
