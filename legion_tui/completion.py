@@ -86,9 +86,10 @@ def _agents(view: View) -> list[Item]:
     ]
 
 
-async def list_files(cwd: str) -> Finder:
+async def list_files(cwd: str, known: Finder) -> Finder:
     """The files that git doesn't ignore; outside a repository, those that aren't hidden."""
-    return await asyncio.to_thread(lambda: Finder(_list_files(cwd)))
+    paths = await asyncio.to_thread(_list_files, cwd)
+    return known if paths == known.candidates else await asyncio.to_thread(Finder, paths)
 
 
 def _list_files(cwd: str) -> list[str]:

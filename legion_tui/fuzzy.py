@@ -26,7 +26,7 @@ class Finder:
         self.candidates = candidates
         self._indexes = sorted(range(len(candidates)), key=lambda index: len(candidates[index]))
         self._texts = [candidates[index].lower() for index in self._indexes]
-        self._narrowed = "", self._indexes, self._texts  # a query that had few matches, and all of them
+        self._narrowed = "", self._indexes, self._texts  # a query, less what it ruled out for longer ones
 
     def best(self, query: str, most: int = 50) -> list[int]:
         """The indexes of the best matches: whole, then at the start of a name, then anywhere, then scattered."""
@@ -41,10 +41,17 @@ class Finder:
             return text != query, not (text.startswith(query) or text.startswith(query, text.rfind("/") + 1))
 
         found = sorted(islice(compress(count(), map(contains, texts, repeat(query))), _CONSIDERED), key=score)[:most]
-        loose = (at for at in compress(count(), map(_scattered(query).match, texts)) if query not in texts[at])
-        found += islice(loose, most - len(found))
         if len(found) < most:
-            self._narrowed = query, [indexes[at] for at in sorted(found)], [texts[at] for at in sorted(found)]
+            matches = compress(count(), map(_scattered(query).match, texts))
+            loose = list(islice((at for at in matches if query not in texts[at]), most - len(found)))
+            found += loose
+            end = loose[-1] + 1 if len(found) == most else len(texts)
+            kept = sorted(at for at in found if at < end)
+            self._narrowed = (
+                query,
+                [indexes[at] for at in kept] + indexes[end:],
+                [texts[at] for at in kept] + texts[end:],
+            )
         return [indexes[at] for at in found]
 
 

@@ -115,6 +115,16 @@ def wrap(line: Line, width: int) -> list[Line]:
     return [list(Segment.simplify(row)) for row in rows]
 
 
+def wrap_indented(line: Line, width: int) -> list[Line]:
+    """What doesn't fit goes on further in than its line, so that it is not taken for a line of its own."""
+    if (length := width_of(line)) <= width or width < 12:
+        return wrap(line, width)
+    text = plain(line)
+    indent = min(len(text) - len(text.lstrip(" ")), width // 3)
+    _, code = Segment.divide(line, [indent, length])
+    return hang([space(indent)], wrap(code, width - indent - 2), [space(indent + 2)])
+
+
 def _words(line: Line, width: int) -> Iterator[Line]:
     """Words, whatever styles they mix, and the spaces between them. None is wider than `width`."""
     parts = (Segment(part, style) for text, style, _ in line for part in _WORDS.findall(text))
@@ -128,8 +138,9 @@ def _words(line: Line, width: int) -> Iterator[Line]:
 
 
 def paragraph(text: str, style: Style, width: int) -> list[Line]:
-    """Outside text, made safe and wrapped, with its own line breaks kept."""
-    return [row for line in safe(text).split("\n") for row in wrap([Segment(line, style)], width)]
+    """Outside text, made safe and wrapped, with its own line breaks and indents kept."""
+    lines = ((wrap_indented if line.startswith(" ") else wrap, line) for line in safe(text).split("\n"))
+    return [row for fold, line in lines for row in fold([Segment(line, style)], width)]
 
 
 def hang(first: Line, rows: Iterable[Line], rest: Line | None = None) -> list[Line]:

@@ -10,7 +10,7 @@ from pygments.lexers import get_all_lexers, get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
 from rich.segment import Segment
 
-from legion_tui.lines import Line, hang, pad, plain, space, styled, width_of, wrap
+from legion_tui.lines import Line, pad, space, styled, wrap_indented
 from legion_tui.palette import Palette
 from legion_tui.text import safe
 from legion_tui.widgets.patch_lines import read_patch
@@ -89,23 +89,13 @@ def _highlight(lines: tuple[str, ...], language: str, palette: Palette) -> list[
     return (rows + [[]] * len(lines))[: len(lines)]
 
 
-def _wrap_code(line: Line, width: int) -> list[Line]:
-    """What doesn't fit goes on further in than its line, so that it is not taken for a line of its own."""
-    if (length := width_of(line)) <= width:
-        return [line]
-    text = plain(line)
-    indent = min(len(text) - len(text.lstrip(" ")), width // 3)
-    _, code = Segment.divide(line, [indent, length])
-    return hang([space(indent)], wrap(code, width - indent - 2), [space(indent + 2)])
-
-
 def code_rows(code: str, language: str, palette: Palette, width: int) -> list[Line]:
     return [row for piece in _pieces(safe(code).split("\n")) for row in _piece_rows(piece, language, palette, width)]
 
 
 @lru_cache(128)
 def _piece_rows(lines: tuple[str, ...], language: str, palette: Palette, width: int) -> list[Line]:
-    rows = (row for line in _highlight(lines, language, palette) for row in _wrap_code(line, width - 2))
+    rows = (row for line in _highlight(lines, language, palette) for row in wrap_indented(line, width - 2))
     return [styled(pad([space(1), *row], width), palette.surface) for row in rows]
 
 
@@ -131,7 +121,7 @@ def diff_rows(lines: list[tuple[str, int, str]], language: str, palette: Palette
         if palette.ansi and sign in looks:  # with no background to tint, the text takes the colour
             code = [Segment(segment.text, ink) for segment in code]
         margin = f" {'⋮':>{digits}}   " if sign == "@" else f" {number:>{digits}} {sign} "
-        for row in _wrap_code(code, width - len(margin)):
+        for row in wrap_indented(code, width - len(margin)):
             rows.append(styled(pad([Segment(margin, ink), *row], width), paper))
             margin = " " * len(margin)
     return rows

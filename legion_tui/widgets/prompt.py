@@ -145,8 +145,8 @@ class PromptBox(Canvas):
         self.redraw()
 
     async def _list_files(self) -> None:
-        files = await list_files(self.view.session.cwd if self.view.session else self.app.options.cwd)
-        if files.candidates != self._files.candidates:
+        files = await list_files(self.view.session.cwd if self.view.session else self.app.options.cwd, self._files)
+        if files is not self._files:
             self._files = files
             self._complete()
 
@@ -176,7 +176,7 @@ class PromptBox(Canvas):
         elif page.said:
             foot = [Segment(one_line(page.said[0]), palette.text)]
         else:
-            foot = key_hints(palette, page.hints(), width - 8)
+            foot = [] if idle else key_hints(palette, page.hints(), width - 8)
         corner = [Segment("shell", palette.warning)] if shell else []
         edge = palette.accent if page.pending else palette.border
         return [[space(1), *row] for row in box(palette, width - 2, body, self._status(), corner, foot, edge)]

@@ -17,6 +17,7 @@ import tempfile
 import termios
 import time
 from contextlib import contextmanager
+from functools import cache
 
 import psutil
 
@@ -55,6 +56,7 @@ def session(agents):
     return r.finish(NOW + 120), names
 
 
+@cache
 def paths(_):
     kinds = ("models", "views", "tests", "migrations", "templates")
     return [f"src/lib{n % 97}/{kinds[n % 5]}/{AREAS[n % 14]}_{kinds[n // 5 % 5]}_{n}.py" for n in range(MOST_FILES)]

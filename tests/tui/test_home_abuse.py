@@ -118,8 +118,8 @@ async def test_no_keys_or_size_crash_it(seed):
 @given(st.lists(st.text("abC/]^", max_size=6), max_size=12), st.lists(st.text("abc/]^", max_size=3), max_size=6))
 def test_what_was_sought_before_never_changes_what_is_found(paths, queries):
     finder = Finder(paths)
-    for query in queries:
-        assert finder.best(query, 4) == rank(query, paths, 4)
+    for query in (word[:end] for word in queries for end in range(len(word) + 1)):
+        assert finder.best(query, 2) == rank(query, paths, 2)
 
 
 def test_a_name_comes_before_a_folder_and_that_before_scattered_letters():
