@@ -1,5 +1,6 @@
 """Pins what a picture would otherwise take from the machine."""
 
+import os
 import time
 
 import pytest
@@ -10,8 +11,9 @@ def pinned(monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         patch.setenv("HOME", str(tmp_path))
         patch.setenv("TZ", "UTC")
-        for name in ("NO_COLOR", "TMUX", "PI_LEGION_STRIP", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME"):
-            patch.delenv(name, raising=False)
+        for name in list(os.environ):
+            if name.startswith(("NO_COLOR", "TMUX", "PI_", "LEGION_", "XDG_")):
+                patch.delenv(name)
         time.tzset()
         yield
     time.tzset()

@@ -24,7 +24,7 @@ from snapshots import recordings, teams
 from snapshots.conftest import pinned  # noqa: F401
 from snapshots.stage import perform, sees, shown, staged, until
 from snapshots.test_hub import asking
-from tests.tui.keys import enter, paste, press, sent
+from tests.tui.keys import click, enter, paste, press, sent
 
 
 async def test_the_hub_reopens_on_the_last_tab_and_watches_only_what_shows():
@@ -253,3 +253,10 @@ async def test_a_long_reply_is_sketched_and_then_laid_out(monkeypatch):
     async with staged(recording.finish(2)) as pilot:
         await sees(pilot, "row  399")
         assert "**" not in shown(pilot.app)
+
+
+@pytest.mark.parametrize("size", [(80, 24), (150, 45)])
+async def test_a_dialogs_button_is_clicked_where_it_is_drawn(size):
+    async with staged(teams.planned(), asking, size=size) as pilot:
+        await click(pilot, "y yes")
+        assert (await sent(pilot, cmd.Answer)).text == "yes"
