@@ -22,7 +22,7 @@ from legion_core.squads.running import Report
 from legion_core.supervisor.link import NodeLink
 from legion_core.system.files import within
 from legion_core.system.masking import MASK, mask
-from legion_core.tools.change import _keep_keys, _load
+from legion_core.tools.change import keep_keys, load_text
 from legion_core.tools.toolbox import Workspace, written_path
 
 CHANGING = ("write", "edit", "bash")
@@ -94,7 +94,7 @@ class RemoteHands:
             feature.check_write(self.node, here)
         if isinstance(content := call.arguments.get("content"), str) and MASK in content:
             with suppress(OSError):
-                _keep_keys(_load(str(here)), content, tuple(self._supervisor.config.secret_values))
+                keep_keys(load_text(str(here)), content, tuple(self._supervisor.config.secret_values))
 
     def _mask(self, text: str) -> str:
         """It may name a file, which need not be valid Unicode."""

@@ -32,9 +32,9 @@ async def change(path: str, context: Context, rewrite: Callable[[str], str], *, 
         # The folder is locked, not the file, because the file is replaced.
         with folder_lock(os.path.dirname(target), patience):
             exists = not create or os.path.lexists(target)
-            old = _load(target) if exists else ""
+            old = load_text(target) if exists else ""
             new = rewrite(old)
-            _keep_keys(old, new, context.shell.secrets)
+            keep_keys(old, new, context.shell.secrets)
             _keep_bytes(old, new)
             if new != old or not exists:
                 write_atomic(target, new.encode(errors="surrogateescape"))
@@ -92,7 +92,7 @@ def _permitted(path: str, context: Context) -> str:
     return target
 
 
-def _load(path: str) -> str:
+def load_text(path: str) -> str:
     """Bytes that are not UTF-8 survive the round trip."""
     with open_file(path) as file:
         if os.fstat(file.fileno()).st_size > MAX_FILE:
@@ -102,7 +102,7 @@ def _load(path: str) -> str:
         return file.read().decode(errors="surrogateescape")
 
 
-def _keep_keys(old: str, new: str, secrets: tuple[str, ...]) -> None:
+def keep_keys(old: str, new: str, secrets: tuple[str, ...]) -> None:
     """A model that read a file with a key in it saw the mask, and would write that in the key's place."""
     if new.count(MASK) > old.count(MASK) and any(key in old and key not in new for key in real_secrets(secrets)):
         raise Refusal("INVALID_PARAMS", f"That would replace a real key with {MASK}. Use edit on the text around it.")
