@@ -181,14 +181,29 @@ class Choices(Dialog):
 class Field(Dialog):
     """One line to type. If `done` raises a Refusal, that shows, and the line stays to be put right."""
 
-    def __init__(self, heading: str, text: str, done: Callable[[str], object], value: str = "", secret: bool = False):
+    def __init__(
+        self,
+        heading: str,
+        text: str,
+        done: Callable[[str], object],
+        value: str = "",
+        secret: bool = False,
+        suggestion: str = "",
+    ):
         super().__init__(heading)
+        self.suggestion = suggestion  # the answer while nothing is typed
         self.text, self.done, self.buffer, self.secret, self.error = text, done, Buffer(value), secret, ""
 
     def hints(self) -> Hints:
         return [("enter", "ok"), ("esc", "cancel")]
 
     def line(self, width: int) -> Line:
+        if self.suggestion and not self.buffer.text:
+            offered = [
+                Segment(self.suggestion[0], self.palette.cursor),
+                Segment(self.suggestion[1:], self.palette.muted),
+            ]
+            return [Segment("❯ ", self.palette.title), *offered]
         return [Segment("❯ ", self.palette.title), *self.buffer.row(self.palette, width - 2, self.secret)]
 
     def body(self, width: int, height: int) -> list[Line]:
@@ -202,7 +217,7 @@ class Field(Dialog):
         if key in _PAGES:
             self.scroll.press(key)
         if key == "enter":
-            self.finish(self.buffer.text.strip())
+            self.finish(self.buffer.text.strip() or self.suggestion)
         elif self.buffer.press(key, character):
             self.error = ""
 

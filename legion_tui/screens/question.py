@@ -26,7 +26,6 @@ def ask(app: "LegionApp", question: Question) -> None:
     heading, text = (question.title, question.text) if fits else ("Question", f"{question.title}\n\n{question.text}")
     dialog: Asked
     if choices := question.choices:
-        at = choices.index(question.default) if question.default in choices else 0
         kind, keys = AskedToChoose, "yn" if [choice.lower() for choice in choices] == ["yes", "no"] else ""
         if (node := app.view.nodes.get(question.node)) and node.role == "plan":
             from legion_tui.screens.checkpoint import Checkpoint, edit_plan
@@ -37,11 +36,17 @@ def ask(app: "LegionApp", question: Question) -> None:
                 return
             if choices == ("yes", "edit", "cancel"):
                 kind, keys = Checkpoint, "yec"
-        dialog = kind(heading, text, [*map(Item, choices)], lambda n: dialog.answer(choices[n]), keys, at)
+        dialog = kind(
+            heading, text, [*map(Item, choices)], lambda n: dialog.answer(choices[n]), keys, default_of(question)
+        )
     else:
         dialog = AskedToType(heading, text, lambda typed: dialog.answer(typed or question.default))
     dialog.question, dialog.opened = question, time.monotonic()
     app.push_screen(dialog)
+
+
+def default_of(question: Question) -> int:
+    return question.choices.index(question.default) if question.default in question.choices else 0
 
 
 def send_answer(app: "LegionApp", question: Question, text: str) -> None:
@@ -95,7 +100,21 @@ class Asked(Dialog):
 
 
 class AskedToChoose(Asked, Choices):
-    pass
+    """It came unbidden, so a choice's key only points at it. Any more typing is a message, and goes to the input."""
+
+    _typed = ""
+
+    def press(self, key: str, character: str | None) -> None:
+        if not (character and character.isprintable()):
+            if key != "enter" or len(self._typed) < 2:
+                super().press(key, character)
+            self._typed = ""
+        elif not self._typed and character.lower() in self.keys:
+            self.at, self._typed = self.keys.index(character.lower()), character
+        else:
+            held = self._typed if len(self._typed) == 1 else ""
+            self.app.home.prompt.draft.insert(held + character)
+            self.at, self._typed = default_of(self.question), "more"
 
 
 class AskedToType(Asked, Field):

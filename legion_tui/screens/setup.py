@@ -54,7 +54,7 @@ def _ask_model(app: "LegionApp", provider: Builtin) -> Dialog:
 
     others = f" Others are {', '.join(provider.models[1:])}." if provider.models[1:] else ""
     text = f"Any of its ids will do.{others}" if provider.models else "Give one of the names that `ollama list` shows."
-    return Field(f"{provider.label} model", text, save, provider.default_model or "")
+    return Field(f"{provider.label} model", text, save, suggestion=provider.default_model or "")
 
 
 def _ask_server(app: "LegionApp") -> Dialog:
@@ -62,7 +62,9 @@ def _ask_server(app: "LegionApp") -> Dialog:
         text = f"Which model does {address} serve? Give its id."
         return Field("Its model", text, lambda model: _use(app, setup.save_local_server(address, model)))
 
-    return Field(_LOCAL, "The address of a server that speaks OpenAI's API.", ask_model, "http://localhost:8080/v1")
+    return Field(
+        _LOCAL, "The address of a server that speaks OpenAI's API.", ask_model, suggestion="http://localhost:8080/v1"
+    )
 
 
 def _use(app: "LegionApp", model: str) -> None:

@@ -55,8 +55,12 @@ class Waiting(Canvas):
         right = key_hints(palette, keys, width // 2 + 2)
         size = [Segment(f"+{mr.insertions}", palette.ok), Segment(f" −{mr.deletions}", palette.error)]
         facts = [space(2), *join([size, *checks(palette, mr)], space(2))]
-        room = width - width_of(facts + right) - 2
-        return spread(cut(left, room) + facts if room >= min(30, width_of(left)) else left, right, width)
+        if width - width_of(facts + right) - 2 < min(30, width_of(left)):  # what is missing matters more than the title
+            missing = " or ".join(
+                word for word, done in (("reviewed", mr.reviewed), ("verified", mr.verified)) if not done
+            )
+            facts = [Segment(f"  ! not {missing}", palette.warning)] if missing and mr.status == "open" else []
+        return spread(cut(left, max(8, width - width_of(facts + right) - 2)) + facts, right, width)
 
     def on_click(self, event: events.Click) -> None:
         if self._plans and event.y == (not self.rows[0]):

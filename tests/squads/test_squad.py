@@ -184,3 +184,14 @@ async def test_a_bootstrap_that_leaves_files_for_every_mr_fails_the_launch_by_na
     project.configure(worktreeBootstrap="mkdir env; touch env/python")
     turn = await project.play([launch("worker", "<<kid>>"), say("ok")])
     assert "worktreeBootstrap made env/" in turn.last and project.git("branch") == "* main"
+
+
+async def test_the_diff_of_an_agent_in_the_users_checkout_has_its_new_files(project, model):
+    model.part(
+        "kid",
+        [call("write", path="new.txt", content="fresh\n") + call("bash", command="echo 2 >> notes.txt"), verdict()],
+    )
+    await project.play([launch("helper", "<<kid>>"), say("ok")])
+    patch = project.legion("diff", "helper-0").stdout
+    assert "+fresh" in patch and "+2" in patch
+    assert project.git("status", "--porcelain").splitlines() == ["M notes.txt", "?? new.txt"]

@@ -23,7 +23,7 @@ async def test_questions_ring_queue_and_default_to_no(monkeypatch):
         app, rings = pilot.app, []
         monkeypatch.setattr(app, "bell", lambda: rings.append(1))
         app.fake.push(TRUST, replace(TRUST, key=2, title="Second?"), Question(key=3, node=2, title="Name?", choices=()))
-        for title, keys in (("Trust this", ["y"]), ("Second?", ["enter"]), ("Name?", [*"ok", "enter"])):
+        for title, keys in (("Trust this", ["y", "enter"]), ("Second?", ["enter"]), ("Name?", [*"ok", "enter"])):
             await sees(pilot, title)
             await press(pilot, *keys)
         await until(pilot, lambda: len(app.fake.sent_of(cmd.Answer)) == 3)
@@ -45,6 +45,18 @@ async def test_typing_never_answers_a_question(monkeypatch):
         await press(pilot, "y", "enter")
         assert app.home.prompt.draft.text == "say"
         assert not app.fake.sent_of(cmd.Answer)
+
+
+@pytest.mark.parametrize("message", ["yes please", "Say y"])
+async def test_a_message_typed_over_an_open_question_goes_to_the_input(monkeypatch, message):
+    monkeypatch.setattr("legion_tui.screens.question._REACTION", 0)
+    async with staged(recordings.empty()) as pilot:
+        pilot.app.fake.push(TRUST)
+        await sees(pilot, "Trust this project?")
+        await press(pilot, *message, "enter")
+        assert pilot.app.home.prompt.draft.text == message and not pilot.app.fake.sent_of(cmd.Answer)
+        await press(pilot, "enter")
+        await until(pilot, lambda: pilot.app.fake.sent_of(cmd.Answer) == [cmd.Answer(1, "no")])
 
 
 async def test_the_theme_picker_previews_and_escape_undoes_it():

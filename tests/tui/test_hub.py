@@ -215,7 +215,7 @@ async def test_the_checkpoint_defaults_to_cancel_and_edit_opens_the_editor(monke
         await asking(pilot)
         await sees(pilot, "Critical path", "both touch")
         question = pilot.app.view.questions[1]
-        await press(pilot, "down", "end", "e")
+        await press(pilot, "down", "end", "e", "enter")
         fake.push(Question(key=2, node=1, title="Edit the plan", choices=("done", "cancel")), replace(question, key=3))
         await until(pilot, lambda: len(fake.sent_of(cmd.Answer)) == 2 and pilot.app.screen.is_modal)
         await press(pilot, "enter")

@@ -13,6 +13,7 @@ import os
 import signal
 import socket
 import traceback
+from contextlib import suppress
 
 from legion_core.backends.inprocess import STOPPED
 from legion_core.backends.link import Begin, Cancel, Done, Output, Ready, Run, frames, send, unpack
@@ -23,7 +24,7 @@ from legion_core.tools.toolbox import Workspace, run_tool
 def main() -> None:
     engine = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the children
+    signal.signal(signal.SIGCHLD, lambda *_: _reap(os.WNOHANG))
     gc.freeze()  # or each child's first collection would copy every page that it shares
     while descriptors := socket.recv_fds(engine, 1, 1)[1]:
         with socket.socket(fileno=descriptors[0]) as link:
@@ -34,6 +35,14 @@ def main() -> None:
             if child:
                 engine.close()
                 _be_child(link)
+    _reap(0)
+
+
+def _reap(options: int) -> None:
+    """If the kernel reaped them, their CPU time would be missing from Legion's own."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, options)[0]:
+            pass
 
 
 def _be_child(link: socket.socket) -> None:

@@ -2,7 +2,10 @@
 long as a file takes."""
 
 import asyncio
+import shutil
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec import Struct
 
@@ -40,10 +43,25 @@ def _size(numstat: bytes) -> Size:
     return Size(tuple(files), insertions, deletions)
 
 
-async def patch(repository: Repository, old: str, new: str | None) -> str:
-    """Between two trees; with no `new`, from `old` to the user's files."""
-    args = (*_COMPARE, "--patch", old, new) if new else ("diff", "--no-color", old)
-    data = await _compare(repository.git, *args, keep=MAX_PATCH)
+async def patch(repository: Repository, old: str, new: str) -> str:
+    """Between two trees."""
+    return await _patch(repository.git, *_COMPARE, "--patch", old, new)
+
+
+async def uncommitted(repository: Repository) -> str:
+    """From HEAD to the user's files, new ones too. Those are marked in a copy of the index, never in the user's."""
+    head, _ = await repository.head()
+    with TemporaryDirectory() as folder:
+        with suppress(FileNotFoundError):
+            await asyncio.to_thread(shutil.copy2, repository.git_dir / "index", folder)
+        git = repository.git.at(repository.top)
+        git.env["GIT_INDEX_FILE"] = f"{folder}/index"
+        await git.attempt("add", "--intent-to-add", "--ignore-errors", "--", ".")
+        return await _patch(git, "diff", "--no-color", head.id)
+
+
+async def _patch(git: Git, *args: str) -> str:
+    data = await _compare(git, *args, keep=MAX_PATCH)
     cut = f"\n[The patch is cut here, at {MAX_PATCH // 1_000_000} MB.]\n" * (len(data) > MAX_PATCH)
     return data[:MAX_PATCH].decode(errors="replace") + cut
 

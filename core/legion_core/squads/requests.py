@@ -142,7 +142,7 @@ class Requests:
         if job is None:
             if self._tree.briefs[node.key].workspace != self._supervisor.session.project:
                 raise Refusal("NOT_FOUND", f"{node.id} helps with a merge. Its result will show in the merge request.")
-            return await reading.patch(repository, (await repository.head())[0].id, None)
+            return await reading.uncommitted(repository)
         worktree, mr = await self._jobs.worktree(job), self._jobs.mrs.get(job.key)
         if mr and mr.status == "merged" and job.state == "gone":
             return (await self.show(job)).patch

@@ -116,7 +116,7 @@ class Budget:
         self._session.max_cost, self._session.cap_chosen = cap, True
         self._supervisor.ledger.save(self._session)
         self._go_on()
-        return f"{self.standing()}." if cap else "There is no cost cap now."
+        return f"The cap is {dollars(cap)}: {self.standing()}." if cap else "There is no cost cap now."
 
     def _go_on(self) -> None:
         options = self._supervisor.options
