@@ -1,6 +1,6 @@
 """Every command and tool, small and large, with the longest that the engine's loop was kept from its other work.
 
-python -m tests.bench.scale [repository ledger sessions context resume]
+python -m tests.bench.scale [repository ledger sessions context resume burst]
 """
 
 import asyncio
@@ -8,8 +8,10 @@ import os
 import shutil
 import sqlite3
 import statistics
+import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
@@ -150,10 +152,12 @@ async def context(tokens):
             for _ in range(10):
                 await engine.handle(Prompt("again"))
                 await engine.until_quiet()
+            cpu = (time.thread_time() - began) / 10
+            async with timed("one turn"):
+                await engine.handle(Prompt("again"))
+                await engine.until_quiet()
             size = len(str(model.turns[-1].messages)) // 1000
-            report(
-                f"a turn's CPU ({size} kB, {len(model.turns[-1].messages)} messages)", (time.thread_time() - began) / 10
-            )
+            report(f"a turn's CPU ({size} kB, {len(model.turns[-1].messages)} messages)", cpu)
 
 
 async def resume(nodes):
@@ -163,12 +167,48 @@ async def resume(nodes):
         tasks = [{"agent": "helper", "task": "<<kid>>"}] * nodes
         for words in (["-p", model.part("root", [call("subagent", tasks=tasks), say("ok")])], ["-c", "-p"]):
             model.forget()
-            began, process = time.perf_counter(), project.start(*words, stderr=open(os.devnull, "w"))  # noqa: SIM115
+            began, process = time.perf_counter(), project.start(*words, stderr=subprocess.DEVNULL)
             model.wait_for("kid", step=1, times=nodes)
             report(f"legion {words[0]}, until all have asked the model", time.perf_counter() - began)
             process.kill()
             process.communicate()
 
+
+async def burst(nodes):
+    """All launched in one call and allowed to run at once, in a real engine, which a client pings meanwhile."""
+    with scratch() as (project, model):
+        project.configure(maxActiveNodes=nodes, maxChildrenPerNode=nodes)
+        model.part("kid", [call("read", path="notes.txt"), verdict()])
+        asking, tasks = threading.Event(), [{"agent": "helper", "task": "<<kid>>"}] * nodes
+        model.part("root", [call("subagent", tasks=tasks, **{"async": False}).once(asking), never()])
+        process = project.start("-p", "<<root>>", stderr=subprocess.DEVNULL)
+        model.wait_for("root")
+        command = [sys.executable, "-c", PINGER, project.session().path]
+        pinger = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        pinger.stdout.readline()
+        began = time.perf_counter()
+        asking.set()
+        model.wait_for("root", step=1)
+        took = time.perf_counter() - began
+        process.kill()
+        report("launch, two turns each, and the results", took, max(map(float, pinger.stdout)))
+
+
+PINGER = """
+import os, socket, sys, time
+os.chdir(sys.argv[1])
+link = socket.socket(socket.AF_UNIX)
+link.connect("engine.sock")
+try:
+    while True:
+        began = time.perf_counter()
+        link.send(b'{"id": 1, "command": {"type": "Watch", "nodes": []}}\\n')
+        assert link.recv(100)
+        print(time.perf_counter() - began, flush=True)
+        time.sleep(0.005)
+except (OSError, AssertionError):
+    pass
+"""
 
 SIZES = {
     repository: ("files", 500, 50_000),
@@ -176,6 +216,7 @@ SIZES = {
     sessions: ("past runs", 5, 500),
     context: ("tokens", 10_000, 200_000, 1_000_000),
     resume: ("nodes", 30, 300),
+    burst: ("nodes", 30, 300, 1000),
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Turning requests for children into nodes. Those of one call are checked together and inserted together."""
 
+import asyncio
 import re
 import time
 from itertools import count
@@ -44,7 +45,11 @@ class Launcher:
                 for feature in self._supervisor.features:
                     await feature.check_launch(draft)
             no_sandbox = await self._supervisor.shells.problem() if any(d.read_only for d in drafts) else None
-            built = [self._build(parent, draft, no_sandbox) for draft in drafts]
+            built = []
+            for draft in drafts:
+                built.append(self._build(parent, draft, no_sandbox))
+                if len(built) % 100 == 0:
+                    await asyncio.sleep(0)  # a thousand prompts would hold the loop
         finally:
             self._reserved -= {draft.id for draft in drafts}
         self._check_memory(parent, [node for node, _ in built])

@@ -135,6 +135,7 @@ class NodeLink:
 
     async def flush(self) -> None:
         await self._ledger.flush()
+        await self.supervisor.take_turns()
 
     def pinned(self) -> list[str]:
         return list(filter(None, [self.brief.task, *self.brief.pinned.values()]))
@@ -168,6 +169,7 @@ class NodeLink:
             letters[-1].text += f"\n\n({SAY_IT_AGAIN})"
         self._deliver(letters)
         await self._ledger.flush()
+        await self.supervisor.take_turns()
         return self.messages[seen:]
 
     def _pin_request(self, letters: list[Letter], *, anew: bool) -> None:

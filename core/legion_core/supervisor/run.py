@@ -75,6 +75,7 @@ class Run:
 
     async def _begin(self) -> Driver:
         supervisor, node, brief = self._supervisor, self._node, self.link.brief
+        await supervisor.take_turns()
         await self.link.load()
         if brief.cut:
             self.link.abandon_turn()

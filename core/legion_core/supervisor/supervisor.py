@@ -40,6 +40,7 @@ from legion_core.system.owner import Owner
 
 log = logging.getLogger(__name__)
 
+CROWD, AGENTS_A_TURN = 50, 12
 NO_MODEL = """No model is configured. There are three ways to get one:
   a key           export ANTHROPIC_API_KEY=... (or OPENAI_API_KEY, GEMINI_API_KEY, OPENROUTER_API_KEY, ...)
   a local server  legion --model ollama/MODEL, or run `legion` and give its address in the set-up dialog
@@ -57,6 +58,7 @@ class Supervisor:
         self.asleep = True  # until `resume`, only the children that Legion itself needs may run
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closing: dict[int, asyncio.Task[None]] = {}
+        self._turns = asyncio.Semaphore(AGENTS_A_TURN)
         self.tree = Tree(ledger)
         self.inboxes = Inboxes(ledger, self.tree)
         self.questions = Questions(ledger, options.interactive)
@@ -102,6 +104,12 @@ class Supervisor:
 
     def tool(self, name: str) -> TreeTool | None:
         return next((feature.tools[name] for feature in self.features if name in feature.tools), None)
+
+    async def take_turns(self) -> None:
+        """One commit can wake a thousand agents. They go on a few at a time, with clients served in between."""
+        if len(self.runs) > CROWD:
+            async with self._turns:
+                await asyncio.sleep(0)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """A background task, which ends with the engine at the latest."""
