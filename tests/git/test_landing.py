@@ -93,7 +93,7 @@ async def test_a_huge_file_does_not_crowd_out_a_patch_which_is_cut_at_its_limit(
     patch = await reading.patch(repository, base.tree, change.tree)
     assert "b/bé.py" in patch and "+seen" in patch and "+unseen" not in patch and "cut here" in patch
     put(scratch.top, {"price.txt": "13\n"})
-    assert "+13" in await reading.patch(repository, base.id, None)
+    assert "+13" in await reading.uncommitted(repository)
 
 
 async def test_a_conflict_names_its_files(scratch):
