@@ -100,7 +100,9 @@ def _failure(error: Exception, stall: float) -> Failure:
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return from_response(error.status, {}, f"the proxy said: {error.message}".encode())
     if isinstance(error, aiohttp.ClientConnectorError):
-        return Failure("unreachable", f"cannot connect to {error.host}:{error.port}: {error.os_error}")
+        refused = isinstance(error.os_error, ConnectionRefusedError)
+        why = "nothing is listening there. Start the server, or correct its baseUrl" if refused else error.os_error
+        return Failure("unreachable", f"cannot connect to {error.host}:{error.port}: {why}")
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         return Failure("transient", "the connection timed out")
     if isinstance(error, TimeoutError):
