@@ -94,6 +94,12 @@ async def test_failed_calls_are_tallied_by_code(project):
     assert "ERROR: no" in told and "legion doctor models" in told
 
 
+async def test_a_long_failure_is_shown_in_full_but_not_to_a_model(project):
+    turn = await project.play([call("bash", command="seq 3000; false"), call("subagent", action="diagnose"), say("ok")])
+    assert " 1500\n" in await examined(project, "errors")
+    assert " 3000\n" in turn.last and " 1500\n" not in turn.last
+
+
 async def test_a_session_gets_the_same_report_and_advice(project):
     assert "The root's model: test/main" in (await project.play([call("subagent", action="diagnose"), say("ok")])).last
     async with project.engine(model="test/other") as engine:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from legion_core.protocol import commands as cmd
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.records import Question
+from legion_tui.screens.dialog import Field
 from snapshots import recordings
 from snapshots.conftest import pinned  # noqa: F401
 from snapshots.fake import FakeConnection
@@ -57,6 +58,25 @@ async def test_a_message_typed_over_an_open_question_goes_to_the_input(monkeypat
         assert pilot.app.home.prompt.draft.text == message and not pilot.app.fake.sent_of(cmd.Answer)
         await press(pilot, "enter")
         await until(pilot, lambda: pilot.app.fake.sent_of(cmd.Answer) == [cmd.Answer(1, "no")])
+
+
+@pytest.mark.parametrize("typed,answer", [("", "suggested"), ("mine", "mine")])
+async def test_typing_replaces_a_suggestion(typed, answer):
+    answers = []
+    async with staged(recordings.empty()) as pilot:
+        pilot.app.push_screen(Field("Address", "Where?", answers.append, suggestion="suggested"))
+        await sees(pilot, "suggested")
+        await press(pilot, *typed, "enter")
+        await until(pilot, lambda: answers)
+    assert answers == [answer]
+
+
+async def test_a_narrow_screen_still_says_what_a_merge_request_lacks():
+    async with staged(recordings.busy(), size=(80, 24)) as pilot:
+        mr = next(mr for mr in pilot.app.view.mrs.values() if mr.status == "open")
+        pilot.app.fake.push(replace(mr, reviewed=False, verified=False))
+        await sees(pilot, "! not")
+        assert "! not reviewed or verified" in shown(pilot.app)
 
 
 async def test_the_theme_picker_previews_and_escape_undoes_it():

@@ -13,7 +13,7 @@ from legion_core.protocol.messages import ToolResultMessage, text_of
 from legion_core.protocol.records import Node
 
 LAST = 5
-LONGEST = 2000  # characters of one error; a failed command's may be 50 KB
+LONGEST = 2000  # characters of one error inside a session, where a model may be the reader; one can be 50 KB
 
 # The section that explains each code that comes of the set-up rather than of a model's mistake.
 SECTION_FOR = {"MODEL_NOT_FOUND": "models", "INSUFFICIENT_MEMORY": "memory", "START_FAILED": "spawn"}
@@ -30,13 +30,13 @@ async def errors(subject: Subject, section: Section) -> None:
         await subject.supervisor.ledger.flush_within(1)
     try:
         if subject.folder:
-            return await asyncio.to_thread(_read, subject.folder, section)
+            return await asyncio.to_thread(_read, subject.folder, section, whole=subject.supervisor is None)
     except Unwritten:
         pass
     return section.say("There is no session yet.")
 
 
-def _read(folder: Folder, section: Section) -> None:
+def _read(folder: Folder, section: Section, *, whole: bool) -> None:
     with reading(folder.ledger) as reader:
         nodes, failures = {node.key: node for node in reader.records(Node)}, reader.failed_calls()
     tally = Counter(code_of(result) for _, result in failures)
@@ -45,7 +45,7 @@ def _read(folder: Folder, section: Section) -> None:
         section.say(f"  {number:,} {code}")
     for key, result in failures[-LAST:]:
         text = text_of(result).strip()
-        if len(text) > LONGEST:
+        if not whole and len(text) > LONGEST:
             text = f"{text[: LONGEST // 2]}\n[…]\n{text[-LONGEST // 2 :]}"
         section.say(f"{nodes[key].id}, {result.tool_name}:\n{textwrap.indent(text, '  ')}")
     for code, name in SECTION_FOR.items():
