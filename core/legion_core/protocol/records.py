@@ -113,3 +113,5 @@ class Question(Record, tag="question", kw_only=True):
     text: str = ""
     choices: tuple[str, ...] = ("yes", "no")
     default: str = "no"  # the answer when there is no terminal, or the dialog is dismissed
+    kind: Literal["plain", "checkpoint"] = "plain"  # a checkpoint's text is a plan's graph
+    file: str | None = None  # for the user to change in their editor, before they answer "done"

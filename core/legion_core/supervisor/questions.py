@@ -2,6 +2,7 @@
 
 import asyncio
 from itertools import count
+from typing import Literal
 
 from legion_core.ledger.ledger import Ledger
 from legion_core.protocol.errors import Refusal
@@ -19,13 +20,29 @@ class Questions:
         self._keys = count(max((question.key for question in stale), default=0) + 1)
 
     async def ask(
-        self, node: int, title: str, text: str = "", choices: tuple[str, ...] = ("yes", "no"), default: str = "no"
+        self,
+        node: int,
+        title: str,
+        text: str = "",
+        choices: tuple[str, ...] = ("yes", "no"),
+        default: str = "no",
+        kind: Literal["plain", "checkpoint"] = "plain",
+        file: str | None = None,
     ) -> str:
         """Waits for as long as it takes, through hang-ups. With no app the answer is the default."""
         if not self._interactive:
             self._ledger.emit(Notice(f"{title} Nobody can be asked, so the answer is: {default or 'none'}.", "warning"))
             return default
-        question = Question(key=next(self._keys), node=node, title=title, text=text, choices=choices, default=default)
+        question = Question(
+            key=next(self._keys),
+            node=node,
+            title=title,
+            text=text,
+            choices=choices,
+            default=default,
+            kind=kind,
+            file=file,
+        )
         answer = asyncio.get_running_loop().create_future()
         self.open[question.key] = question, answer
         self._ledger.save(question)
