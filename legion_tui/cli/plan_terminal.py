@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from legion_core.board.drafting import Desk
+from legion_core.board.drafting import Desk, Kind
 from legion_core.board.feature import Board
 from legion_core.protocol.board import TASK_ENDS, Task
 from legion_core.protocol.describe import title_of
@@ -34,7 +34,7 @@ class Terminal(Desk):
     def report(self, tasks: str, fault: str) -> None:
         """It is printed last, after any merge."""
 
-    async def ask(self, node: int, title: str, words: str, choices: tuple[str, ...]) -> str:
+    async def ask(self, node: int, title: str, words: str, choices: tuple[str, ...], kind: Kind = "plain") -> str:
         (say if sys.stdout.isatty() else complain)(f"\n{words}\n\n")
         while True:
             print(f"{title} {' / '.join(f'[{word[0]}]{word[1:]}' for word in choices)}: ", end="", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -20,6 +21,8 @@ from legion_core.supervisor.supervisor import Supervisor
 
 FILE = ".legion/tasks.json"
 REDRAFTS = 2
+
+Kind = Literal["plain", "checkpoint"]
 
 DECOMPOSE = """\
 Break the goal above into tasks. Each goes to an agent in a git worktree of its own, which has that task's spec and \
@@ -55,13 +58,13 @@ class Desk:
         if words := "\n".join(filter(None, [tasks, fault if self.attended else ""])):
             self.show(words)
 
-    async def ask(self, node: int, title: str, words: str, choices: tuple[str, ...]) -> str:
-        return await self._supervisor.questions.ask(node, title, words, choices, "cancel")
+    async def ask(self, node: int, title: str, words: str, choices: tuple[str, ...], kind: Kind = "plain") -> str:
+        return await self._supervisor.questions.ask(node, title, words, choices, "cancel", kind)
 
     async def edit(self, node: int, path: Path) -> bool:
         """False if the user gave up."""
-        words = f"Change {path} in your editor, and save it."
-        return await self.ask(node, "Edit the plan", words, ("done", "cancel")) == "done"
+        words, ask = f"Change {path} in your editor, and save it.", self._supervisor.questions.ask
+        return await ask(node, "Edit the plan", words, ("done", "cancel"), "cancel", file=str(path)) == "done"
 
 
 def check(outline: Outline, supervisor: Supervisor) -> list[str]:
@@ -155,7 +158,7 @@ class Drafting:
                 answer = await desk.ask(plan.key, "This plan cannot run", fault, ("edit", "cancel"))
             else:
                 title = f"Dispatch {'this task' if count == 1 else f'these {count} tasks'}?"
-                answer = await desk.ask(plan.key, title, shown, ("yes", "edit", "cancel"))
+                answer = await desk.ask(plan.key, title, shown, ("yes", "edit", "cancel"), "checkpoint")
             if answer == "cancel" or (answer == "edit" and not await desk.edit(plan.key, self._project / FILE)):
                 return False
             try:
