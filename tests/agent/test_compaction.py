@@ -1,8 +1,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from legion_core.agent.compaction import cut_point, tokens_in
+from legion_core.agent.compaction import cut_point
 from legion_core.ledger.reader import reading
+from legion_core.llm.tokens import tokens_in
 from legion_core.protocol.commands import Prompt
 from legion_core.protocol.messages import CompactionSummary, Text, ToolResultMessage, UserMessage
 from tests.support.model import call, launch, say, verdict

@@ -34,6 +34,13 @@ async def test_each_failed_attempt_is_charged_once_for_what_was_reported(api, as
     assert reply.usage.cost.total == 120
 
 
+async def test_a_reply_cut_off_before_any_usage_is_charged_by_estimate(ask, heard):
+    half = list(STREAMS["openai-completions"](["word"] * 50))[:30]
+    await ask(stream(half, HANG_UP), stream(STREAMS["openai-completions"]()), price=PRICE)
+    (usage,) = heard.spent
+    assert 25 <= usage.output <= 31 and usage.input > 0 and usage.cost.total == usage.total_tokens
+
+
 async def test_a_refusal_is_charged(ask, heard):
     with pytest.raises(ModelError):
         await ask(stream(anthropic(reason="refusal")), api="anthropic-messages", price=PRICE)

@@ -5,10 +5,12 @@ import re
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
 from legion_core.config.model import Model
 from legion_core.llm.codec import dumps
-from legion_core.llm.history import Step, prepare
+from legion_core.llm.history import Step, converted
+from legion_core.llm.request import Past
 from legion_core.llm.wires import wire_for
 from legion_core.protocol.messages import CompactionSummary, Image, Text, Thinking, ToolCall
 from tests.llm.provider import KEY, request, result, said, user
@@ -23,7 +25,15 @@ def model(api=CHAT, name="local/m", base_url="http://127.0.0.1:1", **fields):
 
 
 def post(model, *messages, **fields):
-    return wire_for(model.api).post(request(model, *messages, **fields), KEY)
+    sent = wire_for(model.api).post(request(model, *messages, **fields), KEY)
+    sent.body = json.loads(dumps(sent.body))
+    return sent
+
+
+def prepare(asked):
+    turns = []
+    converted(asked, lambda run: turns.extend(run) or [])
+    return turns
 
 
 def call(call_id, name="read"):
@@ -227,3 +237,33 @@ def test_a_request_outside_a_conversation_has_no_cache_key_and_xai_no_strict(api
     asked.cache_key = ""
     sent = wire_for(api).post(asked, KEY)
     assert "prompt_cache_key" not in sent.body and all(sent.headers.values()) and "strict" not in sent.body["tools"][0]
+
+
+@pytest.mark.parametrize("change", ["nothing", "summary", "model", "images"])
+def test_a_remembered_past_gives_the_bytes_that_a_fresh_one_would(api, change):
+    m = model(api, compat={"cacheControlFormat": "anthropic", "requiresAssistantAfterToolResult": True})
+    asked = request(m, user("Go", PNG))
+
+    def check():
+        remembered, fresh = (dumps(wire_for(api).post(one, KEY).body) for one in (asked, replace(asked, past=Past())))
+        assert remembered == fresh
+
+    for turn in range(8):
+        speaker = model(api, "other/m") if turn % 3 == 0 else m
+        asked.messages += [said(speaker, Thinking("hm", "s"), call(f"a.{turn % 2}")), result(f"a.{turn % 2}", "x", PNG)]
+        asked.messages += [said(m, Text("Hal"), stop="aborted"), user("Half a pair: \ud83d")] * (turn % 2)
+        check()
+    assert asked.past.count > 15
+    if change == "summary":
+        asked.messages[:1] = [CompactionSummary("So far", 1)]
+    asked.model = model(api, "other/m") if change == "model" else m
+    asked.refused_images = frozenset([hash(PNG.data)] * (change == "images"))
+    check()
+
+
+def test_a_turn_converts_only_what_is_new():
+    asked, sizes = request(model()), []
+    for turn in range(200):
+        asked.messages += [said(model(), call(f"c{turn}")), result(f"c{turn}", "x")]
+        converted(asked, lambda turns: sizes.append(len(turns)) or [{}])
+    assert max(sizes) <= 3

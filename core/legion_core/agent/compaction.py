@@ -10,11 +10,11 @@ from legion_core.agent.prompt import template
 from legion_core.config.settings import CompactionSettings
 from legion_core.llm.gateway import Gateway
 from legion_core.llm.request import ModelError, Request
+from legion_core.llm.tokens import CHARACTERS_A_TOKEN, context_tokens, tokens_in
 from legion_core.protocol.events import CompactionStart, Delta
 from legion_core.protocol.messages import (
     AssistantMessage,
     CompactionSummary,
-    Image,
     Message,
     Text,
     ToolCall,
@@ -23,30 +23,9 @@ from legion_core.protocol.messages import (
     text_of,
 )
 
-CHARACTERS_A_TOKEN = 4
-IMAGE_TOKENS = 1500
 RESULT_SHOWN = 2000  # characters of each tool result that the summariser reads
 SMALLEST_PIECE = 1000
 NOTE = "The earlier turns were replaced by this summary:"
-
-
-def tokens_in(message: Message) -> int:
-    if isinstance(message, CompactionSummary):
-        return len(message.summary) // CHARACTERS_A_TOKEN
-    images = sum(isinstance(block, Image) for block in message.content)
-    rest = [block for block in message.content if not isinstance(block, Image)]
-    return images * IMAGE_TOKENS + len(msgspec.json.encode(rest)) // CHARACTERS_A_TOKEN
-
-
-def context_tokens(messages: list[Message]) -> int:
-    """The last usage that the provider reported, if no summary has outdated it, and an estimate for what came after."""
-    summarised = messages[0].timestamp if messages and isinstance(messages[0], CompactionSummary) else 0
-    total = 0
-    for message in reversed(messages):
-        if isinstance(message, AssistantMessage) and message.usage.total_tokens and message.timestamp > summarised:
-            return total + message.usage.total_tokens
-        total += tokens_in(message)
-    return total
 
 
 def cut_point(messages: list[Message], keep: int) -> int:

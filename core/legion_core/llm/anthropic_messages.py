@@ -1,17 +1,19 @@
 """Anthropic's Messages API."""
 
+from itertools import pairwise
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from legion_core.llm.codec import Json, dumps
 from legion_core.llm.failures import Failure, declined, from_error
 from legion_core.llm.families import effort_of, family_of
-from legion_core.llm.history import Parts, Result, Step, output_limit, prepare, shown_after
+from legion_core.llm.history import Parts, Result, Step, Turn, converted, shown_after
 from legion_core.llm.hosts import Compat, affinity, compat_of
 from legion_core.llm.reply import Block, Reply
 from legion_core.llm.request import Request
+from legion_core.llm.tokens import output_limit
 from legion_core.llm.wires import Post
 from legion_core.protocol.messages import Text, Thinking
 from legion_core.protocol.tools import ToolSpec
@@ -33,7 +35,7 @@ def post(request: Request, key: str | None) -> Post:
             body["tools"][-1]["cache_control"] = _CACHE
     if request.system.strip():
         body["system"] = [{"type": "text", "text": request.system, "cache_control": _CACHE}]
-    body |= {"messages": _messages(request, compat), "max_tokens": limit}
+    body |= {"messages": _conversation(request, compat), "max_tokens": limit}
     headers = {"anthropic-version": _VERSION} | ({"x-api-key": key} if key else {})
     headers |= affinity(request, {"sessionAffinityFormat": "anthropic"} | compat)
     if betas:
@@ -73,22 +75,25 @@ def _tool(tool: ToolSpec, compat: Compat) -> Json:
     return described
 
 
-def _messages(request: Request, compat: Compat) -> list[Json]:
+def _conversation(request: Request, compat: Compat) -> list[Json | Raw]:
+    settled, recent = converted(request, lambda turns: _messages(turns, compat))
+    # The provider looks only 20 blocks back from a mark, so the last request's end is marked again.
+    asked_before = [message for message, after in pairwise(recent) if after["role"] == "assistant"][-1:]
+    for message in [message for message in asked_before if message["role"] == "user"] + recent[-1:]:
+        message["content"][-1]["cache_control"] = _CACHE
+    return [*settled, *recent]
+
+
+def _messages(turns: list[Turn], compat: Compat) -> list[Json]:
     messages: list[Json] = []
-    asked_before = None
-    for turn in prepare(request):
+    for turn in turns:
         if not isinstance(turn, Step):
             messages.append({"role": "user", "content": _parts(turn)})
             continue
-        asked_before = messages[-1] if messages and messages[-1]["role"] == "user" else None
         messages.append({"role": "assistant", "content": _said(turn, compat)})
         if turn.results:
             failed = shown_after([result for result in turn.results if result.is_error])  # an error takes only text
             messages.append({"role": "user", "content": [*map(_result, turn.results), *_parts(failed)]})
-    # The provider looks only 20 blocks back from a mark, so the last request's end is marked again.
-    for message in (asked_before, *messages[-1:]):
-        if message:
-            message["content"][-1]["cache_control"] = _CACHE
     return messages
 
 

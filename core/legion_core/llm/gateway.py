@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from legion_core.config.model import Credentials, Model
+from legion_core.config.model import WIRE_APIS, Credentials, Model
 from legion_core.config.settings import RetrySettings
 from legion_core.llm.codec import dumps
 from legion_core.llm.failures import Failure, masked
@@ -18,7 +18,7 @@ from legion_core.llm.hosts import compat_of
 from legion_core.llm.prices import Catalogue
 from legion_core.llm.request import Listener, ModelError, Request
 from legion_core.llm.retry import Backoff, longest_hold, spread, stall_limit
-from legion_core.llm.wires import WIRES, wire_for
+from legion_core.llm.wires import wire_for
 from legion_core.protocol.messages import AssistantMessage
 
 if TYPE_CHECKING:
@@ -43,8 +43,10 @@ class Gateway:
 
     async def complete(self, request: Request, listener: Listener) -> AssistantMessage:
         model, backoff = request.model, Backoff(self.retry)
-        if model.api not in WIRES:
-            raise ModelError("refused", f"{model.name} uses the API {model.api!r}; Legion speaks {', '.join(WIRES)}")
+        if model.api not in WIRE_APIS:
+            raise ModelError(
+                "refused", f"{model.name} uses the API {model.api!r}; Legion speaks {', '.join(WIRE_APIS)}"
+            )
         while True:
             if model.name in self._blind:
                 request = replace(request, model=replace(model, images=False))

@@ -10,9 +10,10 @@ from msgspec import Struct
 from legion_core.llm.codec import Json, dumps
 from legion_core.llm.failures import Failure, declined, from_error
 from legion_core.llm.families import effort_of, family_of
-from legion_core.llm.history import Parts, Result, Step, output_limit, prepare, shown_after
+from legion_core.llm.history import Parts, Result, Step, Turn, converted, shown_after
 from legion_core.llm.reply import Kind, Reply
 from legion_core.llm.request import Request
+from legion_core.llm.tokens import output_limit
 from legion_core.llm.wires import Post
 from legion_core.protocol.messages import Text, Thinking
 
@@ -33,7 +34,9 @@ def post(request: Request, key: str | None) -> Post:
             for tool in request.tools
         ]
         body["tools"] = [{"functionDeclarations": declared}]
-    body["contents"] = _contents(request, modern, model.compat.get("requiresToolCallId", modern))
+    with_ids = model.compat.get("requiresToolCallId", modern)
+    settled, recent = converted(request, lambda turns: _contents(turns, modern, with_ids), unreadable="image/gif")
+    body["contents"] = [*settled, *recent]
     config = {"maxOutputTokens": output_limit(request), "thinkingConfig": _thinking(request)}
     body["generationConfig"] = {name: value for name, value in config.items() if value}
     name = model.id if model.id.startswith(("models/", "tunedModels/")) else f"models/{model.id}"
@@ -52,9 +55,9 @@ def _thinking(request: Request) -> Json | None:
     return {"includeThoughts": True, "thinkingBudget": effort.budget()}
 
 
-def _contents(request: Request, modern: bool, with_ids: bool) -> list[Json]:
+def _contents(turns: list[Turn], modern: bool, with_ids: bool) -> list[Json]:
     contents: list[Json] = []
-    for turn in prepare(request, unreadable="image/gif"):
+    for turn in turns:
         if not isinstance(turn, Step):
             contents.append({"role": "user", "parts": _parts(turn)})
             continue

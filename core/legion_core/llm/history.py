@@ -7,22 +7,23 @@ import re
 from base64 import b32encode
 from collections.abc import Callable
 from hashlib import sha256
+from itertools import islice
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from legion_core.llm.codec import dumps
+from legion_core.llm.codec import Json, dumps
 from legion_core.llm.families import family_of
 from legion_core.llm.request import Request
 from legion_core.protocol.messages import (
     AssistantMessage,
     CompactionSummary,
     Image,
+    Message,
     Text,
     Thinking,
     ToolCall,
     ToolResultMessage,
-    text_of,
 )
 
 Parts = list[Text | Image]
@@ -30,7 +31,6 @@ Parts = list[Text | Image]
 PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _NO_IMAGE = Text("(An image was left out: this model cannot read it.)")
-_IMAGE_TOKENS = 1500
 
 
 class Result(Struct):
@@ -54,22 +54,44 @@ class Step(Struct):
         return self.blocks[:end]
 
 
-def prepare(request: Request, ids: re.Pattern[str] = PLAIN_ID, unreadable: str = "") -> list[Parts | Step]:
-    """A user's turn is its parts. `ids` is the form of a call's id, and `unreadable` an image type to leave out."""
+Turn = Parts | Step  # a user's turn is its parts
+
+
+def converted(
+    request: Request, convert: Callable[[list[Turn]], list[Json]], ids: re.Pattern[str] = PLAIN_ID, unreadable: str = ""
+) -> tuple[list[Raw], list[Json]]:
+    """The conversation in a wire API's items: those that are settled, and the last two replies with all that follows.
+
+    `convert` is given runs of turns, each but the first beginning with a reply. `ids` is the form of a call's id, and
+    `unreadable` an image type to leave out.
+    """
+    past, messages = request.settled(), request.messages
+    replies = (index for index in range(len(messages) - 1, past.count, -1) if _is_sent(messages[index]))
+    if cut := next(islice(replies, 1, None), None):
+        older = messages[past.count : cut]
+        if items := convert(_turns(request, older, past.call_ids, ids, unreadable)):
+            past.items.append(Raw(dumps(items)[1:-1]))
+        past.count, past.basis = cut, request.basis(cut)
+    return past.items, convert(_turns(request, messages[past.count :], set(past.call_ids), ids, unreadable))
+
+
+def _turns(
+    request: Request, messages: list[Message], used: set[str], ids: re.Pattern[str], unreadable: str
+) -> list[Turn]:
     model = request.model
     sees = model.images and family_of(model.id).images
 
     def legible(image: Image) -> bool:
         return sees and image.mime_type != unreadable and hash(image.data) not in request.refused_images
 
-    turns: list[Parts | Step] = []
+    turns: list[Turn] = []
     waiting: dict[str, Result] = {}
-    used: set[str] = set()
-    for message in request.messages:
+    for message in messages:
         if isinstance(message, AssistantMessage):
-            own = message.model == model.id and message.provider == model.provider and message.api == model.api
-            if step := _step(message, own, ids, used, waiting):
-                turns.append(step)
+            if _is_sent(message):
+                own = message.model == model.id and message.provider == model.provider and message.api == model.api
+                waiting = {}
+                turns.append(_step(message, own, ids, used, waiting))
         elif isinstance(message, CompactionSummary):
             turns.append([Text(message.summary)])
         elif isinstance(message, ToolResultMessage):
@@ -80,12 +102,17 @@ def prepare(request: Request, ids: re.Pattern[str] = PLAIN_ID, unreadable: str =
     return turns
 
 
+def _is_sent(message: Message) -> bool:
+    """Whether it is a whole reply, that said or called something."""
+    if not isinstance(message, AssistantMessage) or message.stop_reason in ("aborted", "error"):
+        return False
+    return any(isinstance(one, ToolCall) or (isinstance(one, Text) and one.text.strip()) for one in message.content)
+
+
 def _step(
     message: AssistantMessage, own: bool, ids: re.Pattern[str], used: set[str], waiting: dict[str, Result]
-) -> Step | None:
-    if message.stop_reason in ("aborted", "error"):
-        return None
-    step, spoke = Step([], []), False
+) -> Step:
+    step = Step([], [])
     for block in message.content:
         if isinstance(block, ToolCall):
             call = _call(block, own, ids, used)
@@ -94,10 +121,9 @@ def _step(
             step.results.append(waiting[block.id])
         elif isinstance(block, Text) and block.text.strip():
             step.blocks.append(block if own else Text(block.text))
-            spoke = True
         elif own and (isinstance(block, Thinking) or block.text_signature):
             step.blocks.append(block)
-    return step if spoke or step.results else None
+    return step
 
 
 def _call(call: ToolCall, own: bool, ids: re.Pattern[str], used: set[str]) -> ToolCall:
@@ -105,7 +131,7 @@ def _call(call: ToolCall, own: bool, ids: re.Pattern[str], used: set[str]) -> To
     call_id = call.id if (own and "|" not in call.id) or ids.fullmatch(call.id) else ""
     if not call_id or call_id in used:
         call_id = portable_id(dumps([call.id, len(used)]))
-    used.add(call_id)
+    used |= {call.id, call_id}
     # A name that a model made up would have every later request refused.
     name = _NOT_IN_A_NAME.sub("_", call.name[:64]) or "unnamed"
     return replace(call, id=call_id, name=name, thought_signature=call.thought_signature if own else None)
@@ -148,25 +174,3 @@ def portable_id(seed: bytes) -> str:
 
 def data_url(image: Image) -> str:
     return f"data:{image.mime_type};base64,{image.data}"
-
-
-def estimate(request: Request) -> int:
-    """Roughly how many tokens a request is."""
-    size = len(request.system) + len(dumps([[tool.description, tool.parameters] for tool in request.tools]))
-    for message in request.messages:
-        for block in [Text(text_of(message))] if isinstance(message, CompactionSummary) else message.content:
-            if isinstance(block, Text):
-                size += len(block.text)
-            elif isinstance(block, ToolCall):
-                size += len(dumps(block.arguments))
-            elif isinstance(block, Image):
-                size += _IMAGE_TOKENS * 4
-    return size // 4
-
-
-def output_limit(request: Request, default: int | None = None) -> int | None:
-    """Some servers refuse a request whose prompt and output limit together pass the context window."""
-    limit, window = request.model.max_tokens or default, request.model.context_window
-    if not limit or not window:
-        return limit
-    return min(limit, max(window - estimate(request) * 5 // 4, min(8192, window // 8)))

@@ -4,16 +4,17 @@ import re
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from legion_core.llm.codec import Json, dumps
 from legion_core.llm.completions_thinking import thinking_fields
 from legion_core.llm.failures import Failure, declined, from_error
 from legion_core.llm.families import effort_of, reasons, sampling
-from legion_core.llm.history import PLAIN_ID, Parts, Step, data_url, output_limit, prepare, shown_after
+from legion_core.llm.history import PLAIN_ID, Parts, Step, Turn, converted, data_url, shown_after
 from legion_core.llm.hosts import Compat, affinity, cache_key, compat_of
 from legion_core.llm.reply import Block, Reply, parse_object
 from legion_core.llm.request import Request
+from legion_core.llm.tokens import output_limit
 from legion_core.llm.wires import Post, bearer
 from legion_core.protocol.messages import Text, Thinking, ToolCall
 
@@ -48,16 +49,27 @@ def post(request: Request, key: str | None) -> Post:
         ]
         if compat.get("zaiToolStream"):
             body["tool_stream"] = True
-    body["messages"] = _messages(request, compat)
+    body["messages"] = _conversation(request, compat)
     if limit := output_limit(request, compat.get("default_limit")):
         body[compat.get("maxTokensField", "max_completion_tokens")] = limit
     return Post("/chat/completions", bearer(key) | affinity(request, compat), body | sampling(model, effort))
 
 
-def _messages(request: Request, compat: Compat) -> list[Json]:
+def _conversation(request: Request, compat: Compat) -> list[Json | Raw]:
     role = "developer" if compat.get("supportsDeveloperRole") and reasons(request.model) else "system"
-    messages: list[Json] = [{"role": role, "content": request.system}] if request.system else []
-    for turn in prepare(request, _SHORT_ID if compat.get("short_ids") else PLAIN_ID):
+    system: list[Json] = [{"role": role, "content": request.system}] if request.system else []
+    ids = _SHORT_ID if compat.get("short_ids") else PLAIN_ID
+    settled, recent = converted(request, lambda turns: _messages(turns, compat), ids)
+    claude = compat.get("marks_claude_cache") and "anthropic/" in request.model.id
+    if claude or compat.get("cacheControlFormat") == "anthropic":
+        for message in (*system, *recent[-1:]):
+            _mark_for_cache(message)
+    return [*system, *settled, *recent]
+
+
+def _messages(turns: list[Turn], compat: Compat) -> list[Json]:
+    messages: list[Json] = []
+    for turn in turns:
         if isinstance(turn, Step):
             messages.append(_assistant(turn, compat))
             for result in turn.results:
@@ -68,10 +80,6 @@ def _messages(request: Request, compat: Compat) -> list[Json]:
             if compat.get("requiresAssistantAfterToolResult") and messages and messages[-1]["role"] == "tool":
                 messages.append({"role": "assistant", "content": "I have the results."})
             messages.append({"role": "user", "content": _content(parts)})
-    claude = compat.get("marks_claude_cache") and "anthropic/" in request.model.id
-    if messages and (claude or compat.get("cacheControlFormat") == "anthropic"):
-        _mark_for_cache(messages[0])
-        _mark_for_cache(messages[-1])
     return messages
 
 

@@ -8,10 +8,11 @@ from msgspec import Struct
 from legion_core.llm.codec import Json, dumps
 from legion_core.llm.failures import declined, from_error
 from legion_core.llm.families import effort_of, reasons, sampling
-from legion_core.llm.history import Parts, Step, data_url, output_limit, prepare
+from legion_core.llm.history import Parts, Step, Turn, converted, data_url
 from legion_core.llm.hosts import affinity, cache_key, compat_of
 from legion_core.llm.reply import Block, Reply, parse_object
 from legion_core.llm.request import Request
+from legion_core.llm.tokens import output_limit
 from legion_core.llm.wires import Post, bearer
 from legion_core.protocol.messages import Text, Thinking, ToolCall
 
@@ -34,9 +35,9 @@ def post(request: Request, key: str | None) -> Post:
             for t in request.tools
         ]
     role = "developer" if reasons(model) and compat.get("supportsDeveloperRole", True) else "system"
-    body["input"] = [{"role": role, "content": request.system}] if request.system else []
-    for turn in prepare(request):
-        body["input"] += _step(turn) if isinstance(turn, Step) else [{"role": "user", "content": _parts(turn)}]
+    system = [{"role": role, "content": request.system}] if request.system else []
+    settled, recent = converted(request, lambda turns: [item for turn in turns for item in _items(turn)])
+    body["input"] = [*system, *settled, *recent]
     if compat.get("supportsMaxOutputTokens", True) and (limit := output_limit(request)):
         body["max_output_tokens"] = max(limit, _LEAST_LIMIT)
     return Post("/responses", bearer(key) | affinity(request, compat), body | sampling(model, effort))
@@ -51,9 +52,11 @@ def _parts(parts: Parts) -> list[Json]:
     ]
 
 
-def _step(step: Step) -> list[Json]:
-    items = [item for block in step.without_last_thoughts() if (item := _item(block))]
-    for result in step.results:
+def _items(turn: Turn) -> list[Json]:
+    if not isinstance(turn, Step):
+        return [{"role": "user", "content": _parts(turn)}]
+    items = [item for block in turn.without_last_thoughts() if (item := _item(block))]
+    for result in turn.results:
         output = _parts([Text(result.text), *result.images]) if result.images else result.text
         items.append({"type": "function_call_output", "call_id": result.call.id, "output": output})
     return items

@@ -11,8 +11,9 @@ from msgspec import Struct
 
 from legion_core.llm.codec import Mender
 from legion_core.llm.failures import Failure
-from legion_core.llm.history import estimate, portable_id
+from legion_core.llm.history import portable_id
 from legion_core.llm.request import Request
+from legion_core.llm.tokens import CHARACTERS_A_TOKEN, estimate
 from legion_core.protocol.events import Delta
 from legion_core.protocol.messages import AssistantMessage, CompactionSummary, Text, Thinking, ToolCall, Usage
 
@@ -129,21 +130,22 @@ class Reply:
         return AssistantMessage(content, model.api, model.provider, model.id, self.usage, stop, None, self.response_id)
 
     def wasted(self) -> Usage | None:
-        """What a reply that came to nothing has used, if the provider has said. Its count of output may lag."""
+        """What a reply that came to nothing has used. Some providers count only at the end, and others lag."""
         usage = self.usage
-        if not usage.total_tokens:
+        if not usage.total_tokens and not self.blocks:
             return None
-        output = max(usage.output, self._streamed_tokens())
-        self.count(usage.total_tokens - usage.output, output, usage.cache_read, usage.cache_write)
+        prompt = usage.total_tokens - usage.output if usage.total_tokens else estimate(self.request)
+        self.count(prompt, max(usage.output, self._streamed_tokens()), usage.cache_read, usage.cache_write)
         return self.usage
 
     def _streamed_tokens(self) -> int:
-        return sum(len(piece) for block in self.blocks for piece in block.pieces) // 4 + 1
+        return sum(len(piece) for block in self.blocks for piece in block.pieces) // CHARACTERS_A_TOKEN + 1
 
     @cached_property
     def _taken(self) -> set[str]:
-        replies = (message for message in self.request.messages if isinstance(message, AssistantMessage))
-        return {block.id for reply in replies for block in reply.content if isinstance(block, ToolCall)}
+        past = self.request.settled()
+        replies = (message for message in self.request.messages[past.count :] if isinstance(message, AssistantMessage))
+        return past.call_ids | {call.id for reply in replies for call in reply.calls}
 
     def _is_new(self, call_id: str) -> bool:
         if call_id in self._taken:

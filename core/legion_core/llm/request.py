@@ -2,12 +2,25 @@
 
 from typing import Literal, Protocol
 
-from msgspec import Struct
+from msgspec import Raw, Struct, field
 
 from legion_core.config.model import Model
 from legion_core.protocol.events import Delta
 from legion_core.protocol.messages import Level, Message, Usage
 from legion_core.protocol.tools import ToolSpec
+
+
+class Past:
+    """The start of a conversation, kept as it is sent, so that a turn converts only what is new."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.count = 0  # messages
+        self.basis: object = None  # all that the rest was worked out from
+        self.items: list[Raw] = []  # the wire API's JSON, several items to a piece
+        self.call_ids: set[str] = set()
 
 
 class Request(Struct):
@@ -18,6 +31,17 @@ class Request(Struct):
     tools: list[ToolSpec]
     cache_key: str  # stable for a conversation; empty outside one
     refused_images: frozenset[int] = frozenset()  # by the hash of their data
+    past: Past = field(default_factory=Past)  # the same one for each request of a conversation
+
+    def basis(self, count: int) -> object:
+        """What the first `count` messages on the wire depend on. Only a summary ever changes them, from the front."""
+        return self.model, self.refused_images, self.messages[:1], self.messages[count - 1 : count]
+
+    def settled(self) -> Past:
+        """As much of the past as still holds."""
+        if self.past.count and self.past.basis != self.basis(self.past.count):
+            self.past.clear()
+        return self.past
 
 
 class ModelError(Exception):

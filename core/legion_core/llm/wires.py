@@ -1,4 +1,4 @@
-"""The wire APIs. Each is one module, imported on first use."""
+"""The wire APIs. Each is one module of the same name, imported on first use."""
 
 from functools import cache
 from importlib import import_module
@@ -8,13 +8,6 @@ from msgspec import Struct
 
 from legion_core.llm.reply import Reply
 from legion_core.llm.request import Request
-
-WIRES = {
-    "openai-completions": "openai_completions",
-    "openai-responses": "openai_responses",
-    "anthropic-messages": "anthropic_messages",
-    "google-generative-ai": "google_generative_ai",
-}
 
 
 class Post(Struct):
@@ -31,7 +24,7 @@ class Wire(Protocol):
 
 @cache
 def wire_for(api: str) -> Wire:
-    return cast(Wire, import_module(f"legion_core.llm.{WIRES[api]}"))
+    return cast(Wire, import_module(f"legion_core.llm.{api.replace('-', '_')}"))
 
 
 def bearer(key: str | None) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from legion_core.agent.prompt import join
 from legion_core.config.choice import Choice, choose_model
-from legion_core.llm.wires import WIRES
+from legion_core.config.model import WIRE_APIS
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node, SpawnMode
@@ -228,6 +228,6 @@ class Launcher:
 
 
 def default_mode(api: str, worktree: bool = False, extensions: bool = False) -> SpawnMode:
-    if extensions or api not in WIRES:
+    if extensions or api not in WIRE_APIS:
         return "pi"
     return "rpc" if worktree else "inprocess"

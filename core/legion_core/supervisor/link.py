@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from legion_core.agent.history import INTERRUPTED, at_rest, result_message, unanswered
 from legion_core.agent.loop import Agent
 from legion_core.config.model import Model
-from legion_core.llm.request import Request
+from legion_core.llm.request import Past, Request
 from legion_core.protocol.describe import call_title
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Activity, AgentEnd, AgentEvent, Notice, Spent, ToolStart, ToolUpdate
@@ -48,6 +48,7 @@ class NodeLink:
         self.used_shell = False
         self.doing = ""
         self._seqs: list[int] = []  # each message's place in the ledger
+        self._past = Past()
         self._loaded = self._info_due = self._told_to_wrap_up = False
         self.running: dict[tuple[str, type], ToolStart | ToolUpdate] = {}  # for a client that comes in late
         self._model: tuple[object, str, Model] | None = None
@@ -211,7 +212,9 @@ class NodeLink:
 
     def request(self) -> Request:
         cache_key = f"{self.supervisor.session.key}-{self.key}"
-        return Request(self.model, self.node.thinking, self.brief.system, self.messages, self.specs(), cache_key)
+        return Request(
+            self.model, self.node.thinking, self.brief.system, self.messages, self.specs(), cache_key, past=self._past
+        )
 
     def fall_back(self, why: str) -> bool:
         if not self.brief.fallbacks:

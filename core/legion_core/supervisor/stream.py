@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from legion_core.ledger.ledger import Ledger
+from legion_core.llm.tokens import CHARACTERS_A_TOKEN
 from legion_core.protocol.events import Delta, MessageStart, MessageUpdate, Notice, Pulse, RetryStart, Spent
 
 if TYPE_CHECKING:
     from legion_core.supervisor.link import NodeLink
 
 PULSE_SECONDS = 0.5
-CHARACTERS_A_TOKEN = 4
 
 
 class Stream:

@@ -1,0 +1,42 @@
+"""Counting tokens roughly, for where no provider has counted them."""
+
+from legion_core.llm.codec import dumps
+from legion_core.llm.request import Request
+from legion_core.protocol.messages import AssistantMessage, CompactionSummary, Image, Message
+
+CHARACTERS_A_TOKEN = 4
+IMAGE_TOKENS = 1500
+
+
+def tokens_in(message: Message) -> int:
+    if isinstance(message, CompactionSummary):
+        return len(message.summary) // CHARACTERS_A_TOKEN
+    rest = [block for block in message.content if not isinstance(block, Image)]
+    return (len(message.content) - len(rest)) * IMAGE_TOKENS + len(dumps(rest)) // CHARACTERS_A_TOKEN
+
+
+def context_tokens(messages: list[Message], before: int = 0) -> int:
+    """The last usage that the provider reported, if no summary has outdated it, and an estimate for what came after.
+
+    `before` is what precedes the messages, which a provider's count includes.
+    """
+    summarised = messages[0].timestamp if messages and isinstance(messages[0], CompactionSummary) else 0
+    total = 0
+    for message in reversed(messages):
+        if isinstance(message, AssistantMessage) and message.usage.total_tokens and message.timestamp > summarised:
+            return total + message.usage.total_tokens
+        total += tokens_in(message)
+    return total + before
+
+
+def estimate(request: Request) -> int:
+    fixed = len(request.system) + len(dumps([[tool.description, tool.parameters] for tool in request.tools]))
+    return context_tokens(request.messages, fixed // CHARACTERS_A_TOKEN)
+
+
+def output_limit(request: Request, default: int | None = None) -> int | None:
+    """Some servers refuse a request whose prompt and output limit together pass the context window."""
+    limit, window = request.model.max_tokens or default, request.model.context_window
+    if not limit or not window:
+        return limit
+    return min(limit, max(window - estimate(request) * 5 // 4, min(8192, window // 8)))
