@@ -12,7 +12,7 @@ from legion_core.protocol.commands import Attach, Prompt, Stop, Watch
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Closed, Delta, MessageEnd, MessageStart, Notice, Snapshot, Transcript
 from legion_core.protocol.fold import View
-from legion_core.protocol.messages import text_of
+from legion_core.protocol.messages import UserMessage, text_of
 from legion_core.protocol.records import ROOT
 from legion_core.system.sockets import at_path
 from tests.support.events import Ear
@@ -113,3 +113,16 @@ async def test_an_agents_shell_cannot_give_the_users_orders(project, order):
     legion = f"env -i HOME=$HOME {sys.executable} -m legion_tui.cli"
     turn = await project.play([call("bash", command=f"{legion} status; {legion} {order}"), say("ok")])
     assert "root role=root" in turn.last and "started by an agent" in turn.last
+
+
+async def test_a_heavy_transcript_is_sent_from_its_end(project, model, monkeypatch):
+    monkeypatch.setattr("legion_core.ledger.reader.TRANSCRIPT_BYTES", 25_000)
+    async with project.engine() as engine:
+        for letter in "abcde":
+            await engine.handle(Prompt(letter * 10_000 + model.part("root", lambda turn: say("ok"))))
+            await engine.until_quiet()
+        _, ear = await attach(engine, ROOT)
+    await ear.listening
+    seen = folded(ear.heard).conversations[ROOT]
+    assert [text_of(message)[0] for message in seen.messages if isinstance(message, UserMessage)] == ["c", "d", "e"]
+    assert (seen.skipped, len(seen.messages)) == (4, 6)

@@ -221,12 +221,10 @@ def _supervisor(ledger: Ledger, folder: Folder, config: Config, options: Options
 def _prepare_process(folder: Folder, stack: AsyncExitStack) -> None:
     """Each live agent holds a socket or two, and the log is for faults in Legion itself."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (65536, 10240):  # macOS refuses more than the second
+    for wanted in (10240, 65536):  # macOS refuses more than the first
         with suppress(ValueError, OSError):
-            soft = max(soft, wanted if hard == resource.RLIM_INFINITY else min(wanted, hard))
-            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-            break
-        soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))
     handler = logging.FileHandler(folder.log, encoding="utf-8", delay=True)
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(message)s"))
     logging.getLogger().addHandler(handler)

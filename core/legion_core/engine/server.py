@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -13,7 +14,7 @@ from legion_core.engine.guard import refuse_agents
 from legion_core.ledger.reader import Reader
 from legion_core.protocol.commands import Attach, Command, Watch
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.events import Activity, AgentEvent, Closed, Event, MessageStart, Notice, Transcript
+from legion_core.protocol.events import Activity, AgentEvent, Closed, Event, MessageStart, Notice
 from legion_core.system.owner import peer_pid
 from legion_core.system.sockets import at_path
 
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LAG_BYTES = 8 * 2**20  # of events that a client has not read, beyond its last snapshot
-TRANSCRIPT_MESSAGES = 10_000
 
 
 class Server:
@@ -165,11 +165,10 @@ class Guest:
     async def _watch(self, keys: set[int]) -> None:
         self._unwatch(self._watching - keys)
         for key in keys - self._watching:
-            skipped = max(0, self._ledger.lengths[key] - TRANSCRIPT_MESSAGES)
-            messages = await self._ledger.read(lambda reader: reader.messages(key, skipped))  # noqa: B023 (awaited here)
+            transcript = await self._ledger.read(partial(Reader.transcript, node=key))
             if self.writer.is_closing():
                 return
-            self._send_whole(Transcript(key, messages, skipped))
+            self._send_whole(transcript)
             self._watching.add(key)
             self._supervisor.watched[key] += 1
             if run := self._supervisor.runs.get(key):

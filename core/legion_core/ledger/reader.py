@@ -10,7 +10,7 @@ import msgspec
 
 from legion_core.ledger import schema
 from legion_core.protocol.errors import BadSetup
-from legion_core.protocol.events import Event, Logged, MessageEnd, Public, Snapshot, Spent
+from legion_core.protocol.events import Event, Logged, MessageEnd, Public, Snapshot, Spent, Transcript
 from legion_core.protocol.messages import Message, ToolResultMessage
 from legion_core.protocol.records import Record, Session
 
@@ -18,6 +18,7 @@ R = TypeVar("R", bound=Record)
 
 HISTORY_SENT = 20_000  # entries in a snapshot; older ones stay in the ledger
 REPLIES_SENT, SPANS = 20_000, 400
+TRANSCRIPT_MESSAGES, TRANSCRIPT_BYTES = 10_000, 16 << 20  # more would hold both loops, and a slow link
 
 
 def kind_of(shape: type[Record]) -> str:
@@ -50,6 +51,15 @@ class Reader:
         decode = msgspec.json.Decoder(Message).decode
         rows = self._db.execute("SELECT data FROM messages WHERE node = ? AND seq >= ? ORDER BY seq", [node, start])
         return [decode(data) for (data,) in rows]
+
+    def transcript(self, node: int) -> Transcript:
+        """The end of a conversation, for a screen."""
+        query = "SELECT seq, length(data) FROM messages WHERE node = ? ORDER BY seq DESC LIMIT ?"
+        start = size = 0
+        for start, length in self._db.execute(query, [node, TRANSCRIPT_MESSAGES]):  # noqa: B007 (used below)
+            if (size := size + length) > TRANSCRIPT_BYTES:
+                break
+        return Transcript(node, self.messages(node, start), start)
 
     def failed_calls(self) -> list[tuple[int, ToolResultMessage]]:
         """Each with its node, oldest first."""

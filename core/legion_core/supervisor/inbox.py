@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from legion_core.ledger.ledger import Ledger
 from legion_core.protocol.messages import CustomMessage, Image, Message, Text, UserMessage
 from legion_core.protocol.records import Node
-from legion_core.supervisor.records import Kind, Letter, Urgency
+from legion_core.supervisor.records import Letter
 from legion_core.supervisor.tree import Tree
 
 
@@ -26,25 +26,14 @@ class Inboxes:
     def _box(self, letter: Letter) -> dict[int, Letter]:
         return (self._results if letter.kind == "result" else self._letters)[letter.to]
 
-    def put(
-        self,
-        to: Node,
-        kind: Kind,
-        text: str,
-        urgency: Urgency = "urgent",
-        sender: Node | None = None,
-        images: tuple[Image, ...] = (),
-    ) -> Letter:
-        """This wakes no ended node; `Supervisor.send` does."""
+    def next_key(self) -> int:
         self.last_key += 1
-        origin = sender.key if sender else None
-        letter = Letter(
-            key=self.last_key, to=to.key, kind=kind, text=text, urgency=urgency, sender=origin, images=images
-        )
+        return self.last_key
+
+    def put(self, letter: Letter) -> None:
         self._box(letter)[letter.key] = letter
         self._ledger.save(letter)
-        self._tree.ring(to.key)
-        return letter
+        self._tree.ring(letter.to)
 
     def letters(self, node: Node) -> Collection[Letter]:
         """All but results."""

@@ -220,7 +220,7 @@ class Launcher:
         for message in draft.launch.history:
             supervisor.ledger.append(node.key, message)
         if not brief.driver:
-            supervisor.inboxes.put(node, "user", brief.task)
+            supervisor.send(node, "user", brief.task)
         self._tree.log(node, "launch", node.task, node.parent)
         for feature in supervisor.features:
             feature.launched(node, draft)

@@ -30,7 +30,7 @@ from legion_core.supervisor.inbox import Inboxes
 from legion_core.supervisor.launch import Launcher
 from legion_core.supervisor.link import NodeLink
 from legion_core.supervisor.questions import Questions
-from legion_core.supervisor.records import Kind, Urgency
+from legion_core.supervisor.records import Kind, Letter, Urgency
 from legion_core.supervisor.run import Run
 from legion_core.supervisor.shells import Shells
 from legion_core.supervisor.stream import Pulses
@@ -197,7 +197,14 @@ class Supervisor:
         images: tuple[Image, ...] = (),
     ) -> None:
         """Put a letter in an inbox. It wakes an idle root if it is urgent; an ended child wakes only by `assign`."""
-        self.inboxes.put(to, kind, mask(text, self.config.secret_values), urgency, sender, images)
+        key, text, origin = (
+            self.inboxes.next_key(),
+            mask(text, self.config.secret_values),
+            sender.key if sender else None,
+        )
+        self.inboxes.put(
+            Letter(key=key, to=to.key, kind=kind, text=text, urgency=urgency, sender=origin, images=images)
+        )
         if to.key == ROOT and (kind == "user" or (urgency == "urgent" and to.status == "settled")):
             self.wake_root()
 
