@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from legion_core.agent.link import Driver
 from legion_core.backends.inprocess import LocalHands
+from legion_core.backends.pi_setup import FOR_EVERY_CHILD
 from legion_core.config.trust import decide_trust
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
@@ -19,8 +20,6 @@ from legion_core.system.tags import tagged
 
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
-
-FOR_EVERY_CHILD = "PI_LEGION_CHILD_EXTENSIONS"
 
 
 class ExtensionTools(Record, tag="pi-tools", kw_only=True):

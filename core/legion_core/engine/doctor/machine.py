@@ -9,11 +9,10 @@ import sqlite3
 import sys
 from importlib.metadata import version
 
+from legion_core.backends.pi_setup import FOR_EVERY_CHILD, INSTALL_PI
 from legion_core.config.paths import state_dir
 from legion_core.config.secrets import Secrets
 from legion_core.engine.doctor.findings import Section, Subject, count, edit
-from legion_core.engine.doctor.models import INSTALL_PI
-from legion_core.engine.pi_backend import FOR_EVERY_CHILD
 from legion_core.git.program import MINIMUM, Git
 from legion_core.ledger import sessions
 from legion_core.ledger.reader import Unwritten, reading

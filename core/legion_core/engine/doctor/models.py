@@ -4,6 +4,7 @@ import asyncio
 import shutil
 from urllib.parse import urlsplit
 
+from legion_core.backends.pi_setup import INSTALL_PI
 from legion_core.config import presets
 from legion_core.config.choice import choose_model
 from legion_core.config.model import WIRE_APIS, Model
@@ -13,7 +14,6 @@ from legion_core.engine.doctor.findings import Section, Subject, edit
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 
-INSTALL_PI = "npm install -g @earendil-works/pi-coding-agent"
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _PORTS = {"http": 80, "https": 443}
 _WAYS_IN = """\
