@@ -3,28 +3,27 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from legion_core.agent.link import Driver
+from legion_core.engine.backends import Backend
 from legion_core.protocol.records import Node
-from legion_core.squads.feature import Squads
-from legion_core.supervisor.feature import Draft, Feature, Outcome
-from legion_core.supervisor.supervisor import Supervisor
+from legion_core.supervisor.feature import Draft, Outcome
+from legion_core.supervisor.link import NodeLink
 
 if TYPE_CHECKING:
     from legion_core.cluster.cluster import Cluster
 
 
-class ClusterBackend(Feature):
+class ClusterBackend(Backend):
     """Its hooks come before the squads', which cut the worktree and deliver what it holds."""
-
-    def __init__(self, supervisor: Supervisor, squads: Squads) -> None:
-        super().__init__(supervisor)
-        self._squads = squads
-        supervisor.backends["cluster"] = lambda link: self.cluster.start(link)
 
     @cached_property
     def cluster(self) -> "Cluster":
         from legion_core.cluster.cluster import Cluster
 
-        return Cluster(self.supervisor, self._squads)
+        return Cluster(self.supervisor, self.squads)
+
+    async def start(self, link: NodeLink) -> Driver:
+        return await self.cluster.start(link)
 
     async def restore(self) -> None:
         if any(node.spawn_mode == "cluster" for node in self.tree.nodes.values()):

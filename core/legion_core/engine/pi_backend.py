@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -10,16 +10,16 @@ from legion_core.agent.link import Driver
 from legion_core.backends.inprocess import LocalHands
 from legion_core.backends.pi_setup import FOR_EVERY_CHILD
 from legion_core.config.trust import decide_trust
+from legion_core.engine.backends import Backend
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.records import Node, Record
-from legion_core.supervisor.feature import Draft, Feature
+from legion_core.squads.feature import Squads
+from legion_core.supervisor.feature import Draft
 from legion_core.supervisor.link import NodeLink
+from legion_core.supervisor.supervisor import Supervisor
 from legion_core.system.masking import mask
 from legion_core.system.tags import tagged
-
-if TYPE_CHECKING:
-    from legion_core.supervisor.supervisor import Supervisor
 
 
 class ExtensionTools(Record, tag="pi-tools", kw_only=True):
@@ -30,11 +30,10 @@ class ExtensionTools(Record, tag="pi-tools", kw_only=True):
     denied: tuple[str, ...] = ()
 
 
-class PiBackend(Feature):
-    def __init__(self, supervisor: "Supervisor") -> None:
-        super().__init__(supervisor)
+class PiBackend(Backend):
+    def __init__(self, supervisor: Supervisor, squads: Squads) -> None:
+        super().__init__(supervisor, squads)
         self._tools = {record.key: record for record in self.ledger.load(ExtensionTools)}
-        supervisor.backends["pi"] = self._start
 
     async def check_launch(self, draft: Draft) -> None:
         role, listed = draft.role, os.environ.get(FOR_EVERY_CHILD, "").replace(",", os.pathsep).split(os.pathsep)
@@ -66,7 +65,7 @@ class PiBackend(Feature):
             self._tools[node.key] = ExtensionTools(key=node.key, wanted=wanted, denied=role.denied_tools)
             self.ledger.save(self._tools[node.key])
 
-    async def _start(self, link: NodeLink) -> Driver:
+    async def start(self, link: NodeLink) -> Driver:
         from legion_core.backends.pi import PiAgent
         from legion_core.backends.pi_process import PiProcess, command_line
         from legion_core.backends.pi_session import PiSession

@@ -1,12 +1,11 @@
-"""What an engine is made of. A new feature, or a backend, is one file and one line here."""
+"""What an engine is made of. A new feature is one file and one line here."""
 
 from legion_core.board.feature import Board
-from legion_core.engine.backends import LocalBackends
-from legion_core.engine.cluster_backend import ClusterBackend
+from legion_core.engine.backends import backends_of
+from legion_core.engine.blocked_writes import BlockedWrites
 from legion_core.engine.controls import Controls, diagnose
 from legion_core.engine.mcp_tools import McpTools
 from legion_core.engine.notify import Notifier
-from legion_core.engine.pi_backend import PiBackend
 from legion_core.engine.teams_backend import TeamsBackend
 from legion_core.peers.feature import Peers
 from legion_core.personas.feature import Personas
@@ -21,13 +20,12 @@ from legion_core.supervisor.supervisor import Supervisor
 def features_of(supervisor: Supervisor, squads: Squads) -> list[Feature]:
     """Hooks are called in this order."""
     return [
-        LocalBackends(supervisor),
+        BlockedWrites(supervisor),
         Delegation(supervisor, lambda: diagnose(supervisor)),
         Post(supervisor),
         ScoutGuard(supervisor),
         Personas(supervisor),
-        PiBackend(supervisor),
-        ClusterBackend(supervisor, squads),
+        *backends_of(supervisor, squads),
         squads,
         Board(supervisor, squads),
         Peers(supervisor),
