@@ -47,6 +47,12 @@ SLASHES = (
     Slash("new", "", "Start a new session"),
     Slash("resume", "[ID]", "Open another session, or go on with this one"),
     Slash("reload", "", "Reread settings, roles, skills and models"),
+    Slash(
+        "mcp",
+        "[login | logout | reconnect NAME]",
+        "Show MCP servers, or sign in to one",
+        ("login", "logout", "reconnect"),
+    ),
     Slash("trust", "", "Trust this project's configuration"),
     Slash("theme", "[NAME]", "Choose a colour theme"),
     Slash("detach", "", "Leave, and let the work go on"),

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from legion_core.agent.prompt import join, project_instructions, template
 from legion_core.config.load import Config
-from legion_core.config.role import Role
+from legion_core.config.role import SHELL_TOOLS, WRITING_TOOLS, Role
 from legion_core.config.skills import skills_prompt
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.records import ROOT
@@ -48,7 +48,7 @@ def brief_root(supervisor: "Supervisor") -> None:
 
 def tools_for(supervisor: "Supervisor", draft: Draft, *, shell: bool) -> list[str]:
     offered = [name for feature in supervisor.features for name in feature.offer(draft)]  # first: it may amend the role
-    withheld = ({"write", "edit"} if draft.read_only else set()) | (set() if shell else {"bash"})
+    withheld = {*(WRITING_TOOLS if draft.read_only else ()), *(() if shell else SHELL_TOOLS)}
     return [name for name in draft.role.tools if name not in withheld] + offered
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 
 from legion_core.ledger.ledger import Ledger
 from legion_core.protocol.messages import CustomMessage, Image, Message, Text, UserMessage
-from legion_core.protocol.records import Node
-from legion_core.supervisor.records import Letter
+from legion_core.protocol.records import ROOT, Node
+from legion_core.supervisor.records import Letter, Urgency
 from legion_core.supervisor.tree import Tree
 
 
@@ -17,6 +17,7 @@ class Inboxes:
         # Results are kept apart, so that a parent of a thousand need not leaf through them at every ring.
         self._letters: defaultdict[int, dict[int, Letter]] = defaultdict(dict)
         self._results: defaultdict[int, dict[int, Letter]] = defaultdict(dict)
+        self.singly: set[Urgency] = set()  # the root reads the user's messages of these urgencies one at a time
         stored = ledger.load(Letter)
         for letter in stored:
             self._box(letter)[letter.key] = letter
@@ -38,6 +39,14 @@ class Inboxes:
     def letters(self, node: Node) -> Collection[Letter]:
         """All but results."""
         return self._letters[node.key].values()
+
+    def held_back(self, node: Node) -> set[int]:
+        """The keys of those that must wait for an earlier one to be answered."""
+        held: set[int] = set()
+        for urgency in self.singly if node.key == ROOT else ():
+            queue = [one.key for one in self.letters(node) if one.kind == "user" and one.urgency == urgency]
+            held.update(queue[1:])
+        return held
 
     def has_urgent(self, node: Node) -> bool:
         return bool(self._results[node.key]) or any(letter.urgency == "urgent" for letter in self.letters(node))

@@ -163,7 +163,8 @@ class NodeLink:
         def due(letter: Letter) -> bool:
             return letter.urgency == "urgent" or resting or (self.woke and letter.kind != "user")
 
-        letters = self.supervisor.inboxes.take(self.node, due)
+        held = self.supervisor.inboxes.held_back(self.node)
+        letters = self.supervisor.inboxes.take(self.node, lambda letter: due(letter) and letter.key not in held)
         self.woke = self._info_due = False
         self._pin_request(letters, anew=resting)
         if resting and seen and self.key != ROOT and letters and letters[-1].kind == "mail":

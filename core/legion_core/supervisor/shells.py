@@ -48,8 +48,11 @@ class Shells:
         wanted = self._settings.sandbox == "on" and (read_only or workspace != supervisor.session.project)
         if wanted and (read_only or not await self.problem()):
             confinement = self._confinement(workspace, read_only)
-        secrets = tuple(self._config.secret_values)
-        return Shell(cwd, self.env, supervisor.owner.tag(name), confinement, secrets, str(supervisor.folder.spill))
+        settings, spill = self._config.settings, str(supervisor.folder.spill)
+        tag, secrets = supervisor.owner.tag(name), tuple(self._config.secret_values)
+        return Shell(
+            cwd, self.env, tag, confinement, secrets, spill, settings.shell_path, settings.shell_command_prefix
+        )
 
     async def workspace(self, node: Node) -> Workspace:
         brief = self._supervisor.tree.briefs[node.key]
