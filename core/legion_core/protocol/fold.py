@@ -127,7 +127,9 @@ class View:
                 break
             recent.append(reply)
         rates: defaultdict[int, float] = defaultdict(float)
+        seconds = max(now - since, 1)
         for reply in recent:
-            inside = min(1, max(0, reply.at - since) / max(reply.at - reply.began, 1e-6))
-            rates[reply.node] += reply.output * inside / max(now - since, 1)
+            whole = reply.began >= since  # nearly all are, and this runs for each frame
+            inside = 1 if whole else max(0, reply.at - since) / max(reply.at - reply.began, 1e-6)
+            rates[reply.node] += reply.output * inside / seconds
         return rates
