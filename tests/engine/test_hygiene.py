@@ -1,12 +1,14 @@
 import os
+import shutil
 import time
 
 import pytest
 
+from legion_core.config.paths import state_dir
 from legion_core.engine import hygiene
 from legion_core.ledger import sessions
 from legion_core.ledger.reader import reading
-from legion_core.protocol.commands import Prompt
+from legion_core.protocol.commands import MergeMr, Prompt
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.fold import View
 from tests.support.model import call, launch, say, verdict
@@ -41,6 +43,46 @@ async def test_gc_removes_only_what_is_past_its_limit_and_replay_still_works(pro
 async def test_a_limit_of_zero_turns_its_step_off(project, session):
     project.configure(storage={"spillDays": 0, "eventDays": 0, "maxEvents": 0})
     assert await hygiene.collect(project.repo) == []
+
+
+async def test_a_swept_ledger_is_not_opened_again_until_something_in_it_is_due(project, session, monkeypatch):
+    await hygiene.collect(project.repo)
+    with monkeypatch.context() as patch:
+        patch.setattr(hygiene, "reading", None)
+        assert await hygiene.collect(project.repo) == []
+    os.utime(session.spill / "new", LONG_AGO)
+    assert await hygiene.collect(project.repo) == [f"{session.id}: removed 1 spill file"]
+    project.configure(storage={"maxEvents": 2})
+    assert "old events" in (await hygiene.collect(project.repo, only_due=True))[0]
+
+
+async def test_a_merged_worktree_that_had_to_stay_goes_once_it_holds_nothing_more(project, session):
+    extra = project.write(f"{project.nodes()['root.worker-0'].cwd}/extra", "")
+    await hygiene.collect(project.repo)
+    async with project.engine(again=True) as engine:
+        assert "is kept" in await engine.handle(MergeMr())
+    assert await hygiene.collect(project.repo) == []
+    extra.unlink()
+    assert await hygiene.collect(project.repo, only_due=True) == []
+    assert "Removed the worktree" in (await hygiene.collect(project.repo))[0] and not extra.parent.exists()
+
+
+async def test_a_merges_commands_are_forgotten_when_no_older_work_is_left(project, session):
+    old, new = (project.write(state_dir() / "merged" / name, "") for name in "ab")
+    os.utime(old, LONG_AGO)
+    older = project.write(state_dir() / "sessions/other/200101-000000/worktrees/w-1/file", "").parent
+    await hygiene.collect(project.repo)
+    assert old.exists()
+    shutil.rmtree(older)
+    await hygiene.collect(project.repo)
+    assert new.exists() and not old.exists()
+
+
+async def test_a_session_is_not_called_deleted_while_its_branch_stays(project, session):
+    project.write(f".git/refs/heads/legion/{session.id}/worker-0-1.lock", "")
+    with pytest.raises(Refusal, match="lock"):
+        await hygiene.delete(session, project.repo)
+    assert session.ledger.exists()
 
 
 async def test_a_live_session_is_not_touched(project, session):

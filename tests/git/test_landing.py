@@ -1,3 +1,4 @@
+import asyncio
 import shutil
 import subprocess
 
@@ -35,7 +36,15 @@ def lfs(scratch):
     scratch.commit({".gitattributes": "*.bin filter=lfs -text\n", "old.bin": "big\n"})
 
 
+def reftable(scratch):
+    scratch.git("init", "-q", "--ref-format=reftable", str(scratch.folder / "probe"), check=False)
+    if not (scratch.folder / "probe").exists():
+        pytest.skip("this git has no reftable")
+    scratch.__init__(scratch.folder, "table", "--ref-format=reftable")
+
+
 KINDS = {
+    "reftable": reftable,
     "plain": lambda scratch: None,
     "sha256": lambda scratch: scratch.__init__(scratch.folder, "long", "--object-format=sha256"),
     "detached": lambda scratch: scratch.git("switch", "-q", "--detach"),
@@ -200,10 +209,50 @@ async def test_publishing_pushes_and_passes_text_as_text(scratch):
     put(scratch.folder, {"bin/gh": script})
     scratch.env["PATH"] = f"{scratch.folder}/bin:{scratch.env['PATH']}"
     repository, change = await scratch.open(), await scratch.change({"price.txt": "12\n"})
-    await publishing.push(repository, await publishing.remote_of(repository, "master"), change.id, "legion/s/a", {})
+    await publishing.push(repository, await publishing.remote_of(repository, "master"), change.id, "legion/s/a", [], {})
     assert change.id in scratch.git("ls-remote", "origin", "legion/s/a")
     url = await publishing.open_request(repository, "origin", "legion/s/a", "master", "--web $(x)\n\nWhy")
     assert url.endswith("/pull/7") and "--title=--web $(x)\n" in (scratch.folder / "args").read_text()
+
+
+@pytest.mark.parametrize(
+    ("origin", "upstream", "program", "head"),
+    [
+        ("git@github.com:me/gitlab-tools.git", None, "gh", "--head=b"),
+        ("git@github.com:me/shop.git", "https://github.com/org/shop", "gh", "--head=me:b"),
+        ("ssh://git@gitlab.com:22/me/sub/shop.git", "git@gitlab.com:org/shop.git", "glab", "--head=me/sub/shop"),
+        ("https://code.example.com/me/shop.git", "../mirror.git", "glab", "--source-branch=b"),
+    ],
+)
+async def test_a_pull_request_is_opened_by_the_program_that_knows_the_host(scratch, origin, upstream, program, head):
+    """The remotes are only names here: nothing is pushed, and both programs are scripts."""
+    opens = f"#!/bin/sh\nprintf '%s\\n' \"$@\" > '{scratch.folder}/args'\necho https://example.com/a/b/pull/7\n"
+    put(scratch.folder, {"bin/gh": "#!/bin/sh\nexit 1", "bin/glab": "#!/bin/sh\nexit 1", f"bin/{program}": opens})
+    scratch.env["PATH"] = f"{scratch.folder}/bin:{scratch.env['PATH']}"
+    scratch.git("remote", "add", "origin", origin)
+    if upstream:
+        scratch.git("remote", "add", "upstream", upstream)
+    await publishing.open_request(await scratch.open(), "origin", "b", "master", "Title\n\nWhy")
+    arguments = (scratch.folder / "args").read_text().splitlines()
+    assert next(word for word in arguments if word.startswith(("--head", "--source"))) == head
+
+
+@pytest.mark.parametrize("kind", ["plain", "reftable"])
+async def test_an_unfinished_revert_refuses_the_merge(scratch, kind):
+    KINDS[kind](scratch)
+    change = await scratch.change({"new.txt": ""})
+    scratch.git("revert", "--no-commit", scratch.commit({"price.txt": "11\n"}))
+    with pytest.raises(Refusal, match="a revert in progress"):
+        await land(scratch, change)
+
+
+async def test_a_branch_waits_for_a_reftable_that_is_locked(scratch):
+    reftable(scratch)
+    repository, lock = await scratch.open(), scratch.top / ".git/reftable/tables.list.lock"
+    lock.touch()
+    asyncio.get_running_loop().call_later(0.3, lock.unlink)
+    await repository.set_branch("other", "HEAD")
+    assert await repository.tip("other")
 
 
 @pytest.mark.parametrize("lock", ["HEAD.lock", "refs/heads/master.lock"])

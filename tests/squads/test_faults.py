@@ -161,7 +161,7 @@ async def test_a_file_name_that_is_not_utf8_does_not_spoil_a_refusal(crew, proje
     project.git("add", "-A")
     project.git("commit", "-qm", "Mine")
     with pytest.raises(Refusal) as refused:
-        await crew.pipeline.merging.merge(crew.job("w"), Order(consent=True, tries=0))
+        await crew.pipeline.merging.merge(crew.job("w"), Order(beforehand=True, tries=0))
     assert b"conflict in caf" in refused.value.message.encode()
 
 
@@ -195,5 +195,5 @@ async def test_neither_a_merge_nor_an_exit_waits_for_a_slow_deletion_which_gc_fi
             await crew.merge("w")
             assert crew.is_tidy()
     assert len(list(state_dir().glob("trash/*/a"))) == 2
-    await collect(project.repo)
+    assert await collect(project.repo) == ["Deleted 2 checkouts from the trash."]
     assert not list(state_dir().glob("trash/*"))

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from legion_core.protocol.commands import PublishMr, RejectMr, ShowMr, Steer
+from legion_core.git import worktree
+from legion_core.protocol.commands import MergeMr, PublishMr, RejectMr, ShowMr, Steer
 from legion_core.protocol.errors import Refusal
 from legion_core.squads.merging import Order
 from tests.support.model import call, launch, say, verdict
@@ -38,6 +39,55 @@ async def test_only_the_user_consents_and_to_one_commit(crew, project):
     await crew.merge("w", commit=crew.mr("w").commit)
     assert "The user merged root.w" in await root.mr("merge", "w") and crew.is_tidy()
     assert project.git("log", "--format=%an").split() == ["Test", "Test"]
+
+
+async def test_what_merges_is_what_the_user_was_shown(crew, project):
+    author = await crew.puppet("worker", "w")
+
+    async def deliver(text):
+        await author.write("a", text)
+        author.say(verdict())
+        await crew.result("w")
+
+    await deliver("seen")
+    seen = (await crew.engine.handle(ShowMr())).mr.commit
+    await crew.engine.handle(Steer("w", "More."))
+    await author.hear()
+    await deliver("unseen")
+    for command in (MergeMr("w"), MergeMr(), PublishMr()):
+        with pytest.raises(Refusal, match=f"has changed.*not {seen[:12]}"):
+            await crew.engine.handle(command)
+    now = (await crew.engine.handle(ShowMr())).mr.commit
+    for name, why in (f"w@{seen[:7]}", "has changed"), ("w@", "After the @"):
+        with pytest.raises(Refusal, match=why):
+            await crew.merge(name)
+    await crew.merge(f"w@{now[:12]}")
+    assert project.read("a") == "unseen"
+
+
+async def test_a_merge_with_no_name_does_not_take_another_mr_for_the_one_shown(crew, project):
+    await crew.work("x", "a=1")
+    await crew.engine.handle(ShowMr())
+    crew.pipeline.requests.reject("x", "", crew.node("root"))
+    await crew.work("y", "b=1")
+    with pytest.raises(Refusal, match="was withdrawn"):
+        await crew.merge(None)
+    await crew.merge("y")
+    assert project.read("b") == "1\n"
+
+
+async def test_in_a_large_repository_the_verification_checkout_is_made_while_the_agent_works(crew, monkeypatch):
+    monkeypatch.setattr(worktree, "LARGE_INDEX", 0)
+    author = await crew.puppet("worker", "w", verify=("test -f a -a ! -f notes.txt",))
+    await crew.pipeline.jobs.preparing[crew.node("w").key]
+    assert Path(f"{crew.node('w').cwd}.verify/notes.txt").exists()
+    await author.do(call("bash", command="mv notes.txt a"))
+    author.say(verdict())
+    await crew.result("w")
+    await crew.merge("w")
+    await crew.launch("worker", "<<approve>>", "idle", verify=("true",))
+    await crew.result("idle")
+    assert crew.mr("w").verified and crew.is_tidy()
 
 
 async def test_work_that_breaks_an_earlier_merge_is_sent_back_with_that_merge_in_it(crew, project):
@@ -158,9 +208,17 @@ async def test_publishing_pushes_the_users_commit(closed, project, monkeypatch):
     monkeypatch.setenv("PATH", f"{project.folder}/bin", prepend=":")
     async with closed.open() as crew:
         await crew.work("w", "a=1")
-        for _ in range(2):
-            assert "/pull/3" in await crew.engine.handle(PublishMr())
-        assert project.git("log", "-1", "--format=%an", f"origin/{crew.mr('w').branch}") == "Test"
+        assert "/pull/3\nIt builds on 1 commit of main" in await crew.engine.handle(PublishMr())
+        branch = crew.mr("w").branch
+        assert project.git("log", "-1", "--format=%an", f"origin/{branch}") == "Test"
+        project.git("config", "user.name", "Another commit")
+        project.git("update-ref", "-d", f"refs/remotes/origin/{branch}")  # as in a clone of one branch
+        assert "/pull/3" in await crew.engine.handle(PublishMr())
+        theirs = project.git("commit-tree", "-p", f"origin/{branch}", "-m", "A reviewer's", "HEAD^{tree}")
+        project.git("push", "-q", "origin", f"{theirs}:refs/heads/{branch}")
+        with pytest.raises(Refusal, match="Someone has pushed"):
+            await crew.engine.handle(PublishMr())
+        assert theirs in project.git("ls-remote", "origin")
 
 
 class Gatherer:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from legion_core.squads import merging
+from legion_core.squads import targets
 from tests.squads.crew import Puppet
 from tests.support.model import call, launch, say, verdict
 from tests.support.project import eventually
@@ -45,7 +45,7 @@ async def test_a_merge_waits_for_the_same_mediator_in_a_session_that_stays_pause
 
 @pytest.mark.parametrize("moved", [False, True])
 async def test_a_merge_whose_end_was_not_seen_is_settled_by_the_target(closed, project, monkeypatch, moved):
-    real = merging.fast_forward
+    real = targets.fast_forward
 
     async def die(*arguments):
         if moved:
@@ -55,7 +55,7 @@ async def test_a_merge_whose_end_was_not_seen_is_settled_by_the_target(closed, p
     async with closed.open() as crew:
         await crew.work("w", "a=1", "true")
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(merging, "fast_forward", die)
+            patch.setattr(targets, "fast_forward", die)
             await crew.merge("w")
         assert crew.mr("w").status == "merging"
     async with closed.open(again=True, resume=False) as crew:

@@ -8,97 +8,156 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+import msgspec
+
 from legion_core.config.load import Config, load_config
 from legion_core.config.settings import Storage
-from legion_core.engine.engine import open_engine
-from legion_core.engine.guard import refuse_agents
+from legion_core.git import worktree
+from legion_core.git.repository import HEADS, Repository
 from legion_core.ledger import sessions
 from legion_core.ledger.reader import Unwritten, reading
 from legion_core.ledger.sessions import Folder
+from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.options import Options
 from legion_core.protocol.records import MergeRequest, Node
+from legion_core.squads import obligations
+from legion_core.squads.records import Job
+from legion_core.squads.trash import Trash
 from legion_core.system import lock
-from legion_core.system.process import command_env, run_program
+from legion_core.system.process import command_env
 
 DAY = 86400
 
 
+class Swept(msgspec.Struct):
+    """What a sweep left in a ledger, which then need not be opened again until an engine has been there."""
+
+    events: int
+    oldest: float | None
+    leftovers: bool  # the worktree or the branch of a merged MR
+
+
 async def collect(cwd: Path, config: Config | None = None, *, only_due: bool = False) -> list[str]:
-    """Says what it removed. `only_due` passes over sessions that were swept today and have not been used since."""
-    storage = (config or load_config(cwd)).settings.subagents.legion.storage
-    done = []
-    for folder in await asyncio.to_thread(sessions.folders, cwd):
+    """Says what it removed. `only_due` leaves the trash, and worktrees that an earlier sweep found reason to keep."""
+    config = config or load_config(cwd)
+    storage, done = config.settings.subagents.legion.storage, []
+    for folder in await asyncio.to_thread(_due, cwd, storage, only_due):
         try:
-            lines, leftovers = await asyncio.to_thread(_prune, folder, storage, only_due)
-            if leftovers:
-                async with open_engine(folder, Options(cwd=str(cwd), session=folder.id, resume=False)) as engine:
-                    lines += await engine.squads.tidy()
+            done += [f"{folder.id}: {line}" for line in await _sweep(folder, cwd, storage)]
         except (Refusal, OSError, sqlite3.Error) as error:
-            lines = [f"left alone: {error}"]
-        done += [f"{folder.id}: {line}" for line in lines]
+            done.append(f"{folder.id}: left alone: {error}")
+    if storage.event_days and (count := await asyncio.to_thread(_prune_obligations, storage)):
+        done.append(f"Forgot the verify commands of {plural(count, 'old merge')}.")
+    if not only_due and (count := await Trash(_env(config)).empty()):
+        done.append(f"Deleted {plural(count, 'checkout')} from the trash.")
     return done
 
 
-def _prune(folder: Folder, storage: Storage, only_due: bool) -> tuple[list[str], bool]:
-    """What was removed, and whether the worktree of a merged MR is still there."""
-    now, stamp = time.time(), folder.path / "swept"
-    if only_due and stamp.exists() and stamp.stat().st_mtime > max(now - DAY, folder.last_used()):
-        return [], False
-    abandoned = not folder.last_used() and folder.path.stat().st_mtime < now - DAY
+def _env(config: Config) -> dict[str, str]:
+    return command_env(config.secret_names, config.secret_values, ())
+
+
+def _due(cwd: Path, storage: Storage, only_due: bool) -> list[Folder]:
+    def is_due(folder: Folder) -> bool:
+        stamp = folder.path / "swept"
+        try:
+            # An engine that crashed may not have touched the ledger's main file, but it wrote to the lock.
+            if max(folder.ledger.stat().st_mtime, folder.lock.stat().st_mtime) > stamp.stat().st_mtime:
+                return True
+            swept = msgspec.json.decode(stamp.read_bytes(), type=Swept)
+            old = swept.oldest is not None and swept.oldest < _before(storage.event_days)
+            many = 0 < storage.max_events < swept.events
+            return old or many or (swept.leftovers and not only_due) or bool(_old_spill(folder, storage))
+        except (OSError, msgspec.DecodeError):
+            return True
+
+    return list(filter(is_due, sessions.folders(cwd)))
+
+
+def _before(days: float) -> float:
+    """What is older than this is past the limit. A limit of 0 is none."""
+    return time.time() - days * DAY if days else 0
+
+
+async def _sweep(folder: Folder, cwd: Path, storage: Storage) -> list[str]:
+    lines, leftovers = await asyncio.to_thread(_prune, folder, storage)
+    if leftovers:
+        from legion_core.engine.engine import open_engine
+
+        async with open_engine(folder, Options(cwd=str(cwd), session=folder.id, resume=False)) as engine:
+            lines += await engine.squads.tidy()
+        await asyncio.to_thread(_prune, folder, storage)  # so that this visit does not make it due again
+    return lines
+
+
+def _prune(folder: Folder, storage: Storage) -> tuple[list[str], bool]:
+    """What was removed, and whether a merged MR has leftovers."""
+    abandoned = not folder.last_used() and folder.path.stat().st_mtime < _before(1)
     if not (folder.last_used() or abandoned) or not (held := lock.acquire(folder.lock)):
         return [], False
     with held:
-        nodes, mrs, spoke = {}, [], False
+        worked = leftovers = False
         with suppress(Unwritten), reading(folder.ledger) as reader:
-            nodes, mrs = {node.key: node for node in reader.records(Node)}, reader.records(MergeRequest)
-            spoke = any(reader.lengths().values())
-        if abandoned and not spoke and len(nodes) < 2:
+            worked = not abandoned or len(reader.records(Node)) > 1 or any(reader.lengths().values())
+            merged = {mr.key for mr in reader.records(MergeRequest) if mr.status in ("merged", "merging")}
+            leftovers = any(job.key in merged and job.state != "gone" for job in reader.records(Job))
+        if abandoned and not worked:
             shutil.rmtree(folder.path)
             return ["removed; it was never given work"], False
-        counts = {"spill files": _prune_spill(folder, storage, now), "old events": _prune_events(folder, storage, now)}
-        stamp.touch()
-    merged = [Path(nodes[mr.key].cwd) for mr in mrs if mr.status in ("merged", "merging")]
-    leftovers = any(cwd.is_relative_to(folder.path) and cwd.exists() for cwd in merged) or (
-        bool(merged) and not only_due
-    )
-    return [f"removed {count} {what}" for what, count in counts.items() if count], leftovers
+        spilled = _old_spill(folder, storage)
+        for file in spilled:
+            file.unlink()
+        with closing(sqlite3.connect(folder.ledger, isolation_level=None)) as db:
+            # Only the record states that replay steps through: the history, the chart and the transcripts stay.
+            query = "DELETE FROM changes WHERE at < ? OR (?2 AND rowid <= (SELECT max(rowid) FROM changes) - ?2)"
+            removed = db.execute(query, [_before(storage.event_days), storage.max_events]).rowcount
+            events, oldest = db.execute("SELECT count(*), min(at) FROM changes").fetchone()
+        (folder.path / "swept").write_bytes(msgspec.json.encode(Swept(events, oldest, leftovers)))
+    counts = {"spill file": len(spilled), "old event": removed}
+    return [f"removed {plural(count, what)}" for what, count in counts.items() if count], leftovers
 
 
-def _prune_spill(folder: Folder, storage: Storage, now: float) -> int:
-    files = folder.spill.glob("*") if storage.spill_days else ()
-    old = [file for file in files if file.stat().st_mtime < now - storage.spill_days * DAY]
-    for file in old:
-        file.unlink()
+def _old_spill(folder: Folder, storage: Storage) -> list[Path]:
+    return [file for file in folder.spill.glob("*") if file.stat().st_mtime < _before(storage.spill_days)]
+
+
+def _prune_obligations(storage: Storage) -> int:
+    """They bind only work that began before them. No work is older than its session, whose id begins with the date."""
+    try:
+        if not (old := obligations.older_than(_before(storage.event_days))):
+            return 0
+        began = [folder.id[:6] for folder in sessions.every_folder() if any(folder.path.glob("worktrees/*"))]
+        if began:
+            first = time.mktime(time.strptime(min(began), "%y%m%d")) - DAY  # a day, for a change of time zone
+            old = [path for path in old if path.stat().st_mtime < first]
+        for path in old:
+            path.unlink()
+    except (OSError, ValueError):
+        return 0  # another sweep is at it, or a session's age cannot be told
     return len(old)
-
-
-def _prune_events(folder: Folder, storage: Storage, now: float) -> int:
-    """Only the record states that replay steps through: the history, the chart and the transcripts stay."""
-    before = now - storage.event_days * DAY if storage.event_days else 0
-    query = "DELETE FROM changes WHERE at < ? OR (?2 AND rowid <= (SELECT max(rowid) FROM changes) - ?2)"
-    with closing(sqlite3.connect(folder.ledger, isolation_level=None)) as db:
-        return db.execute(query, [before, storage.max_events]).rowcount
 
 
 async def delete(folder: Folder, cwd: Path) -> list[str]:
     """The whole session, with its worktrees and branches, merged or not."""
+    from legion_core.engine.guard import refuse_agents
+
     refuse_agents(os.getpid(), "The order to delete a session")
     if not (held := lock.acquire(folder.lock)):
         raise Refusal("FORBIDDEN", f"Session {folder.id} is live. `legion pause --session {folder.id}` first.")
-    config = load_config(cwd)
-
-    async def git(*arguments: str) -> list[str]:
-        env = command_env(config.secret_names, config.secret_values, ())
-        return os.fsdecode((await run_program(["git", *arguments], cwd=cwd, env=env)).stdout).splitlines()
-
     with held:
-        branches = []
+        config = load_config(cwd)
+        env, lines = _env(config), []
         if (config.root / ".git").exists():
-            listed = [line.removeprefix("worktree ") for line in await git("worktree", "list", "--porcelain")]
-            for path in (path for path in listed if Path(path).is_relative_to(folder.path.resolve())):
-                await git("worktree", "remove", "--force", "--force", "--", path)
-            branches = await git("for-each-ref", "--format=%(refname:strip=2)", f"refs/heads/legion/{folder.id}/")
-        lines = await git("branch", "-D", "--", *branches) if branches else []
-        shutil.rmtree(folder.path)
+            lines = await _delete_work(await Repository.open(config.root, env, env), folder)
+        await worktree.delete(folder.path, env)
     return [*lines, f"Deleted session {folder.id}."]
+
+
+async def _delete_work(repository: Repository, folder: Folder) -> list[str]:
+    """Git names the commit of each branch, from which it can be made again."""
+    for path in repository.checkouts():
+        if path.is_relative_to(folder.path.resolve()):
+            await worktree.Worktree(repository, path).remove()
+    listed = await repository.git("for-each-ref", "--format=%(refname:strip=2)", f"{HEADS}legion/{folder.id}/")
+    return (await repository.git("branch", "-D", "--", *listed.splitlines())).splitlines() if listed else []

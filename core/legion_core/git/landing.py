@@ -16,10 +16,9 @@ _UNFINISHED = {
     "rebase-merge": "a rebase",
     "rebase-apply": "a rebase",
     "MERGE_HEAD": "a merge",
-    "CHERRY_PICK_HEAD": "a cherry-pick",
-    "REVERT_HEAD": "a revert",
     "BISECT_START": "a bisection",
 }
+_UNFINISHED_REFS = {"CHERRY_PICK_HEAD": "a cherry-pick", "REVERT_HEAD": "a revert"}  # not files, in a reftable
 
 
 class Committer(Struct):
@@ -55,7 +54,9 @@ class Committer(Struct):
         env = self.env | {"GIT_EDITOR": ":"}
         done = await git.attempt(*args, input=message, env=env, hooks=self.hooks or os.devnull, timeout=self.timeout)
         if done.code:
-            raise Refusal("COMMIT_FAILED", f"A hook, or signing, refused the commit:\n{output_of(done)}")
+            cause = " or ".join(["a hook"] * bool(self.hooks) + ["signing"] * self.signs) or "git"
+            cure = "\nSigning has no terminal here, so a key with a passphrase must be unlocked first." * self.signs
+            raise Refusal("COMMIT_FAILED", f"The commit was refused by {cause}:\n{output_of(done)}{cure}")
         if self.hooks is None:
             return Commit(done.stdout.decode().strip(), tree)
         made, made_tree, made_on = (await git("rev-parse", "HEAD", "HEAD^{tree}", "HEAD^", "--")).split("\n")[:3]
@@ -86,13 +87,19 @@ async def holder_of(repository: Repository, branch: str | None) -> Git | None:
             return None
         git = repository.git.at(folders[0])
         git_dir = Path(await git("rev-parse", "--absolute-git-dir"))
-    for name, what in _UNFINISHED.items():
-        if (git_dir / name).exists():
-            raise Refusal("MERGE_REFUSED", f"There is {what} in progress in {git.folder}. Finish or abort it first.")
+    if what := await _unfinished(git, git_dir):
+        raise Refusal("MERGE_REFUSED", f"There is {what} in progress in {git.folder}. Finish or abort it first.")
     for lock in (git_dir / "HEAD.lock", repository.common / f"{HEADS}{branch or 'HEAD'}.lock"):
         if lock.exists():  # git would change the files first, and only then find that it cannot move the branch
             raise Refusal("MERGE_REFUSED", f"{lock} is in the way. If no git is running there, delete it.")
     return git
+
+
+async def _unfinished(git: Git, git_dir: Path) -> str | None:
+    found = [what for name, what in _UNFINISHED.items() if (git_dir / name).exists()]
+    types = await git("cat-file", "--batch-check=%(objecttype)", input="\n".join(_UNFINISHED_REFS))
+    found += [what for what, kind in zip(_UNFINISHED_REFS.values(), types.split("\n"), strict=True) if kind == "commit"]
+    return found[0] if found else None
 
 
 async def _spare_submodules(git: Git, old: str, new: str) -> None:
@@ -114,7 +121,7 @@ async def fast_forward(repository: Repository, holder: Git | None, branch: str |
 
     Cut off, this would leave a checkout half-way between two commits, so it is spared and cannot be cancelled.
     """
-    git = (holder or repository.git).using(repository.spared_env)
+    git = (holder or repository.git).using(repository.spared.env)
     ref = HEADS + branch if branch else "HEAD"
     moves = "HEAD" if holder else ref  # the user may have switched branches since `holder` was found
     if await git.ask("rev-parse", moves, "--symbolic-full-name", moves) != f"{old}\n{ref}":

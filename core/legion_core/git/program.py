@@ -28,6 +28,7 @@ _QUIET = (
     "submodule.recurse=false",
     "gc.auto=0",
     "maintenance.auto=false",
+    "reftable.lockTimeout=10000",  # all branches share one lock, and git gives up on it after 0.1 s
 )
 # Set when Legion is started from a hook or an alias; they would point every call at the user's own index.
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Mapping, Sequence
 
 from legion_core.git.program import output_of
 from legion_core.git.repository import HEADS, Repository
@@ -9,6 +10,8 @@ from legion_core.protocol.errors import Refusal
 from legion_core.system.process import run_program
 
 _TIMEOUT = 600
+_ADDRESS = re.compile(r"(?:[\w+]+://(?P<host>[^/]+)/|(?P<ssh>[^/:]+):/?)(?P<path>[^/]+/.+?)(?:\.git)?/?")
+_REQUEST = re.compile(r"https?://\S+/(?:pull|merge_requests)/\d+")
 
 
 async def remote_of(repository: Repository, branch: str) -> str:
@@ -23,35 +26,67 @@ async def remote_of(repository: Repository, branch: str) -> str:
     raise Refusal("NO_REMOTE", "There is no remote to publish to. Add one with `git remote add origin URL`.")
 
 
-async def push(repository: Repository, remote: str, commit: str, branch: str, env: dict[str, str]) -> None:
-    """With the user's hooks, since LFS uploads from `pre-push`. It replaces only what this clone pushed before."""
-    ref = HEADS + branch
-    args = ("push", "--quiet", f"--force-with-lease={ref}", "--", remote, f"{commit}:{ref}")
-    done = await repository.git.attempt(*args, env=env, hooks=None, timeout=_TIMEOUT)
-    if done.code:
-        raise Refusal("PUBLISH_FAILED", f"The push to {remote} failed:\n{output_of(done)}")
+async def unpushed(repository: Repository, commit: str) -> int:
+    """How many commits, this one and those before it, no remote is known to have."""
+    return int(await repository.git("rev-list", "--count", commit, "--not", "--remotes", "--"))
+
+
+async def push(
+    repository: Repository, remote: str, commit: str, branch: str, earlier: Sequence[str], env: Mapping[str, str]
+) -> None:
+    """With the user's hooks, since LFS uploads from `pre-push`. It replaces only one of the `earlier` commits.
+
+    Git's own lease would not do: it is the remote-tracking branch, which any fetch moves and a shallow clone lacks.
+    """
+
+    async def reach(*args: str) -> str:
+        done = await repository.git.attempt(*args, env=env, hooks=None, timeout=_TIMEOUT)
+        if done.code:
+            raise Refusal("PUBLISH_FAILED", f"The push to {remote} failed:\n{output_of(done)}")
+        return done.stdout.decode(errors="replace")
+
+    ref, there = HEADS + branch, ""
+    if earlier:
+        address = await repository.git("remote", "get-url", "--push", "--", remote)
+        there = (await reach("ls-remote", "--", address, ref)).partition("\t")[0]
+    if there and there not in earlier:
+        cure = "Publishing again would discard that. Go on there with git, or delete that branch first."
+        raise Refusal("PUBLISH_FAILED", f"Someone has pushed to {branch} on {remote}. {cure}")
+    await reach("push", "--quiet", f"--force-with-lease={ref}:{there}", "--", remote, f"{commit}:{ref}")
+
+
+def _place(address: str) -> tuple[str, str]:
+    """The host and the `owner/name` of a remote. Both are empty for a folder."""
+    found = _ADDRESS.fullmatch(address)
+    return (found["host"] or found["ssh"], found["path"]) if found else ("", "")
+
+
+def _arguments(program: str, fork: str, branch: str, target: str, message: str) -> list[str]:
+    title, _, body = message.replace("\0", "").partition("\n")
+    if program == "gh":
+        head = f"{fork.partition('/')[0]}:{branch}" if fork else branch
+        return ["pr", "create", f"--head={head}", f"--base={target}", f"--title={title}", f"--body={body.strip()}"]
+    branches = [*[f"--head={fork}"] * bool(fork), f"--source-branch={branch}", f"--target-branch={target}"]
+    return ["mr", "create", "--yes", *branches, f"--title={title}", f"--description={body.strip()}"]
 
 
 async def open_request(repository: Repository, remote: str, branch: str, target: str, message: str) -> str:
     """Returns the address of the pull request."""
-    git = repository.git
-    title, _, body = message.replace("\0", "").partition("\n")
-    address = await git("remote", "get-url", "--", remote)
-    fitting = ["glab"] if "gitlab" in address else ["gh"] if "github" in address else ["gh", "glab"]
-    program = next((name for name in fitting if shutil.which(name, path=git.env.get("PATH"))), None)
-    pushed = f"{branch} is pushed to {remote}, but"
-    if program is None:
-        raise Refusal("PUBLISH_FAILED", f"{pushed} opening a pull request needs {' or '.join(fitting)} on PATH.")
-    if program == "gh":
-        args = ["pr", "create", f"--head={branch}", f"--base={target}", f"--body={body.strip()}"]
-    else:
-        args = ["mr", "create", "--yes", f"--source-branch={branch}", f"--target-branch={target}"]
-        args.append(f"--description={body.strip()}")
-    try:
-        done = await run_program([program, *args, f"--title={title}"], cwd=git.folder, env=git.env, timeout=_TIMEOUT)
-    except TimeoutError:
-        raise Refusal("PUBLISH_FAILED", f"{pushed} {program} did not answer in {_TIMEOUT} s.") from None
-    found = re.findall(r"https?://\S+/(?:pull|merge_requests)/\d+", output_of(done))
-    if not found:
-        raise Refusal("PUBLISH_FAILED", f"{pushed} {program} opened no pull request:\n{output_of(done)}")
-    return str(found[-1])
+    git, pushed = repository.git, f"{branch} is pushed to {remote}, but"
+    places = {name: _place(await git("remote", "get-url", "--", name)) for name in (await git("remote")).splitlines()}
+    host, path = places[remote]
+    # Both programs prefer `upstream` as the base, and look for the branch there unless they are told where it is.
+    fork = path if any(other not in ("", path) for _, other in places.values()) else ""
+    fitting = ["glab"] if "gitlab" in host else ["gh"] if "github" in host else ["gh", "glab"]
+    faults = []
+    for program in (name for name in fitting if shutil.which(name, path=git.env.get("PATH"))):
+        argv = [program, *_arguments(program, fork, branch, target, message)]
+        try:
+            said = output_of(await run_program(argv, cwd=git.folder, env=git.env, timeout=_TIMEOUT))
+        except TimeoutError:
+            raise Refusal("PUBLISH_FAILED", f"{pushed} {program} did not answer in {_TIMEOUT} s.") from None
+        if found := _REQUEST.findall(said):  # gh fails if there is one already, and names it
+            return str(found[-1])
+        faults.append(f"{program} opened no pull request:\n{said}")
+    why = "\n".join(faults) or f"opening a pull request needs {' or '.join(fitting)} on PATH."
+    raise Refusal("PUBLISH_FAILED", f"{pushed} {why}")

@@ -28,10 +28,12 @@ class Merged(Struct, frozen=True):
 
 
 class Repository:
-    """`env` is for every git process but those that lock the user's files: `spared_env` lets them outlive a crash."""
+    """`spared` is for git processes that take a lock which the user's own git needs: they outlive a crash. Any change
+    to a branch can take one, in `packed-refs` or in a reftable."""
 
     def __init__(self, git: Git, git_dir: Path, common: Path, spared_env: Mapping[str, str]) -> None:
-        self.git, self.top, self.git_dir, self.common, self.spared_env = git, git.folder, git_dir, common, spared_env
+        self.git, self.top, self.git_dir, self.common = git, git.folder, git_dir, common
+        self.spared = git.using(spared_env)
         self._lock = asyncio.Lock()
 
     @classmethod
@@ -92,11 +94,10 @@ class Repository:
         return Commit(await self.git("commit-tree", "--no-gpg-sign", "-p", parent, tree, input=text, env=LEGION), tree)
 
     async def set_branch(self, branch: str, commit: str) -> None:
-        await self.git("update-ref", HEADS + branch, commit, env=LEGION)
+        await self.spared("update-ref", HEADS + branch, commit, env=LEGION)
 
     async def delete_branch(self, branch: str, at: str) -> None:
-        """It locks the user's `packed-refs`, and a lock left there would stop their own git."""
-        await self.git.using(self.spared_env)("update-ref", "-d", HEADS + branch, at)
+        await self.spared("update-ref", "-d", HEADS + branch, at)
 
     async def merge(self, onto: Commit, base: Commit, change: Commit) -> Merged:
         """What `change` did to its parent `base`, done to `onto`."""

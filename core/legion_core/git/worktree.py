@@ -16,6 +16,7 @@ from legion_core.system.process import run_program
 
 PRIVATE = ".pi-legion"  # an agent's notes and its contract, which no commit holds
 BYTECODE = "__pycache__"  # running the tests makes it, and a project may leave ignoring it to each user's own settings
+LARGE_INDEX = 500_000  # bytes: about 5,000 files
 # Build tools leave read-only folders.
 _DELETE = 'command -p rm -rf "$1" 2>/dev/null || { command -p chmod -R u+rwx "$1"; command -p rm -rf "$1"; }'
 
@@ -40,6 +41,11 @@ class Worktree:
         if git is None or not self.path.is_dir():
             raise Refusal("WORKTREE_GONE", f"The worktree {self.path} has been deleted.")
         return git
+
+    @property
+    def is_large(self) -> bool:
+        """Whether another checkout like it is slow to make."""
+        return (self.git_dir / "index").stat().st_size > LARGE_INDEX
 
     @property
     def git_dir(self) -> Path:
@@ -71,7 +77,7 @@ class Worktree:
         try:
             async with self.repository.alone():
                 add = ("worktree", "add", "--quiet", "--no-checkout", *where, "--", str(self.path), commit)
-                await self.repository.git(*add, env=LEGION)
+                await self.repository.spared(*add, env=LEGION)
             await self.git("read-tree", "--reset", "-u", commit)
             missing = await submodules.populate(self.git, self.repository.top)
             (self.git_dir / "legion-ready").touch()
@@ -122,7 +128,7 @@ class Worktree:
             if strayed:
                 await self.git("symbolic-ref", "HEAD", f"{HEADS}{self.branch}", env=LEGION)
             if strayed or commit.id != status.head:
-                await self.git("update-ref", "HEAD", commit.id, env=LEGION)
+                await self.git.using(self.repository.spared.env)("update-ref", "HEAD", commit.id, env=LEGION)
             os.replace(self.git_dir / "legion-index", self.git_dir / "index")
             return commit
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from legion_core.git import reading
 from legion_core.git.repository import Commit
+from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest
 from legion_core.squads.jobs import Jobs, binding
@@ -37,7 +38,7 @@ def commit_message(text: str, reason: str, goal: str) -> str:
 
 
 def standing(mr: MergeRequest) -> str:
-    size = f"{mr.files} file{'s' * (mr.files != 1)}, +{mr.insertions} -{mr.deletions}"
+    size = f"{plural(mr.files, 'file')}, +{mr.insertions} -{mr.deletions}"
     return f"{size}; {'reviewed' if mr.reviewed else 'NOT reviewed'}, {'verified' if mr.verified else 'NOT verified'}"
 
 

@@ -83,11 +83,7 @@ class Squads(Feature):
 
     async def tidy(self) -> list[str]:
         """Removes the worktrees and branches that provably hold nothing unmerged. A line for each."""
-        if not self._in_use:
-            return []
-        lines = await self.pipeline.tidy()
-        await self.pipeline.jobs.trash.empty()
-        return lines
+        return await self.pipeline.tidy() if self._in_use else []
 
     # Hooks
 
@@ -146,7 +142,7 @@ class Squads(Feature):
 
     async def close(self) -> None:
         if self._in_use:
-            await self.pipeline.jobs.trash.close()
+            await self.pipeline.jobs.close()
 
     # Tools
 
@@ -180,19 +176,21 @@ class Squads(Feature):
         return await self.pipeline.requests.diff(self.tree.find(command.name))
 
     async def _show(self, command: ShowMr) -> Review:
-        return await self.pipeline.requests.show(self.pipeline.requests.find(command.name))
+        return await self.pipeline.requests.show_user(command.name)
 
     async def _merge(self, command: MergeMr) -> str:
         from legion_core.squads.merging import Order
 
-        requests, order = self.pipeline.requests, Order(consent=True, ssh_auth_sock=command.ssh_auth_sock)
-        return await requests.merge_for_user(requests.find(command.name), order, command.commit)
+        requests = self.pipeline.requests
+        job, commit = requests.agreed(command.name, command.commit)
+        return await requests.merge_for_user(job, Order(consent=commit, ssh_auth_sock=command.ssh_auth_sock))
 
     async def _reject(self, command: RejectMr) -> str:
         return self.pipeline.requests.reject(command.name, command.message)
 
     async def _publish(self, command: PublishMr) -> str:
-        return await self.pipeline.requests.publish(self.pipeline.requests.find(command.name), command.ssh_auth_sock)
+        job, _ = self.pipeline.requests.agreed(command.name)
+        return await self.pipeline.requests.publish(job, command.ssh_auth_sock)
 
     async def _slash_mr(self, name: str) -> str:
         from legion_core.squads.requests import listing

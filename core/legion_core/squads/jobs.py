@@ -43,6 +43,7 @@ class Jobs:
         self.landed = sorted(self.ledger.load(Landed), key=lambda landed: landed.key)
         self.folder = supervisor.folder.path.resolve() / "worktrees"
         self.trash = Trash(tagged(supervisor.shells.env, supervisor.owner.tag("git")))
+        self.preparing: dict[int, asyncio.Task[None]] = {}  # verification checkouts that are made ahead of need
         self._repository: Repository | None = None
         self._opening = asyncio.Lock()
         self._worktrees: dict[str, Worktree] = {}
@@ -151,6 +152,7 @@ class Jobs:
             raise
         job.state = "ready"
         self.ledger.save(job)
+        self.trash.empty()  # what earlier sessions left, while the agent waits for its model
 
     async def _fill(self, job: Job, worktree: Worktree, commit: Commit) -> None:
         if empty := await worktree.create(commit.id):
@@ -236,6 +238,7 @@ class Jobs:
 
     async def remove_scratch(self, job: Job) -> None:
         """Its verification and mediation checkouts."""
+        await self._stop_preparing(job.key)
         known = {*self.folder.glob(f"{job.name}.*"), *(await self.repository()).checkouts()}
         for path in known:
             if path.parent == self.folder and path.name.startswith(f"{job.name}."):
@@ -244,3 +247,13 @@ class Jobs:
     async def _discard(self, worktree: Worktree) -> None:
         self.trash.put(worktree.path)
         await worktree.remove()
+
+    async def _stop_preparing(self, *keys: int) -> None:
+        tasks = [self.preparing.pop(key) for key in keys if key in self.preparing]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def close(self) -> None:
+        await self._stop_preparing(*self.preparing)
+        await self.trash.close()

@@ -26,6 +26,10 @@ def _folder() -> Path:
     return state_dir() / "merged"
 
 
+def older_than(moment: float) -> list[Path]:
+    return [path for path in _folder().glob("*") if path.stat().st_mtime < moment]
+
+
 @naming_disk_faults
 async def share(obligation: Obligation) -> None:
     """Before the branch moves, so that no session meets the commit without it."""

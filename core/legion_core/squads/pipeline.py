@@ -40,13 +40,14 @@ class Pipeline:
         for mr in self.jobs.mrs.values():
             if mr.status == "merging":
                 with suppress(Refusal):  # with the repository out of reach, the next merge settles it
-                    await self.merging.settle(self.jobs.all[mr.key])
+                    await self.merging.targets.settle(self.jobs.all[mr.key])
 
     async def prepare(self, node: Node) -> None:
         if job := self.jobs.home(node):
             await (self.jobs.catch_up(job) if job.key == node.key else self.jobs.ready(job))
             if job.key == node.key:
                 self.leading.watch(job)
+                await self.verification.prepare(job)
         await self.reviews.show_files(node)
 
     def check_continue(self, node: Node) -> None:

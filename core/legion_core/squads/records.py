@@ -53,6 +53,8 @@ class Job(Record, tag="job", kw_only=True):
     message: str = ""
     delivered: Change | None = None  # what its worktree gave
     change: Change | None = None  # the same, until a conflict is mediated
+    shown: str = ""  # the commit that the user last looked at, until they have merged or rejected it
+    pushed: list[str] = field(default_factory=list)  # the commits that publishing has made, which it may replace
     landing: str | None = None  # the commit that the target was last about to move to
     landing_on: str = ""  # and where it stood then
     helpers: dict[str, int] = field(default_factory=dict)  # mediators and reviewers at work, by purpose

@@ -1,11 +1,12 @@
 """What a parent or the user can do with merge requests, and how they read as text."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
 from legion_core.git import publishing, reading
 from legion_core.protocol.commands import Review
-from legion_core.protocol.describe import find_node, names
+from legion_core.protocol.describe import find_node, names, plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest, Node
 from legion_core.squads.delivery import standing
@@ -66,10 +67,37 @@ class Requests:
         log = job.log or "Not verified: it was given no verify commands."
         return Review(mr, job.message, patch, job.contract, said or "Not reviewed: no reviewer has seen it.", log)
 
-    async def merge_for_user(self, job: Job, order: Order, commit: str | None = None) -> str:
+    async def show_user(self, name: str | None) -> Review:
+        job = self.find(name)
+        review = await self.show(job)
+        if review.mr.status in PENDING:
+            self._note_shown(job, review.mr.commit)
+        return review
+
+    def _note_shown(self, job: Job, commit: str) -> None:
+        if job.shown != commit:
+            job.shown = commit
+            self._jobs.ledger.save(job)
+
+    def agreed(self, name: str | None, commit: str | None = None) -> tuple[Job, str]:
+        """Consent is to one commit: the one given, or named as in `NAME@COMMIT`, or else the one last shown."""
+        name, pinned, prefix = (name or "").partition("@")
+        if pinned and not re.fullmatch("[0-9a-f]{7,}", prefix):
+            raise Refusal(
+                "INVALID_PARAMS", "After the @ goes the commit that `legion mr show` prints on its first line."
+            )
+        job = self.find(name)
+        mr, seen = self._jobs.mrs[job.key], commit or prefix or job.shown
+        again = f"Look at it with /mr or `legion mr show {mr.id}`."
+        if not mr.commit.startswith(seen):
+            now = f"it holds {mr.commit[:12]}, not {seen[:12]}"
+            raise Refusal("CONSENT_REQUIRED", f"The merge request of {mr.id} has changed: {now}. {again}")
+        if not (name or seen) and any(self._jobs.all[m.key].shown for m in self.of(None) if m.status == "rejected"):
+            raise Refusal("CONSENT_REQUIRED", f"What you looked at was withdrawn, and {mr.id} is open now. {again}")
+        return job, mr.commit
+
+    async def merge_for_user(self, job: Job, order: Order) -> str:
         mr = self._jobs.mrs[job.key]
-        if commit is not None and commit != mr.commit:
-            raise Refusal("CONSENT_REQUIRED", f"The merge request of {mr.id} has changed since. Look at it again.")
         was_merged = mr.status == "merged"
         try:
             text = await self._merging.merge(job, order)
@@ -105,6 +133,7 @@ class Requests:
             self.withdraw(job, f"Rejected by {who}.")
             text = f"Rejected {node.id}. Its work stays in {self._jobs.folder / job.name}, on {job.branch}."
         if by is None:
+            self._note_shown(job, "")
             self._tell_parent(
                 job, f"The user rejected the work of {node.id}. {message and f'It was sent back: {message}'}"
             )
@@ -127,14 +156,18 @@ class Requests:
             raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} is {mr.status}.")
         with self._merging.claim(job):
             remote = await publishing.remote_of(repository, job.target)
-            order = Order(ssh_auth_sock=ssh_auth_sock)
-            commit = await self._merging.commit_as_user(job, change.base, change.commit.tree, order)
+            own, committing = await publishing.unpushed(repository, change.base.id), self._merging.committing
+            commit = await committing.as_user(job, change.base, change.commit.tree, job.message, ssh_auth_sock)
+            job.pushed.append(commit.id)
+            self._jobs.ledger.save(job)
+            await self._jobs.ledger.flush()
             env = {"SSH_AUTH_SOCK": ssh_auth_sock} if ssh_auth_sock else {}
-            await publishing.push(repository, remote, commit.id, job.branch, env)
+            await publishing.push(repository, remote, commit.id, job.branch, job.pushed[:-1], env)
             mr.url = mr.url or await publishing.open_request(repository, remote, job.branch, job.target, job.message)
         self._jobs.ledger.save(mr)
         self._tree.log(self._jobs.node(job), "mr", f"published: {mr.url}")
-        return f"Published {mr.id}: {mr.url}"
+        beneath = f"\nIt builds on {plural(own, 'commit')} of {job.target} that you had not pushed, now pushed with it."
+        return f"Published {mr.id}: {mr.url}{beneath * bool(own)}"
 
     async def diff(self, node: Node) -> str:
         """All that has changed in the worktree where it works."""

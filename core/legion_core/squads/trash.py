@@ -10,7 +10,7 @@ from legion_core.config.paths import state_dir
 from legion_core.git.worktree import delete
 from legion_core.protocol.errors import Refusal
 
-PATIENCE = 2  # seconds that an engine's exit waits
+PATIENCE = 0.25  # seconds that an engine's exit waits
 
 
 class Trash:
@@ -18,7 +18,7 @@ class Trash:
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env, self._folder = env, state_dir() / "trash"
-        self._emptying: asyncio.Task[None] | None = None
+        self._emptying: asyncio.Task[int] | None = None
 
     def put(self, path: Path) -> None:
         """What cannot be moved stays, for the caller to delete in place."""
@@ -27,18 +27,20 @@ class Trash:
             path.rename(self._folder / os.urandom(8).hex())
             self.empty()
 
-    def empty(self) -> asyncio.Task[None]:
+    def empty(self) -> asyncio.Task[int]:
         if self._emptying is None or self._emptying.done():
             self._emptying = asyncio.create_task(self._empty())
         return self._emptying
 
-    async def _empty(self) -> None:
+    async def _empty(self) -> int:
+        """Returns how many checkouts are gone."""
         tried: set[Path] = set()
         while waiting := set(self._folder.glob("*")) - tried:
             tried |= waiting
             for path in waiting:
                 with suppress(Refusal, OSError):
                     await delete(path, self._env)
+        return sum(not path.exists() for path in tried)
 
     async def close(self) -> None:
         if self._emptying:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from legion_core.git.repository import Commit
 from legion_core.git.worktree import Worktree
@@ -41,19 +42,35 @@ class Verification:
             except Refusal as refusal:
                 return Report(self._jobs.masked(refusal.message))
 
+    async def prepare(self, job: Job) -> None:
+        """In a large repository, makes the checkout while the agent works. Later only its changes are written."""
+        wanted = self._jobs.node(job).phase or self._jobs.commands(job)
+        if not wanted or self._jobs.tree.briefs[job.key].read_only or self.runner != self.run_here:
+            return
+        own, checkout = await self._jobs.worktree(job), await self._jobs.worktree(job, "verify")
+
+        async def make() -> None:
+            with suppress(Refusal):  # verification will meet the same fault, and report it
+                await checkout.create(job.base.id)
+
+        if job.key not in self._jobs.preparing and own.is_large and not checkout.exists:
+            self._jobs.preparing[job.key] = asyncio.create_task(make())
+
     async def checkout(self, job: Job, commit: Commit) -> Worktree:
         """The job's verification checkout, prepared and holding `commit`."""
+        if preparing := self._jobs.preparing.get(job.key):
+            await asyncio.wait([preparing])
         checkout = await self._jobs.worktree(job, "verify")
         try:
             if checkout.exists:
                 await checkout.reset(commit.id)
-                return await self._prepare(checkout, commit)
+                return await self._bootstrap(checkout, commit)
         except Refusal:
             pass  # what an earlier run left may be the cause, so start afresh
         await checkout.create(commit.id)
-        return await self._prepare(checkout, commit)
+        return await self._bootstrap(checkout, commit)
 
-    async def _prepare(self, checkout: Worktree, commit: Commit) -> Worktree:
+    async def _bootstrap(self, checkout: Worktree, commit: Commit) -> Worktree:
         if self._supervisor.config.settings.subagents.legion.worktree_bootstrap:
             if fault := await bootstrap(self._supervisor, checkout.path):
                 raise Refusal("VERIFY_FAILED", fault)

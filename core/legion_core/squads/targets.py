@@ -1,0 +1,79 @@
+"""Moves a merge request's target, and keeps the ledger true to it through a crash."""
+
+from legion_core.git.landing import fast_forward, holder_of
+from legion_core.git.program import Git
+from legion_core.git.repository import Commit
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT
+from legion_core.squads import obligations
+from legion_core.squads.jobs import Jobs, terms
+from legion_core.squads.obligations import Obligation
+from legion_core.squads.records import Job, Landed
+
+
+class Targets:
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs, self._ledger = jobs, jobs.ledger
+
+    async def holder(self, job: Job) -> Git | None:
+        """The checkout whose files move with the target. Refused if the target cannot move now."""
+        if job.into == ROOT:
+            return await holder_of(await self._jobs.repository(), job.target)
+        target = self._jobs.all[job.into]
+        owner = self._jobs.node(target)
+        if not owner.live or owner.phase not in (None, "implementing"):
+            state = owner.phase if owner.live else owner.status
+            raise Refusal("TARGET_BUSY", f"{owner.id} is {state}, and takes merges only while it is implementing.")
+        if writers := self._jobs.writers(target):
+            who = ", ".join(writer.name for writer in writers)
+            raise Refusal("TARGET_BUSY", f"Still writing in the worktree of {owner.id}: {who}. Wait, then merge.")
+        return (await self._jobs.ready(target)).git
+
+    async def land(self, job: Job, tip: Commit, commit: Commit) -> None:
+        """Afterwards the MR is merged, or is still open because the target had left `tip`."""
+        if commit.tree == tip.tree:  # the target has all of it already
+            job.landing, job.landing_on = None, ""
+            return self._record(job)
+        repository = await self._jobs.repository()
+        if job.into == ROOT:
+            commands = tuple(map(self._jobs.masked, self._jobs.commands(job)))
+            await obligations.share(Obligation(commands, tip.id, commit.id))
+        holder = await self.holder(job)
+        job.landing, job.landing_on = commit.id, tip.id
+        self._ledger.save(job)
+        self._jobs.mark(self._jobs.mrs[job.key], "merging")
+        await self._ledger.flush()
+        target = self._jobs.all.get(job.into)
+        async with (await self._jobs.worktree(target)).lock if target else repository.alone():
+            moved = await fast_forward(repository, holder, job.target, tip.id, commit.id)
+        return self._record(job) if moved else await self.settle(job)
+
+    async def settle(self, job: Job) -> None:
+        """After a fast-forward whose end was not seen: merged if the target has the commit, and otherwise open."""
+        mr = self._jobs.mrs[job.key]
+        if job.landing is None or mr.status in ("merged", "rejected"):
+            return
+        repository = await self._jobs.repository()
+        tip = await repository.tip(job.target)
+        if tip and await repository.contains(tip.id, job.landing):
+            self._record(job)
+        elif mr.status == "merging":
+            self._jobs.mark(mr, "open")
+
+    def _record(self, job: Job) -> None:
+        assert job.delivered
+        landed = Landed(
+            key=len(self._jobs.landed),
+            into=job.into,
+            target=job.target,
+            commands=self._jobs.commands(job),
+            terms=terms(job),
+            onto=job.landing_on,
+            commit=job.landing or "",
+        )
+        self._jobs.landed.append(landed)
+        job.base = job.delivered.commit  # should its worktree stay, only what it adds from now on is new
+        job.shown = ""
+        self._ledger.save(landed)
+        self._ledger.save(job)
+        self._jobs.mark(self._jobs.mrs[job.key], "merged")
