@@ -5,6 +5,8 @@ import signal
 import socket
 import subprocess
 import sys
+import urllib.request
+import webbrowser
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ import pytest
 from legion_core.agent.history import INTERRUPTED
 from legion_core.config.mcp import McpServer
 from legion_core.protocol.commands import Prompt, Reload
+from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.tools import mcp_server
 from legion_core.tools.mcp_names import concerns, is_hidden, names_for, patterns_in, selects
@@ -83,7 +86,7 @@ async def test_one_server_serves_the_tree_and_a_child_has_what_its_card_lists(pr
     model.part("watcher", [launch("writer", model.part("writer", [verdict()])), verdict()])
     turn = await project.play(
         [
-            call("mcp__sample__environment"),
+            call("mcp__sample__environment") + call("mcp__sample__roots"),
             call("mcp__sample__flood"),
             call("mcp__sample__add", a="two"),
             call("mcp__sample__read_resource") + call("mcp__sample__read_resource", uri="notes://today"),
@@ -96,7 +99,7 @@ async def test_one_server_serves_the_tree_and_a_child_has_what_its_card_lists(pr
     assert "mcp__sample__add" in turn.tools and "mcp__sample__die" not in turn.tools
     assert "Adds numbers." in turn.system
     assert "TEST_KEY" not in environment and KEY not in environment
-    assert "SERVICE_TOKEN=[masked key]" in environment
+    assert "SERVICE_TOKEN=[masked key]" in environment and project.repo.as_uri() in environment
     assert len(flood.splitlines()) < 2005
     assert Path(re.search(r"All of it is in (.*)\]", flood)[1]).read_text().endswith("line 49999")
     assert "valid integer" in mistaken
@@ -131,7 +134,7 @@ async def test_bad_and_slow_servers_are_named_and_skipped(project, model, monkey
             await ask(engine, model.part("root", [launch("needy", model.part("needy", [verdict()])), say("done")]))
     said = {text.split()[3]: text for text in heard}
     causes = {"missing": "no-such-program", "crashing": "no licence", "silent": "not started", "unset": "NOT_SET"}
-    for name, cause in (causes | {"down": "connection failed", "other": "404"}).items():
+    for name, cause in (causes | {"down": "connection to 127.0.0.1:", "other": "404"}).items():
         assert cause in said[name]
     assert "lacks the tools of the MCP server missing" in model.of("root")[-1].last
     assert not project.processes()
@@ -153,30 +156,56 @@ async def test_a_server_that_dies_or_hangs_fails_one_call(project, model):
     assert not project.processes()
 
 
-async def test_http_with_a_token_and_a_restart(project, model):
+@pytest.fixture
+def web(project):
+    """Starts the server, or starts it again on the same port, and gives its url."""
+
     def serve():
+        for earlier in servers:
+            earlier.kill()
+            earlier.wait()
         command, env = [sys.executable, "-P", SERVER, str(listener.fileno())], {"NOTES": str(project.folder / "notes")}
         servers.append(subprocess.Popen(command, env=project.env | env, pass_fds=[listener.fileno()]))
+        return f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
 
-    def restart_then_add(turn):
-        servers[0].kill()
-        servers[0].wait()
-        serve()
-        return call("mcp__web__add", a=2, b=2)
-
+    servers = []
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        servers, url = [], f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-        serve()
-        configure(project, web={"url": url})
-        async with project.engine() as engine:
-            heard = warnings_of(engine)
-            steps = [say("nothing yet"), call("mcp__web__add", a=1, b=2), restart_then_add, say("done")]
-            await ask(engine, model.part("root", steps))
-            assert "answers 401" in heard[0]
-            configure(project, web={"url": url, "headers": {"Authorization": "!echo Bearer open-sesame"}})
-            await engine.handle(Reload())
-            await ask(engine, "again")
+        yield serve
+
+
+async def test_http_with_a_token_and_a_restart(project, model, web):
+    url = web()
+    configure(project, web={"url": url, "headers": {"Authorization": "Bearer wrong"}})
+    async with project.engine() as engine:
+        heard = warnings_of(engine)
+        after_a_restart = lambda turn: web() and call("mcp__web__add", a=2, b=2)  # noqa: E731
+        steps = [say("nothing yet"), call("mcp__web__add", a=1, b=2), after_a_restart, say("done")]
+        await ask(engine, model.part("root", steps))
+        assert "answers 401" in heard[0]
+        configure(project, web={"url": url, "headers": {"Authorization": "!echo Bearer open-sesame"}})
+        await engine.handle(Reload())
+        await ask(engine, "again")
     assert model.of("root")[-1].told[2:] == ["3\n", "4\n"]
+
+
+async def test_a_sign_in_lasts_is_refreshed_and_can_be_ended(project, model, web, monkeypatch):
+    monkeypatch.setattr(webbrowser, "open", lambda address: urllib.request.urlopen(address).close())
+    url, client = web(), {"clientId": "mine", "clientSecret": "!echo hush", "callbackUrl": "http://127.0.0.1/back"}
+    configure(project, web={"url": url}, own={"url": url, "oauth": client | {"scope": "notes"}})
+    async with project.engine() as engine:
+        heard = warnings_of(engine)
+        assert "/mcp login web" in await engine.handle(Prompt("/mcp"))
+        for name in ("web", "own"):
+            assert re.fullmatch(rf"{name}: \d+ tools", await engine.handle(Prompt(f"/mcp login {name}")))
+        assert "/authorization?" in heard[-1] and "scope=notes" in heard[-1] and "%2Fback" in heard[-1]
+        with pytest.raises(Refusal, match="web, own"):
+            await engine.handle(Prompt("/mcp login nobody"))
+    async with project.engine() as engine:
+        await ask(engine, model.part("root", [call("mcp__own__token"), call("mcp__own__add", a=1, b=2), say("done")]))
+        assert "needs a sign-in" in await engine.handle(Prompt("/mcp logout web"))
+    assert model.of("root")[-1].told[1:] == ["Bearer [masked key]\n", "3\n"]
+    grants = ["authorization_code registered None", "authorization_code mine hush", "refresh_token mine hush"]
+    assert notes(project)[1:] == grants
 
 
 def test_a_call_cut_off_by_a_crash_is_not_repeated(project, model):

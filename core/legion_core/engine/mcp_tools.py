@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from legion_core.agent.history import INTERRUPTED
+from legion_core.protocol.describe import names, plural
+from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.tools import ToolResult, failure
@@ -27,20 +29,43 @@ class McpTools(Feature):
         self._root_wants: list[str] = []
         self._root_has: list[str] = []  # every tool that there was when the root was last briefed
         self._warned: set[str] = set()
+        self.slashes = {"mcp": self._slash}
 
     async def servers(self, patterns: Sequence[str] = (EVERYTHING,)) -> "list[Server]":
         """The servers that these patterns concern, each started, failed or given up waiting for."""
-        supervisor, written = self.supervisor, self.supervisor.config.mcp_servers
-        if not (names := [name for name in written if concerns(patterns, name)]):
-            return []
+        servers = [self._server(name) for name in self.supervisor.config.mcp_servers if concerns(patterns, name)]
+        if servers:
+            await asyncio.gather(*(server.ready() for server in servers))
+            self._publish()
+        return servers
+
+    def _server(self, name: str) -> "Server":
         from legion_core.tools.mcp_server import Host, Server
 
-        env, secrets = supervisor.shells.env, supervisor.config.secrets
-        host = Host(supervisor.session.cwd, env, secrets, supervisor.owner, self._warn)
-        servers = [self._servers.setdefault(name, Server(name, written[name], host)) for name in names]
-        await asyncio.gather(*(server.ready() for server in servers))
-        self._publish()
-        return servers
+        supervisor, config = self.supervisor, self.supervisor.config
+        if name not in self._servers:
+            host = Host(supervisor.session.cwd, supervisor.shells.env, config.secrets, supervisor.owner, self._warn)
+            self._servers[name] = Server(name, config.mcp_servers[name], host)
+        return self._servers[name]
+
+    async def _slash(self, rest: str) -> str:
+        configured = self.supervisor.config.mcp_servers
+        match rest.split():
+            case []:
+                return "\n".join(map(_state, await self.servers())) or "No server is configured in mcp.json."
+            case ["login" | "logout" | "reconnect" as action, name] if name in configured:
+                if action == "login":
+                    await self._server(name).sign_in(self._show_sign_in)
+                elif action == "logout":
+                    await self._server(name).sign_out()
+                if name in self._servers:
+                    await self._servers.pop(name).close()
+                await self.servers(patterns_in([f"mcp:{name}"]))
+                return _state(self._server(name))
+        raise Refusal("INVALID_PARAMS", f"Use /mcp [login | logout | reconnect NAME]. Servers: {names(configured)}.")
+
+    def _show_sign_in(self, page: str) -> None:
+        self.ledger.emit(Notice(f"Sign in within five minutes, at {page}"))
 
     def _publish(self) -> None:
         self.tools = {
@@ -79,23 +104,23 @@ class McpTools(Feature):
                 draft.notes.append(f"It lacks the tools of the MCP server {server.name}: {server.problem}")
 
     def offer(self, draft: Draft) -> list[str]:
-        wanted, names = self._wanted(draft), list[str]()
+        wanted, given = self._wanted(draft), list[str]()
         if draft.parent is None:
             self._root_wants, self._root_has = wanted, list(self.tools)
         # A writer's card was not written for a read-only parent, whose children must change nothing.
         only_reading, denied = draft.read_only and not draft.role.read_only, patterns_in(draft.role.denied_tools)
         for server in self._servers.values():
-            before = len(names)
+            before = len(given)
             for offer in server.offers:
                 called = offer.spec.name, full_name(server.name, offer.own_name)
                 allowed = offer.spec.name in self.tools and (offer.read_only or not only_reading)
                 if allowed and selects(wanted, *called) and not selects(denied, *called):
-                    names.append(offer.spec.name)
-            if server.about and len(names) > before:
+                    given.append(offer.spec.name)
+            if server.about and len(given) > before:
                 draft.instructions.append(f"About the tools {full_name(server.name, '')}*: {server.about}")
-        if len(names) > MOST_TOOLS:
+        if len(given) > MOST_TOOLS:
             self._warn(f"An agent gets only the first {MOST_TOOLS} MCP tools. `toolExposure` in mcp.json hides others.")
-        return list(dict.fromkeys(names))[:MOST_TOOLS]
+        return list(dict.fromkeys(given))[:MOST_TOOLS]
 
     async def prepare(self, node: Node) -> None:
         if not self.supervisor.config.mcp_servers:
@@ -116,3 +141,7 @@ class McpTools(Feature):
 
     async def close(self) -> None:
         await asyncio.gather(*self._retired, *(server.close() for server in self._servers.values()))
+
+
+def _state(server: "Server") -> str:
+    return f"{server.name}: {server.problem or plural(len(server.offers), 'tool')}"

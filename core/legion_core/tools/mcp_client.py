@@ -5,16 +5,19 @@ import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
 from typing import Any, TextIO
 
 import httpx2
 import mcp_types as types
 from mcp import Client, StdioServerParameters, stdio_client
+from mcp.client.oauth import AuthorizationRequiredError, Challenge, OAuthError, PreRegistrationRequiredError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from legion_core.config.mcp import McpServer
 from legion_core.protocol.errors import Refusal
+from legion_core.tools import mcp_oauth
 from legion_core.tools.mcp_results import result_of as result_of
 
 # The package logs a traceback for each stray line that a server prints. What matters comes back as an exception.
@@ -35,10 +38,11 @@ READ_RESOURCE = types.Tool(
 
 
 class Connection:
-    """`server` has its `env`, `headers` and `cwd` as they are to be used."""
+    """`server` has its values as they are to be used. `root` is the project's. `tokens` collects what must be masked."""
 
-    def __init__(self, server: McpServer) -> None:
-        self._server = server
+    def __init__(self, name: str, server: McpServer, root: str, tokens: set[str]) -> None:
+        self._name, self._server, self._root, self._tokens = name, server, root, tokens
+        self.challenge: Challenge | None = None  # how the server last asked for a sign-in
         self.tools: dict[str, types.Tool] = {}
         self.instructions = ""
         self._stderr, self._status = b"", 0
@@ -65,7 +69,10 @@ class Connection:
 
     def _client_for(self, mode: str) -> Client:
         transport = self._http() if self._server.url else self._stdio()
-        return Client(transport, mode=mode, cache=None, validate_tool_results=False)
+        return Client(transport, mode=mode, cache=None, validate_tool_results=False, list_roots_callback=self._roots)
+
+    async def _roots(self, context: object) -> types.ListRootsResult:
+        return types.ListRootsResult.model_validate({"roots": [{"uri": Path(self._root).as_uri()}]})
 
     async def _survey(self) -> None:
         client, cursor = self._client, None
@@ -129,16 +136,28 @@ class Connection:
     def explain(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if isinstance(error, AuthorizationRequiredError):
+            self.challenge = error.challenge
+            return f"it needs a sign-in. Run `/mcp login {self._name}`, or put a token in its `headers`."
+        if isinstance(error, PreRegistrationRequiredError):
+            return "it takes only registered clients. Give its `oauth` a clientId and a callbackPort."
+        if isinstance(error, OAuthError):
+            return str(error)
         if self._status in (401, 403):
-            return f"it answers {self._status}. Give it a valid Authorization header; OAuth sign-in is not supported."
+            return f"it answers {self._status}. Check the token in its `headers`."
         if isinstance(error, OSError) and not self._server.url:
-            missing = self._server.command if os.path.isdir(self._server.cwd or ".") else self._server.cwd
-            return f"{missing}: {error.strerror}"
+            if not os.path.isdir(self._server.cwd or "."):
+                return f"{self._server.cwd}: {error.strerror}"
+            hint = ". Its arguments go in `args`." if " " in (self._server.command or "") else ""
+            return f"{self._server.command}: {error.strerror}{hint}"
         if isinstance(error, ConnectionClosedError) and not self._server.url:
             said = " ".join(self._stderr.decode(errors="replace").split())
             return f"its process ended, saying: {said}" if said else "its process ended"
         if isinstance(error, ConnectionClosedError):
-            return f"the connection failed: {error.__cause__ or error}"
+            host = httpx2.URL(self._server.url or "").netloc.decode()  # the rest of a url may hold a token
+            return f"the connection to {host} failed: {error.__cause__ or error}"
+        if self._status in (404, 405) and not self.tools:
+            return f"it answers {self._status}. Its url must be that of streamable HTTP, often /mcp and never /sse."
         return (str(error)[:2000] or type(error).__name__) + (f" (HTTP {self._status})" if self._status >= 400 else "")
 
     @asynccontextmanager
@@ -173,10 +192,15 @@ class Connection:
         async def note(response: httpx2.Response) -> None:
             if response.request.method == "POST":
                 self._status = response.status_code
+            self._tokens.add(response.request.headers.get("Authorization", "").removeprefix("Bearer "))
 
+        has_token = (
+            "authorization" in map(str.lower, self._server.headers) or httpx2.URL(self._server.url or "").userinfo
+        )
         http = await asyncio.to_thread(  # it loads the certificates
             httpx2.AsyncClient,
             headers=self._server.headers,
+            auth=None if has_token else mcp_oauth.account(self._name, self._server),
             timeout=httpx2.Timeout(30, read=None),
             event_hooks={"response": [note]},
         )

@@ -51,6 +51,7 @@ class Server:
         self.about = written.description
         self.problem = ""  # why it is not connected
         self._connection: Connection | None = None
+        self._tried: Connection | None = None  # the latest, whether or not it opened
         self._task: asyncio.Task[None] | None = None
         self._settled, self._ending, self._restarting = asyncio.Event(), asyncio.Event(), asyncio.Lock()
         self._began = 0.0
@@ -80,7 +81,9 @@ class Server:
         connection = None
         try:
             client = await asyncio.to_thread(import_module, "legion_core.tools.mcp_client")
-            connection = client.Connection(await self._resolved())
+            connection = self._tried = client.Connection(
+                self.name, await self._resolved(), self._host.cwd, self._tokens
+            )
             async with asyncio.timeout(max(self.written.timeout, 60)) as deadline, connection.opened():
                 deadline.reschedule(None)
                 self._adopt(connection)
@@ -156,6 +159,36 @@ class Server:
             if answer is not None:
                 return await asyncio.to_thread(result_of, answer, self._secrets(), spill)
         raise Refusal("MCP_UNAVAILABLE", f"Not run: the MCP server {self.name} keeps forgetting its session.")
+
+    async def sign_in(self, show: Callable[[str], None]) -> None:
+        """Waits for the user's browser."""
+        tried = await self._remote()
+        from legion_core.tools import mcp_oauth
+
+        oauth = self.written.oauth
+        secret = oauth.client_secret and await self._host.secrets.resolve(oauth.client_secret, "its clientSecret")
+        server = replace(self.written, oauth=replace(oauth, client_secret=secret))
+        try:
+            await mcp_oauth.sign_in(self.name, server, tried.challenge, show)
+        except Exception as error:  # whatever its authorization server does
+            raise Refusal("MCP_FAILED", f"Not signed in to {self.name}: {tried.explain(error)}") from None
+
+    async def sign_out(self) -> None:
+        tried = await self._remote()
+        from legion_core.tools import mcp_oauth
+
+        try:
+            await mcp_oauth.account(self.name, self.written).delete_tokens()
+        except Exception as error:
+            raise Refusal("MCP_FAILED", f"Not signed out of {self.name}: {tried.explain(error)}") from None
+
+    async def _remote(self) -> "Connection":
+        if not self.written.url:
+            raise Refusal("INVALID_PARAMS", f"{self.name} is a program, and only a server with a url has a sign-in.")
+        await self.ready()
+        if self._tried is None:
+            raise Refusal("MCP_UNAVAILABLE", f"The MCP server {self.name} is down, as {self.problem}")
+        return self._tried
 
     async def close(self) -> None:
         if self._task is None:
