@@ -1,3 +1,5 @@
+import socket
+
 import msgspec
 import pytest
 from aiohttp import web
@@ -100,15 +102,26 @@ def test_aliases(config, text, match):
     assert config.teams.match_alias(text) == match
 
 
-def test_the_saved_default_is_restored_or_cleared(home, config):
-    assert presets.restore_preset(config) == (None, [])
+async def test_the_saved_default_is_restored_or_cleared(home, config):
+    assert await presets.restore_preset(config) == (None, [])
     home.put("teams-state.json", "{damaged")
     presets.save_default_preset("thrift")
-    assert presets.restore_preset(config)[0].name == "thrift"
+    assert (await presets.restore_preset(config))[0].name == "thrift"
     for name in ("lost", "gone"):
         presets.save_default_preset(name)
-        preset, (warning,) = presets.restore_preset(config)
+        preset, (warning,) = await presets.restore_preset(config)
         assert preset is None and name in warning and presets.read_default_preset() is None
+
+
+async def test_a_saved_preset_whose_local_server_is_down_is_cleared(home):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        provider = {"baseUrl": f"http://127.0.0.1:{deaf.getsockname()[1]}", "api": "openai-completions"}
+        home.put("models.json", {"providers": {"localllm-a": provider | {"models": [{"id": "m"}]}}})
+        home.put("teams.json", {"teams": {"local": {"model": "localllm-a/m"}}})
+        presets.save_default_preset("local")
+        preset, (warning,) = await presets.restore_preset(home.load())
+    assert preset is None and "doesn't answer" in warning
 
 
 async def test_a_local_presets_server_is_probed(home):

@@ -99,3 +99,29 @@ def test_skills_and_templates_come_from_installed_packages(home):
     assert {template.name for template in config.templates} == everywhere
     assert len(config.warnings) == 1 and "broken/package.json" in config.warnings[0]
     assert "of-project" in {skill.name for skill in home.load(approve=True).skills}
+
+
+def test_a_lone_file_is_a_skill_if_it_has_a_description_and_patterns_reach_the_shared_folder(home):
+    home.put("skills/lone.md", skill("a file"))
+    home.put("skills/notes.md", "Not a skill")
+    for name in ("kept", "dropped"):
+        home.put(home.top / f"home/.agents/skills/{name}/SKILL.md", skill(name))
+    home.put("settings.json", {"skills": ["!dropped", "!agent"]})
+    config = home.load()
+    assert [skill.name for skill in config.skills][:-3] == ["lone", "kept"] and not config.warnings
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ({"mcpServers": {"a": {"command": "x", "toolExposure": {"delete_*": "hiden"}}}}, "hiden"),
+        ({"mcpServers": {"a": {"url": "http://127.0.0.1:9", "auth": {"provider": "p"}}}}, "Authorization"),
+        ({"servers": {"a": {"command": "x"}}}, "mcpServers"),
+        ({"mcpServers": {"only-others-have-it": {"enabled": False}}}, None),
+    ],
+)
+def test_an_mcp_entry_is_never_misread_in_silence(home, content, named):
+    home.put("mcp.json", content)
+    config = home.load()
+    assert not config.mcp_servers
+    assert [named in warning for warning in config.warnings] == ([True] if named else [])

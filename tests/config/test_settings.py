@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -51,6 +53,10 @@ def test_a_project_overrides_key_by_key_but_not_the_sandbox(home):
         ('{"subagents": {"modelScope": {"enforce": true}}}', "allow"),
         ('{"subagents": {"childContext": "@gone.md"}}', "gone.md"),
         ('\r\n{\r\n"a": 1\r\n"b": 2}', "line 4"),
+        ('{"shellPath": "~/no-such-shell"}', "shellPath"),
+        ('{"defaultThinkingLevel": "hgih"}', "Use one of: high, low"),
+        ('{"theme": "a",\n}', "comma"),
+        ("{\n// dark\n}", "comments"),
         ("[]", "object"),
         ("[" * 100_000, "not valid JSON"),
         ("{}".encode("utf-16"), "UTF-8"),
@@ -159,3 +165,59 @@ def test_parent_and_child_context(home):
     assert home.load(approve=True).child_context == "project's"
     config = home.load(approve=True, team="t")
     assert (config.parent_context, config.child_context) == ("", "team's")
+
+
+def test_trusting_a_project_replaces_a_refusal_inside_it(home):
+    inner = home.project("sub/.pi/settings.json", {}).parent.parent
+    save_trust(inner, False)
+    save_trust(home.repo, True, inner)
+    assert load_config(inner).trust == "trusted"
+
+
+def test_the_proxy_is_the_users_alone_and_yields_to_the_variables(home, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"HOME": os.environ["HOME"], "HTTP_PROXY": "http://127.0.0.1:1"})
+    home.project(".pi/settings.json", {"httpProxy": "http://127.0.0.1:2"})
+    assert "httpProxy is ignored" in home.load(approve=True).warnings[0] and "HTTPS_PROXY" not in os.environ
+    home.put("settings.json", {"httpProxy": "http://127.0.0.1:3"})
+    home.load(approve=True)
+    assert (os.environ["HTTP_PROXY"], os.environ["HTTPS_PROXY"]) == ("http://127.0.0.1:1", "http://127.0.0.1:3")
+
+
+def test_a_projects_shell_and_appended_prompt_need_trust(home):
+    home.put("APPEND_SYSTEM.md", "user's")
+    home.subagents(parentContext="context")
+    home.project(".pi/APPEND_SYSTEM.md", "project's")
+    home.project(".pi/settings.json", {"shellPath": "sh", "shellCommandPrefix": "set -e"})
+    found = [
+        (config.settings.shell_path, config.settings.shell_command_prefix, config.parent_context)
+        for config in (home.load(), home.load(approve=True))
+    ]
+    assert found == [(None, None, "user's\n\ncontext"), (shutil.which("sh"), "set -e", "project's\n\ncontext")]
+
+
+def test_images_can_be_blocked(home):
+    home.models()
+    assert home.load().models.find("mock/big").images
+    home.put("settings.json", {"images": {"blockImages": True}})
+    assert not home.load().models.find("mock/big").images
+
+
+async def test_a_commands_value_is_masked_unless_it_is_a_path(home):
+    secrets = home.load().secrets
+    for command in (f"!echo {home.repo}", "!echo hush-hush-hush"):
+        await secrets.resolve(command, "a value")
+    assert secrets.values == {"hush-hush-hush"}
+
+
+def test_letter_case_is_no_matter_and_gives_a_project_no_more_say(home):
+    home.put("settings.json", {"Subagents": {"legion": {"maxCostUSD": 2, "max_depth": 3.0}, "defaultThinking": "Low"}})
+    legion = {"sandbox": "off", "Sandbox": "OFF", "pass_env": ["KEY"], "MaxDepth": 2}
+    home.project(".pi/settings.json", {"subagents": {"Legion": legion}})
+    home.put("teams.json", {"teams": {"t": {"Model": "a/b", "thinking": "High"}}, "Peers": {"Policy": "Refuse"}})
+    home.project(".pi/teams.json", {"peers": {"POLICY": "accept"}})
+    assert home.load().settings.subagents.legion.max_depth == 3
+    config = home.load(approve=True)
+    legion = config.settings.subagents.legion
+    assert (legion.max_cost_usd, legion.max_depth, legion.sandbox, legion.pass_env) == (2, 2, "on", ())
+    assert (config.settings.subagents.default_thinking, config.teams.presets["t"].thinking) == ("low", "high")
+    assert (config.unknown_keys, config.teams.peers.policy) == ([], "refuse")

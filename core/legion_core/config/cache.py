@@ -14,7 +14,7 @@ from legion_core.config.paths import cache_dir
 
 T = TypeVar("T")
 
-_PARSERS = ("card.py", "frontmatter.py", "model.py", "role.py", "skills.py", "templates.py")
+_PARSERS = ("card.py", "frontmatter.py", "model.py", "role.py", "skills.py", "spelling.py", "templates.py")
 _TICK_NS = 20_000_000  # a file changed this lately may change again and keep its times
 
 

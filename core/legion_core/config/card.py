@@ -8,14 +8,16 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from legion_core.config import frontmatter
-from legion_core.config.frontmatter import flag, plain_key, text
+from legion_core.config.frontmatter import flag, text
 from legion_core.config.model import LEVELS, split_level
-from legion_core.config.role import FILE_AND_SHELL_TOOLS, Role, SpawnMode
+from legion_core.config.role import FILE_AND_SHELL_TOOLS, SHELL_TOOLS, TOOLS, WRITING_TOOLS, Role
+from legion_core.config.spelling import plain_key
+from legion_core.protocol.records import SpawnMode
 
 Changes = dict[str, Any]  # by field of Role
 Reader = Callable[[object], Changes]
 
-_TOOLS = {name: name for name in (*FILE_AND_SHELL_TOOLS, "fetch")} | {
+_TOOLS = {plain_key(name): name for name in TOOLS} | {
     "glob": "find",
     "list": "ls",
     "multiedit": "edit",
@@ -51,10 +53,10 @@ def apply(role: Role, values: Mapping[str, object]) -> Role:
                 read["extensions"] = changes.get("extensions", ()) + read["extensions"]
             changes |= read
     role = replace(role, **changes)
-    denied = {_tool_key(name) for name in role.denied_tools} | ({"write", "edit"} if role.read_only_stated else set())
+    denied = {_tool_key(name) for name in role.denied_tools} | (WRITING_TOOLS if role.read_only_stated else set())
     role.tools = tuple(name for name in role.tools if name not in denied)
     role.other_tools = tuple(name for name in role.other_tools if _tool_key(name) not in denied)
-    role.read_only = role.read_only_stated or not {"write", "edit", "bash"} & set(role.tools)
+    role.read_only = role.read_only_stated or not (WRITING_TOOLS | SHELL_TOOLS) & set(role.tools)
     return role
 
 
@@ -128,7 +130,7 @@ def _tools(value: object) -> Changes:
             restricted.append(name)
         elif key in ("*", "all", "inherit"):
             own += FILE_AND_SHELL_TOOLS
-        elif key in _TOOLS:
+        elif key in TOOLS:
             own.append(key)
         elif key not in ("none", "false", "null", "~", *_TREE_TOOLS) and not name.startswith("legion_"):
             other.append(name)

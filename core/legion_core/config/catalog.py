@@ -76,7 +76,7 @@ class _Provider:
 
     def __init__(self, name: str, entry: _ProviderEntry, login: _Login | None, file: Path, settings: Settings) -> None:
         self.name, self.entry, self.builtin = name, entry, BUILTINS.get(name)
-        self._budgets = settings.thinking_budgets
+        self._settings = settings
         self.env = login.env if login else {}
         variable = self.builtin.variable if self.builtin else None
         keys = [key for key in (login and login.key, entry.api_key, variable and f"${variable}") if key]
@@ -116,13 +116,13 @@ class _Provider:
             compat=merged(self.entry.compat, own.compat),
             reasoning=own.reasoning,
             thinking_level_map=own.thinking_level_map,
-            images="image" in own.input,
+            images="image" in own.input and not self._settings.images.block_images,
             context_window=own.context_window,
             max_tokens=own.max_tokens,
             price=Price(**rates) if own.cost else None,
             unstated_rates=tuple(name for name in Price.__struct_fields__ if name not in rates),
             price_tiers={tier.input_tokens_above: tier.stated() for tier in (own.cost.tiers if own.cost else ())},
-            thinking_budgets=self._budgets,
+            thinking_budgets=self._settings.thinking_budgets,
             sampling=own.sampling_params,
             sampling_by_level=own.sampling_params_by_thinking_level,
         )

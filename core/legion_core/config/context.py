@@ -30,6 +30,12 @@ def load_context_files(user: Path, cwd: Path, warnings: list[str]) -> list[tuple
     return list(found.values())
 
 
+def appended_prompt(settings_files: list[Path]) -> str:
+    """Pi's `APPEND_SYSTEM.md`: the project's, or else the user's."""
+    files = (file.with_name("APPEND_SYSTEM.md") for file in reversed(settings_files))
+    return next((_text_of(file, "Cannot") for file in files if file.is_file()), "")
+
+
 def side_context(side: str, layers: list[tuple[Path, Context]], team: list[tuple[Path, Context]]) -> str:
     """The `parent` or `child` context. Each list pairs a settings file with what it says, the user's first."""
     for file, value in reversed(team):
@@ -48,8 +54,11 @@ def _stated(side: str, file: Path, value: str | bool) -> str:
         return ""
     if not value.startswith("@"):
         return value.strip()
-    path = file.parent / os.path.expanduser(value[1:].strip())
+    return _text_of(file.parent / os.path.expanduser(value[1:].strip()), f"{file}: {side}Context: cannot")
+
+
+def _text_of(path: Path, cannot: str) -> str:
     try:
         return read_text(path).strip()
     except (OSError, ValueError) as error:
-        raise BadSetup(f"{file}: {side}Context: cannot read {path}: {why(error)}") from None
+        raise BadSetup(f"{cannot} read {path}: {why(error)}") from None

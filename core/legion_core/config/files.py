@@ -10,7 +10,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from legion_core.config.spelling import tidied
 from legion_core.protocol.errors import BadSetup
+from legion_core.system.files import write_atomic
+from legion_core.system.lock import folder_lock
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -69,17 +72,22 @@ def _decode_slowly(path: Path, text: str, comments: bool) -> object:
         json.loads(text, parse_constant=refuse)  # unlike msgspec, it names the line of a mistake
         return msgspec.json.decode(text)
     except json.JSONDecodeError as error:
-        raise BadSetup(f"{path} is not valid JSON: line {error.lineno}, column {error.colno}: {error.msg}") from None
+        before, after = text[: error.pos].rstrip(), text[error.pos :]
+        cause = "it can't have comments" if after.startswith(("//", "/*", "#")) else error.msg
+        cause = "a comma follows the last item" if before.endswith(",") and after.startswith(("}", "]")) else cause
+        raise BadSetup(f"{path} is not valid JSON: line {error.lineno}, column {error.colno}: {cause}") from None
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise BadSetup(f"{path} is not valid JSON: {error}") from None
 
 
 def convert(data: object, kind: type[T], where: Path | str, prefix: str = "") -> T:
     """`data` as a `kind`, or an error that names the file and the key. `prefix` is the key that holds `data`."""
+    missed: dict[str, str] = {}
     try:
-        return msgspec.convert(data, kind)
+        return msgspec.convert(tidied(data, kind, missed), kind)
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$")
+        problem += next((f". Use one of: {words}" for word, words in missed.items() if repr(word) in problem), "")
         key = (prefix + key.rstrip("`")).lstrip(".")
         raise BadSetup(f"{where}: bad value{f' for {key}' if key else ''}: {problem}") from None
 
@@ -93,38 +101,23 @@ def merged(base: Json, over: Json) -> Json:
     return result
 
 
-def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
-    """Replace a file, through any symbolic link, keeping its mode unless one is given."""
-    path = Path(os.path.realpath(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if mode is None and path.exists():
-        mode = path.stat().st_mode & 0o777
-    scratch = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-    try:
-        with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666), "wb") as file:
-            if mode is not None:
-                os.fchmod(file.fileno(), mode)
-            file.write(data)
-        os.replace(scratch, path)
-    finally:
-        scratch.unlink(missing_ok=True)
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """Replace a file, making its folder. `mode` is for a new one."""
+    Path(os.path.realpath(path)).parent.mkdir(parents=True, exist_ok=True)
+    write_atomic(path, data, mode=mode)
 
 
 @contextmanager
-def editing(path: Path, *, mode: int | None = None) -> Iterator[Json]:
+def editing(path: Path, *, private: bool = False) -> Iterator[Json]:
     """A JSON file's object, written back when the block ends. A file that doesn't parse is refused, untouched."""
-    import fcntl
-
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)  # so that two sessions never lose each other's change
+        with folder_lock(str(path.parent)):  # so that two sessions never lose each other's change
             data = read_json(path)
             yield data
-            write_atomically(path, msgspec.json.format(msgspec.json.encode(data)) + b"\n", mode)
-        finally:
-            os.close(folder)
+            if private and path.exists():
+                path.chmod(0o600)
+            write_atomically(path, msgspec.json.format(msgspec.json.encode(data)) + b"\n", 0o600 if private else 0o666)
     except OSError as error:
         raise BadSetup(f"Cannot write {path}: {why(error)}") from None
 

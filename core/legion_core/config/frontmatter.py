@@ -8,15 +8,12 @@ Every scalar is read as text, so `off` stays `off`.
 import re
 from collections.abc import Container
 
+from legion_core.config.spelling import plain_key
+
 MAX_FRONT_MATTER = 64 << 10
 
 _KEY = re.compile(r"""["']?([A-Za-z_][\w.-]*)["']?[ \t]*:(.*)""")
 _PROSE = ("description", "argumenthint")
-
-
-def plain_key(key: str) -> str:
-    """One spelling for `maxTurns`, `max_turns` and `max-turns`."""
-    return key.lower().replace("_", "").replace("-", "")
 
 
 def parse(text: str, wanted: Container[str]) -> tuple[dict[str, object], str]:

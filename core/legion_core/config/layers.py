@@ -1,6 +1,7 @@
 """The user's and the project's `settings.json`, checked one by one and then laid over each other."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,10 +12,12 @@ from legion_core.config import card
 from legion_core.config.files import Json, convert, merged, read_json
 from legion_core.config.role import Role
 from legion_core.config.settings import HARD_MAX_DEPTH, Settings, SubagentSettings
+from legion_core.config.spelling import tidied
 from legion_core.protocol.errors import BadSetup
 
-# They say what a project may do, so a project has no say in them.
-_USER_ONLY = (
+# They say what a project may do, or where keys travel, so a project has no say in them.
+USER_ONLY = (
+    ("httpProxy",),
     ("defaultProjectTrust",),
     ("subagents", "legion", "sandbox"),
     ("subagents", "legion", "sandboxWritable"),
@@ -30,7 +33,7 @@ class Layer(Struct):
 
 
 def read_layer(file: Path) -> Layer:
-    data = read_json(file)
+    data = tidied(read_json(file), Settings)
     layer = Layer(file, data, convert(data, Settings, file))
     for key, values in _role_changes(layer.settings.subagents):
         if ".members[" in key and not isinstance(values.get("agent"), str):
@@ -44,7 +47,7 @@ def read_layer(file: Path) -> Layer:
 
 def read_project_layer(file: Path, warnings: list[str]) -> Layer:
     layer = read_layer(file)
-    for *sections, key in _USER_ONLY:
+    for *sections, key in USER_ONLY:
         data = layer.data
         for section in sections:
             data = data.get(section, {})
@@ -69,7 +72,17 @@ def combine(layers: list[Layer], max_concurrent: int | None) -> Settings:
     retry, idle = settings.retry, settings.http_idle_timeout_ms
     if idle is not None and retry.provider.timeout_ms is None:
         retry = replace(retry, provider=replace(retry.provider, timeout_ms=0 if idle == "disabled" else idle))
-    return replace(settings, retry=retry, subagents=replace(settings.subagents, legion=legion))
+    subagents = replace(settings.subagents, legion=legion)
+    return replace(settings, retry=retry, subagents=subagents, shell_path=_shell(layers))
+
+
+def _shell(layers: list[Layer]) -> str | None:
+    layer = next((layer for layer in reversed(layers) if "shellPath" in layer.data), None)
+    if layer is None or not (written := layer.settings.shell_path):
+        return None
+    if not (program := shutil.which(os.path.expanduser(written))):
+        raise BadSetup(f"{layer.file}: bad value for shellPath: {written} is not a program")
+    return os.path.abspath(program)
 
 
 def unknown_keys(layer: Layer) -> list[str]:

@@ -1,19 +1,18 @@
 """All of a session's configuration, read in one go."""
 
 import os
-from collections.abc import Callable, Iterable
-from fnmatch import fnmatch
 from pathlib import Path
 
 from msgspec import Struct
 
 import legion_agents
 from legion_core.config.catalog import Catalog
-from legion_core.config.context import load_context_files, side_context
+from legion_core.config.context import appended_prompt, load_context_files, side_context
 from legion_core.config.files import list_folder
 from legion_core.config.layers import Layer, combine, read_layer, read_project_layer, unknown_keys
 from legion_core.config.mcp import McpServer, load_servers
 from legion_core.config.paths import project_folders, user_dir
+from legion_core.config.resources import resource_files
 from legion_core.config.role import Source
 from legion_core.config.roles import Roles, load_roles
 from legion_core.config.secrets import Secrets
@@ -76,6 +75,11 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
     settings = combine(layers, teams.max_concurrent)
     team = _roster_name(settings, team, warnings)
     roster = settings.subagents.teams[team] if team else None
+    for_root = appended_prompt([layer.file for layer in layers]), _side_context("parent", layers, team)
+    templates = [
+        files for layer in layers[::-1] for files in resource_files(layer, "prompts", template_files, warnings)
+    ]
+    _export_proxy(settings)
     return Config(
         settings=settings,
         root=folders[-1],
@@ -87,10 +91,10 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
         team=team,
         teams=teams,
         context_files=load_context_files(user, cwd, warnings),
-        parent_context=_side_context("parent", layers, team),
+        parent_context="\n\n".join(filter(None, for_root)),
         child_context=_side_context("child", layers, team),
         skills=load_skills(_skill_files(layers, project, warnings), warnings),
-        templates=load_templates(_resources(layers, "prompts", template_files, warnings), warnings),
+        templates=load_templates(templates, warnings),
         mcp_servers=load_servers([layer.file.with_name("mcp.json") for layer in layers], warnings),
         secrets=secrets,
         secret_names=secrets.names,
@@ -98,6 +102,13 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
         warnings=warnings,
         unknown_keys=list(dict.fromkeys(key for layer in layers for key in unknown_keys(layer))),
     )
+
+
+def _export_proxy(settings: Settings) -> None:
+    """As in Pi, `httpProxy` stands in for the proxy variables, which HTTP clients and commands know already."""
+    if proxy := (settings.http_proxy or "").strip():
+        for name in ("HTTP_PROXY", "HTTPS_PROXY"):
+            os.environ.setdefault(name, proxy)
 
 
 def _find_project(folders: list[Path], user: Path) -> _Project:
@@ -145,38 +156,8 @@ def _side_context(side: str, layers: list[Layer], team: str | None) -> str:
 
 def _skill_files(layers: list[Layer], project: _Project, warnings: list[str]) -> list[list[str]]:
     """The project's, then the user's, then the bundled ones."""
-
-    def within(*folders: Path) -> list[list[str]]:
-        return [list(skill_files(str(folder))) for folder in folders]
-
-    of_project = _resources(layers[1:], "skills", skill_files, warnings) + within(*project.shared_skills)
-    of_user = _resources(layers[:1], "skills", skill_files, warnings) + within(Path.home() / ".agents/skills")
-    return of_project + of_user + within(BUNDLED / "skills")
-
-
-def _resources(
-    layers: list[Layer], kind: str, files_in: Callable[[str], Iterable[str]], warnings: list[str]
-) -> list[list[str]]:
-    """The files in each layer's `skills` or `prompts` folder, in the places that it lists, and in its packages."""
-    groups = []
-    for layer in reversed(layers):
-        listed: tuple[str, ...] = getattr(layer.settings, kind)
-        places = {
-            entry: os.path.normpath(layer.file.parent / os.path.expanduser(entry.lstrip("!+-"))) for entry in listed
-        }
-        left_out = [
-            glob for entry in listed if entry.startswith(("!", "-")) for glob in (places[entry], f"*/{entry[1:]}")
-        ]
-        for entry, place in {kind: str(layer.file.parent / kind), **places}.items():
-            if not entry.startswith(("!", "-")):
-                globs = [] if entry.startswith("+") else left_out
-                groups.append([path for path in files_in(place) if not _excluded(path, globs)])
-        if layer.settings.packages:
-            from legion_core.config.packages import package_files
-
-            groups += package_files(layer, kind, files_in, warnings)
-    return groups
-
-
-def _excluded(path: str, globs: list[str]) -> bool:
-    return any(fnmatch(path, glob) or fnmatch(path, f"{glob}/*") for glob in globs)
+    user, *of_project = layers
+    groups = [files for layer in of_project for files in resource_files(layer, "skills", skill_files, warnings)]
+    groups += [list(skill_files(str(folder))) for folder in project.shared_skills]
+    groups += resource_files(user, "skills", skill_files, warnings, shared=[Path.home() / ".agents/skills"])
+    return [*groups, list(skill_files(str(BUNDLED / "skills")))]

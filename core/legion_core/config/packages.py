@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
-from fnmatch import fnmatch
 from glob import glob
 from pathlib import Path
 
 from legion_core.config.files import convert, read_json
 from legion_core.config.layers import Layer
+from legion_core.config.resources import FilesIn, kept
 from legion_core.config.settings import Section
 from legion_core.protocol.errors import BadSetup
 
@@ -24,9 +23,7 @@ class _Lists(Section, frozen=True):
     prompts: tuple[str, ...] | None = None
 
 
-def package_files(
-    layer: Layer, kind: str, files_in: Callable[[str], Iterable[str]], warnings: list[str]
-) -> list[list[str]]:
+def package_files(layer: Layer, kind: str, files_in: FilesIn, warnings: list[str]) -> list[list[str]]:
     """A group of files for each package. `kind` is `skills` or `prompts`."""
     groups = []
     for written in layer.settings.packages:
@@ -41,8 +38,9 @@ def package_files(
             warnings += {f"Skipped a package: {error}"} - set(warnings)
             continue
         places = [place for one in declared if not one.startswith(("!", "-")) for place in _places(one, root)]
-        files = _kept([path for place in places for path in files_in(place)], declared, root)
-        groups.append(files if (wanted := getattr(entry, kind)) is None else _kept(files, wanted, root))
+        files = kept((path for place in places for path in files_in(place)), declared, root)
+        wanted = getattr(entry, kind)
+        groups.append([] if wanted == () else kept(files, wanted or (), root))
     return groups
 
 
@@ -60,21 +58,3 @@ def _installed(source: str, folder: Path) -> Path:
 def _places(pattern: str, root: Path) -> list[str]:
     found = glob(pattern.removeprefix("+"), root_dir=root, recursive=True)
     return sorted(os.path.normpath(root / place) for place in found)
-
-
-def _kept(files: list[str], patterns: tuple[str, ...], root: Path) -> list[str]:
-    """`!` and `-` leave files out and `+` brings one back. With only those, the rest stay; with no pattern, none."""
-    signed: dict[str, list[str]] = {"": [], "!": [], "+": [], "-": []}
-    for pattern in patterns:
-        sign = pattern[:1] if pattern[:1] in signed else ""
-        signed[sign].append(os.path.normpath(root / pattern.removeprefix(sign)))
-        signed[sign].append(f"{root}/*/{pattern.removeprefix(sign)}")
-
-    def fits(path: str, sign: str) -> bool:
-        return any(fnmatch(path, one) or fnmatch(path, f"{one}/*") for one in signed[sign])
-
-    def stays(path: str) -> bool:
-        plainly = (fits(path, "") or not signed[""]) and not fits(path, "!")
-        return (plainly or fits(path, "+")) and not fits(path, "-")
-
-    return list(filter(stays, files)) if patterns else []

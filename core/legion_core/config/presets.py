@@ -2,16 +2,26 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from legion_core.config.choice import check_scope
 from legion_core.config.files import read_json
 from legion_core.config.load import Config
 from legion_core.config.model import Model
 from legion_core.config.paths import user_dir
 from legion_core.config.settings import write_setting
-from legion_core.config.teams import NORMAL, Preset
+from legion_core.config.teams import NORMAL, Preset, load_teams
 from legion_core.protocol.errors import BadSetup, Refusal
 
 PROBE_SECONDS = 5
+
+
+def reread_presets(config: Config) -> list[str]:
+    """Take up edits to the presets, and to nothing else. Returns warnings."""
+    warnings: list[str] = []
+    fresh = load_teams(user_dir() / "teams.json", config.project_dir and config.project_dir / "teams.json", warnings)
+    config.teams = replace(config.teams, presets=fresh.presets)
+    return warnings
 
 
 def find_preset(config: Config, name: str) -> Preset | None:
@@ -21,6 +31,12 @@ def find_preset(config: Config, name: str) -> Preset | None:
         if known.lower() == name.strip().lower():
             return preset
     raise Refusal("NOT_FOUND", f"No preset in teams.json is named {name!r}. The presets are: {', '.join(presets)}.")
+
+
+async def check_preset(config: Config, preset: Preset) -> list[str]:
+    notes = validate_preset(config, preset)
+    await probe_preset(config, preset)
+    return notes
 
 
 def validate_preset(config: Config, preset: Preset) -> list[str]:
@@ -82,11 +98,11 @@ def clear_default_preset() -> None:
         raise BadSetup(f"Cannot remove {_state_file()}: {error.strerror}") from None
 
 
-def restore_preset(config: Config) -> tuple[Preset | None, list[str]]:
+async def restore_preset(config: Config) -> tuple[Preset | None, list[str]]:
     """The saved default for a new session, and warnings. One that no longer works is cleared."""
     try:
         preset = find_preset(config, read_default_preset() or NORMAL)
-        return preset, validate_preset(config, preset) if preset else []
+        return preset, await check_preset(config, preset) if preset else []
     except Refusal as refusal:
         clear_default_preset()
         return None, [f"The saved preset was cleared. {refusal.message}"]

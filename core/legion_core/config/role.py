@@ -5,10 +5,23 @@ from typing import Literal
 from msgspec import Struct
 
 from legion_core.protocol.messages import Level
+from legion_core.protocol.records import SpawnMode as SpawnMode
 
-FILE_AND_SHELL_TOOLS = ("read", "bash", "edit", "write", "grep", "find", "ls")
+# Each is a module of legion_core.tools. A role has an `extra` one only if its card lists it.
+TOOLS: dict[str, Literal["reads", "writes", "runs", "extra"]] = {
+    "read": "reads",
+    "bash": "runs",
+    "edit": "writes",
+    "write": "writes",
+    "grep": "reads",
+    "find": "reads",
+    "ls": "reads",
+    "fetch": "extra",
+}
+FILE_AND_SHELL_TOOLS = tuple(name for name, kind in TOOLS.items() if kind != "extra")
+WRITING_TOOLS = frozenset(name for name, kind in TOOLS.items() if kind == "writes")
+SHELL_TOOLS = frozenset(name for name, kind in TOOLS.items() if kind == "runs")
 
-SpawnMode = Literal["inprocess", "rpc", "pi", "cluster"]
 Source = Literal["bundled", "extra", "user", "project"]
 
 

@@ -2,9 +2,7 @@
 
 import os
 import re
-import signal
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from legion_core.protocol.errors import BadSetup
@@ -80,7 +78,8 @@ class Secrets:
         except BaseException:
             del self._commands[written]
             raise
-        self.add_value(value)
+        if not (os.path.isabs(value) and os.path.exists(value)):  # masking what `!pwd` gives would garble every path
+            self.add_value(value)
         return value
 
 
@@ -94,23 +93,14 @@ def _expand(written: str, env: Mapping[str, str]) -> str:
 
 async def _output(command: str, what: str) -> str:
     """Errors quote neither the command nor its output: either may hold the key."""
-    import asyncio
-    from subprocess import DEVNULL, PIPE
+    from legion_core.system.process import run_program
 
-    process = await asyncio.create_subprocess_shell(
-        command, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, start_new_session=True
-    )
     try:
-        output, _ = await asyncio.wait_for(process.communicate(), COMMAND_SECONDS)
+        done = await run_program(["/bin/sh", "-c", command], cwd=None, env=os.environ, timeout=COMMAND_SECONDS)
     except TimeoutError:
         raise BadSetup(f"The command for {what} gave no answer in {COMMAND_SECONDS} s") from None
-    finally:
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
-    value = output.decode(errors="replace").strip()
-    if process.returncode or not value:
-        outcome = f"exited with {process.returncode}" if process.returncode else "printed nothing"
+    value = done.stdout.decode(errors="replace").strip()
+    if done.code or not value:
+        outcome = f"exited with {done.code}" if done.code else "printed nothing"
         raise BadSetup(f"The command for {what} {outcome}. Run it in a shell to see why.")
     return value

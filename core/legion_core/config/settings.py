@@ -149,6 +149,10 @@ class SubagentSettings(Section, frozen=True):
     child_context: Context = None
 
 
+class ImageSettings(Section, frozen=True):
+    block_images: bool = False
+
+
 class Settings(Section, frozen=True):
     default_provider: str | None = None
     default_model: str | None = None
@@ -156,6 +160,10 @@ class Settings(Section, frozen=True):
     model_thinking_levels: dict[str, Level] = field(default_factory=dict)
     thinking_budgets: dict[str, Count] = field(default_factory=dict)
     http_idle_timeout_ms: Count | Literal["disabled"] | None = None  # `load_config` puts it in `retry`
+    http_proxy: str | None = None
+    shell_path: str | None = None  # `load_config` makes it the path of a program
+    shell_command_prefix: str | None = None
+    images: ImageSettings = ImageSettings()
     default_project_trust: Literal["ask", "always", "never"] = "ask"
     theme: str | None = None
     retry: RetrySettings = RetrySettings()

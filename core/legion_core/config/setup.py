@@ -17,7 +17,7 @@ def save_key(provider: str, key: str) -> None:
     if not key or not key.isprintable() or not key.isascii() or " " in key:
         raise BadSetup("A key is one word of plain letters, digits and signs. Paste it again.")
     literal = key.replace("$", "$$")
-    with editing(user_dir() / "auth.json", mode=0o600) as logins:
+    with editing(user_dir() / "auth.json", private=True) as logins:
         earlier = logins.get(provider)
         kept = earlier if isinstance(earlier, dict) and earlier.get("type") == "api_key" else {}
         logins[provider] = kept | {"type": "api_key", "key": "$" + literal if literal.startswith("!") else literal}

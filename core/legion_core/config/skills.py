@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from legion_core.config import frontmatter
 from legion_core.config.cache import read_all
-from legion_core.config.files import list_folder, read_text, subfolders, why
+from legion_core.config.files import is_markdown, list_folder, read_text, subfolders, why
 from legion_core.protocol.errors import Refusal
 
 _KEYS = ("name", "description", "disablemodelinvocation")
@@ -22,16 +22,15 @@ class Skill(Struct, gc=False):
 
 
 def skill_files(place: str, seen: set[str] | None = None) -> Iterator[str]:
-    """The `SKILL.md` files in and below a folder; or `place` itself, if it is a Markdown file."""
+    """The `SKILL.md` files in and below a folder, and the Markdown files at its top; or `place` itself, if it is a Markdown file."""
     own = f"{place}/SKILL.md"
     if os.path.exists(own):
         yield own
     elif seen is None and os.path.isfile(place):
         yield place
     else:
-        seen = set() if seen is None else seen
-        entries = list_folder(place)
-        yield from (entry.path for entry in entries if entry.name.lower() == "skill.md")
+        entries, top, seen = list_folder(place), seen is None, set() if seen is None else seen
+        yield from (one.path for one in entries if one.name.lower() == "skill.md" or (top and is_markdown(one.name)))
         for folder in subfolders(entries, seen):
             yield from skill_files(folder, seen)
 
@@ -41,6 +40,8 @@ def load_skills(groups: list[list[str]], warnings: list[str]) -> list[Skill]:
     skills: dict[str, Skill] = {}
     for paths in groups:
         for skill in read_all(paths, Skill, _read_skill, warnings):
+            if not skill.description:  # a note that lies among the skills
+                continue
             first = skills.setdefault(skill.name, skill)
             if first is not skill and paths is not groups[-1] and not os.path.samefile(first.path, skill.path):
                 warnings.append(f"Skipped {skill.path}: {first.path} is also named {skill.name}")
@@ -50,9 +51,9 @@ def load_skills(groups: list[list[str]], warnings: list[str]) -> list[Skill]:
 def _read_skill(content: str, path: str) -> Skill:
     values, _ = frontmatter.parse(content, _KEYS)
     description = " ".join(frontmatter.text(values.get("description", "")).split())
-    if not description:
-        raise ValueError("a skill needs a `description` in its front matter")
     folder, file = os.path.split(path)
+    if not description and file.lower() == "skill.md":
+        raise ValueError("a skill needs a `description` in its front matter")
     usual_name = os.path.basename(folder) if file.lower() == "skill.md" else file[:-3]
     name = "-".join((frontmatter.text(values.get("name", "")) or usual_name).split())
     hidden = frontmatter.flag(values.get("disablemodelinvocation") or False)

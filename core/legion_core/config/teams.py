@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from legion_core.config.files import Json, convert, merged, read_json
 from legion_core.config.model import split_level
 from legion_core.config.settings import Amount, Count, Section
+from legion_core.config.spelling import tidied
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.messages import Level
 
@@ -73,7 +74,7 @@ def load_teams(user_file: Path, project_file: Path | None, warnings: list[str]) 
     presets: dict[str, Preset] = {}
     teams = TeamsFile()
     for file in filter(None, (user_file, project_file)):
-        if not (own := read_json(file)):
+        if not (own := tidied(read_json(file), TeamsFile)):
             continue
         for name, raw in convert(own.pop("teams", {}), dict[str, Any], file, "teams").items():
             try:

@@ -4,9 +4,8 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from legion_core.config.files import convert, read_json
+from legion_core.config.files import convert, editing, read_json
 from legion_core.config.paths import user_dir
-from legion_core.config.settings import write_setting
 
 Trust = Literal["nothing", "trusted", "declined", "undecided"]  # "nothing": the project has no configuration
 
@@ -24,7 +23,11 @@ def decide_trust(cwd: Path, approve: bool | None, default: Literal["ask", "alway
     return "undecided" if approve is None else "trusted" if approve else "declined"
 
 
-def save_trust(project: Path, trusted: bool) -> None:
-    """Record a decision for a folder and all below it. A project's `.pi` folder stands for the project."""
-    folder = project.parent if project.name == ".pi" else project
-    write_setting(user_dir() / "trust.json", (os.path.realpath(folder),), trusted)
+def save_trust(project: Path, trusted: bool, cwd: Path | None = None) -> None:
+    """Record a decision for a folder and all below it, in place of any that lies nearer to `cwd`."""
+    project, cwd = Path(os.path.realpath(project)), Path(os.path.realpath(cwd or project))
+    with editing(user_dir() / "trust.json") as saved:
+        for folder in (cwd, *cwd.parents):
+            if folder.is_relative_to(project):
+                saved.pop(str(folder), None)
+        saved[str(project)] = trusted

@@ -1,6 +1,7 @@
 """A session's configuration while it runs: trust, reloading, teams, presets and the theme."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from legion_core.config import presets
@@ -38,7 +39,7 @@ class Setup(Feature):
         if stored := self.ledger.load(ChosenPreset):
             self._use_preset(stored[0].preset)
         else:
-            preset, self._notes = presets.restore_preset(self.supervisor.config)
+            preset, self._notes = await presets.restore_preset(self.supervisor.config)
             self._use_preset(preset)
         self.reconfigured()
 
@@ -92,7 +93,7 @@ class Setup(Feature):
             self.ledger.emit(Notice(refusal.message, "error"))
 
     async def _trust(self, rest: str) -> str:
-        save_trust(self.supervisor.config.root, True)
+        save_trust(self.supervisor.config.root, True, Path(self.supervisor.session.cwd))
         self.supervisor.options.approve = None
         return f"{self.supervisor.config.root} is trusted. {await self._reload('')}"
 
@@ -114,18 +115,33 @@ class Setup(Feature):
 
     async def _preset(self, name: str) -> str:
         config = self.supervisor.config
+        warnings = presets.reread_presets(config)
         if not name:
-            unsaid = config.warnings if self.supervisor.options.interactive else []  # `-p` has just printed them
-            return "\n".join([self._describe(), f"Presets: {names([NORMAL, *config.teams.presets])}.", *unsaid])
-        preset, notes = presets.find_preset(config, name), []
+            said = [] if self.supervisor.options.interactive else config.warnings  # `-p` has just printed these
+            lines = [self._describe(), *self._validity(), f"Presets: {names([NORMAL, *config.teams.presets])}."]
+            return "\n".join([*lines, *(warning for warning in warnings if warning not in said)])
+        try:
+            preset, notes = presets.find_preset(config, name), []
+        except Refusal as refusal:  # it may be one that was skipped
+            raise Refusal(refusal.code, "\n".join([refusal.message, *warnings])) from None
         if preset:
-            notes = presets.validate_preset(config, preset)
-            await presets.probe_preset(config, preset)
+            notes = await presets.check_preset(config, preset)
             presets.save_default_preset(preset.name)
         else:
             presets.clear_default_preset()
         self._use_preset(preset)
         return "\n".join([self._describe(), *notes])
+
+    def _validity(self) -> list[str]:
+        """What has become of the session's preset since it was picked."""
+        config, preset = self.supervisor.config, self.supervisor.preset
+        if preset is None:
+            return []
+        edited = [] if config.teams.presets.get(preset.name) == preset else ["teams.json has changed: pick it again."]
+        try:
+            return [*presets.validate_preset(config, preset), *edited]
+        except Refusal as refusal:
+            return [refusal.message, *edited]
 
     async def hear(self, text: str) -> str:
         """A preset's alias, alone or at the start of a message, picks it."""
