@@ -45,6 +45,7 @@ async def test_the_worktree_and_the_scratch_folders_can_be_written(confined):
 async def test_a_blocked_write_says_why(confined, command):
     finished = await run_shell(command, confined, 20)
     assert finished.code != 0 and "sandboxWritable" in finished.output
+    assert "sandboxWritable" not in (await run_shell(f"({command}); true", confined, 20)).output
 
 
 @pytest.mark.parametrize("command", ["rm .git", "mv $BASE/projects $BASE/moved", "cat ../ledger", "cat $BASE/single"])
@@ -132,3 +133,11 @@ def test_the_macos_profile_puts_specific_rules_after_general_ones():
     ]
     assert [line for line in lines if line in in_order] == in_order
     assert r'(deny file-write* (subpath "/t/a/my \"repo\""))' in lines
+
+
+def test_the_note_names_every_folder_that_is_open_and_no_other(tmp_path):
+    folders = [tmp_path / name for name in "abcde"]
+    for folder in folders:
+        folder.mkdir()
+    note = sandbox.blocked_write_note("EROFS: EPERM:", Confinement((f"{tmp_path}/absent", *map(str, folders))))
+    assert str(folders[-1]) in note and "absent" not in note

@@ -163,3 +163,21 @@ async def test_bytes_that_read_cannot_show_are_not_written_over(ok, refused, wor
     assert "not UTF-8" in await refused("write", path="old.txt", content=seen.replace("old", "new"))
     assert (work / "old.txt").read_bytes() == b"caf\xe9\nold\n"
     await ok("write", path="old.txt", content="café\n")
+
+
+_TEXT = st.text("ab\n\n", max_size=60)
+
+
+@settings(derandomize=True, deadline=None)
+@given(_TEXT, _TEXT, _TEXT, _TEXT)
+def test_a_diff_turns_the_old_lines_into_the_new(above, old, new, below):
+    old, new = (above * 200 + middle + below + "\n" for middle in (old, new))
+    before, after, at = old.split("\n"), [], 0
+    for line in diff("f", old, new).splitlines()[2:]:
+        if line.startswith("@@"):
+            start = int(line.split()[1][1:].partition(",")[0]) - 1
+            after, at = after + before[at:start], start
+            continue
+        assert line[0] == "+" or line[1:] == before[at]
+        after, at = after + [line[1:]] * (line[0] != "-"), at + (line[0] != "+")
+    assert "\n".join(after + before[at:]) == new

@@ -3,12 +3,13 @@ import sys
 
 import msgspec
 
+from legion_core.config.role import TOOLS
 from legion_core.protocol.messages import ToolCall
 from legion_core.tools.toolbox import SPECS
 
 
 def test_the_specs_are_small():
-    assert list(SPECS) == ["read", "write", "edit", "bash", "grep", "find", "ls", "fetch"]
+    assert list(SPECS) == list(TOOLS)
     assert len(msgspec.json.encode([spec for spec in SPECS.values() if spec.name != "fetch"])) < 2700
 
 

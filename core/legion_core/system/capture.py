@@ -1,6 +1,7 @@
-"""A command's output, masked and capped while it is read."""
+"""A command's output, rid of terminal escapes, masked and capped while it is read."""
 
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -9,12 +10,17 @@ from legion_core.system.masking import StreamMask
 HEAD, TAIL = 12_000, 36_000  # with the notes that are added, under 50 KB
 SPILL_LIMIT = 16 << 20
 
+# Colours and cursor moves; titles and links; character sets. Compiled on first use, since most output has none.
+_ESCAPE = rb"\x1b(?:\[[0-?]{0,64}[@-~]|\][^\a\x1b\n]{0,2000}(?:\a|\x1b\\)|[()]\w)"
+_UNFINISHED = rb"\x1b(?:\[[0-?]{0,64}|\][^\a\x1b\n]{0,2000}\x1b?|[()])?\Z"
+
 
 class Capture:
     """Keeps the head and the tail. Once there is more than that, everything also goes to a file in `spill_dir`."""
 
     def __init__(self, secrets: Iterable[str], spill_dir: str) -> None:
         self._mask = StreamMask(secrets)
+        self._escape = b""  # the start of one, which the next chunk may finish
         self._kept = bytearray()
         self._total = 0
         self._spill_dir = spill_dir
@@ -23,13 +29,18 @@ class Capture:
         self._can_spill = True
 
     def feed(self, chunk: bytes) -> None:
+        chunk, self._escape = self._escape + chunk, b""
+        if b"\x1b" in chunk:  # before masking, or a colour inside a key would hide it
+            if unfinished := re.compile(_UNFINISHED).search(chunk, max(len(chunk) - 2100, 0)):
+                chunk, self._escape = chunk[: unfinished.start()], unfinished[0]
+            chunk = re.sub(_ESCAPE, b"", chunk)
         self._keep(self._mask.feed(chunk))
 
     def recent(self) -> str:
         return self._kept[-4000:].decode(errors="replace")
 
     def finish(self) -> str:
-        self._keep(self._mask.flush())
+        self._keep(self._mask.feed(self._escape) + self._mask.flush())
         # Cut as text, since a byte that is not UTF-8 grows to three.
         text = self._kept.decode(errors="replace").encode()
         if self._total == len(self._kept) and len(text) <= HEAD + TAIL:

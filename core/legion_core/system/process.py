@@ -42,6 +42,8 @@ class Shell(Struct):
     confinement: Confinement | None
     secrets: tuple[str, ...]
     spill_dir: str
+    program: str | None = None  # None: bash
+    prefix: str | None = None  # run before each command, in the same shell
 
 
 class Finished(Struct):
@@ -94,7 +96,7 @@ async def run_shell(
         if update:
             update.cancel()
     output = capture.finish()
-    if shell.confinement:
+    if shell.confinement and code:
         output += blocked_write_note(output, shell.confinement)
     return Finished(code if code >= 0 else 128 - code, output, timed_out)
 
@@ -118,7 +120,7 @@ def _start_shell(command: str, shell: Shell, sink: Callable[[bytes], None]) -> C
     if "\0" in command:
         raise Refusal("INVALID_PARAMS", "A command cannot hold a NUL character.")
     try:
-        argv = [_bash(), "-c", command]
+        argv = [shell.program or _bash(), "-c", f"{shell.prefix}\n{command}" if shell.prefix else command]
         if shell.confinement:
             argv = confine(argv, shell.confinement, cwd=shell.cwd, env=shell.env, spill_dir=shell.spill_dir)
         return Child(argv, cwd=shell.cwd, env=tagged(shell.env, shell.tag), stdout=sink)

@@ -130,7 +130,7 @@ def blocked_write_note(output: str, confinement: Confinement) -> str:
     """What to add to a command's output if the sandbox seems to have refused it a write."""
     if not is_blocked_write(output):
         return ""
-    places = ", ".join([*confinement.writable[:4], "TMPDIR and ~/.cache"])
+    places = ", ".join([*filter(os.path.exists, confinement.writable), "TMPDIR and ~/.cache"])
     return (
         f"\n{BLOCKED} {places}. Git's own files are read-only: Legion makes the "
         "commits. If this blocks your task, say so: the user can add a path to `sandboxWritable`.]"

@@ -13,13 +13,15 @@ from legion_core.system.lock import folder_lock
 from legion_core.system.masking import MASK, mask, real_secrets
 from legion_core.tools.tool import Context, cut, open_file
 
-MAX_FILE = 32 << 20
+MAX_FILE = 16 << 20  # one pass over more text would keep the event loop waiting, even from a thread
 MAX_DIFF = 16_000
 BOM = "\ufeff"
 # Up to these sizes a change takes about a millisecond, so it is made on the event loop and needs no thread.
 _SMALL_FILE, _SMALL_CHANGE = 64_000, 4_000
 _MAX_COMPARISONS = 2_000_000  # difflib takes time in proportion to the lines compared times the lines replaced
+_MAX_SPAN = 2 << 20  # characters from the first change to the last
 _AROUND = 3
+_BLOCK = 4096
 
 
 async def change(path: str, context: Context, rewrite: Callable[[str], str], *, size: int, create: bool) -> str:
@@ -51,15 +53,15 @@ def diff(name: str, old: str, new: str) -> str:
     """A unified diff of bounded size."""
     import difflib
 
-    before, after = _lines(old), _lines(new)
     # difflib is slow, so it sees only the lines from the first change to the last.
-    head = _common(before, after)
-    tail = _common(before[head:][::-1], after[head:][::-1])
-    head, tail = max(head - _AROUND, 0), max(tail - _AROUND, 0)
-    before, after = before[head : len(before) - tail], after[head : len(after) - tail]
+    head, old, new = _changed_part(old.removeprefix(BOM), new.removeprefix(BOM))
+    too_large = f"--- a/{name}\n+++ b/{name}\n[The change is too large to show]\n"
+    if max(len(old), len(new)) > _MAX_SPAN:
+        return too_large
+    before, after = _lines(old), _lines(new)
     replaced = max(len(set(before) - set(after)), len(set(after) - set(before)))
     if min(len(before), len(after)) * (replaced + 10) > _MAX_COMPARISONS:
-        return f"--- a/{name}\n+++ b/{name}\n[The change is too large to show]\n"
+        return too_large
     text = ""
     for line in difflib.unified_diff(before, after, f"a/{name}", f"b/{name}", n=_AROUND):
         if line.startswith("@@"):
@@ -70,14 +72,32 @@ def diff(name: str, old: str, new: str) -> str:
     return cut(text, 4 * MAX_DIFF)
 
 
+def _changed_part(old: str, new: str) -> tuple[int, str, str]:
+    """How many lines come before it, and each text from a few lines above the first change to a few below the last."""
+    most = min(len(old), len(new))
+    start = _agreeing(most, lambda at, to: old[at:to] == new[at:to])
+    tail = _agreeing(most - start, lambda at, to: old[-to : -at or None] == new[-to : -at or None])
+    end = len(old) - tail
+    for _ in range(_AROUND + 1):
+        start, end = max(old.rfind("\n", 0, start), 0), old.find("\n", end) + 1 or len(old)
+    start += start > 0
+    return old.count("\n", 0, start), old[start:end], new[start : end + len(new) - len(old)]
+
+
+def _agreeing(most: int, same: Callable[[int, int], bool]) -> int:
+    """For how many characters `same` holds. They are compared in blocks, which is far quicker than one by one."""
+    at, step = 0, _BLOCK
+    while step:
+        if at + step <= most and same(at, at + step):
+            at += step
+        else:
+            step //= 2
+    return at
+
+
 def _lines(text: str) -> list[str]:
-    *ended, last = text.removeprefix(BOM).split("\n")
+    *ended, last = text.split("\n")
     return [line + "\n" for line in ended] + ([last] if last else [])
-
-
-def _common(one: list[str], other: list[str]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (left, right) in pairs if left != right), min(len(one), len(other)))
 
 
 def _permitted(path: str, context: Context) -> str:

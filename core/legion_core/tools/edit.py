@@ -47,8 +47,8 @@ def apply_edits(text: str, edits: list[Replacement]) -> str:
             raise Refusal("INVALID_PARAMS", f"{label} and {other} overlap. Make them one edit.")
     parts, done, plain_done = [], 0, 0
     for plain_start, plain_end, _, new in found:
-        start = _advance(text, done, plain[plain_done:plain_start])
-        end = _advance(text, start, plain[plain_start:plain_end])
+        start = _advance(text, done, plain_start - plain_done)
+        end = _advance(text, start, plain_end - plain_start)
         parts += [text[done:start], _with_endings(new, text, start, end)]
         done, plain_done = end, plain_end
     return "".join(parts) + text[done:]
@@ -76,15 +76,14 @@ def _line(text: str, at: int) -> int:
     return text.count("\n", 0, at) + 1
 
 
-def _advance(text: str, at: int, plain: str) -> int:
-    """Where `plain`, which begins at `at` in `text`, ends there, where its line endings may be longer."""
-    if text.startswith(plain, at):
-        return at + len(plain)
-    *ended, last = plain.split("\n")
-    for line in ended:
-        at += len(line)
-        at += 2 if text[at] == "\r" else 1
-    return at + len(last)
+def _advance(text: str, at: int, length: int) -> int:
+    """The place in `text` that is `length` characters after `at`, counting each CRLF as one."""
+    while length:
+        to = at + length
+        to += text.startswith("\r\n", to - 1)
+        length -= to - at - text.count("\r\n", at, to)
+        at = to
+    return at
 
 
 def _with_endings(new: str, text: str, start: int, end: int) -> str:

@@ -1,19 +1,20 @@
-"""The file and shell tools, and the one way to call them. A new tool is a file, and a name in `_TOOLS`."""
+"""The file and shell tools, and the one way to call them. A new one is a module, and a line in config/role.py."""
 
 import errno
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
+from legion_core.config.role import TOOLS, WRITING_TOOLS
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import Text, ToolCall
 from legion_core.protocol.tools import ToolResult, ToolSpec, failure, parse_arguments, schema_of
 from legion_core.system.masking import mask
-from legion_core.tools import bash, edit, fetch, find, grep, ls, read, write
-from legion_core.tools.tool import Context, resolve
+from legion_core.tools.tool import Context, Tool, resolve
 from legion_core.tools.tool import Workspace as Workspace
 
-_TOOLS = {module.TOOL.name: module.TOOL for module in (read, write, edit, bash, grep, find, ls, fetch)}
+_TOOLS: dict[str, Tool] = {name: import_module(f"legion_core.tools.{name}").TOOL for name in TOOLS}
 _SPELLINGS = {"file_path": "path", "filePath": "path", "cmd": "command", "ignore_case": "ignoreCase"}
 
 SPECS: dict[str, ToolSpec] = {
@@ -59,7 +60,7 @@ async def run_tool(
 def written_path(call: ToolCall, cwd: str) -> Path | None:
     """The resolved path that a write or an edit would change. None for any other call, or one with no usable path."""
     path = _respelled(call.arguments).get("path")
-    if call.name not in ("write", "edit") or not isinstance(path, str):
+    if call.name not in WRITING_TOOLS or not isinstance(path, str):
         return None
     try:
         return Path(resolve(path, cwd))
