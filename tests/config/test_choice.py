@@ -159,3 +159,9 @@ def test_a_bad_limit_in_teams_json_stops_the_run(home):
     home.put("teams.json", {"maxConcurrent": "4"})
     with pytest.raises(BadSetup, match=r"teams\.json.*maxConcurrent"):
         home.load()
+
+
+def test_an_alias_that_two_presets_share_is_named(home):
+    home.put("teams.json", {"teams": {name: {"model": "a/b", "aliases": ["Go cheap"]} for name in "xy"}})
+    config = home.load()
+    assert config.teams.match_alias("go cheap") == ("y", "") and "picks y" in config.warnings[0]

@@ -125,3 +125,11 @@ def test_an_mcp_entry_is_never_misread_in_silence(home, content, named):
     config = home.load()
     assert not config.mcp_servers
     assert [named in warning for warning in config.warnings] == ([True] if named else [])
+
+
+def test_every_template_can_be_typed_or_is_named_as_skipped(home):
+    home.put("prompts/Fix Bug.md", "Fix $1")
+    home.put("prompts/plan.md", "Mine")
+    config = home.load()
+    assert expand_template(config.templates, "/fix-bug it") == "Fix it"
+    assert len(config.templates) == 1 and "/plan is Legion's own" in config.warnings[0]

@@ -133,3 +133,9 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(home, parsed, monkeypatch
     assert home.load().roles.offered() == expected
     monkeypatch.setenv("LEGION_HOME", str(home.put("a-file", "")))
     assert home.load().roles.offered() == expected
+
+
+def test_a_team_that_lists_no_members_keeps_every_role(home):
+    home.subagents(team="t", teams={"t": {"childContext": "Rules"}})
+    config = home.load()
+    assert config.roles.get("worker") and config.child_context == "Rules"

@@ -112,6 +112,6 @@ def _role_changes(subagents: SubagentSettings) -> Iterator[tuple[str, Json]]:
     for name, values in subagents.agent_overrides.items():
         yield f"subagents.agentOverrides.{name}", values
     for name, team in subagents.teams.items():
-        for n, member in enumerate(team.members):
+        for n, member in enumerate(team.members or ()):
             if isinstance(member, dict):
                 yield f"subagents.teams.{name}.members[{n}]", member

@@ -29,7 +29,7 @@ def resource_files(
 
 
 def kept(files: Iterable[str], patterns: Iterable[str], root: Path) -> list[str]:
-    """Plain patterns choose files; with none, all stay. `!` leaves some out, `+` brings one back, and `-` beats that."""
+    """Plain patterns choose files; with none, all stay. `!` leaves some out, `+` brings one back, `-` beats that."""
     globs: dict[str, list[str]] = {"": [], "!": [], "+": [], "-": []}
     for pattern in patterns:
         sign = pattern[:1] if pattern[:1] in globs else ""

@@ -66,7 +66,7 @@ def load_roles(
     if len(generalists) == 1:
         generalists[0].primary = True
     roles = list(found.values())
-    return Roles(roles, _roster(roles, team, warnings) if team else None, baseline)
+    return Roles(roles, _roster(roles, team, warnings), baseline)
 
 
 def _succeeding(role: Role, earlier: Role | None, folder: str, warnings: list[str]) -> Role:
@@ -79,7 +79,9 @@ def _succeeding(role: Role, earlier: Role | None, folder: str, warnings: list[st
     return replace(earlier, disabled=True) if role.disabled else replace(role, name=earlier.name)
 
 
-def _roster(roles: list[Role], team: RosterTeam, warnings: list[str]) -> list[Role]:
+def _roster(roles: list[Role], team: RosterTeam | None, warnings: list[str]) -> list[Role] | None:
+    if team is None or team.members is None:
+        return None
     roster = {}
     for member in team.members:
         values: Mapping[str, object] = {"agent": member} if isinstance(member, str) else member

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from legion_core.protocol.errors import BadSetup
+from legion_core.system.masking import SHORTEST
 
 if TYPE_CHECKING:
     import asyncio
@@ -15,7 +16,6 @@ COMMAND_SECONDS = 60  # long enough to unlock a password manager
 _REFERENCE = r"(?a)\$(?:([$!])|\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))"
 _SECRET_WORDS = ("auth", "key", "token", "secret", "password", "cookie")
 # Local servers are given dummy keys. Masking one would mangle every file that has that word in it.
-_SHORTEST = 8
 _DUMMIES = ("lm-studio", "lmstudio", "llama.cpp", "llamacpp", "not-needed", "placeholder", "anything", "localhost")
 
 
@@ -49,7 +49,7 @@ class Secrets:
 
     def add_value(self, value: str) -> None:
         value = value.strip().removeprefix("Bearer ")
-        if len(value) >= _SHORTEST and value.lower() not in _DUMMIES:
+        if len(value) >= SHORTEST and value.lower() not in _DUMMIES:
             self.values.add(value)
 
     def add(self, written: str) -> None:

@@ -127,7 +127,7 @@ class ModelScope(Section, frozen=True):
 
 class RosterTeam(Section, frozen=True):
     description: str = ""
-    members: tuple[str | dict[str, Any], ...] = ()  # a role's name, or `agent` with a card's keys
+    members: tuple[str | dict[str, Any], ...] | None = None  # names, or `agent` with a card's keys; None: every role
     parent_context: Context = None
     child_context: Context = None
 

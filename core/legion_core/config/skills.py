@@ -22,7 +22,7 @@ class Skill(Struct, gc=False):
 
 
 def skill_files(place: str, seen: set[str] | None = None) -> Iterator[str]:
-    """The `SKILL.md` files in and below a folder, and the Markdown files at its top; or `place` itself, if it is a Markdown file."""
+    """The `SKILL.md` files in and below a folder, and the Markdown files at its top; or the file `place` itself."""
     own = f"{place}/SKILL.md"
     if os.path.exists(own):
         yield own

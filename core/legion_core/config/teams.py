@@ -1,5 +1,6 @@
 """`teams.json`: the model presets, and the limits and switches that share the file with them."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -86,7 +87,17 @@ def load_teams(user_file: Path, project_file: Path | None, warnings: list[str]) 
         if file is project_file and (peers := _strictest(allowed, teams.peers)) != teams.peers:
             warnings.append(f"{file}: a project can't loosen peers; change them in {user_file}")
             teams = replace(teams, peers=peers)
+    warnings += _shared_aliases(presets)
     return replace(teams, presets=presets)
+
+
+def _shared_aliases(presets: dict[str, Preset]) -> Iterator[str]:
+    owners: dict[str, str] = {}
+    for preset in presets.values():
+        for alias in preset.aliases:
+            if (other := owners.get(_folded(alias), preset.name)) != preset.name:
+                yield f"The presets {other} and {preset.name} share the alias {alias!r}, which picks {preset.name}."
+            owners[_folded(alias)] = preset.name
 
 
 def _preset(name: str, raw: object, file: Path) -> Preset:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from legion_core.config import frontmatter
 from legion_core.config.cache import read_all
 from legion_core.config.files import is_markdown, list_folder
+from legion_core.protocol.slash import SLASHES
 
 # A quote counts only where an argument begins, and only if it is closed: `doesn't` is one plain word.
 _ARGUMENT = r"""(?s)(["'])((?:\\\1|(?!\1).)*+)\1(\S*)|\S+"""
@@ -32,21 +33,24 @@ def load_templates(groups: list[list[str]], warnings: list[str]) -> list[Templat
     templates: dict[str, Template] = {}
     for paths in groups:
         for template in read_all(paths, Template, _read_template, warnings):
-            templates.setdefault(template.name, template)
+            if any(slash.name == template.name for slash in SLASHES):
+                warnings.append(f"Skipped {template.path}: /{template.name} is Legion's own command. Rename the file.")
+            else:
+                templates.setdefault(template.name.lower(), template)
     return list(templates.values())
 
 
 def _read_template(content: str, path: str) -> Template:
     values, body = frontmatter.parse(content, ("description", "argumenthint"))
     description = frontmatter.text(values.get("description", "")) or body.partition("\n")[0][:60]
-    name = os.path.splitext(os.path.basename(path))[0]
+    name = "-".join(os.path.splitext(os.path.basename(path))[0].split())
     return Template(name, description, frontmatter.text(values.get("argumenthint", "")), body, path)
 
 
 def expand_template(templates: Iterable[Template], line: str) -> str | None:
     """The message that `/NAME args` stands for; None if no template has that name."""
     command, *rest = line.split(maxsplit=1) or [""]
-    template = next((template for template in templates if command == f"/{template.name}"), None)
+    template = next((template for template in templates if command.lower() == f"/{template.name.lower()}"), None)
     if template is None:
         return None
     arguments = [

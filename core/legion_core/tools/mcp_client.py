@@ -38,7 +38,7 @@ READ_RESOURCE = types.Tool(
 
 
 class Connection:
-    """`server` has its values as they are to be used. `root` is the project's. `tokens` collects what must be masked."""
+    """`server` has its values as they are to be used. `root` is the project's. `tokens` collects what to mask."""
 
     def __init__(self, name: str, server: McpServer, root: str, tokens: set[str]) -> None:
         self._name, self._server, self._root, self._tokens = name, server, root, tokens
