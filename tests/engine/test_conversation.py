@@ -165,3 +165,13 @@ async def test_a_model_that_thinks_starts_at_medium_and_a_preset_may_name_an_ali
     async with project.engine() as engine:
         await type_in(engine, "/team t", model.part("root", [launch("scout", "<<done>>"), say("ok")]))
     assert (model.turns[0].body["reasoning_effort"], model.of("done")[0].model) == ("medium", "other")
+
+
+async def test_a_cap_is_read_as_people_type_it_and_a_command_in_any_case(project):
+    async with project.engine() as engine:
+        for line, cap in [("/Budget $1,000", 1000), ("/budget OFF", 0), ("/budget .5", 0.5)]:
+            await engine.handle(Prompt(line))
+            assert engine.supervisor.session.max_cost == cap
+        for odd in ("1,5", "nan", "1e9", "-3"):
+            with pytest.raises(BadSetup, match="number of dollars"):
+                await engine.handle(Prompt(f"/budget {odd}"))

@@ -1,5 +1,7 @@
 """The user's hands on the tree: status, steer, stop, resume, the cap and the answers to questions."""
 
+import re
+
 from legion_core.protocol.commands import Answer, Resume, SetCap, Steer, Stop
 from legion_core.protocol.describe import names, tree_report
 from legion_core.protocol.errors import BadSetup, Refusal
@@ -7,6 +9,15 @@ from legion_core.protocol.records import ROOT, Node
 from legion_core.supervisor import teammates
 from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.supervisor import Supervisor
+
+
+def _cap_in(text: str) -> float:
+    """Dollars as people type them. `1,5` is refused, since it could be 1.5 or 15."""
+    if text.lower() in ("none", "off"):
+        return 0
+    if match := re.fullmatch(r"\$? ?((\d{1,3}(,\d{3}){1,2}|\d{1,9})(\.\d{0,4})?|\.\d{1,4})", text):
+        return float(match[1].replace(",", ""))
+    raise BadSetup(f"The cap is a number of dollars, such as 20 or 7.50, or `off`; not {text[:40]!r}.")
 
 
 async def diagnose(supervisor: Supervisor, section: str | None = None) -> str:
@@ -74,10 +85,7 @@ class Controls(Feature):
         return self.supervisor.budget.set_cap(command.dollars)
 
     async def _budget(self, rest: str) -> str:
-        try:
-            return await self._set_cap(SetCap(float(rest.lstrip("$")))) if rest else self.supervisor.budget.report()
-        except ValueError:
-            raise BadSetup(f"/budget takes a number of dollars, such as 20 or 7.50, not {rest!r}.") from None
+        return self.supervisor.budget.set_cap(_cap_in(rest)) if rest else self.supervisor.budget.report()
 
     async def _legion(self, rest: str) -> str:
         words = rest.split()

@@ -18,7 +18,7 @@ R = TypeVar("R", bound=Record)
 
 HISTORY_SENT = 20_000  # entries in a snapshot; older ones stay in the ledger
 REPLIES_SENT, SPANS = 20_000, 400
-TRANSCRIPT_MESSAGES, TRANSCRIPT_BYTES = 10_000, 16 << 20  # more would hold both loops, and a slow link
+TRANSCRIPT_MESSAGES, TRANSCRIPT_BYTES = 10_000, 8 << 20  # more would hold both loops, and a slow link
 
 
 def kind_of(shape: type[Record]) -> str:

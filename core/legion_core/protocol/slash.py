@@ -20,7 +20,7 @@ _PERSONA = ("onboard", "quick-start", "init", "use", "status", "clear", "doctor"
 SLASHES = (
     Slash("legion", "[NAME | --tree | status | stop | doctor | team]", "See and control the tree", _LEGION, True),
     Slash("mr", "[NAME]", "Review and merge the merge requests", takes_agent=True),
-    Slash("diff", "NAME", "Show an agent's work so far", takes_agent=True),
+    Slash("diff", "[NAME]", "Show an agent's work so far", takes_agent=True),
     Slash("budget", "[USD]", "Show cost by subtree, or set the cap"),
     Slash("plan", "GOAL | FILE", "Break a goal into tasks and run them"),
     Slash(
@@ -71,6 +71,6 @@ def split_slash(line: str) -> tuple[str, str] | None:
     if not line.startswith("/") or not line[1:2].strip():
         return None
     name, *rest = line[1:].split(maxsplit=1)
-    if name in ALIASES:
+    if (name := name.lower()) in ALIASES:
         return split_slash(" ".join([f"/{ALIASES[name]}", *rest]))
     return None if "/" in name else (name, "".join(rest).strip())
