@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from legion_core.backends import rpc
+from legion_core.backends import link, rpc
 from legion_core.backends.inprocess import LocalHands
 from legion_core.backends.rpc import Forker
 from legion_core.protocol.errors import Refusal
@@ -39,7 +39,9 @@ async def hands(request, workspace, forker, deaths):
 
 
 async def test_calls_are_answered(hands, work):
-    assert "+a" in (await use(hands, "write", path="f", content="a" * 3_000_000)).details["diff"]
+    assert "+a" in (await use(hands, "write", path="f", content="a")).details["diff"]
+    await use(hands, "write", path="f", content="a" * 3_000_000)
+    assert (work / "f").stat().st_size == 3_000_000
     assert (await use(hands, "bash", command=f"echo {KEY} $LATIN")).content[0].text == f"{MASK} caf\ufffd\n"
     assert (await use(hands, "write", path="f", content="\ud800")).is_error
     assert "not an http" in (await use(hands, "fetch", url="words")).content[0].text
@@ -104,6 +106,13 @@ async def test_children_share_a_keyless_parent_and_take_turns_at_a_file(forker, 
     assert (work / "f").read_text() == "done\n" * 80
     await forker.close()
     await until(lambda: not any(alive(process.pid) for process in [warm, *children]))
+
+
+async def test_a_call_too_large_to_send_is_an_error_and_no_death(forker, workspace, deaths, monkeypatch):
+    hands = await forker.start(workspace, deaths.put_nowait)
+    monkeypatch.setattr(link, "LARGEST", 1000)
+    assert "TOO_LARGE" in (await use(hands, "write", path="f", content="a" * 1000)).content[0].text
+    assert not (await use(hands, "ls")).is_error and deaths.empty()
 
 
 async def test_a_start_that_fails_says_why(forker, workspace, monkeypatch):

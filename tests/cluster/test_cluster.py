@@ -12,6 +12,7 @@ from functools import partial
 
 import pytest
 
+from legion_core.cluster import cluster as clusters
 from legion_core.cluster.checks import check_cluster
 from legion_core.cluster.line import Line
 from legion_core.engine.cluster_backend import ClusterBackend
@@ -42,6 +43,11 @@ def started(tmp_path_factory):
 def rig(started, project):
     enrol(project)
     return started
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(clusters, "PATIENCE", 0.2)
 
 
 def bash(command):
@@ -190,7 +196,7 @@ async def test_a_warm_host_is_sent_only_new_commits(project, model, rig):
     assert len(cold) == len(warm) == 2 and min(cold) > 1_000_000 and max(warm) < 2000
 
 
-async def test_parents_that_hold_every_cpu_do_not_starve_their_children(project, model, rig):
+async def test_parents_that_hold_every_cpu_do_not_starve_their_children(project, model, impatient):
     project.role("lead", "spawnMode: cluster\nallowNestedSubagents: true\nmaxSubagentDepth: 2")
     child = model.part("child", [bash("cp plan.txt done.txt"), verdict()])
     both = threading.Barrier(2, timeout=SLOW)
@@ -216,7 +222,7 @@ async def test_parents_that_hold_every_cpu_do_not_starve_their_children(project,
     assert all(node.ok for node in project.nodes().values() if node.depth)
 
 
-async def test_a_parent_with_unsaved_work_keeps_its_cpu_while_another_is_at_work(project, model, rig):
+async def test_a_parent_with_unsaved_work_keeps_its_cpu_while_another_is_at_work(project, model, impatient):
     project.role("lead", "spawnMode: cluster\nallowNestedSubagents: true\nmaxSubagentDepth: 2")
     passed_over = threading.Event()
 
@@ -250,6 +256,21 @@ async def test_a_parent_with_unsaved_work_keeps_its_cpu_while_another_is_at_work
         )
         await engine.until_quiet()
     assert model.of("lead", step=3)[0].last.strip() == "kept"
+
+
+async def test_parents_with_unsaved_work_give_up_a_cpu_in_the_end(project, model, impatient, monkeypatch):
+    monkeypatch.setattr(clusters, "LONG_PATIENCE", 0.3)
+    project.role("lead", "spawnMode: cluster\nallowNestedSubagents: true\nmaxSubagentDepth: 2")
+    child = launch("remote", model.part("child", [verdict()]))
+    lead = model.part("lead", [bash("git init -q inner; touch inner/file"), child, bash("rm -rf inner"), verdict()])
+    holder = model.part("holder", [verdict().once(model.reached("lead", 3))])
+
+    async def second(turn):
+        await reached(model, "holder", 0)
+        return launch("lead", lead)
+
+    await project.play([launch("remote", holder, wait=False), second, say("over")])
+    assert model.of("child") and "were not saved are gone" in model.of("lead", step=3)[0].last
 
 
 async def test_a_read_only_agent_cannot_write_there_either(project, model):
@@ -455,15 +476,28 @@ async def test_doctor(project):
     assert not ok and "unreachable" in text
 
 
-async def test_a_head_that_checks_no_token_is_refused_unless_it_is_on_loopback(rig, monkeypatch):
-    head = rig.start_head("open", 6380, RAY_AUTH_MODE="disabled")
-    try:
-        assert (await check_cluster("127.0.0.1:6380"))[0][0]
-        monkeypatch.setattr("legion_core.cluster.connection.is_loopback", lambda host: False)
-        ((ok, text),) = await check_cluster("127.0.0.1:6380")
-    finally:
-        head.kill()
+@pytest.fixture(scope="module")
+def bare_head(started):
+    """It checks no token, and has no worker."""
+    head = started.start_head("open", 6380, RAY_AUTH_MODE="disabled")
+    yield "127.0.0.1:6380"
+    head.kill()
+
+
+async def test_a_head_that_checks_no_token_is_refused_unless_it_is_on_loopback(bare_head, monkeypatch):
+    assert (await check_cluster(bare_head))[0][0]
+    monkeypatch.setattr("legion_core.cluster.connection.is_loopback", lambda host: False)
+    ((ok, text),) = await check_cluster(bare_head)
     assert not ok and "RAY_AUTH_MODE=token" in text
+
+
+async def test_a_cluster_with_no_cpu_is_waited_for_once(project, model, bare_head, monkeypatch):
+    for name in ("PATIENCE", "COUNT_SECONDS", "NO_CPU_SECONDS"):
+        monkeypatch.setattr(clusters, name, 0.1)
+    enrol(project, bare_head)
+    shutil.rmtree(project.home / ".ray")
+    root = await project.play(one(model.part("work", [verdict()])))
+    assert "has had no CPU" in root.last and "times in a row" not in root.last and not model.of("work")
 
 
 def test_a_plan_runs_to_one_verified_merge_through_the_loss_of_a_worker(project, model, rig):

@@ -15,9 +15,8 @@ import socket
 import traceback
 from contextlib import suppress
 
-from legion_core.backends.inprocess import STOPPED
-from legion_core.backends.link import Begin, Cancel, Done, Output, Ready, Run, frames, send, unpack
-from legion_core.protocol.tools import failure
+from legion_core.backends.link import Callee, OnOutput
+from legion_core.backends.orders import Begin, Run
 from legion_core.tools.toolbox import Workspace, run_tool
 
 
@@ -59,30 +58,19 @@ def _be_child(link: socket.socket) -> None:
 
 async def _serve(link: socket.socket) -> None:
     reader, writer = await asyncio.open_unix_connection(sock=link)
-    running: dict[int, asyncio.Task[None]] = {}
+    workspace: Workspace
 
-    async def run(order: Run, workspace: Workspace) -> None:
-        def on_output(text: str) -> None:
-            send(writer, Output(order.number, text))
-
-        result = failure(STOPPED)
-        try:
-            result = await run_tool(order.call, workspace, on_output, anywhere=order.anywhere)
-        finally:
-            del running[order.number]
-            send(writer, Done(order.number, result))
+    async def handle(order: Begin | Run, on_output: OnOutput) -> object:
+        nonlocal workspace
+        if isinstance(order, Begin):
+            workspace = order.workspace()
+            return os.getpid()
+        return await run_tool(order.call, workspace, on_output, anywhere=order.anywhere)
 
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, writer.transport.abort)
-    send(writer, Ready(os.getpid()))
-    async for frame in frames(reader):
-        if isinstance(frame, Begin):
-            workspace = unpack(frame.workspace)
-        elif isinstance(frame, Run):
-            running[frame.number] = asyncio.create_task(run(frame, workspace))
-            await asyncio.sleep(0)  # a task that is cancelled before its first step would never answer
-        elif isinstance(frame, Cancel) and frame.number in running:
-            running[frame.number].cancel()
-    # Returning makes `asyncio.run` cancel the calls under way, and wait until their commands have ended.
+    callee = Callee(Begin | Run, handle)
+    await callee.serve(reader, writer)
+    await callee.end_calls()
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
 """Hands that work in a process of their own, forked from one warm process."""
 
 import asyncio
-import itertools
 import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 
 from legion_core.backends.inprocess import STOPPED, LocalHands
-from legion_core.backends.link import Begin, Cancel, Done, Output, Ready, Run, frames, pack, send
+from legion_core.backends.link import Caller, Lost
+from legion_core.backends.orders import Begin, Run
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import ToolCall
 from legion_core.protocol.tools import ToolResult, failure
@@ -23,52 +23,30 @@ START_TIMEOUT = 30
 
 
 class ForkedHands:
-    def __init__(
-        self,
-        workspace: Workspace,
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
-        pid: int,
-        on_death: Callable[[str], None],
-    ) -> None:
+    def __init__(self, workspace: Workspace, child: Caller, pid: int, on_death: Callable[[str], None]) -> None:
         self.pid: int | None = pid
-        self._process = census.look_up(pid)
-        self._writer = writer
-        self._local = LocalHands(workspace)
-        self._numbers = itertools.count()
-        self._calls: dict[int, tuple[asyncio.Future[ToolResult], Callable[[str], None]]] = {}
-        self._closing = False
-        self.listening = asyncio.create_task(self._listen(reader, on_death))
-        send(writer, Begin(pack(workspace)))
+        self.listening = child.listening
+        self._child, self._process, self._local = child, census.look_up(pid), LocalHands(workspace)
+        self._closing, self._on_death = False, on_death
+        self.listening.add_done_callback(self._ended)
 
     async def run(self, call: ToolCall, on_output: Callable[[str], None], *, anywhere: bool = False) -> ToolResult:
         if self._closing:
             return failure(STOPPED)
         if call.name == "fetch":  # it touches no file, and the engine has the HTTP client loaded already
             return await self._local.run(call, on_output)
-        number = next(self._numbers)
         try:
-            send(self._writer, Run(number, call, anywhere))
-        except UnicodeEncodeError as error:
-            return failure(Refusal("INVALID_PARAMS", str(error)))
-        result: asyncio.Future[ToolResult] = asyncio.get_running_loop().create_future()
-        self._calls[number] = result, on_output
-        try:
-            return await asyncio.shield(result)
-        except asyncio.CancelledError:
-            if not self._closing:
-                send(self._writer, Cancel(number))
-                await asyncio.wait([result], timeout=2 * GRACE)
-            raise
-        finally:
-            del self._calls[number]
+            result: ToolResult = await self._child.ask(Run(call, anywhere), ToolResult, on_output)
+        except Lost:
+            return failure(STOPPED)
+        except Refusal as refusal:
+            return failure(STOPPED if refusal.code == "STOPPED" else refusal)
+        return result
 
     async def close(self, *, force: bool = False) -> None:
-        """End of input, TERM after five seconds, KILL a second later. `force` goes straight to KILL."""
-        if not self._closing:
-            self._closing = True
-            with suppress(OSError, RuntimeError):  # it has just died
-                self._writer.write_eof()
+        """It is asked to leave, gets TERM after five seconds, and KILL a second later. `force` is KILL at once."""
+        self._closing = True
+        self._child.dismiss()
         try:
             await self._local.close(force=force)
             if not force:
@@ -79,25 +57,13 @@ class ForkedHands:
             self._signal(signal.SIGKILL)
         await asyncio.wait([self.listening], timeout=GRACE)
 
+    def _ended(self, listening: asyncio.Task[None]) -> None:
+        if not (self._closing or listening.cancelled()):
+            self._on_death(f"its process (pid {self.pid}) died")
+
     def _signal(self, number: int) -> None:
         if self._process:
             census.send_signal(self._process, number)
-
-    async def _listen(self, reader: asyncio.StreamReader, on_death: Callable[[str], None]) -> None:
-        try:
-            async for frame in frames(reader):
-                if isinstance(frame, Output) and frame.number in self._calls:
-                    self._calls[frame.number][1](frame.text)
-                elif isinstance(frame, Done) and frame.number in self._calls:
-                    self._calls[frame.number][0].set_result(frame.result)
-        finally:
-            expected, self._closing = self._closing, True
-            self._writer.close()
-            for result, _ in self._calls.values():
-                if not result.done():
-                    result.set_result(failure(STOPPED))
-        if not expected:
-            on_death(f"its process (pid {self.pid}) died")
 
 
 class Forker:
@@ -115,11 +81,11 @@ class Forker:
         """`on_death` is told at once, and why, if the child ends without having been closed."""
         try:
             async with self._starting, asyncio.timeout(START_TIMEOUT):
-                reader, writer, pid = await self._fork()
+                child, pid = await self._fork(workspace)
         except OSError as error:
             why = self._said.decode(errors="replace").strip() or str(error) or "it did not answer"
             raise Refusal("START_FAILED", f"The agent's process could not start: {why}") from None
-        hands = ForkedHands(workspace, reader, writer, pid, on_death)
+        hands = ForkedHands(workspace, child, pid, on_death)
         self._children.add(hands)
         hands.listening.add_done_callback(lambda _: self._children.discard(hands))
         return hands
@@ -132,23 +98,22 @@ class Forker:
             with suppress(TimeoutError):
                 await warm.wait(PATIENCE)
 
-    async def _fork(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, int]:
+    async def _fork(self, workspace: Workspace) -> tuple[Caller, int]:
         ours, theirs = socket.socketpair()
         try:
             with theirs:
                 self._hand_over(theirs)
-            reader, writer = await asyncio.open_unix_connection(sock=ours)
+            child = Caller("the agent's process", *await asyncio.open_unix_connection(sock=ours))
         except BaseException:
             ours.close()
             raise
         try:
-            first = await anext(frames(reader), None)
-            if not isinstance(first, Ready):
-                raise ConnectionError("it ended at once, perhaps for lack of memory")
+            return child, await child.ask(Begin.at(workspace), int)
+        except Lost:
+            raise ConnectionError("it ended at once, perhaps for lack of memory") from None
         except BaseException:
-            writer.close()
+            child.hang_up()
             raise
-        return reader, writer, first.pid
 
     def _hand_over(self, link: socket.socket) -> None:
         if self._control:

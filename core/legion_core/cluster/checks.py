@@ -1,6 +1,8 @@
 """What `legion doctor` says of a cluster."""
 
-from legion_core.cluster.connection import Connection, Host, Lost, mismatch
+from legion_core.backends.link import Lost
+from legion_core.cluster.connection import Connection, Host, has_token, mismatch
+from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_core.system.owner import Owner
 
@@ -21,7 +23,8 @@ async def check_cluster(address: str, *, sandbox: bool = True) -> list[tuple[boo
     here = connection.here
     found = [(True, f"The cluster at {address} answers, and has this Python ({here.python}) and Ray ({here.ray}).")]
     if not hosts:
-        found.append((False, f"It has no CPU, so agents would wait. On a worker, run: ray start --address={address}"))
+        join = f"{'RAY_AUTH_MODE=token ' * has_token()}ray start --address={address} --disable-usage-stats"
+        found.append((False, f"It has no CPU, so agents would wait. On a worker, run: {join}"))
     return found + [_judge(here, host, sandbox) for host in sorted(hosts, key=lambda host: host.name)]
 
 
@@ -32,4 +35,4 @@ def _judge(here: Host, host: Host, sandbox: bool) -> tuple[bool, str]:
         return False, why
     if sandbox and host.sandbox_problem:
         return False, f"On {host.name}, {host.sandbox_problem}"
-    return True, f"{host.name} has {host.cpus:g} CPU{'s' * (host.cpus != 1)} and Legion {host.legion}."
+    return True, f"{host.name} has {plural(int(host.cpus), 'CPU')} and Legion {host.legion}."

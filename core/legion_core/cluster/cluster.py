@@ -12,7 +12,7 @@ from pathlib import Path
 
 from legion_core.agent.link import Driver
 from legion_core.cluster import wire
-from legion_core.cluster.connection import Connection
+from legion_core.cluster.connection import Connection, unavailable
 from legion_core.cluster.hands import RemoteHands
 from legion_core.cluster.line import Line
 from legion_core.cluster.mirror import Courier
@@ -31,6 +31,8 @@ from legion_core.supervisor.supervisor import Supervisor
 
 PATIENCE = 2.0  # seconds without a CPU, after which an agent that only waits gives up its own
 LONG_PATIENCE = 600.0  # the same, for one that would lose work that could not be saved
+NO_CPU_SECONDS = 600.0  # time for an autoscaler to bring up a first worker
+COUNT_SECONDS = 30.0  # between looks at whether a cluster that is waited for has any CPU
 NO_ADDRESS = "`spawnMode: cluster` needs subagents.cluster.address in the user's settings, and there is none."
 
 
@@ -127,12 +129,20 @@ class Cluster:
 
     async def _usher(self) -> Line:
         """Nothing waits for ever: a CPU is held only by what is at work, or by an agent that gives it up here."""
-        connection, since = self._connection, time.monotonic()
+        connection = self._connection
+        since = had_cpus = time.monotonic()
         placing = asyncio.create_task(connection.place())
         try:
             while not (await asyncio.wait([placing], timeout=PATIENCE))[0]:
-                full = self._idle(since) and await connection.is_full()
-                if full and not placing.done() and (idle := self._idle(since)):
+                if not self._idle(since) and time.monotonic() - had_cpus < COUNT_SECONDS:
+                    continue
+                cpus, free = await connection.cpus()
+                if cpus:
+                    had_cpus = time.monotonic()
+                elif time.monotonic() - had_cpus > NO_CPU_SECONDS:
+                    why = f"it has had no CPU for {NO_CPU_SECONDS / 60:g} minutes. Join a worker to it."
+                    raise unavailable(connection.address, why)
+                if free < 1 and not placing.done() and (idle := self._idle(since)):
                     await asyncio.shield(self._supervisor.spawn(idle.step_aside()))
         except BaseException:
             if not placing.cancel() and not placing.cancelled() and not placing.exception():

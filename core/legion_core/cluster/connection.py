@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct
 
+from legion_core.backends.link import Lost
 from legion_core.protocol.errors import Refusal
 from legion_core.system.owner import Owner
 from legion_core.system.spawn import Child, own_python
@@ -43,13 +44,10 @@ class Host(Struct):
 
 class Greeting(Struct):
     hosts: list[Host] = []
-    free: float = 0  # CPUs
+    cpus: float = 0
+    free: float = 0  # of those
     error: str = ""
     denied: bool = False  # the tokens differ, or only one side has one
-
-
-class Lost(Exception):
-    """A host has died, or the way to it has."""
 
 
 def unavailable(address: str, why: str) -> Refusal:
@@ -202,8 +200,10 @@ class Connection:
         """The machines that have CPUs."""
         return (await self._query(b"?")).hosts
 
-    async def is_full(self) -> bool:
-        return (await self._query(b"#")).free < 1
+    async def cpus(self) -> tuple[float, float]:
+        """How many it has, and how many are free."""
+        greeting = await self._query(b"#")
+        return greeting.cpus, greeting.free
 
     async def _query(self, wish: bytes) -> Greeting:
         greeting, _, writer = await self._ask(wish)

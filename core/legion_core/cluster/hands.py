@@ -8,11 +8,12 @@ from pathlib import Path
 
 from legion_core.agent.history import INTERRUPTED
 from legion_core.backends.inprocess import LocalHands
+from legion_core.backends.link import Lost
 from legion_core.cluster import wire
-from legion_core.cluster.connection import Lost
 from legion_core.cluster.line import Line
 from legion_core.cluster.mirror import Mirror
 from legion_core.cluster.seat import Seat
+from legion_core.config.role import SHELL_TOOLS, WRITING_TOOLS
 from legion_core.git.bundles import BadBundle
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
@@ -25,7 +26,7 @@ from legion_core.system.masking import MASK, mask
 from legion_core.tools.change import keep_keys, load_text
 from legion_core.tools.toolbox import Workspace, written_path
 
-CHANGING = ("write", "edit", "bash")
+CHANGING = WRITING_TOOLS | SHELL_TOOLS
 SAVE_SECONDS = 10  # for a last checkpoint, as it is stopped or paused
 MOVED = (
     "[You have been moved to a fresh checkout, at the same path. It has your files as they were last saved. "

@@ -9,16 +9,12 @@ import os
 import signal
 import socket
 import sys
-import traceback
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
-from legion_core.backends.link import Cancel, Output
+from legion_core.backends.link import Callee, OnOutput
 from legion_core.cluster import places, wire
 from legion_core.cluster.site import Site
-from legion_core.protocol.errors import Refusal
 from legion_core.system.owner import Owner
 
 
@@ -26,7 +22,7 @@ class Server:
     def __init__(self, writer: asyncio.StreamWriter, hidden: list[str]) -> None:
         self._writer, self._hidden = writer, hidden
         self._owner = Owner()
-        self._running: dict[int, asyncio.Task[None]] = {}
+        self._callee = Callee(wire.Request, self._handle)
         self._site: Site | None = None
         self._folder: Path | None = None
 
@@ -34,48 +30,20 @@ class Server:
         self._owner.start_warden()
         force = False
         try:
-            async for message in wire.messages(reader, wire.ToHost):
-                match message:
-                    case wire.Asked(number):
-                        self._running[number] = asyncio.create_task(self._answer(message))
-                        await asyncio.sleep(0)  # a task that is cancelled before its first step would never answer
-                    case Cancel(number) if number in self._running:
-                        self._running[number].cancel()
-                    case wire.Leave(force):
-                        break
+            force = await self._callee.serve(reader, self._writer)
         finally:
             await self._leave(force)
 
-    async def _answer(self, asked: wire.Asked) -> None:
-        number = asked.number
-        news: wire.Answer | wire.Refused = wire.Refused(number, "STOPPED", "It was stopped.")
-        try:
-            news = wire.Answer(number, msgspec.Raw(msgspec.msgpack.encode(await self._handle(asked))))
-        except Refusal as refusal:
-            news = wire.Refused(number, refusal.code, refusal.message.encode(errors="replace").decode())
-        except Exception as error:
-            traceback.print_exc()
-            news = wire.Refused(number, "IO_ERROR" if isinstance(error, OSError) else "TOOL_FAILED", ascii(error))
-        finally:
-            del self._running[number]
-            wire.send(self._writer, news)
-
-    async def _handle(self, asked: wire.Asked) -> object:
-        def on_output(text: str) -> None:
-            wire.send(self._writer, Output(asked.number, text))
-
-        if isinstance(asked.request, wire.Open):
-            self._folder, _ = await places.claim(asked.request.place)  # its lock lasts as long as this process
-            self._site = await Site.open(asked.request, self._owner, self._folder, self._hidden)
+    async def _handle(self, request: wire.Request, on_output: OnOutput) -> object:
+        if isinstance(request, wire.Open):
+            self._folder, _ = await places.claim(request.place)  # its lock lasts as long as this process
+            self._site = await Site.open(request, self._owner, self._folder, self._hidden)
             return None
         assert self._site
-        return await self._site.handle(asked.request, on_output)
+        return await self._site.handle(request, on_output)
 
     async def _leave(self, force: bool) -> None:
-        running = list(self._running.values())
-        for task in running:
-            task.cancel()
-        await asyncio.gather(self._owner.sweep(force=force), *running, return_exceptions=True)
+        await asyncio.gather(self._callee.end_calls(), self._owner.sweep(force=force), return_exceptions=True)
         await self._owner.close()
         gone = None
         with suppress(OSError):

@@ -16,7 +16,6 @@ import platform
 import socket
 import subprocess
 import sys
-import time
 import zlib
 from contextlib import suppress
 from importlib import metadata, util
@@ -29,7 +28,6 @@ from ray.exceptions import AuthenticationError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 CHUNK = 1 << 20
-NO_CPU_SECONDS = 600  # time for an autoscaler to bring up a first worker
 SURVEY_SECONDS = 20
 RAYS_OWN = ("RAY_", "SPT_NOENV", "PYTHONBREAKPOINT")  # variables that it sets in a worker, its token among them
 
@@ -98,8 +96,8 @@ async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, slot
 
     async def inward() -> None:
         try:
-            writer.write(line(hosts=[await placed(started)]))
-        except (RayError, TimeoutError) as error:
+            writer.write(line(hosts=[await started]))
+        except RayError as error:
             writer.write(line(error=str(error)[-1000:]))
             return
         while data := await actor.read.remote():
@@ -116,15 +114,8 @@ async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, slot
         await asyncio.gather(*both, started, return_exceptions=True)
 
 
-async def placed(started: "asyncio.Future[Any]") -> Any:
-    """A busy cluster is waited for without end, but not one that has no CPU at all."""
-    had_cpus = time.monotonic()
-    while not (await asyncio.wait([started], timeout=30))[0]:
-        if (await asyncio.to_thread(ray.cluster_resources)).get("CPU"):
-            had_cpus = time.monotonic()
-        elif time.monotonic() - had_cpus > NO_CPU_SECONDS:
-            raise TimeoutError(f"it has had no CPU for {NO_CPU_SECONDS // 60} minutes. Join a worker to it.")
-    return started.result()
+def count_cpus() -> bytes:
+    return line(cpus=ray.cluster_resources().get("CPU", 0), free=ray.available_resources().get("CPU", 0))
 
 
 async def survey() -> list[dict[str, Any]]:
@@ -140,13 +131,13 @@ async def survey() -> list[dict[str, Any]]:
 
 
 async def attend(wish: bytes, link: socket.socket, slots: Any) -> None:
-    """`?` asks for the hosts, `#` for the number of free CPUs, and `+` for an actor."""
+    """`?` asks for the hosts, `#` for the numbers of CPUs, and `+` for an actor."""
     reader, writer = await asyncio.open_unix_connection(sock=link, limit=CHUNK)
     try:
         if wish == b"?":
             writer.write(line(hosts=await survey()))
         elif wish == b"#":
-            writer.write(line(free=(await asyncio.to_thread(ray.available_resources)).get("CPU", 0)))
+            writer.write(await asyncio.to_thread(count_cpus))
         else:
             await carry(reader, writer, slots)
     finally:
@@ -166,7 +157,8 @@ async def serve(engine: socket.socket) -> None:
 def connect(address: str) -> bytes:
     # Ray would look for one for a minute before it said so.
     if not any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"])):
-        return line(error=f"this machine is not part of it. Run: ray start --address={address} --num-cpus=0")
+        join = f"ray start --address={address} --num-cpus=0 --disable-usage-stats"
+        return line(error=f"this machine is not part of it. Run: RAY_AUTH_MODE={os.environ['RAY_AUTH_MODE']} {join}")
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except AuthenticationError:

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from legion_core.backends.link import Lost
 from legion_core.cluster import wire
-from legion_core.cluster.connection import Lost
 from legion_core.cluster.line import Line
 from legion_core.cluster.mirror import Courier
 from legion_core.protocol.errors import Refusal

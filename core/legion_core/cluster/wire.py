@@ -1,20 +1,14 @@
-"""What the engine and a host say to each other: MessagePack, each message after its length."""
+"""What the engine asks of a host."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated
 
-import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Struct
 
-from legion_core.backends.link import Cancel, Output
 from legion_core.protocol.messages import ToolCall
 
 # The same on every host, whoever runs Ray there, so that the folder in an agent's prompt stays valid when it moves.
 PLACES = "/var/tmp/legion-cluster"
 CHUNK = 1 << 20  # of a bundle
-LARGEST_MESSAGE = 64 << 20
 
 Hash = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
 Notes = dict[str, bytes]  # the files of an agent's private folder, which no commit holds
@@ -90,40 +84,3 @@ class Verify(Struct, tag=True):
 
 
 Request = Open | Tips | Put | Take | Hold | Use | Collect | Get | Verify
-
-
-class Asked(Struct, tag=True):
-    number: int
-    request: Request
-
-
-class Leave(Struct, tag=True):
-    force: bool
-
-
-class Answer(Struct, tag=True):
-    number: int
-    value: Raw
-
-
-class Refused(Struct, tag=True):
-    number: int
-    code: str
-    message: str
-
-
-ToHost = Asked | Cancel | Leave
-ToEngine = Output | Answer | Refused
-
-
-def send(writer: asyncio.StreamWriter, message: ToHost | ToEngine) -> None:
-    data = msgspec.msgpack.encode(message)
-    if not writer.is_closing():
-        writer.write(len(data).to_bytes(4) + data)
-
-
-async def messages(reader: asyncio.StreamReader, shape: Any) -> AsyncIterator[Any]:
-    """Ends when the other side has gone, or says what cannot be understood."""
-    with suppress(asyncio.IncompleteReadError, ConnectionError, msgspec.DecodeError, UnicodeDecodeError):
-        while (size := int.from_bytes(await reader.readexactly(4))) <= LARGEST_MESSAGE:
-            yield msgspec.msgpack.decode(await reader.readexactly(size), type=shape)
