@@ -94,10 +94,12 @@ async def test_failed_calls_are_tallied_by_code(project):
     assert "ERROR: no" in told and "legion doctor models" in told
 
 
-async def test_a_long_failure_is_shown_in_full_but_not_to_a_model(project):
-    turn = await project.play([call("bash", command="seq 3000; false"), call("subagent", action="diagnose"), say("ok")])
-    assert " 1500\n" in await examined(project, "errors")
-    assert " 3000\n" in turn.last and " 1500\n" not in turn.last
+async def test_long_failures_are_shown_in_full_and_as_many_as_there_is_room_for(project):
+    failing = [call("bash", command=f"echo {word}-$((1+1)); seq 3000; false") for word in ("old", "mid", "new")]
+    turn = await project.play([*failing, call("subagent", action="diagnose"), say("ok")])
+    for text in (turn.last, await examined(project, "errors")):
+        assert "3 failed tool calls" in text and "old-2" not in text and "mid-2" in text and "new-2" in text
+        assert text.count(" 1250\n") == 2
 
 
 async def test_a_session_gets_the_same_report_and_advice(project):

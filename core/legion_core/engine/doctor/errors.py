@@ -6,14 +6,15 @@ import shlex
 import textwrap
 from collections import Counter
 
-from legion_core.engine.doctor.findings import Section, Subject, count
+from legion_core.engine.doctor.findings import Section, Subject
 from legion_core.ledger.reader import Unwritten, reading
 from legion_core.ledger.sessions import Folder
+from legion_core.protocol.describe import plural
 from legion_core.protocol.messages import ToolResultMessage, text_of
 from legion_core.protocol.records import Node
 
 LAST = 5
-LONGEST = 2000  # characters of one error inside a session, where a model may be the reader; one can be 50 KB
+ROOM = 50_000  # characters for all of those, since a model may be the reader. The very last is shown whatever its size.
 
 # The section that explains each code that comes of the set-up rather than of a model's mistake.
 SECTION_FOR = {"MODEL_NOT_FOUND": "models", "INSUFFICIENT_MEMORY": "memory", "START_FAILED": "spawn"}
@@ -30,27 +31,29 @@ async def errors(subject: Subject, section: Section) -> None:
         await subject.supervisor.ledger.flush_within(1)
     try:
         if subject.folder:
-            return await asyncio.to_thread(_read, subject.folder, section, whole=subject.supervisor is None)
+            return await asyncio.to_thread(_read, subject.folder, section)
     except Unwritten:
         pass
     return section.say("There is no session yet.")
 
 
-def _read(folder: Folder, section: Section, *, whole: bool) -> None:
+def _read(folder: Folder, section: Section) -> None:
     with reading(folder.ledger) as reader:
         nodes, failures = {node.key: node for node in reader.records(Node)}, reader.failed_calls()
     tally = Counter(code_of(result) for _, result in failures)
-    section.say(f"{count(len(failures), 'failed tool call')} in session {folder.id}")
+    section.say(f"{plural(len(failures), 'failed tool call')} in session {folder.id}")
     for code, number in tally.most_common():
         section.say(f"  {number:,} {code}")
-    for key, result in failures[-LAST:]:
-        text = text_of(result).strip()
-        if not whole and len(text) > LONGEST:
-            text = f"{text[: LONGEST // 2]}\n[…]\n{text[-LONGEST // 2 :]}"
-        section.say(f"{nodes[key].id}, {result.tool_name}:\n{textwrap.indent(text, '  ')}")
+    shown = [
+        f"{nodes[key].id}, {result.tool_name}:\n{textwrap.indent(text_of(result).strip(), '  ')}"
+        for key, result in failures[-LAST:]
+    ]
+    while len(shown) > 1 and sum(map(len, shown)) > ROOM:
+        del shown[0]
+    section.facts += shown
     for code, name in SECTION_FOR.items():
         if tally[code]:
-            section.flag(f"{count(tally[code], 'call')} failed with {code}.", f"legion doctor {name}")
+            section.flag(f"{plural(tally[code], 'call')} failed with {code}.", f"legion doctor {name}")
     for node in [node for node in nodes.values() if node.status == "failed"][-LAST:]:
         section.flag(f"{node.id} failed: {node.reason}", f"legion status {node.id} --session {folder.id}")
     if folder.log.exists() and folder.log.stat().st_size:

@@ -74,10 +74,6 @@ def edit(path: Path | str) -> str:
     return f"{os.environ.get('EDITOR') or 'vi'} {shlex.quote(str(path))}"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def render(section: Section) -> str:
     lines = list(section.facts)
     for issue in section.issues:

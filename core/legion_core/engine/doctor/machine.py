@@ -7,16 +7,15 @@ import shlex
 import shutil
 import sqlite3
 import sys
-from importlib.metadata import version
 
 from legion_core.backends.pi_setup import FOR_EVERY_CHILD, INSTALL_PI
 from legion_core.config.paths import state_dir
 from legion_core.config.secrets import Secrets
-from legion_core.engine.doctor.findings import Section, Subject, count, edit
+from legion_core.engine.doctor.findings import Section, Subject, edit
 from legion_core.git.program import MINIMUM, Git
 from legion_core.ledger import sessions
 from legion_core.ledger.reader import Unwritten, reading
-from legion_core.protocol.describe import names
+from legion_core.protocol.describe import names, plural
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.system.memory import available_mb
 from legion_core.system.process import command_env
@@ -88,7 +87,7 @@ def _storage(subject: Subject, section: Section) -> None:
         section.flag("The disk is nearly full, and worktrees need room.", "legion gc")
     folders = sessions.folders(subject.cwd)
     size = sum(file.stat().st_size for folder in folders if (file := folder.ledger).exists())
-    section.say(f"This project: {count(len(folders), 'session')}, whose ledgers take {size / 2**20:,.1f} MB")
+    section.say(f"This project: {plural(len(folders), 'session')}, whose ledgers take {size / 2**20:,.1f} MB")
     for folder in folders:
         try:
             with reading(folder.ledger):
@@ -99,11 +98,14 @@ def _storage(subject: Subject, section: Section) -> None:
             section.flag(f"{error} To delete that session and its work:", f"legion gc --delete {folder.id}")
             continue
         if summary and not summary.live and (summary.paused or summary.open_mrs):
-            waiting = f"{count(summary.paused, 'paused agent')} and {count(summary.open_mrs, 'open MR')}"
+            counts = ((summary.paused, "paused agent"), (summary.open_mrs, "open MR"))
+            waiting = " and ".join(plural(number, noun) for number, noun in counts if number)
             section.say(f"Session {folder.id} has {waiting}: legion -r {folder.id}")
 
 
 async def runtime(subject: Subject, section: Section) -> None:
+    from importlib.metadata import version
+
     section.say(f"Legion {version('legion-tui')} on {platform.system()} {platform.release()}")
     section.say(f"Python {platform.python_version()} ({sys.executable}), SQLite {sqlite3.sqlite_version}")
     secrets = subject.loaded.secrets if subject.loaded else Secrets()

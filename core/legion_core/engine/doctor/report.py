@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from legion_core.config.load import Config, load_config
 from legion_core.engine.doctor import errors, machine, models, setup
-from legion_core.engine.doctor.findings import Section, Subject, Unconfigured, count, render
+from legion_core.engine.doctor.findings import Section, Subject, Unconfigured, render
 from legion_core.ledger import sessions
+from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import BadSetup, Refusal
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def _next(sections: Sequence[Section]) -> Section:
     """What stops Legion from running; or, if nothing does, the first issue of each section."""
     fatal = [issue for section in sections for issue in section.issues if issue.fatal]
     if fatal:
-        return Section("next", [f"Legion cannot run until you fix {count(len(fatal), 'error')}."], fatal)
+        return Section("next", [f"Legion cannot run until you fix {plural(len(fatal), 'error')}."], fatal)
     first = [section.issues[0] for section in sections if section.issues]
     return Section("next", ["Legion can run. Begin with these." if first else "Nothing to fix."], first)
 

@@ -8,9 +8,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from legion_core.config.paths import user_dir
-from legion_core.engine.doctor.findings import Section, Subject, count, edit
-from legion_core.engine.mcp_tools import McpTools
-from legion_core.protocol.describe import names
+from legion_core.engine.doctor.findings import Section, Subject, edit
+from legion_core.protocol.describe import names, plural
 from legion_core.system.owner import Owner
 from legion_core.system.process import command_env
 from legion_core.tools.mcp_names import concerns, patterns_in
@@ -58,7 +57,7 @@ async def extensions(subject: Subject, section: Section) -> None:
                 fix = "\n".join(edit(file) for file in files if file.exists())
                 section.flag(f"The MCP server {server.name} is skipped: {server.problem}", fix)
             else:
-                section.say(f"MCP server {server.name}: {count(len(server.offers), 'tool')}")
+                section.say(f"MCP server {server.name}: {plural(len(server.offers), 'tool')}")
     for warning in filter(_ABOUT_EXTENSIONS.search, config.warnings):
         section.flag(warning, _edit_file_in(warning))
     known = {skill.name.lower() for skill in config.skills}
@@ -71,6 +70,8 @@ async def extensions(subject: Subject, section: Section) -> None:
 async def _servers(subject: Subject) -> AsyncIterator[list[Server]]:
     """A session's own servers. With no session, each is started for a moment."""
     if subject.supervisor:
+        from legion_core.engine.mcp_tools import McpTools
+
         yield await next(each for each in subject.supervisor.features if isinstance(each, McpTools)).servers()
         return
     config, owner = subject.config, Owner()
