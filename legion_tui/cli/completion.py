@@ -1,125 +1,126 @@
-"""Completion scripts for bash, zsh and fish, made from the grammar."""
+"""Shell completion. Each shell's script only asks `legion completion SHELL --line=...`, and the grammar answers."""
 
-import re
-from argparse import Namespace
-from collections.abc import Iterator
-from shlex import quote
-from typing import NamedTuple
+import shlex
+from argparse import SUPPRESS, Namespace
+from contextlib import suppress
+from typing import Any
 
-from legion_tui.cli.grammar import MAIN, SUBCOMMANDS, Argument, flag
+from legion_core.protocol.errors import Refusal
+from legion_tui.cli.grammar import MAIN, SUBCOMMANDS, flag
 from legion_tui.cli.output import say
 
-_HELP, _VERSION = flag("-h", "--help", help="show help"), flag("-v", "--version", help="print the version")
+Offers = dict[str, str]  # each word, and what it stands for
 
+FILES = 9  # the exit code that tells a script to complete a file's name, which its shell does best
+_HELP = flag("-h", "--help", help="show help")
 
-class Word(NamedTuple):
-    """An option, or with no `flags` a positional argument."""
-
-    flags: tuple[str, ...]
-    help: str
-    takes_value: bool
-    choices: str
-    file: bool
-
-
-def _word(argument: Argument) -> Word:
-    names, settings = argument
-    return Word(
-        flags=names if names[0].startswith("-") else (),
-        help=settings.get("help", ""),
-        takes_value=not settings.get("action", "").startswith("store_"),
-        choices=" ".join(settings.get("choices", ())),
-        file="FILE" in settings.get("metavar", ""),
-    )
-
-
-def _commands() -> Iterator[tuple[str, list[Word], Word | None]]:
-    """Each command's options and first positional argument. The last, with no name, is `legion` itself."""
-    every = {name: command.arguments for name, command in SUBCOMMANDS.items()} | {"": (*MAIN, _VERSION)}
-    for name, arguments in every.items():
-        words = list(map(_word, (*arguments, _HELP)))
-        yield name, [word for word in words if word.flags], next((word for word in words if not word.flags), None)
-
-
-def bash() -> str:
-    def offer(word: Word | None) -> str:
-        return "files=1" if word and word.file else f"words={quote(word.choices if word else '')}"
-
-    values, cases = [], []
-    for name, options, first in _commands():
-        for option in (option for option in options if option.takes_value):
-            values.append(f"    {'|'.join(f'{name}:{each}' for each in option.flags)}) {offer(option)} flags= ;;")
-        flags = quote(" ".join(each for option in options for each in option.flags))
-        start = f"((COMP_CWORD == 2)) && {offer(first)}" if name else "((COMP_CWORD == 1)) && words=$commands"
-        cases.append(f"    {name}:*) flags={flags}; {start} ;;")
-    branches = "\n".join(values + cases)
-    return f"""\
+SCRIPTS = {
+    "bash": f"""\
 _legion() {{
-  local current=${{COMP_WORDS[COMP_CWORD]}} commands={quote(" ".join(SUBCOMMANDS))} command= words= flags= files= line
-  ((COMP_CWORD > 1)) && [[ " $commands " == *" ${{COMP_WORDS[1]}} "* ]] && command=${{COMP_WORDS[1]}}
-  case "$command:${{COMP_WORDS[COMP_CWORD - 1]}}" in
-{branches}
-  esac
-  [[ $current == -* ]] && words=$flags files=
+  local offers word
+  offers=$(legion completion bash "--line=${{COMP_LINE:0:COMP_POINT}}" 2>/dev/null)
+  if (($? == {FILES})); then
+    offers=$(compgen -f -- "$2")
+    compopt -o filenames 2>/dev/null
+  fi
   COMPREPLY=()
-  while IFS= read -r line; do COMPREPLY+=("$line"); done < <(compgen ${{files:+-f}} -W "$words" -- "$current")
-  [[ -z $files ]] || compopt -o filenames 2>/dev/null
-  return 0
+  while IFS= read -r word; do [[ -z $word ]] || COMPREPLY+=("$word"); done <<<"$offers"
 }}
-complete -F _legion legion
-"""
-
-
-def zsh() -> str:
-    def action(word: Word) -> str:
-        return "_files" if word.file else f"({word.choices})" if word.choices else " "
-
-    cases = []
-    for name, options, first in _commands():
-        specs = [
-            f"{each}[{re.sub(r'[][:]', '', option.help)}]" + f":value:{action(option)}" * option.takes_value
-            for option in options
-            for each in option.flags
-        ]
-        specs += [f"1:argument:{action(first)}"] if name and first else ["1:command:_legion_commands"] * (not name)
-        shift = "shift words; ((CURRENT--)); " * bool(name)
-        pattern = f"{name}:1" if name else "*"
-        cases.append(f"    {pattern}) {shift}_arguments {' '.join(map(quote, [*specs, '*:argument: ']))} ;;")
-    commands = " ".join(quote(f"{name}:{command.help}") for name, command in SUBCOMMANDS.items())
-    branches = "\n".join(cases)
-    return f"""\
+complete -F _legion legion""",
+    "zsh": f"""\
 #compdef legion
-_legion_commands() {{
-  local -a commands=({commands})
-  _describe command commands
-}}
 _legion() {{
-  case "$words[2]:$((CURRENT > 2))" in
-{branches}
-  esac
+  local -a offers
+  offers=(${{(f)"$(legion completion zsh "--line=${{words[1,CURRENT-1]}} $PREFIX" 2>/dev/null)"}})
+  if (($? == {FILES})); then
+    compset -P '--*='
+    _files
+  else
+    _describe -V legion offers
+  fi
 }}
-if [[ $zsh_eval_context[-1] == loadautofunc ]]; then _legion "$@"; else compdef _legion legion; fi
-"""
+if [[ $zsh_eval_context[-1] == loadautofunc ]]; then _legion "$@"; else compdef _legion legion; fi""",
+    "fish": f"""\
+function _legion
+  legion completion fish --line=(commandline -cp | string collect) 2>/dev/null
+  test $status = {FILES}; and __fish_complete_path (commandline -ct)
+end
+complete -c legion -f -k -a '(_legion)'""",
+}
 
 
-def fish() -> str:
-    def values(word: Word) -> str:
-        return " -F" if word.file else f" -a {quote(word.choices)}" * bool(word.choices)
-
-    lines = ["complete -c legion -f"]
-    for name, command in SUBCOMMANDS.items():
-        lines.append(f"complete -c legion -n '__fish_is_first_arg' -a {name} -d {quote(command.help)}")
-    for name, options, first in _commands():
-        seen = f"__fish_seen_subcommand_from {name or ' '.join(SUBCOMMANDS)}"
-        start = f"complete -c legion -n {quote(seen if name else f'not {seen}')}"
-        if first and values(first):
-            lines.append(f"{start} -n '__fish_is_nth_token 2'{values(first)}")
-        for option in options:
-            flags = " ".join(f"-l {each[2:]}" if each[1] == "-" else f"-s {each[1]}" for each in option.flags)
-            needs = (" -r" if option.file else " -x") * option.takes_value
-            lines.append(f"{start} {flags}{needs}{values(option)} -d {quote(option.help)}")
-    return "\n".join(lines)
+def completion(arguments: Namespace) -> int:
+    if arguments.line is None:
+        say(SCRIPTS[arguments.shell])
+        return 0
+    *before, current = _words(arguments.line)
+    if (offers := offers_for(before[1:], current)) is None:
+        return FILES
+    for word, meaning in offers.items():
+        if word.startswith(current) and word.isprintable():
+            say(_spelt(arguments.shell, word, "".join(filter(str.isprintable, meaning[:70])), current))
+    return 0
 
 
-def completion(arguments: Namespace) -> None:
-    say({"bash": bash, "zsh": zsh, "fish": fish}[arguments.shell]())
+def _words(line: str) -> list[str]:
+    """The last is the one being typed, which may be empty or lack its closing quote."""
+    for closing in ("", "'", '"'):
+        with suppress(ValueError):
+            *before, current = shlex.split(f"{line}\0{closing}")
+            return [*before, current[:-1]]
+    return [""]
+
+
+def _spelt(shell: str, word: str, meaning: str, current: str) -> str:
+    if shell == "bash":  # for which a word begins anew after = or :
+        return shlex.quote(word[max(current.rfind("="), current.rfind(":")) + 1 :])
+    if shell == "zsh":
+        word = word.replace(":", r"\:")
+    return {"zsh": ":", "fish": "\t"}[shell].join(filter(None, [word, meaning]))
+
+
+def offers_for(before: list[str], current: str) -> Offers | None:
+    """What may follow these words. None stands for a file's name."""
+    name = before[0] if before and before[0] in SUBCOMMANDS else None
+    arguments = (*(SUBCOMMANDS[name].arguments if name else MAIN), _HELP)
+    options = {each: settings for names, settings in arguments for each in names if each.startswith("-")}
+    valued = {each for each, settings in options.items() if not settings.get("action", "").startswith("store_")}
+    pairs = list(zip(["", *before], before, strict=False))[bool(name) :]
+    session = next((word for last, word in pairs if last == "--session"), None)
+    option, equals, _ = current.partition("=")
+    if equals and option in valued:
+        values = _values(options[option], session)
+        return values and {f"{option}={word}": meaning for word, meaning in values.items()}
+    if current.startswith("-"):
+        return {each: settings["help"] for each, settings in options.items() if settings["help"] != SUPPRESS}
+    if before and before[-1] in valued:
+        return _values(options[before[-1]], session)
+    if not before:
+        return {name: command.help for name, command in SUBCOMMANDS.items()}
+    given = sum(last not in valued and not word.startswith("-") for last, word in pairs)
+    wanted = [settings for names, settings in arguments if not names[0].startswith("-")][given:]
+    return _values(wanted[0], session) if wanted else {}
+
+
+def _values(settings: dict[str, Any], session: str | None) -> Offers | None:
+    kind = settings.get("metavar", "")
+    if "FILE" in kind:
+        return None
+    if kind in ("NAME", "ID") or kind.startswith("PROVIDER/"):
+        with suppress(Refusal):  # there is no session, or the configuration does not load
+            return _look_up(kind, session)
+    return dict.fromkeys(settings.get("choices", ()), "")
+
+
+def _look_up(kind: str, session: str | None) -> Offers:
+    from legion_tui.cli.options import folder_named, working_directory
+    from legion_tui.cli.show import latest_sessions
+
+    if kind == "NAME":
+        nodes = folder_named(session).view().nodes.values()
+        return {name: f"{node.role}, {node.status}" for node in nodes for name in (node.name, node.id)}
+    if kind == "ID":
+        return {one.id: one.title for one in latest_sessions()[0]}
+    from legion_core.config.load import load_config
+
+    return {model.name: "" for model in load_config(working_directory()).models.usable()}

@@ -1,7 +1,6 @@
 """`legion demo`: a scripted model drives the real engine, in the app or with no screen."""
 
 import subprocess
-import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ from legion_core.demo.stage import staged
 from legion_core.protocol.commands import Prompt
 from legion_core.protocol.events import Event, Logged, MessageEnd, Notice
 from legion_core.protocol.options import Options
-from legion_tui.cli.output import complain, say
+from legion_tui.cli.output import at_terminal, complain, say
 
 if TYPE_CHECKING:
     from legion_core.engine.engine import Engine
@@ -22,7 +21,7 @@ FAREWELL = "That was the demo, and its scratch folder is gone.\nRun `legion` in 
 
 
 def demo(arguments: Namespace) -> int:
-    watched = not arguments.headless and bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
+    watched = not arguments.headless and at_terminal()
     with staged(paced=watched) as project:
         if not watched:
             return _headless(project)

@@ -1,6 +1,7 @@
 """Every subcommand and flag, as data: the parser, `--help`, shell completion and the docs are all made from it."""
 
 import argparse
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 Argument = tuple[tuple[str, ...], dict[str, Any]]
@@ -21,10 +22,10 @@ def flag(*names: str, help: str) -> Argument:
 
 
 def amount(text: str) -> float:
-    value = float(text.lstrip("$"))
-    if not 0 <= value < float("inf"):
-        raise ValueError(text)
-    return value
+    with suppress(ValueError):
+        if 0 <= (value := float(text.lstrip("$"))) < float("inf"):
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more, such as 20 or 7.50")
 
 
 LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -45,9 +46,9 @@ RUN = (
     flag("-c", "--continue", help="go on with the project's latest session"),
     argument("-r", "--resume", metavar="ID", nargs="?", const="", help="go on with a chosen session"),
     argument("--model", metavar="PROVIDER/ID[:LEVEL]", help="the root's model"),
-    argument("--provider", metavar="NAME", help="the provider, if --model does not name it"),
+    argument("--provider", metavar="PROVIDER", help="the provider, if --model does not name it"),
     argument("--thinking", choices=LEVELS, metavar="LEVEL", help=", ".join(LEVELS)),
-    argument("--team", metavar="NAME", help="a roster team"),
+    argument("--team", metavar="TEAM", help="a roster team"),
     *TRUST,
     flag("--merge", help="consent, beforehand, to merging into your branch"),
     argument("--max-cost", type=amount, metavar="USD", help="pause the tree at this cost (0: no cap)"),
@@ -61,6 +62,7 @@ MAIN = (
     argument("--tools", metavar="A,B", help="the root's tools, besides legion_mail and legion_tree"),
     argument("--append-system-prompt", metavar="TEXT|FILE", action="append", help="add to the root's prompt"),
     flag("--no-session", help="keep no record, unless there is unmerged work"),
+    flag("-v", "--version", help="print the version"),
 )
 
 SUBCOMMANDS = {
@@ -75,7 +77,9 @@ SUBCOMMANDS = {
         (ID, argument("--agent", metavar="NAME", help="open on this agent")),
     ),
     "replay": Subcommand("play a session back", "start:replay", (ID,)),
-    "sessions": Subcommand("list the project's sessions", "show:sessions", (JSON,)),
+    "sessions": Subcommand(
+        "list the project's sessions", "show:sessions", (flag("--all", help="the older ones too"), JSON)
+    ),
     "status": Subcommand("show the tree, or one agent", "show:status", (ANY_NAME, SESSION, JSON)),
     "log": Subcommand("show launches, phases, mail, ends and merges", "show:log", (SESSION, JSON)),
     "stop": Subcommand(
@@ -118,9 +122,18 @@ SUBCOMMANDS = {
         (argument("section", metavar="SECTION", nargs="?", choices=SECTIONS, help=", ".join(SECTIONS)), *TRUST, JSON),
     ),
     "export": Subcommand(
-        "write an agent's transcript as a Pi session file",
-        "pi:export",
-        (NAME, argument("-o", "--output", metavar="FILE", help="default: standard output"), SESSION),
+        "write an agent's transcript as a Pi session file, or as a web page",
+        "export:export",
+        (
+            NAME,
+            argument(
+                "-o",
+                "--output",
+                metavar="FILE",
+                help="a name that ends in .html gets the page (default: standard output)",
+            ),
+            SESSION,
+        ),
     ),
     "gc": Subcommand(
         "remove merged worktrees and old spill files",
@@ -130,12 +143,21 @@ SUBCOMMANDS = {
     "completion": Subcommand(
         "print a shell's completion script",
         "completion:completion",
-        (argument("shell", choices=("bash", "zsh", "fish")),),
+        (argument("shell", choices=("bash", "zsh", "fish")), argument("--line", help=argparse.SUPPRESS)),
     ),
 }
 
 
-def parser_for(name: str | None) -> argparse.ArgumentParser:
+def parse(words: list[str]) -> tuple[str | None, argparse.Namespace]:
+    """The subcommand, if there is one, and the arguments."""
+    name = words[0] if words and words[0] in SUBCOMMANDS else None
+    words = words[bool(name) :]
+    if "--" in words:  # argparse forgets it between the two passes that let options follow a prompt
+        return name, _parser_for(name).parse_args(words)
+    return name, _parser_for(name).parse_intermixed_args(words)
+
+
+def _parser_for(name: str | None) -> argparse.ArgumentParser:
     """Only the parser that is needed is built."""
     if name:
         parser = argparse.ArgumentParser(f"legion {name}", description=SUBCOMMANDS[name].help, allow_abbrev=False)
@@ -149,7 +171,6 @@ def parser_for(name: str | None) -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        parser.add_argument("-v", "--version", action="store_true", help="print the version")
     for names, settings in SUBCOMMANDS[name].arguments if name else MAIN:
         parser.add_argument(*names, **settings)
     return parser

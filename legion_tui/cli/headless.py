@@ -28,6 +28,11 @@ class Printer:
     def __init__(self, engine: "Engine") -> None:
         self.engine, self.supervisor = engine, engine.supervisor
 
+    def listen(self) -> None:
+        self.supervisor.ledger.subscribers.append(self.hear)
+        for warning in self.engine.warnings:
+            complain(f"warning: {warning}")
+
     async def begin(self, command: Command[Any] | None) -> None:
         if command:
             say(await self.engine.handle(command))
@@ -60,22 +65,11 @@ async def headless(options: Options, command: Command[Any] | None, make_printer:
     from legion_core.engine.engine import open_engine
 
     async with open_engine(folder_for(options), options) as engine:
-        printer, signals = make_printer(engine), list[int]()
-        engine.supervisor.ledger.subscribers.append(printer.hear)
-        for warning in engine.warnings:
-            complain(f"warning: {warning}")
+        printer = make_printer(engine)
+        printer.listen()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: None)
+        signals = pause_on([signal.SIGINT, signal.SIGTERM], lambda: engine.end("user"))
         work = engine.supervisor.spawn(_work(engine, printer, command))
-
-        def pause(number: int) -> None:
-            if signals:  # asked twice; the ledger is safe, and the warden sees to the processes
-                os._exit(128 + number)
-            signals.append(number)
-            engine.end("user")
-
-        loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGHUP, lambda: None)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, pause, number)
         await asyncio.wait([work, engine.supervisor.spawn(engine.until_ending())], return_when=asyncio.FIRST_COMPLETED)
         if not work.cancel():
             work.result()
@@ -83,6 +77,23 @@ async def headless(options: Options, command: Command[Any] | None, make_printer:
             raise broken
         code = await _conclude(engine, printer.again)
         return 128 + signals[0] if signals else code
+
+
+def pause_on(numbers: list[signal.Signals], pause: Callable[[], None]) -> list[int]:
+    """Returns the list that will hold the signal which came."""
+    import asyncio
+
+    came: list[int] = []
+
+    def handle(number: int) -> None:
+        if came:  # asked twice; the ledger is safe, and the warden sees to the processes
+            os._exit(128 + number)
+        came.append(number)
+        pause()
+
+    for number in numbers:
+        asyncio.get_running_loop().add_signal_handler(number, handle, number)
+    return came
 
 
 async def _work(engine: "Engine", printer: Printer, command: Command[Any] | None) -> None:

@@ -9,6 +9,7 @@ from legion_core.ledger import sessions
 from legion_core.ledger.sessions import Folder
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.options import Options
+from legion_tui.cli.output import at_terminal, say, say_table
 
 
 def working_directory() -> Path:
@@ -69,12 +70,12 @@ def _text_or_file(value: str) -> str:
 
 def _pick(arguments: Namespace, interactive: bool) -> str | None:
     """`-r` with no id asks which, if there is a choice and someone to ask. None is the latest."""
-    known = sessions.summaries(working_directory())[:20] if arguments.resume == "" and interactive else []
-    if len(known) < 2:
+    if arguments.resume != "" or not interactive or not at_terminal():
         return None
-    from legion_tui.cli.output import say, say_table
-    from legion_tui.cli.show import session_row
+    from legion_tui.cli.show import latest_sessions, session_row
 
+    if len(known := latest_sessions()[0]) < 2:
+        return None
     say_table([(number, *session_row(summary)) for number, summary in enumerate(known, 1)], "")
     say("Which one? [1]")
     answer = sys.stdin.readline().strip() or "1"

@@ -1,32 +1,52 @@
 """Printing. Text from a model, a tool or a file never reaches a terminal as an escape."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import TextIO
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def _write(text: str, stream: TextIO) -> None:
+lost: list[OSError] = []  # why standard output takes no more
+
+
+def _encoded(text: str, stream: TextIO) -> bytes:
     """A pipe or a file gets the text as it is, so that a patch still applies."""
     if stream.isatty():
         text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-    stream.buffer.write(text.encode(stream.encoding, "replace") + (b"" if text.endswith("\n") else b"\n"))
-    stream.flush()
+    return text.encode(stream.encoding, "replace") + (b"" if text.endswith("\n") else b"\n")
+
+
+def _write(data: bytes, stream: TextIO) -> OSError | None:
+    """After a failure the stream takes all and keeps nothing, so that no work is cut off half done."""
+    try:
+        stream.buffer.write(data)
+        stream.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return error
+    return None
+
+
+def put(data: bytes) -> None:
+    if error := _write(data, sys.stdout):
+        lost.append(error)
 
 
 def say(text: str) -> None:
-    if text and sys.stdout:
-        _write(text, sys.stdout)
+    if text:
+        put(_encoded(text, sys.stdout))
 
 
 def complain(text: str) -> None:
-    """Progress and warnings. The work goes on if nobody is there to read them."""
-    if sys.stderr:
-        with suppress(OSError):
-            _write(text, sys.stderr)
+    """Progress and warnings."""
+    _write(_encoded(text, sys.stderr), sys.stderr)
+
+
+def at_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
 
 
 def say_json(value: object) -> None:

@@ -1,30 +1,24 @@
-"""Legion in Pi's place: `--mode json`, `--mode rpc` and `legion export`."""
+"""Legion in Pi's place: `--mode json` and `--mode rpc`."""
 
-import os
-import sys
-from argparse import Namespace
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from legion_core.ledger.reader import reading
+from legion_core.engine.runtime import run
 from legion_core.protocol.commands import Command
-from legion_core.protocol.describe import find_node
-from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Event
 from legion_core.protocol.options import Options
 from legion_core.protocol.pi_events import Narrator, tree_event
-from legion_core.protocol.pi_messages import Json, header, lines, session_file
-from legion_core.protocol.records import ROOT, Node, Session
-from legion_tui.cli.headless import Printer
-from legion_tui.cli.options import folder_named
-from legion_tui.cli.output import complain, say
+from legion_core.protocol.pi_messages import Json, header, lines
+from legion_core.protocol.records import ROOT
+from legion_tui.cli import output
+from legion_tui.cli.headless import Printer, run_headless
 
 if TYPE_CHECKING:
     from legion_core.engine.engine import Engine
 
-# One thread, so that records stay in order and a reader who stalls does not stall the engine. Python waits for it.
+# One thread, so that records stay in order and a reader who stalls does not stall the engine.
 _WRITER = ThreadPoolExecutor(1)
 
 
@@ -67,11 +61,8 @@ class JsonPrinter(Printer):
     def _write(self) -> None:
         self._write_due = False  # first, so that whatever this misses has a write of its own
         data = b"".join([self._unwritten.popleft() for _ in range(len(self._unwritten))])
-        try:
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
-        except OSError:  # nobody is reading, as after `| head`, so nothing more is to be spent
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        output.put(data)
+        if output.lost:  # nobody is reading, as after `| head`, so nothing more is to be spent
             self._loop.call_soon_threadsafe(self.engine.end, "user")
 
     def _model(self) -> tuple[str, str, str]:
@@ -80,31 +71,16 @@ class JsonPrinter(Printer):
         return next((model.api for model in self.supervisor.config.models.matches(name)), ""), provider, model_id
 
 
+def json_mode(options: Options, command: Command[Any] | None) -> int:
+    with _WRITER:
+        return run_headless(options, command, JsonPrinter)
+
+
 def rpc_mode(options: Options) -> int:
-    from legion_core.engine.runtime import run
-
     async def main() -> int:
-        from legion_tui.cli.pi_rpc import serve
+        from legion_tui.cli.pi_rpc import Server
 
-        return await serve(options)
+        return await Server().serve(options)
 
-    return run(main())
-
-
-def export(arguments: Namespace) -> None:
-    from legion_core.supervisor.records import Brief
-
-    with reading(folder_named(arguments.session).ledger) as reader:
-        node = find_node(reader.records(Node), arguments.name)
-        brief = next(brief for brief in reader.records(Brief) if brief.key == node.key)
-        if not (messages := reader.messages(node.key)):
-            raise Refusal("NOT_FOUND", f"{node.id} has no transcript.")
-        data = session_file(reader.records(Session)[0], node, messages, brief.context_from)
-    if arguments.output not in (None, "-"):
-        with open(arguments.output, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(data)
-        complain(f"Wrote {len(messages)} messages of {node.id}. `pi --session {arguments.output}` opens them.")
-    elif sys.stdout.isatty():
-        say(data.decode())
-    else:
-        sys.stdout.buffer.write(data)
+    with _WRITER:
+        return run(main())

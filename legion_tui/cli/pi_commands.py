@@ -1,6 +1,7 @@
 """Pi's RPC commands, each carried out on the root."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -16,17 +17,15 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import CompactionSummary, Image, Level, Message
 from legion_core.protocol.pi_messages import Json, entries, entry_id
 from legion_core.protocol.records import ROOT
+from legion_core.supervisor.records import Urgency
 from legion_tui.cli import pi_reports as reports
+from legion_tui.cli.export import page, save
 from legion_tui.cli.pi_printer import NOTHING, RpcPrinter
 
 T = TypeVar("T")
 _REQUIRED: Any = object()
 
-SHELL_SECONDS = 600
-_NO_TREE = "Legion's sessions do not branch."
-UNSUPPORTED = dict.fromkeys(("fork", "clone", "get_fork_messages", "get_tree"), _NO_TREE) | {
-    "export_html": "Run `legion export root -o FILE`, then `pi --export FILE`."
-}
+BRANCHING = ("fork", "clone", "get_fork_messages", "get_tree")
 
 
 def field(command: Json, name: str, shape: type[T] | Any, default: T = _REQUIRED) -> T:
@@ -50,8 +49,8 @@ class Commands:
 
     async def obey(self, command: Json) -> None:
         name = command["type"]
-        if name in UNSUPPORTED:
-            raise Refusal("UNSUPPORTED", f"{name} is unsupported. {UNSUPPORTED[name]}")
+        if name in BRANCHING:
+            raise Refusal("UNSUPPORTED", f"{name} is unsupported. Legion's sessions do not branch.")
         handler: Callable[[Json], Awaitable[object]] | None = getattr(self, f"on_{name}", None)
         if handler is None:
             raise Refusal("NOT_FOUND", f"Unknown command: {name}")
@@ -71,6 +70,7 @@ class Commands:
                 raise Refusal("FORBIDDEN", f"Session {folder.id} is open in process {folder.engine_pid}.")
             if folder.id == self._supervisor.session.key and self._engine.disposable():
                 raise Refusal("INVALID_PARAMS", "That session is the open one.")
+            folder.view()  # a damaged ledger is refused while there is still a session to stay in
             self.next_session = folder.id
 
     @property
@@ -125,11 +125,19 @@ class Commands:
         return queues
 
     async def on_set_steering_mode(self, command: Json) -> object:
-        if field(command, "mode", Literal["all", "one-at-a-time"], "") != "all":
-            raise Refusal("UNSUPPORTED", 'Any mode but "all" is unsupported: an agent reads all that is due at once.')
+        return self._set_queue_mode("urgent", command)
+
+    async def on_set_follow_up_mode(self, command: Json) -> object:
+        return self._set_queue_mode("info", command)
+
+    def _set_queue_mode(self, urgency: Urgency, command: Json) -> object:
+        mode: str = field(command, "mode", Literal["all", "one-at-a-time"])
+        singly = self._supervisor.inboxes.singly
+        (singly.discard if mode == "all" else singly.add)(urgency)
         return NOTHING
 
-    on_set_follow_up_mode = on_set_steering_mode
+    def _queue_mode(self, urgency: Urgency) -> str:
+        return "one-at-a-time" if urgency in self._supervisor.inboxes.singly else "all"
 
     # State
 
@@ -140,8 +148,8 @@ class Commands:
             "thinkingLevel": self._root.thinking or "off",
             "isStreaming": narrator.unsettled or self._in_turn,
             "isCompacting": narrator.compacting is not None,
-            "steeringMode": "all",
-            "followUpMode": "all",
+            "steeringMode": self._queue_mode("urgent"),
+            "followUpMode": self._queue_mode("info"),
             "sessionId": session.key,
             "sessionName": session.title or None,
             "autoCompactionEnabled": supervisor.config.settings.compaction.enabled,
@@ -167,6 +175,16 @@ class Commands:
 
     async def on_get_session_stats(self, command: Json) -> Json:
         return reports.statistics(self._supervisor, await self._transcript())
+
+    async def on_export_html(self, command: Json) -> Json:
+        session = self._supervisor.session
+        named = field(command, "outputPath", str, "") or f"legion-session-{session.key}.html"
+        path, messages = Path(session.cwd, os.path.expanduser(named)), await self._transcript()
+        try:
+            await asyncio.to_thread(lambda: save(path, page(session.title or session.key, messages)))
+        except (OSError, ValueError) as error:
+            raise Refusal("IO_ERROR", f"The page could not be written: {error}") from None
+        return {"path": str(path)}
 
     async def on_get_commands(self, command: Json) -> Json:
         return {"commands": reports.commands(self._supervisor, await self._engine.handle(ListSlashes()))}
@@ -244,7 +262,7 @@ class Commands:
         unseen = field(command, "excludeFromContext", bool, False)
 
         async def run() -> Json:
-            done = await self.printer.engine.conversation.run_for_user(line, unseen=unseen)
+            done = await self._engine.conversation.run_for_user(line, unseen=unseen)
             name = {"id": command["id"]} if "id" in command else {}
             self.printer.write([{"type": "bash_execution_update", **name, "delta": done.output}])
             return {

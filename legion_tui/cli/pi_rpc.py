@@ -1,7 +1,6 @@
 """`legion --mode rpc`: Pi's commands on stdin, and their responses and the events on stdout."""
 
 import asyncio
-import os
 import signal
 import threading
 from collections.abc import Callable
@@ -16,8 +15,8 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.options import Options
 from legion_core.protocol.pi_messages import Json
 from legion_core.supervisor.tree import ANY
+from legion_tui.cli.headless import PAUSED, pause_on
 from legion_tui.cli.options import folder_for
-from legion_tui.cli.output import complain
 from legion_tui.cli.pi_commands import Commands
 from legion_tui.cli.pi_printer import RpcPrinter
 
@@ -27,20 +26,14 @@ SWITCHES = ("new_session", "switch_session")
 _DECODER = msgspec.json.Decoder(Json)
 
 
-async def serve(options: Options) -> int:
-    return await _Server().serve(options)
-
-
-class _Server:
+class Server:
     def __init__(self) -> None:
         self._lines: asyncio.Queue[bytes | None] = asyncio.Queue()  # None: the end
-        self._signal = 0
+        self._signals = pause_on([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], self._pause)
         self._engine: Engine | None = None
 
     async def serve(self, options: Options) -> int:
         loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            loop.add_signal_handler(number, self._interrupt, number)
 
         def put(line: bytes | None) -> None:
             with suppress(RuntimeError):  # the loop has closed
@@ -54,19 +47,18 @@ class _Server:
                 if switch:
                     commands.printer.respond(switch, {"cancelled": False})
                 switch = await self._listen(self._engine, commands)
+            if broken := self._engine.supervisor.ledger.broken:
+                raise broken
             if switch is None:
-                return 128 + self._signal if self._signal else 0
+                return 128 + self._signals[0] if self._signals else PAUSED if self._engine.ending else 0
             options = replace(options, session=commands.next_session)
 
-    def _interrupt(self, number: int) -> None:
-        if self._signal:  # asked twice; the ledger is safe, and the warden sees to the processes
-            os._exit(128 + number)
-        self._signal = number
+    def _pause(self) -> None:
         if self._engine:
             self._engine.end("user")
 
     async def _end_with(self, engine: Engine) -> None:
-        await engine.supervisor.tree.until(lambda: engine.ending or self._signal, ANY)
+        await engine.supervisor.tree.until(lambda: engine.ending or self._signals, ANY)
         self._lines.put_nowait(None)
 
     async def _listen(self, engine: Engine, commands: Commands) -> Json | None:
@@ -97,9 +89,7 @@ async def _begin(engine: Engine) -> Commands:
     printer = RpcPrinter(engine)
     # Questions still reach the client. But as in Pi, trust is never one of them: few clients would expect it.
     engine.supervisor.options.interactive = False
-    engine.supervisor.ledger.subscribers.append(printer.hear)
-    for warning in engine.warnings:
-        complain(f"warning: {warning}")
+    printer.listen()
     await engine.start()
     return Commands(engine, printer)
 

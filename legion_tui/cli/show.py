@@ -1,21 +1,34 @@
 """Commands that only read a ledger. They need no engine, and start none."""
 
+import os
 import time
 from argparse import Namespace
 from typing import Any
 
 from legion_core.ledger.reader import reading
-from legion_core.ledger.sessions import Summary, summaries
+from legion_core.ledger.sessions import Summary, folders, summarise
 from legion_core.protocol.describe import dollars, duration, find_node, in_tree_order, node_report, tree_report
+from legion_core.protocol.errors import Refusal
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import Node
 from legion_tui.cli.options import folder_named, working_directory
-from legion_tui.cli.output import say, say_json, say_table
+from legion_tui.cli.output import complain, say, say_json, say_table
+
+RECENT = 20  # sessions in a list, since each is a ledger to open
 
 
 def sessions(arguments: Namespace) -> None:
-    known = summaries(working_directory())
-    say_json(known) if arguments.json else say_table(map(session_row, known), "This project has no sessions.")
+    known, more = latest_sessions(None if arguments.all or arguments.json else RECENT)
+    if arguments.json:
+        return say_json(known)
+    say_table(map(session_row, known), "This project has no sessions.")
+    return complain(f"And {more:,} older: `legion sessions --all`.") if more else None
+
+
+def latest_sessions(most: int | None = RECENT) -> tuple[list[Summary], int]:
+    """With how many more there are."""
+    used = [folder for folder in folders(working_directory()) if folder.last_used()]
+    return list(filter(None, map(summarise, used[:most]))), len(used) - len(used[:most])
 
 
 def session_row(summary: Summary) -> tuple[str, ...]:
@@ -42,25 +55,10 @@ def status(arguments: Namespace) -> None:
 
 
 def _node_json(view: View, node: Node) -> dict[str, Any]:
-    plain = (
-        "role",
-        "status",
-        "phase",
-        "model",
-        "depth",
-        "pid",
-        "host",
-        "cwd",
-        "ok",
-        "reason",
-        "task",
-        "tokens",
-        "cost",
-    )
+    plain = "role status phase model depth pid host cwd ok reason task tokens cost"
     parent = None if node.parent is None else view.nodes[node.parent].id
-    return {"id": node.id, "parent": parent, "spawnMode": node.spawn_mode} | {
-        name: getattr(node, name) for name in plain
-    }
+    named = {"id": node.id, "parent": parent, "spawnMode": node.spawn_mode}
+    return named | {name: getattr(node, name) for name in plain.split()}
 
 
 def log(arguments: Namespace) -> None:
@@ -84,7 +82,12 @@ def log(arguments: Namespace) -> None:
 
 
 def path(arguments: Namespace) -> None:
-    say(find_node(folder_named(arguments.session).view().nodes.values(), arguments.name).cwd)
+    node = find_node(folder_named(arguments.session).view().nodes.values(), arguments.name)
+    if not os.path.isdir(node.cwd):
+        raise Refusal(
+            "NOT_FOUND", f"{node.id} has no working directory now. `legion status {node.id}` says how it stands."
+        )
+    say(node.cwd)
 
 
 def list_mrs(arguments: Namespace) -> None:

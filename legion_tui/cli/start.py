@@ -5,13 +5,15 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+import msgspec
+
 from legion_core.ledger import sessions
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.options import Options
 from legion_core.protocol.slash import ABOUT_A_SESSION, split_slash
 from legion_tui.cli.grammar import SUBCOMMANDS
 from legion_tui.cli.options import folder_named, options_from, working_directory
-from legion_tui.cli.output import say
+from legion_tui.cli.output import at_terminal, say
 
 LONGEST_PIPED = 4 * 2**20
 
@@ -19,13 +21,15 @@ LONGEST_PIPED = 4 * 2**20
 def start(arguments: Namespace) -> int:
     prompt = " ".join(arguments.prompt)
     if arguments.mode == "rpc":
+        if prompt:
+            raise BadSetup("--mode rpc reads its prompts from stdin. For one given here, use --mode json.")
         from legion_tui.cli.pi import rpc_mode
 
         return rpc_mode(options_from(arguments, interactive=True))
     if arguments.print or arguments.mode == "json":
         return _without_screen(options_from(arguments, interactive=False), prompt, arguments.mode)
     _refuse_misplaced_command(arguments.prompt)
-    require_terminal()
+    _require_terminal('-p "PROMPT"')
     options = options_from(arguments, interactive=True)
     # Flags that a running engine cannot take on mean that a new one is wanted.
     wants_new = options.merge or options.team or options.tools is not None or options.append_system_prompt
@@ -47,7 +51,7 @@ def _refuse_misplaced_command(words: list[str]) -> None:
 
 
 def _without_screen(options: Options, prompt: str, mode: str) -> int:
-    piped = b"" if sys.stdin is None or sys.stdin.isatty() else sys.stdin.buffer.read(LONGEST_PIPED + 1)
+    piped = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(LONGEST_PIPED + 1)
     if len(piped) > LONGEST_PIPED:
         raise BadSetup(f"Piped input is limited to {LONGEST_PIPED >> 20} MB. Save it, and name the file in the prompt.")
     from legion_core.protocol.commands import Prompt
@@ -56,27 +60,33 @@ def _without_screen(options: Options, prompt: str, mode: str) -> int:
     command = Prompt(prompt, piped=piped.decode("utf-8-sig", "replace").strip())
     if not (prompt.strip() or command.piped or options.session):
         raise BadSetup('-p needs a prompt, as in `legion -p "Fix the failing test"`, or -c to go on with a session.')
-    name, rest = split_slash(prompt.strip()) or ("", "")
-    if name in ABOUT_A_SESSION and not rest.startswith(("doctor", "team")) and not options.session and mode == "text":
+    if _is_about_a_session(prompt) and not options.session:
         from legion_tui.cli.act import send
 
-        say(send(folder_named(None), command))
+        answer = send(folder_named(None), command)
+        say(answer if mode == "text" else msgspec.json.encode({"type": "legion_output", "text": answer}).decode())
         return 0
-    printer = Printer
+    given = command if prompt.strip() or command.piped else None
     if mode == "json":
-        from legion_tui.cli.pi import JsonPrinter
+        from legion_tui.cli.pi import json_mode
 
-        printer = JsonPrinter
-    return run_headless(options, command if prompt.strip() or command.piped else None, printer)
+        return json_mode(options, given)
+    return run_headless(options, given, Printer)
+
+
+def _is_about_a_session(prompt: str) -> bool:
+    """Such a command would find nothing in a new one."""
+    name, rest = split_slash(prompt.strip()) or ("", "")
+    return name in ABOUT_A_SESSION and not (name == "legion" and rest.split()[:1] in (["doctor"], ["team"]))
 
 
 def _detached(cwd: Path) -> str | None:
     return next((folder.id for folder in sessions.folders(cwd) if folder.detached.exists() and folder.engine_pid), None)
 
 
-def require_terminal() -> None:
-    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
-        raise BadSetup('The app needs a terminal. Without one, use `legion -p "PROMPT"`.')
+def _require_terminal(instead: str) -> None:
+    if not at_terminal():
+        raise BadSetup(f"The app needs a terminal. Without one, use `legion {instead}`.")
 
 
 def open_app(options: Options, prompt: str | None = None, agent: str | None = None) -> int:
@@ -90,7 +100,7 @@ def open_app(options: Options, prompt: str | None = None, agent: str | None = No
 
 
 def attach(arguments: Namespace) -> int:
-    require_terminal()
+    _require_terminal("status")
     cwd = working_directory()
     live = next((folder.id for folder in sessions.folders(cwd) if folder.engine_pid), None)
     folder = folder_named(arguments.session or live)
@@ -99,7 +109,7 @@ def attach(arguments: Namespace) -> int:
 
 
 def replay(arguments: Namespace) -> int:
-    require_terminal()
+    _require_terminal("log")
     from legion_core.ledger.reader import reading
     from legion_core.protocol.commands import ShowMr
     from legion_tui.cli.act import send

@@ -49,6 +49,9 @@ def test_print_puts_the_answer_on_stdout_and_progress_on_stderr(project, model):
         (["--model", "test/absent", "-p", "hi"], "test/other"),
         (["--max-cost", "-1", "-p", "hi"], "--max-cost"),
         (["-p", "/quit"], "only in the app"),
+        (["-p", "/diff team-a"], "no session"),
+        (["--mode", "json", "/legion status"], "no session"),
+        (["--mode", "rpc", "hi"], "--mode json"),
     ],
 )
 def test_a_mistake_gets_one_message_and_leaves_no_session(project, words, named):
@@ -129,6 +132,38 @@ def test_a_closed_stderr_stops_nothing(project, model):
     model.part("kid", [verdict()])
     model.part("root", [launch("helper", "<<kid>>"), say("Finished")])
     assert project.legion("-p", "<<root>>", preexec_fn=lambda: os.close(2)).stdout == "Finished\n"
+
+
+def test_output_that_nobody_takes_cuts_no_work_short(project, model):
+    reader, writer = os.pipe()
+    os.close(reader)
+    model.part("kid", [call("write", path="new.txt", content="new"), verdict()])
+    done = project.legion("-p", model.part("root", [launch("worker", "<<kid>>"), say("ok")]), stdout=writer, code=141)
+    assert "Open merge request" in done.stderr and "error" not in done.stderr
+    assert not project.legion("--help", stdout=writer, code=141).stderr
+    os.close(writer)
+    assert not project.legion("status", preexec_fn=lambda: os.close(1)).stderr
+    with open(os.devnull) as unwritable:
+        assert project.legion("status", stdout=unwritable, code=1).stderr.count("\n") == 1
+
+
+async def test_sessions_lists_the_latest_and_path_only_what_exists(project, model):
+    model.part("kid", [call("write", path="new.txt", content="new"), verdict()])
+    await project.play([launch("worker", "<<kid>>"), say("ok")])
+    shutil.rmtree(project.nodes()["root.worker-0"].cwd)
+    assert "no working directory" in project.legion("path", "worker-0", code=1).stderr
+    first = project.session().path
+    for number in range(22):
+        shutil.copytree(first, first.with_name(f"copy-{number}"))
+    listed = project.legion("sessions")
+    assert listed.stdout.count("\n") == 20 and "3 older" in listed.stderr
+    assert project.legion("sessions", "--all").stdout.count("\n") == len(project.json("sessions")) == 23
+
+
+def test_a_prompt_may_begin_with_a_dash(project, model):
+    model.part("", [say("ok")])
+    project.legion("-p", "--", "--merge", "is what?")
+    assert model.turns[0].last == "--merge is what?\n"
 
 
 def test_the_time_limit_bounds_a_command_too(project):

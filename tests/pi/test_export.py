@@ -1,6 +1,9 @@
 import json
+from html.parser import HTMLParser
 
+from legion_core.protocol import messages as m
 from legion_core.protocol.commands import Compact, Prompt
+from legion_tui.cli.export import page
 from tests.support.model import call, launch, say, verdict
 
 
@@ -11,7 +14,26 @@ async def test_a_child_s_transcript_is_one_branch(project, model):
     assert (header["type"], header["version"]) == ("session", 3)
     assert [entry["message"]["role"] for entry in entries[:-1]] == ["user", "assistant", "toolResult", "assistant"]
     assert [entry["parentId"] for entry in entries] == [None, *(entry["id"] for entry in entries[:-1])]
+    project.legion("export", "kid", "-o", "kid.HTML")
+    assert "<summary>ls answered</summary><pre>notes.txt" in project.read("kid.HTML")
     assert "nobody" in project.legion("export", "nobody", code=1).stderr
+
+
+def test_outside_text_stays_text_on_a_page():
+    bad = '"></p></title><script>alert(1)</script><a href=x>'
+    blocks = [m.Text(bad), m.Image(bad, "image/png"), m.Image("AAAA", bad)]
+    reply = [m.Text(bad), m.Thinking(bad), m.ToolCall(bad, bad, {bad: bad, "path": bad})]
+    messages = [
+        m.UserMessage(blocks),
+        m.AssistantMessage(reply, bad, bad, bad, m.Usage(), "error", bad),
+        m.ToolResultMessage(bad, bad, blocks, True),
+        m.CustomMessage(bad, blocks, True),
+        m.CompactionSummary(bad, 1),
+    ]
+    parser, tags, texts = HTMLParser(), set(), []
+    parser.handle_starttag, parser.handle_data = lambda tag, attributes: tags.add(tag), texts.append
+    parser.feed(page(bad, messages).decode())
+    assert "img" in tags and not tags & {"script", "a"} and texts.count(bad) == 9
 
 
 async def test_pi_goes_on_from_an_export(project, model, real_rpc):

@@ -104,6 +104,24 @@ def test_queues_and_abort(project, model, rpc):
     project.finish(client.process)
 
 
+def test_queued_messages_can_be_read_one_at_a_time(project, model, rpc):
+    client, queued = rpc(), threading.Event()
+    client.data("set_steering_mode", mode="one-at-a-time")
+    assert [client.data("get_state")[name] for name in ("steeringMode", "followUpMode")] == ["one-at-a-time", "all"]
+    client.data("set_follow_up_mode", mode="one-at-a-time")
+    cue = model.part("root", [say("ok").once(queued)])
+    for step, kind in ((0, "steer"), (3, "follow_up")):
+        queued.clear()
+        client.data("prompt", message=cue)
+        model.wait_for("root", step)
+        for message in "ab":
+            client.data(kind, message=message)
+        queued.set()
+        client.until("agent_settled")
+        assert model.turns[-1].told[step + 1 :] == ["a\n", "b\n"]
+    project.finish(client.process)
+
+
 def test_bad_commands_are_answered_and_do_no_harm(project, rpc):
     client = rpc()
     for line in ("not json", "[1]", "{}", '{"type": 5}', "[" * 100_000):
@@ -115,15 +133,35 @@ def test_bad_commands_are_answered_and_do_no_harm(project, rpc):
     assert "test/main" in client.error("set_model", provider="test", modelId="none")
     assert "no command /nope" in client.error("prompt", message="/nope")
     assert "nothing" in client.error("compact")
-    for command in ("fork", "clone", "get_tree", "get_fork_messages", "export_html"):
+    for command in ("fork", "clone", "get_tree", "get_fork_messages"):
         assert "unsupported" in client.error(command)
     assert "unsupported" in client.error("switch_session", sessionPath="/a/b.jsonl")
-    assert "unsupported" in client.error("set_steering_mode", mode="one-at-a-time")
+    assert "`mode`" in client.error("set_steering_mode", mode="some")
     client.write({"type": "extension_ui_response", "id": "nobody's", "value": "yes"})
     client.write('\ufeff{"type": "set_session_name", "name": "half \\ud83d pair"}\r\n')
     assert client.until("response")["success"]
     last = project.finish(client.process, input='{"type": "get_state"}')  # with no newline, and then the end
     assert stream(last)[-1]["data"]["sessionName"] == "half \ufffd pair"
+
+
+def test_export_html_a_damaged_session_and_a_pause(project, model, rpc):
+    client = rpc()
+    client.run(model.part("root", READER))
+    assert "It says" in Path(client.data("export_html")["path"]).read_text()
+    assert client.data("export_html", outputPath="~/a.html") == {"path": str(project.home / "a.html")}
+    assert "No such file" in client.error("export_html", outputPath="no/where.html")
+    project.write(project.session().path.with_name("damaged") / "legion.db", "not a database" * 100)
+    assert "cannot be read" in client.error("switch_session", sessionPath="damaged")
+    project.legion("pause")
+    project.finish(client.process, code=3)
+
+
+async def test_resuming_with_no_id_asks_a_client_nothing(project, rpc):
+    for _ in range(2):
+        await project.play([say("ok")])
+    client = rpc("-r")
+    assert client.data("get_state")["sessionId"] == project.session().id
+    project.finish(client.process)
 
 
 def test_models_summaries_and_sessions(project, model, rpc):
