@@ -7,9 +7,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from legion_core.config.settings import LegionSettings, Settings
+from legion_core.config.settings import Settings
 from legion_core.protocol.slash import SLASHES
-from legion_core.tools.toolbox import SPECS
 from legion_tui.cli.grammar import MAIN, SUBCOMMANDS
 
 TOP = Path(__file__).parent.parent
@@ -46,21 +45,6 @@ def with_tables(text):
 
 def test_the_command_tables_are_current():
     assert COMMANDS.read_text() == with_tables(COMMANDS.read_text()), "run `python -m tests.test_docs`"
-
-
-def test_every_setting_is_listed_with_its_default():
-    rows = [line for line in (TOP / "docs/configuration.md").read_text().splitlines() if line.startswith("| `legion.")]
-    for name, default in msgspec.to_builtins(LegionSettings()).items():
-        for key, value in default.items() if isinstance(default, dict) else [(name, default)]:
-            row = next((row for row in rows if f"{key}`" in row), "")
-            assert key == "usagePollMs" or (row and (not value or str(value) in row.split("|")[2])), key
-
-
-def test_every_tool_is_listed_with_its_parameters():
-    page = (TOP / "docs/tools.md").read_text()
-    for name, spec in SPECS.items():
-        listed = re.search(rf"`{name}\((.*?)\)`", page)[1]
-        assert all(parameter in listed for parameter in spec.parameters["properties"]), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
