@@ -13,13 +13,14 @@ from legion_core.protocol.describe import find_node
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest, Node, Question
 from legion_core.protocol.slash import SLASHES
-from legion_tui.timeline import Timeline, snapshot_of, transcript_of
+from legion_tui.timeline import Past, Timeline
 
 Reviews = Callable[[str], cmd.Review]
 
 SPEEDS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128)
 READ_ONLY = "This is a replay: nothing can be changed."
 _TICK = 0.2
+_BURST = 5000  # events; a snapshot is quicker than more than these
 _SILENCE = 4  # seconds of watching nothing happen, beyond which it is skipped
 
 
@@ -36,6 +37,7 @@ class Player:
         roots = (at for at, event in timeline if isinstance(event, Node) and event.key == ROOT)
         if (start := next(roots, None)) is None:
             raise Refusal("NOT_FOUND", "This session has nothing to replay.")
+        self._past = Past(self._events)
         self.start, self.end = start, self._times[-1]
         self.position, self.speed, self.playing = start, 1.0, True
         self._replies = sorted((event for event in self._events if isinstance(event, ev.Spent)), key=lambda r: r.at)
@@ -44,7 +46,12 @@ class Player:
         self._played = bisect_right(self._times, start)
         self._watched: set[int] = set()
         self._batch: list[ev.Event] = []
+        self._leapt = False  # whether the next batch must start afresh
         self._woken, self._closed = asyncio.Event(), False
+
+    @property
+    def has_news(self) -> bool:
+        return self._leapt or bool(self._batch)
 
     async def connect(self) -> "Player":
         self._ticked = self._clock()
@@ -65,8 +72,7 @@ class Player:
     def seek(self, position: float) -> None:
         self.position, self._ticked = max(self.start, min(self.end, position)), self._clock()
         self._played = bisect_right(self._times, self.position)
-        past = self._events[: self._played]
-        self._batch = [snapshot_of(past), *(transcript_of(past, node) for node in self._watched), self._pulse()]
+        self._batch, self._leapt = [], True
         self._woken.set()
 
     def advance(self) -> None:
@@ -81,10 +87,10 @@ class Player:
             if sign - self.position > _SILENCE * self.speed:
                 self.position = sign - self.speed
         first, self._played = self._played, bisect_right(self._times, self.position)
-        due = self._events[first : self._played]
-        self._batch += [event for event in due if not isinstance(event, ev.AgentEvent) or event.node in self._watched]
-        self._batch.append(self._pulse())
         self.playing = self.position < self.end
+        self._leapt = self._leapt or self._played - first > _BURST
+        due = [] if self._leapt else self._events[first : self._played]
+        self._batch += [event for event in due if not isinstance(event, ev.AgentEvent) or event.node in self._watched]
 
     def _next_reply(self, ahead: float = 0) -> int:
         return bisect_right(self._replies, self.position + ahead, key=lambda reply: reply.at)
@@ -95,12 +101,17 @@ class Player:
         shares = ((reply, (now - reply.began) / (reply.at - reply.began)) for reply in ahead if reply.began < now)
         return ev.Pulse([ev.Spent(reply.node, reply.began, now, int(reply.output * part)) for reply, part in shares])
 
+    def _transcripts(self, nodes: set[int]) -> list[ev.Transcript]:
+        return [self._past.transcript(self._played, node) for node in nodes]
+
     async def events(self) -> AsyncIterator[list[ev.Event]]:
         while not self._closed:
             self._woken.clear()
             self.advance()
-            batch, self._batch = self._batch, []
-            yield batch
+            if self._leapt:
+                self._batch = [self._past.snapshot(self._played), *self._transcripts(self._watched)]
+            batch, self._batch, self._leapt = self._batch, [], False
+            yield [*batch, self._pulse()]
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), _TICK if self.playing else None)
 
@@ -114,8 +125,7 @@ class Player:
             case cmd.Attach():
                 self.seek(self.position)
             case cmd.Watch(nodes=nodes):
-                past = self._events[: self._played]
-                self._batch += [transcript_of(past, node) for node in nodes if node not in self._watched]
+                self._batch += self._transcripts(set(nodes) - self._watched)
                 self._watched = set(nodes)
                 self._woken.set()
             case cmd.ShowMr(name=name):
@@ -129,7 +139,7 @@ class Player:
         return None
 
     async def _review(self, name: str | None) -> cmd.Review:
-        records = snapshot_of(self._events[: self._played]).records
+        records = self._past.records(self._played)
         mrs = [record for record in records if isinstance(record, MergeRequest)]
         if name:
             key = find_node([record for record in records if isinstance(record, Node)], name).key

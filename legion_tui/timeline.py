@@ -1,28 +1,62 @@
 """What a client would have known at some moment of a recorded session."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable
+from typing import Generic, TypeVar
 
 from legion_core.protocol import events as ev
+from legion_core.protocol.messages import Message
 from legion_core.protocol.records import Record
 
 Timeline = list[tuple[float, ev.Event]]
+T = TypeVar("T")
 
 
-def snapshot_of(events: Iterable[ev.Event]) -> ev.Snapshot:
-    records: dict[tuple[str, object], ev.Public] = {}
-    snapshot = ev.Snapshot([], [], [])
-    for event in events:
-        if isinstance(event, ev.Logged):
-            snapshot.history.append(event)
-        elif isinstance(event, ev.Spent):
-            snapshot.spent.append(event)
-        elif isinstance(event, ev.Removed):
-            records.pop((event.kind, event.key), None)
-        elif isinstance(event, Record):
-            records[str(event.__struct_config__.tag), event.key] = event
-    snapshot.records.extend(records.values())
-    return snapshot
+class _Thread(Generic[T]):
+    """Some of the events, each with its place among them all."""
+
+    def __init__(self) -> None:
+        self.places: list[int] = []
+        self.items: list[T] = []
+
+    def add(self, place: int, item: T) -> None:
+        self.places.append(place)
+        self.items.append(item)
+
+    def before(self, place: int) -> list[T]:
+        return self.items[: bisect_left(self.places, place)]
+
+    def last_before(self, place: int) -> T | None:
+        count = bisect_left(self.places, place)
+        return self.items[count - 1] if count else None
 
 
-def transcript_of(events: Iterable[ev.Event], node: int) -> ev.Transcript:
-    return ev.Transcript(node, [e.message for e in events if isinstance(e, ev.MessageEnd) and e.node == node])
+class Past:
+    """Events, sorted by subject, so that any moment is found without going through all that came before it."""
+
+    def __init__(self, events: Iterable[ev.Event]) -> None:
+        self._history, self._spent = _Thread[ev.Logged](), _Thread[ev.Spent]()
+        self._records: dict[tuple[object, object], _Thread[ev.Public | None]] = defaultdict(_Thread)
+        self._messages: dict[int, _Thread[Message]] = defaultdict(_Thread)
+        for place, event in enumerate(events):
+            if isinstance(event, Record):
+                self._records[event.__struct_config__.tag, event.key].add(place, event)
+            elif isinstance(event, ev.Spent):
+                self._spent.add(place, event)
+            elif isinstance(event, ev.Logged):
+                self._history.add(place, event)
+            elif isinstance(event, ev.MessageEnd):
+                self._messages[event.node].add(place, event.message)
+            elif isinstance(event, ev.Removed):
+                self._records[event.kind, event.key].add(place, None)
+
+    def records(self, count: int) -> list[ev.Public]:
+        """As they stood after `count` events."""
+        return [record for versions in self._records.values() if (record := versions.last_before(count))]
+
+    def snapshot(self, count: int) -> ev.Snapshot:
+        return ev.Snapshot(self.records(count), self._history.before(count), self._spent.before(count))
+
+    def transcript(self, count: int, node: int) -> ev.Transcript:
+        return ev.Transcript(node, self._messages[node].before(count))

@@ -12,11 +12,14 @@ from legion_core.protocol.records import Node
 if TYPE_CHECKING:
     from legion_tui.app import LegionApp
 
-_PLACES = ("LEGION_HOME", "PI_CODING_AGENT_DIR", "XDG_STATE_HOME")
+_PASSED_ON = ("HOME", "LEGION_HOME", "PI_CODING_AGENT_DIR", "XDG_STATE_HOME", "NO_COLOR", "COLORTERM")
+_COLUMNS, _ROWS = 60, 16  # the least that the screens are designed for
 
 
 async def obstacle(app: "LegionApp") -> str:
     """Why no pane can be opened; empty if one can."""
+    if not app.options.interactive:  # the pane would attach, and so start an engine on the session
+        return "A replay has no panes."
     if not os.environ.get("TMUX") or not app.view.session:
         return "A pane of its own needs Legion to be running inside tmux."
     try:
@@ -32,15 +35,21 @@ def _backend(cwd: str, approve: bool | None) -> str:
     return load_config(Path(cwd), approve=approve).teams.backend
 
 
+def split_for(width: int, height: int) -> str:
+    """tmux's flag: side by side, unless one above the other leaves each half more of the room that it needs."""
+    return "-h" if width > 2 * _COLUMNS or width / _COLUMNS > height / _ROWS else "-v"
+
+
 async def open_pane(app: "LegionApp", node: Node) -> bool:
     """If it can't, the page that shows says why."""
     if not (fault := await obstacle(app)) and (session := app.view.session):
-        # A new pane has the tmux server's environment, which may not say where Legion's files are.
-        places = [f"{name}={os.environ[name]}" for name in _PLACES if name in os.environ]
+        # A new pane has the tmux server's environment, which may not say where Legion's files are, or how to draw.
+        places = [f"{name}={os.environ[name]}" for name in _PASSED_ON if name in os.environ]
         legion = ["env", *places, sys.executable, "-Pm", "legion_tui.cli", "attach", session.key, "--agent", node.id]
         try:
+            split = ["tmux", "split-window", "-d", split_for(*app.size)]
             tmux = await asyncio.create_subprocess_exec(
-                "tmux", "split-window", "-dh", *legion, cwd=session.cwd, stderr=asyncio.subprocess.PIPE
+                *split, *legion, cwd=session.cwd, stderr=asyncio.subprocess.PIPE
             )
             _, complaint = await tmux.communicate()
             fault = f"tmux could not open a pane: {complaint.decode(errors='replace')}" if tmux.returncode else ""

@@ -5,7 +5,7 @@ import asyncio
 from legion_core.protocol import commands as cmd
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.slash import SLASHES
-from legion_tui.timeline import snapshot_of, transcript_of
+from legion_tui.timeline import Past
 
 CHOICES = {
     "models": [
@@ -27,10 +27,10 @@ class FakeConnection:
 
     def __init__(self, recording):
         self.recording, self.sent, self.answers = recording, [], {}
-        self._events = [event for _, event in recording.timeline]
+        self._past, self._count = Past(event for _, event in recording.timeline), len(recording.timeline)
         self._watched = set()
         self._batches = asyncio.Queue()
-        self.push(snapshot_of(self._events), *recording.passing)
+        self.push(self._past.snapshot(self._count), *recording.passing)
 
     def push(self, *events):
         self._batches.put_nowait(list(events))
@@ -49,7 +49,7 @@ class FakeConnection:
         match command:
             case cmd.Watch(nodes=nodes):
                 for node in sorted(set(nodes) - self._watched):
-                    self.push(transcript_of(self._events, node), *self.recording.in_flight.get(node, ()))
+                    self.push(self._past.transcript(self._count, node), *self.recording.in_flight.get(node, ()))
                 self._watched = set(nodes)
             case cmd.ShowMr(name=name) | cmd.Diff(name=name):
                 found = [r for key, r in self.recording.reviews.items() if not name or f".{key}".endswith(f".{name}")]

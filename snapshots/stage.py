@@ -91,7 +91,7 @@ def _is_drawing(app):
 
 def _has_news(connection):
     if isinstance(connection, Player):
-        return bool(connection._batch)
+        return connection.has_news
     return isinstance(connection, FakeConnection) and not connection._batches.empty()
 
 
@@ -105,10 +105,8 @@ async def settled(pilot):
 
 def _is_loading(app):
     page = app.screen
-    return (
-        any(not worker.is_finished for worker in app.workers if worker.group != "link")
-        or any(chart.counting for chart in page.query("Chart"))
-        or any(transcript.node != page.watched for transcript in page.query("Transcript"))
+    return any(not worker.is_finished for worker in app.workers if worker.group != "link") or any(
+        transcript.node != page.watched for transcript in page.query("Transcript")
     )
 
 

@@ -1,5 +1,6 @@
 """The full view: the galaxy, the chart and the history."""
 
+import asyncio
 from typing import ClassVar, Literal
 
 from textual import events
@@ -51,8 +52,9 @@ class LegionScreen(AgentsPage):
 
     def __init__(self) -> None:
         super().__init__()
-        self.galaxy = Galaxy(self.action_select)
-        self.chart, self.history = Chart(self.galaxy.move), History()
+        turns = asyncio.Lock()
+        self.galaxy = Galaxy(turns, self._choose)
+        self.chart, self.history = Chart(turns, self.galaxy.move), History(turns, self._choose)
         self.panes: list[Pane] = [self.galaxy, self.chart, self.history]
         self.pane, self.zoomed = self.galaxy, False
         self.chart.active = self.history.active = False
@@ -109,6 +111,12 @@ class LegionScreen(AgentsPage):
         else:
             self._select(None)
 
+    def _choose(self, key: int) -> None:
+        self.galaxy.point_at(key)
+        self._select(key)
+
     def _select(self, key: int | None) -> None:
-        self.galaxy.selected = self.chart.selected = self.history.selected = key
+        self.galaxy.selected = self.chart.selected = key
+        self.history.select(key)
+        self.chart.rework()
         self.redraw()

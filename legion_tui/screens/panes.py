@@ -55,6 +55,10 @@ class PanesPage(Page):
             part.follow(turn)
         self.show_keys()
 
+    def on_screen_resume(self) -> None:
+        for part in self.walk_children(Paced):
+            part.hurry()
+
     def action_move(self, move: Move) -> None:
         self.pane.move(move)
 

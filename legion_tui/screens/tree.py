@@ -37,7 +37,12 @@ class TreeScreen(AgentsPage):
         return [*keys, ("esc", "clear" if self.roster.sought else "back")]
 
     def on_click(self, event: events.Click) -> None:
-        if event.widget is self.roster and self.roster.row_at(event.screen_y - self.roster.region.y) is not None:
+        x, y = event.screen_offset - self.roster.region.offset
+        if event.widget is not self.roster or self.roster.row_at(y) is None:
+            return
+        if self.roster.is_fold_mark(x):
+            self.action_fold()
+        else:
             self.action_open()
 
     def action_fold(self) -> None:

@@ -59,6 +59,11 @@ class Canvas(Widget):
             self.refresh(*changed)
 
     def on_resize(self) -> None:
+        """Textual also resizes a page that another covers, which will be redrawn when it is returned to."""
+        if any(top is self.screen or top.is_modal for top in self.app.screen_stack[-1:]):
+            self.resized()
+
+    def resized(self) -> None:
         self.redraw()
 
     def render_line(self, y: int) -> Strip:

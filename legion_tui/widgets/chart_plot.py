@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from rich.segment import Segment
 from rich.style import Style
-from textual_plotext import Plot
 
 from legion_tui.lines import Line
 from legion_tui.palette import Palette
@@ -34,17 +33,20 @@ class Figure(NamedTuple):
     def totals(self) -> list[float]:
         return [sum(column) for column in zip(*self.bands.values(), strict=True)]
 
+    @property
+    def top(self) -> float:
+        """The rate at the top of the axis. It leaves a row for the peak's marker."""
+        return round_up(max(self.totals) * (self.height - 1) / max(1, self.height - 2))
 
-def draw_figure(figure: Figure) -> list[Line]:
-    palette, totals = figure.palette, figure.totals
-    height = figure.height - 1  # less the time's axis
-    top = round_up(max(totals) * height / max(1, height - 1))  # leaves a row for the peak's marker
+
+def draw_figure(figure: Figure, axes: list[str]) -> list[Line]:
+    palette, top, height = figure.palette, figure.top, figure.height - 1  # less the time's axis
     columns = [stack(list(rates), top, height) for rates in zip(*figure.bands.values(), strict=True)]
     strength = 0.3 if figure.line else 0.8
     inks = [palette.fade(palette.role_colour(role), strength) for role in figure.bands]
     fills = {cell: _fill(palette, inks, *cell) for cell in {cell for column in columns for cell in column}}
     rows = []
-    for y, text in enumerate(_axes(figure, totals, top, height)):
+    for y, text in enumerate(axes):
         cells: list[tuple[str, Style | None]] = [(char, palette.faint) for char in text]
         for x, char in enumerate(text[GUTTER:] if y < height else ""):
             glyph, style = fills[columns[x][height - 1 - y]]
@@ -69,8 +71,11 @@ def _fill(
     return _EIGHTHS[eighths], inks[lower] + (None if upper is None else Style(bgcolor=inks[upper].color))
 
 
-def _axes(figure: Figure, totals: list[float], top: float, height: int) -> list[str]:
-    """Plotext's part, as plain text. Its coordinates are cells."""
+def draw_axes(figure: Figure) -> list[str]:
+    """Plotext's part, as plain text. Its coordinates are cells. It is slow, and safe to run in a thread."""
+    from textual_plotext import Plot  # which takes longer than the rest of the full view
+
+    totals, top, height = figure.totals, figure.top, figure.height - 1
     width, peak, ceiling = len(totals), max(totals), max(1, height - 1)
     plot = Plot()
     # `plot_size` would keep within the size that COLUMNS and LINES claim. PlotextPlot does the same as this.
@@ -85,7 +90,8 @@ def _axes(figure: Figure, totals: list[float], top: float, height: int) -> list[
     times = range(0, int((width - 2) * figure.step) + 1, tick)
     plot.xticks([at / figure.step for at in times], [_time(at) for at in times])
     if figure.line and (busy := [x for x, rate in enumerate(figure.line) if rate]):
-        span = range(max(0, busy[0] - 1), busy[-1] + 1)
+        goes_on = any(totals[busy[-1] + 1 :])  # so the line falls to the floor, as the agent has stopped
+        span = range(max(0, busy[0] - 1), busy[-1] + 1 + goes_on)
         plot.plot(list(span), [figure.line[x] / top * ceiling for x in span], marker="braille")
     x, y, label = totals.index(peak), min(height - 1, int(peak / top * height + 0.9)), f"peak {tokens(peak)}"
     if x + len(label) + 2 <= width:

@@ -1,13 +1,20 @@
 """Output tokens, bucketed into the columns of the chart."""
 
-from collections.abc import Iterable
-from itertools import accumulate
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import accumulate, pairwise
 from math import ceil, floor, log, log10
+from typing import NamedTuple
 
 from legion_core.protocol.events import Spent
+from legion_core.protocol.fold import View
+from legion_core.protocol.records import Node
 
 _FINEST = 0.25  # seconds
-_GROWTH = 1.25
+_GROWTH = 1.125
+_FINE_COLUMNS = 2048
+AT_ONCE = 2000  # replies that are bucketed in one turn of the loop
 _TICKS = (5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200, 86400)
 
 
@@ -19,7 +26,13 @@ def step_for(seconds: float, columns: int) -> float:
 def round_up(value: float) -> float:
     """To a number that reads well on an axis, and so does its half."""
     unit = 10.0 ** floor(log10(max(value, 10)))
-    return unit * next(size for size in (1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8, 10) if size * unit >= value)
+    return unit * next(size for size in (1, 1.2, 1.4, 1.6, 2, 2.4, 2.8, 3.2, 4, 5, 6, 7, 8, 10) if size * unit >= value)
+
+
+def magnification(peak: float, top: float) -> int:
+    """A round factor that lifts one agent's line off the floor of a crowd's chart."""
+    factors = (unit * 10**power for power in range(4, -1, -1) for unit in (5, 2, 1))
+    return next((factor for factor in factors if factor >= 5 and 0 < factor * peak <= top * 0.6), 1)
 
 
 def tick_for(seconds: float, most: int) -> int:
@@ -35,29 +48,98 @@ class Buckets:
         self.start, self.step, self.columns = start, step, columns
         self._changes = [0.0] * (columns + 2)  # how each column's rate differs from that of the one before
 
-    def add(self, reply: Spent) -> None:
+    def add(self, replies: Iterable[Spent]) -> None:
+        start, step, columns, changes = self.start, self.step, self.columns, self._changes
         # A reply that came all at once counts as a second's work, rather than as a spike of any height.
-        shortest = min(self.columns, 1 / self.step)
-        end = min(self.columns, max(shortest, (reply.at - self.start) / self.step))
-        begin = max(0, min((reply.began - self.start) / self.step, end - shortest))
-        rate, changes = reply.output / (end - begin) / self.step, self._changes
-        first, last = int(begin), int(end)
-        changes[first] += rate * (first + 1 - begin)
-        changes[first + 1] += rate * (begin - first)
-        changes[last] -= rate * (last + 1 - end)
-        changes[last + 1] -= rate * (end - last)
+        shortest = min(columns, 1 / step)
+        for reply in replies:
+            begin, end = (reply.began - start) / step, (reply.at - start) / step
+            if not 0 <= begin <= end - shortest or end > columns:
+                end = min(columns, max(shortest, end))
+                begin = max(0, min(begin, end - shortest))
+            rate, first, last = reply.output / (end - begin) / step, int(begin), int(end)
+            changes[first] += rate * (first + 1 - begin)
+            changes[first + 1] += rate * (begin - first)
+            changes[last] -= rate * (last + 1 - end)
+            changes[last + 1] -= rate * (end - last)
 
-    def rates(self, also: Iterable[Spent], whole: int) -> list[float]:
-        """`also` counts this once: it is for estimates of replies that are still streaming.
+    def rescaled(self, step: float, columns: int) -> "Buckets":
+        """The same tokens in other columns."""
+        rates = [*accumulate(self._changes[: self.columns]), 0]
+        before = [0, *accumulate(rates)]
+        edges = (min(self.columns, column * step / self.step) for column in range(columns + 1))
+        sums = [(before[int(edge)] + rates[int(edge)] * (edge % 1)) * self.step / step for edge in edges]
+        other = Buckets(self.start, step, columns)
+        other._changes[:columns] = [b - a for a, b in pairwise([0, *(b - a for a, b in pairwise(sums))])]
+        return other
 
-        Columns from `whole` on are left empty, since one that is in progress would read as a dip.
-        """
-        total = Buckets(self.start, self.step, self.columns)
-        total._changes = list(self._changes)
-        for reply in also:
-            total.add(reply)
-        rates = accumulate(total._changes[: self.columns])
+    def rates(self, whole: int) -> list[float]:
+        """Columns from `whole` on are left empty, since one that is in progress would read as a dip."""
+        rates = accumulate(self._changes[: self.columns])
         return [max(0, round(rate, 3)) if column < whole else 0 for column, rate in enumerate(rates)]
+
+
+def _role(nodes: Mapping[int, Node], reply: Spent) -> str:
+    return nodes[reply.node].role if reply.node in nodes else ""
+
+
+class Tally:
+    """Each role's replies in columns finer than any chart's, so that a new size or scale need not count them again."""
+
+    def __init__(self, replies: list[Spent], start: float) -> None:
+        self.replies, self.start = replies, start
+        self.total = self._counted = 0
+        self._step = _FINEST
+        self._roles: dict[str, Buckets] = {}
+        self._places: dict[int, array[int]] = defaultdict(lambda: array("L"))  # of each node's replies
+
+    def count(self, nodes: Mapping[int, Node]) -> bool:
+        """Some more of the replies. Says whether any are left."""
+        news, by_role = self.replies[self._counted : self._counted + AT_ONCE], defaultdict(list)
+        for place, reply in enumerate(news, self._counted):
+            by_role[_role(nodes, reply)].append(reply)
+            self._places[reply.node].append(place)
+            self.total += reply.output
+        self._counted += len(news)
+        if news and (reach := max(news[-1].at, self.replies[-1].at) - self.start) > self._step * _FINE_COLUMNS:
+            self._step = 2 * reach / _FINE_COLUMNS
+            self._roles = {role: old.rescaled(self._step, _FINE_COLUMNS) for role, old in self._roles.items()}
+        for role, replies in by_role.items():
+            self._roles.setdefault(role, Buckets(self.start, self._step, _FINE_COLUMNS)).add(replies)
+        return self._counted < len(self.replies)
+
+    def bands(self, step: float, columns: int) -> dict[str, Buckets]:
+        return {role: fine.rescaled(step, columns) for role, fine in self._roles.items()}
+
+    def of(self, node: int) -> list[Spent]:
+        return [self.replies[place] for place in self._places[node]]
+
+
+class Run(NamedTuple):
+    """The output so far, in a chart's columns."""
+
+    bands: dict[str, list[float]]  # by role, in the order that they first appeared
+    step: float
+    whole: int  # how many columns are complete
+    elapsed: float
+    rates: dict[int, float]  # by node
+    total: int
+    peak: float
+
+
+def measure(view: View, tally: Tally, now: float, columns: int) -> Run:
+    working = bool(view.streaming) or any(node.status == "running" for node in view.nodes.values())
+    elapsed = max(1, (now if working else view.spent[-1].at if view.spent else tally.start) - tally.start)
+    step = step_for(elapsed, columns) if working else max(_FINEST, elapsed / columns)
+    buckets = defaultdict(lambda: Buckets(tally.start, step, columns), tally.bands(step, columns))
+    for reply in view.streaming.values():
+        buckets[_role(view.nodes, reply)].add([reply])
+    whole = int(elapsed / step) if working else columns
+    roles = dict.fromkeys(node.role for node in view.nodes.values())
+    bands = {role: buckets[role].rates(whole) for role in roles if role in buckets}
+    total = tally.total + sum(reply.output for reply in view.streaming.values())
+    peak = max(map(sum, zip(*bands.values(), strict=True)), default=0)
+    return Run(bands, step, whole, elapsed, view.rates(now) if working else {}, total, peak)
 
 
 def stack(rates: list[float], top: float, height: int) -> list[tuple[int, int | None, int | None]]:

@@ -1,38 +1,36 @@
 """The tree of agents as a galaxy, with a cursor."""
 
+import asyncio
 from collections.abc import Callable
 
 from rich.segment import Segment
 from textual import events
-from textual.timer import Timer
 
 from legion_core.protocol.records import ROOT, Node
 from legion_tui.lines import Line, centre, join
 from legion_tui.standing import head_count
 from legion_tui.text import clip
 from legion_tui.widgets.agents import first_child, occupation, state, walk
-from legion_tui.widgets.galaxy_layout import Layout, Place, Sky, glide, lay_out
+from legion_tui.widgets.busy_pane import BusyPane
+from legion_tui.widgets.galaxy_layout import Sky, glide, lay_out
 from legion_tui.widgets.galaxy_picture import Picture, Star, star_of
-from legion_tui.widgets.pane import Move, Pane
+from legion_tui.widgets.pane import Move
 
 _GLOW_WINDOW = 15  # seconds
 _FRAME = 1 / 15
 
 
-class Galaxy(Pane):
-    def __init__(self, choose: Callable[[], object]) -> None:
-        """`choose` is called when an agent is clicked."""
-        super().__init__(id="galaxy")
+class Galaxy(BusyPane):
+    def __init__(self, turns: asyncio.Lock, choose: Callable[[int], object]) -> None:
+        """`choose` is given the agent that is clicked."""
+        super().__init__(turns, "galaxy")
         self.selected: int | None = None
         self.picture: Picture | None = None
+        self.gliding = False
         self._choose = choose
         self._cursor, self._taken = ROOT, False  # until the user takes it, it keeps to a live child
         self._stars: dict[int, Star] = {}
         self._children: dict[int, list[int]] = {}
-        self._goal: Layout | None = None
-        self._places: dict[int, Place] = {}
-        self._sky = Sky(0, 0)
-        self._gliding: Timer | None = None
 
     @property
     def cursor(self) -> int:
@@ -46,18 +44,34 @@ class Galaxy(Pane):
         view = self.view
         rates = view.rates(self.app.now(), _GLOW_WINDOW) if view.live or view.streaming else {}
         most = max((node.tokens for node in view.nodes.values()), default=0)
-        stars = {
+        self._stars = {
             key: star_of(node, bool(view.children.get(key)), most, rates.get(key, 0), self._stars.get(key))
             for key, node in view.nodes.items()
         }
-        if stars.keys() != self._stars.keys():
-            self._children, self._goal = {key: list(keys) for key, keys in view.children.items()}, None
-        if stars != self._stars:
-            self._stars, self.picture = stars, None
-        self.INTERVAL = min(2.5, max(0.25, len(stars) / 50))  # in a crowd something has always changed
+        self._children = {key: list(keys) for key, keys in view.children.items()}
+        self.INTERVAL = min(2.5, max(0.25, len(view.nodes) / 50))  # in a crowd something has always changed
         idle = self.cursor == ROOT or not view.nodes[self.cursor].live
         if idle and not self._taken and self.selected is None:
             self._cursor = first_child(view)
+        self.rework()
+
+    async def prepare(self, width: int, height: int) -> None:
+        stars, old, palette = self._stars, self.picture, self.palette
+        if ROOT not in stars or height < 1:
+            return
+        sky = Sky(width, max(1, height - 2) if len(stars) == 1 else height)
+        goal = lay_out(self._children, sky)
+        shown = old.layout.places if old and old.sky == sky and self.app.animation_level != "none" else {}
+        places, self.gliding = glide(shown, goal.places, sky, self.gliding)
+        layout, stars = goal._replace(places=places), {key: stars[key] for key in places}
+        if not old or (old.sky, old.layout, old.stars, old.palette) != (sky, layout, stars, palette):
+            await self.turn()
+            picture = Picture(sky, layout, stars, palette)
+            for _ in picture.paint(tints=self.app.console.color_system == "truecolor"):
+                await self.turn()
+            self.picture = picture
+        if self.gliding:
+            self.set_timer(_FRAME, self.rework)
 
     def title(self) -> Line:
         folded = self.node if self.size.height < 3 else None  # the keys still act on the cursor, so it must show
@@ -82,35 +96,14 @@ class Galaxy(Pane):
     def body(self, width: int, height: int) -> list[Line]:
         if ROOT not in self._stars:
             return self.notice(width, height, "Waiting for the engine", "")
-        alone = len(self._stars) == 1
-        sky = Sky(width, max(1, height - 2) if alone else height)
-        if sky != self._sky:
-            self._sky, self._goal, self._places = sky, None, {}
-        if not self._goal:
-            self._goal = lay_out(self._children, sky)
-            self._advance(moving=self._gliding is not None)
-        if not self.picture or self.picture.palette is not self.palette:
-            stars = {key: self._stars[key] for key in self._places}
-            tints = self.app.console.color_system == "truecolor"
-            self.picture = Picture(sky, self._goal._replace(places=self._places), stars, self.palette, tints)
+        if not self.picture:
+            return []
+        alone = len(self.picture.stars) == 1
         rows = self.picture.rows(-1 if alone else self.cursor, self.selected)
         if alone:
             rows.append(centre([Segment("No agents yet", self.palette.muted + self.palette.bold)], width))
             rows.append(centre([Segment("Those that the root launches orbit here.", self.palette.faint)], width))
         return rows
-
-    def _advance(self, moving: bool) -> None:
-        assert self._goal
-        shown = self._places if self.app.animation_level != "none" else {}
-        (self._places, more), self.picture = glide(shown, self._goal.places, self._sky, moving), None
-        if more and not self._gliding:
-            self._gliding = self.set_timer(_FRAME, self._frame)
-
-    def _frame(self) -> None:
-        self._gliding = None
-        if self._goal:
-            self._advance(moving=True)
-            self.redraw()
 
     def move(self, move: Move) -> None:
         """Up and down visit every agent; left and right go in and out; the page keys go round an orbit."""
@@ -125,11 +118,12 @@ class Galaxy(Pane):
             "home": ROOT,
             "end": order[-1],
         }
-        self._taken = True
-        self._cursor = places.get(move, order[(order.index(key) + (-1 if "up" in move else 1)) % len(order)])
+        self.point_at(places.get(move, order[(order.index(key) + (-1 if "up" in move else 1)) % len(order)]))
         self.redraw()
+
+    def point_at(self, key: int) -> None:
+        self._cursor, self._taken = key, True
 
     def on_click(self, event: events.Click) -> None:
         if self.picture and 0 < event.y < self.size.height - 1:
-            self._cursor, self._taken = self.picture.nearest(event.x - 2, event.y - 1), True
-            self._choose()
+            self._choose(self.picture.nearest(event.x - 2, event.y - 1))

@@ -1,9 +1,10 @@
 """Paints the galaxy: orbits, then arms, glow, stars and names, each over the last."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
-from math import hypot
+from math import ceil, hypot, log
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ _ORBITS_APART = 10  # dots; any closer, and coronas would touch
 _NAME_WIDTH = 18
 _GLOWS = (0, 20, 50)  # tokens a second
 _STICKY = 1.4
+_ARMS_AT_ONCE = 50
 
 
 class Star(NamedTuple):
@@ -43,10 +45,10 @@ class Star(NamedTuple):
 
 
 def star_of(node: Node, leads: bool, most_tokens: int, rate: float, was: Star | None) -> Star:
-    scale = 1 << most_tokens.bit_length()  # so that sizes hold still while the largest grows
-    size = (node.tokens * 24 > scale) + (node.tokens * 4 > scale)
+    scale = 1.5 ** ceil(log(most_tokens + 1, 1.5))  # so that sizes hold still while the largest grows
+    size = (node.tokens * 16 > scale) + (node.tokens * 2.5 > scale)
     # A rate must pass well beyond a step before the glow follows, or stars near one would flicker.
-    least, glow, most = (sum(rate * slack > step for step in _GLOWS) for slack in (1 / _STICKY, 1, _STICKY))
+    least, glow, most = [bisect_left(_GLOWS, rate * slack) for slack in (1 / _STICKY, 1, _STICKY)]
     glow = -1 if not node.live else was.glow if was and least <= was.glow <= most else glow
     status = "failed" if has_failed(node) else node.status
     return Star(node.name, node.role, node.parent, node.depth, leads, status, size, glow)
@@ -71,8 +73,8 @@ def _lit(palette: Palette, role: str, strength: float) -> Style:
 class Picture:
     """All but the cursor, which `rows` adds, so that moving it costs little."""
 
-    def __init__(self, sky: Sky, layout: Layout, stars: dict[int, Star], palette: Palette, tints: bool) -> None:
-        """`tints` says whether the terminal has colours enough for a glow to fade into the background."""
+    def __init__(self, sky: Sky, layout: Layout, stars: dict[int, Star], palette: Palette) -> None:
+        """Blank, until `paint` has run to its end."""
         self.sky, self.layout, self.stars, self.palette = sky, layout, stars, palette
         points = zip(layout.places, sky.points(list(layout.places.values())), strict=True)
         self._dots = {key: (int(x), int(y)) for key, (x, y) in points}
@@ -80,14 +82,26 @@ class Picture:
             key: (max(0, min(sky.width - 1, x >> 1)), max(0, min(sky.height - 1, y >> 2)))
             for key, (x, y) in self._dots.items()
         }
+        self.labels: dict[int, Label] = {}
         self._airy = min(sky.radii) * layout.orbits[0] >= _ORBITS_APART
         self._cells: list[Cell] = [(" ", None)] * (sky.width * sky.height)
         self._solid: set[int] = set()  # the cells that a name must not cover
+        self._armed: set[int] = set()  # and those that it had better not
+        self._glows: dict[int, tuple[str, float]] = {}
+
+    def paint(self, tints: bool) -> Iterator[None]:
+        """Pauses every few milliseconds. `tints` says whether the terminal has colours enough for a glow to fade."""
+        stars, room = self.stars, self.layout.room
         dimmest_first = sorted(stars, key=lambda key: (stars[key].leads, stars[key].glow))
-        self._layer([(orbit(sky, radius), quiet(palette)) for radius in layout.orbits])
-        arms = [self._arm(key) for key in dimmest_first if key != ROOT and self._has_arm(key)]
+        self._layer([(orbit(self.sky, radius), quiet(self.palette)) for radius in self.layout.orbits])
+        arms = []
+        for key in (key for key in dimmest_first if key != ROOT and self._has_arm(key)):
+            arms.append(self._arm(key))
+            if len(arms) % _ARMS_AT_ONCE == 0:
+                yield
         self._layer(arms)
-        self._armed = set[int]().union(*(cells for cells, _ in arms))
+        self._armed.update(*(cells for cells, _ in arms))
+        yield
         coronas = [self._corona(key) for key in dimmest_first if self._has_corona(key)]
         self._layer(coronas)
         self._solid.update(*(cells for cells, _ in coronas))
@@ -95,10 +109,12 @@ class Picture:
         for key in sorted(dimmest_first, key=lambda key: (key == ROOT, stars[key].status == "failed")):
             if not self._is_speck(key):
                 self._cells[self._cell(key)] = self._glyph(key)
-                if layout.room >= _CROWDED or stars[key].depth < 2 or stars[key].status == "failed":
+                if room >= _CROWDED or stars[key].depth < 2 or stars[key].status == "failed":
                     self._solid.add(self._cell(key))
+        yield
         self.labels = self._name_stars()
-        self._glows = self._glow(dimmest_first) if tints and not palette.ansi else {}
+        if tints and not self.palette.ansi:
+            self._glows = self._glow(dimmest_first)
 
     def rows(self, cursor: int, selected: int | None) -> list[Line]:
         cells, palette = list(self._cells), self.palette
@@ -252,13 +268,15 @@ class Picture:
         wanted.sort(key=lambda key: (stars[key].glow < 0 and stars[key].status != "failed", stars[key].depth, key))
         for key in wanted[: 1 + len(self._cells) // _CELLS_A_LABEL]:
             if free := [spot for spot in self._spots(key) if taken.isdisjoint(spot.cells(self.sky))]:
-                labels[key] = label = min(free, key=self._hides)
+                labels[key] = label = min(free, key=partial(self._hides, key))
                 taken.update(label.cells(self.sky, 1))
         return labels
 
-    def _hides(self, label: Label) -> int:
-        """How much of the arms it covers. A cell or two don't count, so that names seldom change sides."""
-        return len(self._armed.intersection(label.cells(self.sky))) // 3
+    def _hides(self, key: int, label: Label) -> int:
+        """How much of the arms it covers. A cell or two don't count, so that names seldom change sides; except next
+        to the root, where that may be a whole arm."""
+        covered = len(self._armed.intersection(label.cells(self.sky)))
+        return covered if key == ROOT and not self._airy else covered // 3
 
     def _name_style(self, star: Star) -> Style:
         if star.status == "failed":

@@ -1,6 +1,8 @@
 """What has happened, oldest first, as `git log --graph` would show it."""
 
+import asyncio
 import re
+from collections.abc import Callable
 
 from rich.segment import Segment
 from rich.style import Style
@@ -10,6 +12,7 @@ from legion_core.protocol.records import ENDS
 from legion_tui.lines import Line
 from legion_tui.text import clip, fit, one_line, plural
 from legion_tui.widgets.agents import ink, stopwatch
+from legion_tui.widgets.busy_pane import BusyPane
 from legion_tui.widgets.history_lanes import Lanes, graph
 from legion_tui.widgets.pane import Move, ScrollPane
 
@@ -20,45 +23,46 @@ _MARKS = {
 _WORDS = {"continue": "continued", "mr": "MR", "merge": "merged", "pause": "paused", "resume": "resumed"}
 
 
-class History(ScrollPane):
+class History(BusyPane, ScrollPane):
     INTERVAL = 1.0
 
-    def __init__(self) -> None:
-        super().__init__(id="history")
+    def __init__(self, turns: asyncio.Lock, choose: Callable[[int], object]) -> None:
+        """`choose` is given the agent whose row is clicked."""
+        super().__init__(turns, "history")
         self.selected: int | None = None
         self.following = True
-        self._lanes, self._source = Lanes(1), list[Logged]()
-        self._last_ends: dict[int, Logged] = {}
+        self._taken_away = False  # from the end, by a selection
+        self._choose, self._lanes = choose, Lanes(0, [])
 
-    def take_in(self) -> None:
-        view, most = self.view, max(3, min(12, self.size.width // 8))
-        if most != self._lanes.most or view.history is not self._source:
-            self._lanes, self._source = Lanes(most), view.history
-        news = view.history[len(self._lanes.entries) :]
-        self.INTERVAL = 2.0 if len(news) > 2 else 1.0  # each new row scrolls, and so rewrites, all the others
-        for event in news:
-            self._lanes.add(event, view.nodes)
-            if event.kind in ("end", "continue"):
-                self._last_ends[event.node] = event
-
-    def on_resize(self) -> None:
-        self.take_in()
+    async def prepare(self, width: int, height: int) -> None:
+        lanes, most = self._lanes, max(3, min(12, (width + 4) // 8))
+        if most != lanes.most or lanes.history is not self.view.history:
+            lanes = Lanes(most, self.view.history)
+        news = len(lanes.history) - lanes.count
+        self.INTERVAL = 2.0 if lanes.count and news > 2 else 1.0  # each new row scrolls, and so rewrites, the others
+        while lanes.read(self.view.nodes):
+            await self.turn()
+        self._lanes = lanes
 
     def title(self) -> Line:
         return self.named("History")
 
     def corner(self) -> Line:
-        return [Segment(plural(self.count(), "event"), self.palette.faint)]
+        return [Segment(plural(len(self.view.history), "event"), self.palette.faint)]
 
     def foot(self, width: int) -> Line:
         newer = self.count() - self.top - self.room
         return [Segment(f"↓ {newer:,} newer", self.palette.accent)] if newer > 0 else []
 
     def empty(self) -> tuple[str, str]:
-        return "Nothing has happened yet", "Launches, phases, mail and merges go here."
+        return (
+            ("", "")
+            if self.view.history
+            else ("Nothing has happened yet", "Launches, phases, mail and merges go here.")
+        )
 
     def count(self) -> int:
-        return len(self._lanes.entries)
+        return self._lanes.count
 
     def body(self, width: int, height: int) -> list[Line]:
         if self.following:
@@ -67,13 +71,30 @@ class History(ScrollPane):
 
     def move(self, move: Move) -> None:
         self.following = self.stepped(self.top, move) >= self.count() - self.room
+        self._taken_away = False
         super().move(move)
 
+    def select(self, key: int | None) -> None:
+        """Brings the agent's latest row into view; and with no selection, goes back to following the end."""
+        lanes, self.selected = self._lanes, key
+        rows = range(lanes.count)
+        if key is None:
+            self.following, self._taken_away = self.following or self._taken_away, False
+        elif not any(lanes.history[row].node == key for row in rows[self.top : self.top + self.room]):
+            latest = next((row for row in reversed(rows) if lanes.history[row].node == key), None)
+            if latest is not None:
+                self.top = max(0, latest - self.room // 2)
+                self.following, self._taken_away = False, self.following or self._taken_away
+
+    def picked(self, index: int) -> None:
+        self._choose(self._lanes.history[index].node)
+
     def row(self, index: int, width: int) -> Line:
-        palette, view, entry = self.palette, self.view, self._lanes.entries[index]
+        palette, view = self.palette, self.view
+        entry = self._lanes.entry(index, view.nodes)
         event, start = entry.event, view.session.created if view.session else 0
         node, mark = view.nodes.get(event.node), self._mark(event)
-        clock = stopwatch(event.at - start).rjust(len(stopwatch(self._lanes.entries[-1].event.at - start)))
+        clock = stopwatch(event.at - start).rjust(len(stopwatch(self._lanes.history[-1].at - start)))
         cells = [Segment(text, self._ink(key, 0.6)) for text, key in graph(entry, mark.text, self._lanes.widest)]
         cells[entry.lane * 2] = mark
         name = Segment(fit(node.name if node else "?", 10 if width < 70 else 12) + " ", self._ink(event.node, 1))
@@ -91,7 +112,7 @@ class History(ScrollPane):
         node = self.view.nodes.get(event.node)
         if event.kind == "end":
             # A record holds only its latest outcome, so an earlier one is read from the event.
-            latest = node and not node.live and self._last_ends.get(event.node) is event
+            latest = node and not node.live and self._lanes.latest.get(event.node) is event
             if node and latest:
                 return self.palette.mark(node)
             status = event.text.partition(":")[0]

@@ -1,5 +1,6 @@
 """The tree of agents as rows that fold, with a cursor and a search."""
 
+from rich.cells import cell_len
 from rich.segment import Segment
 
 from legion_core.protocol.records import ROOT, Node
@@ -61,7 +62,9 @@ class Outline(ScrollPane):
         self._children = children
         self._guides = outline(children, self.folded) if nodes and (self.matches or not sought) else {}
         self._keys = list(self._guides)
-        self._widest = max((len(guide) + len(nodes[key].name) for key, guide in self._guides.items()), default=0)
+        self._widest = max(
+            (len(guide) + cell_len(nodes[key].name[:99]) for key, guide in self._guides.items()), default=0
+        )
         if self.cursor is None:
             self.cursor = first_child(self.view) or None
 
@@ -83,8 +86,13 @@ class Outline(ScrollPane):
     def row_at(self, y: int) -> int | None:
         return super().row_at(y - 1)
 
+    def is_fold_mark(self, x: int) -> bool:
+        """Whether this column of the pane is where the cursor's row has its ▾ or ▸."""
+        node = self.node
+        return bool(node and self._children.get(node.key) and 0 <= x - 2 - len(self._guides[node.key]) < 2)
+
     def _names_width(self, width: int) -> int:
-        return min(max(self._widest + 8, 14), width * 2 // 5)
+        return min(max(self._widest + 8, 14), max(width * 2 // 5, width - 19 if width < 50 else 0))
 
     def row(self, index: int, width: int) -> Line:
         palette, key, names = self.palette, self._keys[index], self._names_width(width)
@@ -172,7 +180,8 @@ class Roster(Outline):
     def columns(self, node: Node, width: int) -> Line:
         palette = self.palette
         ink = palette.muted if node.live else palette.faint
-        until = node.ended or (self.app.now() if node.status == "running" else self.view.last_active(node))
+        ticking = node.status == "running" or (node.live and node.key != ROOT and node.status != "paused")
+        until = self.app.now() if ticking else node.ended or self.view.last_active(node)
         figures = (duration(until - node.created), tokens(node.tokens), money(node.cost))
         role, task = [Segment(clip(node.role, 10), ink)], [Segment(occupation(self.view, node), ink)]
         return _table(
@@ -181,8 +190,8 @@ class Roster(Outline):
 
 
 def _table(width: int, role: Line, status: Line, task: Line, figures: list[Line]) -> Line:
-    """Columns go as the room does: tokens and time, then the role, and last the task."""
-    shown = figures if width >= 84 else figures[-1:]
+    """Columns go as the room does: tokens and time, then the role, the task, and last the cost."""
+    shown = figures if width >= 84 else figures[-1:] if width >= 29 else []
     right = [segment for figure in shown for segment in spread([], figure, 8)]
     left = (pad(role, 11) if width >= 64 else []) + pad(status, 19) + (task if width >= 40 else [])
-    return spread(left, right, width)
+    return spread(left, right, width) if right else pad(status, width)

@@ -7,7 +7,6 @@ from typing import Literal
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
-from textual.strip import Strip
 from textual.timer import Timer
 
 from legion_tui.lines import Line, centre, pad, paragraph, rule, space, styled, width_of
@@ -41,6 +40,10 @@ class Paced(Canvas):
         elif not self._trailing:
             wait = max(0, self._followed + self.INTERVAL - time.monotonic())
             self._trailing = self.set_timer(wait + _TURN * (turn + 1), self._catch_up)
+
+    def hurry(self) -> None:
+        """The next `follow` acts at once."""
+        self._painted = None
 
     def _catch_up(self) -> None:
         self._trailing = None
@@ -89,18 +92,7 @@ class Pane(Paced):
         top = rule(palette, width, self.title(), self.corner(), "╭╮", edge)
         bottom = rule(palette, width, self.foot(width - 6), ends="╰╯", edge=edge)
         rows = [[left, *pad(row, width - 4), thumb if y in showing else right] for y, row in enumerate(body)]
-        return [top, *rows, bottom]
-
-    def render_line(self, y: int) -> Strip:
-        """Blanks take the colour before them, since each change of colour costs the terminal some 40 bytes."""
-        strip, runs = super().render_line(y), list[Segment]()
-        for text, style, _ in strip:
-            last = runs[-1].style if runs else None
-            if last and style and (last == style or (text.isspace() and _blank(last) == _blank(style))):
-                runs[-1] = Segment(runs[-1].text + text, last)
-            else:
-                runs.append(Segment(text, style))
-        return Strip(runs, strip.cell_length)
+        return [_in_runs(row) for row in (top, *rows, bottom)]
 
     def notice(self, width: int, height: int, headline: str, detail: str) -> list[Line]:
         """What an empty pane says, in its middle."""
@@ -115,9 +107,21 @@ class Pane(Paced):
         self.move("up")
 
 
-def _blank(style: Style) -> object:
+def _in_runs(row: Line) -> Line:
+    """Blanks take the colour before them, since each change of colour costs the terminal some 40 bytes."""
+    runs: Line = []
+    for segment in row:
+        text, style, _ = segment
+        if runs and (runs[-1].style is style or (text.isspace() and _blank(runs[-1].style) == _blank(style))):
+            runs[-1] = Segment(runs[-1].text + text, runs[-1].style)
+        elif text:
+            runs.append(segment)
+    return runs
+
+
+def _blank(style: Style | None) -> object:
     """All that shows of a style on a blank."""
-    return style if style.reverse or style.underline or style.strike else style.bgcolor
+    return None if style is None else style if style.reverse or style.underline or style.strike else style.bgcolor
 
 
 class ScrollPane(Pane):

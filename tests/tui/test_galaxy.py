@@ -29,7 +29,9 @@ def picture_of(parents, sky=SKY, name="agent-{}", status="running"):
     for key, parent in enumerate(parents, 1):
         glow = key % 4 if status == "running" else -1
         stars[key] = Star(name.format(key), "worker", parent, stars[parent].depth + 1, key in children, status, 2, glow)
-    return Picture(sky, lay_out(children, sky), stars, PALETTE, tints=True)
+    picture = Picture(sky, lay_out(children, sky), stars, PALETTE)
+    list(picture.paint(tints=True))
+    return picture
 
 
 def test_an_orbit_for_each_depth_and_a_wedge_by_leaf_count():

@@ -7,10 +7,12 @@ KEY = {node.name: key for key, node in NODES.items()}
 
 
 def drawn(most, *events):
-    lanes = Lanes(most)
-    for name, kind, *other in events:
-        lanes.add(Logged(0, KEY[name], kind, "", KEY[other[0]] if other else None), NODES)
-    return ["".join(text for text, _ in graph(entry, "*", lanes.widest)).rstrip() for entry in lanes.entries]
+    history = [Logged(0, KEY[name], kind, "", KEY[other[0]] if other else None) for name, kind, *other in events]
+    lanes = Lanes(most, history)
+    while lanes.read(NODES):
+        pass
+    rows = (graph(lanes.entry(row, NODES), "*", lanes.widest) for row in range(lanes.count))
+    return ["".join(text for text, _ in row).rstrip() for row in rows]
 
 
 def test_lanes_fork_join_and_are_used_again():
@@ -31,3 +33,9 @@ def test_a_shallower_agent_takes_the_lane_of_a_deeper_one():
 
 def test_an_agent_that_is_continued_gets_a_lane_again():
     assert drawn(3, ("limits", "launch"), ("limits", "end"), ("limits", "continue")) == ["├─*"] * 3
+
+
+def test_a_long_history_is_read_in_pieces_that_join_up():
+    events = [("export", "launch"), *[("api", "continue"), ("api", "mail", "export"), ("api", "end")] * 500]
+    assert Lanes(3, [Logged(0, 1, "end", "")] * 1000).read(NODES)
+    assert drawn(3, *events) == ["├─*", *["│ ├─*", "│ ◂╌*", "│ ├─*"] * 500]

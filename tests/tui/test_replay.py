@@ -1,6 +1,7 @@
 import pytest
 
 from legion_core.protocol import commands as cmd
+from legion_core.protocol import events as ev
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.fold import View
 from legion_tui.player import Player
@@ -50,6 +51,24 @@ async def test_pause_speed_and_the_end():
     assert not player.playing
     player.toggle()
     assert (player.position, player.playing) == (START, True)
+
+
+async def test_a_burst_comes_as_a_snapshot():
+    recording = Recording()
+    recording.work(0, 1, 60_000)
+    watcher = Watcher(recording.finish(60_000))
+    watcher.time = 60_000
+    batch = await anext(watcher.player.events())
+    assert [type(event) for event in batch] == [ev.Snapshot, ev.Pulse]
+    assert batch[0].records[-1] == recording.nodes[0]
+
+
+async def test_a_replay_opens_no_pane_on_the_live_session(monkeypatch):
+    monkeypatch.setenv("TMUX", "yes")
+    monkeypatch.setenv("PATH", "")
+    async with replay_for(busy()).run_test() as pilot:
+        await perform(pilot, "9", "/legion api", "O")
+        await sees(pilot, "A replay has no panes.")
 
 
 async def test_a_long_silence_is_skipped():

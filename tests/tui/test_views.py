@@ -4,18 +4,20 @@ import random
 
 import pytest
 from msgspec.structs import replace
+from textual import events
 
 from legion_core.protocol import commands as cmd
 from legion_core.protocol import events as ev
 from legion_core.protocol.errors import Refusal
-from legion_tui.screens.budget import parse_cap
 from legion_tui.screens.legion import shape_of
+from legion_tui.tmux import split_for
 from legion_tui.widgets import chart
+from legion_tui.widgets.chart_series import Tally
 from snapshots.conftest import pinned  # noqa: F401
-from snapshots.recorder import Recording
+from snapshots.recorder import START, Recording
 from snapshots.recordings import busy, empty, seeded
 from snapshots.stage import drawn, perform, sees, shown, staged, until
-from tests.tui.keys import press
+from tests.tui.keys import click, press
 
 
 def test_the_layout_follows_the_size():
@@ -44,7 +46,7 @@ async def test_select_open_stop_and_leave():
         await press(pilot, "y", "escape")
         assert app.fake.sent_of(cmd.Stop) == [cmd.Stop("root.export.api")]
         assert app.screen is page
-        assert "share" not in shown(app)
+        await until(pilot, lambda: "share" not in shown(app))
         await press(pilot, "escape")
         assert app.screen is app.home
 
@@ -68,9 +70,62 @@ async def test_the_history_follows_the_end_until_scrolled():
         await sees(pilot, "BRAND-NEW", "NEWER-STILL")
 
 
+async def test_a_selection_brings_its_history_into_view_and_a_click_there_selects():
+    async with staged(busy(), "f2", "k", "enter") as pilot:
+        page = pilot.app.screen
+        await sees(pilot, "newer", "Orders hang off Account")
+        await perform(pilot, "escape")
+        assert "newer" not in shown(pilot.app)
+        await click(pilot, "writers.dump")
+        assert page.agent().name == "formats"
+        await sees(pilot, "formats  0 tok/s")
+
+
+async def test_a_long_run_is_added_up_once_and_keys_work_meanwhile(monkeypatch):
+    recording, keys_seen, count = busy(), [], Tally.count
+    recording.timeline += [(0, ev.Spent(1, START, START + 99, 1000))] * 30_000
+
+    def spy(tally, nodes):
+        keys_seen.append(page().zoomed)
+        if len(keys_seen) == 2:
+            app.post_message(events.Key("z", "z"))
+        return count(tally, nodes)
+
+    monkeypatch.setattr(Tally, "count", spy)
+    async with staged(recording) as pilot:
+        app, page = pilot.app, lambda: pilot.app.screen
+        await perform(pilot, "f2")
+        assert keys_seen[14]
+        await perform(pilot, "escape")
+        keys_seen[:] = [None] * 2
+        await perform(pilot, "f2")
+        assert "total 30M" in shown(app)
+        assert len(keys_seen) < 10
+
+
+async def test_a_page_that_was_resized_under_another_is_right_on_return():
+    async with staged(busy(), "/legion --tree", "o") as pilot:
+        await pilot.resize_terminal(40, 24)
+        await perform(pilot, "escape")
+        (row,) = (row for row in shown(pilot.app).split("\n") if "reviewer-0" in row)
+        assert row.split() == ["│", "╰──", "reviewer-0", "✓", "done", "│"]
+
+
+async def test_the_tree_folds_at_a_click_on_its_mark_and_times_a_waiting_lead():
+    async with staged(busy(), "/legion --tree", size=(130, 30)) as pilot:
+        assert " 8m " in next(row for row in shown(pilot.app).split("\n") if "▾ export" in row)
+        await click(pilot, "▾ formats")
+        await sees(pilot, "formats +2")
+
+
+def test_a_pane_opens_where_there_is_room():
+    sizes = ((200, 50), (121, 60), (100, 50), (80, 24), (110, 20))
+    assert [split_for(*size) for size in sizes] == ["-h", "-h", "-v", "-v", "-h"]
+
+
 async def test_the_chart_is_drawn_only_when_it_shows_and_has_changed(monkeypatch):
     drawn, draw = [], chart.draw_figure
-    monkeypatch.setattr(chart, "draw_figure", lambda figure: drawn.append(figure) or draw(figure))
+    monkeypatch.setattr(chart, "draw_figure", lambda *parts: drawn.append(parts) or draw(*parts))
     async with staged(busy(), "f2", "j", size=(60, 16)) as pilot:
         assert "peak" in shown(pilot.app)
         assert not drawn
@@ -89,7 +144,7 @@ async def test_the_first_child_to_arrive_gets_the_cursor_and_the_stars_come_to_r
             app.fake.push(node)
             await sees(pilot, node.name)
         assert galaxy.cursor == 1
-        await until(pilot, lambda: galaxy.picture and not galaxy._gliding)
+        await until(pilot, lambda: galaxy.picture and not galaxy.gliding)
         assert len(set(galaxy.picture.at.values())) == 4
 
 
@@ -110,23 +165,16 @@ async def test_the_tree_folds_and_searches():
         await sees(pilot, "The query loads every order")
 
 
-def test_a_cap_as_people_type_it():
-    good = {"75": 75, "$12.50": 12.5, "$ 1,000": 1000, ".5": 0.5, "0": 0, "None": 0}
-    assert {text: parse_cap(text) for text in good} == good
-    assert [parse_cap(text) for text in ("", "-1", "nan", "inf", "1,5", "1e3", "ten", "9" * 99)] == [None] * 8
-
-
 async def test_the_budget_sums_subtrees_and_sets_the_cap():
     recording = busy()
     squad = sum(node.cost for node in recording.nodes.values() if node.id.startswith("root.export"))
-    async with staged(recording, "/budget", "c", "x", "enter") as pilot:
+    async with staged(recording, "/budget", "c", "enter") as pilot:
         app = pilot.app
         assert f"${squad:.2f} " in next(row for row in shown(app).split("\n") if "▾ export" in row)
-        assert "is not an amount" in shown(app)
-        app.fake.answers[cmd.SetCap] = Refusal("FORBIDDEN", "Only the user sets the cap.")
+        app.fake.answers[cmd.Prompt] = Refusal("FORBIDDEN", "Only the user sets the cap.")
         await press(pilot, "c", "7", "5", "enter")
         await sees(pilot, "Only the user sets the cap.")
-        assert app.fake.sent_of(cmd.SetCap) == [cmd.SetCap(75)]
+        assert app.fake.sent_of(cmd.Prompt) == [cmd.Prompt("/budget 75")]
         app.fake.push(replace(app.view.session, max_cost=1))
         await sees(pilot, "The cap is reached")
 
