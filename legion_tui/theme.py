@@ -1,5 +1,6 @@
 """Colour themes: JSON files, bundled or the user's own, checked as they are read."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +17,8 @@ PLAIN = "16-colour"  # also what NO_COLOR starts from, since it marks a selectio
 BUNDLED = Path(legion_themes.__file__).parent
 
 _NAMED = "default|(bright_)?(black|red|green|yellow|blue|magenta|cyan|white)"
-Colour = Annotated[str, Meta(pattern=rf"^(#[0-9a-fA-F]{{6}}|{_NAMED})\Z")]
+_COLOUR = re.compile(f"#[0-9a-f]{{6}}|{_NAMED}")
+Colour = str
 
 
 class Theme(Struct, forbid_unknown_fields=True):
@@ -58,8 +60,23 @@ def load_theme(name: str) -> Theme:
     own = read_json(path)
     base = read_json(BUNDLED / ("dark.json" if own.get("dark", True) else "light.json"))
     theme = convert(base | {"description": "Your own"} | own, Theme, path)
-    theme.roles = base["roles"] | theme.roles
+    for key in Theme.__struct_fields__:
+        if key != "description" and isinstance(value := getattr(theme, key), str):
+            setattr(theme, key, _colour(value, path, key))
+    roles = base["roles"] | theme.roles
+    theme.roles = {role: _colour(value, path, f"roles.{role}") for role, value in roles.items()}
+    theme.other_roles = [_colour(value, path, "other_roles") for value in theme.other_roles]
     return theme
+
+
+def _colour(written: str, path: Path, key: str) -> Colour:
+    """As Rich and Textual both take it. `#F80` and `Bright Blue` will do."""
+    colour = re.sub("[ -]", "_", written.strip().lower())
+    colour = re.sub(r"^#(\w)(\w)(\w)$", r"#\1\1\2\2\3\3", colour)
+    if not _COLOUR.fullmatch(colour):
+        advice = "Write #rrggbb, default, or a terminal's own, such as red or bright_blue."
+        raise BadSetup(f"{path}: {key} is {written[:40]!r}, which is not a colour. {advice}")
+    return colour
 
 
 def saved_theme() -> str:

@@ -33,16 +33,24 @@ def test_bundled_themes_can_be_read(name, least):
 
 
 def test_a_users_theme_holds_only_what_differs(folder):
-    text = json.dumps({"dark": False, "accent": "#AA00AA", "roles": {"tester": "cyan"}}, indent=1)
+    text = json.dumps({"dark": False, "accent": "#A0A", "roles": {"tester": "Bright Cyan"}}, indent=1)
     (folder / "Plum.json").write_text("\ufeff" + text, newline="\r\n")
     (folder.parent / "settings.json").write_text('{"theme": "plum"}')
     theme = load_theme(saved_theme())
-    assert (theme.accent, theme.background) == ("#AA00AA", load_theme("light").background)
+    assert (theme.accent, theme.background) == ("#aa00aa", load_theme("light").background)
     assert {"tester", "worker"} <= theme.roles.keys()
     assert "plum" in theme_files()
 
 
-@pytest.mark.parametrize(("text", "cause"), [('{"ok": "grean"}', "ok"), ('{"acent": "red"}', "acent"), ("{", "line 1")])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"ok": "grean"}', "ok is 'grean', which is not a colour"),
+        ('{"roles": {"tester": "#12345"}}', "roles.tester is '#12345'"),
+        ('{"acent": "red"}', "acent"),
+        ("{", "line 1"),
+    ],
+)
 def test_a_mistake_is_named_and_never_stops_the_app(folder, text, cause):
     (folder / "mine.json").write_text(text)
     (folder.parent / "settings.json").write_text('{"theme": "mine"}')
