@@ -15,9 +15,10 @@ from textual.timer import Timer
 
 from legion_core.protocol.commands import Command, R, Watch
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.events import Closed, Notice
+from legion_core.protocol.events import Closed, Notice, Transcript
 from legion_core.protocol.fold import View
 from legion_core.protocol.options import Options
+from legion_core.protocol.records import ROOT
 from legion_tui.attendant import Attendant
 from legion_tui.link import Link, Opener
 from legion_tui.palette import Palette
@@ -26,6 +27,7 @@ from legion_tui.screens.home import HomeScreen
 from legion_tui.screens.page import Page
 from legion_tui.standing import root_is_busy, working
 from legion_tui.terminal import Terminal
+from legion_tui.text import uncoloured
 from legion_tui.theme import PLAIN, load_theme, saved_theme
 
 FRAME = 0.1  # the fewest seconds between two redraws that events cause
@@ -93,7 +95,7 @@ class LegionApp(App[int], inherit_bindings=False):
                 page.refresh()
 
     def _roles(self) -> list[str]:
-        return [node.role for node in self.view.nodes.values()]
+        return [node.role for node in list(self.view.nodes.values())]  # copied at once, since a thread may be asking
 
     def switch(self, opening: Opener) -> None:
         """Leaves this connection for another, once that one is up."""
@@ -120,6 +122,8 @@ class LegionApp(App[int], inherit_bindings=False):
                     self.home.note(event.text, event.level)
                 elif isinstance(event, Closed):
                     reason = event.reason
+                elif isinstance(event, Transcript) and event.node == ROOT and not self.is_headless:
+                    gc.freeze()  # a long session's past is here to stay too
             self.changed()
         if link is self.link and not self.leaving:
             link.close()
@@ -216,7 +220,7 @@ class LegionApp(App[int], inherit_bindings=False):
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
             key = event.key if isinstance(event, events.Key) else ""
             if isinstance(event, events.Paste):
-                event.text = event.text.replace("\r\n", "\n").replace("\r", "\n")
+                event.text = uncoloured(event.text).replace("\r", "\n").replace("\0", "")
             if key.rpartition("+")[2].startswith(("left_", "right_")) and not cast(events.Key, event).character:
                 return  # shift or ctrl alone, which some terminals report
             self.typed_at = 0 if key in ("enter", "escape") or self.screen.is_modal else time.monotonic()
@@ -250,6 +254,7 @@ def show(app: LegionApp) -> int:
         return await app.run_async()
 
     gc.freeze()  # what was imported is here to stay, and walking it would delay keys
+    gc.set_threshold(20_000)
     gc.enable()
     code = asyncio.run(main())
     if app.failure:

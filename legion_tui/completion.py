@@ -48,7 +48,7 @@ def complete(before: str, view: View, slashes: Sequence[Slash], files: Finder) -
     """`before` is the line up to the cursor."""
     if (query := mention(before)) is not None:
         start = len(before) - len(query) - 1
-        agents = _best(query, _agents(view)) if start == 0 else []  # only a line's first word addresses an agent
+        agents = _best(query, agent_items(view)) if start == 0 else []  # only a line's first word addresses an agent
         paths = [files.candidates[index] for index in files.best(query)]
         items = [Item(f"@{agent.value}", agent.detail) for agent in agents]
         items += [Item(f'@"{path}"' if " " in path else f"@{path}") for path in paths]
@@ -70,13 +70,13 @@ def _best(query: str, items: list[Item]) -> list[Item]:
 
 def _arguments(slash: Slash, earlier: list[str], view: View) -> list[Item]:
     words = tuple(theme_files()) if slash.name == "theme" else slash.words
-    agents = _agents(view) if slash.takes_agent else []
+    agents = agent_items(view) if slash.takes_agent else []
     if not earlier:
         return [*map(Item, words), *agents]
     return agents if len(earlier) == 1 and earlier[0] in words else []
 
 
-def _agents(view: View) -> list[Item]:
+def agent_items(view: View) -> list[Item]:
     """The live ones first, each by its short name if that is its alone."""
     nodes = {node.id: node for node in view.nodes.values() if node.key != ROOT}.values()
     uses = Counter(node.name for node in nodes)

@@ -1,17 +1,35 @@
 """The message being written: its rows, long pastes, and the lines sent before it."""
 
+import re
 from bisect import bisect_right
+from functools import lru_cache
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 
+from legion_core.protocol.describe import plural
 from legion_tui.buffer import Buffer
 from legion_tui.lines import Line
 from legion_tui.palette import Palette
-from legion_tui.text import plural, visible
+from legion_tui.text import visible
 from legion_tui.widgets.menu import window
 
 _LONGEST_INLINE = (10, 2000)  # lines and characters
+_TAG = re.compile(r"\[paste \d+: [\w, ]+\]")
+
+
+@lru_cache(4096)
+def _breaks(line: str, width: int) -> list[int]:
+    """Where each of a line's rows begins. They break after a space where they can."""
+    starts, used, gap = [0], 0, 0
+    for index, letter in enumerate(line):
+        used += cell_len(letter)
+        if used > width and index > starts[-1]:
+            starts.append(gap if gap > starts[-1] else index)
+            used = cell_len(line[starts[-1] : index + 1])
+        if letter == " ":
+            gap = index + 1
+    return starts
 
 
 class Draft(Buffer):
@@ -20,6 +38,7 @@ class Draft(Buffer):
         self._pastes: dict[str, str] = {}  # by the tag that stands for each
         self._recalled = 0  # how far back in the history this is
         self._unsent = ""
+        self.showing = range(0)  # the rows that were last drawn
 
     @property
     def recalling(self) -> bool:
@@ -35,12 +54,16 @@ class Draft(Buffer):
             self._pastes[tag], text = text, tag
         self.insert(text)
 
-    def press(self, key: str, character: str | None) -> bool:
-        before = self.text[: self.cursor]
-        if key == "backspace" and (tag := next(filter(before.endswith, self._pastes), None)):
-            self.replace(self.cursor - len(tag), self.cursor, "")
-            return True
-        return super().press(key, character)
+    def _place(self, where: str) -> int:
+        place = super()._place(where)
+        return self._beside_tags(place, place > self.cursor)
+
+    def _beside_tags(self, at: int, forwards: bool) -> int:
+        """The cursor is never inside a tag, since an edit there would lose the paste."""
+        for tag in _TAG.finditer(self.text):
+            if tag.start() < at < tag.end() and tag[0] in self._pastes:
+                return tag.end() if forwards else tag.start()
+        return at
 
     def take(self) -> str:
         """All that was written, leaving the draft empty."""
@@ -63,31 +86,23 @@ class Draft(Buffer):
             self.paste(history[-place])
 
     def starts(self, width: int) -> list[int]:
-        """Where each row begins. Rows break after a space where they can."""
-        starts, used, gap = [0], 0, 0
-        shown = visible(self.text)
-        for index, letter in enumerate(shown):
-            if letter == "\n":
-                starts.append(index + 1)
-                used = 0
-                continue
-            used += cell_len(letter)
-            if used > width and index > starts[-1]:
-                starts.append(gap if gap > starts[-1] else index)
-                used = cell_len(shown[starts[-1] : index + 1])
-            if letter == " ":
-                gap = index + 1
+        """Where each row begins."""
+        starts, at = list[int](), 0
+        for line in visible(self.text).split("\n"):
+            starts += [at + start for start in _breaks(line, width)]
+            at += len(line) + 1
         return starts
 
     def rows(self, palette: Palette, width: int, most: int, invitation: str, idle: bool) -> list[Line]:
         """The rows around the cursor, which is not drawn while the keys go elsewhere."""
         cursor = palette.text if idle else palette.cursor
         if not self.text:
+            self.showing = range(1)
             return [[Segment(invitation[0], palette.faint if idle else cursor), Segment(invitation[1:], palette.faint)]]
         text, starts = visible(self.text) + " ", self.starts(width)
         ends, here = [*starts[1:], len(text)], bisect_right(starts, self.cursor) - 1
-        rows = []
-        for row in window(len(starts), here, most):
+        rows, self.showing = [], window(len(starts), here, most)
+        for row in self.showing:
             cuts = [starts[row], self.cursor, self.after_cursor, ends[row]]
             if row != here:
                 cuts[1:3] = ends[row], ends[row]
@@ -101,6 +116,11 @@ class Draft(Buffer):
         row = bisect_right(starts, self.cursor) - 1
         if not 0 <= row + step < len(starts):
             return False
-        end = [*starts, len(self.text) + 1][row + step + 1] - 1
-        self.cursor = min(starts[row + step] + self.cursor - starts[row], end)
+        self.put_cursor(row + step, cell_len(visible(self.text[starts[row] : self.cursor])), width, step > 0)
         return True
+
+    def put_cursor(self, row: int, column: int, width: int, forwards: bool = False) -> None:
+        """On the character that is drawn there, or at the end of that row."""
+        start, end = [*self.starts(width), len(self.text) + 1][row : row + 2]
+        before = set_cell_size(visible(self.text[start : end - 1]), column)
+        self.cursor = self._beside_tags(min(start + len(before), end - 1), forwards)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from rich.cells import cell_len, chop_cells
-from rich.segment import Segment
+from rich.segment import ControlType, Segment
 from rich.style import Style
 
 from legion_tui.palette import Palette
@@ -19,6 +19,31 @@ Hints = Sequence[tuple[str, str]]  # (key, what it does), the most useful first
 
 NONE: Line = []
 _WORDS = re.compile(r" +|[^ ]+")
+_WIDE = "\u3040-\u30ff\u3400-\u9fff"  # kana and ideographs, which are written without spaces
+_HAS_WIDE = re.compile(f"[{_WIDE}]").search
+_SYLLABLES = re.compile(f"[^{_WIDE}]*[{_WIDE}][ー、。，．：；！？）」』】》”’,.:;!?)]*|.+")
+
+# Two marks that take no room and are never drawn. They let a selection be copied as the text that it was made from.
+MARGIN = Segment("", None, [(ControlType.CARRIAGE_RETURN,)])  # what is before it on its row is decoration
+
+
+def _continuation(spaces: int) -> Segment:
+    """Its row goes on from the one above, with that many spaces between them."""
+    return Segment("", None, [(ControlType.CURSOR_FORWARD, spaces)])
+
+
+def last_mark(line: Line) -> tuple[int, str]:
+    """The column at which a row's text begins, and what joins it to the row above."""
+    column, joint = 0, "\n"
+    for index, (_, _, control) in enumerate(line):
+        for _, *spaces in control or ():
+            column, joint = width_of(line[:index]), " " * int(spaces[0]) if spaces else joint
+    return column, joint
+
+
+def unmarked(line: Line) -> Line:
+    """For a row that shares its line with others, as in a table."""
+    return [segment for segment in line if not segment.control]
 
 
 def width_of(line: Line) -> int:
@@ -36,6 +61,12 @@ def space(width: int) -> Segment:
 def styled(line: Line, style: Style) -> Line:
     """`style` goes under the segments' own, so it suits a background."""
     return list(Segment.apply_style(line, style))
+
+
+def chosen(palette: Palette, line: Line, width: int) -> Line:
+    """The row under a cursor. In reverse video each ink would be a patch of background, so there it has only one."""
+    ink = palette.text if palette.selected.reverse else None
+    return list(Segment.apply_style(pad(line, width), palette.selected, ink))
 
 
 def cut(line: Line, width: int) -> Line:
@@ -83,7 +114,7 @@ def box(
     palette: Palette, width: int, body: list[Line], title: Line, corner: Line, foot: Line, edge: Style
 ) -> list[Line]:
     """A rounded frame. Each row of `body` has `width - 4` cells."""
-    rows = [[Segment("│ ", edge), *pad(row, width - 4), Segment(" │", edge)] for row in body]
+    rows = [[Segment("│ ", edge), *pad(unmarked(row), width - 4), Segment(" │", edge)] for row in body]
     return [rule(palette, width, title, corner, "╭╮", edge), *rows, rule(palette, width, foot, NONE, "╰╯", edge)]
 
 
@@ -96,23 +127,22 @@ def key_hints(palette: Palette, hints: Hints, width: int) -> Line:
 
 
 def wrap(line: Line, width: int) -> list[Line]:
-    """Breaks at spaces, and inside a word only if it is longer than a row."""
+    """Breaks at spaces and between ideographs, and inside a word only if it is longer than a row."""
     width = max(2, width)
     if width_of(line) <= width:
         return [line]
     rows: list[Line] = [[]]
-    used = 0
-    for word in _words(line, width):
-        size = width_of(word)
-        if used + size > width:
-            if word[0].text[0] == " ":
-                used = width
-                continue
+    marks: list[Line] = [[]]
+    used = gap = 0
+    for word, size in _words(line, width):
+        blank = word[0].text[0] == " "
+        if used + size > width and not blank:
             rows.append([])
+            marks.append([_continuation(gap)])
             used = 0
-        rows[-1] += word
-        used += size
-    return [list(Segment.simplify(row)) for row in rows]
+        rows[-1] += word if used + size <= width or not blank else ()
+        used, gap = used + size, gap + size if blank else 0
+    return [[*mark, *Segment.simplify(row)] for mark, row in zip(marks, rows, strict=True)]
 
 
 def wrap_indented(line: Line, width: int) -> list[Line]:
@@ -125,16 +155,19 @@ def wrap_indented(line: Line, width: int) -> list[Line]:
     return hang([space(indent)], wrap(code, width - indent - 2), [space(indent + 2)])
 
 
-def _words(line: Line, width: int) -> Iterator[Line]:
-    """Words, whatever styles they mix, and the spaces between them. None is wider than `width`."""
+def _words(line: Line, width: int) -> Iterator[tuple[Line, int]]:
+    """Words, whatever styles they mix, and the spaces between them; each with its width, which is at most `width`."""
     parts = (Segment(part, style) for text, style, _ in line for part in _WORDS.findall(text))
     for _, run in groupby(parts, lambda part: part.text[0] == " "):
-        if width_of(word := list(run)) <= width:
-            yield word
-        else:
-            yield from (
-                [Segment(piece, style)] for text, style, _ in word for piece in chop_cells(text, width) if piece
-            )
+        word = list(run)
+        size = width_of(word)
+        if size <= width and not _HAS_WIDE(plain(word)):
+            yield word, size
+            continue
+        for text, style, _ in word:
+            for syllable in _SYLLABLES.findall(text):
+                pieces = chop_cells(syllable, width) if cell_len(syllable) > width else [syllable]
+                yield from (([Segment(piece, style)], cell_len(piece)) for piece in pieces if piece)
 
 
 def paragraph(text: str, style: Style, width: int) -> list[Line]:

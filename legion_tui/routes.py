@@ -1,7 +1,11 @@
-"""Which screen a slash command or a key opens. A line that has no screen here goes to the engine."""
+"""Which screen a slash command or a key opens. A line that has no screen here goes to the engine.
+
+A `/name` of the registry opens the `NameScreen` in `screens/name.py`, if there is such a file. The rest are listed.
+"""
 
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from legion_core.protocol.commands import Prompt
@@ -18,7 +22,8 @@ Route = Callable[..., object]  # called with the app, and with the argument if i
 def screen(path: str, *fixed: Any) -> Route:
     """Opens `module.name` of `legion_tui.screens`, which is imported on first use.
 
-    A class is a screen, made with the arguments. A function is called with the app before them.
+    A class is a screen, made with the arguments; given none, one that is open already is returned to.
+    A function is called with the app before them.
     """
 
     def open_it(app: "LegionApp", *argument: str) -> None:
@@ -26,8 +31,12 @@ def screen(path: str, *fixed: Any) -> Route:
         target = getattr(import_module(f"legion_tui.screens.{module}"), name)
         if not isinstance(target, type):
             target(app, *fixed, *argument)
-        elif not any(type(shown) is target for shown in app.screen_stack):
+        elif argument or not any(type(shown) is target for shown in app.screen_stack):
             app.push_screen(target(*fixed, *argument))
+        else:
+            while type(app.screen) is not target:
+                app.pop_screen()
+            app.update_watch()
 
     return open_it
 
@@ -40,8 +49,9 @@ def open_agent(app: "LegionApp", name: str) -> None:
 
 
 def _legion(app: "LegionApp", rest: str) -> None:
-    if any(slash.name == "legion" and rest.split()[0] in slash.words for slash in SLASHES):
-        app.home.send(f"/legion {rest}")
+    word, *others = rest.split()
+    if any(slash.name == "legion" and word.lower() in slash.words for slash in SLASHES):
+        app.home.send(" ".join(["/legion", word.lower(), *others]))
     else:
         open_agent(app, rest)
 
@@ -55,8 +65,16 @@ def _theme(app: "LegionApp", name: str) -> None:
         app.do(Prompt(f"/theme {name.lower()}"))
 
 
+def _namesakes() -> dict[str, Route]:
+    files = {path.stem for path in Path(__file__).with_name("screens").iterdir()}
+    modules = {f"/{slash.name}": slash.name.replace("-", "_") for slash in SLASHES}
+    classes = {line: f"{name}.{name.title().replace('_', '')}Screen" for line, name in modules.items() if name in files}
+    return {line: screen(path) for line, path in classes.items()}
+
+
 # Each app has these as its `routes`. A whole line, or `/name *` for that command with any argument, or a key.
 ROUTES: dict[str, Route] = {
+    **_namesakes(),
     "f1": screen("help.HelpDialog"),
     "f2": screen("legion.LegionScreen"),
     "alt+g": screen("hub.toggle_hub"),
@@ -64,13 +82,12 @@ ROUTES: dict[str, Route] = {
     "ctrl+q": screen("leaving.quit_app"),
     "ctrl+r": screen("review.ReviewScreen", None),
     "ctrl+z": lambda app: app.action_suspend_process(),
-    "/legion": screen("legion.LegionScreen"),
     "/legion --tree": screen("tree.TreeScreen"),
     "/legion *": _legion,
     "/mr": screen("review.ReviewScreen", None),
     "/mr *": screen("review.ReviewScreen"),
+    "/diff": screen("pickers.choose_diff"),
     "/diff *": screen("diff.DiffScreen"),
-    "/budget": screen("budget.BudgetScreen"),
     "/agents": screen("hub.open_hub", "Agents"),
     "/tasks": screen("hub.open_hub", "Tasks"),
     "/peer-inbox": screen("hub.open_hub", "Inbox"),

@@ -2,11 +2,12 @@
 
 from rich.segment import Segment
 
+from legion_core.protocol.describe import plural
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import ROOT, MergeRequest, Node
 from legion_tui.lines import Line
 from legion_tui.palette import Palette, has_failed
-from legion_tui.text import duration, money, one_line, plural
+from legion_tui.text import duration, money, one_line
 
 NEAR = 0.8  # the share of a cap or a context window from which it is a warning
 _ENDINGS = {"settled": "done", "retired": "stopped"}

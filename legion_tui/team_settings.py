@@ -7,7 +7,6 @@ import msgspec
 from msgspec import Struct
 
 from legion_core.config.files import Json, convert, read_json
-from legion_core.config.load import load_config
 from legion_core.config.paths import user_dir
 from legion_core.config.settings import write_setting
 from legion_core.config.teams import TeamsFile
@@ -68,6 +67,8 @@ def _dig(data: Any, key: str) -> Any:
 
 def read_layers(cwd: str, approve: bool | None) -> Layers:
     """Raises BadSetup."""
+    from legion_core.config.load import load_config  # here, in a thread, since it takes a while
+
     config = load_config(Path(cwd), approve=approve)
     untrusted = next((place for place in config.untrusted if place.name == ".pi"), None)
     folders = {"user": user_dir(), "project": config.project_dir or untrusted or config.root / ".pi"}

@@ -1,18 +1,55 @@
 """Reads the real terminal.
 
 Textual's own reader wakes ten times a second, crashes on bytes that aren't UTF-8, and spins on a line that has died.
+In a paste it takes what follows an escape for keys, so that a coloured log would press Enter.
 """
 
 import os
 import select
 import signal
 from codecs import getincrementaldecoder
+from collections.abc import Iterator
 from contextlib import suppress
 from threading import Event
 
 from textual._xterm_parser import XTermParser
 from textual.constants import ESCAPE_DELAY
 from textual.drivers.linux_driver import LinuxDriver
+from textual.events import Paste
+from textual.message import Message
+
+_PASTE_START, _PASTE_END = "\x1b[200~", "\x1b[201~"
+
+
+class Input:
+    """Turns what the terminal sends into keys, clicks and pastes."""
+
+    def __init__(self) -> None:
+        self._parser = XTermParser()
+        self._pasted: list[str] | None = None
+
+    def feed(self, text: str) -> Iterator[Message]:
+        """No text means that time has passed."""
+        if not text:
+            yield from self._parser.tick()
+        while text:
+            if self._pasted is None:
+                keys, begun, text = text.partition(_PASTE_START)
+                self._pasted = [] if begun else None
+                yield from self._keys(keys) if keys else ()
+                continue
+            self._pasted.append(text)
+            if _PASTE_END not in "".join(self._pasted[-len(_PASTE_END) :]):  # it may have come in pieces
+                return
+            pasted, _, text = "".join(self._pasted).partition(_PASTE_END)
+            self._pasted = None
+            yield Paste(pasted)
+
+    def _keys(self, text: str) -> Iterator[Message]:
+        try:
+            yield from self._parser.feed(text.replace("\x1b\r", "\n"))  # alt+enter, which Textual would take for enter
+        except (ValueError, OverflowError):  # a key code that is no character
+            self._parser = XTermParser()
 
 
 class Selectable(Event):
@@ -43,18 +80,14 @@ class Terminal(LinuxDriver):
         super().start_application_mode()  # type: ignore[no-untyped-call]
 
     def run_input_thread(self) -> None:
-        parser, decode = XTermParser(), getincrementaldecoder("utf-8")("replace").decode
+        parser, decode = Input(), getincrementaldecoder("utf-8")("replace").decode
         patience: float | None = None  # only a pause tells Esc from the start of a longer key
         while not self.exit_event.is_set():
             ready, _, _ = select.select([self.fileno, self.exit_event], [], [], patience)
             text = decode(self._read()) if self.fileno in ready else ""
-            text = text.replace("\x1b\r", "\n")  # alt+enter, which Textual would take for enter
             patience = ESCAPE_DELAY + 0.005 if text else None
-            try:
-                for message in parser.feed(text) if text else parser.tick():
-                    self.process_message(message)
-            except (ValueError, OverflowError):  # a key code that is no character
-                parser = XTermParser()
+            for message in parser.feed(text):
+                self.process_message(message)
 
     def _read(self) -> bytes:
         with suppress(OSError):

@@ -5,18 +5,28 @@ import re
 from rich.cells import cell_len, set_cell_size
 
 from legion_core.protocol.describe import dollars
+from legion_core.protocol.describe import plural as plural
 
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;:]{0,64}[mK]")
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _HEAPED_MARKS = re.compile("[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u200b-\u200f\u20d0-\u20ff\ufe00-\ufe2f]{9,}")
+_AS_EMOJI = "\ufe0f"  # after ⚠ or ❤ it asks for two cells, which some terminals give and others don't
 _CHARACTERS_A_CELL = 8  # generous for combining marks; it bounds the work that a huge line can cause
 
 
+def uncoloured(text: str) -> str:
+    return _COLOUR_CODES.sub("", text).replace("\r\n", "\n")
+
+
+def defused(text: str) -> str:
+    """Keeps newlines and tabs. Colour codes go; any other control character becomes a picture of itself."""
+    return _UNSAFE.sub(_picture, uncoloured(text))
+
+
 def safe(text: str) -> str:
-    """Keeps newlines and expands tabs. Colour codes go; any other control character becomes a picture of itself."""
-    text = _COLOUR_CODES.sub("", text).replace("\r\n", "\n")
-    text = _HEAPED_MARKS.sub(lambda marks: marks[0][:8], text)  # no script has more on one letter
-    return _UNSAFE.sub(_picture, text).expandtabs(4)
+    """Defused, and of a width that terminals agree on."""
+    text = _HEAPED_MARKS.sub(lambda marks: marks[0][:8], defused(text))  # no script has more on one letter
+    return text.replace(_AS_EMOJI, "").expandtabs(4)
 
 
 def visible(text: str) -> str:
@@ -68,7 +78,3 @@ def tokens(count: float) -> str:
 def money(cost: float | None) -> str:
     """`$1.84`; `–` for an unknown price, which is not the same as free."""
     return "<$0.01" if cost and cost < 0.005 else dollars(cost)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -19,7 +19,7 @@ async def asking(pilot):
         for key, task in pilot.app.view.tasks.items()
     ]
     text = checkpoint(entries, PlanSettings(), ["pytest -q"], ["T-004 and T-005 both touch src/shop/export.py"])
-    choices = {"choices": ("yes", "edit", "cancel"), "default": "cancel"}
+    choices = {"choices": ("yes", "edit", "cancel"), "default": "cancel", "kind": "checkpoint"}
     pilot.app.fake.push(Question(key=1, node=1, title="Dispatch these 12 tasks?", text=text, **choices))
 
 

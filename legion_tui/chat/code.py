@@ -10,7 +10,7 @@ from pygments.lexers import get_all_lexers, get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
 from rich.segment import Segment
 
-from legion_tui.lines import Line, pad, space, styled, wrap_indented
+from legion_tui.lines import MARGIN, Line, pad, space, styled, wrap_indented
 from legion_tui.palette import Palette
 from legion_tui.text import safe
 from legion_tui.widgets.patch_lines import read_patch
@@ -96,7 +96,7 @@ def code_rows(code: str, language: str, palette: Palette, width: int) -> list[Li
 @lru_cache(128)
 def _piece_rows(lines: tuple[str, ...], language: str, palette: Palette, width: int) -> list[Line]:
     rows = (row for line in _highlight(lines, language, palette) for row in wrap_indented(line, width - 2))
-    return [styled(pad([space(1), *row], width), palette.surface) for row in rows]
+    return [styled(pad([space(1), MARGIN, *row], width), palette.surface) for row in rows]
 
 
 def diff_lines(diff: str) -> list[tuple[str, int, str]]:
@@ -122,6 +122,6 @@ def diff_rows(lines: list[tuple[str, int, str]], language: str, palette: Palette
             code = [Segment(segment.text, ink) for segment in code]
         margin = f" {'⋮':>{digits}}   " if sign == "@" else f" {number:>{digits}} {sign} "
         for row in wrap_indented(code, width - len(margin)):
-            rows.append(styled(pad([Segment(margin, ink), *row], width), paper))
+            rows.append(styled(pad([Segment(margin, ink), MARGIN, *row], width), paper))
             margin = " " * len(margin)
     return rows

@@ -1,20 +1,20 @@
 """What a transcript is a list of, and the parts that its entries share."""
 
 from concurrent import futures
-from functools import cache
 
 from msgspec import Struct
 from rich.segment import Segment
 from rich.style import Style
 
+from legion_core.protocol.describe import plural
 from legion_core.protocol.fold import View
-from legion_tui.lines import Line, paragraph
+from legion_tui.lines import Line, paragraph, space
 from legion_tui.palette import Palette
-from legion_tui.text import plural
+from legion_tui.text import safe
 
 GUTTER = 2  # cells, for an entry's glyph
 MAX_CHARACTERS = 100_000  # of one entry: more than anyone reads, and few enough to lay out at once
-LONG = 3000  # characters of Markdown or code, beyond which laying them out may delay a key
+LONG = 3000  # characters, beyond which laying them out may delay a key
 _PATIENCE = 0.015  # seconds
 
 
@@ -31,9 +31,22 @@ class Look(Struct, frozen=True):
         return self.width - GUTTER
 
 
-@cache
-def _layouts() -> futures.Executor:
-    return futures.ThreadPoolExecutor(1)
+class Layouts:
+    """The thread in which slow entries are drawn."""
+
+    def __init__(self) -> None:
+        self._thread = futures.ThreadPoolExecutor(1)
+        self._latest: futures.Future[list[Line]] | None = None
+
+    def begin(self, entry: "Entry", look: Look) -> futures.Future[list[Line]]:
+        """Gives it a moment to finish; but not behind another, since a screenful of such moments would add up."""
+        idle = not self._latest or self._latest.done()
+        self._latest = self._thread.submit(entry.draw, look)
+        futures.wait([self._latest], _PATIENCE * idle)
+        return self._latest
+
+
+_LAYOUTS = Layouts()
 
 
 class Entry:
@@ -53,12 +66,12 @@ class Entry:
         """The agent that a click on this row opens."""
         return None
 
-    def is_long(self, look: Look) -> bool:
+    def is_slow(self, look: Look) -> bool:
         """If so it is drawn in a thread, and so must not read the view."""
         return False
 
     def sketch(self, look: Look) -> list[Line]:
-        """What stands for a long entry until it has first been drawn."""
+        """What stands for a slow entry until it has first been drawn."""
         return [[]]
 
     def collect(self) -> None:
@@ -70,10 +83,9 @@ class Entry:
         look = Look(look.view, look.palette, look.width, look.unfolded != self.flipped)
         if self.laying_out or (key := (look, self.state(look.view))) == self._cache[0]:
             return self._cache[1]
-        if self.is_long(look):
+        if self.is_slow(look):
             self._cache = (None, self._cache[1] or self.sketch(look))
-            self.laying_out = (key, _layouts().submit(self.draw, look))
-            futures.wait(self.laying_out[1:], _PATIENCE)
+            self.laying_out = (key, _LAYOUTS.begin(self, look))
             self.collect()
         else:
             self._cache = (key, self.draw(look))
@@ -86,6 +98,12 @@ def bounded(text: str) -> str:
     if len(text) <= MAX_CHARACTERS:
         return text
     return f"{text[:half]}\n\n… {plural(len(text) - 2 * half, 'character')} not shown …\n\n{text[-half:]}"
+
+
+def sketched(look: Look, text: str) -> list[Line]:
+    """Its lines as they are, cropped."""
+    indent, ink = space(GUTTER), look.palette.muted
+    return [[indent, Segment(line[: look.inner], ink)] for line in safe(bounded(text)).split("\n")]
 
 
 def folded(look: Look, rows: list[Line], keep: int) -> list[Line]:

@@ -43,7 +43,7 @@ def unwrap(kind: str, text: str) -> Letter:
 
 def split_verdict(text: str) -> tuple[str, Verdict | None]:
     """The text without its last verdict, and that verdict."""
-    for found in list(_VERDICT.finditer(text))[-1:]:
+    for found in list(_VERDICT.finditer(text))[-1:] if '"ok"' in text else ():  # the search is slow, and most have none
         with suppress(ValueError, msgspec.DecodeError):
             return text[: found.start()] + text[found.end() :], msgspec.json.decode(found[1], type=Verdict)
     return text, None

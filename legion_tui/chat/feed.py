@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from legion_core.protocol import messages as m
+from legion_core.protocol.describe import plural
 from legion_core.protocol.events import Delta, RetryStart
 from legion_core.protocol.fold import Conversation
 from legion_tui.chat.entry import Entry
 from legion_tui.chat.envelope import split_verdict
 from legion_tui.chat.messages import Judged, Note, Reply, Said, Summary, Thought, Told
 from legion_tui.chat.tools import Call
-from legion_tui.text import duration, one_line, plural
+from legion_tui.text import duration, one_line
 
 
 class Feed:
@@ -26,6 +27,10 @@ class Feed:
     def note(self, entry: Entry) -> None:
         self._notes.append((self.conversation.skipped + self._read if self.conversation else None, entry))
         self.settled.append(entry)
+
+    def drop(self, note: Entry) -> None:
+        self._notes = [pair for pair in self._notes if pair[1] is not note]
+        self.settled = [entry for entry in self.settled if entry is not note]
 
     def entries(self, conversation: Conversation | None, now: float) -> list[Entry]:
         if not conversation:

@@ -10,7 +10,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from legion_tui.chat.code import code_rows
-from legion_tui.lines import Line, cut, hang, join, pad, paragraph, plain, width_of, wrap
+from legion_tui.lines import MARGIN, Line, cut, hang, join, pad, paragraph, plain, unmarked, width_of, wrap
 from legion_tui.palette import Palette
 from legion_tui.text import one_line, safe
 
@@ -72,7 +72,7 @@ def _block(node: Tree, palette: Palette, width: int, style: Style) -> list[Line]
         case "fence" | "code_block":
             return code_rows(node.content.rstrip("\n"), "".join(node.info.split()[:1]), palette, width)
         case "blockquote":
-            bar = [Segment("│ ", palette.border)]
+            bar = [Segment("│ ", palette.border), MARGIN]
             return hang(bar, _blocks(node, palette, width - 2, palette.muted), bar)
         case "bullet_list" | "ordered_list":
             rows: list[Line] = []
@@ -120,7 +120,7 @@ def _table(node: Tree, palette: Palette, width: int) -> list[Line]:
     widths = [min(limit, each) for each in widths]
     rows: list[Line] = []
     for index, row in enumerate(table):
-        cells = [(wrap(cell, size), size) for cell, size in zip(row, widths, strict=False)]
+        cells = [([*map(unmarked, wrap(cell, size))], size) for cell, size in zip(row, widths, strict=False)]
         for y in range(max(len(cell) for cell, _ in cells)):
             rows.append(join((pad(cell[y] if y < len(cell) else [], size) for cell, size in cells), Segment("  ")))
         if index == 0:

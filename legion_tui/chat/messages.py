@@ -1,13 +1,17 @@
 """The entries that are words: the user's, a model's, another agent's, and Legion's own."""
 
+import sys
+
 from rich.segment import Segment
 
+from legion_core.protocol.describe import plural
 from legion_core.protocol.fold import View
 from legion_core.protocol.messages import CompactionSummary, CustomMessage, text_of
-from legion_tui.chat.entry import GUTTER, LONG, Entry, Look, bounded, excerpt, folded
+from legion_core.protocol.records import Node
+from legion_tui.chat.entry import GUTTER, LONG, Entry, Look, bounded, excerpt, folded, sketched
 from legion_tui.chat.envelope import Verdict, unwrap
 from legion_tui.lines import Line, cut, hang, pad, paragraph, space, spread, styled, width_of
-from legion_tui.text import one_line, plural, safe, tokens
+from legion_tui.text import one_line, tokens
 
 
 def _markdown(text: str, look: Look) -> list[Line]:
@@ -16,11 +20,19 @@ def _markdown(text: str, look: Look) -> list[Line]:
     return markdown(bounded(text), look.palette, look.inner)
 
 
+def _is_slow(markdown: str) -> bool:
+    """Besides length, the first use of the parser and of each language's lexer takes time."""
+    return len(markdown) > LONG or "```" in markdown or "legion_tui.chat.markdown" not in sys.modules
+
+
 class Said(Entry):
     """What the user said, or an agent's task. It is `waiting` until the agent has read it."""
 
     def __init__(self, text: str, images: int = 0, waiting: bool = False) -> None:
         self.text, self.images, self.waiting = text, images, waiting
+
+    def is_slow(self, look: Look) -> bool:
+        return look.unfolded and len(self.text) > LONG
 
     def draw(self, look: Look) -> list[Line]:
         palette = look.palette
@@ -40,12 +52,11 @@ class Reply(Entry):
     def state(self, view: View) -> object:
         return self.text
 
-    def is_long(self, look: Look) -> bool:
-        return len(self.text) > LONG
+    def is_slow(self, look: Look) -> bool:
+        return _is_slow(self.text)
 
     def sketch(self, look: Look) -> list[Line]:
-        indent, ink = space(GUTTER), look.palette.muted
-        return [[indent, Segment(line[: look.inner], ink)] for line in safe(bounded(self.text)).split("\n")]
+        return sketched(look, self.text)
 
     def draw(self, look: Look) -> list[Line]:
         return hang([space(GUTTER)], _markdown(self.text, look))
@@ -57,8 +68,8 @@ class Thought(Reply):
     def __init__(self, text: str, streaming: bool = False) -> None:
         self.text, self.streaming = text, streaming
 
-    def is_long(self, look: Look) -> bool:
-        return look.unfolded and super().is_long(look)
+    def is_slow(self, look: Look) -> bool:
+        return look.unfolded and len(self.text) > LONG
 
     def draw(self, look: Look) -> list[Line]:
         palette = look.palette
@@ -87,15 +98,21 @@ class Told(Entry):
     def __init__(self, message: CustomMessage) -> None:
         self.message = message
         self.sender = str((message.details or {}).get("from", ""))
-        self._node: int | None = None
+        self._node: Node | None = None
+
+    def state(self, view: View) -> object:
+        if self.sender and not self._node:
+            self._node = next((node for node in reversed(view.nodes.values()) if node.id == self.sender), None)
+        return self._node is None
+
+    def is_slow(self, look: Look) -> bool:
+        return _is_slow(text_of(self.message)) and (look.unfolded or self.message.custom_type == "result")
 
     def node_at(self, row: int) -> int | None:
-        return self._node if row == 0 else None
+        return self._node.key if self._node and row == 0 else None
 
     def draw(self, look: Look) -> list[Line]:
-        palette = look.palette
-        node = next((node for node in reversed(look.view.nodes.values()) if node.id == self.sender), None)
-        self._node = node.key if node else None
+        palette, node = look.palette, self._node
         colour = palette.role(node.role) if node else palette.faint
         letter = unwrap(self.message.custom_type, bounded(text_of(self.message)))
         head = [Segment(one_line(letter.kind), palette.muted)]
@@ -119,6 +136,9 @@ class Summary(Entry):
     def __init__(self, message: CompactionSummary) -> None:
         self.message = message
 
+    def is_slow(self, look: Look) -> bool:
+        return look.unfolded and _is_slow(self.message.summary)
+
     def draw(self, look: Look) -> list[Line]:
         palette = look.palette
         head = [
@@ -131,15 +151,24 @@ class Summary(Entry):
 
 
 class Note(Entry):
-    """Legion's own words. `asked` is the line that they answer."""
+    """Legion's own words. `asked` is the line that they answer, which is waiting while there are none."""
 
     def __init__(self, text: str, level: str = "info", asked: str = "") -> None:
         self.text, self.level, self.asked = text, level, asked
+
+    def state(self, view: View) -> object:
+        return self.text
+
+    def is_slow(self, look: Look) -> bool:
+        return len(self.text) > LONG
+
+    def sketch(self, look: Look) -> list[Line]:
+        return sketched(look, self.text)
 
     def draw(self, look: Look) -> list[Line]:
         palette = look.palette
         looks = {"error": ("✗ ", palette.error), "warning": ("! ", palette.warning)}
         glyph, style = looks.get(self.level, ("· ", palette.muted))
-        rows = paragraph(bounded(self.text).strip("\n"), style, look.inner)
-        asked = Said(self.asked).draw(look) if self.asked else []
+        rows = paragraph(bounded(self.text).strip("\n"), style, look.inner) if self.text else []
+        asked = Said(self.asked, waiting=not self.text).draw(look) if self.asked else []
         return asked + hang([space(GUTTER) if asked and self.level == "info" else Segment(glyph, style)], rows)

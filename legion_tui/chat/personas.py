@@ -2,6 +2,7 @@
 
 from rich.segment import Segment
 
+from legion_core.protocol.describe import plural
 from legion_core.protocol.personas import ROUNDS, Consult, Roundtable, box_of
 from legion_core.protocol.records import Node
 from legion_tui.chat.entry import GUTTER, Look, bounded, excerpt, folded
@@ -9,7 +10,7 @@ from legion_tui.chat.markdown import markdown
 from legion_tui.chat.tools import Call, titled
 from legion_tui.lines import Line, box, cut, hang, join, pad, space, spread, width_of, wrap
 from legion_tui.standing import doing
-from legion_tui.text import clip, duration, fit, money, one_line, plural, tokens
+from legion_tui.text import clip, duration, fit, money, one_line, tokens
 
 _WIDEST, _FOLDED_ANSWER = 116, 8
 

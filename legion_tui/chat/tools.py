@@ -6,14 +6,15 @@ from typing import Any
 
 from rich.segment import Segment
 
+from legion_core.protocol.describe import plural
 from legion_core.protocol.events import ToolUpdate
 from legion_core.protocol.fold import View
 from legion_core.protocol.messages import ToolCall, ToolResultMessage, text_of
 from legion_core.protocol.records import Node
 from legion_tui.chat.entry import GUTTER, LONG, MAX_CHARACTERS, Entry, Look, excerpt, folded, more
-from legion_tui.lines import Line, cut, hang, space, spread
+from legion_tui.lines import MARGIN, Line, cut, hang, space, spread
 from legion_tui.standing import doing
-from legion_tui.text import one_line, plural
+from legion_tui.text import one_line
 
 _FOLDED_DIFF, _FOLDED_AGENTS, _LONGEST_CODE = 12, 6, 1000  # rows
 _PERSONAS = ("persona_consult", "persona_roundtable")
@@ -57,9 +58,14 @@ class Call(Entry):
         agents = [(node, view.activity.get(node.key)) for node in self.nodes(view)]
         return self.result, self.update, self.running, agents, self.name in _PERSONAS and self.now
 
-    def is_long(self, look: Look) -> bool:
-        code = self.details.get("diff") or self.arguments.get("content")
-        return look.unfolded and self.name in ("write", "edit") and len(str(code)) > LONG
+    def is_slow(self, look: Look) -> bool:
+        """Code is, since its lexer may have to be loaded."""
+        if BOXES.get(self.name) in (launched, _personas):  # they read the view
+            return False
+        return "diff" in self.details or (look.unfolded and len(self.output) + len(str(self.arguments)) > LONG)
+
+    def sketch(self, look: Look) -> list[Line]:
+        return [head(self, look, self.argument("path", "command"), [])]
 
     def node_at(self, row: int) -> int | None:
         return self.agent_rows[row] if row < len(self.agent_rows) else None
@@ -96,7 +102,7 @@ def output(call: Call, look: Look) -> list[Line]:
 
 
 def _barred(look: Look, rows: list[Line]) -> list[Line]:
-    bar = [space(GUTTER), Segment("│ ", look.palette.border)]
+    bar = [space(GUTTER), Segment("│ ", look.palette.border), MARGIN]
     return hang(bar, rows, bar)
 
 
@@ -185,6 +191,12 @@ def launched(call: Call, look: Look) -> list[Line]:
     return rows + output(call, look)
 
 
+def _persona_setup(call: Call, look: Look) -> list[Line]:
+    agents = call.arguments.get("agents")
+    names = [str(agent.get("name")) for agent in agents if isinstance(agent, dict)] if isinstance(agents, list) else []
+    return [head(call, look, f"{call.argument('action')} {', '.join(names)}"), *output(call, look)]
+
+
 def _personas(call: Call, look: Look) -> list[Line]:
     from legion_tui.chat.personas import persona_box
 
@@ -207,6 +219,7 @@ BOXES: dict[str, Box] = {
     "legion_peer": titled("action", "to", "text"),
     "persona_consult": _personas,
     "persona_roundtable": _personas,
+    "persona_setup": _persona_setup,
     "subagent": launched,
     "vexillatio": launched,
 }

@@ -1,6 +1,5 @@
 """Cost by subtree, and the cap."""
 
-import re
 from typing import ClassVar
 
 from rich.segment import Segment
@@ -8,7 +7,7 @@ from rich.style import Style
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from legion_core.protocol.commands import SetCap
+from legion_core.protocol.commands import Prompt
 from legion_core.protocol.records import ROOT, Node
 from legion_tui.lines import Hints, Line, space
 from legion_tui.palette import Palette
@@ -19,15 +18,7 @@ from legion_tui.widgets.agents import Children, share, subtotals
 from legion_tui.widgets.outline import Outline
 from legion_tui.widgets.pane import Rows, flow
 
-_DOLLARS = re.compile(r"\$? ?((\d{1,3}(,\d{3}){1,2}|\d{1,9})(\.\d{0,4})?|\.\d{1,4})")
 _TOTAL = 9  # cells
-
-
-def parse_cap(text: str) -> float | None:
-    """Dollars as people type them. `1,5` is refused, since it could be 1.5 or 15."""
-    if text.lower() in ("none", "off"):
-        return 0
-    return float(match[1].replace(",", "")) if (match := _DOLLARS.fullmatch(text)) else None
 
 
 def bar(palette: Palette, part: float, width: int, style: Style, track: str) -> Line:
@@ -133,10 +124,4 @@ class BudgetScreen(AgentsPage):
         self.costs.fold()
 
     def action_cap(self) -> None:
-        self.ask("Cap in $ (0 for none)", self._set_cap)
-
-    def _set_cap(self, text: str) -> None:
-        if (dollars := parse_cap(text)) is not None:
-            self.app.do(SetCap(dollars))
-        elif text:
-            self.say(f"“{text[:40]}” is not an amount. Write it like 75 or 12.50.", error=True)
+        self.ask("Cap in $ (0 for none)", lambda text: self.app.do(Prompt(f"/budget {text}")) if text else None)

@@ -1,14 +1,8 @@
-"""A plan's questions: whether to dispatch it, under its graph; and editing it, in the user's own editor."""
+"""Whether to dispatch a plan, asked under its graph."""
 
-import os
 import re
-import subprocess
-from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.segment import Segment
-from textual.app import SuspendNotSupported
 
 from legion_tui.chat.entry import bounded
 from legion_tui.lines import Hints, Line, cut, hang, join, paragraph, space, spread, width_of, wrap
@@ -16,22 +10,8 @@ from legion_tui.palette import Palette
 from legion_tui.screens.question import AskedToChoose
 from legion_tui.text import safe
 
-if TYPE_CHECKING:
-    from legion_tui.app import LegionApp
-
 _TASK = re.compile(r"([ │├┤┼╰╯┴─]*)●([ │├┤┼╰╯┴─]*)(\S+ +)(.*?)(?: {2,}(.*))?")
 _CAUTIONS = ("warning: ", "No command verifies", "No reviewer")
-
-
-def edit_plan(app: "LegionApp") -> bool:
-    """Hands the terminal to the editor, and says whether that ended well. The engine works on meanwhile."""
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-    path = Path(app.view.session.project if app.view.session else ".", ".legion/tasks.json")
-    code = 1
-    with suppress(SuspendNotSupported), app.suspend():
-        # As git does it: the variable may hold arguments, and the file's name is never read by the shell.
-        code = subprocess.call(["/bin/sh", "-c", f'exec {editor} "$1"', "sh", str(path)])
-    return code == 0
 
 
 def _graph_row(palette: Palette, line: str, width: int) -> Line:
@@ -95,5 +75,5 @@ class Checkpoint(AskedToChoose):
             self.choose(index)
 
     def press(self, key: str, character: str | None) -> None:
-        if not self.scroll.press(key):
-            super().press({"left": "up", "right": "down"}.get(key, key), "c" if key == "n" else character)
+        if character or not self.scroll.press(key):  # a letter or a space may be part of a message
+            super().press({"left": "up", "right": "down"}.get(key, key), character)

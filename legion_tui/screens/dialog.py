@@ -1,6 +1,7 @@
-"""A framed box over the dimmed page, and the three kinds of it: choose, pick from many, and type."""
+"""A framed box over the dimmed page, and its two plain kinds: choose, and type."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from rich.segment import Segment
 from textual import events
@@ -10,15 +11,15 @@ from legion_core.protocol.errors import Refusal
 from legion_tui.buffer import Buffer
 from legion_tui.chat.entry import bounded
 from legion_tui.completion import Item
-from legion_tui.fuzzy import rank
 from legion_tui.lines import Hints, Line, box, hang, key_hints, paragraph, space
 from legion_tui.screens.page import Page
 from legion_tui.text import one_line
 from legion_tui.widgets.canvas import Canvas
 from legion_tui.widgets.menu import menu, window
 
-_STEPS = {"up": -1, "shift+tab": -1, "ctrl+p": -1, "down": 1, "tab": 1, "ctrl+n": 1}
-_PAGES = {"pageup": -1, "pagedown": 1}
+STEPS = {"up": -1, "shift+tab": -1, "ctrl+p": -1, "down": 1, "tab": 1, "ctrl+n": 1}
+PAGES = {"pageup": -1, "pagedown": 1}
+_paragraph = lru_cache(4)(paragraph)  # a dialog is drawn again at every key
 
 
 class Frame(Canvas):
@@ -103,21 +104,24 @@ class Dialog(Page):
     def clicked(self, row: int, column: int) -> None:
         pass
 
+    def wheeled(self, step: int) -> None:
+        self.scroll.top += 3 * step
+
     def passage(self, text: str, width: int, room: int) -> list[Line]:
         """Text with a blank row after it; or, if it is too long, with its place there."""
         if not text.strip() or room < 2:
             return []
-        rows = paragraph(bounded(text.strip()), self.palette.text, width)
+        rows = _paragraph(bounded(text.strip()), self.palette.text, width)
         shown = [rows[index] for index in self.scroll.showing(len(rows), room - 1)]
         place = self.scroll.place
         return [*shown, [Segment(f"{place} · pgup pgdn".rjust(width), self.palette.faint)] if place else []]
 
     def on_mouse_scroll_up(self) -> None:
-        self.scroll.top -= 3
+        self.wheeled(-1)
         self.redraw()
 
     def on_mouse_scroll_down(self) -> None:
-        self.scroll.top += 3
+        self.wheeled(1)
         self.redraw()
 
     def cancel(self) -> None:
@@ -145,7 +149,7 @@ class Choices(Dialog):
         self, heading: str, text: str, items: Sequence[Item], done: Callable[[int], object], keys: str = "", at: int = 0
     ) -> None:
         super().__init__(heading)
-        self.text, self.items, self.done, self.at = text, items, done, at
+        self.text, self.items, self.done, self.at, self.default = text, items, done, at, at
         self.keys = keys or "123456789"[: len(items)]
         self._rows: dict[int, int] = {}
 
@@ -161,9 +165,9 @@ class Choices(Dialog):
         return rows + menu(self.palette, items, self.at, "", width, room)
 
     def press(self, key: str, character: str | None) -> None:
-        if key in _PAGES:
+        if key in PAGES:
             self.scroll.press(key)
-        self.at = (self.at + _STEPS.get(key, 0)) % len(self.items)
+        self.at = (self.at + STEPS.get(key, 0)) % len(self.items)
         if key == "enter":
             self.choose(self.at)
         elif character and character.lower() in self.keys:
@@ -176,6 +180,29 @@ class Choices(Dialog):
     def choose(self, index: int) -> None:
         self.action_close()
         self.done(index)
+
+
+class Unbidden(Choices):
+    """It may open as the user types, so a choice's key only points at it. Any more typing goes to the input."""
+
+    _typed = ""
+
+    def press(self, key: str, character: str | None) -> None:
+        if not (character and character.isprintable()):
+            if key != "enter" or len(self._typed) < 2:
+                super().press(key, character)
+            self._typed = ""
+        elif not self._typed and character.lower() in self.keys:
+            self.at, self._typed = self.keys.index(character.lower()), character
+        else:
+            self.pasted(character)
+
+    def pasted(self, text: str) -> None:
+        prompt, held = self.app.home.prompt, self._typed if len(self._typed) == 1 else ""
+        prompt.draft.insert(held)
+        prompt.draft.paste(text)
+        prompt.redraw()
+        self.at, self._typed = self.default, "more"
 
 
 class Field(Dialog):
@@ -214,7 +241,7 @@ class Field(Dialog):
         self.buffer.insert(text.strip())
 
     def press(self, key: str, character: str | None) -> None:
-        if key in _PAGES:
+        if key in PAGES:
             self.scroll.press(key)
         if key == "enter":
             self.finish(self.buffer.text.strip() or self.suggestion)
@@ -231,78 +258,3 @@ class Field(Dialog):
         self.action_close()
         if isinstance(following, Dialog):
             self.app.push_screen(following)
-
-
-class Picker(Field):
-    """Many choices, narrowed by typing. `moved` hears of the one under the cursor, and of `at` again on Esc."""
-
-    WIDTH = 84
-    MOST_ROWS = 12
-
-    def __init__(
-        self,
-        heading: str,
-        items: Sequence[Item],
-        done: Callable[[str], object],
-        at: str = "",
-        text: str = "",
-        empty: str = "Nothing matches.",
-        moved: Callable[[str], object] = str,
-    ) -> None:
-        super().__init__(heading, text, done)
-        self.items, self.found, self.empty, self.moved, self._first = items, list(items), empty, moved, at
-        self.at = next((index for index, item in enumerate(items) if item.value == at), 0)
-        self._rows: dict[int, int] = {}
-
-    def hints(self) -> Hints:
-        return [("↑↓", "move"), ("enter", "choose"), ("esc", "cancel")]
-
-    def corner(self) -> Line:
-        return [Segment(f"{len(self.found)} of {len(self.items)}", self.palette.faint)] if self.buffer.text else []
-
-    def matches(self, query: str) -> list[Item]:
-        """By name first, and then by what is said of them."""
-        named = rank(query, [item.value for item in self.items], len(self.items))
-        told = [index for index, item in enumerate(self.items) if query.lower() in item.detail.lower()]
-        return [self.items[index] for index in dict.fromkeys(named + told)]
-
-    def body(self, width: int, height: int) -> list[Line]:
-        palette = self.palette
-        rows = [*super().body(width, height - 5), [Segment("─" * width, palette.border)]]
-        if not self.buffer.text and not self.error:
-            rows[-2] = [rows[-2][0], Segment("T", palette.cursor), Segment("ype to filter", palette.faint)]
-        room = max(1, min(height - len(rows), self.MOST_ROWS, max(2, len(self.items))))
-        self._rows = dict(enumerate(window(len(self.found), self.at, room), len(rows)))
-        listed = menu(palette, self.found, self.at, self.buffer.text.strip(), width, room)
-        return rows + ((listed or paragraph(self.empty, palette.faint, width)) + [[]] * room)[:room]
-
-    def pasted(self, text: str) -> None:
-        super().pasted(text[:200])
-        self._narrow()
-
-    def press(self, key: str, character: str | None) -> None:
-        before = self.buffer.text
-        if key in _STEPS:
-            self.at = (self.at + _STEPS[key]) % max(1, len(self.found))
-        elif key in _PAGES:
-            self.at = max(0, min(len(self.found) - 1, self.at + _PAGES[key] * len(self._rows)))
-        elif key == "enter":
-            if self.found:
-                self.finish(self.found[self.at].value)
-            return
-        elif self.buffer.press(key, character) and self.buffer.text != before:
-            self._narrow()
-        if self.found:
-            self.moved(self.found[self.at].value)
-
-    def _narrow(self) -> None:
-        self.found, self.at, self.error = self.matches(self.buffer.text.strip()), 0, ""
-
-    def clicked(self, row: int, column: int) -> None:
-        if row in self._rows:
-            self.finish(self.found[self._rows[row]].value)
-            self.redraw()
-
-    def cancel(self) -> None:
-        self.moved(self._first)
-        super().cancel()

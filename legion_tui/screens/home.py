@@ -130,30 +130,44 @@ class HomeScreen(ReadingPage):
 
     def send(self, line: str) -> None:
         """It shows at once, faintly, until the engine has answered it or the root has read it."""
-        self.transcript.feed.outbox.append(said := Said(line, waiting=True))
+        if split_slash(line) or line.startswith("!"):
+            self.transcript.note(echo := Note("", asked=line))
+            self.app.spawn(partial(self._command, echo))
+        else:
+            self.transcript.feed.outbox.append(said := Said(line, waiting=True))
+            self.app.spawn(partial(self._message, said))
         self.transcript.to_end()
-        self.app.spawn(partial(self._send, said))
 
-    async def _send(self, said: Said) -> None:
-        line, slash = said.text, split_slash(said.text)
+    async def _ask_engine(self, line: str) -> tuple[str, str]:
+        """The answer, and its level."""
         self.app.spawn(_warm_up)
         try:
-            answer, level = await self.app.send(Prompt(line)), "info"
+            return await self.app.send(Prompt(line)), "info"
         except Refusal as refusal:
-            answer, level = refusal.message, "error"
-            if not slash:
-                self.prompt.offer(line)
-        command = bool(slash) or line.startswith("!")
-        outbox = self.transcript.feed.outbox
-        if said in outbox and (answer or command):
-            outbox.remove(said)
-        elif said in outbox:
-            self.set_timer(_SETTLING, partial(self._forget, said))
-        if answer:
-            self.note(answer, level, line if command or line.startswith("@") else "")
+            return refusal.message, "error"
+
+    async def _command(self, echo: Note) -> None:
+        """The answer stays above whatever the command set off; unless it is late, and might go unseen there."""
+        began, slash = self.app.now(), split_slash(echo.asked)
+        echo.text, echo.level = await self._ask_engine(echo.asked)
+        if not echo.text or self.app.now() - began > _SETTLING:
+            self.transcript.feed.drop(echo)
+            if echo.text:
+                self.transcript.note(echo)
         if slash and slash[0] in _RELOADS:
             self.app.do(ListSlashes(), self.learn)
         self.transcript.redraw()
+
+    async def _message(self, said: Said) -> None:
+        answer, level = await self._ask_engine(said.text)
+        if not answer:
+            self.set_timer(_SETTLING, partial(self._forget, said))
+            return
+        if said in (outbox := self.transcript.feed.outbox):
+            outbox.remove(said)
+        if level == "error":
+            self.prompt.offer(said.text)
+        self.note(answer, level, said.text if said.text.startswith("@") else "")
 
     def _forget(self, said: Said) -> None:
         """The engine kept this line from the root, as it does a preset's alias, so no message will replace it."""

@@ -107,7 +107,9 @@ class HubPage(PanesPage):
             open_hub(self.app, TABS[passed])
 
     def on_resize(self) -> None:
-        self.update()
+        """Each pane that this resizes draws itself."""
+        self.lay_out(*self.app.size)
+        self._tabs.redraw()
 
     def view_changed(self) -> None:
         self.update()

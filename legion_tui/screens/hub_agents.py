@@ -87,7 +87,9 @@ class AgentsTab(HubPage, AgentsPage, OffersPane):
         ("slash", "search"),
         ("pageup", "pages(-1)"),
         ("pagedown", "pages(1)"),
+        ("ctrl+end", "latest"),
         ("ctrl+o", "unfold"),
+        ("ctrl+x", "copy"),
     ]
     tab = "Agents"
 
@@ -179,6 +181,12 @@ class AgentsTab(HubPage, AgentsPage, OffersPane):
 
     def action_pages(self, count: int) -> None:
         self.transcript.scroll_pages(count)
+
+    def action_latest(self) -> None:
+        self.transcript.to_end()
+
+    def action_copy(self) -> None:
+        self.transcript.copy_last_reply()
 
     def action_steer(self) -> None:
         if node := self.agent():

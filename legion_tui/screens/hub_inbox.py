@@ -8,11 +8,12 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Container
 
+from legion_core.protocol.describe import plural
 from legion_core.protocol.peers import DecidePeerMessage, PeerMessage
 from legion_tui.lines import Hints, Line, cut, hang, paragraph, spread
 from legion_tui.palette import Palette
 from legion_tui.screens.hub import HubPage
-from legion_tui.text import duration, fit, one_line, plural
+from legion_tui.text import duration, fit, one_line
 from legion_tui.widgets.listing import Listing, Sheet
 from legion_tui.widgets.pane import Pane
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from legion_core.protocol.commands import Pause, Resume
+from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_tui.completion import Item
 from legion_tui.lines import Hints
-from legion_tui.screens.dialog import Choices
+from legion_tui.screens.dialog import Choices, Unbidden
 from legion_tui.standing import awaiting_user, is_paused, root_is_busy, working
-from legion_tui.text import one_line, plural
+from legion_tui.text import one_line
 
 if TYPE_CHECKING:
     from legion_tui.app import LegionApp
@@ -24,7 +25,7 @@ class Quitting(Choices):
     pass
 
 
-class Ended(Choices):
+class Ended(Unbidden):
     """There is nothing to go back to."""
 
     def hints(self) -> Hints:

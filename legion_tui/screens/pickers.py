@@ -1,4 +1,4 @@
-"""Choosing a model, a thinking level, a theme, a session or a command."""
+"""Choosing a model, a thinking level, a theme, a session, an agent or a command."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,15 +6,16 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
 from legion_core.protocol.commands import Choice, ListChoices, SetModel
+from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.messages import Level
 from legion_core.protocol.records import ROOT
-from legion_tui.completion import Item, slash_items
+from legion_tui.completion import Item, agent_items, slash_items
 from legion_tui.lines import Hints
-from legion_tui.screens.dialog import Picker
+from legion_tui.screens.picker import Picker
 from legion_tui.screens.setup import choose_provider
 from legion_tui.standing import is_paused
-from legion_tui.text import duration, money, plural
+from legion_tui.text import duration, money
 from legion_tui.theme import load_theme, theme_files
 
 if TYPE_CHECKING:
@@ -136,13 +137,19 @@ def session_picker(app: "LegionApp", summaries: "list[Summary]") -> Picker:
     )
 
 
+def choose_diff(app: "LegionApp") -> None:
+    items = agent_items(app.view)
+    show = _then(app, lambda name: app.routes["/diff *"](app, name))
+    app.push_screen(Picker("Whose work?", items, show, empty="Nothing matches." if items else "No agents yet."))
+
+
 def choose_command(app: "LegionApp") -> None:
     items = slash_items(app.home.prompt.slashes)
 
     def use(name: str) -> None:
         usage = next(item.usage for item in items if item.value == name)
-        needs_argument = usage and not usage.startswith("[")
-        while len(app.screen_stack) > 1 and (needs_argument or name not in app.routes):
+        needs_argument = usage and not usage.startswith("[") and name not in app.routes
+        while len(app.screen_stack) > 1 and name not in app.routes:
             app.pop_screen()
         if needs_argument:
             app.home.prompt.clear()

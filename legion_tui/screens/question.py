@@ -1,17 +1,21 @@
 """A question from any agent. They come one at a time, oldest first."""
 
+import os
+import subprocess
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from rich.segment import Segment
 from textual import events
+from textual.app import SuspendNotSupported
 
 from legion_core.protocol.commands import Answer
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Question
 from legion_tui.completion import Item
 from legion_tui.lines import Hints, Line
-from legion_tui.screens.dialog import Choices, Dialog, Field
+from legion_tui.screens.dialog import Dialog, Field, Unbidden
 from legion_tui.text import clip
 
 if TYPE_CHECKING:
@@ -22,31 +26,35 @@ _LONGEST_HEADING = 44
 
 
 def ask(app: "LegionApp", question: Question) -> None:
+    editing, app.attendant.editing = app.attendant.editing == question.node, None
+    if editing and question.file and edit_file(app, question.file):
+        send_answer(app, question, "done")
+        return
     fits = len(question.title) <= _LONGEST_HEADING  # a title may name a path, and none of it may be cut off
     heading, text = (question.title, question.text) if fits else ("Question", f"{question.title}\n\n{question.text}")
     dialog: Asked
     if choices := question.choices:
         kind, keys = AskedToChoose, "yn" if [choice.lower() for choice in choices] == ["yes", "no"] else ""
-        if (node := app.view.nodes.get(question.node)) and node.role == "plan":
-            from legion_tui.screens.checkpoint import Checkpoint, edit_plan
+        if question.kind == "checkpoint":
+            from legion_tui.screens.checkpoint import Checkpoint
 
-            editing, app.attendant.editing = app.attendant.editing == node.key, None
-            if editing and "done" in choices and edit_plan(app):
-                send_answer(app, question, "done")
-                return
-            if choices == ("yes", "edit", "cancel"):
-                kind, keys = Checkpoint, "yec"
-        dialog = kind(
-            heading, text, [*map(Item, choices)], lambda n: dialog.answer(choices[n]), keys, default_of(question)
-        )
+            kind, keys = Checkpoint, "".join(choice[0] for choice in choices)
+        at = choices.index(question.default) if question.default in choices else 0
+        dialog = kind(heading, text, [*map(Item, choices)], lambda n: dialog.answer(choices[n]), keys, at)
     else:
         dialog = AskedToType(heading, text, lambda typed: dialog.answer(typed or question.default))
     dialog.question, dialog.opened = question, time.monotonic()
     app.push_screen(dialog)
 
 
-def default_of(question: Question) -> int:
-    return question.choices.index(question.default) if question.default in question.choices else 0
+def edit_file(app: "LegionApp", path: str) -> bool:
+    """Hands the terminal to the editor, and says whether that ended well. The engine works on meanwhile."""
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    code = 1
+    with suppress(SuspendNotSupported), app.suspend():
+        # As git does it: the variable may hold arguments, and the file's name is never read by the shell.
+        code = subprocess.call(["/bin/sh", "-c", f'exec {editor} "$1"', "sh", path])
+    return code == 0
 
 
 def send_answer(app: "LegionApp", question: Question, text: str) -> None:
@@ -99,22 +107,8 @@ class Asked(Dialog):
         send_answer(self.app, self.question, text)
 
 
-class AskedToChoose(Asked, Choices):
-    """It came unbidden, so a choice's key only points at it. Any more typing is a message, and goes to the input."""
-
-    _typed = ""
-
-    def press(self, key: str, character: str | None) -> None:
-        if not (character and character.isprintable()):
-            if key != "enter" or len(self._typed) < 2:
-                super().press(key, character)
-            self._typed = ""
-        elif not self._typed and character.lower() in self.keys:
-            self.at, self._typed = self.keys.index(character.lower()), character
-        else:
-            held = self._typed if len(self._typed) == 1 else ""
-            self.app.home.prompt.draft.insert(held + character)
-            self.at, self._typed = default_of(self.question), "more"
+class AskedToChoose(Asked, Unbidden):
+    pass
 
 
 class AskedToType(Asked, Field):

@@ -10,7 +10,7 @@ from rich.segment import Segment
 from legion_core.protocol.commands import Reload
 from legion_core.protocol.errors import Refusal
 from legion_tui.completion import Item
-from legion_tui.lines import Hints, Line, pad, paragraph, plain, styled
+from legion_tui.lines import Hints, Line, chosen, paragraph, plain
 from legion_tui.screens.dialog import Choices, Dialog, Field
 from legion_tui.team_settings import LAYERS, SETTINGS, Layers, Setting, parse, read_layers, save, shown
 from legion_tui.text import clip, fit
@@ -28,6 +28,7 @@ class SettingsDialog(Dialog):
         self.at, self.column = 0, "user"
         self.news: tuple[str, bool] | None = None  # and whether it is an error
         self._rows: dict[int, int] = {}
+        self._cell = 1  # the width of a layer's column
 
     def on_mount(self) -> None:
         self.run_worker(self._change())
@@ -76,7 +77,7 @@ class SettingsDialog(Dialog):
         head += [Segment(fit(f"   {n}", cell), palette.title if n == self.column else palette.faint) for n in LAYERS]
         note = [*paragraph(text[:500], style, width), []][: 4 if style is palette.error else 2]
         showing = window(len(SETTINGS), self.at, max(1, height - 2 - len(note)))
-        self._rows = dict(enumerate(showing, 1))
+        self._rows, self._cell = dict(enumerate(showing, 1)), cell
         rows = [self._row(layers, index, cell, width) for index in showing]
         return [head, *rows, [Segment("─" * width, palette.border)], *note]
 
@@ -94,11 +95,20 @@ class SettingsDialog(Dialog):
             if here and layer == self.column:
                 part = [Segment(plain(part), palette.cursor)]
             row += Segment.adjust_line_length(part, cell)
-        return styled(pad(row, width), palette.selected) if here else row
+        return chosen(palette, row, width) if here and not palette.selected.reverse else row  # it would hide the cell
 
     def clicked(self, row: int, column: int) -> None:
-        self.at = self._rows.get(row, self.at)
-        self.redraw()
+        """A click on a value chooses it, and another changes it."""
+        if row in self._rows and self.found:
+            before = self.at, self.column
+            self.at, self.news = self._rows[row], None
+            self.column = {1: "user", 2: "project"}.get((column - _NAMES) // self._cell, self.column)
+            if (self.at, self.column) == before:
+                self._edit(self.found)
+            self.redraw()
+
+    def wheeled(self, step: int) -> None:
+        self.at, self.news = max(0, min(len(SETTINGS) - 1, self.at + step)), None
 
     def press(self, key: str, character: str | None) -> None:
         if not self.found:

@@ -7,7 +7,8 @@ from legion_core.config.providers import BUILTINS, Builtin
 from legion_core.protocol.commands import Reload, SetModel
 from legion_core.protocol.errors import BadSetup
 from legion_tui.completion import Item
-from legion_tui.screens.dialog import Dialog, Field, Picker
+from legion_tui.screens.dialog import Dialog, Field
+from legion_tui.screens.picker import Picker
 
 if TYPE_CHECKING:
     from legion_tui.app import LegionApp

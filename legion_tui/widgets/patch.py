@@ -9,10 +9,11 @@ from rich.color import Color, blend_rgb
 from rich.segment import Segment
 from rich.style import Style
 
+from legion_core.protocol.describe import plural
 from legion_tui.chat.code import highlight, language_of
 from legion_tui.lines import Line, cut, pad, spread, styled, width_of
 from legion_tui.palette import Palette
-from legion_tui.text import clip, plural, safe
+from legion_tui.text import clip, safe
 from legion_tui.widgets.pane import Move, ScrollPane
 from legion_tui.widgets.patch_lines import File, Patch, Row, changed_span, read_patch
 

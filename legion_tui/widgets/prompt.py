@@ -19,7 +19,7 @@ from legion_tui.screens.page import Confirming, Page, confirmation
 from legion_tui.standing import composing, root_is_busy
 from legion_tui.text import clip, duration, one_line
 from legion_tui.widgets.canvas import Canvas
-from legion_tui.widgets.menu import menu
+from legion_tui.widgets.menu import menu, window
 
 SPIN = 0.125  # seconds a frame
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -40,6 +40,7 @@ class PromptBox(Canvas):
         self._earlier: list[str] | None = None  # from other sessions; read when ↑ is first pressed
         self._files = Finder([])
         self._mentioning = False
+        self._offered = range(0)  # the completions that show
 
     def take_key(self, event: events.Key | events.Paste) -> bool:
         """Whether the input used it."""
@@ -119,14 +120,34 @@ class PromptBox(Canvas):
         elif key == "escape":
             self.completion = None
         elif key == "tab" or (key == "enter" and self._enter_completes(completion)):
-            item = completion.items[self._chosen or 0]
-            self.draft.replace(completion.start, self.draft.cursor, f"{item.value} ")
-            if key == "enter" and item.value.startswith("/") and (not item.usage or item.usage.startswith("[")):
-                self._enter()
-            self._complete()
+            self._accept(completion, self._chosen or 0, run=key == "enter")
         else:
             return False
         return True
+
+    def _accept(self, completion: Completion, index: int, run: bool) -> None:
+        """`run`: a command that needs no argument is sent too."""
+        item = completion.items[index]
+        self.draft.replace(completion.start, self.draft.cursor, f"{item.value} ")
+        if run and item.value.startswith("/") and (not item.usage or item.usage.startswith("[")):
+            self._enter()
+        self._complete()
+
+    def on_click(self, event: events.Click) -> None:
+        row, offered = event.y - 1, len(self._offered)
+        if self.completion and 0 <= row < offered:
+            self._accept(self.completion, self._offered[row], run=False)
+        elif 0 <= (row := row - offered - bool(offered)) < len(self.draft.showing):
+            self.draft.put_cursor(self.draft.showing[row], max(0, event.x - 5), self._text_width)
+            self._complete()
+
+    def on_mouse_scroll_up(self) -> None:
+        self._steer_menu("up")
+        self.redraw()
+
+    def on_mouse_scroll_down(self) -> None:
+        self._steer_menu("down")
+        self.redraw()
 
     def _enter_completes(self, completion: Completion) -> bool:
         """A line that is fully typed is sent. So is an argument: a guess could stop the wrong agent."""
@@ -167,9 +188,10 @@ class PromptBox(Canvas):
         assert isinstance(page, Page)
         shell, idle = self.draft.text.startswith("!"), bool(page.pending) or self.app.screen is not page
         body = hang([Segment("❯ ", palette.title)], self._text(max(1, min(10, height // 3)), idle))
+        items, most = self.completion.items if self.completion else [], max(1, min(8, height // 3))
+        self._offered = window(len(items), self._chosen or 0, most)
         if self.completion:
-            items, query = self.completion.items, self.completion.query
-            options = menu(palette, items, self._chosen or 0, query, width - 6, max(1, min(8, height // 3)))
+            options = menu(palette, items, self._chosen or 0, self.completion.query, width - 6, most)
             body = [*options, [Segment("─" * (width - 6), palette.border)], *body]
         if isinstance(page.pending, Confirming):
             foot = confirmation(palette, page.pending.question, width - 8)

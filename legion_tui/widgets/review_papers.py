@@ -1,7 +1,9 @@
 """What comes with a merge request: its summary, and the papers beside its diff."""
 
+import asyncio
 import re
 from collections.abc import Callable
+from functools import partial
 
 from rich.segment import Segment
 
@@ -12,7 +14,6 @@ from legion_tui.lines import Line, cut, hang, paragraph, spread, width_of
 from legion_tui.palette import Palette
 from legion_tui.standing import checks
 from legion_tui.text import clip, one_line
-from legion_tui.widgets.listing import Sheet
 from legion_tui.widgets.pane import Move, ScrollPane, flow
 from legion_tui.widgets.patch import path_line, tally
 from legion_tui.widgets.patch_lines import Patch
@@ -75,33 +76,45 @@ def _left_out(palette: Palette, text: str) -> list[Line]:
     return [[Segment(f"{more:,} more characters: see `legion mr show`.", palette.warning)]] if more > 0 else []
 
 
-class Paper(Sheet):
-    active = True
+class Paper(ScrollPane):
+    """It is laid out in a thread, since a log or a list of files can be long."""
 
     def __init__(self, name: Callable[[], Line]) -> None:
         super().__init__()
         self._name_of = name
         self._showing: tuple[Review, Patch, str] | None = None
+        self._written: list[Line] | None = None
+        self._for: object = None
 
     def show(self, review: Review | None, patch: Patch, tab: str) -> None:
-        self._showing = (review, patch, tab) if review else None
-        self.top = 0
-        self.redraw()
+        if (showing := (review, patch, tab) if review else None) != self._showing:
+            self._showing, self._written, self._for, self.top = showing, None, None, 0
+            self.redraw()
 
     def title(self) -> Line:
         return self._name_of()
 
     def empty(self) -> tuple[str, str]:
-        return _MISSING.get(self._showing[2] if self._showing else "", ("", ""))
+        return _MISSING.get(self._showing[2] if self._showing and self._written == [] else "", ("", ""))
 
-    def foot(self, width: int) -> Line:
-        return []
+    def body(self, width: int, height: int) -> list[Line]:
+        if self._showing and self._for != (self.palette, width):
+            self._for = (self.palette, width)
+            self.app.spawn(partial(self._write, self._showing, width))
+        return super().body(width, height)
 
-    def subject(self) -> object:
-        return self._showing
+    async def _write(self, showing: tuple[Review, Patch, str], width: int) -> None:
+        wanted = (self.palette, width)
+        rows = await asyncio.to_thread(paper, self.palette, *showing, min(width, 110))
+        if showing is self._showing and wanted == self._for and self.is_attached:
+            self._written = rows
+            self.redraw()
 
-    def write(self, width: int) -> list[Line]:
-        return paper(self.palette, *self._showing, min(width, 110)) if self._showing else []
+    def count(self) -> int:
+        return len(self._written or ())
+
+    def row(self, index: int, width: int) -> Line:
+        return (self._written or [])[index]
 
 
 class Requests(ScrollPane):

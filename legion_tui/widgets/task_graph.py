@@ -8,9 +8,10 @@ from rich.style import Style
 from textual import events
 
 from legion_core.protocol.board import DONE
+from legion_core.protocol.describe import plural
 from legion_tui.board import mark, stage
 from legion_tui.lines import Line, cut, plain, space, width_of, wrap
-from legion_tui.text import clip, one_line, plural
+from legion_tui.text import clip, one_line
 from legion_tui.widgets.agents import quiet
 from legion_tui.widgets.network import Junction, Network, around, network
 from legion_tui.widgets.pane import Move, Pane

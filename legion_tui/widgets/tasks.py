@@ -6,10 +6,11 @@ from rich.cells import cell_len
 from rich.segment import Segment
 
 from legion_core.protocol.board import TASK_ENDS, Task
+from legion_core.protocol.describe import plural
 from legion_tui.board import TROUBLES, estimate, holder, mark, stage, waits_for
 from legion_tui.lines import Line, cut, hang, join, pad, paragraph, space, spread
 from legion_tui.standing import doing
-from legion_tui.text import clip, fit, money, one_line, plural, tokens
+from legion_tui.text import clip, fit, money, one_line, tokens
 from legion_tui.widgets.listing import Listing, Sheet
 
 # The stages that each filter keeps.

@@ -4,21 +4,22 @@ Its place is an entry and a row within it, not a distance from the top, so it on
 """
 
 import asyncio
-import textwrap
 from collections.abc import Awaitable, Callable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 
 from rich.segment import Segment
 from textual import events
 
+from legion_core.protocol.describe import plural
 from legion_core.protocol.records import ROOT
 from legion_tui.chat.entry import Entry, Look
 from legion_tui.chat.feed import Feed
 from legion_tui.chat.messages import Reply, Thought
-from legion_tui.lines import Line, pad, plain, space, spread
+from legion_tui.lines import Line, pad, space, spread, styled, width_of
 from legion_tui.palette import Palette
-from legion_tui.text import plural, safe
+from legion_tui.text import defused
 from legion_tui.widgets.canvas import Canvas
+from legion_tui.widgets.selection import copied, split, word_at
 
 Place = tuple[int, int]  # an entry, and one of its rows
 Point = tuple[Place, int]  # and a column
@@ -69,11 +70,15 @@ class Transcript(Canvas):
         """Away from the end, a thumb shows where this is, and a tag shows the way back."""
         palette, (index, row) = self.palette, places[0]
         thumb = int((index + row / len(self._rows(index))) / len(self._entries) * (len(rows) - 2))
-        tag = [Segment(" ↓ esc ", palette.title + palette.surface), Segment("latest ", palette.muted + palette.surface)]
-        rows[-1] = spread(Segment.adjust_line_length(rows[-1], max(0, width - 17)), tag, width - 1)
+        tag = self._tag()
+        rows[-1] = spread(Segment.adjust_line_length(rows[-1], max(0, width - width_of(tag) - 3)), tag, width - 1)
         for y in range(max(0, thumb), min(thumb + 2, len(rows))):
             rows[y] = [*pad(rows[y], width - 1), Segment("▐", palette.faint)]
         return rows
+
+    def _tag(self) -> Line:
+        palette, key = self.palette, "esc" if self.screen is self.app.home else "ctrl+end"  # elsewhere, Esc leaves
+        return styled([Segment(f" ↓ {key} ", palette.title), Segment("latest ", palette.muted)], palette.surface)
 
     def _rows(self, index: int) -> list[Line]:
         entry = self._entries[index]
@@ -128,36 +133,33 @@ class Transcript(Canvas):
 
     def copy_last_reply(self) -> None:
         replies = (entry for entry in reversed(self._entries) if isinstance(entry, Reply))
-        self._copy(next((safe(reply.text) for reply in replies if not isinstance(reply, Thought)), ""))
+        self._copy(next((defused(reply.text) for reply in replies if not isinstance(reply, Thought)), ""))
 
     def _copy(self, text: str) -> None:
         if text:
             self.app.copy_to_clipboard(text)
         self.app.say(f"Copied {plural(len(text), 'character')}." if text else "There is nothing to copy.")
 
-    def _split(self, place: Place) -> list[Line]:
-        """A row in three parts: before the selection, within it and after it."""
-        row = self._rows(place[0])[place[1]]
+    def _row(self, place: Place) -> Line:
+        return self._rows(place[0])[place[1]]
+
+    def _selected(self, place: Place) -> tuple[int, int] | None:
+        """The columns of a row that are."""
         if self._marked:
             (first, left), (last, right) = sorted(self._marked)
             if first <= place <= last:
-                end = self.size.width + 8
-                cuts = [left if place == first else 0, right + 1 if place == last else end, end]
-                return [*Segment.divide(row, cuts), [], [], []][:3]
-        return [row, [], []]
+                return left if place == first else 0, right + 1 if place == last else self.size.width
+        return None
 
     def _highlighted(self, place: Place) -> Line:
-        before, within, after = self._split(place)
+        if not (columns := self._selected(place)):
+            return self._row(place)
+        before, within, after = split(self._row(place), *columns)
         return [*before, *Segment.apply_style(within, post_style=self.palette.selected), *after]
 
-    def _selected_text(self, first: Point, last: Point) -> str:
-        lines = []
-        for place in self._walk(first[0], 1):
-            if place > last[0]:
-                break
-            before, within, _ = self._split(place)
-            lines.append((" " * len(plain(before)) + plain(within)).rstrip())
-        return textwrap.dedent("\n".join(lines)).strip()
+    def _copy_selection(self) -> None:
+        places = takewhile(self._selected, self._walk(min(self._marked)[0], 1)) if self._marked else ()
+        self._copy(copied((self._row(place), *columns) for place in places if (columns := self._selected(place))))
 
     def _point(self, event: events.MouseEvent) -> Point | None:
         place = self._places[min(max(0, event.y), len(self._places) - 1)] if self._places else None
@@ -180,13 +182,23 @@ class Transcript(Canvas):
         self.release_mouse()
         pressed, self._pressed = self._pressed, None
         if pressed and self._marked:
-            self._copy(self._selected_text(*sorted(self._marked)))
+            self._copy_selection()
+        elif self._top and event.y == self.size.height - 1 and event.x >= self.size.width - width_of(self._tag()):
+            self.to_end()
         elif pressed and event.y < len(self._places) and (index := pressed[0][0]) < len(self._entries):
             entry, row = self._entries[index], pressed[0][1] - (not self._joined(index))
             if row >= 0 and (node := entry.node_at(row)) is not None:
                 self.app.open_overlay(node)
             elif row >= 0:
                 entry.flipped = not entry.flipped
+                self.redraw()
+
+    def on_click(self, event: events.Click) -> None:
+        if event.chain > 1 and event.y < len(self._places) and (point := self._point(event)):
+            place, column = point
+            if word := word_at(self._row(place), column):
+                self._marked = ((place, word[0]), (place, word[1]))
+                self._copy_selection()
                 self.redraw()
 
     def on_mouse_scroll_up(self) -> None:

@@ -16,18 +16,20 @@ _PAUSES = {"cost": " at the cost cap", "timeout": " at the time limit", "failure
 
 class Waiting(Canvas):
     FITS = True
-    _plans: Sequence[Line] = ()
+    _commands: Sequence[str] = ()  # what a click on each row runs
 
     def draw(self, width: int, height: int) -> list[Line]:
         palette, session = self.palette, self.view.session
-        rows = self._plans = self._progress(width - 2) if self.view.tasks else []
-        rows = rows + [self._merge_request(mr, width - 2) for mr in awaiting_user(self.view)[:1]]
+        rows = [(row, "/tasks") for row in self._progress(width - 2)] if self.view.tasks else []
+        rows += [(self._merge_request(mr, width - 2), "/mr") for mr in awaiting_user(self.view)[:1]]
         if session and is_paused(self.view):
             cure = ("/budget USD", "raises it") if session.paused == "cost" else ("/resume", "goes on")
             paused = [Segment(f"‖ Paused{_PAUSES.get(session.paused or '', '')}", palette.warning)]
-            rows.append(spread(paused, key_hints(palette, [cure], width), width - 2))
-        gap: list[Line] = [[]] if rows and height >= 32 and self.view.live else []
-        return gap + [[space(1), *row] for row in rows]
+            rows.append((spread(paused, key_hints(palette, [cure], width), width - 2), cure[0].split()[0]))
+        if rows and height >= 32 and self.view.live:
+            rows.insert(0, ([], ""))
+        self._commands = [command for _, command in rows]
+        return [[space(1), *row] for row, _ in rows]
 
     def _progress(self, width: int) -> list[Line]:
         """Of the latest plan that is live; or else of the board, while any of it is under way."""
@@ -63,7 +65,5 @@ class Waiting(Canvas):
         return spread(cut(left, max(8, width - width_of(facts + right) - 2)) + facts, right, width)
 
     def on_click(self, event: events.Click) -> None:
-        if self._plans and event.y == (not self.rows[0]):
-            self.app.routes["/tasks"](self.app)
-        elif awaiting_user(self.view):
-            self.app.routes["/mr"](self.app)
+        if command := "".join(self._commands[event.y : event.y + 1]):
+            self.app.routes[command](self.app)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import threading
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Removed
 from legion_core.protocol.peers import DecidePeerMessage, PeerMessage
 from legion_core.protocol.records import Question
+from legion_tui import lines
 from legion_tui.chat.envelope import unwrap
 from legion_tui.screens.hub import HubPage
 from legion_tui.widgets.network import around, network
@@ -208,7 +210,8 @@ async def test_the_backend_setting_governs_panes(monkeypatch, tmp_path):
 
 
 async def test_the_checkpoint_defaults_to_cancel_and_edit_opens_the_editor(monkeypatch):
-    monkeypatch.setattr("legion_tui.screens.checkpoint.edit_plan", lambda app: True)
+    edited = []
+    monkeypatch.setattr("legion_tui.screens.question.edit_file", lambda app, path: not edited.append(path))
     async with staged(teams.planned()) as pilot:
         fake = pilot.app.fake
         await sees(pilot, "3/12")
@@ -216,11 +219,13 @@ async def test_the_checkpoint_defaults_to_cancel_and_edit_opens_the_editor(monke
         await sees(pilot, "Critical path", "both touch")
         question = pilot.app.view.questions[1]
         await press(pilot, "down", "end", "e", "enter")
-        fake.push(Question(key=2, node=1, title="Edit the plan", choices=("done", "cancel")), replace(question, key=3))
+        editing = Question(key=2, node=1, title="Edit the plan", choices=("done", "cancel"), file="/shop/plan.json")
+        fake.push(editing, replace(question, key=3))
         await until(pilot, lambda: len(fake.sent_of(cmd.Answer)) == 2 and pilot.app.screen.is_modal)
         await press(pilot, "enter")
         await until(pilot, lambda: len(fake.sent_of(cmd.Answer)) == 3)
         assert [answer.text for answer in fake.sent_of(cmd.Answer)] == ["edit", "done", "cancel"]
+        assert edited == ["/shop/plan.json"]
 
 
 async def test_a_round_table_follows_its_panel_and_its_clock():
@@ -244,6 +249,33 @@ async def test_a_childs_verdict_is_a_tick_and_the_roots_json_is_left_alone():
         await sees(pilot, '{"ok": true')
         await perform(pilot, "/legion api")
         await sees(pilot, "Added.", "✓ ok  tests pass")
+
+
+async def test_long_results_output_and_notes_are_laid_out_off_the_loop(monkeypatch):
+    threads, draw, log = set(), lines.wrap, "WORD " * 2000
+
+    def wrap(line, width):
+        if len(lines.plain(line)) > 4000:
+            threads.add(threading.current_thread())
+        return draw(line, width)
+
+    monkeypatch.setattr(lines, "wrap", wrap)
+    recording = recordings.Recording()
+    recording.user(1, 0, log)
+    recording.tell(2, 0, "result", "root.a", log)
+    recording.tool(3, 0, "bash", {"command": "cat log"}, log)
+    async with staged(recording.finish(4), "ctrl+o", size=(100, 400)) as pilot:
+        pilot.app.home.note(log)
+        await perform(pilot)
+        assert shown(pilot.app).count("WORD") > 7000
+    assert threads and threading.main_thread() not in threads
+
+
+async def test_the_persona_setup_box_names_the_personas():
+    recording = recordings.Recording()
+    recording.tool(1, 0, "persona_setup", {"action": "save", "agents": [{"name": "chief"}, {"name": "dba"}]}, "Saved.")
+    async with staged(recording.finish(2)) as pilot:
+        assert "persona_setup save chief, dba " in shown(pilot.app)
 
 
 async def test_a_long_reply_is_sketched_and_then_laid_out(monkeypatch):
