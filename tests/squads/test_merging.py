@@ -52,7 +52,7 @@ async def test_what_merges_is_what_the_user_was_shown(crew, project):
     await deliver("seen")
     seen = (await crew.engine.handle(ShowMr())).mr.commit
     await crew.engine.handle(Steer("w", "More."))
-    await author.hear()
+    assert "report the whole change again" in await author.hear()
     await deliver("unseen")
     for command in (MergeMr("w"), MergeMr(), PublishMr()):
         with pytest.raises(Refusal, match=f"has changed.*not {seen[:12]}"):

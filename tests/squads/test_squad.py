@@ -102,6 +102,19 @@ async def test_a_live_member_owns_its_files_and_holds_up_review_and_merges(crew,
     assert Path(crew.node("lead").cwd, "side.txt").exists()
 
 
+async def test_writers_work_only_while_implementing_and_a_misnamed_owner_is_pointed_out(crew, project):
+    lead = await crew.puppet("centurion", "lead")
+    await lead.freeze("true", more="```legion-owners\ndocs: README.md\n```")
+    assert "owners are named docs" in await lead.do(launch("worker", "<<write a=1>>", name="readme"))
+    assert "owners are named" not in await lead.do(launch("worker", "<<write b=1>>", name="docs"))
+    await lead.move("reviewing")
+    for order in (launch("worker", "<<write c=1>>"), call("subagent", action="continue", name="docs", message="More")):
+        assert "Move to implementing first" in await lead.do(order)
+    project.role("reviewer")
+    crew.supervisor.reload()
+    assert "its verdict would not count" in await lead.do(launch("reviewer", "<<approve>>"))
+
+
 async def test_giving_up_needs_a_note_and_stops_the_members(crew, model):
     lead = await crew.puppet("centurion", "lead")
     await lead.do(launch("scout", model.part("slow", [never()]), wait=False))

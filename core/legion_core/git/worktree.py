@@ -12,13 +12,11 @@ from legion_core.git.program import LEGION, Git, GitError, naming_disk_faults, o
 from legion_core.git.repository import HEADS, Commit, Repository, checkout_of
 from legion_core.git.status import Status, status_of
 from legion_core.protocol.errors import Refusal
-from legion_core.system.process import run_program
+from legion_core.system.process import Completed, run_program
 
 PRIVATE = ".pi-legion"  # an agent's notes and its contract, which no commit holds
 BYTECODE = "__pycache__"  # running the tests makes it, and a project may leave ignoring it to each user's own settings
 LARGE_INDEX = 500_000  # bytes: about 5,000 files
-# Build tools leave read-only folders.
-_DELETE = 'command -p rm -rf "$1" 2>/dev/null || { command -p chmod -R u+rwx "$1"; command -p rm -rf "$1"; }'
 
 
 class Worktree:
@@ -169,9 +167,15 @@ class Worktree:
 
 async def delete(folder: Path, env: Mapping[str, str]) -> None:
     """Not in a thread, which would wait for the interpreter's lock at every file, and go on when cancelled."""
-    if os.path.lexists(folder):
-        done = await run_program(["/bin/sh", "-c", _DELETE, "sh", folder], cwd="/", env=env)
-        if done.code:
+
+    async def run(program: str, *options: str) -> Completed:
+        return await run_program(
+            [shutil.which(program, path=os.defpath) or program, *options, folder], cwd="/", env=env
+        )
+
+    if os.path.lexists(folder) and (await run("rm", "-rf")).code:
+        await run("chmod", "-R", "u+rwx")  # build tools leave read-only folders
+        if (done := await run("rm", "-rf")).code:
             raise GitError(f"{folder} could not be deleted: {output_of(done)[:1000]}")
 
 

@@ -45,14 +45,21 @@ def commands(text: str) -> tuple[str, ...]:
     return tuple(_lines(text, "legion-verify"))
 
 
-def owners(text: str, path: str) -> list[str]:
-    """The members named for a path, which is relative to the worktree."""
-    found = []
+def _owned(text: str) -> Iterator[tuple[str, list[str]]]:
     for line in _lines(text, "legion-owners"):
         name, _, patterns = line.partition(":")
-        if any(_covers(Path(pattern.strip()).parts, Path(path).parts) for pattern in patterns.split(",")):
-            found.append(name.strip().lower())
-    return found
+        yield name.strip().lower(), [pattern.strip() for pattern in patterns.split(",")]
+
+
+def members(text: str) -> list[str]:
+    """All who are named as owners."""
+    return list(dict.fromkeys(name for name, _ in _owned(text)))
+
+
+def owners(text: str, path: str) -> list[str]:
+    """The members named for a path, which is relative to the worktree."""
+    parts = Path(path).parts
+    return [name for name, patterns in _owned(text) if any(_covers(Path(one).parts, parts) for one in patterns)]
 
 
 def _covers(pattern: tuple[str, ...], path: tuple[str, ...]) -> bool:

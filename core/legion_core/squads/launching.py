@@ -6,6 +6,7 @@ import re
 import shutil
 from pathlib import Path
 
+from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node
 from legion_core.squads import contract
@@ -47,17 +48,27 @@ class Launching:
         if phase == "planning":
             first = f"Write {contract.FILE}, and move to implementing with legion_phase. Read-only roles can start now."
             raise Refusal("PHASE_REFUSED", f"Writers cannot start while the squad is planning. {first}")
+        if phase in ("reviewing", "verifying"):
+            raise Refusal(
+                "PHASE_REFUSED", f"Writers cannot work while the squad is {phase}. Move to implementing first."
+            )
         if phase in ("done", "failed", "aborted"):
             raise Refusal("PHASE_REFUSED", f"The squad is {phase}, so nothing written now would be delivered.")
 
     def _join(self, squad: Job, draft: Draft) -> None:
         if not draft.read_only:
+            if draft.role.name == "reviewer":
+                cure = "Tell the user to give its card `acceptanceRole: read-only`."
+                raise Refusal("FORBIDDEN", f"This `reviewer` role can write, so its verdict would not count. {cure}")
             self.check_writer(squad)
         if draft.role.name != LEAD and not draft.launch.worktree:
             draft.worktree = False
         if not squad.contract:
             return
         draft.briefing.append(contract_text(squad))
+        name, owners = draft.id.rpartition(".")[2], contract.members(squad.contract)
+        if owners and name not in owners and not (draft.read_only or draft.worktree):
+            draft.notes.append(f"No paths are reserved for {name}: the contract's owners are named {names(owners)}.")
         if draft.role.name == "reviewer" and draft.read_only:
             draft.worktree, draft.extra["reviews"] = False, squad
             if draft.launch.model:

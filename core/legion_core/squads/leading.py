@@ -19,7 +19,7 @@ REMINDERS = 2
 ADVICE = {
     "planning": f"Edit {contract.FILE}, then move to implementing.",
     "implementing": "The contract is frozen. When the work is complete, move to reviewing.",
-    "reviewing": "You can still remove stray files. Then launch a `reviewer`; with its ok, move to verifying.",
+    "reviewing": "Remove stray files, then launch a `reviewer` and change no more. With its ok, move to verifying.",
     "done": "Verification passed. Change nothing more: end with the merge request's description and your verdict.",
 }
 

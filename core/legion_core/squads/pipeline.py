@@ -23,6 +23,8 @@ from legion_core.supervisor.feature import Outcome
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
 
+WHOLE_REPORT = "Your last message becomes the commit message, so report the whole change again, not only this round."
+
 
 class Pipeline:
     def __init__(self, supervisor: "Supervisor") -> None:
@@ -63,7 +65,10 @@ class Pipeline:
             self.leading.share_contract(squad, node)
         if job := self.jobs.all.get(node.key):
             mr = self.jobs.mrs.get(job.key)
-            job.behind = job.squash and job.delivered is not None and mr is not None and mr.status != "merged"
+            merged = mr is not None and mr.status == "merged"
+            job.behind = job.squash and job.delivered is not None and mr is not None and not merged
+            if not merged:
+                self.jobs.tell(job, WHOLE_REPORT)
             self.requests.withdraw(job, "Sent back for more work.")
             job.withdrawn, job.delivered = False, None
             if node.phase:
