@@ -83,18 +83,25 @@ class PlanPrinter(Printer):
     def line_for(self, event: Event) -> str | None:
         if isinstance(event, Task):
             return self._progress(event)
-        return None if isinstance(event, Logged) else super().line_for(event)
+        if not isinstance(event, Logged):
+            return super().line_for(event)
+        node = self.supervisor.tree.nodes[event.node]
+        task = self._board.plans.mediated_by(node) if event.kind == "launch" else None
+        return self._line(task, "conflicts", f": {node.name} mediates") if task else None
 
     def _progress(self, task: Task) -> str | None:
         before, self._seen[task.key] = self._seen.get(task.key), (task.status, task.rounds)
         if task.status == "pending" or before == self._seen[task.key] or not task.plan:
             return None
-        mine = [self._seen.get(other.key, ("", 0))[0] for other in self._board.tasks.of_plan(task.plan)]
-        count = f"[{sum(status in TASK_ENDS for status in mine):>{len(str(len(mine)))}}/{len(mine)}]"
         what = {"in_progress": "sent back" if task.reason else "started", "in_review": "in review"}.get(task.status)
         where = f" (on the cluster: {task.why_there})" if task.where == "cluster" and what == "started" else ""
         why = f": {title_of(task.reason)[:120]}" if task.reason else ""
-        return f"{count} {task.key} {what or task.status:<10}  {task.title[:60]}{where}{why}"
+        return self._line(task, what or task.status, where + why)
+
+    def _line(self, task: Task, what: str, more: str) -> str:
+        mine = [self._seen.get(other.key, ("", 0))[0] for other in self._board.tasks.of_plan(task.plan or 0)]
+        count = f"[{sum(status in TASK_ENDS for status in mine):>{len(str(len(mine)))}}/{len(mine)}]"
+        return f"{count} {task.key} {what:<10}  {task.title[:60]}{more}"
 
     def finish(self, answer: str) -> None:
         plans = self._board.plans

@@ -2,12 +2,13 @@
 
 import os
 import pty
+import re
 import signal
 
 import pytest
 
 from tests.board.crew import is_worker, job, plan_file, statuses, task
-from tests.support.model import never, say, verdict
+from tests.support.model import call, never, say, verdict
 from tests.support.project import eventually
 
 
@@ -52,3 +53,20 @@ def test_c_goes_on_after_a_crash_or_a_pause(project, model, number, code):
     project.legion("plan", "-c", "--merge")
     assert project.git("log", "--format=%s").splitlines()[:-1] == ["b: Make b", "a: Make a"]
     assert len(project.nodes()) == 6 and len(project.git("worktree", "list").splitlines()) == 1
+
+
+def test_a_conflict_shows_in_the_progress_and_a_closed_pipe_stops_nothing(project, model):
+    def clash(turn):
+        return call("write", path="notes.txt", content=turn.last) if job(turn).calls else verdict()
+
+    def mediated(turn):
+        return call("write", path="notes.txt", content="both") if job(turn).calls else verdict()
+
+    model.part("clash", lambda turn: (mediated if "<incoming>" in turn.everything else clash)(turn))
+    path, (reader, writer) = plan_file(project, task("a", part="clash"), task("b", part="clash")), os.pipe()
+    os.close(reader)
+    done = project.legion("plan", path, "--yes", "--merge", "--max-workers", "2", stdout=writer, code=None)
+    os.close(writer)
+    assert re.search(r"\[1/2\] [ab] conflicts +Make [ab]: \S+ mediates", done.stderr)
+    log = project.session().log
+    assert project.read("notes.txt") == "both" and not (log.exists() and "Traceback" in log.read_text())

@@ -7,9 +7,10 @@ import pytest
 from legion_core.board import schedule
 from legion_core.board.feature import Board
 from legion_core.ledger.reader import reading
-from legion_core.protocol.board import CancelTask, RunTask, StartPlan, StopTask
+from legion_core.protocol.board import AcceptTask, CancelTask, RunTask, StartPlan, StopTask
 from legion_core.protocol.commands import Answer, MergeMr, Prompt, RejectMr, Steer, Stop
 from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.events import Notice
 from legion_core.protocol.records import Question
 from tests.board.crew import (
     go_on,
@@ -25,10 +26,19 @@ from tests.board.crew import (
     workers,
 )
 from tests.support.model import call, never, say, verdict
+from tests.support.project import KEY
 
 
 def reached(model, part, step=0, times=1):
     return asyncio.to_thread(model.wait_for, part, step, times)
+
+
+def notices(engine):
+    told = []
+    engine.supervisor.ledger.subscribers.append(
+        lambda events: told.extend(event.text for event in events if isinstance(event, Notice))
+    )
+    return told
 
 
 def most_at_once(project):
@@ -201,9 +211,10 @@ async def test_the_checkpoint_is_a_question_and_an_edit_is_checked(project, mode
             lambda events: [asked.put_nowait(event) for event in events if isinstance(event, Question)]
         )
         await engine.handle(Prompt(f"/plan {plan_file(project, task('a'), task('b', 'a'))}"))
-        assert "Critical path: a → b" in (await answer("edit")).text
+        checkpoint = await answer("edit")
+        assert "Critical path: a → b" in checkpoint.text and checkpoint.kind == "checkpoint"
         project.write(".legion/tasks.json", [task("c", "c")])
-        await answer("done")
+        assert (await answer("done")).file == str(project.repo / ".legion/tasks.json")
         assert "c → c" in (await answer("edit")).text
         project.write(".legion/tasks.json", [task("c")])
         await answer("done")
@@ -219,11 +230,13 @@ async def test_the_checkpoint_is_a_question_and_an_edit_is_checked(project, mode
 
 async def test_legion_toml_counts_only_when_trusted(project, model):
     model.part("bad", lambda turn: job(turn) if is_worker(turn) else verdict(False, "wrong"))
-    toml = "[swarm]\nhuman_checkpoint_after_decompose = false\n[review]\nmax_review_redispatches = 0\n"
+    toml = "[swarm]\nhuman_checkpoint_after_decompose = false\n[Review]\nmax-review-redispatches = 0\n"
     project.commit({"legion.toml": f"\ufeff{toml}[budget]\nworker_timeout_minutes = 2\n"})
     assert not await run_plan(project, task("a", part="bad"), yes=False)
     async with planning(project, task("a", part="bad"), yes=False, options={"approve": True}) as engine:
+        told = notices(engine)
         await engine.until_quiet()
+        assert "without asking" in told[0] and "warning" not in told[0]
         assert engine.supervisor.tree.briefs[project.view().tasks["a"].node].timeout == 120
     assert statuses(project) == {"a": "failed"} and len(reviews(model, "bad")) == 1
 
@@ -264,3 +277,64 @@ async def test_what_is_refused_before_anything_starts(project, model):
     project.write("notes.txt", "edited")
     await refused("uncommitted changes: notes.txt", StartPlan(path))
     assert not model.turns and not (project.home / "tasks.json").exists()
+
+
+async def test_a_second_review_has_the_firsts_findings_and_the_commit_is_the_last_report(project, model):
+    def fussy(turn):
+        if not is_worker(turn):
+            return verdict("NO-TEST" in turn.last, "NO-TEST")
+        return say("Make a.\n\nAll of it.\n") + verdict() if turn.step > 1 else job(turn)
+
+    model.part("fussy", fussy)
+    await run_plan(project, task("a", part="fussy"), task("b", "a", spec=f"<<job b>> {KEY}"))
+    assert "whole task" in workers(model, "fussy")[-1].last and len(reviews(model, "fussy")) == 2
+    assert "another agent's" in reviews(model)[0].system
+    first, second = (project.git("log", "-1", "--format=%B", plan_mr(project).commit + back) for back in ("~", ""))
+    assert first == "a: Make a\n\nAll of it." and "<<job b>>" in second and "other tasks" not in second
+    assert KEY not in project.read(".legion/tasks.json")
+
+
+async def test_at_the_checkpoint_nothing_is_dropped_or_dispatched_unseen(project, model):
+    asked = asyncio.Queue()
+    async with project.engine(interactive=True) as engine:
+        told = notices(engine)
+        engine.supervisor.ledger.subscribers.append(
+            lambda events: [asked.put_nowait(event) for event in events if isinstance(event, Question)]
+        )
+        await engine.handle(StartPlan(plan_file(project, task("a"))))
+        first = await asked.get()
+        engine.supervisor.assign(engine.supervisor.tree.find("plan-0"), "use Postgres")
+        project.write(".legion/tasks.json", [task("b")])
+        await engine.handle(StartPlan())
+        await engine.handle(Answer(first.key, "yes"))
+        second = await asyncio.wait_for(asked.get(), 30)
+        await engine.handle(Answer(second.key, "cancel"))
+        await engine.until_quiet()
+    assert "Make b" in second.text and not statuses(project)
+    assert any('did not take "use Postgres"' in text for text in told)
+
+
+async def test_accepting_a_task_of_an_ended_plan_says_how_to_go_on(project, model):
+    model.part("stuck", [verdict(False, "no")])
+    async with planning(project, task("a", part="stuck"), task("b", "a")) as engine:
+        await engine.until_quiet()
+        assert "/plan -c" in await engine.handle(AcceptTask("a"))
+
+
+async def test_c_never_dispatches_another_plans_tasks_unasked(project, model):
+    await run_plan(project, task("a"), yes=False)
+    saved = project.write(".legion/tasks.json", [task("b")])
+    with pytest.raises(BadSetup, match="none of this plan's tasks"):
+        await go_on(project, yes=True)
+    saved.unlink()
+    assert list(await go_on(project, yes=True)) == ["a"]
+
+
+async def test_the_user_is_told_that_a_pause_ends_their_consent(project, model):
+    model.part("held", [never()])
+    path = plan_file(project, task("a", part="held"))
+    async with project.engine(interactive=True) as engine:
+        said = asyncio.create_task(engine.handle(Prompt(f"/plan --yes --merge {path}")))
+        await reached(model, "held")
+        engine.supervisor.suspend("user")
+        assert "/plan -c --merge" in await said

@@ -72,6 +72,7 @@ def test_markdown_fields_leave_the_spec_and_other_text_is_kept():
         (JSON[:-30], "not valid JSON: line"),
         (f"1. Here it is\n```json\n{JSON.replace('5', '5,')}\n```", "not valid JSON: line"),
         (f"{JSON}\n{JSON}", "2 lists"),
+        (JSON[1:], "task at line 5 is in no list"),
         ('[{"id": "T-009"}]', "T-009 has neither"),
         ('[{"title": "a"}, 7]', "number 2 must be an object"),
         ('[{"id": "A", "title": "a", "estimated_minutes": -1}]', "estimate of A"),
@@ -136,3 +137,25 @@ def test_the_slash_commands_flags_leave_the_goal_as_typed():
     for line in ("", "--yes", "--fast goal", "--max-workers x goal"):
         with pytest.raises(BadSetup):
             parse(line)
+
+
+@pytest.mark.parametrize(
+    ("written", "commands"),
+    [
+        ("Verify: Run `a` and `b`.", ("a", "b")),
+        ("Verify: `pytest` passes", ("pytest",)),
+        ("Verify: `pytest -q` prints `3 passed`", ("pytest -q",)),
+        ("Verify: make test", ("make test",)),
+        ("Verify: The `Row` class has an id", ()),
+        ("Verify: `Row` has an id", ()),
+        ("Verify: tests pass", ()),
+        ("**Verify:**\n\n- `a`\n- `b`", ("a", "b")),
+        ("Verify:\n\n   ```sh\n   make test\n   ```", ("make test",)),
+        ("Verify:\n```\ncd web\nmake test\n```", ("set -e\ncd web\nmake test",)),
+        ("Verify:\n```console\n$ make test\nall passed\n```", ("make test",)),
+        ("Verify:\n```python\nassert rows\n```", ()),
+    ],
+)
+def test_a_verify_command_is_told_from_a_sentence(written, commands):
+    (entry,) = read_plan(f"1. Model\n{written}\n").entries
+    assert entry.verify == commands and (entry.spec == "Model") == bool(commands)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict
 
+from legion_core.agent.prompt import join
 from legion_core.board.entry import invalid
 from legion_core.board.tasks import UNDER_WAY, Tasks
 from legion_core.board.text import assignment, commands_text, listing, waits_for
@@ -73,7 +74,7 @@ class Actions:
 
     def describe(self, task: Task) -> str:
         head = listing([task], self._tasks.all, whole_reasons=True).rpartition("\n")[0]
-        return "\n\n".join(filter(None, [head, assignment(task), commands_text(task.verify)]))
+        return join(head, assignment(task), commands_text(task.verify))
 
     def _claim(self, key: str | None, by: Node) -> str:
         """Nothing here awaits, so of two who claim one task, one is refused."""
@@ -90,7 +91,7 @@ class Actions:
             why = "a plan's" if task.plan else f"kept for {task.assignee}" if task.status == "pending" else task.status
             raise Refusal("TASK_TAKEN", f"{task.key} is {why}.")
         self._tasks.give(task, by)
-        return f"You have {task.key}.\n\n{assignment(task)}\n\n{commands_text(task.verify)}".strip()
+        return join(f"You have {task.key}.", assignment(task), commands_text(task.verify))
 
     def _hand_back(self, task: Task, given: "Use", by: Node) -> None:
         assert given.status
@@ -110,7 +111,7 @@ class Actions:
         if task.plan:
             return self._plans().run_again(task)
         parent, notes = by or self._tree.root, list[str]()
-        text = "\n\n".join(filter(None, [assignment(task), commands_text(task.verify)]))
+        text = join(assignment(task), commands_text(task.verify))
         self._tasks.starting.add(task.key)
         try:
             if agent := self._agent_for(task, parent):
@@ -120,8 +121,7 @@ class Actions:
                 brief.verify = tuple(dict.fromkeys((*brief.verify, *task.verify)))
                 self._supervisor.assign(agent, text, by)
             else:
-                role = self._supervisor.config.roles.get(task.agent or "worker", any_roster=not task.agent)
-                name = task.assignee.lower()
+                role, name = self._tasks.role_for(task), task.assignee.lower()
                 free = NAME.fullmatch(name) and name not in self._tree.children[parent.key]
                 launch = Launch(role=role, task=text, verify=task.verify, name=name if free else None)
                 ((agent, notes),) = await self._supervisor.launcher.launch(parent, [launch])
@@ -148,8 +148,8 @@ class Actions:
     def accept(self, task: Task, by: Node | None) -> str:
         if task.status in DONE:
             return f"{task.key} is {task.status} already."
-        working = task.status == "in_progress" and task.node != (by.key if by else ROOT)
-        if working or task.key in self._tasks.starting or (task.plan and task.status in UNDER_WAY):
+        own = task.status == "in_progress" and task.node == (by.key if by else ROOT)
+        if self._tasks.taken(task) and not own:
             raise Refusal("TASK_TAKEN", f"{task.key} is being worked on. Wait for that to end, or stop it.")
         if deps := waits_for(task, self._tasks.all):
             raise Refusal("TASK_WAITING", f"{task.key} waits for {names(deps)}. Accept that first.")
@@ -159,7 +159,9 @@ class Actions:
         freed = [
             t.key for t in board.values() if task.key in t.deps and t.status == "pending" and not waits_for(t, board)
         ]
-        return f"Accepted {task.key}{unmerged}." + (f" Now free to start: {names(freed)}." if freed else "")
+        said = f"Accepted {task.key}{unmerged}." + (f" Now free to start: {names(freed)}." if freed else "")
+        ended = task.plan and not self._tree.nodes[task.plan].live
+        return f"{said} Its plan has ended; /plan -c goes on." if ended else said
 
     async def stop(self, task: Task, by: Node | None, *, cancel: bool) -> str:
         if task.status in DONE or (not cancel and task.status not in UNDER_WAY):

@@ -1,5 +1,6 @@
 """A plan before dispatch: decompose, check, checkpoint."""
 
+import asyncio
 import os
 from pathlib import Path
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from legion_core.agent.prompt import join
 from legion_core.board import text
 from legion_core.board.checks import check_plan
 from legion_core.board.entry import invalid
@@ -67,39 +69,62 @@ class Desk:
         return await ask(node, "Edit the plan", words, ("done", "cancel"), "cancel", file=str(path)) == "done"
 
 
-def check(outline: Outline, supervisor: Supervisor) -> list[str]:
-    """Refuses a plan that cannot run. Returns warnings."""
-    for entry in outline.entries:
+class TaskFile:
+    """Reads, checks and saves a plan's tasks. A large plan takes a while, so that is done off the event loop."""
+
+    def __init__(self, supervisor: Supervisor, tasks: Tasks) -> None:
+        self._supervisor, self._tasks = supervisor, tasks
+        self.path = Path(os.path.realpath(supervisor.session.project), FILE)
+
+    async def check(self, outline: Outline) -> list[str]:
+        """Refuses a plan that cannot run. Returns warnings."""
+        for entry in {entry.agent: entry for entry in reversed(outline.entries)}.values():
+            try:
+                self._tasks.role_for(entry)
+            except Refusal as refusal:
+                raise invalid(f"{entry.id}: {refusal.message}") from None
+        return [*outline.warnings, *await asyncio.to_thread(check_plan, outline.entries)]
+
+    async def load(self, path: Path) -> Outline:
+        outline = await asyncio.to_thread(read_file, path, tuple(self._supervisor.config.secret_values))
         try:
-            supervisor.config.roles.get(entry.agent or "worker", any_roster=not entry.agent)
+            await self.check(outline)
         except Refusal as refusal:
-            raise invalid(f"{entry.id}: {refusal.message}") from None
-    return [*outline.warnings, *check_plan(outline.entries)]
+            raise BadSetup(f"{path}: {refusal.message}") from None
+        return outline
+
+    def save(self, outline: Outline) -> None:
+        if Path(os.path.realpath(self.path)) != self.path:  # a repository's link must not choose what is overwritten
+            raise BadSetup(f"{self.path} leads somewhere else, through a link. Remove the link.")
+        try:
+            write_atomically(self.path, msgspec.json.format(msgspec.json.encode(outline.entries)) + b"\n")
+        except OSError as error:
+            raise BadSetup(f"Cannot write {self.path}: {why(error)}.") from None
+
+    async def reread(self, plan: Plan, *, unseen: bool = False) -> None:
+        """Takes up the user's edits to the saved tasks. `unseen`: no checkpoint will follow."""
+        if plan.outline is None:
+            return
+        if not self.path.exists():
+            self.save(plan.outline)
+            return
+        edited = await self.load(self.path)
+        if unseen and not _words(edited) & _words(plan.outline):
+            cure = "To run those, give it as the plan's file. To go on with this plan's own, delete it."
+            raise BadSetup(f"{self.path} has none of this plan's tasks; a later plan may have replaced it. {cure}")
+        if not plan.dispatched and edited.entries != plan.outline.entries:
+            plan.outline = replace(edited, title=plan.outline.title, context=edited.context or plan.outline.context)
+            self._supervisor.ledger.save(plan)
 
 
-def load(path: Path, supervisor: Supervisor) -> Outline:
-    outline = read_file(path)
-    try:
-        check(outline, supervisor)
-    except Refusal as refusal:
-        raise BadSetup(f"{path}: {refusal.message}") from None
-    return outline
-
-
-def save(outline: Outline, project: Path) -> None:
-    path = Path(os.path.realpath(project), FILE)
-    if Path(os.path.realpath(path)) != path:  # a repository's link must not choose which file is overwritten
-        raise BadSetup(f"{path} leads somewhere else, through a link. Remove the link.")
-    try:
-        write_atomically(path, msgspec.json.format(msgspec.json.encode(outline.entries)) + b"\n")
-    except OSError as error:
-        raise BadSetup(f"Cannot write {path}: {why(error)}.") from None
+def _words(outline: Outline) -> set[str]:
+    return {words for entry in outline.entries for words in (entry.title, entry.spec)}
 
 
 class Drafting:
     def __init__(self, supervisor: Supervisor, plan: Plan, tasks: Tasks, desk: Desk) -> None:
         self._supervisor, self._plan, self._tasks, self._desk = supervisor, plan, tasks, desk
-        self._node, self._project = supervisor.tree.nodes[plan.key], Path(supervisor.session.project)
+        self._node, self._file = supervisor.tree.nodes[plan.key], TaskFile(supervisor, tasks)
 
     async def settle(self) -> str:
         """Puts the plan's tasks on the board, or returns why not."""
@@ -112,13 +137,14 @@ class Drafting:
         except Refusal as refusal:
             return refusal.message
         self._post()
+        await self._supervisor.ledger.flush()
         return ""
 
     async def _decompose(self) -> None:
         supervisor, plan = self._supervisor, self._plan
         if plan.planner is None:
             role = supervisor.config.roles.get("planner", any_roster=True)
-            task = "\n\n".join(filter(None, [plan.goal, DECOMPOSE, text.commands_text(plan.flags.verify)]))
+            task = join(plan.goal, DECOMPOSE, text.commands_text(plan.flags.verify))
             launch = Launch(role=role, task=task, worktree=False, exempt=True, silent=True, bare=True)
             ((planner, _),) = await supervisor.launcher.launch(self._node, [launch])
             plan.planner = planner.key
@@ -131,7 +157,7 @@ class Drafting:
             supervisor.ledger.save(plan)
             try:
                 outline = read_plan(self._tasks.masked(outcome.text), json_only=True)
-                check(outline, supervisor)
+                await self._file.check(outline)
             except Refusal as refusal:
                 plan.redrafts, plan.malformed = plan.redrafts + 1, plan.redrafts >= REDRAFTS
                 if plan.malformed:
@@ -141,7 +167,7 @@ class Drafting:
                     planner, f"That cannot run. {refusal.message}\nGive the whole list again.", self._node
                 )
             else:
-                save(outline, self._project)
+                self._file.save(outline)
                 plan.outline = outline
 
     async def _confirmed(self) -> bool:
@@ -149,21 +175,25 @@ class Drafting:
         fault = ""
         while True:
             assert plan.outline
-            warnings, count = [*plan.warnings, *check(plan.outline, self._supervisor)], len(plan.outline.entries)
-            shown = text.checkpoint(plan.outline.entries, plan.settings, plan.flags.verify, warnings)
-            if not (plan.settings.swarm.human_checkpoint_after_decompose and desk.attended):
+            entries, warnings = plan.outline.entries, [*plan.warnings, *await self._file.check(plan.outline)]
+            shown = await asyncio.to_thread(text.checkpoint, entries, plan.settings, plan.flags.verify, warnings)
+            if not plan.settings.swarm.human_checkpoint_after_decompose:
+                desk.show(shown if plan.flags.yes else f"{shown}\nDispatching without asking, as legion.toml says.")
+                return True
+            if not desk.attended:
                 desk.show(shown)
-                return not plan.settings.swarm.human_checkpoint_after_decompose
+                return False
             if fault:
-                answer = await desk.ask(plan.key, "This plan cannot run", fault, ("edit", "cancel"))
+                answer = await desk.ask(plan.key, "This plan cannot run.", fault, ("edit", "cancel"))
             else:
-                title = f"Dispatch {'this task' if count == 1 else f'these {count} tasks'}?"
+                title = f"Dispatch {'this task' if len(entries) == 1 else f'these {len(entries)} tasks'}?"
                 answer = await desk.ask(plan.key, title, shown, ("yes", "edit", "cancel"), "checkpoint")
-            if answer == "cancel" or (answer == "edit" and not await desk.edit(plan.key, self._project / FILE)):
+            if answer == "cancel" or (answer == "edit" and not await desk.edit(plan.key, self._file.path)):
                 return False
             try:
-                # Also after a yes: if the file has changed meanwhile, the user has not yet seen what would run.
-                if not reread(plan, self._supervisor) and answer == "yes":
+                await self._file.reread(plan)
+                # If the file has changed meanwhile, the user has not yet seen what would run.
+                if answer == "yes" and plan.outline.entries == entries:
                     return True
                 fault = ""
             except Refusal as refusal:
@@ -179,16 +209,3 @@ class Drafting:
             self._tasks.add(replace(entry, id=prefix + entry.id, deps=tuple(prefix + d for d in entry.deps)), plan.key)
         plan.dispatched, plan.outline = True, replace(plan.outline, entries=())
         self._supervisor.ledger.save(plan)
-
-
-def reread(plan: Plan, supervisor: Supervisor) -> bool:
-    """Takes up the user's edits to the saved tasks. True if there were any."""
-    path = Path(supervisor.session.project, FILE)
-    if plan.outline is None or not path.exists():
-        return False
-    edited = load(path, supervisor)
-    if edited.entries == plan.outline.entries:
-        return False
-    plan.outline = replace(plan.outline, entries=edited.entries, warnings=edited.warnings)
-    supervisor.ledger.save(plan)
-    return True

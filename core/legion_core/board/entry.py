@@ -118,4 +118,4 @@ def _minutes(text: str, key: str) -> float:
         minutes = -1
     if not 0 <= minutes <= MOST_MINUTES:
         raise invalid(f"The estimate of {key} must be a number of minutes, such as 15, not {text[:60]!r}.")
-    return minutes
+    return int(minutes) if minutes % 1 == 0 else minutes  # so that the saved file says 10, not 10.0

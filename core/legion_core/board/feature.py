@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from legion_core.board.tasks import Tasks
 
 TASK = "Task board. claim takes a ready task; execute gives it to a child. Only accept or a merged MR completes one."
+JUDGE = (
+    "A task that your first message gives is another agent's, who has done it. Judge the result; don't carry it out."
+)
 
 
 class Use(Arguments):
@@ -82,6 +85,10 @@ class Board(Feature):
             _ = self.plans
         if self._has("plans") or self.ledger.holds("task"):
             self.tasks.follow_merges(self.squads.pipeline.jobs.mrs.values())
+
+    async def check_launch(self, draft: Draft) -> None:
+        if draft.role.name == "reviewer" and draft.launch.bare and draft.parent and draft.parent.role == "plan":
+            draft.instructions.append(JUDGE)
 
     def offer(self, draft: Draft) -> list[str]:
         if draft.launch.bare or not self.supervisor.config.teams.tasks.enabled:

@@ -3,7 +3,8 @@
 import re
 import textwrap
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice, pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from legion_core.board.entry import MOST_TASKS, check_count, field_named, id_for
@@ -19,6 +20,9 @@ _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
 _WRAPPED = re.compile(r"\s*(`{3,})(?:markdown|md)?\n(.*)\n\1\s*", re.S | re.I)
 _BULLET = re.compile(r"\s*[-*+] +(.*)")
 _FIELD = re.compile(r"\s*(?:[-*+] +)?[*_]{0,2}([A-Za-z][A-Za-z _-]{1,24}?)[*_]{0,2}:(?:[*_]{1,2}(?=\s|$))?\s*(.*)")
+_SCRIPT = re.compile(r"\s*(?:```|~~~)[`~]* *(?:sh|bash|zsh|shell|console)? *\n(.*)\n *[`~]{3,} *", re.S | re.I)
+_COMMANDS = re.compile(r"(run:? +)?(`[^`]+`(?:[ ,;&]*(?:(?:and|then) +)*`[^`]+`)*)(.*)", re.I)
+_SENTENCE = re.compile(r"^(?:[A-Z][a-z]*|the|that|all|it) | pass(?:es)?\.?$")
 _REFERENCE = r"(?:(?:tasks?|steps?) +|T-?)?#?\d{1,6}"
 _AFTER = re.compile(
     rf"(?:[(\[](?:after|needs|requires|deps|depends|blocked by)|[(\[]?\bdepends on):? +"
@@ -85,8 +89,8 @@ def _ends_item(line: str, rank: tuple[int, int]) -> bool:
 def _task(first: str, body: list[tuple[str, bool]]) -> dict[str, Any]:
     """`body` has each line, and whether it is outside a code block."""
     task: dict[str, list[str]] = {"deps": _inline_deps(first)}
-    kept, listing = [], None
-    for line, is_prose in body:
+    kept, listing = [], None  # `listing` is a field whose values follow its line
+    for line, is_prose in _blocks(body):
         field = _FIELD.match(line) if is_prose else None
         name = field_named(field[1]) if field else None
         if field and name and (values := _values(name, field[2].strip())) is not None:
@@ -94,6 +98,11 @@ def _task(first: str, body: list[tuple[str, bool]]) -> dict[str, Any]:
             listing = None if field[2].strip() else name
         elif listing and (bullet := _BULLET.match(line)) and (values := _values(listing, bullet[1].strip())):
             task[listing] += values
+        elif listing == "verify" and (script := _SCRIPT.fullmatch(line)):
+            task[listing].append(_script(script[1]))
+            listing = None
+        elif listing and not task[listing] and not line.strip():
+            continue
         else:
             listing = None
             kept.append(line)
@@ -104,8 +113,26 @@ def _task(first: str, body: list[tuple[str, bool]]) -> dict[str, Any]:
     return {**task, "title": title, "spec": spec}
 
 
+def _blocks(body: list[tuple[str, bool]]) -> Iterator[tuple[str, bool]]:
+    """Prose a line at a time, and each code block whole."""
+    for is_prose, run in groupby(body, itemgetter(1)):
+        lines = [line for line, _ in run]
+        yield from ((line, is_prose) for line in (lines if is_prose else ["\n".join(lines)]))
+
+
+def _script(script: str) -> str:
+    """Its lines share one shell, and the first that fails ends it. After a `$ ` prompt, other lines are output."""
+    lines = textwrap.dedent(script).strip().split("\n")
+    if lines[0].startswith("$ "):
+        typed = pairwise(["", *lines])
+        lines = [line.removeprefix("$ ") for last, line in typed if line.startswith("$ ") or last.endswith("\\")]
+    return "\n".join(lines if len(lines) == 1 else ["set -e", *lines])
+
+
 def _values(name: str, text: str) -> list[str] | None:
     """What a field's line gives, or None if the line is a part of the spec."""
+    if not text:
+        return []
     quoted = re.findall(r"`([^`]+)`", text)
     if name == "deps":
         parts = re.split(r",|;|&|\band\b", re.sub(r"\([^()]*\)|[`*\[\]\"]", "", text))
@@ -115,8 +142,17 @@ def _values(name: str, text: str) -> list[str] | None:
     if name == "files_touched":
         return quoted or [part.strip() for part in text.split(",")]
     if name == "verify":
-        return quoted or (None if re.match(r"[A-Z][a-z]* ", text) else [text])  # a sentence is not a command
+        return _commands(text) if quoted else None if _SENTENCE.search(text) else [text]
     return [text.strip("`")] if name in ("estimated_minutes", "acceptance", "agent", "assignee") else None
+
+
+def _commands(text: str) -> list[str] | None:
+    """Those that it begins with, as in "Run `a` and `b`" or "`a` passes". "`Row` has an id" names none."""
+    if not (match := _COMMANDS.fullmatch(text)):
+        return None
+    commands = re.findall(r"`([^`]+)`", match[2])
+    sure = match[1] or " " in commands[0] or re.search(r"^\.?$|\b(?:pass|succeed|exit)", match[3])
+    return commands if sure else None
 
 
 def _inline_deps(line: str) -> list[str]:

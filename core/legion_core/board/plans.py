@@ -11,7 +11,6 @@ from legion_core.board import drafting
 from legion_core.board.actions import wake
 from legion_core.board.dispatch import Dispatcher
 from legion_core.board.entry import invalid
-from legion_core.board.reading import Outline
 from legion_core.board.reconcile import Reconciler
 from legion_core.board.records import Plan
 from legion_core.board.settings import PlanSettings, load_settings
@@ -38,7 +37,7 @@ class Plans:
         self._pipeline, self._tasks, self._supervisor = pipeline, tasks, pipeline.jobs.supervisor
         self._tree, self._ledger = self._supervisor.tree, self._supervisor.ledger
         self.all = {plan.key: plan for plan in sorted(self._ledger.load(Plan), key=lambda plan: plan.key)}
-        self.desk = drafting.Desk(self._supervisor)
+        self.desk, self._file = drafting.Desk(self._supervisor), drafting.TaskFile(self._supervisor, tasks)
         self._dispatchers: dict[int, Dispatcher] = {}
         self._faults: dict[int, str] = {}  # of the plans that have ended since the engine opened
 
@@ -63,7 +62,7 @@ class Plans:
             return await self._go_on(order, settings)
         path = cwd / os.path.expanduser(goal)
         file = os.path.realpath(path) if os.path.isfile(path) or _FILE_NAME.fullmatch(goal) else None
-        outline = drafting.load(path, self._supervisor) if file else None
+        outline = await self._file.load(path) if file else None
         await self._check_ready(file)
         settings = _with_flags(settings or PlanSettings(), order)
         launch = Launch(
@@ -75,7 +74,8 @@ class Plans:
             driver="plan",
             max_children=settings.swarm.max_workers,
         )
-        self._save(outline, file)
+        if outline and file != str(self._file.path):
+            self._file.save(outline)
         wake(self._supervisor)
         ((node, _),) = await self._supervisor.launcher.launch(self._tree.root, [launch])
         self.all[node.key] = Plan(
@@ -89,11 +89,6 @@ class Plans:
         )
         self._ledger.save(self.all[node.key])
         return "" if outline else "The planner is breaking that into tasks."
-
-    def _save(self, outline: Outline | None, file: str | None) -> None:
-        project = Path(self._supervisor.session.project)
-        if outline and file != str(project.resolve() / drafting.FILE):
-            drafting.save(outline, project)
 
     async def _check_ready(self, file: str | None) -> None:
         try:
@@ -122,11 +117,12 @@ class Plans:
         node, brief = self._tree.nodes[plan.key], self._tree.briefs[plan.key]
         if not plan.dispatched and not node.live:
             await self._check_ready(plan.file)
+        flags = _both(plan.flags, order)
+        settings = _with_flags(settings or plan.settings, flags)
         if not plan.dispatched:
-            drafting.reread(plan, self._supervisor)
+            await self._file.reread(plan, unseen=not settings.swarm.human_checkpoint_after_decompose)
         wake(self._supervisor)
-        plan.flags = _both(plan.flags, order)
-        plan.settings = _with_flags(settings or plan.settings, plan.flags)
+        plan.flags, plan.settings = flags, settings
         brief.max_children = plan.settings.swarm.max_workers
         self._ledger.save(plan)
         self._ledger.save(brief)
@@ -173,9 +169,11 @@ class Plans:
         await self._ledger.flush()  # a merge that could not be called off has now completed it
 
     async def merge_when_done(self, plan: Plan) -> str:
-        """For `/plan --merge`."""
+        """For `/plan --merge`. Waiting through a pause would keep an abandoned engine from exiting."""
         node, jobs = self._tree.nodes[plan.key], self._pipeline.jobs
         await self._tree.until(lambda: not node.live or node.status == "paused", plan.key)
+        if node.live:
+            return f"{node.id} is paused, which ends --merge. `{self.desk.command} -c --merge` gives it again."
         if not (node.ok and (mr := jobs.mrs.get(plan.key)) and mr.status == "open"):
             return ""
         return await self._pipeline.requests.merge_for_user(jobs.all[plan.key], Order(beforehand=True))
@@ -184,6 +182,13 @@ class Plans:
 
     def _task_of(self, node: Node) -> Task | None:
         return next(iter(self._tasks.of_node(node.key)), None) if node.parent in self.all else None
+
+    def mediated_by(self, node: Node) -> Task | None:
+        """The task whose conflict it is resolving."""
+        if node.parent not in self.all or node.role == "reviewer":
+            return None
+        job = next((job for job in self._pipeline.jobs.all.values() if node.key in job.helpers.values()), None)
+        return self._task_of(self._tree.nodes[job.key]) if job else None
 
     def check_continue(self, node: Node) -> None:
         if node.parent not in self.all or not self._tree.briefs[node.key].worktree:

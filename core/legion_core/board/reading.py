@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from legion_core.board.markdown import read_markdown
 from legion_core.config.files import read_text, why
 from legion_core.protocol.describe import names, title_of
 from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.system.masking import mask
 
 MOST_LINES = 200_000
 CANDIDATES = 200  # openings tried, so that a file of a million brackets costs nothing
@@ -30,9 +32,9 @@ class Outline(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
-def read_file(path: Path) -> Outline:
+def read_file(path: Path, secrets: Iterable[str] = ()) -> Outline:
     try:
-        return read_plan(read_text(path))
+        return read_plan(mask(read_text(path), secrets))
     except (OSError, ValueError) as error:
         raise BadSetup(f"Cannot read {path}: {why(error)}.") from None
     except Refusal as refusal:
@@ -47,6 +49,9 @@ def read_plan(text: str, *, json_only: bool = False) -> Outline:
         heading = _TITLE.search(text)
         written, title, context = _tasks_in(found), _beside(found, "title", "name", "goal"), _beside(found, "context")
         title = title or (heading[1] if heading else "")
+    if not written and (stray := _ONLY_IN_PLANS.search(text)):
+        line = text.count("\n", 0, stray.start()) + 1
+        raise invalid(f"The task at line {line} is in no list of tasks. Put all of them between one [ and ].")
     if not written:
         raise invalid(
             'There are no tasks in it. Give a JSON list, as in [{"id": "T-001", "title": "…", "spec": "…", "deps": []}]'

@@ -8,6 +8,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from legion_core.agent.prompt import join
 from legion_core.board.records import Plan
 from legion_core.board.schedule import route
 from legion_core.board.tasks import UNDER_WAY, Tasks
@@ -35,6 +36,11 @@ REVIEW = (
 CONFIRM = (
     "Another agent was given that task, and changed no file. Say ok only if the files in your working directory "
     "already do all that the task asks, so that no change was needed. It reported:"
+)
+EARLIER = "An earlier review sent it back with these findings. Check that each is put right, and review the whole:"
+REPORT_AGAIN = (
+    "Your work is sent back. Put this right. Your next report replaces the last and becomes the commit message, "
+    "so make it cover the whole task, not only this fix."
 )
 
 
@@ -90,7 +96,7 @@ class Reconciler:
 
     async def _launch(self, task: Task) -> None:
         supervisor, settings = self._supervisor, self._plan.settings
-        role = supervisor.config.roles.get(task.agent or "worker", any_roster=not task.agent)
+        role = self._tasks.role_for(task)
         cluster = bool(supervisor.config.settings.subagents.cluster.address)
         short = cluster and supervisor.launcher.memory_shortage() is not None
         task.where, task.why_there = route(task, settings.dispatch, cluster, short)
@@ -111,6 +117,9 @@ class Reconciler:
         )
         ((worker, _),) = await supervisor.launcher.launch(self._node, [launch])
         self._tasks.give(task, worker)
+        job = self._jobs.all[worker.key]
+        job.goal = join(task.spec, task.acceptance)[:CONTEXT]  # for a mediator, and a commit with no other body
+        supervisor.ledger.save(job)
 
     def _opening(self, task: Task) -> str:
         whole = self._plan.goal or (self._plan.outline.context if self._plan.outline else "")
@@ -136,7 +145,7 @@ class Reconciler:
             return ""
         task.rounds += 1
         self._tasks.mark(task, "in_progress", findings)
-        return f"Your work is sent back. Put this right, then report again.\n\n{findings}"
+        return join(REPORT_AGAIN, findings)
 
     def _send_back(self, task: Task, worker: Node, findings: str) -> None:
         if words := self._another_round(task, findings):
@@ -171,6 +180,8 @@ class Reconciler:
     async def _review(self, task: Task, worker: Node, job: Job) -> None:
         ended, said = worker.ended, self._tree.briefs[worker.key].result.partition("\nIts merge request into")[0]
         opening = f"{self._opening(task)}\n\n{REVIEW if job.delivered else CONFIRM}\n<report>\n{said[:4000]}\n</report>"
+        if (last := next(reversed(job.verdicts.values()), None)) and not last.ok and find_verdict(last.reason):
+            opening = join(opening, f"{EARLIER}\n<findings>\n{_findings(last.reason)}\n</findings>")
         verdict = await self._pipeline.helpers.review(job, opening)
         reviewer = self._tree.children[self._plan.key][verdict.reviewer.rpartition(".")[2]]
         mr = self._jobs.mrs.get(job.key)
@@ -180,14 +191,14 @@ class Reconciler:
             self._tasks.mark(task, "failed", f"It could not be reviewed, so it is not merged: {verdict.reason}")
         elif not verdict.ok:
             what = "The review found:" if job.delivered else "No file was changed, and the review found:"
-            self._send_back(task, worker, f"{what}\n{_findings(verdict.reason, reviewer)}")
+            self._send_back(task, worker, f"{what}\n{_findings(verdict.reason)}")
         elif not job.delivered:
             self._tasks.mark(task, "no_changes", reviewer.reason)
 
     async def _merge(self, task: Task, worker: Node, job: Job) -> None:
-        order = Order(subject=f"{task.key}: {task.title}", tries=self._plan.settings.reconciler.mediator_max_retries)
+        job.message = commit_message(task, job.message)
         try:
-            await self._pipeline.merging.merge(job, order)
+            await self._pipeline.merging.merge(job, Order(tries=self._plan.settings.reconciler.mediator_max_retries))
         except Refusal as refusal:
             if refusal.code == "VERIFY_FAILED":
                 self._send_back(
@@ -205,8 +216,17 @@ class Reconciler:
         return False
 
 
-def _findings(said: str, reviewer: Node) -> str:
-    """Its verdict's reason first, as words and not as JSON."""
+def _findings(said: str) -> str:
+    """A review with its verdict's reason first, as words and not as JSON."""
     if verdict := find_verdict(said):
-        said = said[: verdict[2].start] + said[verdict[2].stop :]
-    return f"{reviewer.reason}\n{said.strip()}".strip()
+        rest = said[: verdict[2].start] + said[verdict[2].stop :]
+        said = f"{verdict[1]}\n{rest.strip()}"
+    return said.strip()
+
+
+def commit_message(task: Task, report: str) -> str:
+    """The task is the subject, and its worker's report the body, less a first line that only says the same."""
+    subject = f"{task.key}: {task.title}"
+    first, _, rest = report.partition("\n")
+    repeats = first.lower().rstrip(".") in (said.lower().rstrip(".") for said in (task.title, subject))
+    return join(subject, rest if repeats else report) + "\n"

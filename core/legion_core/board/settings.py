@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from legion_core.config.files import convert, read_text, why
 from legion_core.config.load import Config
 from legion_core.config.paths import project_folders
+from legion_core.config.spelling import tidied
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import BadSetup
 
@@ -59,7 +60,7 @@ def load_settings(config: Config, cwd: Path) -> tuple[PlanSettings | None, list[
         # The engine has told of a file that was there when the session opened.
         return None, [] if path in config.untrusted else [f"{path} is new, and is ignored until /trust or /reload."]
     try:
-        data = tomllib.loads(read_text(path))
+        data = tidied(tomllib.loads(read_text(path)), PlanSettings)
     except (OSError, ValueError, RecursionError) as error:
         raise BadSetup(f"Cannot read {path}: {why(error)}") from None
     settings = convert(data, PlanSettings, path)

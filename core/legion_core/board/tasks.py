@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from legion_core.board.checks import check_graph
 from legion_core.board.entry import Entry, entry_of, id_for, invalid
 from legion_core.board.text import waits_for
+from legion_core.config.role import Role
 from legion_core.protocol.board import DONE, Task, TaskStatus
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
@@ -22,6 +23,12 @@ MOST_TASKS = 20_000
 LONGEST_REASON = 4000
 UNDER_WAY = ("in_progress", "in_review")
 _WORK = ("spec", "acceptance", "verify", "agent")  # an agent that began before these changed cannot go on with it
+
+
+def _fields(entry: Entry) -> dict[str, Any]:
+    fields = asdict(entry)
+    del fields["id"]
+    return fields
 
 
 class Tasks:
@@ -50,6 +57,13 @@ class Tasks:
     def of_node(self, node: int) -> list[Task]:
         return [task for task in self._given.get(node, ()) if task.node == node]
 
+    def role_for(self, task: Task | Entry) -> Role:
+        return self._supervisor.config.roles.get(task.agent or "worker", any_roster=not task.agent)
+
+    def taken(self, task: Task) -> bool:
+        """Whether someone is at work on it. A plan's task is reviewed and merged with no word from anyone."""
+        return task.key in self.starting or task.status in (UNDER_WAY if task.plan else ("in_progress",))
+
     def masked(self, text: str) -> str:
         return mask(text, self._supervisor.config.secret_values)
 
@@ -68,7 +82,7 @@ class Tasks:
         return self.add(self._checked(given, self.next_id()), plan)
 
     def add(self, entry: Entry, plan: int | None) -> Task:
-        task = Task(key=entry.id, status="pending", number=len(self.all), plan=plan, **self._fields(entry))
+        task = Task(key=entry.id, status="pending", number=len(self.all), plan=plan, **_fields(entry))
         self.all[task.key] = task
         self._changed(task)
         return task
@@ -76,13 +90,14 @@ class Tasks:
     def edit(self, task: Task, changes: Mapping[str, Any]) -> None:
         if task.status in DONE:
             raise invalid(f"{task.key} is {task.status}. Make a new task for more work.")
-        if task.status == "in_progress" or task.key in self.starting or (task.plan and task.status == "in_review"):
+        if self.taken(task):
             raise Refusal("TASK_TAKEN", f"{task.key} is being worked on. Steer its agent, or stop it first.")
         entry = self._checked(asdict(task) | dict(changes), task.key)
-        check_graph({key: other.deps for key, other in self.all.items()} | {task.key: entry.deps})
+        if entry.deps != task.deps:
+            check_graph({key: other.deps for key, other in self.all.items()} | {task.key: entry.deps})
         if task.plan and (outside := [dep for dep in entry.deps if self.all[dep].plan != task.plan]):
             raise invalid(f"A plan's task can wait only for its own plan's, and not for {names(outside)}.")
-        for name, value in self._fields(entry).items():
+        for name, value in _fields(entry).items():
             if name in _WORK and value != getattr(task, name) and task.status != "in_review":
                 task.node = None
             setattr(task, name, value)
@@ -91,12 +106,15 @@ class Tasks:
     def _checked(self, given: Mapping[str, Any], key: str) -> Entry:
         entry = entry_of({**given, "id": key}, key)
         if entry.agent:
-            self._supervisor.config.roles.get(entry.agent)
-        return entry_of(asdict(entry) | {"deps": [self.find(dep).key for dep in entry.deps]}, key)
-
-    def _fields(self, entry: Entry) -> dict[str, Any]:
-        fields = {name: value for name, value in asdict(entry).items() if name != "id"}
-        return fields | {name: self.masked(fields[name]) for name in ("title", "spec", "acceptance")}
+            self.role_for(entry)
+        return replace(
+            entry,
+            title=self.masked(entry.title),
+            spec=self.masked(entry.spec),
+            acceptance=self.masked(entry.acceptance),
+            verify=tuple(map(self.masked, entry.verify)),
+            deps=tuple(dict.fromkeys(self.find(dep).key for dep in entry.deps)),
+        )
 
     def _changed(self, task: Task) -> None:
         self.edits += 1
@@ -119,7 +137,7 @@ class Tasks:
 
     def check_free(self, task: Task) -> None:
         """Whether it could be started now."""
-        if task.status == "in_progress" or task.key in self.starting or (task.plan and task.status == "in_review"):
+        if self.taken(task):
             raise Refusal("TASK_TAKEN", f"{task.key} is taken{f' by {task.assignee}' if task.assignee else ''}.")
         if task.status in DONE:
             raise invalid(f"{task.key} is {task.status} already.")
