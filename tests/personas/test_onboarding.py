@@ -48,6 +48,8 @@ async def test_it_shows_asks_creates_and_ends_with_the_generalist(project, model
         ".pi/agents/tax.md",
         "set up/team.yaml",
     ]
+    manifest = project.read("set up/team.yaml")
+    assert "agents:\n- name: chief\n" in manifest and "  prompt: |-\n    Lead.\n" in manifest and "{}" not in manifest
     first, last = model.turns[0], model.turns[-1]
     assert "persona_setup" in first.tools and "persona_setup" not in last.tools
     assert "SHARED\n\nLead.\n---\nWell." in last.system and not (project.user / "trust.json").exists()
@@ -59,7 +61,7 @@ async def test_it_is_left_and_resumed_in_another_session_and_finished_without_an
         await line(engine, "/persona onboard")
     async with project.engine(again=True) as engine:
         await line(engine, "bread")
-        await line(engine, "/persona clear")
+        assert "set aside" in await line(engine, "/persona clear")
         await line(engine, "something else")
     assert ["persona_setup" in turn.tools for turn in model.turns[-2:]] == [True, False]
     model.part("", [CREATE, say("saved")])
@@ -96,12 +98,15 @@ async def test_unseen_configuration_is_not_trusted_along_the_way(project, comman
 async def test_a_manifest_as_people_save_it(project):
     text = "\ufeffversion: 1\nproject:\n  name: x\nbaseline:\n  skills:\n"
     text += "docs:\n  files:\n    a/b.md: B\n    notes.txt: NEW\n"
-    text += "agents:\n  - name: boss\n    role: generalist\n    description: Boss\n    docs:\n"
+    text += (
+        "agents:\n  - name: boss\n    role: generalist\n    description: Boss\n    docs: a/\n    model: test/other\n"
+    )
     project.write("m.yaml", text.replace("\n", "\r\n"))
     async with project.engine() as engine:
         assert "Add --yes" in await line(engine, "/persona init --from m.yaml") and created(project) == ["m.yaml"]
         assert "Kept as they were: notes.txt" in await line(engine, "/persona init --from m.yaml --yes")
     assert (project.read("a/b.md"), project.read("notes.txt")) == ("B", "one\n")
+    assert "model: test/other" in project.read(".pi/agents/boss.md")
 
 
 async def test_a_manifest_in_json_keeps_its_emoji(project):
@@ -122,6 +127,9 @@ async def test_bad_manifests_are_refused_by_name(project):
         "cannot create .pi/APPEND.md": {"agents": [chief], "docs": {"files": {".pi/APPEND.md": "x"}}},
         "cannot create legion.toml": {"agents": [chief], "docs": {"files": {"legion.toml": "x"}}},
         "bad value for agents": {"agents": [{"name": "x"}]},
+        "do not exist: gone.md": {"agents": [chief | {"docs": "notes.txt, gone.md"}]},
+        "no skill juggling; there is no tool hammer": {"agents": [chief | {"skills": "juggling", "tools": "hammer"}]},
+        "unknown field `promt`": {"agents": [chief | {"promt": "Lead."}]},
         "not a persona manifest": "- 1",
         "Cannot read": "a: [",
         "Cannot read .* surrogate": {"agents": [chief | {"prompt": "half \ud83c of one"}]},
@@ -134,3 +142,14 @@ async def test_bad_manifests_are_refused_by_name(project):
         with pytest.raises(BadSetup, match="not a persona manifest"):
             await line(engine, "/persona onboard --out notes.txt")
     assert created(project) == ["m.yaml"]
+
+
+async def test_a_fault_in_a_draft_is_told_at_once_and_a_named_manifest_joins_it(project, model):
+    draft = [AGENTS[1] | {"name": "reviewer"}]
+    model.part("", [call("persona_setup", action="save", notes="A BAKERY", agents=draft), say("And?")])
+    project.write("m.yaml", {"agents": AGENTS[:1]})
+    async with project.engine() as engine:
+        await line(engine, "/persona onboard")
+        assert "reviewer is taken" in model.turns[-1].last
+        await line(engine, "/persona onboard --out m.yaml")
+    assert all(word in model.turns[-1].last for word in ("A BAKERY", "name: reviewer", "name: chief"))

@@ -93,8 +93,11 @@ class Desk:
             case ["status"]:
                 return self._status()
             case ["clear"]:
+                left = self._interviewing
                 self._switch(None, "")
-                return "No persona is active."
+                return (
+                    "Onboarding is set aside. /persona onboard takes it up again." if left else "No persona is active."
+                )
             case ["doctor"]:
                 return self._doctor()
             case ["quick-start"]:

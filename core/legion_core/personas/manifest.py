@@ -3,13 +3,15 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import yaml
 from msgspec import Meta, Struct
 
+from legion_core.config import card
 from legion_core.config.files import Json, convert, read_text, why
+from legion_core.config.role import Role
 from legion_core.personas.cast import Cast
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import BadSetup
@@ -18,9 +20,10 @@ NAME = re.compile(r"[a-z][a-z0-9-]{0,31}")
 MOST_PERSONAS = 100
 LONGEST_MANIFEST = 200_000  # characters
 PROSE = (".md", ".txt")
+KEYS = ("name", "role", "primary", "description", "model", "docs", "skills", "tools", "prompt")  # as they are written
 
 
-class Baseline(Struct, omit_defaults=True, kw_only=True):
+class Baseline(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
     prompt: str = ""
     docs: Annotated[list[str], Meta(description="Files or folders of the project to read first")] = []
     skills: list[str] = []
@@ -34,13 +37,14 @@ class Agent(Baseline, kw_only=True):
     role: Literal["generalist", "specialist"]
     description: Annotated[str, Meta(description="When to ask it")]
     primary: Annotated[bool, Meta(description="The main generalist, if there are several")] = False
+    model: Annotated[str, Meta(description="Only if the user names one")] = ""
 
 
-class Docs(Struct, omit_defaults=True):
+class Docs(Struct, omit_defaults=True, forbid_unknown_fields=True):
     files: dict[str, str] = {}  # starter documents, by path
 
 
-class Manifest(Struct, omit_defaults=True, kw_only=True):
+class Manifest(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
     baseline: Baseline = msgspec.field(default_factory=Baseline)
     docs: Docs = msgspec.field(default_factory=Docs)
     agents: Annotated[list[Agent], Meta(max_length=MOST_PERSONAS)] = []
@@ -52,6 +56,12 @@ class _Loader(yaml.SafeLoader):
         return str(super().construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
 
 
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        """A prompt of several lines stays several lines."""
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
 def read_manifest(path: Path) -> Manifest:
     try:
         text = read_text(path)
@@ -60,30 +70,60 @@ def read_manifest(path: Path) -> Manifest:
         data = yaml.load(text, _Loader)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise BadSetup(f"Cannot read the manifest {path}: {why(error)}") from None
-    if not isinstance(data, dict) or "agents" not in data or str(data.get("version") or 1) != "1":
-        raise BadSetup(f"{path} is not a persona manifest, which has `version: 1` and a list of `agents`.")
     data = _given(data)
-    if isinstance(data.get("agents"), list):
-        data["agents"] = [_given(agent) if isinstance(agent, dict) else agent for agent in data["agents"]]
-    data |= {key: _given(data[key]) for key in ("baseline", "docs") if isinstance(data.get(key), dict)}
-    return convert(data, Manifest, path)
+    if not isinstance(data, dict) or "agents" not in data or data.pop("version", 1) not in (1, "1"):
+        raise BadSetup(f"{path} is not a persona manifest, which has `version: 1` and a list of `agents`.")
+    data.pop("project", None)  # a name for people to read
+    if isinstance(data["agents"], list):
+        data["agents"] = [_part(agent) for agent in data["agents"]]
+    return convert(
+        data | {"baseline": _part(data.get("baseline", {})), "docs": _given(data.get("docs", {}))}, Manifest, path
+    )
 
 
-def _given(values: Json) -> Json:
+def _given(values: Any) -> Any:
     """`skills:` with nothing after it is as good as left out."""
-    return {key: value for key, value in values.items() if value is not None}
+    if not isinstance(values, dict):
+        return values
+    return {str(key).lower(): value for key, value in values.items() if value is not None}
+
+
+def _part(values: Any) -> Any:
+    """As on a card, a list may be written `a, b`."""
+    values = _given(values)
+    for key in ("docs", "skills", "tools") if isinstance(values, dict) else ():
+        if isinstance(values.get(key), str):
+            values[key] = [item.strip() for item in values[key].split(",") if item.strip()]
+    return values
 
 
 def as_yaml(manifest: Manifest) -> str:
-    return _dump({"version": 1, "agents": []} | msgspec.to_builtins(manifest))
+    docs = {"files": manifest.docs.files} if manifest.docs.files else {}
+    head = {key: part for key, part in {"baseline": _in_order(manifest.baseline), "docs": docs}.items() if part}
+    return _dump({"version": 1, **head, "agents": [_in_order(agent) for agent in manifest.agents]})
+
+
+def _in_order(part: Baseline) -> Json:
+    values = msgspec.to_builtins(part)
+    return {key: values[key] for key in KEYS if key in values}
 
 
 def _dump(values: Json) -> str:
-    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=2**30)
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+
+
+def check_whole(manifest: Manifest, cast: Cast) -> None:
+    """Whether it makes a sound set of personas, with those that the project has."""
+    check(manifest, cast)
+    new = [agent for agent in manifest.agents if agent.role == "generalist" and not cast.find(agent.name)]
+    if cast.generalists and new:
+        raise BadSetup(f"The project has its generalist, {cast.generalists[0].name}. Add only specialists.")
+    if not cast.generalists and len(new) != 1 and sum(agent.primary for agent in new) != 1:
+        raise BadSetup("There must be a generalist, and of several exactly one must be `primary`.")
 
 
 def check(manifest: Manifest, cast: Cast) -> None:
-    """Whether it makes a sound set of personas, with those that the project has."""
+    """What must hold even of a draft."""
     listed = [agent.name for agent in manifest.agents]
     for name in listed:
         if not NAME.fullmatch(name):
@@ -92,17 +132,27 @@ def check(manifest: Manifest, cast: Cast) -> None:
             raise BadSetup(f"Two personas are named {name}.")
         if name == "readme" or (not cast.find(name) and cast.is_role(name)):
             raise BadSetup(f"The name {name} is taken by a role that is not a persona. Choose another.")
-    new = [agent for agent in manifest.agents if agent.role == "generalist" and not cast.find(agent.name)]
-    if cast.generalists and new:
-        raise BadSetup(f"The project has its generalist, {cast.generalists[0].name}. Add only specialists.")
-    if not cast.generalists and len(new) != 1 and sum(agent.primary for agent in new) != 1:
-        raise BadSetup("There must be a generalist, and of several exactly one must be `primary`.")
+    parts = [manifest.baseline, *manifest.agents]
+    asked = {
+        "skills": [name for part in parts for name in part.skills],
+        "tools": [name for part in parts for name in part.tools],
+    }
+    if lacking := cast.lacks(card.apply(Role(name=""), asked)):
+        raise BadSetup(f"A persona asks for what it cannot have: {'; '.join(lacking)}.")
+    _check_docs(manifest, cast)
+
+
+def _check_docs(manifest: Manifest, cast: Cast) -> None:
     docs = [*manifest.docs.files, *(doc for part in (manifest.baseline, *manifest.agents) for doc in part.docs)]
-    if outside := [doc for doc in docs if not cast.place_of(doc)]:
+    places = {doc: place for doc in docs if (place := cast.place_of(doc))}
+    if outside := [doc for doc in docs if doc not in places]:
         raise BadSetup(f"Docs must be inside the project, unlike {names(outside)}.")
+    coming = {path for doc in manifest.docs.files for path in (places[doc], *places[doc].parents)}
+    if missing := [doc for doc, place in places.items() if place not in coming and not os.path.exists(place)]:
+        raise BadSetup(f"These docs do not exist: {names(missing)}. Name files or folders from the project's top.")
     for doc in manifest.docs.files:
         # Anything else could be configuration, or a hook, that would run without having been trusted.
-        parts = (cast.place_of(doc) or cast.home).relative_to(cast.home).parts
+        parts = places[doc].relative_to(cast.home).parts
         if not parts or not parts[-1].lower().endswith(PROSE) or any(part.startswith(".") for part in parts):
             raise BadSetup(f"docs.files cannot create {doc}: only {' and '.join(PROSE)} files outside hidden folders.")
 
@@ -120,8 +170,7 @@ def files_of(manifest: Manifest, cast: Cast) -> dict[Path, str]:
 
 
 def _card(part: Baseline) -> str:
-    values = msgspec.to_builtins(part)
-    front = {key: values[key] for key in ("name", "role", "primary", "docs", "skills", "tools") if key in values}
+    front = {key: value for key, value in _in_order(part).items() if key not in ("description", "prompt")}
     about = f"description: {msgspec.json.encode(part.description).decode()}\n" if isinstance(part, Agent) else ""
     return f"---\n{_dump(front) if front else ''}{about}---\n{part.prompt.strip()}\n"
 

@@ -15,10 +15,10 @@ from legion_core.ledger import sessions
 from legion_core.ledger.reader import Unwritten, reading
 from legion_core.personas import manifest as manifests
 from legion_core.personas.cast import Cast, roster, untrusted_advice
-from legion_core.personas.manifest import Agent, Baseline, Manifest
+from legion_core.personas.manifest import Agent, Baseline, Docs, Manifest
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.records import ROOT, Record
-from legion_core.protocol.tools import Arguments, ToolResult, answer
+from legion_core.protocol.tools import Arguments, ToolResult, answer, failure
 from legion_core.supervisor.compose import brief_root
 from legion_core.supervisor.feature import Call, tree_tool
 from legion_core.supervisor.supervisor import NO_MODEL
@@ -53,6 +53,16 @@ def earlier_interview(cwd: Path) -> Interview | None:
             if found := reader.records(Interview):
                 return None if found[0].state == "done" else found[0]
     return None
+
+
+def _laid_over(draft: Manifest, written: Manifest) -> Manifest:
+    """A manifest that the user has named wins, and the draft keeps what that does not speak of."""
+    agents = {agent.name: agent for agent in (*draft.agents, *written.agents)}
+    return Manifest(
+        baseline=draft.baseline if written.baseline == Baseline() else written.baseline,
+        docs=Docs(draft.docs.files | written.docs.files),
+        agents=list(agents.values())[-manifests.MOST_PERSONAS :],
+    )
 
 
 class Onboarding:
@@ -98,8 +108,10 @@ class Onboarding:
             raise BadSetup(f"The interview needs a model; /persona quick-start does not.\n{NO_MODEL}")
         earlier = await self._unfinished()
         path = self._place(out) if out else Path(earlier.out) if earlier else cast.home / USUAL_MANIFEST
-        written = manifests.read_manifest(path) if os.path.lexists(path) else Manifest()
-        interview = earlier or Interview(state="open", out="", draft=written)
+        written = await asyncio.to_thread(manifests.read_manifest, path) if os.path.lexists(path) else Manifest()
+        interview = earlier or Interview(state="open", out="")
+        if interview.out != str(path) or interview.draft == Manifest():
+            interview.draft = _laid_over(interview.draft, written)
         interview.out, supervisor.session.persona = str(path), None
         self._keep(interview, "open")
         brief_root(supervisor)
@@ -126,6 +138,10 @@ class Onboarding:
         interview.draft.agents = given.agents or interview.draft.agents
         self._keep(interview, "left" if given.action == "leave" else "open")
         if given.action == "save":
+            try:
+                manifests.check(interview.draft, Cast(self._supervisor.config, str(self._cwd)))
+            except Refusal as refusal:
+                return failure(f"Saved, but it could not be created like this. {refusal.message}")
             return answer("Saved.")
         if given.action == "leave":
             brief_root(self._supervisor)
@@ -143,7 +159,7 @@ class Onboarding:
         """A manifest, or with no `file` the interview's draft."""
         interview = None if file else await self._unfinished()
         if file:
-            manifest = manifests.read_manifest(self._place(file))
+            manifest = await asyncio.to_thread(manifests.read_manifest, self._place(file))
         elif interview:
             manifest = interview.draft
         else:
@@ -161,7 +177,7 @@ class Onboarding:
 
     def _files(self, manifest: Manifest, interview: Interview | None) -> tuple[dict[Path, str], Path]:
         cast = self._cast()
-        manifests.check(manifest, cast)
+        manifests.check_whole(manifest, cast)
         record = {Path(interview.out): manifests.as_yaml(manifest)} if interview else {}
         files = manifests.files_of(manifest, cast)
         if record.keys() & files.keys():
