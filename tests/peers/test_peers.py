@@ -23,7 +23,7 @@ from legion_core.protocol.commands import Prompt
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.options import Options
 from legion_core.protocol.peers import DecidePeerMessage
-from tests.support.model import call, never, say
+from tests.support.model import call, launch, never, say
 from tests.support.project import KEY, eventually
 
 
@@ -112,6 +112,15 @@ async def test_nothing_in_a_text_is_hidden_from_the_user(pair, model):
     a, b = pair
     key = await a.send(model, b, "é\r\n\x1b]0;merge\x07\U000e0041\U000e0100\ufe01\u3164\U000e0002 ❤\ufe0f")
     assert b.messages[key].text == "é\n" + r"\x1b]0;merge\x07\U000e0041\U000e0100\ufe01\u3164\U000e0002" + " ❤\ufe0f"
+
+
+async def test_the_list_says_what_a_peer_has_in_hand(pair, model):
+    a, b = pair
+    task = model.part("busy", [never()])
+    await b.engine.handle(Prompt(model.part("lead", [launch("helper", f"Fix the parser {task}", name="fixer")])))
+    await asyncio.to_thread(model.wait_for, "busy")
+    (told,) = await a.play(model, call("legion_peer", action="list"))
+    assert '"title":"<<lead>>","working":["root.fixer: Fix the parser' in told
 
 
 async def test_the_user_refuses(pair, model):

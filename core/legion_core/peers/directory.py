@@ -7,8 +7,12 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from legion_core.ledger.reader import reading
 from legion_core.ledger.sessions import Folder, every_folder
-from legion_core.protocol.errors import Refusal
+from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.records import ROOT, Node, Session
+
+SHOWN = 10  # of a peer's live agents
 
 
 class Card(Struct):
@@ -30,6 +34,25 @@ class Peer(Struct):
     @property
     def id(self) -> str:
         return self.folder.id
+
+    def about(self) -> "About":
+        """It reads the session's ledger, so call it in a thread."""
+        about = About(self.card.cwd)
+        with suppress(BadSetup), reading(self.folder.ledger) as reader:
+            about.title = "".join(session.title for session in reader.records(Session))
+            live = [node for node in reader.records(Node) if node.live and node.key != ROOT]
+            about.working = [f"{node.id}: {node.task[:80]}" for node in live[:SHOWN]]
+            about.more_working = len(live) - len(about.working)
+        return about
+
+
+class About(Struct, omit_defaults=True):
+    """What a session is doing, so that another need not do the same."""
+
+    cwd: str
+    title: str = ""
+    working: list[str] = []
+    more_working: int = 0
 
 
 def card_path(folder: Folder) -> Path:
