@@ -119,7 +119,13 @@ SUBCOMMANDS = {
     "doctor": Subcommand(
         "check the set-up, and say how to fix it",
         "check:doctor",
-        (argument("section", metavar="SECTION", nargs="?", choices=SECTIONS, help=", ".join(SECTIONS)), *TRUST, JSON),
+        (
+            argument(
+                "section", metavar="SECTION", nargs="?", type=str.lower, choices=SECTIONS, help=", ".join(SECTIONS)
+            ),
+            *TRUST,
+            JSON,
+        ),
     ),
     "export": Subcommand(
         "write an agent's transcript as a Pi session file, or as a web page",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from legion_core.ledger import sessions
 from legion_core.ledger.sessions import Folder
-from legion_core.protocol.errors import BadSetup
+from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.options import Options
 from legion_tui.cli.output import at_terminal, say, say_table
 
@@ -78,5 +78,7 @@ def _pick(arguments: Namespace, interactive: bool) -> str | None:
         return None
     say_table([(number, *session_row(summary)) for number, summary in enumerate(known, 1)], "")
     say("Which one? [1]")
-    answer = sys.stdin.readline().strip() or "1"
+    if not (typed := sys.stdin.readline()):
+        raise Refusal("CANCELLED", "No session was chosen.")
+    answer = typed.strip() or "1"
     return known[int(answer) - 1].id if answer.isdecimal() and 0 < int(answer) <= len(known) else answer

@@ -52,6 +52,8 @@ def status(arguments: Namespace) -> None:
         say(tree_report(nodes))
         for question in view.questions.values() if pid else ():
             say(f"Waiting for you: {question.title} `legion attach` answers it.")
+        if any(node.status == "paused" for node in nodes):
+            say(f"To go on: legion {'attach' if pid else '-r'} {folder.id}" + ", then /resume" * bool(pid))
 
 
 def _node_json(view: View, node: Node) -> dict[str, Any]:

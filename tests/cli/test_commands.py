@@ -102,6 +102,7 @@ def test_stopping_a_paused_agent_resumes_nobody(project, model):
     model.wait_for("kid")
     process.kill()
     process.communicate()
+    assert f"To go on: legion -r {project.session().id}" in project.legion("status").stdout
     assert project.legion("stop").stdout == "Stopped root.helper-0.\n"
     assert len(model.turns) == 2 and [node.status for node in project.nodes().values()] == ["paused", "retired"]
     project.legion("-c", "-p")
@@ -155,6 +156,10 @@ async def test_sessions_lists_the_latest_and_path_only_what_exists(project, mode
     first = project.session().path
     for number in range(22):
         shutil.copytree(first, first.with_name(f"copy-{number}"))
+    ours, theirs = os.openpty()
+    os.write(ours, b"\x04")  # ctrl+d, when asked which
+    assert "No session was chosen" in project.legion("-r", stdin=theirs, stdout=theirs, code=1).stderr
+    os.close(ours), os.close(theirs)
     listed = project.legion("sessions")
     assert listed.stdout.count("\n") == 20 and "3 older" in listed.stderr
     assert project.legion("sessions", "--all").stdout.count("\n") == len(project.json("sessions")) == 23

@@ -127,6 +127,17 @@ async def test_a_role_whose_extensions_are_not_loaded_needs_no_pi(project, monke
     assert "not on PATH: guest." in await examined(project, "spawn")
 
 
+async def test_a_pi_that_does_not_start_and_extensions_that_are_missing(project, monkeypatch):
+    monkeypatch.setenv("PATH", str(project.tmp))
+    monkeypatch.setenv("PI_LEGION_CHILD_EXTENSIONS", "notes.txt,/no/all.ts")
+    project.role("guest", "extensions: guest.md, npm:lens, gone.ts")
+    project.write(project.tmp / "pi", "#!/bin/sh\nexit 1\n").chmod(0o755)
+    told = await examined(project, "spawn")
+    assert "does not start" in told and "do not exist: gone.ts." in told and "do not exist: /no/all.ts." in told
+    project.write(project.tmp / "pi", "#!/bin/sh\necho 1.2.3\n")
+    assert "Pi 1.2.3 runs" in await examined(project, "spawn")
+
+
 async def test_odd_characters_in_a_key_or_a_file_name(project, monkeypatch):
     monkeypatch.setenv("TEST_KEY", key := 'sk-"odd"-0123456789')
     project.role("odd", f"kind: {key}")

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 import legion_agents
-from legion_core.backends.pi_setup import INSTALL_PI
+from legion_core.backends.pi_setup import INSTALL_PI, NEEDS_NODE
 from legion_core.config.model import Model
 from legion_core.llm.codec import Json, Mender, dumps
 from legion_core.protocol.errors import Refusal
@@ -20,7 +20,7 @@ from legion_core.system.masking import mask
 from legion_core.system.spawn import Child
 
 EXTENSION = Path(legion_agents.__file__).parent / "pi" / "extension.js"
-INSTALL = f"Install it with `{INSTALL_PI}`, which needs Node 22.19 or later."
+INSTALL = f"Install it with `{INSTALL_PI}`, which {NEEDS_NODE}."
 LAST_WORDS = 2000  # bytes of its stderr that an error quotes
 
 # Legion gives the prompt and the tools. A project's files are never Pi's to trust: in a worktree, an agent wrote them.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from legion_core.agent.link import Driver
 from legion_core.backends.inprocess import LocalHands
-from legion_core.backends.pi_setup import FOR_EVERY_CHILD
+from legion_core.backends.pi_setup import extensions_for_every_child, locate
 from legion_core.config.trust import decide_trust
 from legion_core.engine.backends import Backend
 from legion_core.protocol.errors import Refusal
@@ -36,26 +36,20 @@ class PiBackend(Backend):
         self._tools = {record.key: record for record in self.ledger.load(ExtensionTools)}
 
     async def check_launch(self, draft: Draft) -> None:
-        role, listed = draft.role, os.environ.get(FOR_EVERY_CHILD, "").replace(",", os.pathsep).split(os.pathsep)
+        role = draft.role
         if draft.spawn_mode not in (None, "pi"):
             if role.extensions:
                 draft.notes.append(f"Its Pi extensions are not loaded, since its spawnMode is {draft.spawn_mode}.")
-        elif named := [*role.extensions, *filter(None, map(str.strip, listed))]:
+        elif named := [*role.extensions, *extensions_for_every_child()]:
             draft.launch.role = replace(role, extensions=tuple(dict.fromkeys(self._find(n, role.path) for n in named)))
 
     def _find(self, name: str, card: str) -> str:
-        """Never relative to the agent's own directory, where another agent may have written it."""
-        if ":" in name.partition("/")[0]:  # npm:, git:, builtin: and the like are Pi's to resolve
-            return name
-        supervisor, path = self.supervisor, os.path.expanduser(name)
-        beside = os.path.normpath(os.path.join(os.path.dirname(card), path))
-        if os.path.isabs(path) or (card and os.path.exists(beside)):
-            return beside
-        options, default = supervisor.options, supervisor.config.settings.default_project_trust
-        if decide_trust(Path(options.cwd), options.approve, default) != "trusted":  # it would run with the user's keys
+        options, default = self.supervisor.options, self.supervisor.config.settings.default_project_trust
+        path, projects = locate(name, card, self.supervisor.session.project)
+        if projects and decide_trust(Path(options.cwd), options.approve, default) != "trusted":  # it gets the keys
             why = f"The Pi extension {name} is not beside its card, and the project is not trusted to supply it."
             raise Refusal("FORBIDDEN", f"{why} The user can give its whole path, or run /trust.")
-        return os.path.normpath(os.path.join(supervisor.session.project, path))
+        return path
 
     def launched(self, node: Node, draft: Draft) -> None:
         """No sandbox holds an extension's tools, so a read-only agent has only those that a read-only card names."""

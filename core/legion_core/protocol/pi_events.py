@@ -4,6 +4,7 @@ Pi brackets everything (runs, turns, messages, blocks), where Legion's events sa
 """
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import msgspec
 
@@ -23,6 +24,7 @@ from legion_core.protocol.pi_messages import Json
 from legion_core.protocol.records import ROOT, Node
 
 _NO_USAGE = Usage()
+_fields_of = cache(msgspec.structs.fields)
 
 
 def delta_from(update: Json) -> e.Delta | None:
@@ -36,7 +38,7 @@ def tree_event(event: e.Event, node_id: Callable[[int], str]) -> Json | None:
     """What Pi has no word for, as `legion_` and its tag, with nodes named by their ids."""
     if isinstance(event, e.AgentEvent | e.Pulse | e.Spent | e.Snapshot | e.Closed):
         return None
-    fields = {field.encode_name: getattr(event, field.name) for field in msgspec.structs.fields(event)}
+    fields = {field.encode_name: getattr(event, field.name) for field in _fields_of(type(event))}
     named = {name: node_id(key) for name in ("node", "parent", "other", "into") if type(key := fields.get(name)) is int}
     return fields | named | {"type": f"legion_{type(event).__struct_config__.tag}"}
 

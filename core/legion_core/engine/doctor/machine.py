@@ -8,7 +8,6 @@ import shutil
 import sqlite3
 import sys
 
-from legion_core.backends.pi_setup import FOR_EVERY_CHILD, INSTALL_PI
 from legion_core.config.paths import state_dir
 from legion_core.config.secrets import Secrets
 from legion_core.engine.doctor.findings import Section, Subject, edit
@@ -44,14 +43,6 @@ async def spawn(subject: Subject, section: Section) -> None:
             section.flag(f"The role {role.name} has `kind: {role.kind}`; only `pi` can be run.", edit(role.path))
         if role.spawn_mode == "inprocess" and role.worktree:
             section.flag(f"The role {role.name} is `inprocess`, so it cannot have a worktree.", edit(role.path))
-    everyone = os.environ.get(FOR_EVERY_CHILD)
-    through_pi = [
-        role.name
-        for role in roles
-        if role.spawn_mode == "pi" or (not role.spawn_mode and (role.extensions or everyone))
-    ]
-    if through_pi and not shutil.which("pi"):
-        section.flag(f"These roles run in Pi, and `pi` is not on PATH: {names(through_pi)}.", INSTALL_PI)
     if limits.sandbox == "off":
         section.say("Sandbox: off, so every role has an unconfined shell")
     elif problem := await sandbox_problem():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from legion_core.config.load import Config, load_config
-from legion_core.engine.doctor import errors, machine, models, setup
+from legion_core.engine.doctor import errors, machine, models, pi, setup
 from legion_core.engine.doctor.findings import Section, Subject, Unconfigured, render
 from legion_core.ledger import sessions
 from legion_core.protocol.describe import plural
@@ -23,6 +23,7 @@ CHECKS: tuple[tuple[str, Check], ...] = (
     ("extensions", setup.extensions),
     ("models", models.models),
     ("spawn", machine.spawn),
+    ("spawn", pi.pi),
     ("cluster", machine.cluster),
     ("memory", machine.memory),
     ("tools", setup.tools),
