@@ -95,7 +95,7 @@ SUBCOMMANDS = {
         "act:mr",
         (
             argument("action", choices=("list", "show", "merge", "reject", "publish"), nargs="?", default="list"),
-            ANY_NAME,
+            argument("name", metavar="NAME", nargs="?", help="its agent; NAME@COMMIT merges or publishes only that"),
             argument("-m", "--message", default="", help="with reject: send the work back with this note"),
             SESSION,
             JSON,

@@ -87,7 +87,7 @@ def path(arguments: Namespace) -> None:
     node = find_node(folder_named(arguments.session).view().nodes.values(), arguments.name)
     if not os.path.isdir(node.cwd):
         raise Refusal(
-            "NOT_FOUND", f"{node.id} has no working directory now. `legion status {node.id}` says how it stands."
+            "NOT_FOUND", f"{node.id} has no working directory: its work is merged or deleted, or has not begun."
         )
     say(node.cwd)
 
