@@ -132,6 +132,8 @@ class Player:
                 return await self._review(name)
             case cmd.Diff(name=name):
                 return (await self._review(name)).patch
+            case cmd.Prompt(text=text) if text.startswith("/theme "):
+                return ""  # the app shows it already, and it is not saved
             case cmd.ListSlashes():
                 return list(SLASHES)
             case _:

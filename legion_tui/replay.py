@@ -87,7 +87,8 @@ class ReplayApp(LegionApp):
     }
 
     def __init__(self, player: Player) -> None:
-        super().__init__(Options(cwd=os.getcwd(), keep=False), player, now=lambda: player.position)
+        # Since it is not interactive, the screens offer nothing that would act on an agent.
+        super().__init__(Options(cwd=os.getcwd(), keep=False, interactive=False), player, now=lambda: player.position)
         self.player, self.home, self.attendant = player, ReplayHome(), Bystander(self)
 
     def docked(self) -> ComposeResult:

@@ -71,7 +71,7 @@ class LegionScreen(AgentsPage):
 
     def hints(self) -> Hints:
         keys = [("↑↓", "scroll" if self.pane is self.history else "move"), ("tab", "pane"), ("enter", "select")]
-        keys += [("o", "open"), ("x", "stop"), ("z", "unzoom" if self.zoomed else "zoom")]
+        keys += [*self.agent_hints(), ("z", "unzoom" if self.zoomed else "zoom")]
         if self.pane is not self.history:
             keys.append(("←→", "in, out"))
         return [*keys, ("esc", "back" if self.galaxy.selected is None else "clear")]

@@ -120,7 +120,7 @@ class OverlayScreen(ReadingPage, OffersPane):
 
     def hints(self) -> Hints:
         return [
-            *steering_hints(self.node),
+            *(steering_hints(self.node) if self.app.options.interactive else ()),
             ("d", "diff"),
             ("↑↓", "scroll"),
             ("ctrl+o", "unfold"),

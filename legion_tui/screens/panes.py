@@ -5,11 +5,12 @@ from typing import ClassVar
 from rich.segment import Segment
 from textual.binding import BindingType
 
+from legion_core.protocol.describe import plural
 from legion_core.protocol.records import Node
-from legion_tui.lines import Line, join, space, spread
+from legion_tui.lines import Hints, Line, join, space, spread
 from legion_tui.screens.page import Page
 from legion_tui.standing import awaiting_user, spending
-from legion_tui.text import one_line, plural, tokens
+from legion_tui.text import one_line, tokens
 from legion_tui.widgets.pane import Move, Paced, Pane, Rows
 
 _MOVES = {
@@ -70,6 +71,9 @@ class AgentsPage(PanesPage):
 
     def agent(self) -> Node | None:
         raise NotImplementedError
+
+    def agent_hints(self) -> Hints:
+        return [("o", "open"), ("x", "stop")] if self.app.options.interactive else [("o", "open")]
 
     def action_open(self) -> None:
         if node := self.agent():

@@ -33,7 +33,7 @@ class TreeScreen(AgentsPage):
         return self.roster.node
 
     def hints(self) -> Hints:
-        keys = [("↑↓", "move"), ("enter", "fold"), ("/", "search"), ("o", "open"), ("x", "stop")]
+        keys = [("↑↓", "move"), ("enter", "fold"), ("/", "search"), *self.agent_hints()]
         return [*keys, ("esc", "clear" if self.roster.sought else "back")]
 
     def on_click(self, event: events.Click) -> None:

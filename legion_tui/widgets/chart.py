@@ -8,11 +8,12 @@ from rich.segment import Segment
 
 from legion_core.protocol.fold import View
 from legion_tui.lines import Line
-from legion_tui.text import clip, money, tokens
+from legion_tui.text import clip, duration, money, tokens
 from legion_tui.widgets.agents import share
 from legion_tui.widgets.busy_pane import BusyPane
 from legion_tui.widgets.chart_plot import GUTTER, SHADES, Figure, draw_axes, draw_figure
-from legion_tui.widgets.chart_series import AT_ONCE, Buckets, Run, Tally, magnification, measure
+from legion_tui.widgets.chart_series import Buckets, magnification
+from legion_tui.widgets.chart_tally import AT_ONCE, Run, Tally, measure
 from legion_tui.widgets.pane import Move, flow
 
 _TALLIES = WeakKeyDictionary[View, Tally]()  # they outlast the screen, so that a long run is added up once
@@ -66,7 +67,8 @@ class Chart(BusyPane):
 
     def corner(self) -> Line:
         if self.size.height >= 3:
-            return [Segment("tok/s", self.palette.faint)]
+            skipped = self._run.skipped if self._run and self.size.width > 50 else 0
+            return [Segment(f"{duration(skipped)} of silence cut · tok/s" if skipped else "tok/s", self.palette.faint)]
         return flow(self._figures()[:3], 99)[0] if self._run else []
 
     def body(self, width: int, height: int) -> list[Line]:
@@ -99,7 +101,7 @@ class Chart(BusyPane):
         """The selected agent's line, and its figures."""
         if self.selected is None or not (node := self.view.nodes.get(self.selected)):
             return None, []
-        replies = tally.of(node.key) + [reply for reply in self.view.streaming.values() if reply.node == node.key]
+        replies = tally.of(node.key) + [reply for reply in run.streaming if reply.node == node.key]
         own = Buckets(tally.start, run.step, columns)
         for first in range(0, len(replies), AT_ONCE):
             await self.turn()

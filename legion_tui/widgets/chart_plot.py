@@ -44,7 +44,8 @@ def draw_figure(figure: Figure, axes: list[str]) -> list[Line]:
     columns = [stack(list(rates), top, height) for rates in zip(*figure.bands.values(), strict=True)]
     strength = 0.3 if figure.line else 0.8
     inks = [palette.fade(palette.role_colour(role), strength) for role in figure.bands]
-    fills = {cell: _fill(palette, inks, *cell) for cell in {cell for column in columns for cell in column}}
+    shades = "░" if figure.line else SHADES
+    fills = {cell: _fill(palette, inks, shades, *cell) for cell in {cell for column in columns for cell in column}}
     rows = []
     for y, text in enumerate(axes):
         cells: list[tuple[str, Style | None]] = [(char, palette.faint) for char in text]
@@ -61,13 +62,13 @@ def draw_figure(figure: Figure, axes: list[str]) -> list[Line]:
 
 
 def _fill(
-    palette: Palette, inks: list[Style], eighths: int, lower: int | None, upper: int | None
+    palette: Palette, inks: list[Style], shades: str, eighths: int, lower: int | None, upper: int | None
 ) -> tuple[str, Style | None]:
     if lower is None:
         return " ", None
     if palette.ansi and (upper is not None or eighths >= 3):
         band = lower if upper is None or eighths >= 4 else upper
-        return SHADES[band % len(SHADES)], inks[band]
+        return shades[band % len(shades)], inks[band]
     return _EIGHTHS[eighths], inks[lower] + (None if upper is None else Style(bgcolor=inks[upper].color))
 
 

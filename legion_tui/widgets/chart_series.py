@@ -1,26 +1,19 @@
 """Output tokens, bucketed into the columns of the chart."""
 
-from array import array
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from math import ceil, floor, log, log10
-from typing import NamedTuple
 
 from legion_core.protocol.events import Spent
-from legion_core.protocol.fold import View
-from legion_core.protocol.records import Node
 
-_FINEST = 0.25  # seconds
+FINEST = 0.25  # seconds
 _GROWTH = 1.125
-_FINE_COLUMNS = 2048
-AT_ONCE = 2000  # replies that are bucketed in one turn of the loop
 _TICKS = (5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200, 86400)
 
 
 def step_for(seconds: float, columns: int) -> float:
     """Seconds a column. It grows in jumps, so that between them only the newest columns change."""
-    return _FINEST * _GROWTH ** ceil(log(max(1, seconds / columns / _FINEST), _GROWTH))
+    return FINEST * _GROWTH ** ceil(log(max(1, seconds / columns / FINEST), _GROWTH))
 
 
 def round_up(value: float) -> float:
@@ -77,69 +70,6 @@ class Buckets:
         """Columns from `whole` on are left empty, since one that is in progress would read as a dip."""
         rates = accumulate(self._changes[: self.columns])
         return [max(0, round(rate, 3)) if column < whole else 0 for column, rate in enumerate(rates)]
-
-
-def _role(nodes: Mapping[int, Node], reply: Spent) -> str:
-    return nodes[reply.node].role if reply.node in nodes else ""
-
-
-class Tally:
-    """Each role's replies in columns finer than any chart's, so that a new size or scale need not count them again."""
-
-    def __init__(self, replies: list[Spent], start: float) -> None:
-        self.replies, self.start = replies, start
-        self.total = self._counted = 0
-        self._step = _FINEST
-        self._roles: dict[str, Buckets] = {}
-        self._places: dict[int, array[int]] = defaultdict(lambda: array("L"))  # of each node's replies
-
-    def count(self, nodes: Mapping[int, Node]) -> bool:
-        """Some more of the replies. Says whether any are left."""
-        news, by_role = self.replies[self._counted : self._counted + AT_ONCE], defaultdict(list)
-        for place, reply in enumerate(news, self._counted):
-            by_role[_role(nodes, reply)].append(reply)
-            self._places[reply.node].append(place)
-            self.total += reply.output
-        self._counted += len(news)
-        if news and (reach := max(news[-1].at, self.replies[-1].at) - self.start) > self._step * _FINE_COLUMNS:
-            self._step = 2 * reach / _FINE_COLUMNS
-            self._roles = {role: old.rescaled(self._step, _FINE_COLUMNS) for role, old in self._roles.items()}
-        for role, replies in by_role.items():
-            self._roles.setdefault(role, Buckets(self.start, self._step, _FINE_COLUMNS)).add(replies)
-        return self._counted < len(self.replies)
-
-    def bands(self, step: float, columns: int) -> dict[str, Buckets]:
-        return {role: fine.rescaled(step, columns) for role, fine in self._roles.items()}
-
-    def of(self, node: int) -> list[Spent]:
-        return [self.replies[place] for place in self._places[node]]
-
-
-class Run(NamedTuple):
-    """The output so far, in a chart's columns."""
-
-    bands: dict[str, list[float]]  # by role, in the order that they first appeared
-    step: float
-    whole: int  # how many columns are complete
-    elapsed: float
-    rates: dict[int, float]  # by node
-    total: int
-    peak: float
-
-
-def measure(view: View, tally: Tally, now: float, columns: int) -> Run:
-    working = bool(view.streaming) or any(node.status == "running" for node in view.nodes.values())
-    elapsed = max(1, (now if working else view.spent[-1].at if view.spent else tally.start) - tally.start)
-    step = step_for(elapsed, columns) if working else max(_FINEST, elapsed / columns)
-    buckets = defaultdict(lambda: Buckets(tally.start, step, columns), tally.bands(step, columns))
-    for reply in view.streaming.values():
-        buckets[_role(view.nodes, reply)].add([reply])
-    whole = int(elapsed / step) if working else columns
-    roles = dict.fromkeys(node.role for node in view.nodes.values())
-    bands = {role: buckets[role].rates(whole) for role in roles if role in buckets}
-    total = tally.total + sum(reply.output for reply in view.streaming.values())
-    peak = max(map(sum, zip(*bands.values(), strict=True)), default=0)
-    return Run(bands, step, whole, elapsed, view.rates(now) if working else {}, total, peak)
 
 
 def stack(rates: list[float], top: float, height: int) -> list[tuple[int, int | None, int | None]]:

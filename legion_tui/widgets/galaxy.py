@@ -7,7 +7,7 @@ from rich.segment import Segment
 from textual import events
 
 from legion_core.protocol.records import ROOT, Node
-from legion_tui.lines import Line, centre, join
+from legion_tui.lines import Line, centre, join, width_of
 from legion_tui.standing import head_count
 from legion_tui.text import clip
 from legion_tui.widgets.agents import first_child, occupation, state, walk
@@ -88,10 +88,9 @@ class Galaxy(BusyPane):
             return []
         name = [Segment(clip(node.name, 24), palette.role(node.role) + palette.bold)]
         role = [Segment(clip(node.role, 16), palette.muted)] if width > 50 and node.key != ROOT else []
-        task = occupation(self.view, node)
-        return join(
-            [name, role, state(self.view, palette, node), [Segment(task, palette.faint)] if task else []], Segment("  ")
-        )
+        row = join([name, role, state(self.view, palette, node)], Segment("  "))
+        task = occupation(self.view, node) if width - width_of(row) > 8 else ""
+        return [*row, Segment(f"  {task}", palette.faint)] if task else row
 
     def body(self, width: int, height: int) -> list[Line]:
         if ROOT not in self._stars:

@@ -275,8 +275,10 @@ class Picture:
     def _hides(self, key: int, label: Label) -> int:
         """How much of the arms it covers. A cell or two don't count, so that names seldom change sides; except next
         to the root, where that may be a whole arm."""
-        covered = len(self._armed.intersection(label.cells(self.sky)))
-        return covered if key == ROOT and not self._airy else covered // 3
+        cells = label.cells(self.sky)
+        if key == ROOT and not self._airy:
+            return len(self._armed.intersection(cells[1:-1]))
+        return len(self._armed.intersection(cells)) // 3
 
     def _name_style(self, star: Star) -> Style:
         if star.status == "failed":

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from rich.segment import Segment
 from rich.style import Style
 
+from legion_core.protocol.describe import plural
 from legion_core.protocol.events import Logged
 from legion_core.protocol.records import ENDS
 from legion_tui.lines import Line
-from legion_tui.text import clip, fit, one_line, plural
+from legion_tui.text import clip, fit, one_line
 from legion_tui.widgets.agents import ink, stopwatch
 from legion_tui.widgets.busy_pane import BusyPane
 from legion_tui.widgets.history_lanes import Lanes, graph
@@ -25,6 +26,7 @@ _WORDS = {"continue": "continued", "mr": "MR", "merge": "merged", "pause": "paus
 
 class History(BusyPane, ScrollPane):
     INTERVAL = 1.0
+    WHEEL = 3
 
     def __init__(self, turns: asyncio.Lock, choose: Callable[[int], object]) -> None:
         """`choose` is given the agent whose row is clicked."""
@@ -77,14 +79,11 @@ class History(BusyPane, ScrollPane):
     def select(self, key: int | None) -> None:
         """Brings the agent's latest row into view; and with no selection, goes back to following the end."""
         lanes, self.selected = self._lanes, key
-        rows = range(lanes.count)
         if key is None:
             self.following, self._taken_away = self.following or self._taken_away, False
-        elif not any(lanes.history[row].node == key for row in rows[self.top : self.top + self.room]):
-            latest = next((row for row in reversed(rows) if lanes.history[row].node == key), None)
-            if latest is not None:
-                self.top = max(0, latest - self.room // 2)
-                self.following, self._taken_away = False, self.following or self._taken_away
+        elif key in lanes.last_rows and all(row.node != key for row in lanes.history[self.top : self.top + self.room]):
+            self.top = max(0, lanes.last_rows[key] - self.room // 2)
+            self.following, self._taken_away = False, self.following or self._taken_away
 
     def picked(self, index: int) -> None:
         self._choose(self._lanes.history[index].node)

@@ -28,6 +28,7 @@ class Lanes:
         self.count = 0  # of the events that have been read
         self.widest = 1
         self.latest: dict[int, Logged] = {}  # each agent's last start or end
+        self.last_rows: dict[int, int] = {}  # by agent
         self._rows = [0]  # where each of `_owners` takes over
         self._owners: list[Owners] = [(ROOT,) + (None,) * (most - 1)]
 
@@ -42,7 +43,9 @@ class Lanes:
             if after is not self._owners[-1]:
                 self._rows.append(row + 1)
                 self._owners.append(after)
-        self.count = changes[_CHANGES] if len(changes) > _CHANGES else self.count + len(news)
+        end = changes[_CHANGES] if len(changes) > _CHANGES else self.count + len(news)
+        self.last_rows.update(zip((event.node for event in news), range(self.count, end), strict=False))
+        self.count = end
         return self.count < len(self.history)
 
     def entry(self, row: int, nodes: Mapping[int, Node]) -> Entry:

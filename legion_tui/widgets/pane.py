@@ -9,7 +9,7 @@ from rich.style import Style
 from textual import events
 from textual.timer import Timer
 
-from legion_tui.lines import Line, centre, pad, paragraph, rule, space, styled, width_of
+from legion_tui.lines import Line, centre, chosen, pad, paragraph, rule, space, styled, width_of
 from legion_tui.palette import Palette
 from legion_tui.widgets.agents import quiet
 from legion_tui.widgets.canvas import Canvas
@@ -56,6 +56,7 @@ class Paced(Canvas):
 class Pane(Paced):
     """Implement `body`. Given fewer than three rows, a pane folds into its title."""
 
+    WHEEL = 1  # moves for a notch; three suits a pane that scrolls and has no cursor
     active = True  # whether the arrows are its own
 
     def title(self) -> Line:
@@ -101,10 +102,12 @@ class Pane(Paced):
         return [[]] * ((height - len(rows)) // 2) + [centre(row, width) for row in rows]
 
     def on_mouse_scroll_down(self) -> None:
-        self.move("down")
+        for _ in range(self.WHEEL):
+            self.move("down")
 
     def on_mouse_scroll_up(self) -> None:
-        self.move("up")
+        for _ in range(self.WHEEL):
+            self.move("up")
 
 
 def _in_runs(row: Line) -> Line:
@@ -167,7 +170,7 @@ class ScrollPane(Pane):
         self.top = max(min(self.top, index), index - height + 1)
 
     def marked(self, row: Line, width: int) -> Line:
-        return styled(pad(row, width), self.palette.selected)
+        return chosen(self.palette, row, width)
 
     def picked(self, index: int) -> None:
         """A row was clicked."""

@@ -141,7 +141,7 @@ class Railway(Canvas):
         rate = sum(self.view.rates(self.app.now()).values())
         left = [space(1), Segment(f"{live} live", palette.strong), dot, Segment(f"{tokens(rate)} tok/s", palette.muted)]
         left += [dot, Segment(f"+{hidden} more ", palette.muted)] if hidden else [space(1)]
-        hints = (" /legion stop [name|all] ", " /legion stop ")
+        hints = (" /legion stop [name|all] ", " /legion stop ") if self.app.options.interactive else ()
         hint = next((hint for hint in hints if width_of(left) + len(hint) + 4 <= width), "")
         line = Segment("─" * (width - width_of(left) - len(hint) - 2), palette.border)
         return [*left, line, Segment(hint, palette.faint), Segment("──", palette.border)]

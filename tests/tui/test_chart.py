@@ -8,8 +8,9 @@ from legion_tui.lines import plain, width_of
 from legion_tui.palette import Palette
 from legion_tui.theme import load_theme
 from legion_tui.widgets.chart_plot import GUTTER, Figure, draw_axes, draw_figure
-from legion_tui.widgets.chart_series import Buckets, Tally, magnification, measure, stack, step_for
-from snapshots.recorder import START
+from legion_tui.widgets.chart_series import Buckets, magnification, stack, step_for
+from legion_tui.widgets.chart_tally import SILENCE, Tally, measure
+from snapshots.recorder import START, Recording
 from snapshots.recordings import busy, failed
 
 times = st.floats(-50, 500)
@@ -27,7 +28,7 @@ def run_of(recording, columns):
         view.apply(event)
     tally = Tally(view.spent, START)
     tally.count(view.nodes)
-    return view, [measure(view, tally, recording.now, columns) for _ in range(2)]
+    return tally, view, [measure(view, tally, recording.now, columns) for _ in range(2)]
 
 
 def test_a_reply_is_spread_over_the_time_it_streamed():
@@ -39,15 +40,28 @@ def test_a_reply_that_came_at_once_counts_as_a_second():
 
 
 def test_estimates_count_once_and_the_column_in_progress_is_left_empty():
-    view, (run, again) = run_of(busy(), 50)
+    _, view, (run, again) = run_of(busy(), 50)
     assert run == again
     assert run.total == sum(reply.output for reply in (*view.spent, *view.streaming.values()))
     assert run.bands["worker"][run.whole - 1] > 0 == run.bands["worker"][run.whole]
 
 
 def test_a_run_that_has_ended_fills_the_chart():
-    _, (run, _) = run_of(failed(), 50)
+    *_, (run, _) = run_of(failed(), 50)
     assert run.bands["root"][-1] > 0
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_session_that_is_continued_the_next_day_is_not_two_slivers(streaming):
+    r, day = Recording(), 86_400
+    r.emit(600, Spent(0, START, START + 600, 6000))
+    if streaming:
+        r.streaming(0, day, 2000)
+    else:
+        r.emit(day + 100, Spent(0, START + day, START + day + 100, 2000))
+    tally, _, (run, _) = run_of(r.finish(day + 100), 50)
+    assert (run.elapsed, run.peak) == (600 + SILENCE + 100, 20)
+    assert [reply.at - START for reply in tally.of(0) + run.streaming] == [600, run.elapsed]
 
 
 def test_a_tally_that_grew_with_the_run_agrees_with_counting_afresh():

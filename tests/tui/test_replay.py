@@ -63,11 +63,15 @@ async def test_a_burst_comes_as_a_snapshot():
     assert batch[0].records[-1] == recording.nodes[0]
 
 
-async def test_a_replay_opens_no_pane_on_the_live_session(monkeypatch):
+async def test_a_replay_offers_no_action_and_opens_no_pane_on_the_live_session(monkeypatch):
     monkeypatch.setenv("TMUX", "yes")
     monkeypatch.setenv("PATH", "")
     async with replay_for(busy()).run_test() as pilot:
-        await perform(pilot, "9", "/legion api", "O")
+        await perform(pilot, "9", "/theme light")
+        assert not {"stop", "changed."} & set(shown(pilot.app).split())
+        await perform(pilot, "/legion api")
+        assert "steer" not in shown(pilot.app)
+        await perform(pilot, "O")
         await sees(pilot, "A replay has no panes.")
 
 

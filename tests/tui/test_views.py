@@ -12,11 +12,11 @@ from legion_core.protocol.errors import Refusal
 from legion_tui.screens.legion import shape_of
 from legion_tui.tmux import split_for
 from legion_tui.widgets import chart
-from legion_tui.widgets.chart_series import Tally
+from legion_tui.widgets.chart_tally import Tally
 from snapshots.conftest import pinned  # noqa: F401
 from snapshots.recorder import START, Recording
 from snapshots.recordings import busy, empty, seeded
-from snapshots.stage import drawn, perform, sees, shown, staged, until
+from snapshots.stage import drawn, perform, place_of, sees, shown, staged, until
 from tests.tui.keys import click, press
 
 
@@ -68,6 +68,8 @@ async def test_the_history_follows_the_end_until_scrolled():
         await press(pilot, "end")
         app.fake.push(ev.Logged(app.now(), 0, "task", "NEWER-STILL"))
         await sees(pilot, "BRAND-NEW", "NEWER-STILL")
+        app.post_message(events.MouseScrollUp(None, *place_of(app, "BRAND-NEW"), 0, 0, 0, False, False, False))
+        await sees(pilot, "3 newer")
 
 
 async def test_a_selection_brings_its_history_into_view_and_a_click_there_selects():
