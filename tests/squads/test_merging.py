@@ -120,7 +120,7 @@ async def test_a_mediated_conflict_needs_fresh_consent(crew, project, model):
         await crew.merge("y", commit=agreed)
     review = await crew.engine.handle(ShowMr("y"))
     assert not left and review.mr.commit != agreed and review.mr.reviewed and "grep x" in review.log
-    assert project.read("notes.txt") == "x\n" and "+y" in review.patch
+    assert project.read("notes.txt") == "x\n" and "+y" in review.patch and not crew.node("mediator-1").teammate
     await crew.merge("y", commit=review.mr.commit)
     assert project.read("notes.txt") == "x\ny\n" and crew.is_tidy()
 
@@ -250,13 +250,14 @@ async def test_a_gathering_node_delivers_one_commit_for_each_child(crew, project
     for name in "abc":
         await crew.work(name, f"{name}=1", f"test -f {name}", parent="plan")
         assert (await crew.pipeline.helpers.review(crew.job(name), "<<approve>> Judge it.")).ok
-        await crew.pipeline.merging.merge(crew.job(name), Order(subject=f"Make {name}", tries=0))
+        crew.job(name).message = f"Make {name}\n\nWhy.\n"
+        await crew.pipeline.merging.merge(crew.job(name), Order(tries=0))
         assert crew.mr(name).reviewed
     driver.finish.set()
     await crew.result("plan")
     project.commit({"mine": ""})
     project.write(".git/hooks/commit-msg", '#!/bin/sh\necho Hooked >> "$1"').chmod(0o755)
-    await crew.merge("plan")
+    assert "as new commits up to" in await crew.merge("plan")
     assert project.git("log", "-3", "--format=%an %s", "--name-only").split() == [
         word for name in "cba" for word in ("Test", "Make", name, name)
     ]

@@ -12,13 +12,13 @@ class Committing:
     def __init__(self, jobs: Jobs, verification: Verification) -> None:
         self._jobs, self._verification = jobs, verification
 
-    async def as_user(self, job: Job, onto: Commit, tree: str, message: str, ssh_auth_sock: str | None) -> Commit:
+    async def as_user(self, job: Job, onto: Commit, tree: str, ssh_auth_sock: str | None) -> Commit:
         """The commit, or for a gathering node the commits, that take `onto` to `tree`."""
         assert job.delivered
         repository, checkout = await self._jobs.repository(), await self._jobs.worktree(job, "verify")
         seconds = self._jobs.supervisor.config.settings.subagents.legion.verify_command_timeout_ms / 1000
         committer = await Committer.of(repository, ssh_auth_sock, seconds)
-        steps = [(tree, message)] if job.squash else await _replay(repository, job.delivered, onto, tree)
+        steps = [(tree, job.message)] if job.squash else await _replay(repository, job.delivered, onto, tree)
         for step, text in steps:
             if committer.hooks:
                 await self._verification.checkout(job, await repository.commit(step, onto.id, text))

@@ -1,5 +1,6 @@
 """The mediators and reviewers that Legion itself launches. After a crash, it waits for the same ones again."""
 
+from itertools import count
 from pathlib import Path
 
 from legion_core.git.repository import Commit, Merged
@@ -86,7 +87,9 @@ class Helpers:
                 raise Refusal("START_FAILED", fault)
             earlier = complaint and f"An earlier attempt was thrown away. {complaint}"
             task = "\n\n".join(filter(None, [MEDIATE, merged.account, both, earlier]))
-            await self._launch(job, purpose, "worker", task, scratch.path)
+            taken = self._jobs.tree.children[self._jobs.tree.parent(self._jobs.node(job)).key]
+            name = next(name for number in count() if (name := f"mediator-{number}") not in taken)
+            await self._launch(job, purpose, "worker", task, scratch.path, name)
         mediator = await self._wait(job, purpose)
         if mediator.ok is False:
             code = "STOPPED" if mediator.status == "retired" else "NOT_RESOLVED"
@@ -110,8 +113,12 @@ class Helpers:
         theirs = "\n\n".join(held) or "Commits from outside this session."
         return f"<incoming>\n{terms(job)}\n</incoming>\n\n<target>\n{theirs[-200_000:]}\n</target>"
 
-    async def _launch(self, job: Job, purpose: str, role: str, task: str, folder: Path) -> Node:
+    async def _launch(
+        self, job: Job, purpose: str, role: str, task: str, folder: Path, name: str | None = None
+    ) -> Node:
         errand = Errand(
+            name=name,
+            teammate=False,
             role=self._supervisor.config.roles.get(role, any_roster=True),
             task=self._jobs.masked(f"{task}\n\n{VERDICT}"),
             folder=str(folder),

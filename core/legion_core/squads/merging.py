@@ -29,7 +29,6 @@ class Order(Struct, frozen=True, kw_only=True):
 
     consent: str | None = None  # the one commit that the user agreed to
     beforehand: bool = False  # their consent to whatever it comes to hold, as with `--merge`
-    subject: str | None = None  # in place of its message's first line
     tries: int = 2  # at mediating a conflict
     ssh_auth_sock: str | None = None
 
@@ -67,7 +66,8 @@ class Merging:
             if mr.status != "merged":  # or its author, back at work, could put another in its place in the queue
                 await self._merge_in_turn(job, order)
             kept = await self._clean_up(job)
-        how = f"as the new commit {job.landing[:7]}" if job.landing else "which had all of it already"
+        made = "the new commit" if job.squash else "new commits up to"
+        how = f"as {made} {job.landing[:7]}" if job.landing else "which had all of it already"
         return f"Merged {mr.id} into {mr.target}, {how}. {kept}".strip()
 
     def _allowed(self, job: Job, order: Order) -> bool:
@@ -97,15 +97,14 @@ class Merging:
     async def _attempt(self, job: Job, order: Order) -> None:
         await self.targets.holder(job)  # refuse now rather than after a long verification
         tip, repository = await self._jobs.target_tip(job), await self._jobs.repository()
-        message = f"{order.subject}\n\n{job.message}" if order.subject else job.message
-        commit = await repository.commit(await self._combine(job, tip, order.tries), tip.id, message)
+        commit = await repository.commit(await self._combine(job, tip, order.tries), tip.id, job.message)
         await self._verify(job, tip, commit)
         if not self._allowed(job, order):
             name = self._jobs.node(job).id
             again = f"Look at the result with /mr or `legion mr show {name}`, and merge it again."
             raise Refusal("CONSENT_REQUIRED", f"{name} conflicted, and a mediator has resolved it. {again}")
         if job.into == ROOT and commit.tree != tip.tree:
-            commit = await self.committing.as_user(job, tip, commit.tree, message, order.ssh_auth_sock)
+            commit = await self.committing.as_user(job, tip, commit.tree, order.ssh_auth_sock)
         await self.targets.land(job, tip, commit)
 
     async def _combine(self, job: Job, tip: Commit, tries: int) -> str:

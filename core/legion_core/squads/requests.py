@@ -157,7 +157,7 @@ class Requests:
         with self._merging.claim(job):
             remote = await publishing.remote_of(repository, job.target)
             own, committing = await publishing.unpushed(repository, change.base.id), self._merging.committing
-            commit = await committing.as_user(job, change.base, change.commit.tree, job.message, ssh_auth_sock)
+            commit = await committing.as_user(job, change.base, change.commit.tree, ssh_auth_sock)
             job.pushed.append(commit.id)
             self._jobs.ledger.save(job)
             await self._jobs.ledger.flush()
