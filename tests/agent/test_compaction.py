@@ -1,12 +1,18 @@
+import asyncio
+import threading
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from legion_core.agent.compaction import cut_point
 from legion_core.ledger.reader import reading
 from legion_core.llm.tokens import tokens_in
-from legion_core.protocol.commands import Prompt
+from legion_core.protocol.commands import Interrupt, Prompt
+from legion_core.protocol.events import Notice
 from legion_core.protocol.messages import CompactionSummary, Text, ToolResultMessage, UserMessage
-from tests.support.model import call, launch, say, verdict
+from tests.support.events import Ear
+from tests.support.model import call, launch, never, say, verdict
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -102,3 +108,102 @@ async def test_results_that_nobody_has_read_are_not_summarised_away(project, mod
     steps = iter([call("ls"), many, say("ok")])
     turn = await project.play(lambda turn: next(steps) if turn.tools else say("THE NOTE"))
     assert "THE NOTE" in turn.told[0] and all(f"FINDING-{n}." in turn.last for n in range(24))
+
+
+def is_summary(turn):
+    return "hand-over note" in turn.system
+
+
+async def tell(engine, *lines):
+    for line in lines:
+        await engine.handle(Prompt(line))
+        await engine.until_quiet()
+
+
+def reads_pages(project, model, pages, summary):
+    project.write("page.txt", "a line of text\n" * 200)
+    answers = iter([call("read", path="page.txt") for _ in range(pages)])
+
+    def play(turn):
+        answer = summary if is_summary(turn) else next(answers, say("DONE"))
+        answer.tokens_in = len(str(turn.messages)) // 4
+        return answer
+
+    model.part("", play)
+
+
+async def test_one_oversized_paste_does_not_end_the_session(project, model):
+    project.models([{"id": "main", "contextWindow": 32000}])
+    overflow = say("maximum context length exceeded", status=400)
+    model.part("", lambda turn: overflow if len(str(turn.messages)) // 4 > 32000 else say("fine"))
+    async with project.engine() as engine:
+        await tell(engine, "hello", "again", "This log:\n" + "error line\n" * 15000, "Never mind. Say hi.")
+        assert engine.supervisor.tree.root.status == "settled" and "Say hi." in model.turns[-1].last
+
+
+async def test_a_large_request_that_fits_is_not_summarised_at_every_turn(project, model):
+    project.models([{"id": "main", "contextWindow": 32000}])
+    reads_pages(project, model, 30, say("NOTE"))
+    async with project.engine() as engine:
+        await tell(engine, "Fix these:\n" + "error line\n" * 5600)
+    assert 0 < sum(map(is_summary, model.turns)) < 8
+
+
+@pytest.mark.parametrize("summary", [say("## What the user as", finish="length"), say("flagged", status=400)])
+async def test_a_summary_that_is_cut_short_or_refused_changes_nothing(project, model, summary):
+    reads_pages(project, model, 5, summary)
+    async with project.engine() as engine:
+        ear = Ear(engine)
+        await tell(engine, "go")
+        before = list(engine.supervisor.runs[0].link.messages)
+        await tell(engine, "/compact")
+        assert engine.supervisor.runs[0].link.messages == before and engine.supervisor.tree.root.status == "settled"
+        await ear.next(Notice, lambda notice: "was not summarised" in notice.text)
+
+
+async def test_the_context_gauge_falls_after_a_summary(project, model):
+    reads_pages(project, model, 12, say("NOTE"))
+    async with project.engine() as engine:
+        await tell(engine, "go")
+        before = engine.supervisor.tree.root.context
+        await tell(engine, "/compact")
+        assert 0 < engine.supervisor.tree.root.context < before * 0.7
+
+
+async def test_unread_results_survive_escape_during_a_summary(project, model):
+    project.models([{"id": "main", "contextWindow": 60_000}])
+    model.part("kid", lambda turn: say("filler " * 250 + f"FINDING-{turn.arg}." + " filler" * 250))
+    many = call("subagent", tasks=[{"agent": "helper", "task": f"<<kid {n}>>"} for n in range(24)], **{"async": False})
+    many.tokens_in = 45_000
+    steps, summaries, summarising = iter([call("ls"), many, say("ok")]), iter([never()]), threading.Event()
+
+    def play(turn):
+        if not is_summary(turn):
+            return next(steps)
+        summarising.set()
+        return next(summaries, say("<<root>> NOTE"))
+
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", play)))
+        await asyncio.to_thread(summarising.wait)
+        await engine.handle(Interrupt())
+        await engine.until_quiet()
+        before = len(model.turns)
+        await tell(engine, "go on")
+    seen = "".join(turn.everything for turn in model.turns[before:])
+    assert all(f"FINDING-{n}." in seen for n in range(24))
+
+
+async def test_a_fallback_takes_over_a_summary_too(project, model):
+    project.configure(top={"retry": {"baseDelayMs": 1, "maxRetries": 1}})
+    project.write("page.txt", "a line of text\n" * 200)
+    project.role("backed", "model: test/priced\nfallbackModels: test/other")
+
+    def play(turn):
+        if turn.model == "other":
+            return verdict()
+        if is_summary(turn):
+            return say("down", status=503)
+        return call("read", path="page.txt") if turn.step < 4 else say("maximum context length", status=400)
+
+    assert "settled: ok" in (await project.play([launch("backed", model.part("kid", play)), say("ok")])).last

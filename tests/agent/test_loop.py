@@ -1,4 +1,5 @@
 import asyncio
+import threading
 
 import pytest
 
@@ -80,7 +81,8 @@ async def test_escape_ends_the_roots_turn_and_stops_no_child(project, model, slo
         await engine.handle(Prompt("STILL THERE?"))
         turn = await asyncio.to_thread(model.wait_for, "root", 2)
         assert engine.supervisor.tree.find("helper-0").live
-    assert turn.last.count("Interrupted") == 2 and "STILL THERE?" in turn.last and not (project.repo / "a").exists()
+    assert turn.last.startswith("Interrupted") and "Not run" in turn.last and "STILL THERE?" in turn.last
+    assert not (project.repo / "a").exists()
 
 
 async def test_escape_while_the_model_answers_leaves_the_root_idle(project, model):
@@ -142,3 +144,28 @@ async def test_a_failure_stands_in_the_transcript_for_people_and_never_reaches_t
         await engine.handle(Prompt("/resume"))
         await engine.until_quiet()
     assert model.turns[1].messages == model.turns[0].messages and project.view().cost is None
+
+
+async def test_after_a_pause_a_call_that_had_not_begun_is_run(project, model):
+    gate = threading.Event()
+    model.part("kid", [verdict().once(gate)])
+    model.part("root", [launch("helper", "<<kid>>") + call("write", path="x", content="written"), say("ok")])
+    async with project.engine() as engine:
+        await engine.handle(Prompt("<<root>>"))
+        await asyncio.to_thread(model.wait_for, "kid")
+    gate.set()
+    async with project.engine(again=True) as engine:
+        await engine.until_quiet()
+    assert (project.repo / "x").read_text() == "written"
+
+
+async def test_after_a_pause_nothing_follows_a_command_that_was_cut_off(project, model):
+    model.part("root", [call("bash", command="sleep 600; echo > spec.md") + launch("helper", "build it"), say("ok")])
+    async with project.engine() as engine:
+        ear = Ear(engine)
+        await engine.handle(Prompt("<<root>>"))
+        await ear.next(Activity, lambda activity: "bash" in activity.text)
+    async with project.engine(again=True) as engine:
+        await engine.until_quiet()
+    told = model.turns[-1].last
+    assert told.index("outcome unknown") < told.index("Not run") and list(project.nodes()) == ["root"]

@@ -1,10 +1,12 @@
 import asyncio
 import json
+import threading
 
 import pytest
 
 from legion_core.protocol.commands import Answer, ListSlashes, Prompt
 from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.messages import Image
 from legion_core.protocol.records import Question
 from legion_core.protocol.slash import SLASHES
 from tests.support.events import Ear
@@ -175,3 +177,49 @@ async def test_a_cap_is_read_as_people_type_it_and_a_command_in_any_case(project
         for odd in ("1,5", "nan", "1e9", "-3"):
             with pytest.raises(BadSetup, match="number of dollars"):
                 await engine.handle(Prompt(f"/budget {odd}"))
+
+
+async def test_an_image_goes_with_a_message_to_a_teammate(project, model):
+    model.part("kid", [verdict(), verdict()])
+    model.part("root", lambda turn: say("ok") if turn.step else launch("helper", "<<kid>>", name="bob"))
+    async with project.engine() as engine:
+        for prompt in (Prompt("<<root>>"), Prompt("@bob match this", (Image("QUJD", "image/png"),))):
+            await engine.handle(prompt)
+            await engine.until_quiet()
+    assert "base64,QUJD" in str(model.of("kid")[-1].messages)
+
+
+async def test_a_busy_root_reads_shell_output_with_the_steering_and_a_follow_up_later(project, model):
+    gate = threading.Event()
+    model.part("root", [call("ls").once(gate), say("steered"), say("followed up")])
+    async with project.engine() as engine:
+        await engine.handle(Prompt("<<root>>"))
+        await asyncio.to_thread(model.wait_for, "root")
+        for prompt in (Prompt("LATER", follow_up=True), Prompt("!echo THE-$((1+1))"), Prompt("Look at that")):
+            await engine.handle(prompt)
+        gate.set()
+        await engine.until_quiet()
+    _, steered, followed = (turn.last for turn in model.turns)
+    assert "THE-2" in steered and "Look at that" in steered and "LATER" not in steered and "LATER" in followed
+
+
+async def test_a_key_added_by_reload_leaves_the_roots_shell(project, model, monkeypatch):
+    monkeypatch.setenv("SECOND", "sk-second-0123456789")
+    model.part("root", [call("bash", command="echo length ${#SECOND}"), say("ok")] * 2)
+    one = {"baseUrl": model.url, "api": "openai-completions", "models": [{"id": "main"}]}
+    providers = {"test": one | {"apiKey": "$TEST_KEY"}, "two": one | {"apiKey": "$SECOND"}}
+    async with project.engine() as engine:
+        await engine.handle(Prompt("<<root>>"))
+        await engine.until_quiet()
+        project.write(project.user / "models.json", {"providers": providers})
+        for line in ("/reload", "again"):
+            await engine.handle(Prompt(line))
+        await engine.until_quiet()
+    assert [turn.last.strip() for turn in model.turns[1::2]] == ["length 20", "length 0"]
+
+
+async def test_the_time_limit_leaves_an_idle_app_as_it_is(project):
+    async with project.engine(interactive=True) as engine:
+        await engine.conversation.open.wait()
+        engine._time_is_up()
+        assert not engine.supervisor.asleep

@@ -1,8 +1,11 @@
 import asyncio
+import re
 import threading
+from os.path import commonpath
 
 import pytest
 
+from legion_core.ledger.reader import reading
 from legion_core.protocol.commands import Prompt, Stop
 from tests.support.model import call, launch, never, say, verdict
 
@@ -130,7 +133,7 @@ async def test_past_max_turns_it_is_told_to_wrap_up_and_then_fails(project, mode
 
 
 async def test_past_its_timeout_it_fails(project, model, monkeypatch):
-    monkeypatch.setattr("legion_core.supervisor.run.WRAP_UP_SECONDS", 0.01)
+    monkeypatch.setattr("legion_core.supervisor.allowance.WRAP_UP_SECONDS", 0.01)
     project.role("hasty", "timeout: 0.05")
     model.part("stuck", [never()])
     assert "timeout of 0.05 s" in (await project.play([launch("hasty", "<<stuck>>"), say("ok")])).last
@@ -178,3 +181,51 @@ async def test_a_teammate_keeps_its_context_until_released_and_its_name_until_sh
     ]
     assert turn.told[4].startswith("NAME_TAKEN") and "FOR THE OLD ONE" not in model.of("pat")[-1].everything
     assert [node.teammate for node in project.view().nodes.values()] == [None, "gone", "member"]
+
+
+async def test_shutdown_gives_the_last_notice_before_the_name_is_used_again(project, model):
+    model.part("old", [never()])
+    model.part("new", [verdict()])
+    anew = call("subagent", action="shutdown", name="bob") + launch("helper", "<<new>>", name="bob")
+    turn = await project.play([launch("helper", "<<old>>", wait=False, name="bob"), anew, say("ok")])
+    assert turn.last.count("retired") == 1 and turn.last.index("retired") < turn.last.index("settled")
+
+
+async def test_status_lists_the_live_and_the_newest_and_counts_the_rest(project, model, monkeypatch):
+    monkeypatch.setattr("legion_core.supervisor.subagent.MOST_REPORTS", 3)
+    model.part("kid", [verdict()])
+    many = call("subagent", tasks=[{"agent": "helper", "task": "<<kid>>"}] * 6, **{"async": False})
+    first = launch("helper", model.part("slow", [never()]), wait=False, name="slow")
+    await project.play(
+        [first, many, call("subagent", action="status"), call("subagent", action="stop", all=True), say("ok")]
+    )
+    listed = model.of("root")[3].last
+    assert (
+        re.findall(r"(?m)^root\.(\S+)", listed) == ["slow", "helper-4", "helper-5"]
+        and "Not listed: 4 settled." in listed
+    )
+
+
+async def test_agents_of_a_role_share_the_start_of_their_prompt_which_is_stored_once(project, model):
+    project.commit({"AGENTS.md": "A RULE OF THIS PROJECT"})
+    model.part("kid", [verdict()])
+    await project.play(
+        [call("subagent", tasks=[{"agent": "helper", "task": "<<kid>>"}] * 5, **{"async": False}), say("ok")]
+    )
+    assert "A RULE OF THIS PROJECT" in commonpath([turn.system for turn in model.of("kid")])
+    with reading(project.session().ledger) as reader:
+        stored = b"".join(data for records in reader.raw_records().values() for data in records)
+    assert stored.count(b"A RULE OF THIS PROJECT") == 2  # the root's, and the helpers'
+
+
+async def test_a_run_has_no_processes_until_those_of_every_earlier_run_are_gone(project, model):
+    stubborn = "(trap '' TERM; exec sleep 600) >/dev/null 2>&1 & echo $! > pid"
+    check = "kill -0 $(cat pid) 2>/dev/null && grep -qv ') Z' /proc/$(cat pid)/stat && echo ALIVE || echo GONE"
+    model.part("kid", [call("bash", command=stubborn), verdict(), call("bash", command=check), verdict()])
+
+    def do(action, **more):
+        return call("subagent", action=action, name="bob", **more)
+
+    twice = do("stop") + do("continue", message="b") + do("wait")
+    await project.play([launch("helper", "<<kid>>", name="bob"), do("continue", message="a"), twice, say("ok")])
+    assert model.of("kid")[-1].last.strip() == "GONE"

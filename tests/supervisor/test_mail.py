@@ -133,3 +133,12 @@ async def test_the_sender_hears_of_mail_that_came_too_late(project, model):
     ann = launch("helper", "<<ann>>", name="ann", wait=False)
     await project.play([ann, launch("helper", "<<bob>>", name="bob", verify=[checking]), say("ok")])
     assert "root.bob ended before it read your mail" in model.of("ann")[-1].everything
+
+
+async def test_any_tail_of_an_id_is_an_address(project, model):
+    project.role("lead", "allowNestedSubagents: true\nmaxSubagentDepth: 2")
+    model.part("kid", [verdict()])
+    mail = call("legion_mail", to="ann.bob", subject="s", body="b")
+    model.part("lead", [launch("helper", "<<kid>>", name="bob"), mail, verdict()])
+    await project.play([launch("lead", "<<lead>>", name="ann"), say("ok")])
+    assert model.of("lead")[-1].last.startswith("Held for root.ann.bob")

@@ -11,7 +11,7 @@ from legion_core.config.settings import CompactionSettings
 from legion_core.llm.gateway import Gateway
 from legion_core.llm.request import ModelError, Request
 from legion_core.llm.tokens import CHARACTERS_A_TOKEN, context_tokens, tokens_in
-from legion_core.protocol.events import CompactionStart, Delta
+from legion_core.protocol.events import CompactionStart, Delta, Notice
 from legion_core.protocol.messages import (
     AssistantMessage,
     CompactionSummary,
@@ -42,8 +42,10 @@ def cut_point(messages: list[Message], keep: int) -> int:
 
 def unread_from(messages: list[Message]) -> int:
     """Where the model's last reply stands: it has yet to read all that follows."""
-    replies = (index for index in range(len(messages) - 1, -1, -1) if isinstance(messages[index], AssistantMessage))
-    return next(replies, 0)
+    for index in range(len(messages) - 1, -1, -1):
+        if isinstance(reply := messages[index], AssistantMessage) and reply.is_reply:
+            return index
+    return 0
 
 
 def _retell(message: Message, *, whole: bool) -> Iterator[str]:
@@ -83,7 +85,7 @@ class Compactor:
             return False
         window, reserve, keep = await self._limits()
         full = context_tokens(self._link.messages) > window - reserve
-        return full and await self._compact("threshold", self._cut(keep, window // 2))
+        return full and await self._compact("threshold", self._cut(keep, window // 2), window // 4)
 
     async def shrink(self, earlier_tries: int) -> bool:
         """The provider says that it is too long, whatever the window was thought to be. Each try keeps less."""
@@ -92,14 +94,21 @@ class Compactor:
         messages, (window, _, keep) = self._link.messages, await self._limits()
         keep = min(keep, sum(map(tokens_in, messages)) // 2) >> 2 * earlier_tries
         cut = self._cut(keep, 0 if earlier_tries else window // 2)
-        return await self._compact("overflow", cut) or await self._compact("overflow", len(messages))
+        room = max(keep, SMALLEST_PIECE) if earlier_tries else window // 4
+        return await self._compact("overflow", cut, room) or await self._compact("overflow", len(messages), room)
 
     async def if_wanted(self) -> None:
         focus, self._link.compaction_wanted = self._link.compaction_wanted, None
-        if focus is not None:
-            window, _, keep = await self._limits()
-            keep = min(keep, sum(map(tokens_in, self._link.messages)) // 4)
-            await self._compact("manual", self._cut(keep, window), focus)
+        if focus is None:
+            return
+        window, _, keep = await self._limits()
+        keep = min(keep, sum(map(tokens_in, self._link.messages)) // 4)
+        try:
+            done = await self._compact("manual", self._cut(keep, window), window // 4, focus)
+        except ModelError as error:  # the conversation is as good as it was, so nothing fails
+            self._link.notify(Notice(f"The conversation was not summarised: {error}", "warning"))
+        else:
+            self._link.notify(Notice("The older turns are summarised." if done else "There is nothing to summarise."))
 
     def _cut(self, keep: int, most: int) -> int:
         """The last reply and all after it stay whole, even past `keep`, unless they are over `most` tokens."""
@@ -112,8 +121,11 @@ class Compactor:
         window, settings = await self._gateway.limits(model), self._settings.for_model(model.name)
         return window, min(settings.reserve_tokens, window // 4), min(settings.keep_recent_tokens, window // 4)
 
-    async def _compact(self, reason: Literal["manual", "threshold", "overflow"], cut: int, focus: str = "") -> bool:
-        link, pinned = self._link, self._link.pinned()
+    async def _compact(
+        self, reason: Literal["manual", "threshold", "overflow"], cut: int, room: int, focus: str = ""
+    ) -> bool:
+        """`room` is how many tokens of the present request may stay word for word."""
+        link, pinned = self._link, self._link.pinned(room * CHARACTERS_A_TOKEN)
         older, unread = link.messages[:cut], unread_from(link.messages)
         if all(isinstance(message, CompactionSummary) or text_of(message) in pinned for message in older):
             return False
@@ -135,11 +147,13 @@ class Compactor:
             await link.listener.permitted()
             try:
                 reply = await self._gateway.complete(request, _Unheard(link))
+                link.spend(reply.usage)
+                if reply.stop_reason == "length":
+                    raise ModelError("overflow", "A summary of the older turns hit the model's output limit.")
             except ModelError as error:
                 size = min(size, len(story)) // 2
                 if error.kind != "overflow" or size < SMALLEST_PIECE:
                     raise
                 continue
-            link.spend(reply.usage)
             note, story = text_of(reply), story[size:]
         return note

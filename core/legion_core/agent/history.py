@@ -11,6 +11,7 @@ from legion_core.protocol.messages import (
 from legion_core.protocol.tools import ToolResult
 
 INTERRUPTED = "Interrupted, outcome unknown. It was not run again: check what it did before you repeat it."
+NOT_RUN = "Not run, since a call before it was interrupted."
 
 
 def unanswered(messages: list[Message]) -> list[ToolCall]:

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from legion_core.llm.request import Listener, Request
-from legion_core.protocol.events import AgentEvent
+from legion_core.protocol.events import AgentEvent, Notice
 from legion_core.protocol.messages import CompactionSummary, Message, ToolCall, Usage
 
 
@@ -39,8 +39,10 @@ class Link(Protocol):
     async def flush(self) -> None:
         """Return once all that was recorded is durable."""
 
-    def pinned(self) -> list[str]:
-        """Texts that no summary may shorten: the task, and a squad's contract."""
+    def pinned(self, most: int) -> list[str]:
+        """What no summary may shorten: the task, a squad's contract, and `most` characters of the present request."""
+
+    def notify(self, notice: Notice) -> None: ...
 
     def is_tree_tool(self, name: str) -> bool: ...
 

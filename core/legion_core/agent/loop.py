@@ -4,11 +4,11 @@ from functools import partial
 from itertools import groupby
 
 from legion_core.agent.compaction import Compactor
-from legion_core.agent.history import INTERRUPTED, at_rest, result_message, unanswered
+from legion_core.agent.history import INTERRUPTED, NOT_RUN, at_rest, result_message, unanswered
 from legion_core.agent.link import Link
 from legion_core.config.settings import CompactionSettings
 from legion_core.llm.gateway import Gateway
-from legion_core.llm.request import ModelError
+from legion_core.llm.request import ModelError, Request
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import ToolStart, ToolUpdate
 from legion_core.protocol.messages import AssistantMessage, CustomMessage, Text, ToolCall
@@ -29,7 +29,7 @@ class Agent:
 
     async def turn(self) -> None:
         link = self._link
-        await self._answer(unanswered(link.messages), resumed=True)
+        await self._carry_on(unanswered(link.messages))
         await self._compactor.if_wanted()
         while link.has_news() or not at_rest(link.messages):
             reply = await self._reply()
@@ -47,17 +47,27 @@ class Agent:
 
     async def _reply(self) -> AssistantMessage:
         link, overflows = self._link, 0
+        overflow: ModelError | None = None
         while True:
             await link.ready()
             try:
-                if await self._compactor.if_full():
+                if overflow and not await self._compactor.shrink(overflows - 1):
+                    raise overflow
+                if overflow or await self._compactor.if_full():
                     await link.ready()
-                return await self._gateway.complete(link.request(), link.listener)
+                return await self._gateway.complete(link.request(), link.listener, self._renewed)
             except ModelError as error:
-                if error.kind == "overflow" and overflows < OVERFLOW_TRIES and await self._compactor.shrink(overflows):
-                    overflows += 1
-                elif not (error.kind == "exhausted" and link.fall_back(str(error))):
+                if error.kind == "overflow" and error is not overflow and overflows < OVERFLOW_TRIES:
+                    overflow, overflows = error, overflows + 1
+                elif error.kind == "exhausted" and link.fall_back(str(error)):
+                    overflow = None
+                else:
                     raise
+
+    async def _renewed(self) -> Request:
+        """A retry is a model call too: it carries what was said, and the model that was chosen, in the meantime."""
+        await self._link.ready()
+        return self._link.request()
 
     def _cut_short(self, reply: AssistantMessage) -> None:
         """Half a reply is no answer, and half a call is not run."""
@@ -71,18 +81,28 @@ class Agent:
                 "refused", f"{MOST_CUTS} replies in a row hit the output limit. Raise the model's maxTokens."
             )
 
-    async def _answer(self, calls: list[ToolCall], *, resumed: bool = False) -> None:
-        """In order. After a crash or a pause a tree tool carries on, but nobody knows what a shell command did."""
+    async def _carry_on(self, calls: list[ToolCall]) -> None:
+        """After a crash or a pause. A tree tool carries on, but nobody knows what a shell command did."""
+        if not calls or self._in_tree(calls[0]):
+            await self._answer(calls)
+            return
+        for call in calls:
+            self._link.record(result_message(call, failure(INTERRUPTED if call is calls[0] else NOT_RUN)))
+
+    async def _answer(self, calls: list[ToolCall]) -> None:
+        """In order. A file or shell call begins once all before it is on disk, so `_carry_on` knows which had."""
         link = self._link
-        for in_tree, group in groupby(calls, lambda call: link.is_tree_tool(call.name)):
+        for in_tree, group in groupby(calls, self._in_tree):
             if in_tree:
                 await link.call(list(group))
                 continue
             for call in group:
-                if resumed:
-                    link.record(result_message(call, failure(INTERRUPTED)))
-                else:
-                    await self._use_hands(call)
+                if call is not calls[0]:
+                    await link.flush()
+                await self._use_hands(call)
+
+    def _in_tree(self, call: ToolCall) -> bool:
+        return self._link.is_tree_tool(call.name)
 
     async def _use_hands(self, call: ToolCall) -> None:
         link = self._link

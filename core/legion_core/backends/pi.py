@@ -5,16 +5,15 @@ So gates, mail, summaries, fallbacks and resuming are the very code that every o
 
 import asyncio
 from collections.abc import Callable
-from itertools import groupby
 
-from legion_core.agent.history import INTERRUPTED, result_message
+from legion_core.agent.history import result_message
 from legion_core.agent.link import Link
 from legion_core.agent.loop import Agent
 from legion_core.backends.pi_session import PiSession
 from legion_core.config.model import Model
 from legion_core.config.settings import CompactionSettings
 from legion_core.llm.gateway import Gateway
-from legion_core.llm.request import Listener, ModelError, Request
+from legion_core.llm.request import Listener, ModelError, Renew, Request
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import ToolStart
 from legion_core.protocol.messages import AssistantMessage, ToolCall, text_of
@@ -29,7 +28,7 @@ class PiGateway(Gateway):
         super().__init__(shared.retry, shared.credentials)
         self._session, self._shared = session, shared
 
-    async def complete(self, request: Request, listener: Listener) -> AssistantMessage:
+    async def complete(self, request: Request, listener: Listener, renew: Renew | None = None) -> AssistantMessage:
         why = f"{request.model.name}: the reply was empty"
         for attempt in range(EMPTY_IN_A_ROW):
             if attempt:
@@ -84,13 +83,12 @@ class PiAgent(Agent):
             self._session.abort()
             raise
 
-    async def _answer(self, calls: list[ToolCall], *, resumed: bool = False) -> None:
-        link = self._link
-        for in_extension, group in groupby(calls, lambda call: call.name in self._session.extension_tools):
-            if not in_extension:
-                await super()._answer(list(group), resumed=resumed)
-                continue
-            for call in group:
-                link.emit(ToolStart(link.key, call.id, call.name, call.arguments))
-                result = failure(INTERRUPTED) if resumed else await self._hands.run(call, lambda output: None)
-                link.record(result_message(call, result))
+    def _in_tree(self, call: ToolCall) -> bool:
+        return call.name not in self._session.extension_tools and super()._in_tree(call)
+
+    async def _use_hands(self, call: ToolCall) -> None:
+        if call.name not in self._session.extension_tools:
+            await super()._use_hands(call)
+            return
+        self._link.emit(ToolStart(self._link.key, call.id, call.name, call.arguments))
+        self._link.record(result_message(call, await self._hands.run(call, lambda output: None)))

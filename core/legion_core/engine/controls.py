@@ -56,7 +56,7 @@ class Controls(Feature):
     async def _steer(self, command: Steer) -> str:
         node = self.tree.find(command.name)
         if node.key != ROOT:
-            return self.supervisor.steer_for_user(node, command.text)
+            return teammates.steer_for_user(self.supervisor, node, command.text)
         self.supervisor.tell_root(command.text)
         return ""
 

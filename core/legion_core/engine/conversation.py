@@ -19,6 +19,7 @@ from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.launch import LONGEST_TASK, default_mode
 from legion_core.supervisor.records import Brief
 from legion_core.supervisor.supervisor import Supervisor
+from legion_core.supervisor.teammates import steer_for_user
 from legion_core.system.process import Finished, run_shell
 
 SHELL_SECONDS = 600
@@ -119,7 +120,7 @@ class Conversation(Feature):
         elif text.startswith("!") and not text.startswith("!["):  # that is a Markdown image, at the top of a paste
             return await self._shell(text)
         elif addressed := self._addressed(text):
-            return self.supervisor.steer_for_user(addressed[0], whole(addressed[1]))
+            return steer_for_user(self.supervisor, addressed[0], whole(addressed[1]), prompt.images)
         for feature in self.supervisor.features:
             text = await feature.hear(text)
         if whole(text) or prompt.images:
@@ -188,10 +189,11 @@ class Conversation(Feature):
             return "There is nothing to summarise yet."
         if self.supervisor.asleep:
             raise Refusal("INVALID_PARAMS", "The tree is paused. /resume it first.")
+        later = root.live and self.supervisor.runs[ROOT].in_turn
         self.supervisor.wake_root()
         self.supervisor.runs[ROOT].link.compaction_wanted = command.instructions
         self.tree.ring(ROOT)
-        return ""
+        return "The summary follows the root's present step, which Esc would end." if later else ""
 
     async def _choices(self, command: ListChoices) -> list[Choice]:
         config = self.supervisor.config

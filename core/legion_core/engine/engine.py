@@ -108,7 +108,10 @@ class Engine:
             self.end("failure")
 
     def _time_is_up(self) -> None:
-        (self.supervisor.suspend if self.supervisor.options.interactive else self.end)("timeout")
+        if not self.supervisor.options.interactive:
+            self.end("timeout")
+        elif self.supervisor.busy:
+            self.supervisor.suspend("timeout")
 
     async def until_quiet(self) -> None:
         """Until nothing runs, and so the root has read every result; or until the tree has paused."""

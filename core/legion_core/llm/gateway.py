@@ -1,6 +1,7 @@
 """The one way to a model: sends a request, retries it, and prices the reply."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from time import monotonic
@@ -16,7 +17,7 @@ from legion_core.llm.families import family_of, reasons
 from legion_core.llm.history import images_in
 from legion_core.llm.hosts import compat_of
 from legion_core.llm.prices import Catalogue
-from legion_core.llm.request import Listener, ModelError, Request
+from legion_core.llm.request import Listener, ModelError, Renew, Request
 from legion_core.llm.retry import Backoff, longest_hold, spread, stall_limit
 from legion_core.llm.wires import wire_for
 from legion_core.protocol.messages import AssistantMessage
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 DEFAULT_WINDOW = 128_000
 _OPENAI_WINDOW = 272_000  # a longer prompt is refused, or billed at twice the rate
 
-_Account = tuple[str, str | None]  # a provider and a key: a new key does not inherit the old one's limits
+_Account = tuple[str, str | None]  # a provider or a model, and a key: a new key does not inherit the old one's limits
 
 
 class Gateway:
@@ -41,41 +42,54 @@ class Gateway:
         self._refused_images: dict[tuple[str, str], frozenset[int]] = {}  # by model and conversation
         self._holds: dict[_Account, tuple[float, str]] = {}  # until when, and why
 
-    async def complete(self, request: Request, listener: Listener) -> AssistantMessage:
-        model, backoff = request.model, Backoff(self.retry)
-        if model.api not in WIRE_APIS:
-            raise ModelError(
-                "refused", f"{model.name} uses the API {model.api!r}; Legion speaks {', '.join(WIRE_APIS)}"
-            )
+    async def complete(self, request: Request, listener: Listener, renew: Renew | None = None) -> AssistantMessage:
+        backoffs: defaultdict[str, Backoff] = defaultdict(lambda: Backoff(self.retry))
         while True:
-            if model.name in self._blind:
-                request = replace(request, model=replace(model, images=False))
-            if refused := self._refused_images.get((model.name, request.cache_key)):
-                request = replace(request, refused_images=refused)
-            credentials = await self.clearance(model, listener, max(backoff.failures, 1))
-            began = monotonic()
+            model, backoff = request.model, backoffs[request.model.name]
+            request = self._acceptable(request)
+            credentials, began = await self.credentials(model), monotonic()
             try:
-                return await self._attempt(request, credentials, listener)
+                if not (wait := self._hold(model, credentials)):
+                    return await self._attempt(request, credentials, listener)
             except Failure as failure:
                 why = self.spread_word(model, credentials, failure)
-                delay = self._delay(request, failure, why, backoff, monotonic() - began)
-            await _pause(listener, max(backoff.failures, 1), delay, why)
+                wait = self._delay(request, failure, why, backoff, monotonic() - began), why
+            await _pause(listener, max(backoff.failures, 1), *wait)
+            request = await renew() if renew else request
 
-    async def clearance(self, model: Model, listener: Listener, attempt: int = 1) -> Credentials:
+    def _acceptable(self, request: Request) -> Request:
+        """Without the images that this model has refused."""
+        model = request.model
+        if model.api not in WIRE_APIS:
+            spoken = ", ".join(WIRE_APIS)
+            raise ModelError("refused", f"{model.name} uses the API {model.api!r}; Legion speaks {spoken}")
+        if model.name in self._blind:
+            request = replace(request, model=replace(model, images=False))
+        if refused := self._refused_images.get((model.name, request.cache_key)):
+            request = replace(request, refused_images=refused)
+        return request
+
+    async def clearance(self, model: Model, listener: Listener) -> None:
         """Waits for as long as the provider has told any agent to."""
-        while True:
-            credentials = await self.credentials(model)
-            until, why = self._holds.get((model.provider, credentials.key), (0, ""))
-            if (left := until - monotonic()) <= 0:
-                return credentials
-            if left > longest_hold(self.retry):
+        while wait := self._hold(model, await self.credentials(model)):
+            await _pause(listener, 1, *wait)
+
+    def _hold(self, model: Model, credentials: Credentials) -> tuple[float, str] | None:
+        """How long to wait, and why."""
+        for scope in (model.name, model.provider):
+            until, why = self._holds.get((scope, credentials.key), (0, ""))
+            if (left := until - monotonic()) > longest_hold(self.retry):
                 raise ModelError("exhausted", f"{why} (asked to wait {left:.0f} s)")
-            await _pause(listener, attempt, spread(left), why)
+            if left > 0:
+                return spread(left), why
+        return None
 
     def spread_word(self, model: Model, credentials: Credentials, failure: Failure) -> str:
         """Passes on a provider's call to slow down. Returns the failure in words that may be shown."""
-        account, why = (model.provider, credentials.key), f"{model.name}: {masked(failure.words, credentials)}"
+        why = f"{model.name}: {masked(failure.words, credentials)}"
         if failure.wait and failure.kind == "transient":
+            # A wait of hours is as a rule one model's quota, and its fallback may well be the same provider's.
+            account = model.name if failure.wait > longest_hold(self.retry) else model.provider, credentials.key
             self._holds[account] = max(self._holds.get(account, (0, "")), (monotonic() + failure.wait, why))
         if failure.status == 429:
             for throttled in self.on_throttle:

@@ -104,7 +104,7 @@ def _turns(
 
 def _is_sent(message: Message) -> bool:
     """Whether it is a whole reply, that said or called something."""
-    if not isinstance(message, AssistantMessage) or message.stop_reason in ("aborted", "error"):
+    if not isinstance(message, AssistantMessage) or not message.is_reply:
         return False
     return any(isinstance(one, ToolCall) or (isinstance(one, Text) and one.text.strip()) for one in message.content)
 

@@ -1,5 +1,6 @@
 """What is asked of a model, who hears of its progress, and how it fails."""
 
+from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol
 
 from msgspec import Raw, Struct, field
@@ -42,6 +43,9 @@ class Request(Struct):
         if self.past.count and self.past.basis != self.basis(self.past.count):
             self.past.clear()
         return self.past
+
+
+Renew = Callable[[], Awaitable[Request]]  # gives a request afresh, after a wait
 
 
 class ModelError(Exception):

@@ -1,7 +1,7 @@
 """Nodes in words, the same for a model, a slash command and the shell."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from legion_core.protocol.commands import Review
 from legion_core.protocol.errors import Refusal
@@ -53,6 +53,15 @@ def tree_line(node: Node) -> str:
         f"{node.id} role={node.role} status={node.status} phase={node.phase or '-'} "
         f"model={node.model or '-'} depth={node.depth}"
     )
+
+
+def listing(nodes: list[Node], describe: Callable[[Node], str], most: int, between: str = "\n") -> str:
+    """For a model, whose context a large tree would fill. Live nodes are chosen first, and then the newest."""
+    chosen = {node.key for node in sorted(nodes, key=lambda node: (node.live, node.key))[-most:]}
+    left_out = Counter(node.status for node in nodes if node.key not in chosen)
+    rest = ", ".join(f"{count} {status}" for status, count in left_out.items())
+    lines = [describe(node) for node in nodes if node.key in chosen]
+    return between.join([*lines, f"Not listed: {rest}."] if rest else lines)
 
 
 def tree_report(nodes: Iterable[Node]) -> str:

@@ -82,6 +82,11 @@ class AssistantMessage(_Message, tag="assistant"):
     response_id: str | None = None
 
     @property
+    def is_reply(self) -> bool:
+        """False if it only marks where a turn broke off, for people to see. No model is sent such a mark."""
+        return self.stop_reason not in ("aborted", "error")
+
+    @property
     def calls(self) -> list[ToolCall]:
         return [block for block in self.content if isinstance(block, ToolCall)]
 

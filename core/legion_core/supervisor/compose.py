@@ -7,9 +7,11 @@ from legion_core.agent.prompt import join, project_instructions, template
 from legion_core.config.load import Config
 from legion_core.config.role import SHELL_TOOLS, WRITING_TOOLS, Role
 from legion_core.config.skills import skills_prompt
+from legion_core.ledger.ledger import Ledger
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.records import ROOT
 from legion_core.supervisor.feature import Draft, Launch
+from legion_core.supervisor.records import Preamble
 from legion_core.tools.toolbox import SPECS
 
 if TYPE_CHECKING:
@@ -19,6 +21,25 @@ ROLES_DESCRIBED = 24
 ASK = 'If you are blocked, ask `parent` with legion_mail (kind "question").'
 ALONE = "Nobody can answer questions: decide for yourself, or say what you need in a not-ok verdict."
 ALWAYS = ("legion_mail", "legion_tree")
+
+
+class Preambles:
+    """Each is kept once. It holds the project's instructions, so a copy for each agent would dwarf all else."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._texts = {preamble.key: preamble.text for preamble in ledger.load(Preamble)}
+        self._keys = {text: key for key, text in self._texts.items()}
+
+    def key(self, text: str) -> int:
+        if text not in self._keys:
+            key = self._keys[text] = len(self._texts)
+            self._texts[key] = text
+            self._ledger.save(Preamble(key=key, text=text))
+        return self._keys[text]
+
+    def text(self, key: int | None) -> str:
+        return "" if key is None else self._texts[key]
 
 
 def brief_root(supervisor: "Supervisor") -> None:
@@ -42,7 +63,8 @@ def brief_root(supervisor: "Supervisor") -> None:
     if options.tools is not None:
         patterns = (*options.tools, *ALWAYS)
         tools = [name for name in dict.fromkeys([*tools, *SPECS]) if any(fnmatchcase(name, one) for one in patterns)]
-    brief.tools, brief.system, brief.cap = tools, system_prompt(config, draft, tools), draft.cap
+    brief.tools, brief.cap = tools, draft.cap
+    brief.preamble, brief.system = system_prompt(supervisor, draft, tools)
     supervisor.ledger.save(brief)
 
 
@@ -52,20 +74,21 @@ def tools_for(supervisor: "Supervisor", draft: Draft, *, shell: bool) -> list[st
     return [name for name in draft.role.tools if name not in withheld] + offered
 
 
-def system_prompt(config: Config, draft: Draft, tools: list[str]) -> str:
-    role, is_root = draft.role, draft.parent is None
-    if is_root:
-        frame, context = template("root" if "subagent" in tools else "root-alone"), config.parent_context
-    else:
-        frame, context = "" if draft.launch.bare else _child_frame(draft), config.child_context
-    return join(
+def system_prompt(supervisor: "Supervisor", draft: Draft, tools: list[str]) -> tuple[int, str]:
+    """A preamble's key, and the node's own ending. What agents share comes first, where a provider can cache it."""
+    config, role, is_root = supervisor.config, draft.role, draft.parent is None
+    framed = role.prompt_mode != "replace" if is_root else not draft.launch.bare
+    preamble = join(
         role.prompt,
-        "" if is_root and role.prompt_mode == "replace" else frame,
+        template("root" if "subagent" in tools else "root-alone") if is_root and framed else "",
         roles_on_offer(config, ROLES_DESCRIBED) if "subagent" in tools else "",
         f"Before you start, read: {', '.join(role.docs)}" if role.docs else "",
         skills_prompt(config.skills, None if is_root and not role.skills else role.skills) if "read" in tools else "",
         project_instructions(config.context_files) if role.inherit_project_context else "",
-        context,
+        config.parent_context if is_root else config.child_context,
+    )
+    return supervisor.preambles.key(preamble), join(
+        _child_frame(draft) if framed and not is_root else "",
         *draft.instructions,
         f"Working directory: {draft.named_cwd or draft.cwd}" + (" (read-only for you)" if draft.read_only else ""),
     )

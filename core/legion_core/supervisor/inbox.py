@@ -40,14 +40,6 @@ class Inboxes:
         """All but results."""
         return self._letters[node.key].values()
 
-    def held_back(self, node: Node) -> set[int]:
-        """The keys of those that must wait for an earlier one to be answered."""
-        held: set[int] = set()
-        for urgency in self.singly if node.key == ROOT else ():
-            queue = [one.key for one in self.letters(node) if one.kind == "user" and one.urgency == urgency]
-            held.update(queue[1:])
-        return held
-
     def has_urgent(self, node: Node) -> bool:
         return bool(self._results[node.key]) or any(letter.urgency == "urgent" for letter in self.letters(node))
 
@@ -64,6 +56,21 @@ class Inboxes:
             self._ledger.drop(letter)
         return taken
 
+    def take_due(self, node: Node, *, resting: bool, woke: bool) -> list[Letter]:
+        """Before a model call. `resting`: its model had the last word. `woke`: it has waited since its last call."""
+        said = [letter for letter in self.letters(node) if letter.kind == "user"]
+        steering = [letter for letter in said if letter.urgency == "urgent"]
+        queue = steering or said * resting  # a follow-up waits until all else that the user said is answered
+        singly = node.key == ROOT and queue and queue[0].urgency in self.singly
+        heard = {letter.key for letter in (queue[:1] if singly else queue)}
+
+        def due(letter: Letter) -> bool:
+            if letter.kind == "user":
+                return letter.key in heard
+            return letter.urgency == "urgent" or resting or woke or (letter.kind == "shell" and bool(heard))
+
+        return self.take(node, due)
+
     def as_messages(self, letters: list[Letter]) -> list[Message]:
         return [self._as_message(letter) for letter in letters]
 
@@ -73,4 +80,4 @@ class Inboxes:
             return UserMessage(content)
         details = None if letter.sender is None else {"from": self._tree.nodes[letter.sender].id}
         shown = letter.urgency != "quiet"  # a quiet letter tells the model what the user has seen already
-        return CustomMessage(letter.kind, content, shown, details)
+        return CustomMessage("reminder" if letter.kind == "limit" else letter.kind, content, shown, details)

@@ -122,6 +122,7 @@ class Launcher:
         if (no_shell := draft.read_only and no_sandbox) and "bash" in draft.role.tools:
             draft.notes.append(f"It is read-only and there is no sandbox, so it has no shell. {no_sandbox}")
         tools = tools_for(supervisor, draft, shell=not no_shell) if choice else []
+        preamble, system = system_prompt(supervisor, draft, tools) if choice else (None, "")
         role, teams = draft.role, supervisor.config.teams
         node = Node(
             key=draft.key,
@@ -142,7 +143,8 @@ class Launcher:
         brief = Brief(
             key=draft.key,
             task="\n\n".join([launch.task, *filter(None, [join(*draft.briefing)])]),
-            system=system_prompt(supervisor.config, draft, tools) if choice else "",
+            preamble=preamble,
+            system=system,
             tools=tools,
             cap=draft.cap,
             workspace=draft.workspace,

@@ -4,12 +4,13 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from legion_core.agent.history import INTERRUPTED, at_rest, result_message, unanswered
+from legion_core.agent.history import INTERRUPTED, NOT_RUN, at_rest, result_message, unanswered
 from legion_core.agent.loop import Agent
+from legion_core.agent.prompt import join
 from legion_core.config.model import Model
-from legion_core.llm.request import Past, Request
+from legion_core.llm.request import Request
+from legion_core.llm.tokens import estimate
 from legion_core.protocol.describe import call_title
-from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Activity, AgentEnd, AgentEvent, Notice, Spent, ToolStart, ToolUpdate
 from legion_core.protocol.messages import (
     AssistantMessage,
@@ -23,7 +24,9 @@ from legion_core.protocol.messages import (
 )
 from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.tools import ToolSpec, failure
+from legion_core.supervisor.allowance import Allowance
 from legion_core.supervisor.calls import check_offered, run_tree_calls
+from legion_core.supervisor.context import Context
 from legion_core.supervisor.feature import Outcome
 from legion_core.supervisor.records import Letter
 from legion_core.supervisor.stream import Stream
@@ -33,7 +36,6 @@ from legion_core.tools.toolbox import SPECS, Hands, Workspace, written_path
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
 
-WRAP_UP_TURNS = 3
 SAY_IT_AGAIN = "Only your last message is your result. If you had given it, give it again, whole, after this."
 
 
@@ -41,15 +43,14 @@ class NodeLink:
     def __init__(self, supervisor: "Supervisor", node: Node) -> None:
         self.supervisor, self.node, self.key = supervisor, node, node.key
         self.brief, self._ledger = supervisor.tree.briefs[node.key], supervisor.ledger
-        self.messages: list[Message] = []
+        self.context, self.allowance = Context(self._ledger, self.brief), Allowance(self)
+        self.messages, self.pinned = self.context.messages, self.context.pinned
         self.listener = Stream(self)
         self.compaction_wanted: str | None = None
         self.woke = False  # it has waited since its last model call
         self.used_shell = False
         self.doing = ""
-        self._seqs: list[int] = []  # each message's place in the ledger
-        self._past = Past()
-        self._loaded = self._info_due = self._told_to_wrap_up = False
+        self._info_due = False
         self.running: dict[tuple[str, type], ToolStart | ToolUpdate] = {}  # for a client that comes in late
         self._model: tuple[object, str, Model] | None = None
 
@@ -63,23 +64,11 @@ class NodeLink:
 
     # Its transcript
 
-    async def load(self) -> None:
-        start = self.brief.context_from
-        if not self._loaded and self._ledger.lengths[self.key] > start:
-            stored = list(enumerate(await self._ledger.read(lambda reader: reader.messages(self.key, start)), start))
-            summaries = [entry for entry in stored if isinstance(entry[1], CompactionSummary)]
-            context = summaries[-1:] + [entry for entry in stored if not isinstance(entry[1], CompactionSummary)]
-            self._seqs, self.messages = [seq for seq, _ in context], [message for _, message in context]
-        self._loaded = True
-
     def record(self, message: Message) -> None:
         for block in message.content if not isinstance(message, AssistantMessage | CompactionSummary) else ():
             if isinstance(block, Text):
                 block.text = mask(block.text, self.supervisor.config.secret_values)
-        seq = self._ledger.lengths[self.key]
-        self._ledger.append(self.key, message)
-        self._seqs.append(seq)
-        self.messages.append(message)
+        self.context.append(message)
         self.node.active = time.time()
         if isinstance(message, ToolResultMessage):
             for kind in (ToolStart, ToolUpdate):
@@ -88,7 +77,7 @@ class NodeLink:
                 self._ledger.save(self.brief)
             for feature in self.supervisor.features:
                 feature.answered(self.node, message)
-        elif isinstance(message, AssistantMessage) and message.stop_reason not in ("aborted", "error"):
+        elif isinstance(message, AssistantMessage) and message.is_reply:
             self._account_for(message)
 
     def _account_for(self, reply: AssistantMessage) -> None:
@@ -106,11 +95,9 @@ class NodeLink:
         self._ledger.save(self.node)
 
     def record_summary(self, summary: CompactionSummary, replaced: int) -> None:
-        seq = self._ledger.lengths[self.key]
-        self.brief.context_from = self._seqs[replaced] if replaced < len(self._seqs) else seq
-        self._ledger.append(self.key, summary)
-        self._ledger.save(self.brief)
-        self.messages[:replaced], self._seqs[:replaced] = [summary], [seq]
+        self.context.summarise(summary, replaced)
+        self.node.context = estimate(self.request())
+        self._ledger.save(self.node)
 
     def abandon_turn(self) -> None:
         """Close a turn that was cut off on purpose, so that nothing in it carries on."""
@@ -118,9 +105,11 @@ class NodeLink:
         self._ledger.save(self.brief)
         if at_rest(self.messages):
             return
-        for call in unanswered(self.messages):
-            tool = self.supervisor.tool(call.name)
-            self.record(result_message(call, failure(tool.interrupted if tool else INTERRUPTED)))
+        for place, call in enumerate(unanswered(self.messages)):
+            tool, began = self.supervisor.tool(call.name), not place or call.id in self.brief.memos
+            self.record(
+                result_message(call, failure((tool.interrupted if tool else INTERRUPTED) if began else NOT_RUN))
+            )
         self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.kind in ("result", "reminder")))
         said = "".join(delta.delta for delta in self.listener.so_far() if delta.type == "text_delta")
         self.listener.clear()
@@ -138,9 +127,6 @@ class NodeLink:
         await self._ledger.flush()
         await self.supervisor.take_turns()
 
-    def pinned(self) -> list[str]:
-        return list(filter(None, [self.brief.task, *self.brief.pinned.values()]))
-
     # Its inbox
 
     def has_news(self) -> bool:
@@ -157,16 +143,11 @@ class NodeLink:
     async def ready(self) -> list[Message]:
         await self.supervisor.hold(self.node)
         await self.supervisor.budget.permit(self.node)
-        self._count_turn()
+        self.allowance.count_turn()
         resting, seen = at_rest(self.messages), len(self.messages)
-
-        def due(letter: Letter) -> bool:
-            return letter.urgency == "urgent" or resting or (self.woke and letter.kind != "user")
-
-        held = self.supervisor.inboxes.held_back(self.node)
-        letters = self.supervisor.inboxes.take(self.node, lambda letter: due(letter) and letter.key not in held)
+        letters = self.supervisor.inboxes.take_due(self.node, resting=resting, woke=self.woke)
         self.woke = self._info_due = False
-        self._pin_request(letters, anew=resting)
+        self.context.pin_request(letters, anew=resting)
         if resting and seen and self.key != ROOT and letters and letters[-1].kind == "mail":
             letters[-1].text += f"\n\n({SAY_IT_AGAIN})"
         self._deliver(letters)
@@ -174,29 +155,9 @@ class NodeLink:
         await self.supervisor.take_turns()
         return self.messages[seen:]
 
-    def _pin_request(self, letters: list[Letter], *, anew: bool) -> None:
-        """What it was last asked to do, with the steering since, is its present task."""
-        asked = [one.text for one in letters if one.kind in ("user", "steer") and one.text != self.brief.task]
-        if asked:
-            earlier = [] if anew else [self.brief.pinned.get("request", "")]
-            self.brief.pinned["request"] = "\n\n".join(filter(None, [*earlier, *asked]))
-            self._ledger.save(self.brief)
-
     def _deliver(self, letters: list[Letter]) -> None:
         for message in self.supervisor.inboxes.as_messages(letters):
             self.record(message)
-
-    def _count_turn(self) -> None:
-        limit, taken = self.brief.max_turns, self.node.turns - self.brief.turns_before
-        if limit and taken >= limit + WRAP_UP_TURNS:
-            raise Refusal("BUDGET_EXCEEDED", f"It went on past its limit of {limit} turns.")
-        if limit and taken >= limit:
-            self.wrap_up(f"You have used your {limit} turns, and have {WRAP_UP_TURNS} more.")
-
-    def wrap_up(self, why: str) -> None:
-        if not self._told_to_wrap_up:
-            self._told_to_wrap_up = True
-            self.supervisor.send(self.node, "steer", f"{why} Wrap up now: report what is done and what is not.")
 
     # Its model
 
@@ -213,8 +174,9 @@ class NodeLink:
 
     def request(self) -> Request:
         cache_key = f"{self.supervisor.session.key}-{self.key}"
+        system = join(self.supervisor.preambles.text(self.brief.preamble), self.brief.system)
         return Request(
-            self.model, self.node.thinking, self.brief.system, self.messages, self.specs(), cache_key, past=self._past
+            self.model, self.node.thinking, system, self.messages, self.specs(), cache_key, past=self.context.past
         )
 
     def fall_back(self, why: str) -> bool:
@@ -223,7 +185,7 @@ class NodeLink:
         failed, self.node.model, self.node.context_window = self.node.model, self.brief.fallbacks.pop(0), 0
         self._ledger.save(self.brief)
         self._ledger.save(self.node)
-        self._ledger.emit(Notice(f"{self.node.id}: {failed} failed ({why}); {self.node.model} takes over.", "warning"))
+        self.notify(Notice(f"{self.node.id}: {failed} failed ({why}); {self.node.model} takes over.", "warning"))
         return True
 
     # Its tools
@@ -262,6 +224,9 @@ class NodeLink:
         if self.key in self.supervisor.watched:
             self._ledger.emit(event)  # type: ignore[arg-type]  # every AgentEvent but the base is an Event
 
+    def notify(self, notice: Notice) -> None:
+        self._ledger.emit(notice)
+
     def show(self, doing: str) -> None:
         if doing != self.doing:
             self.doing = doing = mask(doing, self.supervisor.config.secret_values)
@@ -271,7 +236,7 @@ class NodeLink:
         """End this run as failed, unless it is over already."""
         run = self.supervisor.runs.get(self.key)
         if run and run.link is self and self.node.live:
-            if self._loaded and not unanswered(self.messages):
+            if self.context.loaded and not unanswered(self.messages):
                 self._mark_break("error", error=why)
             self.emit(AgentEnd(self.key, error=why))
             self.supervisor.end(self.node, "failed", Outcome(False, why, ""))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta
 
-from legion_core.protocol.describe import in_tree_order, tree_line
+from legion_core.protocol.describe import in_tree_order, listing, tree_line
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 SOFT_BYTES, HARD_BYTES = 4096, 32768
 RATE_SECONDS = 300
+MOST_LINES = 400
 
 MAIL = "Write to your parent, children or siblings. A question waits for the answer. Mail a file's path, not its text."
 
@@ -62,7 +63,7 @@ class Post(Feature):
             seen = children_of(self.tree, node) if look.scope == "children" else squad_of(self.tree, node)
         else:
             seen = [n for n in self.tree.subtree(top) if look.depth is None or n.depth - top.depth <= look.depth]
-        return answer("\n".join(map(tree_line, in_tree_order(seen))) or 'You have no children. Try scope "squad".')
+        return answer(listing(in_tree_order(seen), tree_line, MOST_LINES) or 'You have no children. Try scope "squad".')
 
     async def _mail(self, call: Call, mail: Mail) -> ToolResult:
         if call.memo is None:

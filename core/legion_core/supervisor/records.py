@@ -13,10 +13,11 @@ class Brief(Record, tag="brief", kw_only=True):
 
     key: int
     task: str  # its whole first message
-    system: str
+    system: str  # the end of its system prompt
     tools: list[str]
     cap: int
     workspace: str
+    preamble: int | None = None  # the start of its system prompt
     worktree: bool = False  # whether the workspace is its own
     read_only: bool = False
     verify: tuple[str, ...] = ()
@@ -39,7 +40,14 @@ class Brief(Record, tag="brief", kw_only=True):
     result: str = ""
 
 
-Kind = Literal["user", "steer", "mail", "result", "reminder", "shell", "peer"]
+class Preamble(Record, tag="preamble", kw_only=True):
+    """The start of a system prompt, which all agents of a role share."""
+
+    key: int
+    text: str
+
+
+Kind = Literal["user", "steer", "mail", "result", "reminder", "limit", "shell", "peer"]
 
 # urgent: read before the next model call, and wakes the reader.
 # info: read when it next wakes or would otherwise end.

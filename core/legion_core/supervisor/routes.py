@@ -34,14 +34,16 @@ def recipients(tree: Tree, sender: Node, address: str) -> list[Node]:
     if address == "parent" and sender.parent is not None:
         address = tree.parent(sender).id
     near = _neighbours(tree, sender)
-    matches = [node for node in near if node.id == address] or [node for node in near if node.name == address]
+    matches = [node for node in near if node.id == address] or [
+        node for node in near if node.id.endswith(f".{address}")
+    ]
     if len(matches) > 1:
         raise Refusal("INVALID_PARAMS", f"{address} could be {names(node.id for node in matches)}. Give the whole id.")
     if matches and not reads_mail(matches[0]):
         raise Refusal("FORBIDDEN", f"{matches[0].id} reads no mail. Put what you have to say in your result.")
     if matches:
         return matches
-    far = [node for node in tree.nodes.values() if address in (node.id, node.name) and node.teammate != "gone"]
+    far = [node for node in tree.nodes.values() if f".{node.id}".endswith(f".{address}") and node.teammate != "gone"]
     if far and far[-1] is not sender:
         relay = _first_hop(tree, sender, far[-1])
         raise Refusal("FORBIDDEN", f"You may write to your parent, children and siblings. Relay through {relay.id}.")

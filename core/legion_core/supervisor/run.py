@@ -21,8 +21,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-WRAP_UP_SECONDS = 60
 MEMORY_RECHECK_SECONDS = 2  # memory can come free without any event in the tree
+
+
+async def _ended(*tasks: asyncio.Task[None] | None) -> None:
+    if going := [task for task in tasks if task and not task.done()]:
+        await asyncio.wait(going)
 
 
 class Run:
@@ -31,16 +35,15 @@ class Run:
         self.link = NodeLink(supervisor, node)
         self.in_turn = False
         self._driver: Driver | None = None
-        self._task = after  # the last run's processes must be gone before this one has any
-        self._timer: asyncio.TimerHandle | None = None
+        self._config = supervisor.config  # which the driver was made from
+        self._after = after  # the last run's processes must be gone before this one has any
+        self._task: asyncio.Task[None] | None = None
 
     def start(self) -> None:
         self.in_turn = True
         self._task = self._supervisor.spawn(self._live(self._task))
 
     def cancel(self) -> None:
-        if self._timer:
-            self._timer.cancel()
         if self._task and self._task is not asyncio.current_task():
             self._task.cancel()
 
@@ -48,8 +51,7 @@ class Run:
         owner, name = self._supervisor.owner, str(self._node.key)
         if force and self._has_processes():
             await owner.sweep(name, force=True)
-        if self._task:
-            await asyncio.wait([self._task])
+        await _ended(self._after, self._task)
         if self._driver:
             await self._driver.close(force=force)
         if self._has_processes():
@@ -60,9 +62,9 @@ class Run:
 
     async def _live(self, earlier: asyncio.Task[None] | None) -> None:
         try:
-            if earlier and not earlier.done():
-                await asyncio.wait([earlier])
-            outcome = await self._work(await self._begin())
+            await _ended(self._after, earlier)
+            await self._begin()
+            outcome = await self._work()
         except Refusal as refusal:
             self.link.fail(str(await self._supervisor.advised(refusal)))
         except ModelError as error:
@@ -73,25 +75,30 @@ class Run:
         else:
             self._supervisor.end(self._node, "settled", outcome)
 
-    async def _begin(self) -> Driver:
+    async def _begin(self) -> None:
         supervisor, node, brief = self._supervisor, self._node, self.link.brief
         await supervisor.take_turns()
-        await self.link.load()
+        await self.link.context.load()
         if brief.cut:
             self.link.abandon_turn()
         if brief.worktree:
             await supervisor.ledger.flush()  # so that no worktree exists that the ledger has not heard of
         for feature in supervisor.features:
             await feature.prepare(node)
-        if self._driver is None:
-            if node.spawn_mode in ("rpc", "pi"):
-                await self._wait_for_memory()
-            self._driver = await supervisor.backends[brief.driver or node.spawn_mode](self.link)
-            node.pid = self._driver.pid
-        if brief.timeout:
-            self._timer = asyncio.get_running_loop().call_later(brief.timeout, self._time_is_up)
+        await self._current_driver()
         if node.status == "starting":
             supervisor.tree.set_status(node, "running")
+
+    async def _current_driver(self) -> Driver:
+        """The root's lasts from turn to turn, but not past a reload: its shell would keep a new key."""
+        supervisor, node = self._supervisor, self._node
+        stale = node.key == ROOT and node.spawn_mode == "inprocess" and self._config is not supervisor.config
+        if self._driver is None or stale:
+            if node.spawn_mode in ("rpc", "pi"):
+                await self._wait_for_memory()
+            self._config = supervisor.config
+            self._driver = await supervisor.backends[self.link.brief.driver or node.spawn_mode](self.link)
+            node.pid = self._driver.pid
         return self._driver
 
     async def _wait_for_memory(self) -> None:
@@ -104,23 +111,20 @@ class Run:
                 async with asyncio.timeout(MEMORY_RECHECK_SECONDS):
                     await tree.until(lambda: any(other.status != "running" for other in running), ANY)
 
-    def _time_is_up(self) -> None:
-        self.link.wrap_up(f"Your time is up. You have {WRAP_UP_SECONDS} seconds.")
-        reason = f"it ran past its timeout of {self.link.brief.timeout:g} s"
-        self._timer = asyncio.get_running_loop().call_later(WRAP_UP_SECONDS, self.link.fail, reason)
-
-    async def _work(self, driver: Driver) -> Outcome:
+    async def _work(self) -> Outcome:
         while True:
-            await self._turn(driver)
-            if await self._rest():
-                continue
+            with self.link.allowance.clock():
+                await self._turn()
+                while await self._rest():
+                    await self._turn()
             outcome = await self._conclude()
             if isinstance(outcome, Outcome):
                 return outcome
             self._supervisor.send(self._node, "reminder", outcome)
 
-    async def _turn(self, driver: Driver) -> None:
+    async def _turn(self) -> None:
         self.in_turn = True
+        driver = await self._current_driver()
         self.link.emit(AgentStart(self._node.key))
         try:
             await driver.turn()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, field
 
-from legion_core.protocol.describe import duration, find_node, names, tree_line
+from legion_core.protocol.describe import duration, find_node, listing, names, tree_line
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
 
 Action = Literal["wait", "steer", "continue", "collect", "status", "list", "diagnose", "stop", "release", "shutdown"]
+
+MOST_REPORTS = 60
 
 SUBAGENT = (
     "Launch child agents (`agent` and `task`, or `tasks` for several at once), or control yours (`action`). "
@@ -89,8 +91,10 @@ class Delegation(Feature):
             case "diagnose":
                 return answer(await self._diagnose())
             case "status" if not given.name:
-                children = self.tree.children[parent.key].values()
-                return answer("\n\n".join(map(self.supervisor.report, children)) or "You have no children.")
+                children = list(self.tree.children[parent.key].values())
+                return answer(
+                    listing(children, self.supervisor.report, MOST_REPORTS, "\n\n") or "You have no children."
+                )
             case "wait" if not given.name:
                 return answer(await self._wait(parent, None, given.timeout_ms))
             case "stop" if given.all or given.name == "all":
@@ -110,11 +114,14 @@ class Delegation(Feature):
             case "release":
                 return answer(teammates.release(self.supervisor, child))
             case "shutdown":
-                return answer(await teammates.shutdown(self.supervisor, child, f"shut down by {parent.id}"))
+                done = await teammates.shutdown(self.supervisor, child, f"shut down by {parent.id}")
+                return answer("\n\n".join([*self._take_results(parent, [child]), done]))
         if not (text := given.message or given.task):
             raise Refusal("INVALID_PARAMS", f"{given.action} needs `message`.")
         if given.action == "steer" and not child.live:
             raise Refusal("INVALID_PARAMS", f"{child.id} has ended ({child.status}). `continue` gives it more work.")
+        if given.action == "steer":
+            teammates.check_steerable(self.supervisor, child)
         was_live = child.live
         self.supervisor.assign(child, f"[From your parent, {parent.id}]\n{text}", parent)
         told = "reads this before its next model call" if was_live else "is back at work; its result will come to you"

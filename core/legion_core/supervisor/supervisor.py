@@ -24,7 +24,7 @@ from legion_core.protocol.records import ROOT, Node, PauseReason, Session, Statu
 from legion_core.supervisor import results
 from legion_core.supervisor.admission import Admission, Limits, Ticket
 from legion_core.supervisor.budget import Budget
-from legion_core.supervisor.compose import brief_root
+from legion_core.supervisor.compose import Preambles, brief_root
 from legion_core.supervisor.feature import Feature, Outcome, TreeTool
 from legion_core.supervisor.inbox import Inboxes
 from legion_core.supervisor.launch import Launcher
@@ -60,6 +60,7 @@ class Supervisor:
         self._closing: dict[int, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(AGENTS_A_TURN)
         self.tree = Tree(ledger)
+        self.preambles = Preambles(ledger)
         self.inboxes = Inboxes(ledger, self.tree)
         self.questions = Questions(ledger, options.interactive)
         self.owner = Owner()
@@ -218,27 +219,20 @@ class Supervisor:
         if self.asleep and (self.options.resume or self.options.interactive):
             self.resume()
 
-    def steer_for_user(self, node: Node, text: str) -> str:
-        if self.tree.briefs[node.key].driver:
-            raise Refusal("INVALID_PARAMS", f"{node.id} has no model to read that. Steer one of its children.")
-        was_live = node.live
-        self.assign(node, f"[From the user]\n{text}")
-        if node.status == "paused":
-            return f"{node.id} reads that once the tree is resumed, with /resume or `legion -c`."
-        return f"{node.id} reads that before its next model call." if was_live else f"{node.id} is back at work."
-
     def wake_root(self) -> None:
         root = self.tree.root
         if not root.live:
             root.ok, root.reason, root.started, root.ended = None, "", None, None
             self.enqueue(root)
 
-    def assign(self, node: Node, text: str, sender: Node | None = None, kind: Kind = "steer") -> None:
+    def assign(
+        self, node: Node, text: str, sender: Node | None = None, kind: Kind = "steer", images: tuple[Image, ...] = ()
+    ) -> None:
         """Steer a live child, or give an ended one more work, through the same gates as a launch."""
         text = mask(text, self.config.secret_values)
         if not node.live:
             self.launcher.check_continue(node)
-        self.send(node, kind, text, sender=sender)
+        self.send(node, kind, text, sender=sender, images=images)
         if not node.live:
             self._reopen(node, text)
 
@@ -289,7 +283,9 @@ class Supervisor:
     def _take_up_late_orders(self, node: Node) -> None:
         """Its parent or the user may have steered it while its work was being checked."""
         urgent = (letter for letter in self.inboxes.letters(node) if letter.urgency == "urgent")
-        if orders := [one for one in urgent if one.kind != "reminder" and one.sender in (None, node.parent)]:
+        if orders := [
+            one for one in urgent if one.kind not in ("reminder", "limit") and one.sender in (None, node.parent)
+        ]:
             with suppress(Refusal):
                 self.launcher.check_continue(node)
                 self._reopen(node, orders[0].text)

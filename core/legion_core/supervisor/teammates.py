@@ -1,12 +1,29 @@
-"""A named child outlives its task. These are the two ways to be done with one."""
+"""A named child outlives its task. It can be steered or given more, and there are two ways to be done with it."""
 
 from typing import TYPE_CHECKING
 
 from legion_core.protocol.errors import Refusal
+from legion_core.protocol.messages import Image
 from legion_core.protocol.records import Node
 
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
+
+
+def check_steerable(supervisor: "Supervisor", node: Node) -> None:
+    if supervisor.tree.briefs[node.key].driver:
+        raise Refusal(
+            "INVALID_PARAMS", f"{node.id} has no model to read that. Only its children can be steered, by the user."
+        )
+
+
+def steer_for_user(supervisor: "Supervisor", node: Node, text: str, images: tuple[Image, ...] = ()) -> str:
+    check_steerable(supervisor, node)
+    was_live = node.live
+    supervisor.assign(node, f"[From the user]\n{text}", images=images)
+    if node.status == "paused":
+        return f"{node.id} reads that once the tree is resumed, with /resume or `legion -c`."
+    return f"{node.id} reads that before its next model call." if was_live else f"{node.id} is back at work."
 
 
 def release(supervisor: "Supervisor", node: Node) -> str:

@@ -1,0 +1,59 @@
+"""A role's limits on one run. At either the agent is told to wrap up, and a little past it, it fails."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from legion_core.protocol.errors import Refusal
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.link import NodeLink
+
+WRAP_UP_TURNS = 3
+WRAP_UP_SECONDS = 60
+
+
+class Allowance:
+    def __init__(self, link: "NodeLink") -> None:
+        self._link = link
+        self._seconds_left = link.brief.timeout
+        self._timer: asyncio.TimerHandle | None = None
+        self._told = self._overtime = False
+        link.supervisor.inboxes.take(link.node, lambda letter: letter.kind == "limit")  # an earlier run's
+
+    def count_turn(self) -> None:
+        """Before a model call."""
+        limit, taken = self._link.brief.max_turns, self._link.node.turns - self._link.brief.turns_before
+        if limit and taken >= limit + WRAP_UP_TURNS:
+            raise Refusal("BUDGET_EXCEEDED", f"It went on past its limit of {limit} turns.")
+        if limit and taken >= limit:
+            self._wrap_up(f"You have used your {limit} turns, and have {WRAP_UP_TURNS} more.")
+
+    @contextmanager
+    def clock(self) -> Iterator[None]:
+        """It runs while the agent works, and not while Legion checks that work."""
+        loop = asyncio.get_running_loop()
+        if self._seconds_left is not None:
+            self._timer = loop.call_later(self._seconds_left, self._time_is_up)
+        try:
+            yield
+        finally:
+            if self._timer:
+                self._seconds_left = self._timer.when() - loop.time()
+                self._timer.cancel()
+
+    def _time_is_up(self) -> None:
+        if self._overtime:
+            self._link.fail(f"it ran past its timeout of {self._link.brief.timeout:g} s")
+            return
+        self._overtime = True
+        self._wrap_up(f"Your time is up. You have {WRAP_UP_SECONDS} seconds.")
+        self._timer = asyncio.get_running_loop().call_later(WRAP_UP_SECONDS, self._time_is_up)
+
+    def _wrap_up(self, why: str) -> None:
+        if not self._told:
+            self._told = True
+            self._link.supervisor.send(
+                self._link.node, "limit", f"{why} Wrap up now: report what is done and what is not."
+            )
