@@ -80,15 +80,17 @@ class LegionApp(App[int], inherit_bindings=False):
     def use_theme(self, name: str) -> None:
         """Shows a theme, without saving it. Raises BadSetup."""
         name, theme = name.lower(), load_theme(name)
-        self.palette = Palette(load_theme(PLAIN) if self._colourless else theme, self._roles)
+        theme = load_theme(PLAIN) if self._colourless else theme
+        if self.is_running and (name, theme) == (self.theme, self.palette.theme):
+            return
+        self.palette: Palette = Palette(theme, self._roles)
         self.register_theme(self.palette.for_textual(name))
-        if not self.is_running:
-            # Before the first frame there is nothing to restyle, which setting `theme` would spend time on.
-            self.set_reactive(App.theme, name)
+        self.set_reactive(App.theme, name)
+        if not self.is_running:  # there is nothing to restyle yet
             self.stylesheet.set_variables(self.get_css_variables())
             self._refresh_truecolor_filter(self.ansi_theme)
             return
-        self.theme = name
+        self.mutate_reactive(App.theme)  # even under the same name, since its file may have been edited
         for page in self.screen_stack:
             if isinstance(page, Page):
                 page.view_changed()
@@ -191,7 +193,7 @@ class LegionApp(App[int], inherit_bindings=False):
 
     def spawn(self, work: Callable[[], Awaitable[object]]) -> None:
         """Runs in the background for as long as the app does, whichever page closes meanwhile."""
-        self.run_worker(cast(Any, work))
+        self.run_worker(cast(Any, work), description="work")  # the default is its repr, which may hold a whole patch
 
     @property
     def _page(self) -> Page | None:

@@ -14,6 +14,7 @@ from legion_core.protocol.fold import View
 from legion_core.protocol.records import ROOT
 from legion_core.protocol.slash import Slash
 from legion_tui.fuzzy import Finder, rank
+from legion_tui.standing import status_word
 from legion_tui.theme import theme_files
 
 MOST_FILES = 100_000
@@ -81,7 +82,7 @@ def agent_items(view: View) -> list[Item]:
     nodes = {node.id: node for node in view.nodes.values() if node.key != ROOT}.values()
     uses = Counter(node.name for node in nodes)
     return [
-        Item(node.name if uses[node.name] == 1 else node.id, f"{node.role} · {node.status} · {node.task[:200]}")
+        Item(node.name if uses[node.name] == 1 else node.id, f"{node.role} · {status_word(node)} · {node.task[:200]}")
         for node in sorted(nodes, key=lambda node: not node.live)
     ]
 

@@ -23,8 +23,11 @@ def doing(view: View, palette: Palette, node: Node) -> Line:
         word = "waiting" if node.status == "waiting" else composing(view, node.key)
         return [Segment(word, palette.faint)]
     mark = palette.mark(node)
-    word = "not ok" if node.status == "settled" and has_failed(node) else _ENDINGS.get(node.status, node.status)
-    return [Segment(f"{mark.text} {word}", mark.style)]
+    return [Segment(f"{mark.text} {status_word(node)}", mark.style)]
+
+
+def status_word(node: Node) -> str:
+    return "not ok" if node.status == "settled" and has_failed(node) else _ENDINGS.get(node.status, node.status)
 
 
 def composing(view: View, key: int) -> str:

@@ -5,7 +5,6 @@ import re
 from rich.cells import cell_len, set_cell_size
 
 from legion_core.protocol.describe import dollars
-from legion_core.protocol.describe import plural as plural
 
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;:]{0,64}[mK]")
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

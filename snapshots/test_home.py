@@ -116,6 +116,7 @@ CASES = [
     ("failed", (150, 45), "light"),
     ("busy", (80, 24), "high-contrast"),
     ("busy", (80, 24), "16-colour"),
+    ("quit", (80, 24), "16-colour"),
 ]
 
 

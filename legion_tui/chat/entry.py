@@ -126,5 +126,6 @@ def excerpt(look: Look, text: str, style: Style, width: int, keep: int, end: boo
     rows = paragraph(part, style, width)
     if len(rows) <= keep + 1 and part == text:
         return rows
-    hidden = [more(look, max(1, len(rows) - keep + text.count("\n") - part.count("\n")))]
+    beyond = max(text.count("\n") - part.count("\n"), (len(text) - len(part)) // max(1, width))  # near enough
+    hidden = [more(look, max(1, len(rows) - keep + beyond))]
     return hidden + rows[-keep:] if end else rows[:keep] + hidden

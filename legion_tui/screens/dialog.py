@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+from rich.console import RenderableType
 from rich.segment import Segment
+from rich.styled import Styled
 from textual import events
 from textual.app import ComposeResult
+from textual.renderables.background_screen import BackgroundScreen
 
 from legion_core.protocol.errors import Refusal
 from legion_tui.buffer import Buffer
@@ -85,6 +88,11 @@ class Dialog(Page):
 
     def compose(self) -> ComposeResult:
         yield Frame()
+
+    def render(self) -> RenderableType:
+        """The page behind it. A terminal's own colours can't be blended, but they can be dimmed."""
+        behind = super().render()
+        return Styled(behind, "dim") if self.palette.ansi and isinstance(behind, BackgroundScreen) else behind
 
     def on_resize(self) -> None:
         self.redraw()

@@ -128,6 +128,8 @@ class ReviewScreen(PatchPage):
             if not self.review:
                 self._clear(("✗ There is nothing to review", refusal.message))
             return
+        if self.review and self.review.mr.commit != review.mr.commit:  # the answer overtook the news of it
+            self._withdraw()
         if not self.review or self.review.patch != review.patch:
             self.patch.show(await load_patch(review.patch, self.palette), ("No changes", ""))
         self.review, self._wanted, self._key = review, None, review.mr.key

@@ -10,7 +10,6 @@ from rich.segment import Segment
 from rich.style import Style
 
 from legion_core.protocol.describe import plural
-from legion_tui.chat.code import highlight, language_of
 from legion_tui.lines import Line, cut, pad, spread, styled, width_of
 from legion_tui.palette import Palette
 from legion_tui.text import clip, safe
@@ -23,15 +22,18 @@ _DEFINITIONS = ("def ", "async ", "class ", "@", "func", "fn ", "pub ", "impl", 
 _BLOCK = 24  # rows
 _LONG = 500  # a longer line is not coloured, and only the part that shows is ever looked at
 _SHIFT = 16
+_WARMED = 20  # languages
 _PAINTED = 0.025  # seconds, by when a page has reached the terminal
 
 
 async def load_patch(text: str, palette: Palette) -> Patch:
-    """Off the loop, as is the slow first use of each language's lexer."""
+    """Off the loop, as are the import of Pygments and the slow first use of each language's lexer."""
 
     def load() -> Patch:
+        from legion_tui.chat.code import highlight, language_of
+
         patch = read_patch(text)
-        for language in list(dict.fromkeys(language_of(file.path) for file in patch.files))[:8]:
+        for language in list(dict.fromkeys(language_of(file.path) for file in patch.files))[:_WARMED]:
             highlight("", language, palette)
         return patch
 
@@ -173,6 +175,8 @@ class PatchPane(ScrollPane):
 
     def _colour(self, index: int) -> None:
         """Lexes the old and the new text around a row, each as the code that it is."""
+        from legion_tui.chat.code import highlight, language_of
+
         rows = self.patch.rows
         start = end = index
         while start and rows[start - 1].kind in "+- " and not self._begins_block(start):

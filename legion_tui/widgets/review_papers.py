@@ -9,7 +9,6 @@ from rich.segment import Segment
 
 from legion_core.protocol.commands import Review
 from legion_core.protocol.records import MergeRequest
-from legion_tui.chat.markdown import markdown
 from legion_tui.lines import Line, cut, hang, paragraph, spread, width_of
 from legion_tui.palette import Palette
 from legion_tui.standing import checks
@@ -46,6 +45,8 @@ def paper(palette: Palette, review: Review, patch: Patch, tab: str, width: int) 
     if tab == "Log":
         return _log(palette, review.log, width)
     if tab != "Summary":
+        from legion_tui.chat.markdown import markdown  # here, in the thread
+
         text = review.verdict if tab == "Verdict" else _FENCES.sub(lambda fence: _CAPTIONS[fence[1]], review.contract)
         return markdown(text[:_MOST], palette, width) + _left_out(palette, text)
     title, _, why = review.message[:_MOST].strip().partition("\n")

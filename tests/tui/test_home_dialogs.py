@@ -92,6 +92,16 @@ async def test_the_theme_picker_previews_and_escape_undoes_it():
         assert pilot.app.theme == "light"
 
 
+async def test_a_theme_that_was_edited_is_shown_anew(tmp_path, monkeypatch):
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", str(tmp_path))
+    (tmp_path / "legion-themes").mkdir()
+    async with staged(recordings.empty()) as pilot:
+        for colour in ("#101010", "#202020"):
+            (tmp_path / "legion-themes/mine.json").write_text(json.dumps({"background": colour}))
+            await enter(pilot, "/theme mine")
+            assert pilot.app.screen.styles.background.hex == colour
+
+
 async def test_any_model_may_be_typed_and_saved():
     async with staged(recordings.empty(), "/model") as pilot:
         await sees(pilot, "openai/gpt-5")

@@ -119,6 +119,13 @@ async def test_an_answer_stands_above_what_its_command_set_off_unless_it_is_late
             assert shown(app).count(f"stop {name}") == 1
 
 
+async def test_a_fold_counts_the_rows_of_a_long_line():
+    recording = recordings.Recording()
+    recording.user(1, ROOT, "x" * 96 * 50)
+    async with staged(recording.finish(2)) as pilot:
+        assert "… 38 more lines" in shown(pilot.app)
+
+
 async def test_words_typed_as_the_engine_dies_go_to_the_input():
     async with staged(recordings.busy()) as pilot:
         pilot.app.fake.close()

@@ -69,6 +69,16 @@ async def test_a_request_that_changes_withdraws_the_question_until_it_shows():
         assert [merge.commit for merge in app.fake.sent_of(cmd.MergeMr)] == ["f" * 40]
 
 
+async def test_a_new_commit_never_takes_the_place_of_the_one_being_read_unsaid():
+    recording = with_patches(adding("harmless"))
+    async with staged(recording, "/mr") as pilot:
+        review = recording.reviews["root.w0"]
+        recording.reviews["root.w0"] = replace(review, mr=replace(review.mr, commit="f" * 40), patch=adding("NEW"))
+        pilot.app.fake.push(replace(review.mr, status="conflict"))
+        await sees(pilot, "NEW")
+        assert "has changed" in shown(pilot.app)
+
+
 async def test_m_before_the_diff_has_come_consents_to_nothing_and_works_once_it_has():
     async with staged(busy()) as pilot:
         app, arrived, send = pilot.app, asyncio.Event(), pilot.app.fake.send
