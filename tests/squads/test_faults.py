@@ -197,3 +197,11 @@ async def test_neither_a_merge_nor_an_exit_waits_for_a_slow_deletion_which_gc_fi
     assert len(list(state_dir().glob("trash/*/a"))) == 2
     assert await collect(project.repo) == ["Deleted 2 checkouts from the trash."]
     assert not list(state_dir().glob("trash/*"))
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not on PATH")
+async def test_an_agent_can_diff_files_that_lfs_holds(crew, project):
+    project.git("lfs", "install", "--local")
+    project.commit({".gitattributes": "*.bin filter=lfs -text\n", "old.bin": "big\n"})
+    author = await crew.puppet("worker", "w")
+    assert "+size 7" in await author.do(call("bash", command="echo bigger > old.bin; git diff"))

@@ -15,8 +15,8 @@ class BlockedWrites(Feature):
         if result.tool_name != "bash" or self._told or self.tree.briefs[node.key].read_only:
             return
         output, blocked, _ = text_of(result).partition(BLOCKED)
-        if blocked:
+        said = next((line for line in output.splitlines() if is_blocked_write(line)), "")
+        if blocked and "/.git/" not in said:  # opening git's own files would let an agent plant a hook
             self._told = True
             cure = "If it needs that path, add it to subagents.legion.sandboxWritable in your settings."
-            said = title_of(next((line for line in output.splitlines() if is_blocked_write(line)), ""))
-            self.ledger.emit(Notice(f"The sandbox refused {node.id} a write ({said}). {cure}", "warning"))
+            self.ledger.emit(Notice(f"The sandbox refused {node.id} a write ({title_of(said)}). {cure}", "warning"))

@@ -129,4 +129,4 @@ def review_text(review: Review) -> str:
     head = f"{mr.id} · {mr.status} · into {mr.target} · {mr.commit[:12]} · {size}"
     parts = {"Contract": review.contract, "Review": review.verdict, "Verification": review.log, "Diff": review.patch}
     sections = [f"## {title}\n{text.rstrip()}" for title, text in parts.items() if text.strip()]
-    return "\n\n".join(filter(None, [head, mr.detail, review.message.strip(), *sections]))
+    return "\n\n".join(filter(None, [head, mr.url, mr.detail, review.message.strip(), *sections]))

@@ -44,15 +44,13 @@ class Shells:
 
         A read-only shell keeps its confinement even with no sandbox, so that its commands fail rather than run free.
         """
-        supervisor, confinement = self._supervisor, None
+        supervisor, env, confinement = self._supervisor, self.env, None
         wanted = self._settings.sandbox == "on" and (read_only or workspace != supervisor.session.project)
         if wanted and (read_only or not await self.problem()):
-            confinement = self._confinement(workspace, read_only)
+            env, confinement = env | self._lfs_env, self._confinement(workspace, read_only)
         settings, spill = self._config.settings, str(supervisor.folder.spill)
         tag, secrets = supervisor.owner.tag(name), tuple(self._config.secret_values)
-        return Shell(
-            cwd, self.env, tag, confinement, secrets, spill, settings.shell_path, settings.shell_command_prefix
-        )
+        return Shell(cwd, env, tag, confinement, secrets, spill, settings.shell_path, settings.shell_command_prefix)
 
     async def workspace(self, node: Node) -> Workspace:
         brief = self._supervisor.tree.briefs[node.key]
@@ -68,6 +66,18 @@ class Shells:
         if read_only:
             return Confinement(extra, (*kept, workspace), hidden)
         return Confinement((*extra, workspace), (*kept, f"{workspace}/.git"), hidden)
+
+    @cached_property
+    def _lfs_env(self) -> dict[str, str]:
+        """LFS stores each file that git compares, so with its own store read-only even `git status` would fail."""
+        if not any(Path(folder, store).is_dir() for folder in self._repository for store in ("lfs", ".git/lfs")):
+            return {}
+        count = int(self.env.get("GIT_CONFIG_COUNT") or 0)
+        return {
+            "GIT_CONFIG_COUNT": str(count + 1),
+            f"GIT_CONFIG_KEY_{count}": "lfs.storage",
+            f"GIT_CONFIG_VALUE_{count}": f"{self.env.get('TMPDIR') or '/tmp'}/legion-lfs-{self._supervisor.folder.id}",
+        }
 
     @cached_property
     def _repository(self) -> tuple[str, ...]:
