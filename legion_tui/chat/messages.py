@@ -151,13 +151,13 @@ class Summary(Entry):
 
 
 class Note(Entry):
-    """Legion's own words. `asked` is the line that they answer, which is waiting while there are none."""
+    """Legion's own words. `asked` is the line that they answer; it is `waiting` until they come."""
 
-    def __init__(self, text: str, level: str = "info", asked: str = "") -> None:
-        self.text, self.level, self.asked = text, level, asked
+    def __init__(self, text: str, level: str = "info", asked: str = "", waiting: bool = False) -> None:
+        self.text, self.level, self.asked, self.waiting = text, level, asked, waiting
 
     def state(self, view: View) -> object:
-        return self.text
+        return self.waiting
 
     def is_slow(self, look: Look) -> bool:
         return len(self.text) > LONG
@@ -170,5 +170,5 @@ class Note(Entry):
         looks = {"error": ("✗ ", palette.error), "warning": ("! ", palette.warning)}
         glyph, style = looks.get(self.level, ("· ", palette.muted))
         rows = paragraph(bounded(self.text).strip("\n"), style, look.inner) if self.text else []
-        asked = Said(self.asked, waiting=not self.text).draw(look) if self.asked else []
+        asked = Said(self.asked, waiting=self.waiting).draw(look) if self.asked else []
         return asked + hang([space(GUTTER) if asked and self.level == "info" else Segment(glyph, style)], rows)

@@ -98,7 +98,9 @@ class BudgetScreen(AgentsPage):
         return self.costs.node
 
     def hints(self) -> Hints:
-        return [("c", "set the cap"), ("↑↓", "move"), ("enter", "fold"), ("o", "open"), ("x", "stop"), ("esc", "back")]
+        looks = [("↑↓", "move"), ("enter", "fold"), ("o", "open")]
+        keys = [("c", "set the cap"), *looks, ("x", "stop")] if self.app.options.interactive else looks
+        return [*keys, ("esc", "back")]
 
     def _gauge(self, width: int) -> list[Line]:
         palette, view, width = self.palette, self.view, width - 2

@@ -14,7 +14,7 @@ from textual.timer import Timer
 from legion_core.protocol.commands import Interrupt, ListSlashes, Prompt
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT
-from legion_core.protocol.slash import Slash, split_slash
+from legion_core.protocol.slash import SLASHES, Slash, split_slash
 from legion_tui.chat.messages import Note, Said
 from legion_tui.lines import Hints, Line
 from legion_tui.palette import Palette
@@ -55,7 +55,8 @@ class HomeScreen(ReadingPage):
 
     def _backdrop(self, palette: Palette, width: int, height: int) -> list[Line]:
         resuming = self.app.options.session and ROOT not in self.view.conversations
-        return [] if resuming or self.app.screen.is_modal else welcome(palette, width, height)
+        begun = len(self.view.nodes) > 1  # by a plan, with no word to the root
+        return [] if resuming or begun or self.app.screen.is_modal else welcome(palette, width, height)
 
     def on_screen_suspend(self) -> None:
         if self.app.screen_stack:
@@ -131,7 +132,7 @@ class HomeScreen(ReadingPage):
     def send(self, line: str) -> None:
         """It shows at once, faintly, until the engine has answered it or the root has read it."""
         if split_slash(line) or line.startswith("!"):
-            self.transcript.note(echo := Note("", asked=line))
+            self.transcript.note(echo := Note("", asked=line, waiting=True))
             self.app.spawn(partial(self._command, echo))
         else:
             self.transcript.feed.outbox.append(said := Said(line, waiting=True))
@@ -150,10 +151,12 @@ class HomeScreen(ReadingPage):
         """The answer stays above whatever the command set off; unless it is late, and might go unseen there."""
         began, slash = self.app.now(), split_slash(echo.asked)
         echo.text, echo.level = await self._ask_engine(echo.asked)
-        if not echo.text or self.app.now() - began > _SETTLING:
+        echo.waiting = False
+        if echo.text and self.app.now() - began > _SETTLING:
             self.transcript.feed.drop(echo)
-            if echo.text:
-                self.transcript.note(echo)
+            self.transcript.note(echo)
+        elif not echo.text and not (slash and any(slash[0] == own.name for own in SLASHES)):
+            self.transcript.feed.drop(echo)  # a skill or a template, whose message takes its place
         if slash and slash[0] in _RELOADS:
             self.app.do(ListSlashes(), self.learn)
         self.transcript.redraw()

@@ -76,7 +76,8 @@ class ReviewScreen(PatchPage):
             self.run_worker(self._load(self._wanted), exclusive=True)
 
     def hints(self) -> Hints:
-        keys = [("m", "merge"), ("r", "reject"), ("p", "publish")] if self.mr and self.mr.status in _UNDECIDED else []
+        decides = self.app.options.interactive and self.mr and self.mr.status in _UNDECIDED  # a replay decides nothing
+        keys = [("m", "merge"), ("r", "reject"), ("p", "publish")] if decides else []
         keys += [("tab", TABS[(TABS.index(self.tab) + 1) % len(TABS)].lower())] if self.review else []
         keys += [("[ ]", f"MR {self.requests.index + 1}/{len(self.view.mrs)}")] if len(self.view.mrs) > 1 else []
         keys += [("n N", "file"), ("↑↓←→", "scroll")] if self.review else []

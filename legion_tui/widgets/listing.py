@@ -64,6 +64,7 @@ class Listing(ScrollPane):
 class Sheet(ScrollPane):
     """Implement `subject` and `write`. It is laid out again only when its subject changes."""
 
+    WHEEL = 3
     active = False
 
     def __init__(self) -> None:

@@ -64,6 +64,8 @@ def _text(row: Row) -> str:
 
 
 class PatchPane(ScrollPane):
+    WHEEL = 3
+
     def __init__(self, name: Callable[[], Line]) -> None:
         super().__init__(id="patch")
         self.patch, self.shift = Patch(), 0

@@ -80,6 +80,8 @@ def _left_out(palette: Palette, text: str) -> list[Line]:
 class Paper(ScrollPane):
     """It is laid out in a thread, since a log or a list of files can be long."""
 
+    WHEEL = 3
+
     def __init__(self, name: Callable[[], Line]) -> None:
         super().__init__()
         self._name_of = name

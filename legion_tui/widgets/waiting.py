@@ -19,13 +19,13 @@ class Waiting(Canvas):
     _commands: Sequence[str] = ()  # what a click on each row runs
 
     def draw(self, width: int, height: int) -> list[Line]:
-        palette, session = self.palette, self.view.session
+        palette, session, acts = self.palette, self.view.session, self.app.options.interactive  # a replay doesn't
         rows = [(row, "/tasks") for row in self._progress(width - 2)] if self.view.tasks else []
         rows += [(self._merge_request(mr, width - 2), "/mr") for mr in awaiting_user(self.view)[:1]]
         if session and is_paused(self.view):
             cure = ("/budget USD", "raises it") if session.paused == "cost" else ("/resume", "goes on")
             paused = [Segment(f"‖ Paused{_PAUSES.get(session.paused or '', '')}", palette.warning)]
-            rows.append((spread(paused, key_hints(palette, [cure], width), width - 2), cure[0].split()[0]))
+            rows.append((spread(paused, key_hints(palette, [cure] * acts, width), width - 2), cure[0].split()[0]))
         if rows and height >= 32 and self.view.live:
             rows.insert(0, ([], ""))
         self._commands = [command for _, command in rows]
@@ -53,7 +53,7 @@ class Waiting(Canvas):
             left += [Segment(one_line(f"{mr.status}: {mr.detail}" if mr.detail else mr.status), mark.style)]
         else:
             left += [Segment(one_line(mr.title), palette.text)]
-        keys = [("ctrl+r", "review"), ("ctrl+g", "merge")] if mr.status == "open" else [("ctrl+r", "review")]
+        keys = [("ctrl+r", "review"), *[("ctrl+g", "merge")] * (mr.status == "open" and self.app.options.interactive)]
         right = key_hints(palette, keys, width // 2 + 2)
         size = [Segment(f"+{mr.insertions}", palette.ok), Segment(f" −{mr.deletions}", palette.error)]
         facts = [space(2), *join([size, *checks(palette, mr)], space(2))]

@@ -119,6 +119,15 @@ async def test_an_answer_stands_above_what_its_command_set_off_unless_it_is_late
             assert shown(app).count(f"stop {name}") == 1
 
 
+async def test_a_plan_stays_in_the_transcript_and_ends_the_welcome():
+    async with staged(recordings.empty()) as pilot:
+        await perform(pilot, lambda pilot: enter(pilot, "/plan Add export"), lambda pilot: enter(pilot, "/skill:x y"))
+        assert "❯ /plan Add export" in shown(pilot.app)
+        assert "waiting" not in shown(pilot.app) and "skill" not in shown(pilot.app)
+        pilot.app.fake.push(replace(pilot.app.view.nodes[ROOT], key=1, id="root.plan", parent=ROOT, depth=1))
+        await until(pilot, lambda: "Say what you want built" not in shown(pilot.app))
+
+
 async def test_a_fold_counts_the_rows_of_a_long_line():
     recording = recordings.Recording()
     recording.user(1, ROOT, "x" * 96 * 50)
