@@ -120,6 +120,14 @@ async def test_the_tree_folds_at_a_click_on_its_mark_and_times_a_waiting_lead():
         await sees(pilot, "formats +2")
 
 
+async def test_a_closed_page_leaves_no_rows_behind():
+    async with staged(busy(), "f2") as pilot:
+        cache = pilot.app.screen.galaxy._styles_cache
+        assert cache._cache
+        await perform(pilot, "escape")
+        await until(pilot, lambda: not cache._cache)
+
+
 def test_a_pane_opens_where_there_is_room():
     sizes = ((200, 50), (121, 60), (100, 50), (80, 24), (110, 20))
     assert [split_for(*size) for size in sizes] == ["-h", "-h", "-v", "-v", "-h"]
