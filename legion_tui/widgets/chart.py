@@ -39,6 +39,8 @@ class Chart(BusyPane):
         if not tally or tally.replies is not view.spent:
             tally = _TALLIES[view] = Tally(view.spent, view.session.created if view.session else self.app.now())
         while tally.count(view.nodes):
+            if not self.rows:
+                self.redraw()  # its frame, since this may take a second
             await self.turn()
             if tally.replies is not view.spent:  # a replay has leapt, and another `prepare` follows
                 return

@@ -90,6 +90,7 @@ async def test_a_long_run_is_added_up_once_and_keys_work_meanwhile(monkeypatch):
     def spy(tally, nodes):
         keys_seen.append(page().zoomed)
         if len(keys_seen) == 2:
+            assert "Adding up" in str(page().chart.rows)
             app.post_message(events.Key("z", "z"))
         return count(tally, nodes)
 
