@@ -205,3 +205,24 @@ async def test_an_agent_can_diff_files_that_lfs_holds(crew, project):
     project.commit({".gitattributes": "*.bin filter=lfs -text\n", "old.bin": "big\n"})
     author = await crew.puppet("worker", "w")
     assert "+size 7" in await author.do(call("bash", command="echo bigger > old.bin; git diff"))
+
+
+async def test_a_branch_that_the_user_is_trying_out_is_not_deleted_under_them(crew, project):
+    await crew.work("w", "a=1")
+    project.git("worktree", "remove", "--force", crew.node("w").cwd)
+    project.git("switch", "-q", crew.mr("w").branch)
+    assert "is kept" in await crew.merge("w") and not project.git("status", "-s")
+    project.git("switch", "-q", "main")
+    assert await crew.engine.squads.tidy() and crew.is_tidy()
+
+
+async def test_a_mediator_is_stopped_when_the_merge_goes_through_without_it(crew, project, model):
+    await crew.work("w", "notes.txt=theirs")
+    project.commit({"notes.txt": "mine\n"})
+    mediator, merge = mediator_of(model), asyncio.create_task(crew.merge("w"))
+    await mediator.turn()
+    merge.cancel()
+    await asyncio.wait([merge])
+    project.git("reset", "-q", "--hard", "HEAD^")
+    await crew.merge("w")
+    assert not crew.node("mediator-0").live and crew.is_tidy()

@@ -150,14 +150,16 @@ async def test_a_conflict_that_stands_goes_back_to_its_author_with_markers(crew,
     assert project.read("notes.txt") == "both\n" and crew.is_tidy()
 
 
-async def test_a_target_that_moves_during_the_merge_is_verified_again(crew, project):
+@pytest.mark.parametrize("had_it", [False, True])
+async def test_a_target_that_moves_during_the_merge_is_verified_again(crew, project, had_it):
     await crew.work("w", "a=1", "test -f a")
-    project.commit({"b": ""})
+    project.commit({"b": ""} | ({"a": "1\n"} if had_it else {}))
     runs, run_here = [], crew.pipeline.verification.runner
 
     async def runner(job, commit, commands):
         runs.append(commit.tree)
         if len(runs) == 1:
+            project.git("reset", "-q", "--hard", "HEAD^")
             project.commit({"c": ""})
         return await run_here(job, commit, commands)
 

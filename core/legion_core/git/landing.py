@@ -79,10 +79,7 @@ async def holder_of(repository: Repository, branch: str | None) -> Git | None:
             "MERGE_REFUSED", "This work began on a detached HEAD. Run `git switch --detach` to merge it here."
         )
     else:
-        async with repository.alone():
-            listing = await repository.git("worktree", "list", "--porcelain", "-z")
-        entries = (entry.split("\0") for entry in listing.split("\0\0"))
-        folders = [Path(lines[0].removeprefix("worktree ")) for lines in entries if f"branch {HEADS}{branch}" in lines]
+        folders = await repository.holders(branch)
         if not folders or not folders[0].is_dir():
             return None
         git = repository.git.at(folders[0])

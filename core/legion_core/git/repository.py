@@ -123,6 +123,13 @@ class Repository:
         found = await self.git.ask("grep", "--no-color", "-lzE", "^(<{7}|>{7}) [0-9a-f]{40}", tree, "--", *paths) or ""
         return [name.removeprefix(f"{tree}:") for name in found.split("\0") if name]
 
+    async def holders(self, branch: str) -> list[Path]:
+        """The folders in which a branch is checked out."""
+        async with self.alone():
+            listing = await self.git("worktree", "list", "--porcelain", "-z")
+        entries = (entry.split("\0") for entry in listing.split("\0\0"))
+        return [Path(lines[0].removeprefix("worktree ")) for lines in entries if f"branch {HEADS}{branch}" in lines]
+
     def checkouts(self) -> dict[Path, Path]:
         """The folder of each linked worktree, and its git directory."""
         return {folder: git_dir for git_dir in self.common.glob("worktrees/*") if (folder := checkout_of(git_dir))}

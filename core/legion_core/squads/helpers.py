@@ -54,8 +54,9 @@ class Helpers:
         findings = self._jobs.tree.briefs[reviewer.key].result if not reviewer.ok else ""
         approved = reviewer.status == "settled" and reviewer.ok is True
         verdict = Verdict(approved, findings[-8000:] or reviewer.reason or "It gave no verdict.", reviewer.id)
-        job.verdicts[binding(job, change.commit.tree)] = verdict
-        self._jobs.ledger.save(job)
+        if reviewer.status != "retired":
+            job.verdicts[binding(job, change.commit.tree)] = verdict
+            self._jobs.ledger.save(job)
         return verdict
 
     async def mediate(self, job: Job, onto: Commit, merged: Merged, tries: int) -> Commit:
@@ -143,9 +144,11 @@ class Helpers:
         await self._supervisor.closed([helper])
         return helper
 
-    def dismiss(self, job: Job) -> None:
-        for helper in (self._jobs.tree.nodes[key] for key in job.helpers.values()):
-            if helper.live:
-                self._supervisor.end(helper, "retired", Outcome(False, "no longer needed", ""))
+    def dismiss(self, job: Job) -> list[Node]:
+        """Returns those who were still at work."""
+        live = [helper for key in job.helpers.values() if (helper := self._jobs.tree.nodes[key]).live]
+        for helper in live:
+            self._supervisor.end(helper, "retired", Outcome(False, "no longer needed", ""))
         job.helpers = {}
         self._jobs.ledger.save(job)
+        return live

@@ -205,7 +205,8 @@ class Jobs:
             raise Refusal("CONFLICT", f"There are still conflict markers in {', '.join(marked)}.")
 
     async def retire(self, job: Job, tree: str) -> bool:
-        """Removes its worktree and branch if they hold exactly `tree`, which the target has, and no child's work."""
+        """Removes its worktree and branch if they hold exactly `tree`, which the target has, and no child's work.
+        They also stay while the user has the branch checked out."""
         async with self._locks[job.key]:
             was_live = self.node(job).live
             await self.remove_scratch(job)
@@ -224,7 +225,7 @@ class Jobs:
                 return False
         worktree = await self.worktree(job)
         tip = await worktree.repository.tip(job.branch)
-        if tip and tip.tree != tree:
+        if (tip and tip.tree != tree) or set(await worktree.repository.holders(job.branch)) - {worktree.path}:
             return False
         return await worktree.holds(tree) if worktree.exists else not worktree.path.exists()
 

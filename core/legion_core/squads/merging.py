@@ -141,11 +141,13 @@ class Merging:
     async def _clean_up(self, job: Job) -> str:
         """Says why the worktree stays, if it does."""
         path = self._jobs.folder / job.name
+        helpers = self._helpers.dismiss(job)  # as after a merge that was cut off, and whose conflict has since gone
         if job.state == "gone" or self._jobs.node(job).live:
             return ""
         try:
-            await self._jobs.supervisor.closed([self._jobs.node(job)])
+            await self._jobs.supervisor.closed([self._jobs.node(job), *helpers])
             removed = await self._jobs.retire(job, job.base.tree)
         except (Refusal, OSError) as error:
             return f"{path} could not be removed: {error}"
-        return "" if removed else f"{path} is kept, since it or a child's worktree holds work that is not merged."
+        why = "it or a child's worktree holds work that is not merged, or its branch is checked out elsewhere"
+        return "" if removed else f"{path} is kept: {why}."

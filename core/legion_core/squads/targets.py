@@ -32,8 +32,10 @@ class Targets:
     async def land(self, job: Job, tip: Commit, commit: Commit) -> None:
         """Afterwards the MR is merged, or is still open because the target had left `tip`."""
         if commit.tree == tip.tree:  # the target has all of it already
-            job.landing, job.landing_on = None, ""
-            return self._record(job)
+            if await self._jobs.target_tip(job) == tip:
+                job.landing, job.landing_on = None, ""
+                self._record(job)
+            return None
         repository = await self._jobs.repository()
         if job.into == ROOT:
             commands = tuple(map(self._jobs.masked, self._jobs.commands(job)))
