@@ -125,6 +125,17 @@ async def test_a_mediated_conflict_needs_fresh_consent(crew, project, model):
     assert project.read("notes.txt") == "x\ny\n" and crew.is_tidy()
 
 
+async def test_a_bootstrap_adds_nothing_to_a_merge_and_may_trip_over_a_conflict(closed, project, model):
+    project.commit({"lock": "old\n"})
+    project.configure(worktreeBootstrap="echo new > lock; ! grep ======= notes.txt")
+    async with closed.open(merge=True) as crew:
+        await crew.work("w", "notes.txt=theirs")
+        project.commit({"notes.txt": "mine\n"})
+        mediation(model, "both\n")
+        await crew.merge("w")
+    assert (project.read("notes.txt"), project.read("lock")) == ("both\n", "old\n")
+
+
 async def test_a_conflict_that_stands_goes_back_to_its_author_with_markers(crew, project, model):
     author = await crew.puppet("worker", "w")
     await author.write("notes.txt", "theirs\n")

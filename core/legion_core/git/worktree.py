@@ -86,7 +86,7 @@ class Worktree:
 
     @naming_disk_faults
     async def reset(self, commit: str, *, clean: bool = True) -> None:
-        """Makes a scratch checkout hold `commit`. Ignored files stay, so that caches are warm."""
+        """Makes it hold `commit`. Ignored files stay, so that caches are warm."""
         submodules.point(self.path, self.git_dir)
         await self.git("reset", "--quiet", "--hard", commit, "--", env=LEGION)
         if clean:

@@ -83,11 +83,12 @@ class Helpers:
         purpose, scratch = f"mediate {onto.id} {attempt}", await self._jobs.worktree(job, f"mediate-{attempt}")
         repository, both = scratch.repository, self._both_contracts(job)
         if purpose not in job.helpers:
-            await scratch.create((await repository.commit(merged.tree, onto.id, "A conflict")).id)
-            if fault := await bootstrap(self._supervisor, scratch.path):
-                raise Refusal("START_FAILED", fault)
+            conflict = await repository.commit(merged.tree, onto.id, "A conflict")
+            await scratch.create(conflict.id)
+            if fault := await bootstrap(self._supervisor, scratch, conflict):  # as with markers in package.json
+                fault += "\nThe markers may be why. Run it again once they are gone."
             earlier = complaint and f"An earlier attempt was thrown away. {complaint}"
-            task = "\n\n".join(filter(None, [MEDIATE, merged.account, both, earlier]))
+            task = "\n\n".join(filter(None, [MEDIATE, merged.account, both, fault, earlier]))
             taken = self._jobs.tree.children[self._jobs.tree.parent(self._jobs.node(job)).key]
             name = next(name for number in count() if (name := f"mediator-{number}") not in taken)
             await self._launch(job, purpose, "worker", task, scratch.path, name)

@@ -157,13 +157,11 @@ class Jobs:
     async def _fill(self, job: Job, worktree: Worktree, commit: Commit) -> None:
         if empty := await worktree.create(commit.id):
             self.tell(job, f"These submodules are empty, as the user has not checked them out: {', '.join(empty)}.")
-        if job.squash and (fault := await bootstrap(self.supervisor, worktree.path)):
+        if not (job.squash and self.supervisor.config.settings.subagents.legion.worktree_bootstrap):
+            return
+        if fault := await bootstrap(self.supervisor, worktree, commit):
             raise Refusal("START_FAILED", fault)
-        if (
-            job.squash
-            and self.supervisor.config.settings.subagents.legion.worktree_bootstrap
-            and (made := await worktree.untracked())
-        ):
+        if made := await worktree.untracked():
             cure = "so every merge request would deliver that. The user must add it to .gitignore, and commit."
             raise Refusal("START_FAILED", f"worktreeBootstrap made {names(made)}, which git does not ignore, {cure}")
 

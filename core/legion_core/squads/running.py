@@ -16,6 +16,8 @@ from legion_core.system.owner import Owner
 from legion_core.system.process import Shell, run_shell
 
 if TYPE_CHECKING:
+    from legion_core.git.repository import Commit
+    from legion_core.git.worktree import Worktree
     from legion_core.supervisor.supervisor import Supervisor
 
 TAIL = 3000  # characters of a command's output that are kept
@@ -85,11 +87,12 @@ async def shell_in(supervisor: "Supervisor", checkout: Path) -> Shell:
     return shell
 
 
-async def bootstrap(supervisor: "Supervisor", checkout: Path) -> str:
-    """Returns what went wrong, if anything."""
+async def bootstrap(supervisor: "Supervisor", checkout: "Worktree", commit: "Commit") -> str:
+    """Prepares a checkout of `commit`. Returns what went wrong, if anything."""
     if not (command := supervisor.config.settings.subagents.legion.worktree_bootstrap):
         return ""
-    report = await run_commands(supervisor, await shell_in(supervisor, checkout), (command,))
+    report = await run_commands(supervisor, await shell_in(supervisor, checkout.path), (command,))
+    await checkout.reset(commit.id, clean=False)  # it may have rewritten a lock file, which is nobody's work
     return report.fault and f"The user's worktreeBootstrap failed.\n{report.fault}"
 
 

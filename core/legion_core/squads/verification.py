@@ -71,8 +71,6 @@ class Verification:
         return await self._bootstrap(checkout, commit)
 
     async def _bootstrap(self, checkout: Worktree, commit: Commit) -> Worktree:
-        if self._supervisor.config.settings.subagents.legion.worktree_bootstrap:
-            if fault := await bootstrap(self._supervisor, checkout.path):
-                raise Refusal("VERIFY_FAILED", fault)
-            await checkout.reset(commit.id, clean=False)  # it may have rewritten a lock file
+        if fault := await bootstrap(self._supervisor, checkout, commit):
+            raise Refusal("VERIFY_FAILED", fault)
         return checkout
