@@ -214,26 +214,6 @@ async def test_rejected_work_is_kept_and_merged_work_can_be_continued(crew, proj
     assert project.git("ls-tree", "--name-only", crew.mr("w").branch).split() == ["a", "b", "notes.txt"]
 
 
-async def test_publishing_pushes_the_users_commit(closed, project, monkeypatch):
-    project.git("init", "-q", "--bare", "../remote.git")
-    project.git("remote", "add", "origin", "../remote.git")
-    project.write(project.folder / "bin/gh", "#!/bin/sh\necho https://example.com/a/b/pull/3").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{project.folder}/bin", prepend=":")
-    async with closed.open() as crew:
-        await crew.work("w", "a=1")
-        assert "/pull/3\nIt builds on 1 commit of main" in await crew.engine.handle(PublishMr())
-        branch = crew.mr("w").branch
-        assert project.git("log", "-1", "--format=%an", f"origin/{branch}") == "Test"
-        project.git("config", "user.name", "Another commit")
-        project.git("update-ref", "-d", f"refs/remotes/origin/{branch}")  # as in a clone of one branch
-        assert "/pull/3" in await crew.engine.handle(PublishMr())
-        theirs = project.git("commit-tree", "-p", f"origin/{branch}", "-m", "A reviewer's", "HEAD^{tree}")
-        project.git("push", "-q", "origin", f"{theirs}:refs/heads/{branch}")
-        with pytest.raises(Refusal, match="Someone has pushed"):
-            await crew.engine.handle(PublishMr())
-        assert theirs in project.git("ls-remote", "origin")
-
-
 class Gatherer:
     """The driver of a node that has no model."""
 

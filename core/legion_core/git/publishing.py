@@ -33,9 +33,10 @@ async def unpushed(repository: Repository, commit: str) -> int:
 
 async def push(
     repository: Repository, remote: str, commit: str, branch: str, earlier: Sequence[str], env: Mapping[str, str]
-) -> None:
-    """With the user's hooks, since LFS uploads from `pre-push`. It replaces only one of the `earlier` commits.
+) -> bool:
+    """With the user's hooks, since LFS uploads from `pre-push`. Returns whether the remote had the branch already.
 
+    It replaces only one of the `earlier` commits.
     Git's own lease would not do: it is the remote-tracking branch, which any fetch moves and a shallow clone lacks.
     """
 
@@ -53,6 +54,7 @@ async def push(
         cure = "Publishing again would discard that. Go on there with git, or delete that branch first."
         raise Refusal("PUBLISH_FAILED", f"Someone has pushed to {branch} on {remote}. {cure}")
     await reach("push", "--quiet", f"--force-with-lease={ref}:{there}", "--", remote, f"{commit}:{ref}")
+    return bool(there)
 
 
 def _place(address: str) -> tuple[str, str]:

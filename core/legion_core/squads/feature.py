@@ -189,8 +189,10 @@ class Squads(Feature):
         return self.pipeline.requests.reject(command.name, command.message)
 
     async def _publish(self, command: PublishMr) -> str:
+        from legion_core.squads.publishing import publish
+
         job, _ = self.pipeline.requests.agreed(command.name)
-        return await self.pipeline.requests.publish(job, command.ssh_auth_sock)
+        return await publish(self.pipeline.jobs, self.pipeline.merging, job, command.ssh_auth_sock)
 
     async def _slash_mr(self, name: str) -> str:
         from legion_core.squads.requests import listing

@@ -96,9 +96,8 @@ class Merging:
 
     async def _attempt(self, job: Job, order: Order) -> None:
         await self.targets.holder(job)  # refuse now rather than after a long verification
-        tip, repository = await self._jobs.target_tip(job), await self._jobs.repository()
-        commit = await repository.commit(await self._combine(job, tip, order.tries), tip.id, job.message)
-        await self._verify(job, tip, commit)
+        tip = await self._jobs.target_tip(job)
+        commit = await self.build(job, tip, order.tries)
         if not self._allowed(job, order):
             name = self._jobs.node(job).id
             again = f"Look at the result with /mr or `legion mr show {name}`, and merge it again."
@@ -106,6 +105,13 @@ class Merging:
         if job.into == ROOT and commit.tree != tip.tree:
             commit = await self.committing.as_user(job, tip, commit.tree, order.ssh_auth_sock)
         await self.targets.land(job, tip, commit)
+
+    async def build(self, job: Job, tip: Commit, tries: int) -> Commit:
+        """A verified commit on `tip` with the change in it."""
+        repository = await self._jobs.repository()
+        commit = await repository.commit(await self._combine(job, tip, tries), tip.id, job.message)
+        await self._verify(job, tip, commit)
+        return commit
 
     async def _combine(self, job: Job, tip: Commit, tries: int) -> str:
         """The tree of `tip` with the change in it. After a conflict, the MR offers the mediator's commit instead."""

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from legion_core.git import publishing, reading
+from legion_core.git import reading
 from legion_core.protocol.commands import Review
-from legion_core.protocol.describe import find_node, names, plural
+from legion_core.protocol.describe import find_node, names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest, Node
 from legion_core.squads.delivery import standing
@@ -145,29 +145,6 @@ class Requests:
         self._helpers.dismiss(job)
         if (mr := self._jobs.mrs.get(job.key)) and mr.status in PENDING:
             self._jobs.mark(mr, "rejected", why)
-
-    async def publish(self, job: Job, ssh_auth_sock: str | None) -> str:
-        mr, repository, change = self._jobs.mrs[job.key], await self._jobs.repository(), job.change
-        if job.into != ROOT or job.target is None:
-            raise Refusal(
-                "INVALID_PARAMS", f"{mr.id} does not merge into one of your branches, as a pull request must."
-            )
-        if mr.status not in PENDING or change is None:
-            raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} is {mr.status}.")
-        with self._merging.claim(job):
-            remote = await publishing.remote_of(repository, job.target)
-            own, committing = await publishing.unpushed(repository, change.base.id), self._merging.committing
-            commit = await committing.as_user(job, change.base, change.commit.tree, ssh_auth_sock)
-            job.pushed.append(commit.id)
-            self._jobs.ledger.save(job)
-            await self._jobs.ledger.flush()
-            env = {"SSH_AUTH_SOCK": ssh_auth_sock} if ssh_auth_sock else {}
-            await publishing.push(repository, remote, commit.id, job.branch, job.pushed[:-1], env)
-            mr.url = mr.url or await publishing.open_request(repository, remote, job.branch, job.target, job.message)
-        self._jobs.ledger.save(mr)
-        self._tree.log(self._jobs.node(job), "mr", f"published: {mr.url}")
-        beneath = f"\nIt builds on {plural(own, 'commit')} of {job.target} that you had not pushed, now pushed with it."
-        return f"Published {mr.id}: {mr.url}{beneath * bool(own)}"
 
     async def diff(self, node: Node) -> str:
         """All that has changed in the worktree where it works."""

@@ -1,0 +1,44 @@
+import pytest
+
+from legion_core.protocol.commands import PublishMr
+from legion_core.protocol.errors import Refusal
+
+
+@pytest.fixture(autouse=True)
+def remote(project, monkeypatch):
+    """A bare `origin`, and a `gh` that numbers its pull requests."""
+    project.git("init", "-q", "--bare", "../remote.git")
+    project.git("remote", "add", "origin", "../remote.git")
+    script = '#!/bin/sh\necho >> "$0.calls"; echo https://example.com/a/b/pull/$(grep -c "" "$0.calls")'
+    project.write(project.folder / "bin/gh", script).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project.folder}/bin", prepend=":")
+
+
+async def test_publishing_pushes_the_users_commit(crew, project):
+    await crew.work("w", "a=1")
+    assert "/pull/1\nIt builds on 1 commit of main" in await crew.engine.handle(PublishMr())
+    branch = crew.mr("w").branch
+    assert project.git("log", "-1", "--format=%an", f"origin/{branch}") == "Test"
+    project.git("config", "user.name", "Another commit")
+    project.git("update-ref", "-d", f"refs/remotes/origin/{branch}")  # as in a clone of one branch
+    assert "/pull/1" in await crew.engine.handle(PublishMr())
+    theirs = project.git("commit-tree", "-p", f"origin/{branch}", "-m", "A reviewer's", "HEAD^{tree}")
+    project.git("push", "-q", "origin", f"{theirs}:refs/heads/{branch}")
+    with pytest.raises(Refusal, match="Someone has pushed"):
+        await crew.engine.handle(PublishMr())
+    assert theirs in project.git("ls-remote", "origin")
+    project.git("push", "-q", "origin", f":{branch}")
+    assert "/pull/2" in await crew.engine.handle(PublishMr())
+
+
+async def test_a_commit_that_the_user_has_dropped_is_never_pushed(crew, project):
+    project.commit({"secret": "hunter2"})
+    await crew.work("w", "a=1", "test -f secret -o -f example")
+    project.git("reset", "-q", "--hard", "HEAD^")
+    with pytest.raises(Refusal, match=r"Nothing was pushed.*fails verification"):
+        await crew.engine.handle(PublishMr())
+    assert not project.git("ls-remote", "origin")
+    project.commit({"example": ""})
+    await crew.engine.handle(PublishMr())
+    pushed = project.git("log", "--format=", "--name-only", f"origin/{crew.mr('w').branch}")
+    assert pushed.split() == ["a", "example", "notes.txt"]
