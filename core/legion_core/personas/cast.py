@@ -9,9 +9,10 @@ from legion_core.agent.prompt import join
 from legion_core.config import card
 from legion_core.config.files import read_json
 from legion_core.config.load import Config
-from legion_core.config.role import Role, SpawnMode
+from legion_core.config.role import Role
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.records import SpawnMode
 
 READING_TOOLS = ("read", "grep", "find", "ls")
 BACKENDS: dict[str, SpawnMode] = {"native": "inprocess", "legacy": "pi"}
