@@ -14,7 +14,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.squads import trash
 from legion_core.squads.merging import Order
 from tests.squads.crew import Crew, Puppet
-from tests.support.model import call, verdict
+from tests.support.model import call, launch, verdict
 
 
 def mediator_of(model):
@@ -226,3 +226,12 @@ async def test_a_mediator_is_stopped_when_the_merge_goes_through_without_it(crew
     project.git("reset", "-q", "--hard", "HEAD^")
     await crew.merge("w")
     assert not crew.node("mediator-0").live and crew.is_tidy()
+
+
+async def test_a_name_is_not_given_again_while_a_merge_request_goes_by_it(crew):
+    root = await crew.root()
+    await root.do(launch("worker", "<<write a=1>>", name="w"))
+    await root.do(call("subagent", action="shutdown", name="w"))
+    assert "NAME_TAKEN" in await root.do(launch("worker", "<<write b=1>>", name="w"))
+    await crew.merge("w")
+    assert "is open" in await root.do(launch("worker", "<<write b=1>>", name="w"))

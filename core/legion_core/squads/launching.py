@@ -12,7 +12,7 @@ from legion_core.protocol.records import ROOT, Node
 from legion_core.squads import contract
 from legion_core.squads.feature import LEAD
 from legion_core.squads.helpers import Errand
-from legion_core.squads.jobs import Jobs
+from legion_core.squads.jobs import PENDING, Jobs
 from legion_core.squads.leading import contract_text
 from legion_core.squads.records import Job
 from legion_core.squads.reviews import Reviews
@@ -40,8 +40,15 @@ class Launching:
             besides = ", besides your contract's" * (draft.role.name == LEAD)
             draft.briefing.append("\n".join([f"Legion runs these on your work{besides}:", *draft.launch.verify]))
         if draft.worktree:
+            self._check_name(draft.id, draft.parent)
             draft.extra["job"] = job = await self._cut(draft, home)
             draft.cwd = draft.workspace = str(self._jobs.folder / job.name)
+
+    def _check_name(self, id: str, parent: Node) -> None:
+        """A shutdown frees a name, but an MR is known by no other."""
+        for mr in self._jobs.mrs.values():
+            if mr.id == id and mr.status in PENDING and self._jobs.tree.nodes[mr.key].parent == parent.key:
+                raise Refusal("NAME_TAKEN", f"An earlier {id} has a merge request open. Pick another `name`.")
 
     def check_writer(self, squad: Job) -> None:
         phase = self._jobs.node(squad).phase
