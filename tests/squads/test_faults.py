@@ -235,3 +235,10 @@ async def test_a_name_is_not_given_again_while_a_merge_request_goes_by_it(crew):
     assert "NAME_TAKEN" in await root.do(launch("worker", "<<write b=1>>", name="w"))
     await crew.merge("w")
     assert "is open" in await root.do(launch("worker", "<<write b=1>>", name="w"))
+
+
+async def test_written_files_that_git_ignores_are_named_and_kept_if_they_are_all_the_work(crew, project):
+    project.commit({".gitignore": "lib/\n"})
+    result = await crew.work("w", "src/lib/util.ts=1")
+    assert "It wrote src/lib/util.ts, which git ignores" in result and crew.node("w").cwd in result
+    assert await crew.engine.squads.tidy() == [] and project.read(f"{crew.node('w').cwd}/src/lib/util.ts")

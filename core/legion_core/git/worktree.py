@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -101,6 +101,13 @@ class Worktree:
         """The new files and folders that a checkpoint would take."""
         options = ("--others", "--exclude-standard", "--directory", "--no-empty-directory", f"--exclude={BYTECODE}")
         return _public([path for path in (await self.git("ls-files", "-z", *options)).split("\0") if path])
+
+    async def ignored(self, paths: Iterable[str]) -> list[str]:
+        """Those of these files that exist, and that no checkpoint takes since git ignores them."""
+        if not (present := [path for path in _public(sorted(paths)) if os.path.isfile(self.path / path)]):
+            return []
+        done = await self.git.attempt("check-ignore", "-z", "--stdin", input="\0".join(present) + "\0")
+        return os.fsdecode(done.stdout).split("\0")[:-1]
 
     async def snapshot(self) -> str:
         """The tree that a checkpoint would commit now. Neither the index nor the branch changes."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from legion_core.git import reading
 from legion_core.git.repository import Commit
-from legion_core.protocol.describe import plural
+from legion_core.protocol.describe import names, plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest
 from legion_core.squads.jobs import Jobs, binding
@@ -76,6 +76,8 @@ class Delivery:
     async def _deliver(self, job: Job, commit: Commit, outcome: Outcome) -> Outcome:
         if left := self._jobs.waiting_for(job):
             outcome = adding(outcome, f"It did not merge the work of {', '.join(mr.id for mr in left)}.")
+        if ignored := await (await self._jobs.worktree(job)).ignored(job.written):
+            outcome = adding(outcome, f"It wrote {names(ignored)}, which git ignores, so no merge would deliver that.")
         if commit.tree == job.base.tree:
             job.delivered = job.change = None
             await self._jobs.retire(job, commit.tree)

@@ -116,8 +116,8 @@ class Squads(Feature):
             await self.pipeline.prepare(node)
 
     def check_write(self, node: Node, path: Path) -> None:
-        if self._in_use and (job := self.pipeline.jobs.home(node)) and job.contract:
-            self.pipeline.leading.check_write(job, node, path)
+        if self._in_use:
+            self.pipeline.check_write(node, path)
 
     async def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
         brief = self.tree.briefs[node.key]

@@ -225,7 +225,11 @@ class Jobs:
         tip = await worktree.repository.tip(job.branch)
         if (tip and tip.tree != tree) or set(await worktree.repository.holders(job.branch)) - {worktree.path}:
             return False
-        return await worktree.holds(tree) if worktree.exists else not worktree.path.exists()
+        if not worktree.exists:
+            return not worktree.path.exists()
+        if job.key not in self.mrs and await worktree.ignored(job.written):
+            return False  # they are all that it has to show
+        return await worktree.holds(tree)
 
     async def _remove(self, job: Job) -> None:
         worktree = await self.worktree(job)

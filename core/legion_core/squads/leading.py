@@ -1,7 +1,6 @@
 """A squad's way through its phases: gathers the facts, asks `phases`, and acts."""
 
 import asyncio
-from pathlib import Path
 
 from legion_core.git import reading
 from legion_core.protocol.describe import duration, names, title_of
@@ -155,14 +154,9 @@ class Leading:
         job.failure, job.verifying = "", None
         self.enter(job, "implementing" if job.contract else "planning")
 
-    def check_write(self, job: Job, writer: Node, path: Path) -> None:
-        worktree = self._jobs.folder / job.name
-        if not path.is_relative_to(worktree):
-            return
+    def check_write(self, job: Job, writer: Node, path: str) -> None:
         members = self._tree.children[job.key]
-        owners = [
-            members[name] for name in contract.owners(job.contract, str(path.relative_to(worktree))) if name in members
-        ]
+        owners = [members[name] for name in contract.owners(job.contract, path) if name in members]
         line = {writer.key, *(node.key for node in self._tree.ancestors(writer))}
         if (live := [owner for owner in owners if owner.live]) and not any(owner.key in line for owner in owners):
             name = live[0].name

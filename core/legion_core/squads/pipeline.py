@@ -5,6 +5,7 @@ A node launched with a `driver` and a worktree gathers its children's MRs, and d
 """
 
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from legion_core.protocol.errors import Refusal
@@ -73,6 +74,14 @@ class Pipeline:
             job.withdrawn, job.delivered = False, None
             if node.phase:
                 self.leading.reopen(job)
+
+    def check_write(self, node: Node, path: Path) -> None:
+        if (job := self.jobs.home(node)) and path.is_relative_to(worktree := self.jobs.folder / job.name):
+            name = self.jobs.masked(str(path.relative_to(worktree)))
+            self.leading.check_write(job, node, name)
+            if name not in job.written:
+                job.written.add(name)
+                self.jobs.ledger.save(job)
 
     def ended(self, node: Node, outcome: Outcome) -> Outcome:
         self.reviews.ended(node, outcome)

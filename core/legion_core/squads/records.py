@@ -36,6 +36,7 @@ class Job(Record, tag="job", kw_only=True):
     state: Literal["new", "ready", "leaving", "gone"] = "new"  # of its worktree
     squash: bool = True  # false for a node that only gathers MRs: each keeps its commit
     withdrawn: bool = False  # its failure no longer counts
+    written: set[str] = field(default_factory=set)  # the paths that `write` and `edit` were given in its worktree
     proof: Proof | None = None
     log: str = ""  # of its last verification
 
