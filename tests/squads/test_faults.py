@@ -143,11 +143,13 @@ async def test_a_branch_called_legion_is_refused_at_launch_with_the_cure(crew, p
         await crew.work("w", "a=1")
 
 
-async def test_tidying_removes_the_verification_checkout_of_rejected_work(crew, project):
-    await crew.work("w", "a=1", "true")
-    await crew.engine.handle(RejectMr("w"))
-    await crew.engine.squads.tidy()
-    assert [path.name for path in crew.pipeline.jobs.folder.iterdir()] == [crew.job("w").name]
+async def test_gc_removes_the_verification_checkouts_of_rejected_and_failed_work(closed, project):
+    async with closed.open() as crew:
+        await crew.work("failed", "a=1", "false")
+        await crew.work("rejected", "a=1", "true")
+        await crew.engine.handle(RejectMr())
+    assert "Removed 1 scratch checkout of root.rejected" in (await collect(project.repo))[0]
+    assert sorted(path.name for path in crew.pipeline.jobs.folder.iterdir()) == ["failed-1", "rejected-2"]
 
 
 async def test_a_file_name_that_is_not_utf8_does_not_spoil_a_refusal(crew, project, model):

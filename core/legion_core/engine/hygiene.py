@@ -15,7 +15,7 @@ from legion_core.config.settings import Storage
 from legion_core.git import worktree
 from legion_core.git.repository import HEADS, Repository
 from legion_core.ledger import sessions
-from legion_core.ledger.reader import Unwritten, reading
+from legion_core.ledger.reader import Reader, Unwritten, reading
 from legion_core.ledger.sessions import Folder
 from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
@@ -35,7 +35,7 @@ class Swept(msgspec.Struct):
 
     events: int
     oldest: float | None
-    leftovers: bool  # the worktree or the branch of a merged MR
+    leftovers: bool  # see `_has_leftovers`
 
 
 async def collect(cwd: Path, config: Config | None = None, *, only_due: bool = False) -> list[str]:
@@ -92,7 +92,7 @@ async def _sweep(folder: Folder, cwd: Path, storage: Storage) -> list[str]:
 
 
 def _prune(folder: Folder, storage: Storage) -> tuple[list[str], bool]:
-    """What was removed, and whether a merged MR has leftovers."""
+    """What was removed, and whether there are leftovers."""
     abandoned = not folder.last_used() and folder.path.stat().st_mtime < _before(1)
     if not (folder.last_used() or abandoned) or not (held := lock.acquire(folder.lock)):
         return [], False
@@ -100,8 +100,7 @@ def _prune(folder: Folder, storage: Storage) -> tuple[list[str], bool]:
         worked = leftovers = False
         with suppress(Unwritten), reading(folder.ledger) as reader:
             worked = not abandoned or len(reader.records(Node)) > 1 or any(reader.lengths().values())
-            merged = {mr.key for mr in reader.records(MergeRequest) if mr.status in ("merged", "merging")}
-            leftovers = any(job.key in merged and job.state != "gone" for job in reader.records(Job))
+            leftovers = _has_leftovers(folder, reader)
         if abandoned and not worked:
             shutil.rmtree(folder.path)
             return ["removed; it was never given work"], False
@@ -116,6 +115,18 @@ def _prune(folder: Folder, storage: Storage) -> tuple[list[str], bool]:
         (folder.path / "swept").write_bytes(msgspec.json.encode(Swept(events, oldest, leftovers)))
     counts = {"spill file": len(spilled), "old event": removed}
     return [f"removed {plural(count, what)}" for what, count in counts.items() if count], leftovers
+
+
+def _has_leftovers(folder: Folder, reader: Reader) -> bool:
+    """The worktree or the branch of a merged MR, or a scratch checkout of work that has no MR left to decide."""
+    statuses = {mr.key: mr.status for mr in reader.records(MergeRequest)}
+    scratched = {path.stem for path in folder.path.glob("worktrees/*.*")}
+
+    def is_left(job: Job) -> bool:
+        status = statuses.get(job.key, "rejected")
+        return job.name in scratched if status == "rejected" else status in ("merged", "merging")
+
+    return any(job.state != "gone" and is_left(job) for job in reader.records(Job))
 
 
 def _old_spill(folder: Folder, storage: Storage) -> list[Path]:

@@ -239,13 +239,14 @@ class Jobs:
         job.state = "gone"
         self.ledger.save(job)
 
-    async def remove_scratch(self, job: Job) -> None:
-        """Its verification and mediation checkouts."""
+    async def remove_scratch(self, job: Job) -> int:
+        """Its verification and mediation checkouts. Returns how many there were."""
         await self._stop_preparing(job.key)
         known = {*self.folder.glob(f"{job.name}.*"), *(await self.repository()).checkouts()}
-        for path in known:
-            if path.parent == self.folder and path.name.startswith(f"{job.name}."):
-                await self._discard(await self.worktree(job, path.name.partition(".")[2]))
+        scratch = [path for path in known if path.parent == self.folder and path.name.startswith(f"{job.name}.")]
+        for path in scratch:
+            await self._discard(await self.worktree(job, path.name.partition(".")[2]))
+        return len(scratch)
 
     async def _discard(self, worktree: Worktree) -> None:
         self.trash.put(worktree.path)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node
 from legion_core.squads.delivery import Delivery
@@ -128,14 +129,14 @@ class Pipeline:
         for job in sorted(self.jobs.all.values(), key=lambda job: -job.key):  # children before their parents
             node, mr = self.jobs.node(job), self.jobs.mrs.get(job.key)
             finished = job.state != "ready" or (mr and mr.status == "merged" and node.ok) or (node.ok and not mr)
-            if job.state == "gone" or node.live or not (finished or job.withdrawn):
+            if job.state == "gone" or node.live or (mr and mr.status in PENDING):
                 continue
             try:
                 with self.merging.claim(job):
-                    if not finished:
-                        await self.jobs.remove_scratch(job)
-                    elif await self.jobs.retire(job, job.base.tree):
+                    if finished and await self.jobs.retire(job, job.base.tree):
                         lines.append(f"Removed the worktree and the branch of {node.id}, which held nothing unmerged.")
+                    elif count := await self.jobs.remove_scratch(job):
+                        lines.append(f"Removed {plural(count, 'scratch checkout')} of {node.id}. Its work stays.")
             except (Refusal, OSError) as error:
                 lines.append(f"The worktree of {node.id} is kept: {error}")
         return lines
