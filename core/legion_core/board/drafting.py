@@ -154,12 +154,12 @@ class Drafting:
             outcome = await supervisor.outcome(planner)
             if planner.status != "settled":
                 raise Refusal("PLAN_FAILED", f"The planner {planner.status}: {outcome.reason}")
-            supervisor.ledger.save(plan)
             try:
-                outline = read_plan(self._tasks.masked(outcome.text), json_only=True)
+                outline = await asyncio.to_thread(read_plan, self._tasks.masked(outcome.text), json_only=True)
                 await self._file.check(outline)
             except Refusal as refusal:
                 plan.redrafts, plan.malformed = plan.redrafts + 1, plan.redrafts >= REDRAFTS
+                supervisor.ledger.save(plan)
                 if plan.malformed:
                     said = f"{refusal.message}\nIt said: {outcome.text[:2000]}"
                     raise invalid(f"The planner gave no plan that can run. {said}") from None
@@ -169,6 +169,7 @@ class Drafting:
             else:
                 self._file.save(outline)
                 plan.outline = outline
+                supervisor.ledger.save(plan)
 
     async def _confirmed(self) -> bool:
         plan, desk = self._plan, self._desk
