@@ -22,6 +22,7 @@ from legion_core.protocol.board import DONE, StartPlan, Task
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.records import Node
+from legion_core.squads.jobs import PENDING
 from legion_core.squads.merging import Order
 from legion_core.squads.pipeline import Pipeline
 from legion_core.supervisor.feature import Launch, Outcome
@@ -118,6 +119,7 @@ class Plans:
         if not plan.dispatched and not node.live:
             await self._check_ready(plan.file)
         flags = _both(plan.flags, order)
+        more_commands = not set(order.verify) <= set(plan.flags.verify)
         settings = _with_flags(settings or plan.settings, flags)
         if not plan.dispatched:
             await self._file.reread(plan, unseen=not settings.swarm.human_checkpoint_after_decompose)
@@ -129,7 +131,8 @@ class Plans:
         if node.live:
             self._tree.ring(plan.key)
             return f"{node.id} goes on."
-        if node.ok:
+        mr = self._pipeline.jobs.mrs.get(plan.key)
+        if node.ok and not (more_commands and mr and mr.status in PENDING):
             return f"{node.id} has nothing left to do."
         if plan.outline is None:
             plan.planner, plan.redrafts, plan.malformed = None, 0, False

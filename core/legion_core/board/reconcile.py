@@ -61,12 +61,15 @@ class Reconciler:
             return self._tasks.mark(task, "in_progress")
         self._tasks.give(task, worker)
         if not worker.live and not ((mr := self._jobs.mrs.get(worker.key)) and mr.status in (*PENDING, "merged")):
-            brief = self._tree.briefs[worker.key]
-            brief.verify = self.commands(task)
+            self._tree.briefs[worker.key].verify = self.commands(task)
             try:
                 self._supervisor.assign(worker, f"Take up your task again. It had ended: {earlier}", self._node)
             except Refusal:
                 task.node = None  # it was shut down, so another starts afresh
+            else:
+                job = self._jobs.all[worker.key]
+                job.behind = True  # what it lacked may be the work of a task that has merged since
+                self._supervisor.ledger.save(job)
         return None
 
     async def carry(self, task: Task) -> None:

@@ -22,7 +22,8 @@ from legion_core.system.masking import mask
 MOST_TASKS = 20_000
 LONGEST_REASON = 4000
 UNDER_WAY = ("in_progress", "in_review")
-_WORK = ("spec", "acceptance", "verify", "agent")  # an agent that began before these changed cannot go on with it
+# An agent that began before one of these changed cannot go on with the task.
+_WORK = ("spec", "deps", "acceptance", "verify", "agent")
 
 
 def _fields(entry: Entry) -> dict[str, Any]:
@@ -99,7 +100,7 @@ class Tasks:
             raise invalid(f"A plan's task can wait only for its own plan's, and not for {names(outside)}.")
         for name, value in _fields(entry).items():
             if name in _WORK and value != getattr(task, name) and task.status != "in_review":
-                task.node = None
+                task.node, task.rounds = None, 0
             setattr(task, name, value)
         self._changed(task)
 

@@ -1,0 +1,50 @@
+"""What a plan keeps, and what it takes up anew, when it goes on."""
+
+import json
+
+from legion_core.board.drafting import TaskFile
+from legion_core.protocol.board import EditTask, RunTask, StartPlan
+from tests.board.crew import go_on, job, plan_mr, planning, run_plan, statuses, task
+from tests.support.model import say
+
+
+async def test_the_planners_tasks_are_kept_with_the_users_edits(project, model, monkeypatch):
+    check = TaskFile.check
+
+    async def slower_than_the_disk(self, outline):
+        await engine.supervisor.ledger.flush()
+        return await check(self, outline)
+
+    monkeypatch.setattr(TaskFile, "check", slower_than_the_disk)
+    model.part("job", job)
+    model.part("goal", lambda turn: say(json.dumps([task("a"), task("b")])))
+    async with project.engine() as engine:
+        await engine.handle(StartPlan("<<goal>>"))
+        await engine.until_quiet()
+    project.write(".legion/tasks.json", [task("a")])
+    assert list(await go_on(project, yes=True)) == ["a"] and len(model.of("goal")) == 1
+
+
+async def test_a_task_that_gains_a_dep_runs_on_its_work(project, model):
+    async with planning(project, task("a", verify=["test -f b"]), task("b"), max_workers=1) as engine:
+        await engine.until_quiet()
+        assert statuses(project) == {"a": "failed", "b": "completed"}
+        await engine.handle(EditTask("a", deps=("b",)))
+        await engine.handle(RunTask("a"))
+        await engine.until_quiet()
+    assert statuses(project) == {"a": "completed", "b": "completed"}
+
+
+async def test_a_task_that_is_tried_again_has_what_was_merged_meanwhile(project, model):
+    tasks = await run_plan(project, task("a", verify=["test -f b"]), task("b"), max_workers=1, no_review=True)
+    again = await go_on(project)
+    assert (tasks["a"].status, again["a"].status, again["a"].node) == ("failed", "completed", tasks["a"].node)
+
+
+async def test_a_command_that_is_added_to_a_finished_plan_is_run_before_it_merges(project, model):
+    await run_plan(project, task("a"))
+    async with project.engine(again=True, merge=True) as engine:
+        await engine.handle(StartPlan(verify=("false",)))
+        await engine.until_quiet()
+        await engine.squads.merge_open()
+    assert plan_mr(project).status == "open" and not plan_mr(project).verified
