@@ -4,15 +4,20 @@ import asyncio
 import os
 import time
 from argparse import Namespace
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
 
 from legion_core.engine.client import PATIENCE, Client
 from legion_core.ledger.sessions import Folder
 from legion_core.protocol.commands import Command, Diff, MergeMr, Pause, PublishMr, R, RejectMr, ShowMr, Stop
 from legion_core.protocol.describe import review_text
-from legion_core.protocol.errors import Refusal
+from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.options import Options
 from legion_tui.cli.options import folder_named, working_directory
 from legion_tui.cli.output import complain, say, say_json
+
+if TYPE_CHECKING:
+    from legion_core.engine.engine import Engine
 
 
 def send(folder: Folder, command: Command[R]) -> R:
@@ -28,18 +33,41 @@ async def _send(folder: Folder, command: Command[R]) -> R:
 
     from legion_core.engine.engine import open_engine
     from legion_core.engine.guard import refuse_agents
-    from legion_tui.cli.headless import Printer
 
     if command.user_only:
         refuse_agents(os.getpid(), "That order")
-    async with open_engine(folder, Options(cwd=str(working_directory()), session=folder.id, resume=False)) as engine:
-        engine.supervisor.ledger.subscribers.append(Printer(engine).hear)
-        await engine.start()
-        was_paused = {node.key for node in engine.supervisor.tree.nodes.values() if node.live}
-        answer = await engine.handle(command)
-        if any(node.live and node.key not in was_paused for node in engine.supervisor.tree.nodes.values()):
-            complain("The session is not running, so that work waits. `legion -c` starts it.")
-        return answer
+    options = Options(cwd=str(working_directory()), session=folder.id, resume=False)
+    async with AsyncExitStack() as stack:
+        try:
+            engine = await stack.enter_async_context(open_engine(folder, options))
+        except BadSetup:
+            if folder.engine_pid is None:
+                raise
+            return await _send(folder, command)  # another command opened one in the same instant
+        try:
+            return await _handle(engine, command)
+        finally:
+            await _see_out(engine)
+
+
+async def _handle(engine: "Engine", command: Command[R]) -> R:
+    from legion_tui.cli.headless import Printer
+
+    engine.supervisor.ledger.subscribers.append(Printer(engine).hear)
+    await engine.start()
+    was_paused = {node.key for node in engine.supervisor.tree.nodes.values() if node.live}
+    answer = await engine.handle(command)
+    if any(node.live and node.key not in was_paused for node in engine.supervisor.tree.nodes.values()):
+        complain("The session is not running, so that work waits. `legion -c` starts it.")
+    return answer
+
+
+async def _see_out(engine: "Engine") -> None:
+    """Another terminal's command may have joined this engine, and would be cut off with it. Ctrl+C does not wait."""
+    from legion_core.supervisor.tree import ANY
+
+    if (task := asyncio.current_task()) and not task.cancelling():
+        await engine.supervisor.tree.until(lambda: all(guest.attached for guest in engine.server.guests), ANY)
 
 
 def stop(arguments: Namespace) -> None:

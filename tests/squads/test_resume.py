@@ -7,7 +7,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from legion_core.protocol.commands import MergeMr
 from legion_core.squads import targets
+from legion_tui.cli import act
 from tests.squads.crew import Puppet
 from tests.support.model import call, launch, say, verdict
 from tests.support.project import eventually
@@ -90,3 +92,12 @@ def test_the_fast_forward_outlives_a_killed_engine(closed, project, model):
     project.legion("--merge", "-c", "-p")
     assert "Merged root.w" in model.of("root")[-1].last
     assert project.git("rev-list", "--count", "HEAD") == "3" and closed.is_tidy()
+
+
+async def test_two_terminals_merge_at_once_in_a_session_that_is_not_running(closed, project, monkeypatch):
+    async with closed.open() as crew:
+        await asyncio.gather(crew.work("x", "a=1", "true"), crew.work("y", "b=1", "true"))
+    project.commit({"c": ""})
+    monkeypatch.chdir(project.repo)
+    await asyncio.gather(*(act._send(project.session(), MergeMr(name)) for name in "xy"))
+    assert project.git("rev-list", "--count", "HEAD") == "4" and closed.is_tidy()
