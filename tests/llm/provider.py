@@ -107,7 +107,8 @@ class Heard:
     def spend(self, usage):
         self.spent.append(usage)
 
-    async def permitted(self):
+    async def permitted(self, delay=0):
+        await asyncio.sleep(delay)
         self.permits += 1
 
 

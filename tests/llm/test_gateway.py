@@ -8,14 +8,14 @@ from email.utils import formatdate
 
 import pytest
 
-from legion_core.config.model import Credentials, Price
+from legion_core.config.model import Credentials, Model, Price
 from legion_core.config.settings import ProviderRetry, RetrySettings
 from legion_core.llm.failures import Failure, from_response
 from legion_core.llm.request import ModelError
 from legion_core.llm.retry import Backoff
 from legion_core.protocol.messages import Image, text_of
 from tests.llm.provider import HANG_UP, KEY, SILENCE, STREAM, Heard, Provider, request, sse, status, stream, user
-from tests.llm.streams import STREAMS, chunk, completions
+from tests.llm.streams import SIGNATURE, STREAMS, chunk, completions
 
 FINE = stream(completions())
 OVERLOADED = {
@@ -100,6 +100,11 @@ async def test_a_provider_that_refuses_connections_is_retried_only_if_it_has_ans
         (stream([{"error": {"code": "context_length_exceeded", "message": "Long"}}]), "overflow", "Long"),
         (stream([chunk(finish="length")]), "overflow", "no room"),
         (status(429, {"error": {"code": "insufficient_quota", "message": "Pay"}}), "exhausted", "429: Pay"),
+        (status(429, {"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}), "exhausted", "429"),
+        (status(429, "This request would exceed your account's monthly spend limit"), "exhausted", "monthly"),
+        (status(400, "Your credit balance is too low"), "exhausted", "400: Your credit"),
+        (status(402, "Insufficient Balance"), "exhausted", "402: Insufficient"),
+        (status(429, "Request too large for m on tokens per min (TPM): Limit 30000"), "overflow", "Limit 30000"),
         (status(429, "Tomorrow", retry_after=86400), "exhausted", "86400 s"),
     ],
 )
@@ -168,7 +173,7 @@ async def test_a_hold_too_long_to_wait_for_fails_others_without_asking_until_the
 
 
 async def test_no_retry_is_sent_without_permission(ask, heard, provider):
-    async def forbid():
+    async def forbid(delay):
         raise PermissionError
 
     heard.permitted = forbid
@@ -228,6 +233,42 @@ async def test_an_image_that_is_refused_does_not_end_the_conversation(ask, provi
         (False, True),
     ]
     assert (await failing(ask(refusal, history=[huge, small]))).kind == "refused"
+
+
+@pytest.mark.parametrize(
+    ("api", "error"),
+    [
+        ("anthropic-messages", {"message": "messages.1.content.0: Invalid `signature` in `thinking` block"}),
+        ("openai-responses", {"message": "It could not be verified.", "code": "invalid_encrypted_content"}),
+        ("google-generative-ai", {"message": "Corrupted thought signature."}),
+    ],
+)
+async def test_reasoning_that_is_refused_does_not_end_the_conversation(ask, provider, api, error):
+    refusal, thoughtful = status(400, {"error": error}), stream(STREAMS[api](thoughts=["hm"], calls=[{}]))
+    history = [user("Hello"), await ask(thoughtful, api=api)]
+    history[1].timestamp -= 1000
+    history.append(await ask(refusal, thoughtful, api=api, history=history))
+    await ask(thoughtful, api=api, history=history)
+    assert [sent.body.count(SIGNATURE.encode()) for sent in provider.requests] == [0, 1, 0, 1]
+    assert (await failing(ask(refusal, api=api, history=history))).kind == "refused"
+
+
+async def test_a_failed_handshake_is_retried_only_if_the_provider_has_answered(gateway):
+    def portal(reader, writer):
+        writer.write(b"HTTP/1.1 302 Log in to this network first\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(portal, "127.0.0.1", 0) as server:
+        model = Model(
+            provider="local",
+            id="m",
+            api="openai-completions",
+            base_url=f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}",
+        )
+        for attempts in (1, 6):
+            assert "SSL" in str(await failing(gateway.complete(request(model), heard := Heard())))
+            assert heard.attempts == attempts
+            gateway._answered.add(model.base_url)
 
 
 async def test_an_unknown_api_or_a_bad_compat_value_is_named(ask):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from legion_core.config.model import Model
 from legion_core.llm.codec import dumps
 from legion_core.llm.history import Step, converted
-from legion_core.llm.request import Past
+from legion_core.llm.request import Past, Refused
 from legion_core.llm.wires import wire_for
 from legion_core.protocol.messages import CompactionSummary, Image, Text, Thinking, ToolCall
 from tests.llm.provider import KEY, request, result, said, user
@@ -257,7 +257,7 @@ def test_a_remembered_past_gives_the_bytes_that_a_fresh_one_would(api, change):
     if change == "summary":
         asked.messages[:1] = [CompactionSummary("So far", 1)]
     asked.model = model(api, "other/m") if change == "model" else m
-    asked.refused_images = frozenset([hash(PNG.data)] * (change == "images"))
+    asked.refused = Refused(frozenset([hash(PNG.data)] * (change == "images")))
     check()
 
 

@@ -101,6 +101,7 @@ class Conversation(Feature):
         root.model, root.thinking = model.name, level or root.thinking or default_level
         root.spawn_mode, root.context_window = mode, model.context_window or 0
         self.ledger.save(root)
+        self.tree.ring(ROOT)  # it may be waiting to retry the old one
 
     async def _prompt(self, prompt: Prompt) -> str:
         await self.open.wait()

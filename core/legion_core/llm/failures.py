@@ -14,8 +14,8 @@ from legion_core.llm.codec import Mender, dumps
 
 # Beside ModelError's kinds: `transient` passes with time; `useless` is a whole reply with nothing usable in it, which
 # is paid for and so is retried only twice; `unreachable` is a connection that could not be made; `blind` is a model
-# that turns out to take no images.
-Kind = Literal["refused", "overflow", "exhausted", "transient", "useless", "unreachable", "blind"]
+# that turns out to take no images; `stale` is earlier reasoning that the provider will not take back.
+Kind = Literal["refused", "overflow", "exhausted", "transient", "useless", "unreachable", "blind", "stale"]
 
 _MAX_WORDS = 2000
 # Patterns are compiled on first use: most runs meet no failure.
@@ -29,6 +29,9 @@ _NO_IMAGES = (
     r"(?i)image inputs? (is|are) not supported|(not|that) support (image input|vision|multimodal)"
     r"|not a multimodal model|unknown variant `image_url`|image_url is only supported"
 )
+_NO_MONEY = r"(?i)insufficient_quota|spend[ _]limit|credit balance is too low|specified .{0,10}API usage limits"
+_OVER_A_MINUTES_WORTH = r"(?i)request too large.{0,200}tokens per min"
+_STALE = r"(?i)invalid_encrypted_content|invalid `?signature`? in|thought[ _]signature|blocks .{0,40}cannot be modified"
 # An error inside a stream has no status of its own, only a name.
 _STATUS_BY_NAME = (
     (429, r"rate_limit|resource_exhausted|insufficient_quota"),
@@ -92,10 +95,12 @@ def masked(words: str, credentials: Credentials) -> str:
 
 
 def _kind(status: int | None, whole: str) -> Kind:
-    if "insufficient_quota" in whole:  # a 429, but only money cures it
+    if status == 402 or re.search(_NO_MONEY, whole):  # it may be a 429, but no wait cures it
         return "exhausted"
-    if status == 429:  # whatever it says of tokens
-        return "transient"
+    if status == 429:  # whatever else it says of tokens
+        return "overflow" if re.search(_OVER_A_MINUTES_WORTH, whole) else "transient"
+    if status == 400 and re.search(_STALE, whole):
+        return "stale"
     if re.search(_NO_IMAGES, whole):  # llama.cpp says so with a 500
         return "blind"
     if status == 413 or re.search(_OVERFLOW, whole):

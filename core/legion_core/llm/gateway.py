@@ -17,7 +17,7 @@ from legion_core.llm.families import family_of, reasons
 from legion_core.llm.history import images_in
 from legion_core.llm.hosts import compat_of
 from legion_core.llm.prices import Catalogue
-from legion_core.llm.request import Listener, ModelError, Renew, Request
+from legion_core.llm.request import Listener, ModelError, Refused, Renew, Request
 from legion_core.llm.retry import Backoff, longest_hold, spread, stall_limit
 from legion_core.llm.wires import wire_for
 from legion_core.protocol.messages import AssistantMessage
@@ -39,7 +39,7 @@ class Gateway:
         self._catalogue = Catalogue()
         self._answered: set[str] = set()  # base URLs
         self._blind: set[str] = set()  # models that have refused an image
-        self._refused_images: dict[tuple[str, str], frozenset[int]] = {}  # by model and conversation
+        self._refused: dict[tuple[str, str], Refused] = {}  # by model and conversation
         self._holds: dict[_Account, tuple[float, str]] = {}  # until when, and why
 
     async def complete(self, request: Request, listener: Listener, renew: Renew | None = None) -> AssistantMessage:
@@ -58,21 +58,22 @@ class Gateway:
             request = await renew() if renew else request
 
     def _acceptable(self, request: Request) -> Request:
-        """Without the images that this model has refused."""
+        """Without what this model has refused."""
         model = request.model
         if model.api not in WIRE_APIS:
             spoken = ", ".join(WIRE_APIS)
             raise ModelError("refused", f"{model.name} uses the API {model.api!r}; Legion speaks {spoken}")
         if model.name in self._blind:
             request = replace(request, model=replace(model, images=False))
-        if refused := self._refused_images.get((model.name, request.cache_key)):
-            request = replace(request, refused_images=refused)
+        if refused := self._refused.get((model.name, request.cache_key)):
+            request = replace(request, refused=refused)
         return request
 
-    async def clearance(self, model: Model, listener: Listener) -> None:
-        """Waits for as long as the provider has told any agent to."""
-        while wait := self._hold(model, await self.credentials(model)):
+    async def clearance(self, model: Model, listener: Listener) -> bool:
+        """Waits once, if the provider has told any agent to. True if it did, and should be asked again."""
+        if wait := self._hold(model, await self.credentials(model)):
             await _pause(listener, 1, *wait)
+        return bool(wait)
 
     def _hold(self, model: Model, credentials: Credentials) -> tuple[float, str] | None:
         """How long to wait, and why."""
@@ -145,20 +146,11 @@ class Gateway:
         model = request.model
         if failure.words == "400: (no body)" and compat_of(model).get("overflows_silently"):
             raise ModelError("overflow", why) from None
-        if failure.kind == "blind":  # the image stays in the transcript, so failing would fail every later turn too
-            if not model.images:
-                raise ModelError("refused", why) from None
-            self._blind.add(model.name)
+        if self._leave_out(request, failure):
             return 0
-        if (
-            failure.kind == "refused"
-            and "image" in failure.words.lower()
-            and images_in(request) - request.refused_images
-        ):
-            # Too large, or damaged. Which one is not said, so all so far are left out, and later ones are sent.
-            self._refused_images[model.name, request.cache_key] = images_in(request)
-            return 0
-        if failure.kind in ("refused", "overflow", "exhausted"):
+        if failure.kind in ("refused", "blind", "stale"):
+            raise ModelError("refused", why) from None
+        if failure.kind in ("overflow", "exhausted"):
             raise ModelError(failure.kind, why) from None
         if failure.kind == "unreachable" and model.base_url not in self._answered:
             raise ModelError("exhausted", why) from None
@@ -168,8 +160,24 @@ class Gateway:
             raise ModelError("exhausted", f"{why} (attempt {backoff.failures}{asked})") from None
         return delay
 
+    def _leave_out(self, request: Request, failure: Failure) -> bool:
+        """What was refused stays in the transcript, so it would fail every later turn too. True if there was any.
+
+        Which image or which reasoning is not said, so all so far is left out, and what comes later is sent.
+        """
+        model, refused = request.model, request.refused
+        if failure.kind == "blind":
+            self._blind.add(model.name)
+            return model.images
+        if failure.kind == "stale":  # as after a change to another organisation's key
+            replies = (one.timestamp for one in request.messages if isinstance(one, AssistantMessage))
+            refused = replace(refused, reasoning_until=max(replies, default=0))
+        elif failure.kind == "refused" and "image" in failure.words.lower():  # too large, or damaged
+            refused = replace(refused, images=refused.images | images_in(request))
+        self._refused[model.name, request.cache_key] = refused
+        return refused != request.refused
+
 
 async def _pause(listener: Listener, attempt: int, delay: float, why: str) -> None:
     listener.retrying(attempt, delay, why)
-    await asyncio.sleep(delay)
-    await listener.permitted()
+    await listener.permitted(delay)

@@ -82,7 +82,7 @@ def _turns(
     sees = model.images and family_of(model.id).images
 
     def legible(image: Image) -> bool:
-        return sees and image.mime_type != unreadable and hash(image.data) not in request.refused_images
+        return sees and image.mime_type != unreadable and hash(image.data) not in request.refused.images
 
     turns: list[Turn] = []
     waiting: dict[str, Result] = {}
@@ -90,6 +90,7 @@ def _turns(
         if isinstance(message, AssistantMessage):
             if _is_sent(message):
                 own = message.model == model.id and message.provider == model.provider and message.api == model.api
+                own = own and message.timestamp > request.refused.reasoning_until
                 waiting = {}
                 turns.append(_step(message, own, ids, used, waiting))
         elif isinstance(message, CompactionSummary):
@@ -146,7 +147,7 @@ def _readable(content: Parts, legible: Callable[[Image], bool]) -> Parts:
 
 
 def images_in(request: Request) -> frozenset[int]:
-    """As `Request.refused_images` names them."""
+    """As `Refused.images` names them."""
     contents = (message.content for message in request.messages if not isinstance(message, CompactionSummary))
     return frozenset(hash(part.data) for content in contents for part in content if isinstance(part, Image))
 

@@ -24,6 +24,13 @@ class Past:
         self.call_ids: set[str] = set()
 
 
+class Refused(Struct, frozen=True):
+    """What a model would not take of a conversation. It stays in the transcript, and is no longer sent."""
+
+    images: frozenset[int] = frozenset()  # by the hash of their data
+    reasoning_until: int = 0  # the timestamp of the last such reply
+
+
 class Request(Struct):
     model: Model
     thinking: Level | None  # None leaves it to the provider
@@ -31,12 +38,12 @@ class Request(Struct):
     messages: list[Message]
     tools: list[ToolSpec]
     cache_key: str  # stable for a conversation; empty outside one
-    refused_images: frozenset[int] = frozenset()  # by the hash of their data
+    refused: Refused = Refused()
     past: Past = field(default_factory=Past)  # the same one for each request of a conversation
 
     def basis(self, count: int) -> object:
         """What the first `count` messages on the wire depend on. Only a summary ever changes them, from the front."""
-        return self.model, self.refused_images, self.messages[:1], self.messages[count - 1 : count]
+        return self.model, self.refused, self.messages[:1], self.messages[count - 1 : count]
 
     def settled(self) -> Past:
         """As much of the past as still holds."""
@@ -74,5 +81,5 @@ class Listener(Protocol):
     def spend(self, usage: Usage) -> None:
         """An attempt that failed, or was cancelled, has used this much."""
 
-    async def permitted(self) -> None:
-        """Awaited after each such wait. It may wait longer, or raise."""
+    async def permitted(self, delay: float = 0) -> None:
+        """Sits out such a wait. It may end it early, wait longer, or raise."""

@@ -47,7 +47,9 @@ class Transport:
             target, proxy = self._routes.get(url) or self._routes.setdefault(url, _route(url))
             # A redirect would take the key to wherever it points.
             return await self._session.post(target, data=body, headers=headers, proxy=proxy, allow_redirects=False)
-        except (ValueError, aiohttp.NonHttpUrlClientError, aiohttp.ClientSSLError) as error:
+        except aiohttp.ClientSSLError:  # one kind is a ValueError too, but may pass, as on a network with a log-in page
+            raise
+        except (ValueError, aiohttp.NonHttpUrlClientError) as error:
             raise Failure("refused", f"cannot send a request to {url}: {error}") from None
 
 

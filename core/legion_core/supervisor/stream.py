@@ -3,6 +3,7 @@
 import asyncio
 import io
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -24,9 +25,11 @@ class Stream:
         self._blocks: dict[int, tuple[Delta, io.StringIO]] = {}
         self.began = time.time()
         self._characters = self._counted = 0
+        self._model = link.node.model  # whom a wait is for
 
     def started(self) -> None:
         self.began = self._link.node.active = time.time()
+        self._model = self._link.node.model
         self.clear()
         self._link.emit(MessageStart(self._key))
         self._link.show("")
@@ -48,8 +51,13 @@ class Stream:
         if not self._supervisor.options.interactive:  # the app shows it in the agent's lane
             self._supervisor.ledger.emit(Notice(f"{self._link.node.id}: {why}; retrying in {delay:.0f} s", "warning"))
 
-    async def permitted(self) -> None:
-        await self._supervisor.budget.permit(self._link.node)
+    async def permitted(self, delay: float = 0) -> None:
+        node = self._link.node
+        with suppress(TimeoutError):
+            async with asyncio.timeout(delay):
+                await self._supervisor.tree.until(lambda: node.model != self._model, self._key)
+        self._model = node.model
+        await self._supervisor.budget.permit(node)
 
     def stopped(self) -> None:
         self._supervisor.pulses.discard(self)
