@@ -12,7 +12,7 @@ from legion_core.protocol.commands import Attach, Prompt, Stop, Watch
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Closed, Delta, MessageEnd, MessageStart, Notice, Snapshot, Transcript
 from legion_core.protocol.fold import View
-from legion_core.protocol.messages import UserMessage, text_of
+from legion_core.protocol.messages import Text, UserMessage, text_of
 from legion_core.protocol.records import ROOT
 from legion_core.system.sockets import at_path
 from tests.support.events import Ear
@@ -126,3 +126,18 @@ async def test_a_heavy_transcript_is_sent_from_its_end(project, model, monkeypat
     seen = folded(ear.heard).conversations[ROOT]
     assert [text_of(message)[0] for message in seen.messages if isinstance(message, UserMessage)] == ["c", "d", "e"]
     assert (seen.skipped, len(seen.messages)) == (4, 6)
+
+
+async def test_a_client_that_attaches_while_the_disk_is_full_is_told_so(project, monkeypatch):
+    monkeypatch.setattr("legion_core.ledger.ledger.RETRY_SECONDS", 0.01)
+    async with project.engine() as engine:
+        ledger, inside = engine.supervisor.ledger, Ear(engine)
+        await ledger.flush()
+        await ledger._db.execute("PRAGMA max_page_count = 1")
+        ledger.append(ROOT, UserMessage([Text("x" * 100_000)]))
+        await inside.next(Notice)
+        _, ear = await attach(engine, ROOT)
+        assert "disk is full" in (await ear.next(Notice)).text
+        await ledger._db.execute("PRAGMA max_page_count = 100000")
+        await ear.next(MessageEnd)
+    assert len(folded(ear.heard).conversations[ROOT].messages) == 1

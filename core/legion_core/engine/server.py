@@ -140,6 +140,7 @@ class Guest:
         self.attached = True
         await self._send_snapshot()
         self.tell([Notice(text, "warning") for text in self._engine.warnings])
+        self.tell([self._ledger.stalled] if self._ledger.stalled else [])
         self._engine.company_changed()
         self._supervisor.spawn(self._engine.setup.look_around())
 

@@ -59,6 +59,7 @@ class Ledger:
         self.lengths = Counter(lengths)  # messages by node
         self.subscribers: list[Callable[[list[Event]], None]] = []
         self.broken: BadSetup | None = None  # why nothing more can be written
+        self.stalled: Notice | None = None  # why nothing can be written for now
         self._db, self._stored = db, stored
         self._next: _Batch | None = None
         self._writing: _Batch | None = None
@@ -132,18 +133,21 @@ class Ledger:
             raise self.broken
 
     async def read(self, query: Callable[[Reader], T]) -> T:
-        """The state after the last event published: subscribe at once, and nothing is missed or doubled."""
+        """The state after the last event published: subscribe at once, and nothing is missed or doubled.
+
+        That is all that has been saved, unless the disk is full.
+        """
 
         def run() -> T:
             with reading(self.path) as reader:
                 return query(reader)
 
-        await self.flush()
+        await self.flush_within(0 if self.stalled else 1)
         async with self._between_commits:
             return await asyncio.to_thread(run)
 
     async def flush_within(self, seconds: float) -> None:
-        """For the way out, which a full disk must not bar."""
+        """For what a full disk must not bar."""
         with suppress(TimeoutError, BadSetup):
             await asyncio.wait_for(self.flush(), seconds)
 
@@ -176,33 +180,31 @@ class Ledger:
 
     async def _write_batches(self) -> None:
         while await self._work.wait():
-            async with self._between_commits:
-                batch = self._writing = self._batch()
-                self._work.clear()
-                self._next = None
-                batch.seal()
-                await self._commit_when_possible(batch.rows)
-                self._writing = None
-                self._publish(batch.events)
-                batch.done.set()
-
-    async def _commit_when_possible(self, rows: list[Row]) -> None:
-        complaint = None
-        while True:
-            try:
-                await self._commit(rows)
-            except sqlite3.OperationalError as error:
-                if complaint is None:
-                    complaint = (
-                        f"Cannot write {self.path}: {error}. All work waits, and goes on once that is put right."
-                    )
-                    self._publish([Notice(complaint, "error")])
-                await self._db.rollback()
+            batch = self._writing = self._batch()
+            self._work.clear()
+            self._next = None
+            batch.seal()
+            while not await self._commit_and_publish(batch):
                 await asyncio.sleep(RETRY_SECONDS)
-            else:
-                break
-        if complaint:
-            self._publish([Notice("The ledger can be written again. Work goes on.")])
+            batch.done.set()
+
+    async def _commit_and_publish(self, batch: _Batch) -> bool:
+        async with self._between_commits:
+            try:
+                await self._commit(batch.rows)
+            except sqlite3.OperationalError as error:
+                if not self.stalled:
+                    words = f"Cannot write {self.path}: {error}. All work waits, and goes on once that is put right."
+                    self.stalled = Notice(words, "error")
+                    self._publish([self.stalled])
+                await self._db.rollback()
+                return False
+            if self.stalled:
+                self.stalled = None
+                self._publish([Notice("The ledger can be written again. Work goes on.")])
+            self._writing = None
+            self._publish(batch.events)
+            return True
 
     async def _commit(self, rows: list[Row]) -> None:
         several = len(rows) > ROWS_A_STATEMENT

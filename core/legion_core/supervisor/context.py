@@ -19,6 +19,7 @@ class Context:
     async def load(self) -> None:
         key, start = self._brief.key, self._brief.context_from
         if not self.loaded and self._ledger.lengths[key] > start:
+            await self._ledger.flush()
             stored = list(enumerate(await self._ledger.read(lambda reader: reader.messages(key, start)), start))
             summaries = [entry for entry in stored if isinstance(entry[1], CompactionSummary)]
             context = summaries[-1:] + [entry for entry in stored if not isinstance(entry[1], CompactionSummary)]
