@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from legion_core.protocol.commands import Prompt
+from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.events import Notice
 from legion_core.system.sandbox import sandbox_problem
 from tests.support.events import Ear
@@ -102,3 +103,22 @@ async def test_a_write_that_the_sandbox_refuses_is_explained_to_the_model_and_th
         await engine.until_quiet()
     assert "root.worker-0" in told and "stray" in told and not (project.repo / "stray").exists()
     assert "sandboxWritable" in told and "sandboxWritable" in model.of("kid")[-1].last
+
+
+@pytest.mark.parametrize("resume", [True, False])
+async def test_a_tree_that_is_opened_without_its_key_stays_paused(project, model, monkeypatch, resume):
+    gate = threading.Event()
+    model.part("kid", [verdict().once(gate)])
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", [launch("helper", "<<kid>>"), say("ok")])))
+        await asyncio.to_thread(model.wait_for, "kid")
+    gate.set()
+    with monkeypatch.context() as patch, pytest.raises(BadSetup, match="TEST_KEY"):
+        patch.delenv("TEST_KEY")
+        async with project.engine(again=True, interactive=True, resume=resume) as engine:
+            assert not resume
+            await engine.handle(Prompt("Go on"))
+    assert {node.status for node in project.nodes().values()} == {"paused"}
+    async with project.engine(again=True) as engine:
+        await engine.until_quiet()
+    assert project.nodes()["root.helper-0"].ok and "Go on" not in model.turns[-1].everything

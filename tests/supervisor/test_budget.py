@@ -60,3 +60,15 @@ async def test_a_bad_cap_is_refused(project, cap):
         with pytest.raises(Refusal, match="dollars"):
             await engine.handle(Prompt(f"/budget {cap}"))
         assert engine.supervisor.session.max_cost == 50
+
+
+async def test_a_limit_raised_in_the_settings_withdraws_the_question_at_a_reload(project, spender):
+    project.configure(maxCostUsd=1)
+    async with project.engine(interactive=True) as engine:
+        ear = Ear(engine)
+        await engine.handle(spender)
+        await ear.next(Question)
+        project.configure(maxCostUsd=100)
+        await engine.handle(Prompt("/reload"))
+        assert not engine.supervisor.questions.open
+        await ear.root_settles()

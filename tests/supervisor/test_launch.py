@@ -102,6 +102,18 @@ async def test_with_no_memory_a_process_waits_for_those_that_run(project, model)
     assert turn.told[2].startswith("Launched") and "failed] INSUFFICIENT_MEMORY" in turn.everything
 
 
+async def test_a_process_gets_the_memory_that_the_last_running_agent_leaves(project, model, monkeypatch):
+    project.configure(minFreeMemMb=100)
+    project.role("forked", "spawnMode: rpc")
+    freed = project.tmp / "freed"
+    monkeypatch.setattr("legion_core.supervisor.launch.available_mb", lambda: 100 * freed.exists())
+    hog = call("bash", command=f"(trap 'touch {freed}' EXIT; sleep 600 & wait) >/dev/null 2>&1 &")
+    model.part("busy", [hog, verdict().once(model.reached("root", step=2))])
+    later = launch("forked", "<<done>>", wait=False).once(model.reached("busy", step=1))
+    await project.play([launch("helper", "<<busy>>", wait=False), later, call("subagent", action="wait"), say("ok")])
+    assert project.nodes()["root.forked-0"].ok
+
+
 async def test_a_failed_child_retires_its_subtree_and_can_be_continued(project, model):
     project.role("boss", "allowNestedSubagents: true\nmaxSubagentDepth: 2")
     model.part("stuck", [never()])
@@ -229,3 +241,9 @@ async def test_a_run_has_no_processes_until_those_of_every_earlier_run_are_gone(
     twice = do("stop") + do("continue", message="b") + do("wait")
     await project.play([launch("helper", "<<kid>>", name="bob"), do("continue", message="a"), twice, say("ok")])
     assert model.of("kid")[-1].last.strip() == "GONE"
+
+
+async def test_a_name_that_was_shut_down_is_used_again_only_on_request(project):
+    one = launch("helper", "<<done>>")
+    await project.play([one, call("subagent", action="shutdown", name="helper-0"), one, say("ok")])
+    assert list(project.nodes()) == ["root", "root.helper-0", "root.helper-1"]

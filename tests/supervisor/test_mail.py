@@ -142,3 +142,19 @@ async def test_any_tail_of_an_id_is_an_address(project, model):
     model.part("lead", [launch("helper", "<<kid>>", name="bob"), mail, verdict()])
     await project.play([launch("lead", "<<lead>>", name="ann"), say("ok")])
     assert model.of("lead")[-1].last.startswith("Held for root.ann.bob")
+
+
+async def test_an_answer_is_read_even_if_the_tree_pauses_as_it_comes(project, model):
+    model.part("kid", [mail("parent", kind="question"), verdict()])
+    answer = mail("kid", "THE ANSWER") + call("subagent", action="wait")
+    await project.play([launch("helper", "<<kid>>", name="kid"), answer, say("ok")], model="test/priced", max_cost=3)
+    assert len(model.of("kid")) == 1
+    async with project.engine(again=True, max_cost=0) as engine:
+        await engine.until_quiet()
+    assert "THE ANSWER" in model.of("kid")[1].last
+
+
+async def test_a_child_may_answer_its_parents_question_in_its_result(project, model):
+    model.part("kid", [verdict(), verdict(True, "THE ANSWER")])
+    turn = await project.play([launch("helper", "<<kid>>", name="kid"), mail("kid", kind="question"), say("ok")])
+    assert "THE ANSWER" in turn.last and "not answered" not in turn.last

@@ -194,6 +194,8 @@ async def open_engine(folder: Folder, options: Options) -> AsyncIterator[Engine]
             for feature in engine.supervisor.features:
                 await feature.restore()
             brief_root(engine.supervisor)
+            if options.resume:
+                engine.supervisor.launcher.check_resume()
             await engine.server.listen()
             yield engine
     finally:

@@ -108,17 +108,18 @@ class Budget:
         ):
             self._stopping = None
             self._more_unpriced += self.unpriced if tokens >= 1 else 0
-            self.set_cap(higher) if cost >= 1 else self._go_on()
+            self.set_cap(higher) if cost >= 1 else self.reconsider()
 
     def set_cap(self, cap: float) -> str:
         if not 0 <= cap < float("inf"):
             raise Refusal("INVALID_PARAMS", "The cap is a number of dollars, or 0 for none.")
         self._session.max_cost, self._session.cap_chosen = cap, True
         self._supervisor.ledger.save(self._session)
-        self._go_on()
+        self.reconsider()
         return f"The cap is {dollars(cap)}: {self.standing()}." if cap else "There is no cost cap now."
 
-    def _go_on(self) -> None:
+    def reconsider(self) -> None:
+        """After a limit has changed."""
         options = self._supervisor.options
         if not self.reached:
             self._stop_asking()

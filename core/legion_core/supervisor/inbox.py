@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from legion_core.ledger.ledger import Ledger
 from legion_core.protocol.messages import CustomMessage, Image, Message, Text, UserMessage
 from legion_core.protocol.records import ROOT, Node
-from legion_core.supervisor.records import Letter, Urgency
+from legion_core.supervisor.records import Kind, Letter, Urgency
 from legion_core.supervisor.tree import Tree
 
 
@@ -27,11 +27,14 @@ class Inboxes:
     def _box(self, letter: Letter) -> dict[int, Letter]:
         return (self._results if letter.kind == "result" else self._letters)[letter.to]
 
-    def next_key(self) -> int:
+    def put(
+        self, to: Node, kind: Kind, text: str, urgency: Urgency, sender: Node | None, images: tuple[Image, ...]
+    ) -> None:
         self.last_key += 1
-        return self.last_key
-
-    def put(self, letter: Letter) -> None:
+        origin = sender.key if sender else None
+        letter = Letter(
+            key=self.last_key, to=to.key, kind=kind, text=text, urgency=urgency, sender=origin, images=images
+        )
         self._box(letter)[letter.key] = letter
         self._ledger.save(letter)
         self._tree.ring(letter.to)
@@ -46,6 +49,11 @@ class Inboxes:
     def ends_wait(self, node: Node) -> bool:
         """Whether someone needs this node's attention more than it needs what it waits for."""
         return any(letter.urgency == "urgent" and letter.kind != "reminder" for letter in self.letters(node))
+
+    def orders(self, node: Node) -> list[Letter]:
+        """What would put it back to work if it had ended: urgent words from its parent or the user."""
+        urgent = (one for one in self.letters(node) if one.urgency == "urgent")
+        return [one for one in urgent if one.kind not in ("reminder", "limit") and one.sender in (None, node.parent)]
 
     def take(self, node: Node, wanted: Callable[[Letter], bool]) -> list[Letter]:
         """The caller must record them before its next await: that is what makes delivery exactly once."""

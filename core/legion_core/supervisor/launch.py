@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from legion_core.agent.prompt import join
 from legion_core.config.choice import Choice, choose_model
-from legion_core.config.model import WIRE_APIS
+from legion_core.config.model import WIRE_APIS, Model
 from legion_core.protocol.describe import title_of
-from legion_core.protocol.errors import Refusal
+from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.records import ROOT, Node, SpawnMode
 from legion_core.supervisor.compose import system_prompt, tools_for
 from legion_core.supervisor.feature import Draft, Launch
@@ -70,6 +70,16 @@ class Launcher:
         for feature in self._supervisor.features:
             feature.check_continue(node)
 
+    def check_resume(self) -> None:
+        """In a terminal that lacks a key every paused child would fail at once, and take its subtree with it."""
+        paused = (node for node in self._tree.nodes.values() if node.status == "paused" and node.key != ROOT)
+        for model, node in {node.model: node for node in paused if node.model}.items():
+            try:
+                self._supervisor.config.models.find(model)
+            except Refusal as refusal:
+                cure = f"To go on without it, run `legion stop {node.id}` first."
+                raise BadSetup(f"{node.id} cannot go on, so the tree stays paused. {refusal.message} {cure}") from None
+
     def _draft(self, parent: Node, launch: Launch, numbers: dict[str, "count[int]"]) -> Draft:
         config, role, above = self._supervisor.config, launch.role, self._tree.briefs[parent.key]
         if not launch.task.strip() or len(launch.task) > LONGEST_TASK:
@@ -104,7 +114,9 @@ class Launcher:
 
         if (name := launch.name) is None:
             stem = re.sub(r"^[^a-z]+", "", re.sub(r"[^a-z0-9_-]+", "-", launch.role.name.lower()))[:26] or "agent"
-            return next(name for number in numbers.setdefault(stem, count()) if free(name := f"{stem}-{number}"))
+            numbered = (f"{stem}-{number}" for number in numbers.setdefault(stem, count()))
+            # Not a shut-down child's, whose merge request may still go by it.
+            return next(name for name in numbered if name not in self._tree.children[parent.key] and free(name))
         if not NAME.fullmatch(name) or name in RESERVED:
             rule = f"It must match {NAME.pattern}, and not be one of {', '.join(RESERVED)}."
             raise Refusal("INVALID_PARAMS", f"{name[:60]!r} cannot be a name. {rule} Leave it out to get one.")
@@ -155,7 +167,7 @@ class Launcher:
             silent=launch.silent,
             driver=launch.driver,
             max_children=launch.max_children,
-            fallbacks=[model.name for model in choice.fallbacks] if choice else [],
+            fallbacks=_reachable(choice.fallbacks, mode, draft) if choice else [],
             max_turns=role.max_turns or teams.default_max_turns or None,
             timeout=(role.timeout or teams.default_timeout or None) if choice else None,
             wait_ms=role.wait_ms,
@@ -201,7 +213,11 @@ class Launcher:
 
     def _check_memory(self, parent: Node, nodes: list[Node]) -> None:
         forks = any(node.spawn_mode in ("rpc", "pi") for node in nodes)
-        if forks and (shortage := self.memory_shortage()) and not self.running_besides(parent):
+        if (
+            forks
+            and (shortage := self.memory_shortage())
+            and not (self.running_besides(parent) or self._supervisor.closing)
+        ):
             raise shortage
 
     def memory_shortage(self) -> Refusal | None:
@@ -227,6 +243,13 @@ class Launcher:
         for feature in supervisor.features:
             feature.launched(node, draft)
         supervisor.enqueue(node)
+
+
+def _reachable(fallbacks: list[Model], mode: SpawnMode, draft: Draft) -> list[str]:
+    """A backend is never swapped after launch."""
+    beyond = [model for model in fallbacks if mode != "pi" and model.api not in WIRE_APIS]
+    draft.notes += [f"The fallback model {model.name} needs the pi backend, and was left out." for model in beyond]
+    return [model.name for model in fallbacks if model not in beyond]
 
 
 def default_mode(api: str, worktree: bool = False, extensions: bool = False) -> SpawnMode:

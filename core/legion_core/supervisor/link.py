@@ -47,7 +47,7 @@ class NodeLink:
         self.messages, self.pinned = self.context.messages, self.context.pinned
         self.listener = Stream(self)
         self.compaction_wanted: str | None = None
-        self.woke = False  # it has waited since its last model call
+        self.woke = True  # it has waited, or been paused, since its last model call
         self.used_shell = False
         self.doing = ""
         self._info_due = False
@@ -106,10 +106,11 @@ class NodeLink:
         if at_rest(self.messages):
             return
         for place, call in enumerate(unanswered(self.messages)):
-            tool, began = self.supervisor.tool(call.name), not place or call.id in self.brief.memos
-            self.record(
-                result_message(call, failure((tool.interrupted if tool else INTERRUPTED) if began else NOT_RUN))
-            )
+            tool = self.supervisor.tool(call.name)
+            beside = self.node.spawn_mode == "pi" and not tool and call.name not in SPECS  # as Pi runs its extensions'
+            began = not place or beside or call.id in self.brief.memos
+            words = (tool.interrupted if tool else INTERRUPTED) if began else NOT_RUN
+            self.record(result_message(call, failure(words)))
         self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.kind in ("result", "reminder")))
         said = "".join(delta.delta for delta in self.listener.so_far() if delta.type == "text_delta")
         self.listener.clear()

@@ -153,4 +153,6 @@ class Post(Feature):
             return "The answer follows."
         if inboxes.ends_wait(asker):
             return "Another message needs you first. The answer may still come."
-        return "It was read and not answered. Go on with your best judgement, and say so in your result."
+        if any(not reader.live and reader.parent == asker.key for reader in asked):
+            return "It has ended, and its result follows."
+        return "It was not answered. Go on with your best judgement, and say so in your result."

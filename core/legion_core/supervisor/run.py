@@ -35,7 +35,7 @@ class Run:
         self.link = NodeLink(supervisor, node)
         self.in_turn = False
         self._driver: Driver | None = None
-        self._config = supervisor.config  # which the driver was made from
+        self._config, self._mode = supervisor.config, node.spawn_mode  # which the driver was made from
         self._after = after  # the last run's processes must be gone before this one has any
         self._task: asyncio.Task[None] | None = None
 
@@ -90,26 +90,32 @@ class Run:
             supervisor.tree.set_status(node, "running")
 
     async def _current_driver(self) -> Driver:
-        """The root's lasts from turn to turn, but not past a reload: its shell would keep a new key."""
+        """The root's lasts from turn to turn, but not past a change of backend, or a reload that may add a key."""
         supervisor, node = self._supervisor, self._node
-        stale = node.key == ROOT and node.spawn_mode == "inprocess" and self._config is not supervisor.config
-        if self._driver is None or stale:
+        stale = self._config is not supervisor.config or self._mode != node.spawn_mode
+        if node.key == ROOT and self._driver and stale:
+            await self._driver.close()
+            self._driver = None
+        if self._driver is None:
             if node.spawn_mode in ("rpc", "pi"):
                 await self._wait_for_memory()
-            self._config = supervisor.config
+            self._config, self._mode = supervisor.config, node.spawn_mode
             self._driver = await supervisor.backends[self.link.brief.driver or node.spawn_mode](self.link)
             node.pid = self._driver.pid
         return self._driver
 
     async def _wait_for_memory(self) -> None:
-        tree = self._supervisor.tree
-        while shortage := self._supervisor.launcher.memory_shortage():
-            if not (running := self._supervisor.launcher.running_besides(self._node)):
+        tree, launcher, closing = self._supervisor.tree, self._supervisor.launcher, self._supervisor.closing
+        while shortage := launcher.memory_shortage():
+            if not (running := launcher.running_besides(self._node)) and not closing:
                 raise shortage
             self.link.show("waiting for free memory")
             with suppress(TimeoutError):
                 async with asyncio.timeout(MEMORY_RECHECK_SECONDS):
-                    await tree.until(lambda: any(other.status != "running" for other in running), ANY)
+                    if closing:  # an ended agent's memory comes free only once its processes are gone
+                        await asyncio.wait(closing.values())
+                    else:
+                        await tree.until(lambda: any(other.status != "running" for other in running), ANY)
 
     async def _work(self) -> Outcome:
         while True:

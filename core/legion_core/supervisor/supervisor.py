@@ -30,7 +30,7 @@ from legion_core.supervisor.inbox import Inboxes
 from legion_core.supervisor.launch import Launcher
 from legion_core.supervisor.link import NodeLink
 from legion_core.supervisor.questions import Questions
-from legion_core.supervisor.records import Kind, Letter, Urgency
+from legion_core.supervisor.records import Kind, Urgency
 from legion_core.supervisor.run import Run
 from legion_core.supervisor.shells import Shells
 from legion_core.supervisor.stream import Pulses
@@ -55,9 +55,9 @@ class Supervisor:
         self.preset: Preset | None = None
         self.watched: Counter[int] = Counter()  # how many clients follow each node's conversation
         self.runs: dict[int, Run] = {}
+        self.closing: dict[int, asyncio.Task[None]] = {}  # runs that have ended, and may still have processes
         self.asleep = True  # until `resume`, only the children that Legion itself needs may run
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._closing: dict[int, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(AGENTS_A_TURN)
         self.tree = Tree(ledger)
         self.preambles = Preambles(ledger)
@@ -83,6 +83,7 @@ class Supervisor:
         for feature in self.features:
             feature.reconfigured()
         brief_root(self)
+        self.budget.reconsider()
         self.admit()
 
     def _limits(self) -> Limits:
@@ -159,7 +160,7 @@ class Supervisor:
         node.started = node.started or node.active
         self.ledger.save(node)
         if node.key not in self.runs:
-            self.runs[node.key] = Run(self, node, after=self._closing.get(node.key))
+            self.runs[node.key] = Run(self, node, after=self.closing.get(node.key))
         self.runs[node.key].start()
 
     def block(self, node: Node) -> None:
@@ -198,14 +199,7 @@ class Supervisor:
         images: tuple[Image, ...] = (),
     ) -> None:
         """Put a letter in an inbox. It wakes an idle root if it is urgent; an ended child wakes only by `assign`."""
-        key, text, origin = (
-            self.inboxes.next_key(),
-            mask(text, self.config.secret_values),
-            sender.key if sender else None,
-        )
-        self.inboxes.put(
-            Letter(key=key, to=to.key, kind=kind, text=text, urgency=urgency, sender=origin, images=images)
-        )
+        self.inboxes.put(to, kind, mask(text, self.config.secret_values), urgency, sender, images)
         if to.key == ROOT and (kind == "user" or (urgency == "urgent" and to.status == "settled")):
             self.wake_root()
 
@@ -213,11 +207,11 @@ class Supervisor:
         """A message from the user. It also lets a paused tree go on."""
         if not self.tree.root.model:
             raise BadSetup(NO_MODEL)
+        if self.asleep and (self.options.resume or self.options.interactive):
+            self.resume()
         self.session.title = self.session.title or title_of(mask(text, self.config.secret_values))
         self.ledger.save(self.session)
         self.send(self.tree.root, "user", text, "info" if follow_up else "urgent", images=images)
-        if self.asleep and (self.options.resume or self.options.interactive):
-            self.resume()
 
     def wake_root(self) -> None:
         root = self.tree.root
@@ -282,10 +276,7 @@ class Supervisor:
 
     def _take_up_late_orders(self, node: Node) -> None:
         """Its parent or the user may have steered it while its work was being checked."""
-        urgent = (letter for letter in self.inboxes.letters(node) if letter.urgency == "urgent")
-        if orders := [
-            one for one in urgent if one.kind not in ("reminder", "limit") and one.sender in (None, node.parent)
-        ]:
+        if orders := self.inboxes.orders(node):
             with suppress(Refusal):
                 self.launcher.check_continue(node)
                 self._reopen(node, orders[0].text)
@@ -307,8 +298,8 @@ class Supervisor:
         node.pid = None
         if run := self.runs.pop(node.key, None):
             run.cancel()
-            closing = self._closing[node.key] = self.spawn(run.close(force))
-            closing.add_done_callback(lambda _: self._closing.get(node.key) is closing and self._closing.pop(node.key))
+            closing = self.closing[node.key] = self.spawn(run.close(force))
+            closing.add_done_callback(lambda _: self.closing.get(node.key) is closing and self.closing.pop(node.key))
 
     async def stop(self, nodes: list[Node], why: str, *, force: bool = False) -> None:
         """Retire these children and their subtrees, and return once their processes are gone."""
@@ -322,7 +313,7 @@ class Supervisor:
 
     async def closed(self, nodes: list[Node]) -> None:
         """Return once the processes of these nodes' ended runs are gone."""
-        if closing := [self._closing[node.key] for node in nodes if node.key in self._closing]:
+        if closing := [self.closing[node.key] for node in nodes if node.key in self.closing]:
             await asyncio.wait(closing)
 
     def interrupt(self) -> None:
@@ -351,6 +342,7 @@ class Supervisor:
         self.tree.set_status(node, "paused")
 
     def resume(self) -> None:
+        self.launcher.check_resume()
         self.asleep = False
         if self.session.paused:
             self.session.paused = None
@@ -365,7 +357,7 @@ class Supervisor:
 
     async def close(self) -> None:
         self.suspend("user")
-        for task in self._tasks - set(self._closing.values()):
+        for task in self._tasks - set(self.closing.values()):
             task.cancel()
         while self._tasks:
             await asyncio.wait(self._tasks)
