@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 
 from legion_core.protocol import messages as m
 from legion_core.protocol.commands import Compact, Prompt
-from legion_tui.cli.export import page
+from legion_tui.cli.page import page
 from tests.support.model import call, launch, say, verdict
 
 
@@ -15,7 +15,7 @@ async def test_a_child_s_transcript_is_one_branch(project, model):
     assert [entry["message"]["role"] for entry in entries[:-1]] == ["user", "assistant", "toolResult", "assistant"]
     assert [entry["parentId"] for entry in entries] == [None, *(entry["id"] for entry in entries[:-1])]
     project.legion("export", "kid", "-o", "kid.HTML")
-    assert "<summary>ls answered</summary><pre>notes.txt" in project.read("kid.HTML")
+    assert "<summary>Result: ls</summary><pre>notes.txt" in project.read("kid.HTML")
     assert "nobody" in project.legion("export", "nobody", code=1).stderr
 
 
@@ -33,7 +33,15 @@ def test_outside_text_stays_text_on_a_page():
     parser, tags, texts = HTMLParser(), set(), []
     parser.handle_starttag, parser.handle_data = lambda tag, attributes: tags.add(tag), texts.append
     parser.feed(page(bad, messages).decode())
-    assert "img" in tags and not tags & {"script", "a"} and texts.count(bad) == 9
+    assert "img" in tags and not tags & {"script", "a"} and texts.count(bad) == 12
+
+
+def test_code_on_a_page_keeps_its_lines_and_a_result_names_its_call():
+    write = m.ToolCall("1", "write", {"path": "a.py", "content": "if a:\n    b"})
+    reply = m.AssistantMessage([m.Text("So:\n```py\n  c\n```\nDone."), write], "", "p", "m", m.Usage(), "toolUse")
+    html = page("t", [reply, m.ToolResultMessage("1", "write", [m.Text("No.")], True)]).decode()
+    assert "<p>So:</p><pre>```py\n  c\n```</pre><p>Done.</p>" in html
+    assert "<h2>content</h2><pre>if a:\n    b</pre>" in html and "Failed: write a.py" in html
 
 
 async def test_pi_goes_on_from_an_export(project, model, real_rpc):
