@@ -11,7 +11,6 @@ import msgspec
 from msgspec.structs import force_setattr, replace
 
 from legion_core.engine.engine import Engine
-from legion_core.ledger import sessions
 from legion_core.protocol.commands import Compact, Interrupt, ListSlashes, Prompt, SetModel
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import CompactionSummary, Image, Level, Message
@@ -19,13 +18,15 @@ from legion_core.protocol.pi_messages import Json, entries, entry_id
 from legion_core.protocol.records import ROOT
 from legion_core.supervisor.records import Urgency
 from legion_tui.cli import pi_reports as reports
-from legion_tui.cli.export import page, save
+from legion_tui.cli.export import save
+from legion_tui.cli.page import page
 from legion_tui.cli.pi_printer import NOTHING, RpcPrinter
 
 T = TypeVar("T")
 _REQUIRED: Any = object()
 
 BRANCHING = ("fork", "clone", "get_fork_messages", "get_tree")
+LASTING = ("set_steering_mode", "set_follow_up_mode", "set_auto_compaction", "set_auto_retry")  # past a session's end
 
 
 def field(command: Json, name: str, shape: type[T] | Any, default: T = _REQUIRED) -> T:
@@ -43,7 +44,7 @@ class Commands:
 
     def __init__(self, engine: Engine, printer: RpcPrinter) -> None:
         self.printer = printer
-        self.next_session: str | None = None
+        self.lasting: dict[str, Json] = {}
         self._engine, self._supervisor, self._root = engine, engine.supervisor, engine.supervisor.tree.root
         self._shells: set[asyncio.Task[Any]] = set()
 
@@ -57,21 +58,13 @@ class Commands:
         starts_run = name == "prompt" and not self._busy and not str(command.get("message")).startswith(("/", "!"))
         with self.printer.holding() if starts_run else nullcontext():
             self.printer.respond(command, await handler(command))
+        if name in LASTING:
+            self.lasting[name] = command
 
-    def choose_session(self, command: Json) -> None:
-        """For `new_session` and `switch_session`, which are answered once the other session is open."""
-        self.next_session = None
-        if command["type"] == "switch_session":
-            wanted = field(command, "sessionPath", str, "") or "/"
-            if "/" in wanted or wanted.endswith(".jsonl"):
-                raise Refusal("UNSUPPORTED", "Pi's session files are unsupported. Give a `sessionId` of Legion's.")
-            folder = sessions.find(Path(self._supervisor.session.cwd), wanted)
-            if folder.id != self._supervisor.session.key and folder.engine_pid:
-                raise Refusal("FORBIDDEN", f"Session {folder.id} is open in process {folder.engine_pid}.")
-            if folder.id == self._supervisor.session.key and self._engine.disposable():
-                raise Refusal("INVALID_PARAMS", "That session is the open one.")
-            folder.view()  # a damaged ledger is refused while there is still a session to stay in
-            self.next_session = folder.id
+    async def follow(self, earlier: "Commands") -> None:
+        self.lasting = earlier.lasting
+        for name, command in self.lasting.items():
+            await getattr(self, f"on_{name}")(command)
 
     @property
     def _busy(self) -> bool:
@@ -110,12 +103,13 @@ class Commands:
         return {"disposition": "queued" if was_busy or command["type"] != "prompt" else "started"}
 
     async def on_abort(self, command: Json) -> object:
-        """As Esc in the app: the root's children work on."""
+        """As Esc in the app: the root's children work on, and what is queued starts a new run."""
+        narrator, before = self.printer.narrator, self.printer.narrator.aborts
         await self._engine.handle(Interrupt())
-        await self.printer.until(lambda: not self._in_turn)
+        await self.printer.until(lambda: not self._in_turn or narrator.aborts > before)
         await self._supervisor.ledger.flush()
         if not self._in_turn:
-            self.printer.write(list(self.printer.narrator.settle(aborted=True)))
+            self.printer.write(list(narrator.settle(aborted=True)))
         return NOTHING
 
     async def on_clear_queue(self, command: Json) -> Json:

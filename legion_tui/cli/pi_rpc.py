@@ -5,11 +5,13 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from legion_core.engine.engine import Engine, open_engine
+from legion_core.ledger import sessions
 from legion_core.llm.codec import Mender
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.options import Options
@@ -17,7 +19,7 @@ from legion_core.protocol.pi_messages import Json
 from legion_core.supervisor.tree import ANY
 from legion_tui.cli.headless import PAUSED, pause_on
 from legion_tui.cli.options import folder_for
-from legion_tui.cli.pi_commands import Commands
+from legion_tui.cli.pi_commands import Commands, field
 from legion_tui.cli.pi_printer import RpcPrinter
 
 LONGEST_LINE = 64 << 20
@@ -41,17 +43,18 @@ class Server:
 
         threading.Thread(target=_read_lines, args=(put,), daemon=True).start()
         switch: Json | None = None
+        commands: Commands | None = None
         while True:
             async with open_engine(folder_for(options), replace(options)) as self._engine:
-                commands = await _begin(self._engine)
+                commands = await _begin(self._engine, commands)
                 if switch:
                     commands.printer.respond(switch, {"cancelled": False})
-                switch = await self._listen(self._engine, commands)
+                switch, session = await self._listen(self._engine, commands)
             if broken := self._engine.supervisor.ledger.broken:
                 raise broken
             if switch is None:
                 return 128 + self._signals[0] if self._signals else PAUSED if self._engine.ending else 0
-            options = replace(options, session=commands.next_session)
+            options = replace(options, session=session)
 
     def _pause(self) -> None:
         if self._engine:
@@ -61,8 +64,8 @@ class Server:
         await engine.supervisor.tree.until(lambda: engine.ending or self._signals, ANY)
         self._lines.put_nowait(None)
 
-    async def _listen(self, engine: Engine, commands: Commands) -> Json | None:
-        """Until the end, or a command that asks for another session, which is returned."""
+    async def _listen(self, engine: Engine, commands: Commands) -> tuple[Json | None, str | None]:
+        """Until the end, or a command that asks for another session. Returns it, and that session unless it is new."""
         supervisor, under_way = engine.supervisor, set[asyncio.Task[None]]()
         ending = supervisor.spawn(self._end_with(engine))
         try:
@@ -74,24 +77,39 @@ class Server:
                     task.add_done_callback(under_way.discard)
                     continue
                 try:
-                    commands.choose_session(command)
-                    return command
+                    return command, _session_for(command, engine) if command["type"] == "switch_session" else None
                 except Refusal as refusal:
                     commands.printer.refuse(command, refusal.message)
-            return None
+            return None, None
         finally:
             ending.cancel()
             if under_way and not engine.ending:
                 await asyncio.wait(under_way, timeout=LAST_ANSWERS_SECONDS)
 
 
-async def _begin(engine: Engine) -> Commands:
+async def _begin(engine: Engine, earlier: Commands | None) -> Commands:
     printer = RpcPrinter(engine)
     # Questions still reach the client. But as in Pi, trust is never one of them: few clients would expect it.
     engine.supervisor.options.interactive = False
     printer.listen()
+    commands = Commands(engine, printer)
+    if earlier:
+        await commands.follow(earlier)
     await engine.start()
-    return Commands(engine, printer)
+    return commands
+
+
+def _session_for(command: Json, engine: Engine) -> str:
+    wanted, present = field(command, "sessionPath", str, "") or "/", engine.supervisor.session
+    if "/" in wanted or wanted.endswith(".jsonl"):
+        raise Refusal("UNSUPPORTED", "Pi's session files are unsupported. Give a `sessionId` of Legion's.")
+    folder = sessions.find(Path(present.cwd), wanted)
+    if folder.id != present.key and folder.engine_pid:
+        raise Refusal("FORBIDDEN", f"Session {folder.id} is open in process {folder.engine_pid}.")
+    if folder.id == present.key and engine.disposable():
+        raise Refusal("INVALID_PARAMS", "That session is the open one.")
+    folder.view()  # a damaged ledger is refused while there is still a session to stay in
+    return folder.id
 
 
 async def _obey(commands: Commands, command: Json) -> None:

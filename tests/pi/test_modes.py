@@ -109,6 +109,9 @@ def test_queued_messages_can_be_read_one_at_a_time(project, model, rpc):
     client.data("set_steering_mode", mode="one-at-a-time")
     assert [client.data("get_state")[name] for name in ("steeringMode", "followUpMode")] == ["one-at-a-time", "all"]
     client.data("set_follow_up_mode", mode="one-at-a-time")
+    client.data("set_auto_compaction", enabled=False)
+    client.data("new_session")
+    assert client.data("get_state")["autoCompactionEnabled"] is False
     cue = model.part("root", [say("ok").once(queued)])
     for step, kind in ((0, "steer"), (3, "follow_up")):
         queued.clear()
@@ -119,6 +122,13 @@ def test_queued_messages_can_be_read_one_at_a_time(project, model, rpc):
         queued.set()
         client.until("agent_settled")
         assert model.turns[-1].told[step + 1 :] == ["a\n", "b\n"]
+
+    client.data("prompt", message=model.part("root", [never()]))
+    model.wait_for("root", 6)
+    client.data("steer", message="instead")
+    client.data("abort")  # is answered, though what was queued has begun a run that does not end
+    assert of(client.seen, "agent_settled")[-1]["aborted"] and "instead" in model.wait_for("root", 6, times=2).last
+    assert client.data("get_state")["isStreaming"]
     project.finish(client.process)
 
 

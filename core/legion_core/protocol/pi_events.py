@@ -19,6 +19,7 @@ from legion_core.protocol.messages import (
     ToolCall,
     ToolResultMessage,
     Usage,
+    UserMessage,
 )
 from legion_core.protocol.pi_messages import Json
 from legion_core.protocol.records import ROOT, Node
@@ -51,6 +52,7 @@ class Narrator:
         self.unsettled = False  # a run has started, and `agent_settled` is yet to come
         self.compacting: str | None = None  # why
         self.attempt = 0  # of a retry that is under way
+        self.aborts = 0  # runs that have ended so
         self._aborted = False
         self._run: list[Message] | None = None
         self._turn: list[Message] | None = None  # its reply, then the results
@@ -74,6 +76,7 @@ class Narrator:
         self._aborted |= aborted
         yield from self._end_run(None)
         if self.unsettled:
+            self.aborts += self._aborted
             yield {"type": "agent_settled", "aborted": self._aborted}
         self.unsettled = self._aborted = False
 
@@ -81,6 +84,9 @@ class Narrator:
         match event:
             case e.MessageUpdate():
                 yield from self._stream(event.assistant_message_event)
+            case e.MessageStart() | e.MessageEnd(message=UserMessage()) if self._aborted:  # something was queued
+                yield from self.settle(aborted=True)
+                yield from self._tell(event)
             case e.AgentStart():
                 yield from self._start_run()
             case e.AgentEnd(aborted=True):  # the run closes once what was cut off has been recorded
