@@ -48,7 +48,7 @@ def options_from(arguments: Namespace, *, interactive: bool) -> Options:
         model=arguments.model,
         provider=arguments.provider,
         thinking=arguments.thinking,
-        tools=None if tools is None else _known_tools(tools),
+        tools=None if tools is None else _tool_names(tools),
         append_system_prompt="\n\n".join(map(_text_or_file, given.get("append_system_prompt") or ())) or None,
         keep=not given.get("no_session"),
         team=arguments.team,
@@ -60,12 +60,13 @@ def options_from(arguments: Namespace, *, interactive: bool) -> Options:
     )
 
 
-def _known_tools(listed: str) -> list[str]:
+def _tool_names(listed: str) -> list[str]:
     return [name.strip().lower() if "__" not in name else name.strip() for name in listed.split(",") if name.strip()]
 
 
 def _text_or_file(value: str) -> str:
-    return Path(value).read_text(encoding="utf-8-sig", errors="replace") if os.path.isfile(value) else value
+    is_file = os.path.exists(value) and not os.path.isdir(value)  # or a pipe, as from <(command)
+    return Path(value).read_text(encoding="utf-8-sig", errors="replace") if is_file else value
 
 
 def _pick(arguments: Namespace, interactive: bool) -> str | None:

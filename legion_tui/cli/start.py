@@ -31,11 +31,27 @@ def start(arguments: Namespace) -> int:
     _refuse_misplaced_command(arguments.prompt)
     _require_terminal('-p "PROMPT"')
     options = options_from(arguments, interactive=True)
-    # Flags that a running engine cannot take on mean that a new one is wanted.
-    wants_new = options.merge or options.team or options.tools is not None or options.append_system_prompt
-    if not (options.session or wants_new or options.timeout_minutes or options.approve is not None) and options.keep:
-        options.session = _detached(Path(options.cwd))
+    if not (flags := _for_a_new_engine(options)):
+        options.session = options.session or _detached(Path(options.cwd))
+    elif options.session and folder_named(options.session).engine_pid:
+        cure = f"Leave that out, or run `legion pause --session {options.session}` first."
+        raise BadSetup(f"Session {options.session} is running, so it cannot take {', '.join(flags)}. {cure}")
     return open_app(options, prompt or None)
+
+
+def _for_a_new_engine(options: Options) -> list[str]:
+    """The flags that were given, and that a running engine cannot take on."""
+    given = {
+        "--merge": options.merge,
+        "--timeout": options.timeout_minutes,
+        "--team": options.team,
+        "--tools": options.tools is not None,
+        "--provider": options.provider and not options.model,
+        "--append-system-prompt": options.append_system_prompt,
+        "--approve" if options.approve else "--no-approve": options.approve is not None,
+        "--no-session": not options.keep,
+    }
+    return [flag for flag, value in given.items() if value]
 
 
 def _refuse_misplaced_command(words: list[str]) -> None:

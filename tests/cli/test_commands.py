@@ -59,8 +59,13 @@ def test_a_mistake_gets_one_message_and_leaves_no_session(project, words, named)
     assert not list(project.home.rglob("legion.db"))
 
 
-def test_tools_limits_the_root(project, model):
-    done = project.legion("--tools", "Read, grep,reed", "-p", model.part("root", [say("ok")]))
+def test_flags_limit_the_root_s_tools_and_add_to_its_prompt(project, model):
+    reader, writer = os.pipe()
+    os.write(writer, b"PIPED RULE"), os.close(writer)
+    flags = "--tools", "Read, grep,reed", "--append-system-prompt", f"/dev/fd/{reader}"
+    done = project.legion(*flags, "-p", model.part("root", [say("ok")]), pass_fds=[reader])
+    os.close(reader)
+    assert "PIPED RULE" in model.turns[0].system
     assert model.turns[0].tools == ["read", "grep", "legion_mail", "legion_tree"] and "reed" in done.stderr
 
 
@@ -83,10 +88,14 @@ def test_a_failed_root_exits_1_and_continue_tries_again(project, model):
 def test_a_pause_ends_every_process_and_continue_goes_on(project, model, how, code):
     model.part("kid", [call("bash", command="echo once >> ran; setsid sleep 600 & sleep 600"), verdict()])
     model.part("root", [launch("helper", "<<kid>>"), say("Finished")])
-    process = project.start(*(["--timeout", "0.04"] if how == "timeout" else []), "-p", "<<root>>")
+    process = project.start(*(["--timeout", "0.03"] if how == "timeout" else []), "-p", "<<root>>")
     eventually((project.repo / "ran").exists)
     if how == "pause":
         assert "legion attach" in project.legion("-c", "-p", code=2).stderr
+        ours, theirs = os.openpty()
+        joining = project.legion("-c", "--timeout", "5", "--merge", stdin=theirs, stdout=theirs, code=2)
+        os.close(ours), os.close(theirs)
+        assert "cannot take --merge, --timeout" in joining.stderr
         project.legion("pause")
     elif how != "timeout":
         process.send_signal(how)
