@@ -128,6 +128,7 @@ async def test_two_tasks_that_break_each_other_never_both_land(project, model):
         project, task("a"), task("b"), max_workers=2, verify=("! test -f a -a -f b",), no_review=True
     )
     assert sorted(task.status for task in tasks.values()) == ["completed", "failed"]
+    assert any("fails verification:\n$ ! test -f a" in turn.last for turn in workers(model))
     assert not reviews(model) and plan_mr(project).verified and not plan_mr(project).reviewed
 
 
@@ -135,7 +136,7 @@ async def test_the_whole_is_verified_with_every_tasks_commands(project, model):
     async with planning(project, task("a", verify=["! test -f b"]), task("b", "a")) as engine:
         await engine.until_quiet()
         (fault,) = [line for feature in engine.supervisor.features for line in feature.failures()]
-        assert "! test -f b" in fault and not plan_mr(project).verified
+        assert "! test -f b" in fault and "merge request" not in fault and not plan_mr(project).verified
         model.part("fix", lambda turn: call("bash", command="rm b") if job(turn).calls else verdict())
         await engine.handle(RejectMr("plan-0", "<<fix b>>"))
         await engine.until_quiet()
@@ -289,21 +290,20 @@ async def test_a_second_review_has_the_firsts_findings_and_the_commit_is_the_las
     await run_plan(project, task("a", part="fussy"), task("b", "a", spec=f"<<job b>> {KEY}"))
     assert "whole task" in workers(model, "fussy")[-1].last and len(reviews(model, "fussy")) == 2
     assert "another agent's" in reviews(model)[0].system
+    assert "<report>\nMake a.\n\nAll of it.\n</report>" in reviews(model, "fussy")[1].last
     first, second = (project.git("log", "-1", "--format=%B", plan_mr(project).commit + back) for back in ("~", ""))
     assert first == "a: Make a\n\nAll of it." and "<<job b>>" in second and "other tasks" not in second
     assert KEY not in project.read(".legion/tasks.json")
 
 
-async def test_at_the_checkpoint_nothing_is_dropped_or_dispatched_unseen(project, model):
+async def test_at_the_checkpoint_nothing_is_dispatched_unseen(project, model):
     asked = asyncio.Queue()
     async with project.engine(interactive=True) as engine:
-        told = notices(engine)
         engine.supervisor.ledger.subscribers.append(
             lambda events: [asked.put_nowait(event) for event in events if isinstance(event, Question)]
         )
         await engine.handle(StartPlan(plan_file(project, task("a"))))
         first = await asked.get()
-        engine.supervisor.assign(engine.supervisor.tree.find("plan-0"), "use Postgres")
         project.write(".legion/tasks.json", [task("b")])
         await engine.handle(StartPlan())
         await engine.handle(Answer(first.key, "yes"))
@@ -311,7 +311,6 @@ async def test_at_the_checkpoint_nothing_is_dropped_or_dispatched_unseen(project
         await engine.handle(Answer(second.key, "cancel"))
         await engine.until_quiet()
     assert "Make b" in second.text and not statuses(project)
-    assert any('did not take "use Postgres"' in text for text in told)
 
 
 async def test_accepting_a_task_of_an_ended_plan_says_how_to_go_on(project, model):

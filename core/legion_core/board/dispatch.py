@@ -37,12 +37,9 @@ class Dispatcher:
     async def turn(self) -> None:
         supervisor, plan = self._supervisor, self._plan
         supervisor.block(self._node)
-        if not plan.dispatched:
-            why = await Drafting(supervisor, plan, self._tasks, self._desk).settle()
-            for words in self._messages():
-                self._turn_down(words, "Before dispatch, only an edit to its tasks changes it.")
-            if why:
-                return self._say(why, False, why)
+        if not plan.dispatched and (why := await Drafting(supervisor, plan, self._tasks, self._desk).settle()):
+            self._read_letters()  # one that is left unread would give it another turn
+            return self._say(why, False, why)
         supervisor.gateway.on_throttle.append(self._throttle)
         try:
             await self._dispatch()
@@ -58,21 +55,16 @@ class Dispatcher:
         for flight in self.flights.values():
             flight.cancel()
 
-    def _messages(self) -> list[str]:
-        """Empties its inbox. Returns what was asked of it, less the line that says by whom."""
-        letters = self._supervisor.inboxes.take(self._node, lambda letter: True)
-        return [letter.text.partition("]\n")[2] or letter.text for letter in letters if letter.kind == "steer"]
-
-    def _turn_down(self, words: str, why: str) -> None:
-        self._supervisor.ledger.emit(Notice(f'{self._node.name} did not take "{title_of(words)}". {why}', "warning"))
-
     def _read_letters(self) -> None:
-        """It has no model to read a message, so work that is asked of it becomes one more task."""
-        for words in self._messages():
-            try:
-                self._tasks.create({"spec": words}, self._plan.key)
-            except Refusal as refusal:
-                self._turn_down(words, refusal.message)
+        """It has no model to read why its work was sent back, so that becomes one more task."""
+        for letter in self._supervisor.inboxes.take(self._node, lambda letter: True):
+            if letter.kind == "steer":
+                words = letter.text.partition("\n")[2]  # the first line says who sent it
+                try:
+                    self._tasks.create({"spec": words}, self._plan.key)
+                except Refusal as refusal:
+                    said = f'{self._node.name} did not take "{title_of(words)}". {refusal.message}'
+                    self._supervisor.ledger.emit(Notice(said, "warning"))
 
     async def _dispatch(self) -> None:
         async with asyncio.TaskGroup() as group:

@@ -15,7 +15,7 @@ from legion_core.board.reconcile import Reconciler
 from legion_core.board.records import Plan
 from legion_core.board.settings import PlanSettings, load_settings
 from legion_core.board.tasks import UNDER_WAY, Tasks
-from legion_core.board.text import listing, tally
+from legion_core.board.text import listing
 from legion_core.config.role import Role
 from legion_core.git.status import status_of
 from legion_core.protocol.board import DONE, StartPlan, Task
@@ -27,6 +27,7 @@ from legion_core.squads.merging import Order
 from legion_core.squads.pipeline import Pipeline
 from legion_core.supervisor.feature import Launch, Outcome
 from legion_core.supervisor.link import NodeLink
+from legion_core.supervisor.results import outcome_of
 from legion_core.supervisor.supervisor import NO_MODEL
 
 ROLE = Role(name="plan", tools=(), nests=True, max_depth=1000)  # as deep as the user's own limit allows
@@ -41,6 +42,7 @@ class Plans:
         self.desk, self._file = drafting.Desk(self._supervisor), drafting.TaskFile(self._supervisor, tasks)
         self._dispatchers: dict[int, Dispatcher] = {}
         self._faults: dict[int, str] = {}  # of the plans that have ended since the engine opened
+        self._found: dict[int, str] = {}  # against each one's branch as a whole
 
     @property
     def latest(self) -> Plan | None:
@@ -211,9 +213,11 @@ class Plans:
     def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
         if (task := self._task_of(node)) and task.plan:
             return Reconciler(self._pipeline, self.all[task.plan], self._tasks).conclude(task, node, outcome)
-        if node.key in self.all and self._dispatchers[node.key].has_more():
-            return "Go on."
-        return outcome
+        if node.key not in self.all:
+            return outcome
+        overruled = outcome.reason != outcome_of(outcome.text).reason
+        self._found[node.key] = outcome.addendum if overruled else ""
+        return "Go on." if self._dispatchers[node.key].has_more() else outcome
 
     def ended(self, node: Node, outcome: Outcome) -> None:
         if (plan := self.all.get(node.key)) is None:
@@ -238,10 +242,9 @@ class Plans:
             return f"{node.id}: {outcome.reason.rstrip('.')}. {again} goes on."
         if not plan.dispatched:
             return outcome.reason
-        tasks = self._tasks.of_plan(plan.key)
-        left = [task.key for task in tasks if task.status not in DONE]
+        left = [task.key for task in self._tasks.of_plan(plan.key) if task.status not in DONE]
         own = f"Not completed: {names(left)}. {again} tries the failed and the blocked again." if left else ""
-        found = outcome.addendum.partition("\nIts merge request into")[0] if outcome.reason != tally(tasks) else ""
+        found = self._found.get(plan.key)
         return "\n".join(filter(None, [own, found and f"With all of its tasks together: {found}"]))
 
     def report(self, plan: Plan) -> str:

@@ -28,6 +28,7 @@ from legion_core.supervisor.tree import ANY
 
 CONTEXT = 20_000  # characters of the plan's own text that each worker is given
 ALONE = "Other agents do the plan's other tasks, so do only this one."
+LOG = 6000  # characters from the end of a verification's log, where its failure is
 SIBLINGS = 30  # other tasks that a worker is told of
 REVIEW = (
     "Another agent has done that task; your working directory holds the result, and any checks that it was given "
@@ -38,6 +39,7 @@ CONFIRM = (
     "already do all that the task asks, so that no change was needed. It reported:"
 )
 EARLIER = "An earlier review sent it back with these findings. Check that each is put right, and review the whole:"
+BREAKS = "Merged with the work of the plan's other tasks, it fails verification:"
 REPORT_AGAIN = (
     "Your work is sent back. Put this right. Your next report replaces the last and becomes the commit message, "
     "so make it cover the whole task, not only this fix."
@@ -67,8 +69,9 @@ class Reconciler:
             except Refusal:
                 task.node = None  # it was shut down, so another starts afresh
             else:
+                # What it lacked may have merged since. But a second catch-up would hide the first one's markers.
                 job = self._jobs.all[worker.key]
-                job.behind = True  # what it lacked may be the work of a task that has merged since
+                job.behind = job.behind or not job.conflicts
                 self._supervisor.ledger.save(job)
         return None
 
@@ -181,8 +184,9 @@ class Reconciler:
         return not self._plan.settings.review.enabled or bool(verdict and verdict.ok)
 
     async def _review(self, task: Task, worker: Node, job: Job) -> None:
-        ended, said = worker.ended, self._tree.briefs[worker.key].result.partition("\nIts merge request into")[0]
-        opening = f"{self._opening(task)}\n\n{REVIEW if job.delivered else CONFIRM}\n<report>\n{said[:4000]}\n</report>"
+        ended, said = worker.ended, job.message if job.delivered else self._tree.briefs[worker.key].result
+        report = f"<report>\n{said[:4000].strip()}\n</report>"
+        opening = f"{self._opening(task)}\n\n{REVIEW if job.delivered else CONFIRM}\n{report}"
         if (last := next(reversed(job.verdicts.values()), None)) and not last.ok and find_verdict(last.reason):
             opening = join(opening, f"{EARLIER}\n<findings>\n{_findings(last.reason)}\n</findings>")
         verdict = await self._pipeline.helpers.review(job, opening)
@@ -204,9 +208,7 @@ class Reconciler:
             await self._pipeline.merging.merge(job, Order(tries=self._plan.settings.reconciler.mediator_max_retries))
         except Refusal as refusal:
             if refusal.code == "VERIFY_FAILED":
-                self._send_back(
-                    task, worker, refusal.message.replace(" Reject it with a message to have it fixed.", "")
-                )
+                self._send_back(task, worker, f"{BREAKS}\n{job.log[-LOG:]}")
             elif refusal.code == "MR_BUSY":  # the user is merging it by hand
                 await self._tree.until(lambda: self._idle(job), ANY)
             else:
