@@ -97,3 +97,34 @@ async def test_the_users_commands(project, model):
         await engine.handle(CancelTask("T-002"))
         assert (await engine.handle(Prompt("/tasks"))).splitlines()[0].startswith("T-001  completed    First")
     assert statuses(project) == {"T-001": "completed", "T-002": "cancelled"}
+
+
+async def test_a_teammate_is_held_to_its_own_commands_and_its_present_tasks(project, model):
+    model.part("mate", lambda turn: verdict())
+    last = await project.play(
+        [
+            launch("helper", "<<mate>>", name="ada", verify=["test ! -f broken"]),
+            board("create", title="One", assignee="ada", verify=["tpyo"]) + board("execute", id="T-001"),
+            call("subagent", action="wait", all=True),
+            board("update", id="T-001", verify=["true"]) + board("execute", id="T-001"),
+            call("subagent", action="wait", all=True),
+            call("write", path="broken", content="") + board("execute", id="T-001"),
+            call("subagent", action="wait", all=True),
+            say("done"),
+        ]
+    )
+    assert "tpyo" in last.told[3] and "T-001 is in_review" in last.told[5] and "! -f broken" in last.told[7]
+
+
+async def test_blanks_from_a_model_that_fills_every_field_change_nothing(project, model):
+    blanks = {"title": "", "spec": "", "deps": [], "verify": [], "estimated_minutes": 0, "agent": ""}
+    await project.play(
+        [
+            board("create", title="One", spec="Do it", verify=["true"]),
+            board("update", id="T-001", **blanks | {"spec": "Do it well"}),
+            board("claim", id="T-001") + board("update", id="T-001", status="in_review", **blanks),
+            say("done"),
+        ]
+    )
+    task = project.view().tasks["T-001"]
+    assert (task.title, task.spec, task.verify, task.status) == ("One", "Do it well", ("true",), "in_review")

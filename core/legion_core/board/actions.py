@@ -30,7 +30,8 @@ class Actions:
 
     async def use(self, given: "Use", by: Node) -> str:
         """`legion_task`."""
-        fields = {name: value for name, value in asdict(given).items() if value is not None}
+        padded = given.title == ""  # some models fill every field, with a blank for what they mean to leave out
+        fields = {name: value for name, value in asdict(given).items() if (value if padded else value is not None)}
         match given.action:
             case "create":
                 return f"Created {self._tasks.create(fields).key}."
@@ -116,16 +117,14 @@ class Actions:
         try:
             if agent := self._agent_for(task, parent):
                 self._supervisor.launcher.check_continue(agent)
-                self._tasks.give(task, agent)
-                brief = self._tree.briefs[agent.key]
-                brief.verify = tuple(dict.fromkeys((*brief.verify, *task.verify)))
+                self._tasks.hand_over(task, agent, self._tree.briefs[agent.key].verify)
                 self._supervisor.assign(agent, text, by)
             else:
                 role, name = self._tasks.role_for(task), task.assignee.lower()
                 free = NAME.fullmatch(name) and name not in self._tree.children[parent.key]
                 launch = Launch(role=role, task=text, verify=task.verify, name=name if free else None)
                 ((agent, notes),) = await self._supervisor.launcher.launch(parent, [launch])
-                self._tasks.give(task, agent)
+                self._tasks.hand_over(task, agent, ())
         finally:
             self._tasks.starting.discard(task.key)
         return " ".join([f"{agent.id} has {task.key}.", *notes, *["Its result will come to you."] * bool(by)])

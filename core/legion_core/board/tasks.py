@@ -14,7 +14,7 @@ from legion_core.protocol.board import DONE, Task, TaskStatus
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Event
-from legion_core.protocol.records import ROOT, MergeRequest, Node
+from legion_core.protocol.records import ROOT, MergeRequest, Node, Record
 from legion_core.supervisor.feature import Outcome
 from legion_core.supervisor.supervisor import Supervisor
 from legion_core.system.masking import mask
@@ -24,6 +24,13 @@ LONGEST_REASON = 4000
 UNDER_WAY = ("in_progress", "in_review")
 # An agent that began before one of these changed cannot go on with the task.
 _WORK = ("spec", "deps", "acceptance", "verify", "agent")
+
+
+class OwnCommands(Record, tag="own_commands", kw_only=True):
+    """An agent's verify commands, less those that came with its tasks. Keyed like its node."""
+
+    key: int
+    verify: tuple[str, ...]
 
 
 def _fields(entry: Entry) -> dict[str, Any]:
@@ -38,6 +45,7 @@ class Tasks:
         self.all = {task.key: task for task in sorted(self._ledger.load(Task), key=lambda task: task.number)}
         self.edits = 0  # how often the graph has changed
         self.starting: set[str] = set()  # their agents are being launched
+        self._own = {own.key: own for own in self._ledger.load(OwnCommands)}
         self._given: defaultdict[int | None, list[Task]] = defaultdict(list)
         for task in self.all.values():
             self._given[task.node].append(task)
@@ -152,6 +160,16 @@ class Tasks:
         task.node, task.assignee = node.key, node.id
         self._given[node.key] = [*(other for other in self._given[node.key] if other is not task), task]
         self.mark(task, "in_progress")
+
+    def hand_over(self, task: Task, node: Node, launched_with: tuple[str, ...]) -> None:
+        """It must then pass its own commands and its open tasks', but none that were corrected or given up."""
+        self.give(task, node)
+        own = self._own.setdefault(node.key, OwnCommands(key=node.key, verify=launched_with))
+        held = (command for task in self.of_node(node.key) if task.status in UNDER_WAY for command in task.verify)
+        brief = self._tree.briefs[node.key]
+        brief.verify = tuple(dict.fromkeys((*own.verify, *held)))
+        self._ledger.save(own)
+        self._ledger.save(brief)
 
     # A plan follows its own tasks' agents; these follow the others'.
 
