@@ -10,9 +10,9 @@ from legion_core.system.masking import StreamMask
 HEAD, TAIL = 12_000, 36_000  # with the notes that are added, under 50 KB
 SPILL_LIMIT = 16 << 20
 
-# Colours and cursor moves; titles and links; character sets. Compiled on first use, since most output has none.
-_ESCAPE = rb"\x1b(?:\[[0-?]{0,64}[@-~]|\][^\a\x1b\n]{0,2000}(?:\a|\x1b\\)|[()]\w)"
-_UNFINISHED = rb"\x1b(?:\[[0-?]{0,64}|\][^\a\x1b\n]{0,2000}\x1b?|[()])?\Z"
+# Colours and cursor moves; titles and links; the short ones. Compiled on first use, since most output has none.
+_ESCAPE = rb"\x1b(?:\[[ -?]{0,64}[@-~]|\][^\a\x1b\n]{0,2000}(?:\a|\x1b\\)|[ -/]?[0-Z\\^-~])"
+_UNFINISHED = rb"\x1b(?:\[[ -?]{0,64}|\][^\a\x1b\n]{0,2000}\x1b?|[ -/])?\Z"
 
 
 class Capture:
