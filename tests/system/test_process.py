@@ -55,6 +55,15 @@ async def test_cancelling_gives_a_command_time_to_clean_up(shell, work):
     assert running.cancelled() and not alive(pid) and (work / "cleaned").exists()
 
 
+async def test_cancelling_ends_a_part_that_made_a_process_group_of_its_own(shell, work):
+    """As `timeout 600 pytest | tail` does."""
+    running = asyncio.create_task(run_shell("set -m; sleep 600 & echo $! > pid; wait", shell, 600))
+    pid = await pid_in(work / "pid")
+    running.cancel()
+    await asyncio.wait([running])
+    assert not alive(pid)
+
+
 async def test_updates_are_the_masked_tail(shell):
     updates = asyncio.Queue()
     running = asyncio.create_task(

@@ -60,13 +60,24 @@ look_up = from_proc if sys.platform == "linux" else from_psutil
 
 
 def everyone(since: float) -> list[Process]:
-    if sys.platform == "linux":
-        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    else:
-        import psutil
+    return [process for pid in _pids() if (process := look_up(pid, since))]
 
-        pids = psutil.pids()
-    return [process for pid in pids if (process := look_up(pid, since))]
+
+def groups_in(session: int) -> set[int]:
+    groups = set()
+    for pid in _pids():
+        with suppress(OSError):
+            if os.getsid(pid) == session:
+                groups.add(os.getpgid(pid))
+    return groups
+
+
+def _pids() -> list[int]:
+    if sys.platform == "linux":
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    import psutil
+
+    return psutil.pids()
 
 
 def is_running(process: Process) -> bool:

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from legion_core.system import census
 from legion_core.system.files import StrPath
 from legion_core.system.tags import VARIABLE, marking
 
@@ -28,6 +29,15 @@ def own_python(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]
     """The command and the environment, free of keys, that run one of Legion's own modules."""
     env = {name: value for name, value in os.environ.items() if name in _FOR_PYTHON or name.startswith("PYTHON")}
     return [sys.executable, "-P", "-m", module, *arguments], env
+
+
+def _signal_groups(groups: set[int], number: int) -> bool:
+    reached = False
+    for group in groups:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
+            reached = True
+    return reached
 
 
 class Child:
@@ -69,6 +79,7 @@ class Child:
             for descriptor in theirs:
                 os.close(descriptor)
         self.pid = self._popen.pid
+        self._groups = {self.pid}
         for pipe in self._sinks:
             os.set_blocking(pipe, False)
             self._loop.add_reader(pipe, self._read, pipe)
@@ -78,7 +89,7 @@ class Child:
         self._watch()
 
     async def wait(self, timeout: float | None = None) -> int:
-        """Its exit code, or minus its signal. A timeout (TimeoutError) or a cancellation ends its process group."""
+        """Its exit code, or minus its signal. A timeout (TimeoutError) or a cancellation ends all of its session."""
         try:
             async with asyncio.timeout(timeout):
                 await self._exited.wait()
@@ -89,15 +100,14 @@ class Child:
 
     def signal(self, number: int) -> bool:
         """Signals its process group. False if nobody is left in it."""
-        try:
-            os.killpg(self.pid, number)
-        except (ProcessLookupError, PermissionError):
-            return False
-        return True
+        return _signal_groups(self._groups, number)
 
     async def _end(self) -> None:
         self.signal(signal.SIGTERM)
         try:
+            others = await asyncio.to_thread(census.groups_in, self.pid) - self._groups  # such as `timeout` makes
+            _signal_groups(others, signal.SIGTERM)
+            self._groups |= others
             with suppress(TimeoutError):
                 async with asyncio.timeout(GRACE):
                     await self._exited.wait()
