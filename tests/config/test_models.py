@@ -129,6 +129,18 @@ async def test_a_key_command_runs_once_and_again_only_after_failing(home):
     assert (home.top / "log").read_text() == "ran\nran\n"
 
 
+async def test_a_refused_key_is_renewed_once_for_all(home):
+    home.models(apiKey=f"!echo ran >> {home.top}/log; cat {home.put('key', 'the-first-token')}")
+    config = home.load()
+    model = config.models.find("big")
+    refused = [await config.models.credentials(model) for _ in range(3)]
+    home.put("key", "the-second-token")
+    assert all([*await asyncio.gather(refused[0].renew(), refused[1].renew()), await refused[2].renew()])
+    assert (home.top / "log").read_text() == "ran\nran\n"
+    assert config.secret_values == {"the-first-token", "the-second-token"}
+    assert not await (await config.models.credentials(model)).renew()
+
+
 async def test_a_key_command_that_hangs_is_ended(monkeypatch):
     monkeypatch.setattr(secrets, "COMMAND_SECONDS", 0.05)
     with pytest.raises(BadSetup, match="no answer"):

@@ -183,6 +183,13 @@ def test_the_proxy_is_the_users_alone_and_yields_to_the_variables(home, monkeypa
     assert (os.environ["HTTP_PROXY"], os.environ["HTTPS_PROXY"]) == ("http://127.0.0.1:1", "http://127.0.0.1:3")
 
 
+def test_a_proxy_that_is_no_address_is_refused_and_not_quoted(home):
+    home.put("settings.json", {"httpProxy": "me:hush/hush@127.0.0.1:3"})
+    with pytest.raises(BadSetup, match="httpProxy has a bad host or port") as refused:
+        home.load()
+    assert "hush" not in str(refused.value)
+
+
 def test_a_projects_shell_and_appended_prompt_need_trust(home):
     home.put("APPEND_SYSTEM.md", "user's")
     home.subagents(parentContext="context")

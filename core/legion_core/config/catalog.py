@@ -11,6 +11,7 @@ from legion_core.config.model import Credentials, Model, Price, split_level
 from legion_core.config.providers import AMBIENT, BUILTINS, KEY_VARIABLES, PI_VARIABLES
 from legion_core.config.secrets import Secrets, looks_secret, unset
 from legion_core.config.settings import Amount, Positive, Section, Settings
+from legion_core.config.spelling import address_problem
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.messages import Level
 
@@ -130,8 +131,8 @@ class _Provider:
     def check(self, file: Path) -> None:
         where = f"{file}: providers.{self.name}"
         for own in (self.entry, *self.entries.values()):
-            if own.base_url is not None and not own.base_url.lower().startswith(("http://", "https://")):
-                raise BadSetup(f"{where}: baseUrl must begin with http:// or https://")
+            if own.base_url is not None and (problem := address_problem(own.base_url)):
+                raise BadSetup(f"{where}: baseUrl {problem}")
         for own in (self.entries[model_id] for model_id in self.ids if model_id in self.entries):
             if not self.open and not ((own.api or self.entry.api) and (own.base_url or self.entry.base_url)):
                 raise BadSetup(f'{where} needs a baseUrl and an api, such as "openai-completions"')
@@ -234,7 +235,13 @@ class Catalog:
         headers = {"Authorization": f"Bearer {key}"} if key and provider.entry.auth_header else {}
         for name, written in (provider.entry.headers | (own.headers if own else {})).items():
             headers[name] = await resolve(written, f"the header {name} of {provider.name}", provider.env)
-        return Credentials(key, headers)
+
+        async def renew() -> bool:
+            self._secrets.forget([key, *headers.values()])
+            fresh = await self.credentials(model)
+            return (fresh.key, fresh.headers) != (key, headers)
+
+        return Credentials(key, headers, renew)
 
     def _provider(self, name: str) -> _Provider | None:
         known = next((own for own in self._providers.values() if own.name.lower() == name.lower()), None)

@@ -12,7 +12,7 @@ from legion_core.config import card
 from legion_core.config.files import Json, convert, merged, read_json
 from legion_core.config.role import Role
 from legion_core.config.settings import HARD_MAX_DEPTH, Settings, SubagentSettings
-from legion_core.config.spelling import tidied
+from legion_core.config.spelling import address_problem, tidied
 from legion_core.protocol.errors import BadSetup
 
 # They say what a project may do, or where keys travel, so a project has no say in them.
@@ -64,6 +64,9 @@ def combine(layers: list[Layer], max_concurrent: int | None) -> Settings:
     legion, scope = settings.subagents.legion, settings.subagents.model_scope
     if scope.enforce and not scope.allow and not scope.agents:
         raise BadSetup(f"{top.file}: subagents.modelScope is enforced, so it needs an `allow` list")
+    proxy = (settings.http_proxy or "").strip()
+    if proxy and (problem := address_problem(proxy if "://" in proxy else f"http://{proxy}")):
+        raise BadSetup(f"{layers[0].file}: httpProxy {problem}")
     depth = os.environ.get("PI_SUBAGENT_MAX_DEPTH", "").strip() or str(HARD_MAX_DEPTH)
     if not depth.isdecimal():
         raise BadSetup(f"PI_SUBAGENT_MAX_DEPTH must be a whole number, not {depth!r}")

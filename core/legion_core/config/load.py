@@ -21,6 +21,7 @@ from legion_core.config.skills import Skill, load_skills, skill_files
 from legion_core.config.teams import TeamsFile, load_teams
 from legion_core.config.templates import Template, load_templates, template_files
 from legion_core.config.trust import Trust, decide_trust
+from legion_core.system.masking import proxy_logins
 
 BUNDLED = Path(legion_agents.__file__).parent
 
@@ -79,7 +80,7 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
     templates = [
         files for layer in layers[::-1] for files in resource_files(layer, "prompts", template_files, warnings)
     ]
-    _export_proxy(settings)
+    _export_proxy(settings, secrets)
     return Config(
         settings=settings,
         root=folders[-1],
@@ -104,11 +105,12 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
     )
 
 
-def _export_proxy(settings: Settings) -> None:
+def _export_proxy(settings: Settings, secrets: Secrets) -> None:
     """As in Pi, `httpProxy` stands in for the proxy variables, which HTTP clients and commands know already."""
     if proxy := (settings.http_proxy or "").strip():
         for name in ("HTTP_PROXY", "HTTPS_PROXY"):
             os.environ.setdefault(name, proxy)
+    secrets.values |= proxy_logins(os.environ)
 
 
 def _find_project(folders: list[Path], user: Path) -> _Project:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from legion_core.config.files import convert, read_json
 from legion_core.config.settings import Amount, Count, Section
-from legion_core.config.spelling import tidied
+from legion_core.config.spelling import address_problem, tidied
 from legion_core.protocol.errors import BadSetup
 
 Exposure = Literal["direct", "hidden", "codemode", "codemode-deferred", "deferred"]  # all but `hidden` mean `direct`
@@ -93,8 +93,8 @@ def _problem(name: str, server: McpServer, earlier: dict[str, McpServer]) -> str
         return "its type must be stdio or http (a server that documents /sse often has /mcp too)"
     if bool(server.command) == bool(server.url):
         return "it needs either a command or a url"
-    if server.url and not server.url.startswith(("http://", "https://")):
-        return "its url must begin with http:// or https://"
+    if server.url and (problem := address_problem(server.url)):
+        return f"its url {problem}"
     return None
 
 

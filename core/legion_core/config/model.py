@@ -1,5 +1,6 @@
 """One usable model, with all that is needed to call it."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, get_args
 
 from msgspec import Struct, field
@@ -46,6 +47,8 @@ class Model(Struct, kw_only=True):
 class Credentials(Struct):
     key: str | None
     headers: dict[str, str]
+    # For when they are refused, since a token expires. It runs their `!command` again, and says whether they changed.
+    renew: Callable[[], Awaitable[bool]] | None = None
 
 
 def split_level(text: str) -> tuple[str, Level | None]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from legion_core.protocol.errors import BadSetup
@@ -61,7 +61,7 @@ class Secrets:
             self.add_value(_expand(written, {}))
 
     async def resolve(self, written: str, what: str, env: Mapping[str, str] | None = None) -> str:
-        """The value that `written` stands for. `what` names it in an error. A command that succeeds is run once."""
+        """The value that `written` stands for. `what` names it in an error. What a command gives is kept."""
         import asyncio
 
         if not written.startswith("!"):
@@ -71,6 +71,12 @@ class Secrets:
         if written not in self._commands:
             self._commands[written] = asyncio.create_task(self._run(written, what))
         return await asyncio.shield(self._commands[written])  # other agents may be waiting for it too
+
+    def forget(self, values: Collection[str | None]) -> None:
+        """The commands that gave these will be run again. The values stay masked."""
+        self._commands = {
+            written: task for written, task in self._commands.items() if not (task.done() and task.result() in values)
+        }
 
     async def _run(self, written: str, what: str) -> str:
         try:

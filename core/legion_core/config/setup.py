@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 from legion_core.config.files import Json, convert, editing, read_json
 from legion_core.config.paths import user_dir
 from legion_core.config.providers import BUILTINS, Builtin
+from legion_core.config.spelling import address_problem
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.messages import Level
 
@@ -62,11 +63,6 @@ def _server_url(typed: str) -> str:
     """`localhost:8080` as `http://localhost:8080/v1`."""
     url = typed.strip() if "://" in typed else f"http://{typed.strip()}"
     url = url.rstrip("/").removesuffix("/chat/completions")
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url
-    except ValueError:
-        valid = False
-    if not valid:
+    if address_problem(url) or " " in url:
         raise BadSetup(f"{typed!r} is not a server's address, such as http://localhost:8080/v1")
-    return url if parts.path else f"{url}/v1"
+    return url if urlsplit(url).path else f"{url}/v1"

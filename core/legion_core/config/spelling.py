@@ -1,7 +1,9 @@
 """Keys and keywords as people type them: `baseURL` for `baseUrl`, `"High"` for `"high"`, `4.0` for `4`."""
 
+from contextlib import suppress
 from functools import cache
 from typing import Any
+from urllib.parse import urlsplit
 
 from msgspec import inspect
 
@@ -11,6 +13,16 @@ _shape = cache(inspect.type_info)
 def plain_key(key: str) -> str:
     """One spelling for `maxTurns`, `max_turns` and `max-turns`."""
     return key.lower().replace("_", "").replace("-", "")
+
+
+def address_problem(url: str) -> str | None:
+    """It quotes nothing, as the HTTP clients' errors would: an address may hold a password."""
+    if not url.lower().startswith(("http://", "https://")):
+        return "must begin with http:// or https://"
+    with suppress(ValueError):
+        if (parts := urlsplit(url)).hostname and parts.port != 0:
+            return None
+    return "has a bad host or port. In a password, write / # ? as %2F %23 %3F"
 
 
 def tidied(data: Any, kind: Any, missed: dict[str, str] | None = None) -> Any:

@@ -1,7 +1,9 @@
 """Keeps the values of provider keys out of text, whole or streamed."""
 
 import re
-from collections.abc import Iterable
+from binascii import b2a_base64
+from collections.abc import Iterable, Mapping
+from urllib.parse import unquote_to_bytes
 
 MASK = "[masked key]"
 SHORTEST = 8  # local servers are given stand-ins such as "none" or "ollama", and masking those would garble code
@@ -10,6 +12,16 @@ SHORTEST = 8  # local servers are given stand-ins such as "none" or "ollama", an
 def real_secrets(secrets: Iterable[str]) -> list[str]:
     """Longest first, so that a key that contains another is masked whole."""
     return sorted({secret for secret in secrets if len(secret) >= SHORTEST}, key=len, reverse=True)
+
+
+def proxy_logins(env: Mapping[str, str]) -> set[str]:
+    """Each `user:password` in the proxy variables: as it is written, and as `curl -v` shows it."""
+    logins = set()
+    for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"):
+        login = env.get(name, "").split("://", 1)[-1].rpartition("@")[0]
+        if ":" in login:
+            logins |= {login, b2a_base64(unquote_to_bytes(login), newline=False).decode()}
+    return logins
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from legion_core.protocol.errors import Refusal
 from legion_core.system.capture import Capture
 from legion_core.system.files import StrPath
-from legion_core.system.masking import real_secrets
+from legion_core.system.masking import proxy_logins, real_secrets
 from legion_core.system.sandbox import Confinement, blocked_write_note, confine
 from legion_core.system.spawn import Child
 from legion_core.system.tags import tagged
@@ -60,7 +60,9 @@ class Completed(Struct):
 
 def command_env(secret_names: Iterable[str], secret_values: Iterable[str], pass_env: Iterable[str]) -> dict[str, str]:
     """This process's environment without provider keys, by name or by value, and with nothing that waits for a user."""
-    dropped, secrets, passed = {*secret_names, *_ONE_CHECKOUT}, real_secrets(secret_values), set(pass_env)
+    dropped, passed = {*secret_names, *_ONE_CHECKOUT}, set(pass_env)
+    logins = proxy_logins(os.environ)  # these are only masked: without them no command could reach the network
+    secrets = [secret for secret in real_secrets(secret_values) if secret not in logins]
     return {
         name: value
         for name, value in os.environ.items()
