@@ -33,3 +33,34 @@ async def test_commands_get_the_shell_and_the_prefix_in_the_settings(project):
     project.configure(top={"shellPath": "/bin/sh", "shellCommandPrefix": "greeting=hello"})
     turn = await project.play([call("bash", command="echo $greeting $0"), say("done")])
     assert turn.last.strip() == "hello /bin/sh"
+
+
+@pytest.mark.parametrize("in_settings", [True, False])
+async def test_commands_can_use_a_proxys_password_and_nobody_is_shown_it(project, monkeypatch, in_settings):
+    proxy = "http://me:s%40id@127.0.0.1:9"
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setenv("PIP_INDEX_URL", f"{proxy}/simple")
+    project.configure(top={"httpProxy": proxy}) if in_settings else monkeypatch.setenv("HTTPS_PROXY", proxy)
+    command = (
+        'echo $HTTPS_PROXY $PIP_INDEX_URL | tee seen; echo "Proxy-Authorization: Basic $(printf me:s@id | base64)"'
+    )
+    turn = await project.play([call("bash", command=command), say("done")])
+    assert project.read("seen") == f"{proxy} {proxy}/simple\n"
+    assert turn.last.count("[masked key]") == 3 and "s%40id" not in turn.last
+
+
+async def test_trust_takes_no_argument_and_a_reload_says_what_lacks_it(project):
+    async with project.engine() as engine:
+        project.role("mine", folder=project.repo / ".pi/agents")
+        assert "not trusted, so .pi is ignored" in await engine.handle(Prompt("/reload"))
+        with pytest.raises(Refusal, match=r"trust\.json"):
+            await engine.handle(Prompt("/trust no"))
+        assert "not trusted" not in await engine.handle(Prompt("/trust"))
+
+
+async def test_the_answer_normal_reaches_the_root_when_no_preset_is_in_force(project, model):
+    async with project.engine() as engine:
+        for text in (model.part("root", [say("Which priority?"), say("Set.")]), "Normal"):
+            await engine.handle(Prompt(text))
+            await engine.until_quiet()
+    assert model.of("root")[-1].last == "Normal\n"

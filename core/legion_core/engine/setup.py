@@ -52,14 +52,18 @@ class Setup(Feature):
 
     def warnings(self) -> list[str]:
         config, options = self.supervisor.config, self.supervisor.options
-        ignored = f"This project is not trusted, so {self._untrusted()} is ignored."
-        how = "/trust changes that." if options.interactive else "--approve trusts it for one run."
         asking = options.interactive and config.trust == "undecided"
-        quiet = not config.untrusted or asking or options.approve is False
         # An MCP server's tools are known only once it has started.
         unknown = [name for name in options.tools or () if name.isalpha() and name not in self.tree.briefs[ROOT].tools]
         notes = [*self._notes, *(f"--tools names {name}, which is no tool." for name in unknown)]
-        return [*config.warnings, *notes, *([] if quiet else [f"{ignored} {how}"])]
+        return [*config.warnings, *notes, *([] if asking else self._ignored())]
+
+    def _ignored(self) -> list[str]:
+        options = self.supervisor.options
+        if not self.supervisor.config.untrusted or options.approve is False:
+            return []
+        how = "/trust changes that." if options.interactive else "--approve trusts it for one run."
+        return [f"This project is not trusted, so {self._untrusted()} is ignored. {how}"]
 
     def _untrusted(self) -> str:
         config = self.supervisor.config
@@ -93,6 +97,9 @@ class Setup(Feature):
             self.ledger.emit(Notice(refusal.message, "error"))
 
     async def _trust(self, rest: str) -> str:
+        if rest:  # `/trust no` must not grant it
+            how = f"To withdraw trust, set the folder to false in {user_dir() / 'trust.json'}."
+            raise Refusal("INVALID_PARAMS", f"/trust takes no argument, and trusts this project. {how}")
         save_trust(self.supervisor.config.root, True, Path(self.supervisor.session.cwd))
         self.supervisor.options.approve = None
         return f"{self.supervisor.config.root} is trusted. {await self._reload('')}"
@@ -103,7 +110,7 @@ class Setup(Feature):
         counts = (
             f"{len(config.roles.offered())} roles, {len(config.skills)} skills, {len(config.models.usable())} models"
         )
-        return "\n".join([f"Reloaded: {counts}.", *config.warnings])
+        return "\n".join([f"Reloaded: {counts}.", *config.warnings, *self._ignored()])
 
     async def _theme(self, name: str) -> str:
         session = self.supervisor.session
@@ -145,7 +152,9 @@ class Setup(Feature):
 
     async def hear(self, text: str) -> str:
         """A preset's alias, alone or at the start of a message, picks it."""
-        if not (matched := self.supervisor.config.teams.match_alias(text)):
+        matched = self.supervisor.config.teams.match_alias(text)
+        plain_word = matched and matched[0] == NORMAL and text.lower().startswith(NORMAL) and not self.supervisor.preset
+        if not matched or plain_word:
             return text
         self.ledger.emit(Notice(await self._preset(matched[0])))
         return matched[1]
