@@ -1,9 +1,7 @@
 """A real MCP server for the tests: over stdio, or over HTTP on the listening socket whose descriptor it is given."""
 
-import asyncio
 import os
 import socket
-import subprocess
 import sys
 from urllib.parse import parse_qsl
 
@@ -45,27 +43,6 @@ def flood() -> str:
 @server.tool()
 def picture() -> Image:
     return Image(data=b"\x89PNG\r\n\x1a\n", format="png")
-
-
-@server.tool()
-def die() -> str:
-    print("out of cheese", file=sys.stderr, flush=True)
-    os._exit(1)
-
-
-@server.tool()
-async def hang() -> str:
-    subprocess.Popen(["sleep", "600"], start_new_session=True, stdout=subprocess.DEVNULL)
-    note("hang")
-    await asyncio.Event().wait()
-
-
-@server.tool()
-async def plod(context: Context) -> str:
-    for step in range(12):
-        await context.report_progress(step, 12)
-        await asyncio.sleep(0.1)
-    return "arrived"
 
 
 @server.tool()

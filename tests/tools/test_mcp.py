@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import urllib.request
 import webbrowser
 from pathlib import Path
@@ -20,6 +21,7 @@ from legion_core.tools import mcp_server
 from legion_core.tools.mcp_names import concerns, is_hidden, names_for, patterns_in, selects
 from tests.support.model import call, launch, say, verdict
 from tests.support.project import KEY, eventually
+from tests.system.support import until
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 
@@ -31,6 +33,10 @@ def configure(project, **servers):
 def stdio(project, **more):
     env = {"NOTES": str(project.folder / "notes"), "SERVICE_TOKEN": "!echo hush-hush-hush"}
     return {"command": sys.executable, "args": ["-P", SERVER], "env": env} | more
+
+
+def plain(project, **more):
+    return stdio(project, args=["-IS", str(Path(__file__).with_name("plain_mcp_server.py"))], **more)
 
 
 def notes(project):
@@ -78,7 +84,7 @@ def test_an_exact_name_beats_a_pattern_and_a_pattern_beats_the_server():
 
 
 async def test_one_server_serves_the_tree_and_a_child_has_what_its_card_lists(project, model):
-    configure(project, sample=stdio(project, toolExposure={"die": "hidden"}))
+    configure(project, sample=stdio(project, toolExposure={"token": "hidden"}))
     project.role("adder", "tools: read, mcp__sample__add")
     project.role("watcher", "tools: read\nallowNestedSubagents: true\nmaxSubagentDepth: 2")
     project.role("writer", "tools: write, mcp:sample\nexcludeTools: mcp__sample__read_*")
@@ -96,7 +102,7 @@ async def test_one_server_serves_the_tree_and_a_child_has_what_its_card_lists(pr
         ]
     )
     _, environment, flood, mistaken, resources, *_ = turn.told
-    assert "mcp__sample__add" in turn.tools and "mcp__sample__die" not in turn.tools
+    assert "mcp__sample__add" in turn.tools and "mcp__sample__token" not in turn.tools
     assert "Adds numbers." in turn.system
     assert "TEST_KEY" not in environment and KEY not in environment
     assert "SERVICE_TOKEN=[masked key]" in environment and project.repo.as_uri() in environment
@@ -141,7 +147,7 @@ async def test_bad_and_slow_servers_are_named_and_skipped(project, model, monkey
 
 
 async def test_a_server_that_dies_or_hangs_fails_one_call(project, model):
-    configure(project, sample=stdio(project, timeout=1), broken={"command": "false"})
+    configure(project, sample=plain(project, timeout=0.5), broken={"command": "false"})
 
     async def kill_then_add(turn):
         os.kill(int(notes(project)[-1].split()[1]), signal.SIGKILL)
@@ -154,6 +160,65 @@ async def test_a_server_that_dies_or_hangs_fails_one_call(project, model):
     assert (plodded, added) == ("arrived\n", "2\n")
     assert hung.startswith("MCP_TIMEOUT")
     assert not project.processes()
+
+
+async def test_a_reconnect_gets_a_new_token_and_leaves_one_server(project, model):
+    token = project.write(project.folder / "token", "first")
+    server = plain(project)
+    server["env"]["SERVICE_TOKEN"] = f"!cat {token}"
+    configure(project, my__notes=server)
+    async with project.engine() as engine:
+        await ask(engine, model.part("root", [say("hello"), call("mcp__my__notes__add", a=1, b=2), say("done")]))
+        assert "anyOf" not in str(model.of("root")[0].body["tools"][-1])  # OpenAI would refuse every request
+        token.write_text("second")
+        state, _ = await asyncio.gather(engine.handle(Prompt("/mcp reconnect my__notes")), ask(engine, "add"))
+        assert state == "my__notes: 4 tools" and model.of("root")[-1].last == "3\n"
+        assert [line.split()[2] for line in notes(project)] == ["first", "second"]
+
+
+async def test_a_reload_in_mid_turn_changes_only_the_tools_that_it_hides(project, model):
+    configure(project, sample=plain(project))
+    gate, calls = threading.Event(), call("mcp__sample__add", a=1, b=2) + call("mcp__sample__die")
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", [calls.once(gate), say("done")])))
+        await asyncio.to_thread(model.wait_for, "root")
+        configure(project, sample=plain(project, toolExposure={"die": "hidden"}))
+        await engine.handle(Reload())
+        gate.set()
+        await engine.until_quiet()
+        assert "3 tools" in await engine.handle(Prompt("/mcp"))
+    added, hidden = model.of("root")[-1].last.splitlines()
+    assert added == "3" and "UNKNOWN_TOOL" in hidden
+
+
+async def test_a_reconnect_frees_a_call_that_hangs(project, model):
+    configure(project, sample=plain(project))
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", [call("mcp__sample__hang"), say("done")])))
+        await until(lambda: "hang" in notes(project))
+        await engine.handle(Prompt("/mcp reconnect sample"))
+        await engine.until_quiet()
+    assert "outcome is unknown" in model.of("root")[-1].last
+    assert not project.processes()
+
+
+async def test_no_part_of_a_token_is_in_the_words_of_a_failure(project, model, monkeypatch):
+    monkeypatch.setenv("SAVED", "hush-of-a-file\r")
+    noisy, url = plain(project), f"{model.url}/mcp"
+    noisy["env"]["SERVICE_TOKEN"] = noisy["env"]["LAST_WORDS"] = "hush-" * 150 + "hush"
+    configure(
+        project,
+        noisy=noisy,
+        padded={"url": url, "headers": {"Authorization": "Bearer ${SAVED}"}},
+        lines={"url": url, "headers": {"Authorization": "!printf 'hush-hush-hush\\nlogin: me'"}},
+        query={"url": f"{url}?key=hush-hush-hush"},
+        port={"url": "http://me:hush-hush/hush@127.0.0.1:9/mcp"},
+    )
+    async with project.engine() as engine:
+        await ask(engine, model.part("root", [call("mcp__noisy__die"), say("done")]))
+        said = await engine.handle(Prompt("/mcp")) + model.of("root")[-1].last + str(engine.warnings)
+    assert "hush" not in said
+    assert "padded: it answers 404" in said and "must be one line" in said
 
 
 @pytest.fixture
@@ -189,27 +254,34 @@ async def test_http_with_a_token_and_a_restart(project, model, web):
 
 
 async def test_a_sign_in_lasts_is_refreshed_and_can_be_ended(project, model, web, monkeypatch):
-    monkeypatch.setattr(webbrowser, "open", lambda address: urllib.request.urlopen(address).close())
-    url, client = web(), {"clientId": "mine", "clientSecret": "!echo hush", "callbackUrl": "http://127.0.0.1/back"}
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        back = {"callbackUrl": "http://127.0.0.1/back", "callbackPort": free.getsockname()[1]}
+    url, client = web(), {"clientId": "mine", "clientSecret": "!echo hush", **back}
     configure(project, web={"url": url}, own={"url": url, "oauth": client | {"scope": "notes"}})
     async with project.engine() as engine:
         heard = warnings_of(engine)
         assert "/mcp login web" in await engine.handle(Prompt("/mcp"))
-        for name in ("web", "own"):
+        opened = threading.Event()
+        monkeypatch.setattr(webbrowser, "open", lambda address: opened.set())  # and the user closes the page
+        abandoned = asyncio.create_task(engine.handle(Prompt("/mcp login own")))
+        await asyncio.to_thread(opened.wait)
+        monkeypatch.setattr(webbrowser, "open", lambda address: urllib.request.urlopen(address).close())
+        for name in ("own", "web"):
             assert re.fullmatch(rf"{name}: \d+ tools", await engine.handle(Prompt(f"/mcp login {name}")))
-        assert "/authorization?" in heard[-1] and "scope=notes" in heard[-1] and "%2Fback" in heard[-1]
+        assert await abandoned == ""
+        assert "/authorization?" in heard[-2] and "scope=notes" in heard[-2] and "%2Fback" in heard[-2]
         with pytest.raises(Refusal, match="web, own"):
             await engine.handle(Prompt("/mcp login nobody"))
     async with project.engine() as engine:
         await ask(engine, model.part("root", [call("mcp__own__token"), call("mcp__own__add", a=1, b=2), say("done")]))
         assert "needs a sign-in" in await engine.handle(Prompt("/mcp logout web"))
     assert model.of("root")[-1].told[1:] == ["Bearer [masked key]\n", "3\n"]
-    grants = ["authorization_code registered None", "authorization_code mine hush", "refresh_token mine hush"]
+    grants = ["authorization_code mine hush", "authorization_code registered None", "refresh_token mine hush"]
     assert notes(project)[1:] == grants
 
 
 def test_a_call_cut_off_by_a_crash_is_not_repeated(project, model):
-    configure(project, sample=stdio(project))
+    configure(project, sample=plain(project))
     engine = project.start("-p", model.part("root", [call("mcp__sample__hang"), say("done")]))
     eventually(lambda: "hang" in notes(project))
     engine.kill()

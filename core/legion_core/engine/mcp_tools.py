@@ -26,6 +26,7 @@ class McpTools(Feature):
         super().__init__(supervisor)
         self._servers: dict[str, Server] = {}
         self._retired: list[asyncio.Task[None]] = []
+        self._signing_in: asyncio.Task[None] | None = None
         self._root_wants: list[str] = []
         self._root_has: list[str] = []  # every tool that there was when the root was last briefed
         self._warned: set[str] = set()
@@ -35,47 +36,63 @@ class McpTools(Feature):
         """The servers that these patterns concern, each started, failed or given up waiting for."""
         servers = [self._server(name) for name in self.supervisor.config.mcp_servers if concerns(patterns, name)]
         if servers:
-            await asyncio.gather(*(server.ready() for server in servers))
-            self._publish()
+            await self._start(*servers)
         return servers
 
-    def _server(self, name: str) -> "Server":
+    async def _start(self, *servers: "Server") -> None:
+        await asyncio.gather(*(server.ready() for server in servers))
+        self._publish()
+
+    def _server(self, name: str, *, afresh: bool = False) -> "Server":
         from legion_core.tools.mcp_server import Host, Server
 
         supervisor, config = self.supervisor, self.supervisor.config
-        if name not in self._servers:
+        if name not in config.mcp_servers:
+            raise Refusal("NOT_FOUND", f"No MCP server is named {name}. Servers: {names(config.mcp_servers)}.")
+        if afresh or name not in self._servers:
             host = Host(supervisor.session.cwd, supervisor.shells.env, config.secrets, supervisor.owner, self._warn)
-            self._servers[name] = Server(name, config.mcp_servers[name], host)
+            self._servers[name] = Server(name, config.mcp_servers[name], host, self._servers.get(name))
         return self._servers[name]
 
     async def _slash(self, rest: str) -> str:
-        configured = self.supervisor.config.mcp_servers
         match rest.split():
             case []:
                 return "\n".join(map(_state, await self.servers())) or "No server is configured in mcp.json."
-            case ["login" | "logout" | "reconnect" as action, name] if name in configured:
-                if action == "login":
-                    await self._server(name).sign_in(self._show_sign_in)
-                elif action == "logout":
+            case ["login" | "logout" | "reconnect" as action, name]:
+                if action == "login" and not await self._sign_in(self._server(name)):
+                    return ""
+                if action == "logout":
                     await self._server(name).sign_out()
-                if name in self._servers:
-                    await self._servers.pop(name).close()
-                await self.servers(patterns_in([f"mcp:{name}"]))
-                return _state(self._server(name))
-        raise Refusal("INVALID_PARAMS", f"Use /mcp [login | logout | reconnect NAME]. Servers: {names(configured)}.")
+                await self._start(server := self._server(name, afresh=True))
+                return _state(server)
+        configured = names(self.supervisor.config.mcp_servers)
+        raise Refusal("INVALID_PARAMS", f"Use /mcp [login | logout | reconnect NAME]. Servers: {configured}.")
+
+    async def _sign_in(self, server: "Server") -> bool:
+        """False if a later sign-in took its place. One whose page was closed would hold its port for minutes."""
+        if (earlier := self._signing_in) and earlier.cancel():
+            await asyncio.wait([earlier])
+        task = self._signing_in = asyncio.create_task(server.sign_in(self._show_sign_in))
+        try:
+            await task
+        except asyncio.CancelledError:
+            if (caller := asyncio.current_task()) and caller.cancelling():
+                raise
+        return not task.cancelled()
 
     def _show_sign_in(self, page: str) -> None:
         self.ledger.emit(Notice(f"Sign in within five minutes, at {page}"))
 
     def _publish(self) -> None:
         self.tools = {
-            offer.spec.name: self._tool(server, offer) for server in self._servers.values() for offer in server.offers
+            offer.spec.name: self._tool(name, offer) for name, each in self._servers.items() for offer in each.offers
         }
 
-    def _tool(self, server: "Server", offer: "Offer") -> TreeTool:
+    def _tool(self, name: str, offer: "Offer") -> TreeTool:
         async def run(call: Call, arguments: dict[str, Any]) -> ToolResult:
             if call.memo is not None:
                 return failure(INTERRUPTED)
+            server = self._server(name)
             await server.connected()
             call.remember("sent")
             await self.ledger.flush()
@@ -131,11 +148,14 @@ class McpTools(Feature):
 
     def reconfigured(self) -> None:
         """A server that has changed, or had failed, starts afresh."""
+        configured = self.supervisor.config.mcp_servers
         for name, server in list(self._servers.items()):
-            if server.failed or server.written != self.supervisor.config.mcp_servers.get(name):
+            if name not in configured:
                 self._retired.append(asyncio.create_task(self._servers.pop(name).close()))
-                if server.offers:  # live agents may have them
-                    self.supervisor.spawn(self.servers(patterns_in([f"mcp:{name}"])))
+            elif server.failed or server.written != configured[name]:
+                successor = self._server(name, afresh=True)
+                if successor.offers:  # live agents may have them
+                    self.supervisor.spawn(self._start(successor))
         self._warned.clear()
         self._publish()
 

@@ -17,6 +17,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from legion_core.config.mcp import McpServer
 from legion_core.protocol.errors import Refusal
+from legion_core.system.masking import mask
 from legion_core.tools import mcp_oauth
 from legion_core.tools.mcp_results import result_of as result_of
 
@@ -26,7 +27,7 @@ logging.getLogger("mcp").propagate = False
 
 MOST_PAGES = 100
 LONGEST_EVENT = 64 << 20
-LAST_WORDS = 600  # bytes of a server's standard error that explain its failure
+LAST_WORDS = 600  # characters of a server's standard error that explain its failure
 
 # Offered as one more tool, for a server that has resources.
 READ_RESOURCE = types.Tool(
@@ -151,14 +152,15 @@ class Connection:
             hint = ". Its arguments go in `args`." if " " in (self._server.command or "") else ""
             return f"{self._server.command}: {error.strerror}{hint}"
         if isinstance(error, ConnectionClosedError) and not self._server.url:
-            said = " ".join(self._stderr.decode(errors="replace").split())
+            said = " ".join(mask(self._stderr.decode(errors="replace"), self._tokens).split())[-LAST_WORDS:]
             return f"its process ended, saying: {said}" if said else "its process ended"
         if isinstance(error, ConnectionClosedError):
             host = httpx2.URL(self._server.url or "").netloc.decode()  # the rest of a url may hold a token
             return f"the connection to {host} failed: {error.__cause__ or error}"
         if self._status in (404, 405) and not self.tools:
             return f"it answers {self._status}. Its url must be that of streamable HTTP, often /mcp and never /sse."
-        return (str(error)[:2000] or type(error).__name__) + (f" (HTTP {self._status})" if self._status >= 400 else "")
+        said = mask(str(error), self._tokens)[:2000] or type(error).__name__
+        return said + (f" (HTTP {self._status})" if self._status >= 400 else "")
 
     @asynccontextmanager
     async def _stdio(self) -> AsyncIterator[Any]:
@@ -178,7 +180,7 @@ class Connection:
         loop, (ours, theirs) = asyncio.get_running_loop(), os.pipe()
 
         def hear() -> None:
-            self._stderr = (self._stderr + os.read(ours, 1 << 16))[-LAST_WORDS:]
+            self._stderr = (self._stderr + os.read(ours, 1 << 16))[-(1 << 16) :]  # cut shorter once it is masked
 
         with open(ours, "rb"), open(theirs, "w") as stderr:
             loop.add_reader(ours, hear)

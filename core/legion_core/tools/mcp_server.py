@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from legion_core.config.mcp import McpServer
 from legion_core.config.secrets import Secrets, looks_secret
-from legion_core.protocol.errors import Refusal
+from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.tools import ToolResult, ToolSpec
 from legion_core.system.masking import mask
 from legion_core.system.owner import Owner
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 PATIENCE = 10.0  # seconds that an agent waits for a server to start, before it goes on without it
 CLOSING = 3
 LONGEST_DESCRIPTION = 4000
+_REFUSED_AT_THE_TOP = ("anyOf", "oneOf", "allOf", "enum", "not")  # of a schema, and with it the whole request
 
 
 class Host(Struct):
@@ -45,17 +46,20 @@ class Offer(Struct):
 
 
 class Server:
-    def __init__(self, name: str, written: McpServer, host: Host) -> None:
+    def __init__(self, name: str, written: McpServer, host: Host, replacing: "Server | None" = None) -> None:
+        """It ends the one that it is `replacing`, and offers that one's tools until it knows its own."""
         self.name, self.written, self._host = name, written, host
-        self.offers: list[Offer] = []
-        self.about = written.description
+        self.offers: list[Offer] = replacing.offers if replacing else []
+        self.about: str = replacing.about if replacing else written.description
+        self._earlier_gone = asyncio.create_task(replacing.close()) if replacing else None
+        self._closed = False
         self.problem = ""  # why it is not connected
         self._connection: Connection | None = None
         self._tried: Connection | None = None  # the latest, whether or not it opened
         self._task: asyncio.Task[None] | None = None
         self._settled, self._ending, self._restarting = asyncio.Event(), asyncio.Event(), asyncio.Lock()
         self._began = 0.0
-        self._tag = f"mcp-{name}-{os.urandom(2).hex()}"  # after a reload, its successor starts while it ends
+        self._tag = f"mcp-{name}-{os.urandom(2).hex()}"  # a server that was removed may still be ending
         self._tokens: set[str] = set()
 
     @property
@@ -64,7 +68,7 @@ class Server:
 
     async def ready(self) -> None:
         """Returns once it has started or failed, or has kept everyone waiting for long enough."""
-        if self._task is None:
+        if self._task is None and not self._closed:
             self._start()
         try:
             await asyncio.wait_for(self._settled.wait(), max(self._began + PATIENCE - time.monotonic(), 0.001))
@@ -80,6 +84,8 @@ class Server:
         """The package's contexts must be entered and left by one task."""
         connection = None
         try:
+            if self._earlier_gone:  # it may hold a port or a lock
+                await asyncio.wait([self._earlier_gone])
             client = await asyncio.to_thread(import_module, "legion_core.tools.mcp_client")
             connection = self._tried = client.Connection(
                 self.name, await self._resolved(), self._host.cwd, self._tokens
@@ -99,23 +105,29 @@ class Server:
 
     async def _resolved(self) -> McpServer:
         written, host = self.written, self._host
-
-        async def resolve(values: dict[str, str]) -> dict[str, str]:
-            found = {name: await host.secrets.resolve(value, f"its {name}") for name, value in values.items()}
-            self._tokens |= {value.removeprefix("Bearer ") for name, value in found.items() if looks_secret(name)}
-            return found
-
-        env = tagged(host.env | await resolve(written.env), host.owner.tag(self._tag))
+        env = tagged(host.env | await self._resolve(written.env), host.owner.tag(self._tag))
+        headers = {name: value.strip() for name, value in (await self._resolve(written.headers)).items()}
+        for name, value in headers.items():
+            if not value.isprintable():  # the HTTP client's error would quote it
+                raise BadSetup(f"its {name} must be one line of text")
         if written.command:
             host.owner.start_warden()
-        cwd = os.path.join(host.cwd, written.cwd or "")
-        return replace(written, env=env, headers=await resolve(written.headers), cwd=cwd)
+        return replace(written, env=env, headers=headers, cwd=os.path.join(host.cwd, written.cwd or ""))
+
+    async def _resolve(self, written: dict[str, str]) -> dict[str, str]:
+        secrets = self._host.secrets
+        found = {name: await secrets.resolve(value, f"its {name}") for name, value in written.items()}
+        secrets.forget(found.values())  # a token may have expired by the next start
+        self._tokens |= {value.strip().removeprefix("Bearer ") for name, value in found.items() if looks_secret(name)}
+        self._tokens |= secrets.values
+        return found
 
     def _adopt(self, connection: "Connection") -> None:
         self.offers = []
         for own, name in names_for(self.name, connection.tools).items():
             tool = connection.tools[own]
-            schema = {"properties": {}, **tool.input_schema, "type": "object"}
+            kept = {key: value for key, value in tool.input_schema.items() if key not in _REFUSED_AT_THE_TOP}
+            schema = {"properties": {}, **kept, "type": "object"}
             if is_hidden(self.written, own):
                 continue
             if not _acceptable(schema["properties"]):
@@ -135,12 +147,15 @@ class Server:
         return self._tokens | self._host.secrets.values
 
     async def connected(self) -> "Connection":
-        """Starts it again if it has died."""
+        """Starts it, or starts it again if it has died."""
         async with self._restarting:
-            if self._settled.is_set() and (self._connection is None or self._connection.lost):
-                await self.close()
-                self._start()
+            if self._task is None or (self._settled.is_set() and (self._connection is None or self._connection.lost)):
+                await self._stop()
+                if not self._closed:
+                    self._start()
             await self._settled.wait()
+        if self._closed:
+            raise Refusal("MCP_UNAVAILABLE", f"Not run: the user has just ended or restarted the server {self.name}.")
         if self._connection is None:
             raise Refusal("MCP_UNAVAILABLE", f"Not run: the MCP server {self.name} is down, as {self.problem}")
         return self._connection
@@ -150,10 +165,12 @@ class Server:
 
         for _ in range(2):  # a second time only if the server says that it did nothing
             connection = await self.connected()
+            if not any(offer.own_name == tool for offer in self.offers):
+                raise Refusal("UNKNOWN_TOOL", f"The MCP server {self.name} no longer offers {tool}.")
             try:
                 answer = await connection.call(tool, arguments, lambda text: show(mask(text, self._secrets())[:2000]))
             except Refusal as refusal:
-                if connection.lost:
+                if connection.lost and not self._closed:
                     self._host.warn(f"The MCP server {self.name} was lost in a call. Its next call starts it again.")
                 raise Refusal(refusal.code, mask(refusal.message, self._secrets())) from None
             if answer is not None:
@@ -166,12 +183,13 @@ class Server:
         from legion_core.tools import mcp_oauth
 
         oauth = self.written.oauth
-        secret = oauth.client_secret and await self._host.secrets.resolve(oauth.client_secret, "its clientSecret")
+        secret = oauth.client_secret and (await self._resolve({"clientSecret": oauth.client_secret}))["clientSecret"]
         server = replace(self.written, oauth=replace(oauth, client_secret=secret))
         try:
             await mcp_oauth.sign_in(self.name, server, tried.challenge, show)
         except Exception as error:  # whatever its authorization server does
-            raise Refusal("MCP_FAILED", f"Not signed in to {self.name}: {tried.explain(error)}") from None
+            why = f"Not signed in to {self.name}: {tried.explain(error)}"
+            raise Refusal("MCP_FAILED", mask(why, self._secrets())) from None
 
     async def sign_out(self) -> None:
         tried = await self._remote()
@@ -191,6 +209,14 @@ class Server:
         return self._tried
 
     async def close(self) -> None:
+        """For good: a call that was waiting for it does not start it again."""
+        self._closed = True
+        await self._stop()
+        self._settled.set()
+        if self._earlier_gone:
+            await asyncio.wait([self._earlier_gone])
+
+    async def _stop(self) -> None:
         if self._task is None:
             return
         self._ending.set()
