@@ -64,7 +64,8 @@ def test_output_survives_a_spill_folder_that_cannot_be_made(tmp_path):
 @pytest.mark.parametrize("step", [1, 2, 7, 1000])
 def test_escapes_are_dropped_however_they_are_split_and_hide_no_key(tmp_path, step):
     capture = Capture(["sk-0123456789"], str(tmp_path))
-    output = b"\x1b7\x1b[2 q\x1b[1;32mok\x1b8\x1b(B\x1b[m \x1b]8;;http://x\x1b\\link\x1b]8;;\a sk-01\x1b[31m23456789 \x1b]no end"
+    output = b"\x1b7\x1b[2 q\x1b[1;32mok\x1b8\x1b(B\x1b[m "
+    output += b"\x1b]8;;http://x\x1b\\link\x1b]8;;\a sk-01\x1b[31m23456789 \x1b]no end"
     for at in range(0, len(output), step):
         capture.feed(output[at : at + step])
     assert capture.finish() == f"ok link {MASK} \x1b]no end"
