@@ -2,14 +2,13 @@
 
 import heapq
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Literal
 
 from legion_core.board.entry import Entry
 from legion_core.board.settings import Dispatch, Swarm
 from legion_core.protocol.board import Task
-from legion_core.protocol.graph import layers
+from legion_core.protocol.graph import dependents, layers
 
 ASSUMED_MINUTES = 10  # for a task with no estimate
 THROTTLE_SECONDS = 600
@@ -21,28 +20,26 @@ def minutes(task: Entry | Task) -> float:
     return task.estimated_minutes or ASSUMED_MINUTES
 
 
-def _dependents(tasks: Graph) -> defaultdict[str, list[str]]:
-    found = defaultdict(list)
-    for key, task in tasks.items():
-        for dep in task.deps:
-            found[dep].append(key)
-    return found
+def _deps(tasks: Graph) -> dict[str, tuple[str, ...]]:
+    return {key: task.deps for key, task in tasks.items()}
 
 
 def remaining(tasks: Graph) -> dict[str, float]:
     """The minutes from each task's start to the end of the longest path through it."""
-    dependents, left = _dependents(tasks), dict[str, float]()
-    for layer in reversed(layers({key: task.deps for key, task in tasks.items()})):
+    left = dict.fromkeys(tasks, 0.0)
+    for layer in reversed(layers(_deps(tasks))):
         for key in layer:
-            left[key] = minutes(tasks[key]) + max((left[other] for other in dependents[key]), default=0)
+            left[key] += minutes(tasks[key])
+            for dep in tasks[key].deps:
+                left[dep] = max(left[dep], left[key])
     return left
 
 
 def critical_path(tasks: Graph) -> list[str]:
-    left, dependents, path, choices = remaining(tasks), _dependents(tasks), [], list(tasks)
+    left, later, path, choices = remaining(tasks), dependents(_deps(tasks)), [], list(tasks)
     while choices:
         path.append(max(choices, key=left.__getitem__))
-        choices = dependents[path[-1]]
+        choices = later[path[-1]]
     return path
 
 
@@ -54,7 +51,7 @@ def cap(swarm: Swarm, finished: int, throttled: bool = False) -> int:
 
 def wall_minutes(tasks: Graph, swarm: Swarm) -> float:
     """How long dispatch would take if every estimate held."""
-    left, dependents = remaining(tasks), _dependents(tasks)
+    left, later = remaining(tasks), dependents(_deps(tasks))
     waiting = {key: len(task.deps) for key, task in tasks.items()}
     ready = sorted((-left[key], key) for key in tasks if not waiting[key])
     running: list[tuple[float, str]] = []
@@ -64,7 +61,7 @@ def wall_minutes(tasks: Graph, swarm: Swarm) -> float:
             key = heapq.heappop(ready)[1]
             heapq.heappush(running, (now + minutes(tasks[key]), key))
         now, key = heapq.heappop(running)
-        for other in dependents[key]:
+        for other in later[key]:
             waiting[other] -= 1
             if not waiting[other]:
                 heapq.heappush(ready, (-left[other], other))

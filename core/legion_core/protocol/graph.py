@@ -13,6 +13,7 @@ The caller writes each task's label to the right of its row, and may put a sign 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
+from itertools import chain
 
 from msgspec import Struct
 
@@ -44,14 +45,31 @@ class Layout(Struct, frozen=True):
     width: int
 
 
+def dependents(deps: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {key: [] for key in deps}
+    for key, needs in deps.items():
+        for dep in needs:
+            if dep in found:
+                found[dep].append(key)
+    return found
+
+
 def layers(deps: Mapping[str, Sequence[str]]) -> list[list[str]]:
     """Each task comes one layer after its last dep. Unknown deps are passed over; a cycle raises CycleError."""
-    sorter = TopologicalSorter({key: [dep for dep in needs if dep in deps] for key, needs in deps.items()})
-    sorter.prepare()
-    place, found = {key: index for index, key in enumerate(deps)}, []
-    while ready := sorter.get_ready():
-        found.append(sorted(ready, key=place.__getitem__))
-        sorter.done(*ready)
+    place, waiting = {key: index for index, key in enumerate(deps)}, dict.fromkeys(deps, 0)
+    later = dependents(deps)
+    for key in chain.from_iterable(later.values()):
+        waiting[key] += 1
+    found, layer = [], [key for key in deps if not waiting[key]]
+    while layer:
+        found.append(sorted(layer, key=place.__getitem__))
+        layer = []
+        for key in chain.from_iterable(map(later.__getitem__, found[-1])):
+            waiting[key] -= 1
+            if not waiting[key]:
+                layer.append(key)
+    if stuck := {key: deps[key] for key in deps if waiting[key]}:
+        TopologicalSorter(stuck).prepare()  # it names the cycle, but is too slow to sort thousands on the event loop
     return found
 
 
