@@ -101,7 +101,7 @@ class Desk:
             case ["doctor"]:
                 return self._doctor()
             case ["quick-start"]:
-                return self._set_up().quick_start()
+                return await self._set_up().quick_start()
             case ["onboard" | "init", *_]:
                 return await self._onboard("".join(more))
         raise BadSetup(USAGE)

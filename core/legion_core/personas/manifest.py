@@ -112,7 +112,7 @@ def _dump(values: Json) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
 
 
-def check_whole(manifest: Manifest, cast: Cast) -> None:
+def _check_whole(manifest: Manifest, cast: Cast) -> None:
     """Whether it makes a sound set of personas, with those that the project has."""
     check(manifest, cast)
     new = [agent for agent in manifest.agents if agent.role == "generalist" and not cast.find(agent.name)]
@@ -157,8 +157,9 @@ def _check_docs(manifest: Manifest, cast: Cast) -> None:
             raise BadSetup(f"docs.files cannot create {doc}: only {' and '.join(PROSE)} files outside hidden folders.")
 
 
-def files_of(manifest: Manifest, cast: Cast) -> dict[Path, str]:
-    """A persona that the project has stands for its own card, wherever that is."""
+def files_of(manifest: Manifest, cast: Cast, out: Path | None) -> dict[Path, str]:
+    """With the manifest itself as `out`. A persona that the project has stands for its own card, wherever that is."""
+    _check_whole(manifest, cast)
     folder, files = cast.home / ".pi/agents", {}
     if manifest.baseline != Baseline():
         baseline = cast.config.roles.baseline
@@ -166,7 +167,10 @@ def files_of(manifest: Manifest, cast: Cast) -> dict[Path, str]:
     for agent in manifest.agents:
         persona = cast.find(agent.name)
         files[Path(persona.path) if persona else folder / f"{agent.name}.md"] = _card(agent)
-    return files | {cast.home / doc: text for doc, text in manifest.docs.files.items()}
+    files |= {cast.home / doc: text for doc, text in manifest.docs.files.items()}
+    if out in files:
+        raise BadSetup("The manifest would take the place of a file that it lists. Give another with --out.")
+    return files | ({out: as_yaml(manifest)} if out else {})
 
 
 def _card(part: Baseline) -> str:

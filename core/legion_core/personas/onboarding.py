@@ -112,6 +112,7 @@ class Onboarding:
         interview = earlier or Interview(state="open", out="")
         if interview.out != str(path) or interview.draft == Manifest():
             interview.draft = _laid_over(interview.draft, written)
+        draft = await asyncio.to_thread(manifests.as_yaml, interview.draft) if interview.draft != Manifest() else ""
         interview.out, supervisor.session.persona = str(path), None
         self._keep(interview, "open")
         brief_root(supervisor)
@@ -122,7 +123,7 @@ class Onboarding:
                 else "Let's set up this project's personas.",
                 f"It already has these, which stay as they are:\n{roster(cast.personas)}" if cast.personas else "",
                 interview.notes and f"Your notes so far:\n{interview.notes}",
-                f"The draft so far:\n{manifests.as_yaml(interview.draft)}" if interview.draft != Manifest() else "",
+                draft and f"The draft so far:\n{draft}",
             )
         )
         return ""
@@ -147,13 +148,13 @@ class Onboarding:
             brief_root(self._supervisor)
             return answer("Onboarding is set aside. /persona onboard takes it up again.")
         if not self._supervisor.options.interactive:
-            self._files(interview.draft, interview)
+            await self._files(interview.draft, interview)
             how = "`/persona init --plan` shows the files, and `/persona init --yes` creates them"
             return answer(f"The draft is saved, but nobody can be asked in this run. Tell the user that {how}.")
         self._supervisor.block(call.node)
         if not await self._agreed(interview.draft, interview):
             return answer("The user said no, and nothing was created. Ask what they would like changed.")
-        return answer(self._create(interview.draft, interview))
+        return answer(await self._create(interview.draft, interview))
 
     async def apply(self, file: str | None, *, plan: bool, yes: bool) -> str:
         """A manifest, or with no `file` the interview's draft."""
@@ -165,24 +166,21 @@ class Onboarding:
         else:
             raise BadSetup("There is no draft. /persona onboard makes one; --from FILE names a manifest.")
         if plan or not (yes or self._supervisor.options.interactive):
-            shown = manifests.preview(*self._files(manifest, interview))
+            shown = manifests.preview(*await self._files(manifest, interview))
             return shown if plan else f"{shown}\n\nNothing was created, since nobody can be asked. Add --yes."
-        return self._create(manifest, interview) if yes or await self._agreed(manifest, interview) else "Cancelled."
+        agreed = yes or await self._agreed(manifest, interview)
+        return await self._create(manifest, interview) if agreed else "Cancelled."
 
-    def quick_start(self) -> str:
+    async def quick_start(self) -> str:
         about, prompt = "Takes any request, and knows when to ask a specialist", template("persona-generalist")
         generalist = Agent(name="generalist", role="generalist", primary=True, description=about, prompt=prompt)
         agents = [] if self._cast().generalists else [generalist]
-        return self._create(Manifest(baseline=Baseline(prompt=template("persona-baseline")), agents=agents), None)
+        baseline = Baseline(prompt=template("persona-baseline"))
+        return await self._create(Manifest(baseline=baseline, agents=agents), None)
 
-    def _files(self, manifest: Manifest, interview: Interview | None) -> tuple[dict[Path, str], Path]:
-        cast = self._cast()
-        manifests.check_whole(manifest, cast)
-        record = {Path(interview.out): manifests.as_yaml(manifest)} if interview else {}
-        files = manifests.files_of(manifest, cast)
-        if record.keys() & files.keys():
-            raise BadSetup("The manifest would take the place of a file that it lists. Give another with --out.")
-        return files | record, cast.home
+    async def _files(self, manifest: Manifest, interview: Interview | None) -> tuple[dict[Path, str], Path]:
+        cast, out = self._cast(), Path(interview.out) if interview else None
+        return await asyncio.to_thread(manifests.files_of, manifest, cast, out), cast.home
 
     def _undecided(self) -> bool:
         default = self._supervisor.config.settings.default_project_trust
@@ -190,12 +188,12 @@ class Onboarding:
 
     async def _agreed(self, manifest: Manifest, interview: Interview | None) -> bool:
         trust = "Creating them trusts this project's configuration until Legion exits." if self._undecided() else ""
-        text = join(trust, manifests.preview(*self._files(manifest, interview)))
+        text = join(trust, manifests.preview(*await self._files(manifest, interview)))
         return await self._supervisor.questions.ask(ROOT, "Create these personas?", text) == "yes"
 
-    def _create(self, manifest: Manifest, interview: Interview | None) -> str:
+    async def _create(self, manifest: Manifest, interview: Interview | None) -> str:
         supervisor = self._supervisor
-        report = manifests.create(*self._files(manifest, interview))
+        report = manifests.create(*await self._files(manifest, interview))
         # Saved trust would cover every later change, and every folder below: that is for the user to give.
         if for_now := self._undecided():
             supervisor.options.approve = True
