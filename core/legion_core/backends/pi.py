@@ -6,7 +6,7 @@ So gates, mail, summaries, fallbacks and resuming are the very code that every o
 import asyncio
 from collections.abc import Callable
 
-from legion_core.agent.history import result_message
+from legion_core.agent.history import INTERRUPTED, result_message
 from legion_core.agent.link import Link
 from legion_core.agent.loop import Agent
 from legion_core.backends.pi_session import PiSession
@@ -29,23 +29,27 @@ class PiGateway(Gateway):
         self._session, self._shared = session, shared
 
     async def complete(self, request: Request, listener: Listener, renew: Renew | None = None) -> AssistantMessage:
-        why = f"{request.model.name}: the reply was empty"
-        for attempt in range(EMPTY_IN_A_ROW):
-            if attempt:
-                listener.retrying(attempt, 0, why)
-                await listener.permitted()
-            reply = await self._session.reply(request, listener, self._shared)
+        async def renewed() -> Request:
+            await listener.permitted()
+            return await renew() if renew else request
+
+        empty = 0
+        while True:
+            reply = await self._session.reply(await renewed() if empty else request, listener, self._shared, renewed)
             if reply.calls or text_of(reply).strip():
                 return reply
             listener.spend(reply.usage)
-        raise ModelError("exhausted", why)
+            empty, why = empty + 1, f"{reply.provider}/{reply.model}: the reply was empty"
+            if empty == EMPTY_IN_A_ROW:
+                raise ModelError("exhausted", why)
+            listener.retrying(empty, 0, why)
 
     async def limits(self, model: Model) -> int:
         return model.context_window or self._session.window or await super().limits(model)
 
 
 class PiHands:
-    """Legion's own tools, reached by way of Pi so that extensions see each call and its result."""
+    """Legion's own tools. If Pi has extensions they are reached by way of it, so those see each call and its result."""
 
     def __init__(self, session: PiSession, link: Link, own: Hands) -> None:
         self.pid: int | None = session.process.pid
@@ -61,7 +65,7 @@ class PiHands:
             except Refusal as refusal:
                 return failure(refusal)
 
-        return await self._session.call(call, run_own)
+        return await (self._session.call(call, run_own) if self._session.process.extended else run_own(call))
 
     async def close(self, *, force: bool = False) -> None:
         await asyncio.gather(self._own.close(force=force), self._session.process.close(force=force))
@@ -82,6 +86,13 @@ class PiAgent(Agent):
         except BaseException:
             self._session.abort()
             raise
+
+    async def _carry_on(self, calls: list[ToolCall]) -> None:
+        if any(call.name not in self._session.extension_tools for call in calls):
+            await super()._carry_on(calls)
+            return
+        for call in calls:  # Pi runs these side by side, so all may have begun
+            self._link.record(result_message(call, failure(INTERRUPTED)))
 
     def _in_tree(self, call: ToolCall) -> bool:
         return call.name not in self._session.extension_tools and super()._in_tree(call)

@@ -33,7 +33,7 @@ _DECODER = msgspec.json.Decoder(Json)
 Dialogs = Callable[[Json], Coroutine[Any, Any, Json | None]]
 
 
-def command_line(model: Model, extensions: Sequence[str]) -> list[str]:
+def _command_line(model: Model, extensions: Sequence[str]) -> list[str]:
     if (program := shutil.which("pi")) is None:
         need = "Its Pi extensions need it." if extensions else f"It runs {model.name} on the pi backend."
         raise Refusal("START_FAILED", f"There is no `pi` on PATH. {need} {INSTALL}")
@@ -45,9 +45,16 @@ class PiProcess:
     """`dialogs` is given all that the user's extensions ask or show, and returns the response, if one is due."""
 
     def __init__(
-        self, argv: list[str], cwd: str, env: Mapping[str, str], secrets: Collection[str], dialogs: Dialogs
+        self,
+        model: Model,
+        extensions: Sequence[str],
+        cwd: str,
+        env: Mapping[str, str],
+        secrets: Collection[str],
+        dialogs: Dialogs,
     ) -> None:
-        self.channel = os.urandom(16).hex()
+        argv = _command_line(model, extensions)
+        self.channel, self.extended = os.urandom(16).hex(), bool(extensions)
         self.on_death: Callable[[str], None] | None = None  # set once it has started well
         self._secrets, self._dialogs = secrets, dialogs
         self._records: asyncio.Queue[Json | None] = asyncio.Queue()

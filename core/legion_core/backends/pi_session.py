@@ -17,7 +17,7 @@ from legion_core.backends.pi_process import PiProcess
 from legion_core.llm.codec import Json, dumps
 from legion_core.llm.failures import from_error, from_response
 from legion_core.llm.gateway import Gateway
-from legion_core.llm.request import Listener, ModelError, Request
+from legion_core.llm.request import Listener, ModelError, Renew, Request
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import ToolUpdate
 from legion_core.protocol.messages import (
@@ -35,6 +35,7 @@ from legion_core.protocol.pi_messages import message_from, result_for, result_fr
 from legion_core.protocol.tools import ToolResult, ToolSpec, failure
 
 PATIENCE = 60  # seconds for Pi to start, or to give up a run
+NOT_BEGUN = "Not run: a pause or an extension ended the turn before this call. Make it again if it is still needed."
 
 
 class PiSession:
@@ -50,8 +51,8 @@ class PiSession:
         self._added: list[Message] = []  # by extensions, and not yet recorded
         self._ended: dict[str, Json] = {}  # the calls of the last reply that Pi has finished with
 
-    async def set_up(self, request: Request) -> None:
-        """Give Pi the model, prompt and tools of this request. That ends a run which has others."""
+    async def set_up(self, request: Request) -> bool:
+        """Give Pi the model, prompt and tools of this request. True if it had others, in which case its run ends."""
         model, own = request.model, self._is_own(request)
         setup = {
             "provider": model.provider,
@@ -63,7 +64,7 @@ class PiSession:
             "denied": [name.lower() for name in self._denied],
         }
         if setup == self._setup:
-            return
+            return False
         self._setup = None
         await self._end_run()
         records = await self._command({"type": "prompt", "message": f"/legion-setup {dumps(setup).decode()}"})
@@ -73,8 +74,9 @@ class PiSession:
             raise ModelError("exhausted", outcome["error"])
         self._setup, self.window = setup, outcome.get("window") or 0
         self.extension_tools = outcome["tools"] if own else self.extension_tools
+        return True
 
-    async def reply(self, request: Request, listener: Listener, gateway: Gateway) -> AssistantMessage:
+    async def reply(self, request: Request, listener: Listener, gateway: Gateway, renew: Renew) -> AssistantMessage:
         """One model call. Pi retries it as its own settings say, but never sooner than `gateway` allows."""
         await self.set_up(request)
         asked = prompted = retried = False
@@ -85,9 +87,12 @@ class PiSession:
                 prompted = True
             match record := await self._next():
                 case {"want": "context"}:
-                    if asked:
-                        await listener.permitted()
-                    await gateway.clearance(request.model, listener)
+                    request = await renew() if asked else request
+                    while await gateway.clearance(request.model, listener):
+                        request = await renew()
+                    if await self.set_up(request):  # another model was chosen during the wait
+                        asked = prompted = False
+                        continue
                     if self._is_own(request):
                         self._record_added()
                     asked = True
@@ -138,7 +143,7 @@ class PiSession:
                         texts = [block.text for block in result_from(partial, False).content if isinstance(block, Text)]
                         self._link.emit(ToolUpdate(self._link.key, call.id, self.process.masked("\n".join(texts))))
         if (end := self._ended.pop(call.id, None)) is None:
-            return failure("Not run: an extension ended the turn.")
+            return failure(NOT_BEGUN)
         try:
             if usage := end["result"].get("usage"):
                 self._link.spend(msgspec.convert(usage, Usage))

@@ -1,6 +1,7 @@
 """The pi backend: which agents load Pi extensions, and how a Pi is started for one."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -61,14 +62,14 @@ class PiBackend(Backend):
 
     async def start(self, link: NodeLink) -> Driver:
         from legion_core.backends.pi import PiAgent
-        from legion_core.backends.pi_process import PiProcess, command_line
+        from legion_core.backends.pi_process import PiProcess
         from legion_core.backends.pi_session import PiSession
 
         supervisor, node, owner = self.supervisor, link.node, self.supervisor.owner
-        argv, hands = command_line(link.model, link.brief.extensions), LocalHands(await link.workspace())
+        hands, dialogs = LocalHands(await link.workspace()), partial(self._converse, link)
         env, secrets = tagged(os.environ, owner.tag(str(node.key))), supervisor.config.secret_values
         owner.start_warden()
-        process = PiProcess(argv, node.cwd, env, secrets, lambda request: self._converse(link, request))
+        process = PiProcess(link.model, link.brief.extensions, node.cwd, env, secrets, dialogs)
         tools = self._tools.get(node.key) or ExtensionTools(key=node.key)
         session = PiSession(process, link, tools.wanted, tools.denied)
         try:
