@@ -31,7 +31,7 @@ complete -F _legion legion""",
 #compdef legion
 _legion() {{
   local -a offers
-  offers=(${{(f)"$(legion completion zsh "--line=${{words[1,CURRENT-1]}} $PREFIX" 2>/dev/null)"}})
+  offers=(${{(f)"$(legion completion zsh "--line=${{words[1,CURRENT-1]}} $QIPREFIX$PREFIX" 2>/dev/null)"}})
   if (($? == {FILES})); then
     compset -P '--*='
     _files
@@ -43,7 +43,7 @@ if [[ $zsh_eval_context[-1] == loadautofunc ]]; then _legion "$@"; else compdef 
     "fish": f"""\
 function _legion
   legion completion fish --line=(commandline -cp | string collect) 2>/dev/null
-  test $status = {FILES}; and __fish_complete_path (commandline -ct)
+  test $status = {FILES}; and complete -C "_legion_file "(commandline -ct)  # as for a command that fish does not know
 end
 complete -c legion -f -k -a '(_legion)'""",
 }

@@ -57,7 +57,8 @@ def test_each_shell_asks_and_is_answered(shell, project):
         pytest.skip(f"{shell} is not on PATH")
     project.write(project.tmp / "legion", f'#!/bin/sh\nexec {shlex.join(LEGION)} "$@"\n').chmod(0o755)
     before = "typeset -A _comps; compdef() { _comps[$2]=$1 }" * (shell == "zsh")
-    for line, offer in {"legion 'a b' --max": "--max-cost", "legion plan no": "notes.txt"}.items():
+    offers = {"legion 'a b' --max": "--max-cost", "legion plan no": "notes.txt"}
+    for line, offer in (offers | {"legion plan ~/.gitc": "~/.gitconfig"} if shell == "fish" else offers).items():
         env = project.env | {"PATH": f"{project.tmp}:{os.environ['PATH']}", "LINE": line, "WORD": line.split()[-1]}
         command = [shell, *["--no-config"] * (shell == "fish"), "-c", "\n".join([before, SCRIPTS[shell], ASK[shell]])]
         done = subprocess.run(command, cwd=project.repo, env=env, capture_output=True, text=True)
