@@ -114,7 +114,7 @@ class LegionApp(App[int], inherit_bindings=False):
             old, self.link, self.view, self.attendant = self.link, link, View(), Attendant(self)
             old.close()
             self.home.start_over()
-        reason = None
+        reason, frozen = None, self.is_headless
         async for batch in batches:
             if link is not self.link:
                 return
@@ -124,7 +124,8 @@ class LegionApp(App[int], inherit_bindings=False):
                     self.home.note(event.text, event.level)
                 elif isinstance(event, Closed):
                     reason = event.reason
-                elif isinstance(event, Transcript) and event.node == ROOT and not self.is_headless:
+                elif isinstance(event, Transcript) and event.node == ROOT and not frozen:
+                    frozen = True  # only once, since any page that is open now can never be collected
                     gc.freeze()  # a long session's past is here to stay too
             self.changed()
         if link is self.link and not self.leaving:
