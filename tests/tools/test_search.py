@@ -75,6 +75,8 @@ async def test_find(ok, work):
     assert await ok("find", pattern="*.py") == ".hidden.py\na.py\nempty.py\nsrc/é b.py"
     assert await ok("find", pattern=f"{work}/src/*") == "src/c.txt\nsrc/é b.py"
     assert await ok("find", pattern="*.log") == "No files found"
+    for pattern in ("src/**/*.txt", "./*.txt", f"{work}/src/*.txt", "!src/*.py"):
+        assert await ok("find", pattern=pattern, path="src") == "src/c.txt"
     assert "Raise limit" in await ok("find", pattern="**/*", limit=2)
 
 
@@ -111,5 +113,6 @@ def test_globs():
         "**/?.{ts,p[xy]}": paths[:3],
         "[!a].*": [paths[2]],
         r"\[id\].ts": paths[3:],
+        "src/[id].ts": paths[3:],
     }
     assert {glob: list(filter(glob_matcher(glob), paths)) for glob in expected} == expected

@@ -62,7 +62,8 @@ def glob_matcher(glob: str) -> Callable[[str], bool]:
             parts.append({"{": "(?:", ",": "|", "}": ")"}[part])
         elif part.startswith("[") and len(part) > 2:
             inside = part[1:-1].replace("\\", "\\\\").replace("[", "\\[")
-            parts.append(f"[^{inside[1:]}]" if inside[0] == "!" else f"[{inside}]")
+            one_of = f"[^{inside[1:]}]" if inside[0] == "!" else f"[{inside}]"
+            parts.append(f"(?:{one_of}|{re.escape(part)})")  # web frameworks name folders `[id]`
         else:
             parts.append(_GLOB_SIGNS.get(part, ".*" if part.startswith("**") else re.escape(part[-1])))
     try:
@@ -74,8 +75,11 @@ def glob_matcher(glob: str) -> Callable[[str], bool]:
 
 def path_filter(folder: str, glob: str, context: Context) -> Callable[[str], bool]:
     """For paths relative to `folder`: whether the glob takes them and the sandbox shows them."""
-    matches, rules = glob_matcher(glob.removeprefix(folder) or "*"), context.rules()
-    return lambda path: matches(path) and (not rules or access_to(os.path.join(folder, path), rules) != "none")
+    glob, prefix = glob.removeprefix(folder) or "*", shown_prefix(folder, context)
+    # Models also write the glob from the working directory: `src/**/*.py`, with the path `src`.
+    above = "" if os.path.isabs(prefix) or glob.removeprefix("!").startswith(("./", "/")) else prefix
+    matches, rules = glob_matcher(glob), context.rules()
+    return lambda path: matches(above + path) and not (rules and access_to(os.path.join(folder, path), rules) == "none")
 
 
 async def stream(argv: list[str], folder: str, context: Context, ending: bytes, take: Callable[[str], bool]) -> None:
