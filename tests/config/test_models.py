@@ -116,6 +116,13 @@ async def test_keys_and_headers(home, monkeypatch):
     assert home.load().models.usable() == []
 
 
+@pytest.mark.parametrize("dummy", ["llama-cpp", "LM_Studio", "llama-swap", "password"])
+def test_a_dummy_key_is_no_secret(home, dummy):
+    """It would be masked in every file, and a PATH that holds the word would be taken from commands."""
+    home.models(apiKey=dummy)
+    assert dummy not in home.load().secret_values
+
+
 async def test_a_key_command_runs_once_and_again_only_after_failing(home):
     home.models(apiKey=f"!echo ran >> {home.top}/log; cat {home.top}/key")
     config = home.load()

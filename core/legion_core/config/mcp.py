@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from legion_core.config.files import convert, read_json
 from legion_core.config.settings import Amount, Count, Section
-from legion_core.config.spelling import address_problem, tidied
+from legion_core.config.spelling import address_problem, plain_key, tidied
 from legion_core.protocol.errors import BadSetup
 
 Exposure = Literal["direct", "hidden", "codemode", "codemode-deferred", "deferred"]  # all but `hidden` mean `direct`
@@ -89,7 +89,7 @@ def _problem(name: str, server: McpServer, earlier: dict[str, McpServer]) -> str
         return "a name may hold only letters, digits, _ and -"
     if any(other != name and other.replace("-", "_") == name.replace("-", "_") for other in earlier):
         return "another server's name differs from it only in - and _"
-    if server.type not in (None, "stdio", "http", "streamable-http"):
+    if plain_key(server.type or "http") not in ("stdio", "http", "streamablehttp"):
         return "its type must be stdio or http (a server that documents /sse often has /mcp too)"
     if bool(server.command) == bool(server.url):
         return "it needs either a command or a url"

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
+from legion_core.config.spelling import plain_key
 from legion_core.protocol.errors import BadSetup
 from legion_core.system.masking import SHORTEST
 
@@ -16,7 +17,10 @@ COMMAND_SECONDS = 60  # long enough to unlock a password manager
 _REFERENCE = r"(?a)\$(?:([$!])|\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))"
 _SECRET_WORDS = ("auth", "key", "token", "secret", "password", "cookie")
 # Local servers are given dummy keys. Masking one would mangle every file that has that word in it.
-_DUMMIES = ("lm-studio", "lmstudio", "llama.cpp", "llamacpp", "not-needed", "placeholder", "anything", "localhost")
+_DUMMIES = (
+    "lmstudio", "llamacpp", "llamaserver", "llamaswap", "koboldcpp", "localhost",
+    "notneeded", "notrequired", "placeholder", "anything", "whatever", "password",
+)  # fmt: skip
 
 
 def variables(written: str) -> list[str]:
@@ -49,7 +53,7 @@ class Secrets:
 
     def add_value(self, value: str) -> None:
         value = value.strip().removeprefix("Bearer ")
-        if len(value) >= SHORTEST and value.lower() not in _DUMMIES:
+        if len(value) >= SHORTEST and plain_key(value).replace(".", "") not in _DUMMIES:
             self.values.add(value)
 
     def add(self, written: str) -> None:
