@@ -142,6 +142,17 @@ async def test_esc_stops_them(project, model, first, part):
     assert statuses(project) == ["retired", "retired"]
 
 
+async def test_esc_stops_one_whose_call_has_yet_to_be_taken_up_again(project, model):
+    model.part("advice", [never()])
+    async with project.engine() as engine:
+        await start(engine, model, ask())
+        await asyncio.to_thread(model.wait_for, "advice")
+    async with project.engine(again=True) as engine:
+        engine.supervisor.interrupt()
+        await asyncio.wait_for(engine.until_quiet(), 30)
+    assert statuses(project) == ["retired"]
+
+
 async def test_a_consult_carries_on_after_a_pause(project, model):
     gate = threading.Event()
     model.part("advice", [say("BORROW").once(gate)])

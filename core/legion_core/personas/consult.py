@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from legion_core.agent.history import unanswered
 from legion_core.agent.prompt import join
-from legion_core.personas import leaves
 from legion_core.personas.cast import Cast
+from legion_core.personas.leaves import Leaves, leaf, result_of
 from legion_core.protocol.describe import LISTED, duration, title_of
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import AssistantMessage, Message, Thinking, ToolResultMessage
@@ -50,8 +50,8 @@ def forked(messages: list[Message]) -> list[Message]:
 
 
 class Consults:
-    def __init__(self, supervisor: "Supervisor") -> None:
-        self._supervisor = supervisor
+    def __init__(self, supervisor: "Supervisor", leaves: Leaves) -> None:
+        self._supervisor, self._leaves = supervisor, leaves
         self._open: dict[int, tuple[Call, Consult]] = {}  # by the consultant's node
         self.tool = tree_tool("persona_consult", "Ask another persona, and wait for its answer.", Parameters)(self._run)
         self.tool.parallel = lambda call: True
@@ -63,14 +63,14 @@ class Consults:
         node = supervisor.tree.nodes[box.node]
         self._show(call, box)
         self._open[node.key] = call, box
+        supervisor.block(call.node)
         try:
-            with leaves.attending(supervisor, box):
-                await self._wait(node, box)
+            await self._wait(node, box)
         finally:
             del self._open[node.key]
-        if fault := leaves.fault(supervisor, node):
-            return leaves.result(box, fault, failed=True)
-        return leaves.result(box, leaves.said(supervisor, node))
+        if fault := self._leaves.fault(node):
+            return result_of(box, fault, failed=True)
+        return result_of(box, self._leaves.said(node))
 
     async def _launch(self, asked: Parameters) -> Consult:
         supervisor, session = self._supervisor, self._supervisor.session
@@ -82,7 +82,7 @@ class Consults:
             raise Refusal("INVALID_PARAMS", "`question` is empty.")
         parts = {"Summary": asked.summary, "Constraints": asked.constraints, "Expected output": asked.expected_output}
         details = (f"{title}: {text}" for title, text in parts.items() if text.strip())
-        launch = leaves.leaf(cast, persona, join(asked.question, *details, f"(Asked of you by {session.persona}.)"))
+        launch = leaf(cast, persona, join(asked.question, *details, f"(Asked of you by {session.persona}.)"))
         if asked.context == "fork":
             launch.history = forked(supervisor.runs[ROOT].link.messages)
         ((node, _),) = await supervisor.launcher.launch(supervisor.tree.root, [launch])
@@ -94,7 +94,7 @@ class Consults:
             working = node.status in ("starting", "running")
             left = QUIET_SECONDS - (time.time() - (node.active or node.created) if working else 0)
             if left <= 0:
-                return leaves.dismiss(self._supervisor, box, f"no activity for {duration(QUIET_SECONDS)}")
+                return self._leaves.dismiss(box, f"no activity for {duration(QUIET_SECONDS)}")
             with suppress(TimeoutError):
                 async with asyncio.timeout(left):
                     await self._supervisor.outcome(node)
@@ -122,4 +122,4 @@ class Consults:
 
     def _show(self, call: Call, box: Consult) -> None:
         tools = "".join(f" · {name} ×{count}" for name, count in box.tools.items())
-        leaves.publish(call, box, f"consulting {box.consultant} ({box.context}){tools}")
+        self._leaves.publish(call, box, f"consulting {box.consultant} ({box.context}){tools}")

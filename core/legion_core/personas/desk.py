@@ -11,6 +11,7 @@ from legion_core.agent.prompt import join, template
 from legion_core.config.role import Role
 from legion_core.personas.cast import BACKEND_VARIABLE, Cast, backend_named, roster
 from legion_core.personas.consult import Consults
+from legion_core.personas.leaves import Leaves
 from legion_core.personas.roundtable import Roundtables
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.errors import BadSetup, Refusal
@@ -32,8 +33,9 @@ USAGE = """Use one of:
 class Desk:
     def __init__(self, feature: Feature) -> None:
         self._feature, self._supervisor, self._session = feature, feature.supervisor, feature.supervisor.session
-        self.consults = Consults(self._supervisor)
-        for tool in (self.consults.tool, Roundtables(self._supervisor).tool):
+        self.leaves = Leaves(self._supervisor)
+        self.consults = Consults(self._supervisor, self.leaves)
+        for tool in (self.consults.tool, Roundtables(self._supervisor, self.leaves).tool):
             feature.tools[tool.spec.name] = tool
         self._onboarding: Onboarding | None = None
         if feature.ledger.holds("onboarding"):

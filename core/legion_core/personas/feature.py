@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.messages import ToolResultMessage
-from legion_core.protocol.records import Node
+from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.slash import ALIASES, SLASHES, Slash
 from legion_core.supervisor.feature import Draft, Feature
 
@@ -58,5 +58,7 @@ class Personas(Feature):
         return []
 
     def answered(self, node: Node, result: ToolResultMessage) -> None:
-        if self._desk:
+        if self._desk and node.key == ROOT:
+            self._desk.leaves.answered(result.tool_call_id)
+        elif self._desk:
             self._desk.consults.tally(node, result)

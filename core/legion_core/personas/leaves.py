@@ -1,8 +1,5 @@
 """What a consult and a round-table share: leaf children of the root, and the box that shows them."""
 
-import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -13,7 +10,7 @@ from legion_core.config.role import Role
 from legion_core.personas.cast import BACKENDS, Cast
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import Text
-from legion_core.protocol.personas import Consult, Roundtable
+from legion_core.protocol.personas import Consult, Roundtable, box_of
 from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.tools import ToolResult
 from legion_core.supervisor.feature import Call, Launch, Outcome
@@ -33,49 +30,45 @@ def leaf(cast: Cast, persona: Role, task: str) -> Launch:
     return Launch(role=role, task=task, worktree=False, bare=True, silent=True)
 
 
-def publish(call: Call, box: Box, text: str) -> None:
-    """The box is also all that the call needs to carry on after a pause or a crash."""
-    details = msgspec.to_builtins(box)
-    call.remember(details)
-    call.show(text, details)
-
-
-def result(box: Box, text: str, *, failed: bool = False) -> ToolResult:
+def result_of(box: Box, text: str, *, failed: bool = False) -> ToolResult:
     box.state, box.error = ("failed", text) if failed else ("done", "")
     return ToolResult([Text(text)], failed, msgspec.to_builtins(box))
 
 
-def nodes_of(supervisor: "Supervisor", box: Box) -> list[Node]:
-    keys = [box.node] if isinstance(box, Consult) else [*(seat.node for seat in box.panel), box.synthesis]
-    return [supervisor.tree.nodes[key] for key in keys if key is not None]
+class Leaves:
+    """A pause cancels a call and leaves its children be. Once it is answered, as after Esc, none of them goes on."""
 
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self._supervisor, self._tree = supervisor, supervisor.tree
+        memos = self._tree.briefs[ROOT].memos
+        self._unanswered = {call: box for call, memo in memos.items() if (box := box_of(memo))}
 
-def said(supervisor: "Supervisor", node: Node) -> str:
-    return supervisor.tree.briefs[node.key].result.strip()
+    def publish(self, call: Call, box: Box, text: str) -> None:
+        """The box is also all that the call needs to carry on after a pause or a crash."""
+        self._unanswered[call.id], details = box, msgspec.to_builtins(box)
+        call.remember(details)
+        call.show(text, details)
 
+    def answered(self, call_id: str) -> None:
+        if box := self._unanswered.pop(call_id, None):
+            self.dismiss(box, "the round-table failed" if box.state == "failed" else "interrupted by the user")
 
-def fault(supervisor: "Supervisor", node: Node) -> str | None:
-    """Why a child that has ended gave no answer."""
-    if node.live:
-        return None
-    if node.status != "settled":
-        return f"{node.role} {'failed' if node.status == 'failed' else 'was stopped'}: {node.reason}"
-    return None if said(supervisor, node) else f"{node.role} gave an empty answer"
+    def dismiss(self, box: Box, why: str) -> None:
+        for node in reversed(self.of(box)):  # the queued first, so that no freed slot starts one
+            if node.live:
+                self._supervisor.end(node, "retired", Outcome(False, why, ""))
 
+    def of(self, box: Box) -> list[Node]:
+        keys = [box.node] if isinstance(box, Consult) else [*(seat.node for seat in box.panel), box.synthesis]
+        return [self._tree.nodes[key] for key in keys if key is not None]
 
-def dismiss(supervisor: "Supervisor", box: Box, why: str) -> None:
-    for node in reversed(nodes_of(supervisor, box)):  # the queued first, so that no freed slot starts one
+    def said(self, node: Node) -> str:
+        return self._tree.briefs[node.key].result.strip()
+
+    def fault(self, node: Node) -> str | None:
+        """Why a child that has ended gave no answer."""
         if node.live:
-            supervisor.end(node, "retired", Outcome(False, why, ""))
-
-
-@contextmanager
-def attending(supervisor: "Supervisor", box: Box) -> Iterator[None]:
-    """The root waits for these children. Esc stops them; a pause, which also cancels the call, leaves them be."""
-    supervisor.block(supervisor.tree.root)
-    try:
-        yield
-    except asyncio.CancelledError:
-        if supervisor.tree.briefs[ROOT].cut:
-            dismiss(supervisor, box, "interrupted by the user")
-        raise
+            return None
+        if node.status != "settled":
+            return f"{node.role} {'failed' if node.status == 'failed' else 'was stopped'}: {node.reason}"
+        return None if self.said(node) else f"{node.role} gave an empty answer"

@@ -7,8 +7,8 @@ from msgspec import Meta
 
 from legion_core.agent.prompt import join, template
 from legion_core.config.role import Role
-from legion_core.personas import leaves
 from legion_core.personas.cast import Cast
+from legion_core.personas.leaves import Leaves, leaf, result_of
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.personas import ROUNDS, Roundtable, Seat
@@ -43,8 +43,8 @@ def panel_of(cast: Cast, selections: list[Selection]) -> list[Role]:
 
 
 class Roundtables:
-    def __init__(self, supervisor: "Supervisor") -> None:
-        self._supervisor, self._tree = supervisor, supervisor.tree
+    def __init__(self, supervisor: "Supervisor", leaves: Leaves) -> None:
+        self._supervisor, self._tree, self._leaves = supervisor, supervisor.tree, leaves
         description = "Hold a round-table of specialists, when the user asks for one. Returns its synthesis."
         self.tool = tree_tool("persona_roundtable", description, Parameters)(self._run)
         self.tool.interrupted = "Interrupted by the user. The panel was stopped, and there is no synthesis."
@@ -55,12 +55,11 @@ class Roundtables:
 
     async def _run(self, call: Call, asked: Parameters) -> ToolResult:
         box = msgspec.convert(call.memo, Roundtable) if call.memo else await self._seat(asked)
-        with leaves.attending(self._supervisor, box):
-            try:
-                return leaves.result(box, await self._hold(call, box))
-            except Refusal as refusal:
-                leaves.dismiss(self._supervisor, box, "the round-table failed")
-                return leaves.result(box, f"{refusal.message.rstrip('.')}. There is no synthesis.", failed=True)
+        self._supervisor.block(call.node)
+        try:
+            return result_of(box, await self._hold(call, box))
+        except Refusal as refusal:
+            return result_of(box, f"{refusal.message.rstrip('.')}. There is no synthesis.", failed=True)
 
     async def _seat(self, asked: Parameters) -> Roundtable:
         if not asked.query.strip():
@@ -68,10 +67,10 @@ class Roundtables:
         cast = self._cast
         panel, moderator = panel_of(cast, asked.selections), cast.primary()
         # A fault in the moderator's card must not show only after two rounds are paid for.
-        leaves.leaf(cast, moderator, asked.query)
+        leaf(cast, moderator, asked.query)
         reasons = [selection.reason for selection in asked.selections]
         launches = [
-            leaves.leaf(cast, persona, join(asked.query, template("persona-position").format(reason=reason)))
+            leaf(cast, persona, join(asked.query, template("persona-position").format(reason=reason)))
             for persona, reason in zip(panel, reasons, strict=True)
         ]
         launched = await self._supervisor.launcher.launch(self._tree.root, launches)
@@ -81,24 +80,25 @@ class Roundtables:
     async def _hold(self, call: Call, box: Roundtable) -> str:
         """Each round begins in the transaction that records it, so none is ever begun twice."""
         while True:
-            leaves.publish(call, box, f"{names(seat.name for seat in box.panel)} · {box.round}: {ROUNDS[box.round]}")
-            nodes = leaves.nodes_of(self._supervisor, box)
+            panel = names(seat.name for seat in box.panel)
+            self._leaves.publish(call, box, f"{panel} · {box.round}: {ROUNDS[box.round]}")
+            nodes = self._leaves.of(box)
             if box.round == "synthesis":
                 await self._hear(nodes[-1:])
-                return leaves.said(self._supervisor, nodes[-1])
+                return self._leaves.said(nodes[-1])
             await self._hear(nodes)
             if box.round == "positions":
                 self._ask_to_revise(nodes)
                 box.round = "revisions"
             else:
                 task = join(box.query, template("persona-synthesis"), self._views(nodes))
-                launch = leaves.leaf(self._cast, self._cast.get(box.moderator), task)
+                launch = leaf(self._cast, self._cast.get(box.moderator), task)
                 ((moderator, _),) = await self._supervisor.launcher.launch(self._tree.root, [launch])
                 box.round, box.synthesis = "synthesis", moderator.key
 
     async def _hear(self, nodes: list[Node]) -> None:
         def fault() -> str | None:
-            return next(filter(None, (leaves.fault(self._supervisor, node) for node in nodes)), None)
+            return next(filter(None, map(self._leaves.fault, nodes)), None)
 
         await self._tree.until(lambda: fault() or not any(node.live for node in nodes), *(node.key for node in nodes))
         if why := fault():
@@ -110,4 +110,4 @@ class Roundtables:
             self._supervisor.assign(node, join(template("persona-revision"), others), kind="user")
 
     def _views(self, nodes: list[Node]) -> str:
-        return join(*(f'<position of="{n.role}">\n{leaves.said(self._supervisor, n)}\n</position>' for n in nodes))
+        return join(*(f'<position of="{n.role}">\n{self._leaves.said(n)}\n</position>' for n in nodes))
