@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from legion_core.board.drafting import TaskFile
 from legion_core.protocol.board import EditTask, RunTask, StartPlan
+from legion_core.protocol.commands import Prompt, RejectMr
+from legion_core.protocol.errors import Refusal
 from tests.board.crew import go_on, job, plan_mr, planning, run_plan, statuses, task
 from tests.support.model import say
 
@@ -48,3 +52,15 @@ async def test_a_command_that_is_added_to_a_finished_plan_is_run_before_it_merge
         await engine.until_quiet()
         await engine.squads.merge_open()
     assert plan_mr(project).status == "open" and not plan_mr(project).verified
+
+
+async def test_c_offers_a_rejected_plan_again_and_retries_a_merge_that_failed(project, model):
+    hook = project.write(".git/hooks/pre-commit", "#!/bin/sh\nexit 1\n")
+    hook.chmod(0o755)
+    async with planning(project, task("a"), no_review=True) as engine:
+        await engine.until_quiet()
+        await engine.handle(RejectMr("plan-0", ""))
+        with pytest.raises(Refusal, match="refused by a hook"):
+            await engine.handle(Prompt("/plan -c --merge"))
+        hook.unlink()
+        assert "Merged" in await engine.handle(Prompt("/plan -c --merge"))

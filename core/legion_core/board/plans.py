@@ -31,6 +31,7 @@ from legion_core.supervisor.results import outcome_of
 from legion_core.supervisor.supervisor import NO_MODEL
 
 ROLE = Role(name="plan", tools=(), nests=True, max_depth=1000)  # as deep as the user's own limit allows
+RETRIED = {"failed", "blocked"}  # by -c, once the plan has ended
 _FILE_NAME = re.compile(r"(?!\w+://)\S{0,999}(/\S{0,255}|\.(json|md|markdown|txt|ya?ml|toml))", re.IGNORECASE)
 
 
@@ -134,14 +135,14 @@ class Plans:
             self._tree.ring(plan.key)
             return f"{node.id} goes on."
         mr = self._pipeline.jobs.mrs.get(plan.key)
-        if node.ok and not (more_commands and mr and mr.status in PENDING):
+        if node.ok and not (mr and mr.status != "merged" and (more_commands or mr.status == "rejected")):
             return f"{node.id} has nothing left to do."
         if plan.outline is None:
             plan.planner, plan.redrafts, plan.malformed = None, 0, False
         had_finished = node.status == "settled"  # after a stop it only goes on from where it was
         self._reopen(plan)
         for task in self._tasks.of_plan(plan.key):
-            if had_finished and task.status in ("failed", "blocked"):
+            if had_finished and task.status in RETRIED:
                 self._put_back(task)
         return f"{node.id} goes on."
 
@@ -179,7 +180,7 @@ class Plans:
         await self._tree.until(lambda: not node.live or node.status == "paused", plan.key)
         if node.live:
             return f"{node.id} is paused, which ends --merge. `{self.desk.command} -c --merge` gives it again."
-        if not (node.ok and (mr := jobs.mrs.get(plan.key)) and mr.status == "open"):
+        if not (node.ok and (mr := jobs.mrs.get(plan.key)) and mr.status in PENDING):
             return ""
         return await self._pipeline.requests.merge_for_user(jobs.all[plan.key], Order(beforehand=True))
 
@@ -242,8 +243,9 @@ class Plans:
             return f"{node.id}: {outcome.reason.rstrip('.')}. {again} goes on."
         if not plan.dispatched:
             return outcome.reason
-        left = [task.key for task in self._tasks.of_plan(plan.key) if task.status not in DONE]
-        own = f"Not completed: {names(left)}. {again} tries the failed and the blocked again." if left else ""
+        left = {task.key: task.status for task in self._tasks.of_plan(plan.key) if task.status not in DONE}
+        advice = f" {again} tries the failed and the blocked again." * bool(RETRIED & set(left.values()))
+        own = f"Not completed: {names(left)}.{advice}" if left else ""
         found = self._found.get(plan.key)
         return "\n".join(filter(None, [own, found and f"With all of its tasks together: {found}"]))
 
