@@ -159,3 +159,22 @@ def test_the_slash_commands_flags_leave_the_goal_as_typed():
 def test_a_verify_command_is_told_from_a_sentence(written, commands):
     (entry,) = read_plan(f"1. Model\n{written}\n").entries
     assert entry.verify == commands and (entry.spec == "Model") == bool(commands)
+
+
+def test_what_is_said_beside_a_file_or_a_command_reaches_the_worker():
+    said = ["- `a.py` (new): holds the Row class", "Verify: `make` passes and the page shows a button"]
+    text = ["1. Model", "Files:", said[0], "- `b.py`", said[1], "Acceptance: `f` gives `1`", "Estimate: 10-15 min"]
+    (entry,) = read_plan("\n".join(text)).entries
+    assert (entry.spec.splitlines()[1:], entry.files_touched, entry.verify) == (said, ("a.py", "b.py"), ("make",))
+    assert (entry.acceptance, entry.estimated_minutes) == ("`f` gives `1`", 15)
+
+
+def test_a_task_that_is_commented_out_is_not_run():
+    entries = read_plan("1. A\n<!--\n2. Drop it\n-->\n3. C\n```html\n<!-- kept\n```\n4. D").entries
+    assert [entry.spec for entry in entries] == ["A", "C\n```html\n<!-- kept\n```", "D"]
+
+
+def test_any_line_of_a_command_can_fail_it():
+    (entry,) = read_plan(json.dumps([{"title": "a", "verify": "false\ntrue"}])).entries
+    assert entry.verify == ("set -e\nfalse\ntrue",)
+    assert read_plan(json.dumps([{"title": "a", "verify": entry.verify}])).entries[0].verify == entry.verify

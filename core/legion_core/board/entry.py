@@ -28,7 +28,9 @@ _SPELLINGS = {
 _FIELDS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 _NOTHING = ("", "-", "–", "—", "none", "nothing", "n/a", "[]")
 _LITTER = re.compile(r"\x1b\[[0-9;]{0,64}m|\0")
-_DURATION = re.compile(r"[~≈]?\s*(?:([\d.]+)\s*h(?:ours?|rs?)?)?\s*(?:([\d.]+)\s*(?:m|mins?|minutes?)?)?\.?", re.I)
+_DURATION = re.compile(  # of a range, its end
+    r"[~≈]?\s*(?:[\d.]+ ?[-–] ?)?(?:([\d.]+)\s*h(?:ours?|rs?)?)?\s*(?:([\d.]+)\s*(?:m|mins?|minutes?)?)?\.?", re.I
+)
 
 
 class Entry(Struct, kw_only=True, frozen=True, omit_defaults=True):
@@ -94,10 +96,15 @@ def entry_of(given: Mapping[str, Any], default_id: str) -> Entry:
         estimated_minutes=_minutes(text("estimated_minutes"), key),
         files_touched=items("files_touched", r"[,;\n]"),
         acceptance=text("acceptance"),
-        verify=items("verify", r"\0"),
+        verify=tuple(map(_strict, items("verify", r"\0"))),
         agent=text("agent"),
         assignee=text("assignee"),
     )
+
+
+def _strict(command: str) -> str:
+    """Otherwise only the last line of a script could fail it."""
+    return f"set -e\n{command}" if "\n" in command and not command.startswith("set -e") else command
 
 
 def _text(value: object, what: str) -> str:

@@ -18,6 +18,7 @@ _ITEM = re.compile(
 _HEADING = re.compile(r" {0,3}(#{1,6}) +(.*)")
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
 _WRAPPED = re.compile(r"\s*(`{3,})(?:markdown|md)?\n(.*)\n\1\s*", re.S | re.I)
+_QUOTED, _WORD = re.compile(r"`([^`]+)`"), re.compile(r"\w+")
 _BULLET = re.compile(r"\s*[-*+] +(.*)")
 _FIELD = re.compile(r"\s*(?:[-*+] +)?[*_]{0,2}([A-Za-z][A-Za-z _-]{1,24}?)[*_]{0,2}:(?:[*_]{1,2}(?=\s|$))?\s*(.*)")
 _SCRIPT = re.compile(r"\s*(?:```|~~~)[`~]* *(?:sh|bash|zsh|shell|console)? *\n(.*)\n *[`~]{3,} *", re.S | re.I)
@@ -41,8 +42,7 @@ class _Item(NamedTuple):
 def read_markdown(text: str) -> tuple[list[dict[str, Any]], str, str]:
     """The tasks, the title, and the text that belongs to no task."""
     wrapped = _WRAPPED.fullmatch(text)
-    lines = (wrapped[2] if wrapped else text).replace("\xa0", " ").split("\n")
-    prose = dict(_outside_fences(lines))
+    lines, prose = _scan((wrapped[2] if wrapped else text).replace("\xa0", " "))
     items = [item for row, line in prose.items() if (item := _item(row, line))]
     if not items:
         return [], "", ""
@@ -62,13 +62,20 @@ def read_markdown(text: str) -> tuple[list[dict[str, Any]], str, str]:
     return tasks, title.strip("#* \t"), "\n".join(spare).strip()
 
 
-def _outside_fences(lines: list[str]) -> Iterator[tuple[int, str]]:
-    fence = ""
-    for row, line in enumerate(lines):
+def _scan(text: str) -> tuple[list[str], dict[int, str]]:
+    """Its lines, less those that are commented out; and by row, those that are outside code blocks."""
+    lines, prose, fence, comment = list[str](), {}, "", False
+    for line in text.split("\n"):
+        if comment or (not fence and line.lstrip().startswith("<!--")):
+            _, end, line = line.partition("-->")
+            if (comment := not end) or not line.strip():
+                continue
         if (match := _FENCE.match(line)) and "`" not in line[match.end() :] and match[1].startswith(fence):
             fence = "" if fence else match[1]
         elif not fence:
-            yield row, line
+            prose[len(lines)] = line
+        lines.append(line)
+    return lines, prose
 
 
 def _item(row: int, line: str) -> _Item | None:
@@ -96,8 +103,10 @@ def _task(first: str, body: list[tuple[str, bool]]) -> dict[str, Any]:
         if field and name and (values := _values(name, field[2].strip())) is not None:
             task.setdefault(name, []).extend(values)
             listing = None if field[2].strip() else name
+            kept += [line] * _says_more(name, field[2])
         elif listing and (bullet := _BULLET.match(line)) and (values := _values(listing, bullet[1].strip())):
             task[listing] += values
+            kept += [line] * _says_more(listing, bullet[1])
         elif listing == "verify" and (script := _SCRIPT.fullmatch(line)):
             task[listing].append(_script(script[1]))
             listing = None
@@ -121,19 +130,19 @@ def _blocks(body: list[tuple[str, bool]]) -> Iterator[tuple[str, bool]]:
 
 
 def _script(script: str) -> str:
-    """Its lines share one shell, and the first that fails ends it. After a `$ ` prompt, other lines are output."""
+    """After a `$ ` prompt, other lines are output."""
     lines = textwrap.dedent(script).strip().split("\n")
     if lines[0].startswith("$ "):
         typed = pairwise(["", *lines])
         lines = [line.removeprefix("$ ") for last, line in typed if line.startswith("$ ") or last.endswith("\\")]
-    return "\n".join(lines if len(lines) == 1 else ["set -e", *lines])
+    return "\n".join(lines)
 
 
 def _values(name: str, text: str) -> list[str] | None:
     """What a field's line gives, or None if the line is a part of the spec."""
     if not text:
         return []
-    quoted = re.findall(r"`([^`]+)`", text)
+    quoted = _QUOTED.findall(text)
     if name == "deps":
         parts = re.split(r",|;|&|\band\b", re.sub(r"\([^()]*\)|[`*\[\]\"]", "", text))
         deps = list(islice((dep for part in parts for dep in _spread(part.strip(" ."))), MOST_TASKS + 1))
@@ -143,14 +152,21 @@ def _values(name: str, text: str) -> list[str] | None:
         return quoted or [part.strip() for part in text.split(",")]
     if name == "verify":
         return _commands(text) if quoted else None if _SENTENCE.search(text) else [text]
-    return [text.strip("`")] if name in ("estimated_minutes", "acceptance", "agent", "assignee") else None
+    if name == "acceptance":
+        return [text]
+    return [text.strip("`")] if name in ("estimated_minutes", "agent", "assignee") else None
+
+
+def _says_more(name: str, text: str) -> bool:
+    """Whether there are words beside its files or commands, as in "`a.py`: add a Row class". A worker needs them."""
+    return name in ("files_touched", "verify") and "`" in text and len(_WORD.findall(_QUOTED.sub("", text))) > 2
 
 
 def _commands(text: str) -> list[str] | None:
     """Those that it begins with, as in "Run `a` and `b`" or "`a` passes". "`Row` has an id" names none."""
     if not (match := _COMMANDS.fullmatch(text)):
         return None
-    commands = re.findall(r"`([^`]+)`", match[2])
+    commands = _QUOTED.findall(match[2])
     sure = match[1] or " " in commands[0] or re.search(r"^\.?$|\b(?:pass|succeed|exit)", match[3])
     return commands if sure else None
 
