@@ -161,3 +161,13 @@ async def test_a_write_that_can_never_succeed_is_an_error_and_not_a_wait(ledger)
     for _ in range(2):
         with pytest.raises(BadSetup, match="no longer be written"):
             await ledger.flush()
+
+
+@pytest.mark.parametrize("steps", range(3))
+async def test_a_read_can_be_cancelled_at_any_moment(ledger, steps):
+    reading = asyncio.create_task(ledger.read(Reader.snapshot))
+    for _ in range(steps + 1):
+        await asyncio.sleep(0)
+    if reading.cancel():
+        with pytest.raises(asyncio.CancelledError):
+            await reading

@@ -149,7 +149,8 @@ class Ledger:
     async def flush_within(self, seconds: float) -> None:
         """For what a full disk must not bar."""
         with suppress(TimeoutError, BadSetup):
-            await asyncio.wait_for(self.flush(), seconds)
+            async with asyncio.timeout(seconds):  # not `wait_for`, which can swallow a cancellation
+                await self.flush()
 
     async def close(self) -> None:
         """Closing the last connection checkpoints the WAL."""
