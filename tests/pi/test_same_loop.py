@@ -15,7 +15,7 @@ SLOW_TOOL = """
 import { appendFileSync } from "node:fs";
 export default function (pi) {
   const execute = () => new Promise(() => appendFileSync("begun", "."));
-  pi.registerTool({ name: "slow", label: "", description: "", parameters: { type: "object", properties: {} }, execute });
+  pi.registerTool({ name: "slow", description: "", parameters: { type: "object", properties: {} }, execute });
 }
 """
 
@@ -48,6 +48,15 @@ async def test_a_retry_carries_the_steering_and_the_model_since(project, model):
     assert heard == [("main", "notes."), ("main", "Wait!"), ("main", "Listen!"), ("other", "Listen!")]
 
 
+async def test_a_spent_quota_passes_to_the_fallback_and_is_no_overflow(project, model):
+    project.configure(top={"retry": {"enabled": False}})
+    project.role("backed", "spawnMode: pi\nmodel: test/priced\nfallbackModels: test/other, test/main")
+    failures = {"priced": "insufficient_quota", "other": "Too many tokens per day"}
+    model.part("kid", lambda turn: say(failures[turn.model], status=429) if turn.model in failures else verdict())
+    assert "settled: ok" in (await project.play([launch("backed", "<<kid>>"), say("ok")])).last
+    assert [turn.model for turn in model.of("kid")] == ["priced", "other", "main"]
+
+
 async def test_the_root_moves_to_pi_and_takes_in_a_reload(project, model, monkeypatch):
     monkeypatch.setenv("SECOND", "sk-second-0123456789")
     project.models([{"id": "main"}, *only_pi(model, "other")])
@@ -65,7 +74,7 @@ async def test_the_root_moves_to_pi_and_takes_in_a_reload(project, model, monkey
 
 
 async def test_after_a_pause_a_call_that_had_not_begun_is_run(project, model):
-    project.models(only_pi(model, "main") + [{"id": "other"}])
+    project.models([*only_pi(model, "main"), {"id": "other"}])
     project.role("helper", "model: test/other")
     gate = threading.Event()
     model.part("kid", [verdict().once(gate)])

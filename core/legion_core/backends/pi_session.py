@@ -6,9 +6,11 @@ each of Legion's file and shell tools. So it does nothing unless one of the meth
 
 import asyncio
 import json
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from itertools import count
+from typing import Literal
 
 import msgspec
 
@@ -119,10 +121,7 @@ class PiSession:
                 case {"type": "response", "id": "run"} if record.get("data", {}).get("disposition") != "started":
                     self._running = False
                     error = self.process.masked(record.get("error") or "An extension took the prompt for itself.")
-        overflow = from_error(error).kind == "overflow"
-        raise ModelError(
-            "overflow" if overflow else "exhausted" if retried else "refused", f"{request.model.name}: {error}"
-        )
+        raise ModelError(_kind_of(error, retried), f"{request.model.name}: {error}")
 
     async def call(self, call: ToolCall, run: Callable[[ToolCall], Awaitable[ToolResult]]) -> ToolResult:
         """Take a call through Pi, whose extensions may block it or change it. `run` runs Legion's own tools."""
@@ -222,6 +221,14 @@ class PiSession:
 
     def _answer(self, want: Json, value: object) -> None:
         self.process.respond(want["request"], {"value": dumps(value).decode()})
+
+
+def _kind_of(error: str, retried: bool) -> Literal["refused", "overflow", "exhausted"]:
+    """Pi gives only words, with any status near their start. It does not retry a spent quota or subscription."""
+    found = re.match(r"\D{0,40}\b([45]\d\d)\b", error)
+    kind = from_error(error, int(found[1]) if found else None).kind
+    spent = kind == "exhausted" or (found and kind == "transient") or "usage limit" in error.lower()
+    return "overflow" if kind == "overflow" else "exhausted" if retried or spent else "refused"
 
 
 def _priced(raw: Json, request: Request) -> AssistantMessage:
