@@ -76,8 +76,8 @@ def cluster_of(engine):
 
 
 async def test_an_agent_works_and_is_verified_on_a_worker(project, model, rig):
-    enrol(project, worktreeBootstrap="hostname > ready.log", passEnv=["PASSED"])
-    project.commit({".gitignore": "*.log\n", "old.txt": "old\n"})
+    enrol(project, worktreeBootstrap="hostname | tee lock > ready.log", passEnv=["PASSED"])
+    project.commit({".gitignore": "*.log\n", "old.txt": "old\n", "lock": "kept\n"})
     skill = project.write(project.user / "skills/lore/SKILL.md", "---\nname: lore\ndescription: Lore\n---\nOld lore.\n")
     os.environ["PASSED"] = "only-on-the-engine"
     hold = threading.Event()
@@ -115,7 +115,7 @@ async def test_an_agent_works_and_is_verified_on_a_worker(project, model, rig):
     assert "Write notes.txt" in seen and "No such file" in seen and "Read-only file system" in seen
     assert not any(word in seen for word in (KEY, "[masked key]", TOKEN, "only-on-the-engine", "sockets"))
     assert " M notes.txt" in last.told[3] and "Old lore." in last.told[3]
-    assert (project.read("new.txt"), project.read("notes.txt")) == ("new\n", "two\n")
+    assert [project.read(name) for name in ("new.txt", "notes.txt", "lock")] == ["new\n", "two\n", "kept\n"]
     assert (project.repo / "big").stat().st_size == 3_000_000 and not (project.repo / "old.txt").exists()
     assert os.path.exists(bytes(project.repo) + b"/caf\xe9")
     assert project.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"

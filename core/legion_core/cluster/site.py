@@ -67,7 +67,7 @@ class Site:
             await work.reset(order.commit, clean=False)
         else:
             await work.create(order.commit)
-            if fault := await self._bootstrap(work):
+            if fault := await self._bootstrap(work, order.commit):
                 raise Refusal("START_FAILED", fault)
         self._filled = time.monotonic()
         notes.update(work.path, notes.read(work.path), order.notes)
@@ -92,16 +92,15 @@ class Site:
                 self._owner, order.seconds, self._shell("verify", self._work, order.read_only), commands
             )
         await (checked.reset(commit) if checked.exists else checked.create(commit))
-        if order.bootstrap:
-            if fault := await self._bootstrap(checked):
-                return Report(fault)
-            await checked.reset(commit, clean=False)  # it may have rewritten a lock file
+        if fault := await self._bootstrap(checked, commit):
+            return Report(fault)
         return await run_in_order(self._owner, order.seconds, self._shell("verify", checked), commands, checked.edited)
 
-    async def _bootstrap(self, checkout: Worktree) -> str:
+    async def _bootstrap(self, checkout: Worktree, commit: str) -> str:
         if not (command := self._order.bootstrap):
             return ""
         report = await run_in_order(self._owner, self._order.seconds, self._shell("verify", checkout), (command,))
+        await checkout.reset(commit, clean=False)  # it may have rewritten a lock file, which is nobody's work
         return report.fault and f"The user's worktreeBootstrap failed.\n{report.fault}"
 
     def _shell(self, name: str, checkout: Worktree, read_only: bool = False) -> Shell:
