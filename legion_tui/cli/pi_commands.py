@@ -104,9 +104,11 @@ class Commands:
 
     async def on_abort(self, command: Json) -> object:
         """As Esc in the app: the root's children work on, and what is queued starts a new run."""
-        narrator, before = self.printer.narrator, self.printer.narrator.aborts
+        narrator, brief = self.printer.narrator, self._supervisor.tree.briefs[ROOT]
         await self._engine.handle(Interrupt())
-        await self.printer.until(lambda: not self._in_turn or narrator.aborts > before)
+        await self.printer.until(lambda: not (self._in_turn and brief.cut))
+        await self._supervisor.ledger.flush()  # after which the narrator has heard of it
+        await self.printer.until(lambda: not (self._in_turn and narrator.aborted))
         await self._supervisor.ledger.flush()
         if not self._in_turn:
             self.printer.write(list(narrator.settle(aborted=True)))

@@ -132,6 +132,13 @@ def test_queued_messages_can_be_read_one_at_a_time(project, model, rpc):
     project.finish(client.process)
 
 
+def test_an_abort_on_a_prompt_s_heels_is_answered(project, model, rpc):
+    client, prompt = rpc(), {"type": "prompt", "message": model.part("root", [never()])}
+    client.write(f"{json.dumps(prompt)}\n{json.dumps({'type': 'abort'})}")
+    assert client.until("response", command="abort")["success"]
+    project.finish(client.process)
+
+
 def test_bad_commands_are_answered_and_do_no_harm(project, rpc):
     client = rpc()
     for line in ("not json", "[1]", "{}", '{"type": 5}', "[" * 100_000):

@@ -52,8 +52,7 @@ class Narrator:
         self.unsettled = False  # a run has started, and `agent_settled` is yet to come
         self.compacting: str | None = None  # why
         self.attempt = 0  # of a retry that is under way
-        self.aborts = 0  # runs that have ended so
-        self._aborted = False
+        self.aborted = False  # the run has been cut off, and is yet to be closed
         self._run: list[Message] | None = None
         self._turn: list[Message] | None = None  # its reply, then the results
         self._blocks: dict[int, str] | None = None  # the kind of each block of the reply that is streaming
@@ -73,29 +72,28 @@ class Narrator:
                 yield from self.settle(aborted=event.status == "paused")
 
     def settle(self, *, aborted: bool) -> Iterator[Json]:
-        self._aborted |= aborted
+        self.aborted |= aborted
         yield from self._end_run(None)
         if self.unsettled:
-            self.aborts += self._aborted
-            yield {"type": "agent_settled", "aborted": self._aborted}
-        self.unsettled = self._aborted = False
+            yield {"type": "agent_settled", "aborted": self.aborted}
+        self.unsettled = self.aborted = False
 
     def _tell(self, event: e.AgentEvent) -> Iterator[Json]:
         match event:
             case e.MessageUpdate():
                 yield from self._stream(event.assistant_message_event)
-            case e.MessageStart() | e.MessageEnd(message=UserMessage()) if self._aborted:  # something was queued
+            case e.MessageStart() | e.MessageEnd(message=UserMessage()) if self.aborted:  # something was queued
                 yield from self.settle(aborted=True)
                 yield from self._tell(event)
             case e.AgentStart():
                 yield from self._start_run()
             case e.AgentEnd(aborted=True):  # the run closes once what was cut off has been recorded
-                self._aborted = self.running
+                self.aborted = self.running
             case e.AgentEnd():
                 last = self._run[-1] if self._run else None  # the error is in the transcript, unless a call was open
                 if event.error and getattr(last, "stop_reason", None) != "error":
                     yield from self._message(self._reply("error", event.error))
-                yield from self.settle(aborted=True) if self._aborted else self._end_run(event.error)
+                yield from self.settle(aborted=True) if self.aborted else self._end_run(event.error)
             case e.MessageStart():
                 yield from self._start_reply()
             case e.MessageEnd(message=CompactionSummary() as summary):
@@ -130,7 +128,7 @@ class Narrator:
             return
         yield from self._void_reply("aborted", None)
         yield from self._end_retry(error or "Aborted.")
-        yield from self._end_compaction(aborted=self._aborted, **{"errorMessage": error} if error else {})
+        yield from self._end_compaction(aborted=self.aborted, **{"errorMessage": error} if error else {})
         yield from self._end_turn()
         messages, self._run = self._run, None
         yield {"type": "agent_end", "messages": messages, "willRetry": False}
