@@ -1,5 +1,6 @@
 """Tasks, and scripted workers and reviewers for them."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 from legion_core.protocol.board import StartPlan
@@ -25,6 +26,10 @@ def workers(model, part="job", arg=None):
 
 def reviews(model, part="job", arg=None):
     return [turn for turn in model.of(part, arg) if not is_worker(turn)]
+
+
+def reached(model, part, step=0, times=1):
+    return asyncio.to_thread(model.wait_for, part, step, times)
 
 
 def plan_file(project, *tasks):

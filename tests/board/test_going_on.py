@@ -1,15 +1,17 @@
 """What a plan keeps, and what it takes up anew, when it goes on."""
 
+import asyncio
 import json
+import threading
 
 import pytest
 
 from legion_core.board.drafting import TaskFile
-from legion_core.protocol.board import EditTask, RunTask, StartPlan
-from legion_core.protocol.commands import Prompt, RejectMr
-from legion_core.protocol.errors import Refusal
-from tests.board.crew import go_on, job, plan_mr, planning, run_plan, statuses, task
-from tests.support.model import say
+from legion_core.protocol.board import AcceptTask, EditTask, RunTask, StartPlan
+from legion_core.protocol.commands import Prompt, RejectMr, Stop
+from legion_core.protocol.errors import BadSetup, Refusal
+from tests.board.crew import go_on, is_worker, job, plan_file, plan_mr, planning, reached, run_plan, statuses, task
+from tests.support.model import call, never, say, verdict
 
 
 async def test_the_planners_tasks_are_kept_with_the_users_edits(project, model, monkeypatch):
@@ -64,3 +66,54 @@ async def test_c_offers_a_rejected_plan_again_and_retries_a_merge_that_failed(pr
             await engine.handle(Prompt("/plan -c --merge"))
         hook.unlink()
         assert "Merged" in await engine.handle(Prompt("/plan -c --merge"))
+
+
+@pytest.mark.parametrize("held", ["worker", "reviewer"])
+async def test_a_stop_ends_dispatch_and_c_goes_on(project, model, held):
+    gate = threading.Event()
+    model.part("held", lambda turn: job(turn).once(gate) if is_worker(turn) == (held == "worker") else job(turn))
+    async with planning(project, task("a", part="held"), task("b", "a")) as engine:
+        await reached(model, "held", times=1 if held == "worker" else 2)
+        await engine.handle(Stop())
+        await engine.until_quiet()
+    assert statuses(project) == {"a": "pending", "b": "pending"} and not model.of("job")
+    gate.set()
+    tasks = await go_on(project)
+    assert set(statuses(project).values()) == {"completed"} and tasks["a"].rounds == 0
+    assert sum(node.role == "worker" for node in project.nodes().values()) == 2
+
+
+async def test_a_word_to_a_blocked_worker_takes_the_plan_up_again(project, model):
+    model.part("stuck", [verdict(False, "no password"), call("write", path="x", content="x"), verdict()])
+    model.part("asks", lambda turn: model.parts["stuck"][turn.step] if is_worker(turn) else verdict())
+    async with planning(project, task("a", part="asks"), task("b", "a")) as engine:
+        await engine.until_quiet()
+        await engine.handle(Prompt("@a It is swordfish"))
+        await engine.until_quiet()
+    assert statuses(project) == {"a": "completed", "b": "completed"}
+
+
+async def test_accepting_a_task_of_an_ended_plan_says_how_to_go_on(project, model):
+    model.part("stuck", [verdict(False, "no")])
+    async with planning(project, task("a", part="stuck"), task("b", "a")) as engine:
+        await engine.until_quiet()
+        assert "/plan -c" in await engine.handle(AcceptTask("a"))
+
+
+async def test_c_never_dispatches_another_plans_tasks_unasked(project, model):
+    await run_plan(project, task("a"), yes=False)
+    saved = project.write(".legion/tasks.json", [task("b")])
+    with pytest.raises(BadSetup, match="none of this plan's tasks"):
+        await go_on(project, yes=True)
+    saved.unlink()
+    assert list(await go_on(project, yes=True)) == ["a"]
+
+
+async def test_the_user_is_told_that_a_pause_ends_their_consent(project, model):
+    model.part("held", [never()])
+    path = plan_file(project, task("a", part="held"))
+    async with project.engine(interactive=True) as engine:
+        said = asyncio.create_task(engine.handle(Prompt(f"/plan --yes --merge {path}")))
+        await reached(model, "held")
+        engine.supervisor.suspend("user")
+        assert "/plan -c --merge" in await said

@@ -7,18 +7,18 @@ import pytest
 from legion_core.board import schedule
 from legion_core.board.feature import Board
 from legion_core.ledger.reader import reading
-from legion_core.protocol.board import AcceptTask, CancelTask, RunTask, StartPlan, StopTask
-from legion_core.protocol.commands import Answer, MergeMr, Prompt, RejectMr, Steer, Stop
+from legion_core.protocol.board import CancelTask, RunTask, StartPlan, StopTask
+from legion_core.protocol.commands import Answer, MergeMr, Prompt, RejectMr, Steer
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.records import Question
 from tests.board.crew import (
-    go_on,
     is_worker,
     job,
     plan_file,
     plan_mr,
     planning,
+    reached,
     reviews,
     run_plan,
     statuses,
@@ -27,10 +27,6 @@ from tests.board.crew import (
 )
 from tests.support.model import call, never, say, verdict
 from tests.support.project import KEY
-
-
-def reached(model, part, step=0, times=1):
-    return asyncio.to_thread(model.wait_for, part, step, times)
 
 
 def notices(engine):
@@ -157,21 +153,6 @@ async def test_a_429_halves_the_cap_for_a_while(project, model, monkeypatch):
     assert sum(project.nodes()[f"root.plan-0.{key}"].created >= until - 0.01 for key in "bcde") >= 2
 
 
-@pytest.mark.parametrize("held", ["worker", "reviewer"])
-async def test_a_stop_ends_dispatch_and_c_goes_on(project, model, held):
-    gate = threading.Event()
-    model.part("held", lambda turn: job(turn).once(gate) if is_worker(turn) == (held == "worker") else job(turn))
-    async with planning(project, task("a", part="held"), task("b", "a")) as engine:
-        await reached(model, "held", times=1 if held == "worker" else 2)
-        await engine.handle(Stop())
-        await engine.until_quiet()
-    assert statuses(project) == {"a": "pending", "b": "pending"} and not model.of("job")
-    gate.set()
-    tasks = await go_on(project)
-    assert set(statuses(project).values()) == {"completed"} and tasks["a"].rounds == 0
-    assert sum(node.role == "worker" for node in project.nodes().values()) == 2
-
-
 async def test_one_task_is_stopped_cancelled_or_run_again(project, model):
     gate = threading.Event()
     model.part("held", lambda turn: job(turn).once(gate))
@@ -187,16 +168,6 @@ async def test_one_task_is_stopped_cancelled_or_run_again(project, model):
         await engine.handle(RunTask("a"))
         await engine.until_quiet()
     assert statuses(project) == {"a": "completed", "b": "cancelled"} and plan_mr(project).status == "open"
-
-
-async def test_a_word_to_a_blocked_worker_takes_the_plan_up_again(project, model):
-    model.part("stuck", [verdict(False, "no password"), call("write", path="x", content="x"), verdict()])
-    model.part("asks", lambda turn: model.parts["stuck"][turn.step] if is_worker(turn) else verdict())
-    async with planning(project, task("a", part="asks"), task("b", "a")) as engine:
-        await engine.until_quiet()
-        await engine.handle(Prompt("@a It is swordfish"))
-        await engine.until_quiet()
-    assert statuses(project) == {"a": "completed", "b": "completed"}
 
 
 async def test_the_checkpoint_is_a_question_and_an_edit_is_checked(project, model):
@@ -311,29 +282,3 @@ async def test_at_the_checkpoint_nothing_is_dispatched_unseen(project, model):
         await engine.handle(Answer(second.key, "cancel"))
         await engine.until_quiet()
     assert "Make b" in second.text and not statuses(project)
-
-
-async def test_accepting_a_task_of_an_ended_plan_says_how_to_go_on(project, model):
-    model.part("stuck", [verdict(False, "no")])
-    async with planning(project, task("a", part="stuck"), task("b", "a")) as engine:
-        await engine.until_quiet()
-        assert "/plan -c" in await engine.handle(AcceptTask("a"))
-
-
-async def test_c_never_dispatches_another_plans_tasks_unasked(project, model):
-    await run_plan(project, task("a"), yes=False)
-    saved = project.write(".legion/tasks.json", [task("b")])
-    with pytest.raises(BadSetup, match="none of this plan's tasks"):
-        await go_on(project, yes=True)
-    saved.unlink()
-    assert list(await go_on(project, yes=True)) == ["a"]
-
-
-async def test_the_user_is_told_that_a_pause_ends_their_consent(project, model):
-    model.part("held", [never()])
-    path = plan_file(project, task("a", part="held"))
-    async with project.engine(interactive=True) as engine:
-        said = asyncio.create_task(engine.handle(Prompt(f"/plan --yes --merge {path}")))
-        await reached(model, "held")
-        engine.supervisor.suspend("user")
-        assert "/plan -c --merge" in await said
