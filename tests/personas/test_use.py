@@ -2,8 +2,11 @@
 
 import pytest
 
+from legion_core.engine.engine import open_engine
+from legion_core.ledger.sessions import Folder
 from legion_core.protocol.commands import ListSlashes, Prompt
 from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.options import Options
 from tests.support.model import launch, say
 
 
@@ -47,6 +50,16 @@ async def test_a_name_that_collides_goes_through_use(project, cast):
 async def test_launched_as_a_role_it_has_the_baseline(project, model, cast):
     await project.play([launch("banker", model.part("kid", [say("hi")])), say("done")])
     assert "SHARED-BASELINE" in model.of("kid")[0].system
+
+
+async def test_in_a_worktree_its_docs_are_named_from_there(project, model, cast):
+    model.part("root", [launch("lawyer", model.part("kid", [say("hi")]), worktree=True), say("done")])
+    below = project.write("web/index.html", "").parent
+    async with open_engine(Folder.new(below), Options(cwd=str(below))) as engine:
+        await engine.start()
+        await engine.handle(Prompt("/lawyer <<root>>"))
+        await engine.until_quiet()
+    assert "read: ../notes.txt\n" in model.of("root")[0].system and "read: notes.txt\n" in model.of("kid")[0].system
 
 
 async def test_without_personas_the_way_on_is_named(project, cast):

@@ -81,6 +81,11 @@ class Desk:
         moderates = persona.persona == "generalist" and persona.primary and cast.specialists
         return ["persona_consult", *(["persona_roundtable"] if moderates else [])]
 
+    def dress_child(self, draft: Draft) -> None:
+        """Its docs are named from where it works, which in a worktree is not where the user does."""
+        cwd = os.path.join(self._session.project, os.path.relpath(draft.cwd, draft.workspace))
+        draft.launch.role = Cast(self._supervisor.config, cwd).whole(draft.role)
+
     async def command(self, name: str, rest: str) -> str:
         if name == "persona-list":
             return self._list()

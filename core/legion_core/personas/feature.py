@@ -54,7 +54,7 @@ class Personas(Feature):
         if draft.parent is None:
             return self.desk.dress_root(draft) if self._desk or self.supervisor.session.persona else []
         if draft.role.persona and not draft.launch.bare:  # launched like any other role
-            draft.launch.role = self.desk.cast.whole(draft.role)
+            self.desk.dress_child(draft)
         return []
 
     def answered(self, node: Node, result: ToolResultMessage) -> None:
