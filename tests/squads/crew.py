@@ -60,6 +60,27 @@ class Puppet:
         return await self.move("verifying")
 
 
+def mediation(model, *texts, approve=True):
+    """Each mediator in turn writes one of `texts`; None leaves the markers."""
+    left = list(texts)
+
+    def helper(turn):
+        if "write" not in turn.tools:
+            return verdict(approve, "checked")
+        text = None if turn.step else left.pop(0)
+        return call("write", path="notes.txt", content=text) if text else verdict()
+
+    model.part("write", helper)  # a helper is given the authors' tasks, and so their cue
+    return left
+
+
+def mediator_of(model):
+    """A helper is given the authors' tasks, and so their cue."""
+    mediator = Puppet(model, "write")
+    model.part("write", lambda turn, play=model.parts["write"]: play(turn) if "write" in turn.tools else verdict())
+    return mediator
+
+
 def _write(turn):
     path, text = turn.arg.split("=")
     return verdict() if turn.step else call("write", path=path, content=text + "\n")

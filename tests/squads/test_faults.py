@@ -13,15 +13,8 @@ from legion_core.protocol.commands import RejectMr, Steer
 from legion_core.protocol.errors import Refusal
 from legion_core.squads import trash
 from legion_core.squads.merging import Order
-from tests.squads.crew import Crew, Puppet
+from tests.squads.crew import Crew, Puppet, mediator_of
 from tests.support.model import call, launch, verdict
-
-
-def mediator_of(model):
-    """A helper is given the authors' tasks, and so their cue."""
-    mediator = Puppet(model, "write")
-    model.part("write", lambda turn, play=model.parts["write"]: play(turn) if "write" in turn.tools else verdict())
-    return mediator
 
 
 async def test_asking_to_merge_what_is_merged_is_no_consent_to_its_authors_next_mr(crew, project):

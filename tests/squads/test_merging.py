@@ -7,21 +7,8 @@ from legion_core.git import worktree
 from legion_core.protocol.commands import MergeMr, PublishMr, RejectMr, ShowMr, Steer
 from legion_core.protocol.errors import Refusal
 from legion_core.squads.merging import Order
+from tests.squads.crew import mediation
 from tests.support.model import call, launch, say, verdict
-
-
-def mediation(model, *texts, approve=True):
-    """Each mediator in turn writes one of `texts`; None leaves the markers."""
-    left = list(texts)
-
-    def helper(turn):
-        if "write" not in turn.tools:
-            return verdict(approve, "checked")
-        text = None if turn.step else left.pop(0)
-        return call("write", path="notes.txt", content=text) if text else verdict()
-
-    model.part("write", helper)  # a helper is given the authors' tasks, and so their cue
-    return left
 
 
 async def test_only_the_user_consents_and_to_one_commit(crew, project):

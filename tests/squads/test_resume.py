@@ -3,14 +3,16 @@
 import asyncio
 import sys
 from contextlib import suppress
+from unittest import mock
 
 import psutil
 import pytest
 
 from legion_core.protocol.commands import MergeMr
+from legion_core.protocol.errors import Refusal
 from legion_core.squads import targets
 from legion_tui.cli import act
-from tests.squads.crew import Puppet
+from tests.squads.crew import mediation, mediator_of
 from tests.support.model import call, launch, say, verdict
 from tests.support.project import eventually
 
@@ -33,8 +35,7 @@ async def test_a_merge_waits_for_the_same_mediator_in_a_session_that_stays_pause
         await crew.work("w", "notes.txt=theirs")
         await crew.puppet("helper", "bystander")
         project.commit({"notes.txt": "mine\n"})
-        mediator = Puppet(model, "write")
-        model.part("write", lambda turn, play=model.parts["write"]: play(turn) if "write" in turn.tools else verdict())
+        mediator = mediator_of(model)
         merge = crew.supervisor.spawn(crew.merge("w"))
         await mediator.write("notes.txt", "both\n")
     assert merge.cancelled()
@@ -43,6 +44,17 @@ async def test_a_merge_waits_for_the_same_mediator_in_a_session_that_stays_pause
         await crew.merge("w")
         assert project.read("notes.txt") == "both\n" and crew.node("bystander").status == "paused"
         assert [node.role for node in crew.supervisor.tree.nodes.values()].count("worker") == 2
+
+
+async def test_a_resolution_is_not_paid_for_twice_if_the_merge_is_cut_off_just_after_it(crew, project, model):
+    await crew.work("w", "notes.txt=theirs")
+    project.commit({"notes.txt": "mine\n"})
+    left = mediation(model, "both\n", "again\n")
+    with mock.patch.object(crew.pipeline.delivery, "describe", side_effect=EOFError), pytest.raises(EOFError):
+        await crew.merge("w")
+    with pytest.raises(Refusal, match="a mediator has resolved it"):
+        await crew.merge("w")
+    assert left == ["again\n"]
 
 
 @pytest.mark.parametrize("moved", [False, True])

@@ -60,22 +60,20 @@ class Helpers:
         return verdict
 
     async def mediate(self, job: Job, onto: Commit, merged: Merged, tries: int) -> Commit:
-        """A reviewed commit on `onto` that resolves the conflict. Otherwise a CONFLICT refusal."""
+        """A reviewed commit on `onto` that resolves the conflict. Otherwise a CONFLICT refusal.
+        Until the caller has saved it and called `dismiss`, asking again gives the same files, with no new helper."""
         if any(onto.id not in purpose for purpose in job.helpers):
             self.dismiss(job)  # they worked on a target that has moved since
         complaint = ""
         for attempt in range(tries):
             try:
-                resolved = await self._attempt(job, onto, merged, attempt, complaint)
+                return await self._attempt(job, onto, merged, attempt, complaint)
             except Refusal as refusal:
                 if refusal.code == "PAUSED":
                     raise
                 complaint = refusal.message
                 if refusal.code != "NOT_RESOLVED":
                     break
-            else:
-                self.dismiss(job)
-                return resolved
         self.dismiss(job)
         raise Refusal("CONFLICT", f"It conflicts with its target.\n{merged.account}\n{complaint}".strip())
 

@@ -121,6 +121,7 @@ class Merging:
             return merged.tree
         resolved = await self._helpers.mediate(job, tip, merged, tries)
         self._delivery.open(await self._delivery.describe(job, Change(tip, resolved)))
+        self._helpers.dismiss(job)
         return resolved.tree
 
     async def _verify(self, job: Job, tip: Commit, commit: Commit) -> None:
