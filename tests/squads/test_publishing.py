@@ -34,6 +34,7 @@ async def test_publishing_pushes_the_users_commit(crew, project):
 async def test_a_commit_that_the_user_has_dropped_is_never_pushed(crew, project):
     project.commit({"secret": "hunter2"})
     await crew.work("w", "a=1", "test -f secret -o -f example")
+    project.git("update-ref", "refs/remotes/private/main", "HEAD")
     project.git("reset", "-q", "--hard", "HEAD^")
     with pytest.raises(Refusal, match=r"Nothing was pushed.*fails verification"):
         await crew.engine.handle(PublishMr())

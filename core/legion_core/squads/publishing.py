@@ -40,13 +40,11 @@ async def _footing(jobs: Jobs, merging: Merging, job: Job) -> tuple[Commit, str]
     """The parent and the tree of the commit to push. The parent is where the work began, unless the user has since
     dropped or rewritten that commit, perhaps for a secret in it."""
     assert job.change
-    repository, base = await jobs.repository(), job.change.base
-    if await unpushed(repository, base.id):
-        tip = await jobs.target_tip(job)
-        if not await repository.contains(tip.id, base.id):
-            try:
-                return tip, (await merging.build(job, tip, tries=0)).tree
-            except Refusal as refusal:
-                why = f"Nothing was pushed: the work began from a commit that {job.target} no longer has."
-                raise Refusal("PUBLISH_FAILED", f"{why} {jobs.masked(refusal.message)}") from None
-    return base, job.change.commit.tree
+    tip = await jobs.target_tip(job)
+    if await (await jobs.repository()).contains(tip.id, job.change.base.id):
+        return job.change.base, job.change.commit.tree
+    try:
+        return tip, (await merging.build(job, tip, tries=0)).tree
+    except Refusal as refusal:
+        why = f"Nothing was pushed: the work began from a commit that {job.target} no longer has."
+        raise Refusal("PUBLISH_FAILED", f"{why} {jobs.masked(refusal.message)}") from None
