@@ -4,6 +4,7 @@ import asyncio
 import errno
 import shutil
 from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 
@@ -189,6 +190,8 @@ async def test_neither_a_merge_nor_an_exit_waits_for_a_slow_deletion_which_gc_fi
             await crew.work("w", "a=1", "true")
             await crew.merge("w")
             assert crew.is_tidy()
+        patch.setattr(trash, "delete", mock.AsyncMock(side_effect=PermissionError("root owns it")))
+        assert await collect(project.repo) == ["root owns it"] * 2
     assert len(list(state_dir().glob("trash/*/a"))) == 2
     assert await collect(project.repo) == ["Deleted 2 checkouts from the trash."]
     assert not list(state_dir().glob("trash/*"))

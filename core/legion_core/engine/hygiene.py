@@ -49,9 +49,10 @@ async def collect(cwd: Path, config: Config | None = None, *, only_due: bool = F
             done.append(f"{folder.id}: left alone: {error}")
     if storage.event_days and (count := await asyncio.to_thread(_prune_obligations, storage)):
         done.append(f"Forgot the verify commands of {plural(count, 'old merge')}.")
-    if not only_due and (count := await Trash(_env(config)).empty()):
+    faults = [] if only_due else list((await Trash(_env(config)).empty()).values())
+    if count := faults.count(""):
         done.append(f"Deleted {plural(count, 'checkout')} from the trash.")
-    return done
+    return [*done, *filter(None, faults)]
 
 
 def _env(config: Config) -> dict[str, str]:

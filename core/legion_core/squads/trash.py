@@ -18,7 +18,7 @@ class Trash:
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env, self._folder = env, state_dir() / "trash"
-        self._emptying: asyncio.Task[int] | None = None
+        self._emptying: asyncio.Task[dict[Path, str]] | None = None
 
     def put(self, path: Path) -> None:
         """What cannot be moved stays, for the caller to delete in place."""
@@ -27,20 +27,22 @@ class Trash:
             path.rename(self._folder / os.urandom(8).hex())
             self.empty()
 
-    def empty(self) -> asyncio.Task[int]:
+    def empty(self) -> asyncio.Task[dict[Path, str]]:
         if self._emptying is None or self._emptying.done():
             self._emptying = asyncio.create_task(self._empty())
         return self._emptying
 
-    async def _empty(self) -> int:
-        """Returns how many checkouts are gone."""
-        tried: set[Path] = set()
-        while waiting := set(self._folder.glob("*")) - tried:
-            tried |= waiting
+    async def _empty(self) -> dict[Path, str]:
+        """Returns each checkout that it tried, with what went wrong, if anything."""
+        tried: dict[Path, str] = {}
+        while waiting := set(self._folder.glob("*")) - tried.keys():
             for path in waiting:
-                with suppress(Refusal, OSError):
+                tried[path] = ""
+                try:
                     await delete(path, self._env)
-        return sum(not path.exists() for path in tried)
+                except (Refusal, OSError) as error:  # as for files that a container made as root
+                    tried[path] = str(error)
+        return tried
 
     async def close(self) -> None:
         if self._emptying:
