@@ -64,3 +64,16 @@ async def test_the_answer_normal_reaches_the_root_when_no_preset_is_in_force(pro
             await engine.handle(Prompt(text))
             await engine.until_quiet()
     assert model.of("root")[-1].last == "Normal\n"
+
+
+async def test_a_token_that_has_expired_is_fetched_again(project, model):
+    token = project.write(project.folder / "token", "the-first-token")
+    provider = {"baseUrl": model.url, "api": "openai-completions", "apiKey": f"!cat {token}"}
+    project.write(project.user / "models.json", {"providers": {"test": provider | {"models": [{"id": "main"}]}}})
+
+    def answer(turn):
+        token.write_text("the-second-token")
+        return say("done") if "second" in turn.headers["Authorization"] else say("expired", status=401)
+
+    assert "second" in (await project.play(answer)).headers["Authorization"]
+    assert len(model.turns) == 2

@@ -67,9 +67,8 @@ def _thinking(request: Request, compat: Compat, limit: int) -> tuple[Json, str]:
 
 
 def _tool(tool: ToolSpec, compat: Compat) -> Json:
-    # These keywords are refused at the top of a schema, and an MCP server may use them there.
-    schema = {key: value for key, value in tool.parameters.items() if key not in ("anyOf", "oneOf", "allOf")}
-    described: Json = {"name": tool.name, "description": tool.description, "input_schema": schema | {"type": "object"}}
+    schema = tool.parameters | {"type": "object"}
+    described: Json = {"name": tool.name, "description": tool.description, "input_schema": schema}
     if compat.get("supportsEagerToolInputStreaming", compat.get("first_party")):
         described["eager_input_streaming"] = True  # or a long file comes all at once, after minutes of silence
     return described

@@ -44,6 +44,7 @@ class Gateway:
 
     async def complete(self, request: Request, listener: Listener, renew: Renew | None = None) -> AssistantMessage:
         backoffs: defaultdict[str, Backoff] = defaultdict(lambda: Backoff(self.retry))
+        new_key = False
         while True:
             model, backoff = request.model, backoffs[request.model.name]
             request = self._acceptable(request)
@@ -52,6 +53,9 @@ class Gateway:
                 if not (wait := self._hold(model, credentials)):
                     return await self._attempt(request, credentials, listener)
             except Failure as failure:
+                if failure.status in (401, 403) and not new_key and credentials.renew and await credentials.renew():
+                    new_key = True  # a `!command` gave a token, which had expired
+                    continue
                 why = self.spread_word(model, credentials, failure)
                 wait = self._delay(request, failure, why, backoff, monotonic() - began), why
             await _pause(listener, max(backoff.failures, 1), *wait)

@@ -61,7 +61,8 @@ class Shells:
         extra = tuple(os.path.expanduser(path) for path in self._settings.sandbox_writable)
         # These are named because any of them may lie in a folder that stays open, such as TMPDIR.
         kept = (*self._repository, str(user_dir()))
-        tokens = (user_dir() / "auth.json", Path.home() / ".ray", os.environ.get("RAY_AUTH_TOKEN_PATH"))
+        logins = (user_dir() / "auth.json", user_dir() / "mcp-auth.json")
+        tokens = (*logins, Path.home() / ".ray", os.environ.get("RAY_AUTH_TOKEN_PATH"))
         hidden = (str(state_dir()), *(str(path) for path in tokens if path))
         if read_only:
             return Confinement(extra, (*kept, workspace), hidden)
