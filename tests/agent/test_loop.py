@@ -3,9 +3,11 @@ import threading
 
 import pytest
 
+from legion_core.ledger.reader import reading
 from legion_core.protocol.commands import Answer, Interrupt, Prompt
 from legion_core.protocol.events import Activity, MessageEnd
 from legion_core.protocol.records import Question
+from legion_core.supervisor.feature import Feature
 from tests.support.events import Ear
 from tests.support.model import call, launch, never, say, verdict
 from tests.support.project import KEY
@@ -169,3 +171,42 @@ async def test_after_a_pause_nothing_follows_a_command_that_was_cut_off(project,
         await engine.until_quiet()
     told = model.turns[-1].last
     assert told.index("outcome unknown") < told.index("Not run") and list(project.nodes()) == ["root"]
+
+
+async def test_escape_withdraws_a_prompt_that_the_root_has_yet_to_read(project, model):
+    model.part("", [say("ok")])
+    async with project.engine() as engine:
+        await asyncio.gather(engine.handle(Prompt("Delete it all")), engine.handle(Interrupt()))
+        await engine.until_quiet()
+        assert not model.turns
+        await asyncio.gather(*map(engine.handle, (Prompt("Again"), Interrupt(), Prompt("No, THIS"))))
+        await engine.until_quiet()
+    assert len(model.turns) == 1 and "THIS" in model.turns[0].last
+
+
+async def test_a_write_begins_only_once_the_result_before_it_is_on_disk(project, model):
+    on_disk = []
+
+    class Witness(Feature):
+        def check_write(self, node, path):
+            with reading(self.ledger.path) as reader:
+                on_disk.append(reader.messages(node.key)[-1])
+
+    model.part("root", [call("ls") + call("write", path="x", content=""), say("ok")])
+    async with project.engine() as engine:
+        engine.supervisor.features.append(Witness(engine.supervisor))
+        await engine.handle(Prompt("<<root>>"))
+        await engine.until_quiet()
+    assert [message.tool_name for message in on_disk] == ["ls"]
+
+
+async def test_a_call_that_has_begun_carries_on_though_its_tool_is_withdrawn(project, model):
+    gate = threading.Event()
+    model.part("kid", [verdict().once(gate)])
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", [launch("helper", "<<kid>>"), say("ok")])))
+        await asyncio.to_thread(model.wait_for, "kid")
+    gate.set()
+    async with project.engine(again=True, tools=["read"]) as engine:
+        await engine.until_quiet()
+    assert model.of("root", step=1)[0].last.startswith("[root.helper-0 settled: ok]")

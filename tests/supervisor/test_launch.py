@@ -230,7 +230,8 @@ async def test_agents_of_a_role_share_the_start_of_their_prompt_which_is_stored_
     assert stored.count(b"A RULE OF THIS PROJECT") == 2  # the root's, and the helpers'
 
 
-async def test_a_run_has_no_processes_until_those_of_every_earlier_run_are_gone(project, model):
+@pytest.mark.parametrize("between", [False, True])
+async def test_a_run_has_no_processes_until_those_of_every_earlier_run_are_gone(project, model, between):
     stubborn = "(trap '' TERM; exec sleep 600) >/dev/null 2>&1 & echo $! > pid"
     check = "kill -0 $(cat pid) 2>/dev/null && grep -qv ') Z' /proc/$(cat pid)/stat && echo ALIVE || echo GONE"
     model.part("kid", [call("bash", command=stubborn), verdict(), call("bash", command=check), verdict()])
@@ -238,8 +239,9 @@ async def test_a_run_has_no_processes_until_those_of_every_earlier_run_are_gone(
     def do(action, **more):
         return call("subagent", action=action, name="bob", **more)
 
-    twice = do("stop") + do("continue", message="b") + do("wait")
-    await project.play([launch("helper", "<<kid>>", name="bob"), do("continue", message="a"), twice, say("ok")])
+    stopped = [do("continue", message="a") + do("stop")] * between
+    again = do("continue", message="b") + do("wait")
+    await project.play([launch("helper", "<<kid>>", name="bob"), *stopped, again, say("ok")])
     assert model.of("kid")[-1].last.strip() == "GONE"
 
 

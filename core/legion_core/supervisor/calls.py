@@ -59,7 +59,8 @@ async def run_tree_call(link: "NodeLink", call: ToolCall) -> ToolResult:
     if tool is None and call.id in link.brief.memos:
         return failure(INTERRUPTED)
     try:
-        check_offered(link.brief, call)
+        if call.id not in link.brief.memos:  # else it was on offer when it began
+            check_offered(link.brief, call)
         if tool is None:
             raise Refusal("UNKNOWN_TOOL", f"{call.name} is no longer available.")
         link.emit(ToolStart(link.key, call.id, call.name, call.arguments))

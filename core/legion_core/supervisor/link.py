@@ -49,6 +49,7 @@ class NodeLink:
         self.compaction_wanted: str | None = None
         self.woke = True  # it has waited, or been paused, since its last model call
         self.used_shell = False
+        self.escaped: int | None = None  # the key of the prompt that was next to be read when Esc came
         self.doing = ""
         self._info_due = False
         self.running: dict[tuple[str, type], ToolStart | ToolUpdate] = {}  # for a client that comes in late
@@ -103,6 +104,8 @@ class NodeLink:
         """Close a turn that was cut off on purpose, so that nothing in it carries on."""
         self.brief.cut = False
         self._ledger.save(self.brief)
+        if at_rest(self.messages):
+            self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.key == self.escaped))
         if at_rest(self.messages):
             return
         for place, call in enumerate(unanswered(self.messages)):

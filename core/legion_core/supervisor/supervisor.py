@@ -321,6 +321,8 @@ class Supervisor:
         if (run := self.runs.get(ROOT)) and self.tree.root.live and run.in_turn:
             self.tree.briefs[ROOT].cut = True
             self.ledger.save(self.tree.briefs[ROOT])
+            prompts = (letter.key for letter in self.inboxes.letters(self.tree.root) if letter.kind == "user")
+            run.link.escaped = next(prompts, None)
             run.cancel()
             run.start()
 
