@@ -71,7 +71,8 @@ class Server:
         if self._task is None and not self._closed:
             self._start()
         try:
-            await asyncio.wait_for(self._settled.wait(), max(self._began + PATIENCE - time.monotonic(), 0.001))
+            async with asyncio.timeout(self._began + PATIENCE - time.monotonic()):
+                await self._settled.wait()
         except TimeoutError:
             if not self.problem:
                 self._fail(f"it has not started in {PATIENCE:g} s")
