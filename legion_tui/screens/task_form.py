@@ -1,6 +1,7 @@
 """Writes a new task, or edits one. If the engine refuses it, the form stays to be put right."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -34,9 +35,17 @@ _LABEL = 13
 def _written(task: Task | None, name: str) -> str:
     if not (value := getattr(task, name, "")):
         return ""
+    if name == "verify":  # scripts last, so that no command is read back as one of their lines
+        return "\n".join(sorted(value, key=lambda command: "\n" in command))
     if isinstance(value, tuple):
-        return ("\n" if name == "verify" else ", ").join(value)
+        return ", ".join(value)
     return value if isinstance(value, str) else f"{value:g}"
+
+
+def _commands(text: str) -> list[str]:
+    """One a line; but `set -e` begins a script, whose lines share a shell."""
+    lines, *scripts = re.split(r"(?m)^(?=set -e)", text)
+    return [*lines.split("\n"), *scripts]
 
 
 def _read(name: str, text: str) -> Any:
@@ -50,7 +59,7 @@ def _read(name: str, text: str) -> Any:
     if name == "deps":
         return tuple(text.replace(",", " ").split())
     if name in ("verify", "files_touched"):
-        return tuple(filter(None, map(str.strip, text.split("\n" if name == "verify" else ","))))
+        return tuple(filter(None, map(str.strip, _commands(text) if name == "verify" else text.split(","))))
     return text
 
 

@@ -103,6 +103,15 @@ async def test_a_refused_task_stays_in_its_form_and_an_edit_sends_only_changes()
         assert await sent(pilot, board.EditTask) == board.EditTask("T-013", estimated_minutes=7.5)
 
 
+async def test_editing_a_tasks_commands_keeps_a_script_whole():
+    script = "set -e\ncd web\n\nmake test"
+    async with staged(recordings.empty(), "/tasks") as pilot:
+        pilot.app.fake.push(board.Task(key="T-001", title="Ship", status="pending", verify=(script, "pytest")))
+        await sees(pilot, "Ship")
+        await press(pilot, "e", *["tab"] * 4, "end", *" -q", "enter")
+        assert await sent(pilot, board.EditTask) == board.EditTask("T-001", verify=("pytest -q", script))
+
+
 async def test_a_peers_message_is_plain_text_and_approval_is_for_the_one_shown():
     async with staged(teams.written_to()) as pilot:
         app = pilot.app
