@@ -94,14 +94,14 @@ class Narrator:
                 if event.error and getattr(last, "stop_reason", None) != "error":
                     yield from self._message(self._reply("error", event.error))
                 yield from self.settle(aborted=True) if self.aborted else self._end_run(event.error)
-            case e.MessageStart():
+            case e.MessageStart(so_far=()):  # with more, it is repeated for a client that came in late
                 yield from self._start_reply()
             case e.MessageEnd(message=CompactionSummary() as summary):
                 result = {"summary": summary.summary, "tokensBefore": summary.tokens_before}
                 yield from self._end_compaction(result=result, willRetry=self.compacting == "overflow")
             case e.MessageEnd():
                 yield from self._message(event.message)
-            case e.ToolStart():
+            case e.ToolStart() if event.tool_call_id not in self._calls:  # likewise
                 call = {"toolCallId": event.tool_call_id, "toolName": event.tool_name, "args": event.args}
                 self._calls[event.tool_call_id] = call
                 yield {"type": "tool_execution_start", **call}
