@@ -59,7 +59,8 @@ def _ask_model(app: "LegionApp", provider: Builtin) -> Dialog:
 
 
 def _ask_server(app: "LegionApp") -> Dialog:
-    def ask_model(address: str) -> Dialog:
+    def ask_model(typed: str) -> Dialog:
+        address = setup.server_url(typed)
         text = f"Which model does {address} serve? Give its id."
         return Field("Its model", text, lambda model: _use(app, setup.save_local_server(address, model)))
 

@@ -120,6 +120,17 @@ async def test_the_palette_runs_a_command_or_begins_one_that_needs_more():
         await until(pilot, lambda: pilot.app.home.prompt.draft.text == "/plan ")
 
 
+async def test_setup_refuses_a_bad_address_where_it_can_be_corrected(tmp_path, monkeypatch):
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", str(tmp_path))
+    async with staged(unconfigured()) as pilot:
+        await sees(pilot, "Set up a model")
+        await enter(pilot, "local server")
+        await press(pilot, "ctrl+u", *"ftp://x", "enter")
+        await sees(pilot, "is not a server's address")
+        await press(pilot, "ctrl+u", *"127.0.0.1:9", "enter")
+        await sees(pilot, "Which model does http://127.0.0.1:9/v1")
+
+
 async def test_setup_saves_a_key_without_showing_it(tmp_path, monkeypatch):
     monkeypatch.setenv("PI_CODING_AGENT_DIR", str(tmp_path))
     async with staged(unconfigured()) as pilot:

@@ -26,7 +26,7 @@ def save_key(provider: str, key: str) -> None:
 
 def save_local_server(base_url: str, model_id: str) -> str:
     """Add a model of an OpenAI-compatible server to `models.json`. Returns its name, as `provider/id`."""
-    base_url, model_id, file = _server_url(base_url), model_id.strip(), user_dir() / "models.json"
+    base_url, model_id, file = server_url(base_url), model_id.strip(), user_dir() / "models.json"
     if not model_id:
         raise BadSetup("Give the id of a model that the server has.")
     read_json(file, comments=True)
@@ -59,7 +59,7 @@ def save_default_model(name: str, level: Level | None = None) -> None:
             settings["defaultThinkingLevel"] = level
 
 
-def _server_url(typed: str) -> str:
+def server_url(typed: str) -> str:
     """`localhost:8080` as `http://localhost:8080/v1`."""
     url = typed.strip() if "://" in typed else f"http://{typed.strip()}"
     url = url.rstrip("/").removesuffix("/chat/completions")
