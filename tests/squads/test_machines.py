@@ -174,7 +174,11 @@ def test_the_merge_queue(closed, project):
                 job = closed.job(name)
                 if job.landing:
                     then = set(project.git("ls-tree", "--name-only", job.landing).split())
-                    upto = next(n for n, entry in enumerate(landed) if n >= job.since and entry.terms == job.goal)
+                    upto = next(
+                        n
+                        for n, entry in enumerate(landed)
+                        if n >= job.since and entry.terms.startswith(f"{job.goal}\n")
+                    )
                     shunned = {entry.commands[0].split()[-1] for entry in landed[job.since : upto + 1]}
                     assert not then & (shunned | {self.rules[name][1]})
 

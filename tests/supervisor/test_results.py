@@ -49,3 +49,12 @@ async def test_a_result_that_a_wait_gave_is_not_sent_again(project, model):
     wait = call("subagent", action="wait", name="c")
     turn = await project.play([launch("helper", "<<child>>", name="c"), wait, say("ok")])
     assert turn.everything.count("THE-RESULT") == 1 and "collect" in turn.last
+
+
+async def test_a_continued_child_is_shown_the_check_that_it_failed_and_can_be_waited_for(project, model):
+    model.part("kid", [verdict(), call("write", path="made", content=""), verdict()])
+    first = launch("helper", "<<kid>>", name="bob", verify=["ls made"])
+    again = call("subagent", action="continue", name="bob", message="Fix it.", **{"async": False})
+    turn = await project.play([first, again, say("ok")])
+    assert all(words in model.of("kid")[1].last for words in ("Fix it.", "Verification failed", "No such file"))
+    assert turn.last.startswith("[root.bob settled: ok]")

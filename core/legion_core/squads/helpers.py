@@ -14,10 +14,10 @@ from legion_core.squads.running import bootstrap
 from legion_core.supervisor.feature import Launch, Outcome
 
 MEDIATE = """\
-Two changes conflict. Your working directory holds their merge, with conflict markers: above each ======= is what the \
-target has now, and below it the incoming change. Resolve every conflict so that both changes keep their purpose, \
-remove the markers, and change nothing else. The verify commands of both must pass. Run no git command that writes. \
-If the two cannot both hold, say so with a verdict that is not ok."""
+Two changes conflict. Your working directory holds their merge, with conflict markers. Those are committed, so \
+`git diff` shows nothing. Above each ======= is what the target has now, and below it the incoming change. Resolve \
+every conflict so that both changes keep their purpose, remove the markers, and change nothing else. Run no git \
+command that writes. If the two cannot both hold, say so with a verdict that is not ok."""
 CHECK_MEDIATION = """\
 Two changes conflicted, and a mediator merged them; the result is in your working directory. The diff below is what \
 the target would gain. Check that it does all that the incoming change was for, and undoes nothing in the target."""
@@ -107,11 +107,14 @@ class Helpers:
         return change.commit
 
     def _both_contracts(self, job: Job) -> str:
-        held = [landed.terms for landed in self._jobs.landed_since(job)]
+        since = self._jobs.landed_since(job)
+        held = [landed.terms for landed in since]
         if target := self._jobs.all.get(job.into):
             held.append(terms(target))
         theirs = "\n\n".join(held) or "Commits from outside this session."
-        return f"<incoming>\n{terms(job)}\n</incoming>\n\n<target>\n{theirs[-200_000:]}\n</target>"
+        commands = dict.fromkeys([*self._jobs.commands(job), *(one for landed in since for one in landed.commands)])
+        checks = "\n".join(["\n\nThese must pass:", *commands]) if commands else ""
+        return f"<incoming>\n{terms(job)}\n</incoming>\n\n<target>\n{theirs[-200_000:]}\n</target>{checks}"
 
     async def _launch(
         self, job: Job, purpose: str, role: str, task: str, folder: Path, name: str | None = None

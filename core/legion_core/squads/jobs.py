@@ -32,7 +32,9 @@ def binding(job: Job, tree: str) -> str:
 
 
 def terms(job: Job) -> str:
-    return job.contract or job.goal
+    """What its work is for. Its description follows any corrections that it was given on the way."""
+    described = f"\n\nIts author's description of the finished work:\n{job.message.strip()}" if job.message else ""
+    return (job.contract or job.goal) + described
 
 
 class Jobs:

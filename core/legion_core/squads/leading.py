@@ -51,6 +51,9 @@ class Leading:
             size = await reading.size(await self._jobs.repository(), job.base.tree, job.verifying.tree)
             files = self._jobs.masked(names(size.files))
             return [f"Your files are committed, and `git diff {job.base.id[:10]}` shows it all. Changed: {files}."]
+        if job.reworks and phase in ("planning", "implementing"):
+            most = self._supervisor.config.settings.subagents.legion.max_reworks
+            return [f"Reworks used: {job.reworks} of {most}. One past that fails the squad."]
         return [f"Passed: {command}" for command in self._jobs.commands(job) if phase == "done"]
 
     async def _begin_move(self, job: Job, to: Phase, note: str) -> None:

@@ -65,10 +65,12 @@ class Merging:
         with self.claim(job):
             if mr.status != "merged":  # or its author, back at work, could put another in its place in the queue
                 await self._merge_in_turn(job, order)
+            mediated = job.delivered and job.change != job.delivered
             kept = await self._clean_up(job)
         made = "the new commit" if job.squash else "new commits up to"
         how = f"as {made} {job.landing[:7]}" if job.landing else "which had all of it already"
-        return f"Merged {mr.id} into {mr.target}, {how}. {kept}".strip()
+        note = "It conflicted: a mediator resolved that, and a reviewer approved." if mediated else ""
+        return " ".join(filter(None, [f"Merged {mr.id} into {mr.target}, {how}.", note, kept]))
 
     def _allowed(self, job: Job, order: Order) -> bool:
         """A gathering node delivers even when it ends not ok, and that is never merged unseen."""

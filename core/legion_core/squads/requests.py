@@ -54,7 +54,7 @@ class Requests:
         """With no name, the only one that is neither merged nor rejected."""
         node = self._author(name, by)
         if node.key not in self._jobs.mrs:
-            why = "One opens when it ends ok." if node.live else "It ended with nothing to deliver, or not ok."
+            why = "One opens when it ends ok." if node.live else "It ended not ok, or with no change. `continue` it."
             raise Refusal("NOT_FOUND", f"{node.id} has no merge request. {why}")
         return self._jobs.all[node.key]
 

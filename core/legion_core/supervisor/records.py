@@ -38,6 +38,7 @@ class Brief(Record, tag="brief", kw_only=True):
     cut: bool = False  # its turn was given up, so its open calls must not carry on
     memos: dict[str, Any] = field(default_factory=dict)  # of tree calls in flight, by call id
     result: str = ""
+    findings: str = ""  # what Legion found wrong with the work of its last run
 
 
 class Preamble(Record, tag="preamble", kw_only=True):

@@ -99,9 +99,10 @@ class Delegation(Feature):
                 return answer(await self._wait(parent, None, given.timeout_ms))
             case "stop" if given.all or given.name == "all":
                 return await self._stop(parent, list(self.tree.children[parent.key].values()), given.force)
-        return await self._control(parent, self._child(parent, given), given)
+        return await self._control(call, self._child(parent, given), given)
 
-    async def _control(self, parent: Node, child: Node, given: Subagent) -> ToolResult:
+    async def _control(self, call: Call, child: Node, given: Subagent) -> ToolResult:
+        parent = call.node
         match given.action:
             case "wait":
                 return answer(await self._wait(parent, [child], given.timeout_ms), nodes=[child.key])
@@ -116,14 +117,24 @@ class Delegation(Feature):
             case "shutdown":
                 done = await teammates.shutdown(self.supervisor, child, f"shut down by {parent.id}")
                 return answer("\n\n".join([*self._take_results(parent, [child]), done]))
-        if not (text := given.message or given.task):
-            raise Refusal("INVALID_PARAMS", f"{given.action} needs `message`.")
-        if given.action == "steer" and not child.live:
-            raise Refusal("INVALID_PARAMS", f"{child.id} has ended ({child.status}). `continue` gives it more work.")
-        if given.action == "steer":
-            teammates.check_steerable(self.supervisor, child)
-        was_live = child.live
-        self.supervisor.assign(child, f"[From your parent, {parent.id}]\n{text}", parent)
+        return await self._assign(call, child, given)
+
+    async def _assign(self, call: Call, child: Node, given: Subagent) -> ToolResult:
+        parent, was_live = call.node, child.live
+        if call.memo is None:
+            if not (text := given.message or given.task):
+                raise Refusal("INVALID_PARAMS", f"{given.action} needs `message`.")
+            if given.action == "steer" and not was_live:
+                raise Refusal(
+                    "INVALID_PARAMS", f"{child.id} has ended ({child.status}). `continue` gives it more work."
+                )
+            if given.action == "steer":
+                teammates.check_steerable(self.supervisor, child)
+            text = f"[From your parent, {parent.id}]\n{text}{teammates.findings(self.supervisor, child)}"
+            self.supervisor.assign(child, text, parent)
+            call.remember(True)
+        if given.action == "continue" and given.background is False:
+            return answer(await self._wait(parent, [child], given.timeout_ms), nodes=[child.key])
         told = "reads this before its next model call" if was_live else "is back at work; its result will come to you"
         return answer(f"{child.id} {told}.", nodes=[child.key])
 

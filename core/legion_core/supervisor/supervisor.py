@@ -264,6 +264,7 @@ class Supervisor:
         brief, parent = self.tree.briefs[node.key], self.tree.parent(node)
         self._dismiss(node, force)
         self.tree.set_status(node, status)
+        brief.findings = outcome.addendum if outcome.ok is False else ""
         for feature in self.features:
             outcome = feature.ended(node, outcome)
         node.ok, node.reason, node.ended = outcome.ok, outcome.reason[:2000], time.time()

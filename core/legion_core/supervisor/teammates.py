@@ -17,10 +17,16 @@ def check_steerable(supervisor: "Supervisor", node: Node) -> None:
         )
 
 
+def findings(supervisor: "Supervisor", node: Node) -> str:
+    """Its work is checked after its last word, so only its parent has seen how that went."""
+    found = "" if node.live or node.teammate == "released" else supervisor.tree.briefs[node.key].findings
+    return found and f"\n\n[Legion, on your work so far]\n{found}"
+
+
 def steer_for_user(supervisor: "Supervisor", node: Node, text: str, images: tuple[Image, ...] = ()) -> str:
     check_steerable(supervisor, node)
     was_live = node.live
-    supervisor.assign(node, f"[From the user]\n{text}", images=images)
+    supervisor.assign(node, f"[From the user]\n{text}{findings(supervisor, node)}", images=images)
     if node.status == "paused":
         return f"{node.id} reads that once the tree is resumed, with /resume or `legion -c`."
     return f"{node.id} reads that before its next model call." if was_live else f"{node.id} is back at work."
