@@ -88,15 +88,15 @@ class Chart(BusyPane):
         ]
 
     def _shares(self, run: Run) -> list[Line]:
-        palette, sums = self.palette, {role: sum(rates) for role, rates in run.bands.items()}
-        shades = {role: SHADES[band % len(SHADES)] if palette.ansi else "■" for band, role in enumerate(sums)}
+        palette = self.palette
+        shades = {role: SHADES[band % len(SHADES)] if palette.ansi else "■" for band, role in enumerate(run.bands)}
         return [
             [
                 Segment(f"{shades[role]} ", palette.role(role)),
                 Segment(clip(role, 16), palette.muted),
-                Segment(f" {share(sums[role], sum(sums.values()))}", palette.faint),
+                Segment(f" {share(run.totals[role], run.total)}", palette.faint),
             ]
-            for role in sorted(sums, key=lambda role: -sums[role])
+            for role in sorted(run.bands, key=lambda role: -run.totals[role])
         ]
 
     async def _selection(self, tally: Tally, run: Run, columns: int) -> tuple[list[float] | None, list[Line]]:

@@ -2,13 +2,14 @@
 
 from array import array
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from legion_core.protocol.events import Spent
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import Node
+from legion_tui.rates import current_rates
 from legion_tui.widgets.chart_series import FINEST, Buckets, step_for
 
 AT_ONCE = 2000  # replies that are bucketed in one turn of the loop
@@ -21,7 +22,8 @@ class Tally:
 
     def __init__(self, replies: list[Spent], start: float) -> None:
         self.replies, self.start = replies, start
-        self.total = self._counted = 0
+        self.totals = Counter[str]()  # by role
+        self._counted = 0
         self.latest = start  # when the last reply ended
         self._step = FINEST
         self._roles: dict[str, Buckets] = {}
@@ -43,13 +45,13 @@ class Tally:
                 self.latest = reply.at
             by_role[_role(nodes, reply)].append(_earlier(reply, self._skipped[-1]))
             self._places[reply.node].append(place)
-            self.total += reply.output
         self._counted += len(news)
         if (reach := self.latest - self._skipped[-1] - self.start) > self._step * _COLUMNS:
             self._step = 2 * reach / _COLUMNS
             self._roles = self.bands(self._step, _COLUMNS)
         for role, replies in by_role.items():
             self._roles.setdefault(role, Buckets(self.start, self._step, _COLUMNS)).add(replies)
+            self.totals[role] += sum(reply.output for reply in replies)
         return self._counted < len(self.replies)
 
     def bands(self, step: float, columns: int) -> dict[str, Buckets]:
@@ -80,8 +82,12 @@ class Run(NamedTuple):
     elapsed: float
     skipped: float
     rates: dict[int, float]  # by node
-    total: int
+    totals: Counter[str]  # by role
     peak: float
+
+    @property
+    def total(self) -> int:
+        return self.totals.total()
 
 
 def measure(view: View, tally: Tally, now: float, columns: int) -> Run:
@@ -92,11 +98,13 @@ def measure(view: View, tally: Tally, now: float, columns: int) -> Run:
     elapsed = max(1, end - skipped - tally.start)
     step = step_for(elapsed, columns) if working else max(FINEST, elapsed / columns)
     buckets = defaultdict(lambda: Buckets(tally.start, step, columns), tally.bands(step, columns))
+    totals = tally.totals.copy()
     for reply in streaming:
-        buckets[_role(view.nodes, reply)].add([reply])
+        role = _role(view.nodes, reply)
+        buckets[role].add([reply])
+        totals[role] += reply.output
     whole = int(elapsed / step) if working else columns
     roles = dict.fromkeys(node.role for node in view.nodes.values())
     bands = {role: buckets[role].rates(whole) for role in roles if role in buckets}
-    total = tally.total + sum(reply.output for reply in streaming)
     peak = max(map(sum, zip(*bands.values(), strict=True)), default=0)
-    return Run(bands, streaming, step, whole, elapsed, skipped, view.rates(now) if working else {}, total, peak)
+    return Run(bands, streaming, step, whole, elapsed, skipped, current_rates(view, now), totals, peak)

@@ -10,6 +10,7 @@ from legion_core.protocol.fold import View
 from legion_core.protocol.records import ROOT, Node
 from legion_tui.lines import Line, cut, space, width_of
 from legion_tui.palette import Palette
+from legion_tui.rates import current_rates
 from legion_tui.standing import doing
 from legion_tui.text import clip, duration, fit, one_line, tokens
 from legion_tui.widgets.canvas import Canvas
@@ -87,14 +88,15 @@ def draw_labels(view: View, palette: Palette, lanes: list[Node], now: float, roo
     """`name  role · task clock / lifetime · quiet age`, in columns whose widths don't change as the clocks run."""
     names = min(max(cell_len(clip(node.name, 24)) for node in lanes), max(6, room - 30))
     roles = max(cell_len(clip(node.role, 12)) for node in lanes)
-    digits = 5 if now - min(node.created for node in lanes) >= 3600 else 3
+    hours = (now - min(node.created for node in lanes)) / 3600
+    digits = 3 if hours < 1 else 5 if hours < 10 else 6
     labels = []
     for node in lanes:
         until = now if node.live else node.ended or now
         quiet = until - view.last_active(node)
         task, life, silence = (
             fit(duration(seconds), digits, right=True)
-            for seconds in (until - (node.started or node.created), until - node.created, quiet)
+            for seconds in (until - (node.started or until), until - node.created, quiet)
         )
         labels.append(
             [
@@ -138,7 +140,7 @@ class Railway(Canvas):
 
     def _caption(self, live: int, hidden: int, width: int) -> Line:
         palette, dot = self.palette, Segment(" · ", self.palette.faint)
-        rate = sum(self.view.rates(self.app.now()).values())
+        rate = sum(current_rates(self.view, self.app.now()).values())
         left = [space(1), Segment(f"{live} live", palette.strong), dot, Segment(f"{tokens(rate)} tok/s", palette.muted)]
         left += [dot, Segment(f"+{hidden} more ", palette.muted)] if hidden else [space(1)]
         hints = (" /legion stop [name|all] ", " /legion stop ") if self.app.options.interactive else ()

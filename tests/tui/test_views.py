@@ -228,3 +228,30 @@ async def test_any_text_key_and_size(command, monkeypatch):
             await drawn(pilot)
             assert not set(shown(pilot.app)) & set("\x1b\x07\r\t\u202e")
             assert {strip.cell_length for strip in pilot.app.screen._compositor.render_strips()} == {size[0]}
+
+
+async def test_a_role_that_has_just_begun_has_its_true_share():
+    r = Recording()
+    scout = r.launch(5990, 0, "eyes", "scout", "Look")
+    r.emit(5990, ev.Spent(0, START, START + 5990, 3000))
+    r.emit(6000, ev.Spent(scout, START + 5995, START + 6000, 1000))
+    async with staged(r.finish(6000), "f2") as pilot:
+        assert "root 75%  ■ scout 25%" in shown(pilot.app)
+
+
+@pytest.mark.parametrize(("status", "rate"), [("waiting", 50), ("paused", 0)])
+async def test_every_screen_gives_the_same_rate_and_none_keeps_an_old_one(status, rate):
+    r = Recording()
+    r.change(100, r.launch(1, 0, "eyes", "scout", "Look"), status=status)
+    r.emit(100, ev.Spent(1, START + 50, START + 100, 3000))
+    async with staged(r.finish(100)) as pilot:
+        for step, words in (("end", f" {rate} tok/s"), ("f2", f"rate {rate} "), ("/legion --tree", f" {rate} tok/s")):
+            await perform(pilot, step)
+            assert words in shown(pilot.app)
+
+
+async def test_the_strips_clocks_after_a_night_and_before_a_task_begins():
+    r = Recording()
+    r.change(45_000, r.launch(0, 0, "eyes", "scout", "Look"), status="queued", started=None, active=START + 45_000)
+    async with staged(r.finish(45_000)) as pilot:
+        assert " 0s / 12h30m · " in shown(pilot.app)
