@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
+from legion_tui.namesakes import holds_name
 
 if TYPE_CHECKING:
     from legion_tui.app import LegionApp
@@ -42,6 +43,8 @@ def split_for(width: int, height: int) -> str:
 
 async def open_pane(app: "LegionApp", node: Node) -> bool:
     """If it can't, the page that shows says why."""
+    if not holds_name(app, node):
+        return False
     if not (fault := await obstacle(app)) and (session := app.view.session):
         # A new pane has the tmux server's environment, which may not say where Legion's files are, or how to draw.
         places = [f"{name}={os.environ[name]}" for name in _PASSED_ON if name in os.environ]

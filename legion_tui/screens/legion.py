@@ -103,7 +103,7 @@ class LegionScreen(AgentsPage):
         self.show_keys()
 
     def action_select(self) -> None:
-        self._select(self.galaxy.cursor)
+        self._choose(self.galaxy.cursor)
 
     def action_back(self) -> None:
         if self.galaxy.selected is None:

@@ -10,6 +10,7 @@ from legion_core.protocol.commands import Steer
 from legion_core.protocol.records import Node
 from legion_tui import tmux
 from legion_tui.lines import Hints, Line, centre, cut, join, pad, space, spread, styled, width_of
+from legion_tui.namesakes import holds_name
 from legion_tui.palette import Palette
 from legion_tui.screens.page import Page
 from legion_tui.screens.reading import ReadingPage
@@ -34,8 +35,12 @@ def steering_hints(node: Node | None) -> Hints:
 
 
 def ask_to_steer(page: Page, node: Node) -> None:
-    label = f"{'steer' if node.live else 'continue'} {node.name}"
-    page.ask(label, lambda text: page.app.do(Steer(node.id, text)) if text else None)
+    def send(text: str) -> None:
+        if text and holds_name(page.app, node):  # again, since typing takes time
+            page.app.do(Steer(node.id, text))
+
+    if holds_name(page.app, node):
+        page.ask(f"{'steer' if node.live else 'continue'} {node.name}", send)
 
 
 class Dossier(Canvas):
@@ -134,7 +139,7 @@ class OverlayScreen(ReadingPage, OffersPane):
             self.confirm_stop(self.node)
 
     def action_diff(self) -> None:
-        if self.node:
+        if self.node and holds_name(self.app, self.node):
             self.app.routes["/diff *"](self.app, self.node.id)
 
     def action_steer(self) -> None:

@@ -3,12 +3,14 @@
 from typing import ClassVar
 
 from rich.segment import Segment
+from textual import events, on
 from textual.binding import BindingType
 
 from legion_core.protocol.describe import plural
 from legion_core.protocol.records import Node
 from legion_tui.lines import Hints, Line, join, space, spread
-from legion_tui.screens.page import Page
+from legion_tui.rates import current_rates
+from legion_tui.screens.page import Confirming, Page
 from legion_tui.standing import awaiting_user, spending
 from legion_tui.text import one_line, tokens
 from legion_tui.widgets.pane import Move, Paced, Pane, Rows
@@ -36,7 +38,7 @@ class PanesPage(Page):
     def _heading(self, width: int) -> list[Line]:
         palette, view = self.palette, self.view
         live, waiting = len(view.live), len(awaiting_user(view))
-        rate = sum(view.rates(self.app.now()).values()) if live and width > 70 and self.SAYS_RATE else None
+        rate = sum(current_rates(view, self.app.now()).values()) if live and width > 70 and self.SAYS_RATE else None
         facts = [
             [Segment("‖ paused", palette.warning)] if view.session and view.session.paused else [],
             [Segment(f"{live} live", palette.text if live else palette.faint)],
@@ -74,6 +76,15 @@ class AgentsPage(PanesPage):
 
     def agent_hints(self) -> Hints:
         return [("o", "open"), ("x", "stop")] if self.app.options.interactive else [("o", "open")]
+
+    @on(events.Click)
+    @on(events.MouseScrollUp)
+    @on(events.MouseScrollDown)
+    def _withdraw_question(self) -> None:
+        """The mouse moves the cursor, after which `y` would act on an agent that is no longer under it."""
+        if isinstance(self.pending, Confirming):
+            self.pending = None
+            self.show_keys()
 
     def action_open(self) -> None:
         if node := self.agent():

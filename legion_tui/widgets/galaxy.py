@@ -8,6 +8,7 @@ from textual import events
 
 from legion_core.protocol.records import ROOT, Node
 from legion_tui.lines import Line, centre, join, width_of
+from legion_tui.rates import current_rates
 from legion_tui.standing import head_count
 from legion_tui.text import clip
 from legion_tui.widgets.agents import first_child, occupation, state, walk
@@ -28,7 +29,7 @@ class Galaxy(BusyPane):
         self.picture: Picture | None = None
         self.gliding = False
         self._choose = choose
-        self._cursor, self._taken = ROOT, False  # until the user takes it, it keeps to a live child
+        self._cursor, self._placed = ROOT, False  # once placed, only the user moves it, or `x` could hit a bystander
         self._stars: dict[int, Star] = {}
         self._children: dict[int, list[int]] = {}
 
@@ -42,7 +43,7 @@ class Galaxy(BusyPane):
 
     def take_in(self) -> None:
         view = self.view
-        rates = view.rates(self.app.now(), _GLOW_WINDOW) if view.live or view.streaming else {}
+        rates = current_rates(view, self.app.now(), _GLOW_WINDOW)
         most = max((node.tokens for node in view.nodes.values()), default=0)
         self._stars = {
             key: star_of(node, bool(view.children.get(key)), most, rates.get(key, 0), self._stars.get(key))
@@ -50,9 +51,9 @@ class Galaxy(BusyPane):
         }
         self._children = {key: list(keys) for key, keys in view.children.items()}
         self.INTERVAL = min(2.5, max(0.25, len(view.nodes) / 50))  # in a crowd something has always changed
-        idle = self.cursor == ROOT or not view.nodes[self.cursor].live
-        if idle and not self._taken and self.selected is None:
+        if not self._placed:
             self._cursor = first_child(view)
+            self._placed = self._cursor != ROOT and view.nodes[self._cursor].live
         self.rework()
 
     async def prepare(self, width: int, height: int) -> None:
@@ -121,7 +122,9 @@ class Galaxy(BusyPane):
         self.redraw()
 
     def point_at(self, key: int) -> None:
-        self._cursor, self._taken = key, True
+        self._cursor, self._placed = key, True
+        if key not in self._stars:  # the history can be ahead
+            self.take_in()
 
     def on_click(self, event: events.Click) -> None:
         if self.picture and 0 < event.y < self.size.height - 1:

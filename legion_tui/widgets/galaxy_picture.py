@@ -83,6 +83,7 @@ class Picture:
             for key, (x, y) in self._dots.items()
         }
         self.labels: dict[int, Label] = {}
+        self._drawn: dict[int, Label] = {}  # as they were last, with the cursor's
         self._airy = min(sky.radii) * layout.orbits[0] >= _ORBITS_APART
         self._cells: list[Cell] = [(" ", None)] * (sky.width * sky.height)
         self._solid: set[int] = set()  # the cells that a name must not cover
@@ -122,8 +123,8 @@ class Picture:
         marked = {key: style for key, style in looks if key is not None and key in self.stars}
         for key in marked:
             self._trace(cells, key, palette.accent if key == cursor else palette.text)
-        labels = self.labels_with(list(reversed(marked)))
-        for key, label in labels.items():
+        self._drawn = self.labels_with(list(reversed(marked)))
+        for key, label in self._drawn.items():
             span = label.cells(self.sky)
             style = marked.get(key) or self._name_style(self.stars[key])
             texts = label.text if label.text.isascii() else [label.text, *[""] * (label.width - 1)]
@@ -153,7 +154,7 @@ class Picture:
         return labels
 
     def nearest(self, x: int, y: int) -> int:
-        for key, label in self.labels.items():
+        for key, label in self._drawn.items():
             if y == label.y and 0 <= x - label.x < label.width:
                 return key
         return min(self.at, key=lambda key: (self.at[key][0] - x) ** 2 + 4 * (self.at[key][1] - y) ** 2)

@@ -94,3 +94,11 @@ def test_a_glow_does_not_flicker_at_a_step():
     for rate in (52, 48, 53, 47, 20, 0):
         glows.append((star := star_of(node, False, 0, rate, star)).glow)
     assert glows == [3, 3, 3, 3, 1, 0]
+
+
+def test_a_click_on_the_cursors_name_is_a_click_on_that_agent():
+    picture = picture_of([0] * 6 + [1 + key % 6 for key in range(90)])
+    for cursor in picture.stars:
+        picture.rows(cursor, None)
+        label = picture.labels_with([cursor])[cursor]
+        assert {picture.nearest(label.x + step, label.y) for step in range(label.width)} == {cursor}
