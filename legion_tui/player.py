@@ -13,7 +13,7 @@ from legion_core.protocol.describe import find_node
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest, Node, Question
 from legion_core.protocol.slash import SLASHES
-from legion_tui.timeline import Past, Timeline
+from legion_tui.timeline import Past, Reel, Timeline
 
 Reviews = Callable[[str], cmd.Review]
 
@@ -21,7 +21,6 @@ SPEEDS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128)
 READ_ONLY = "This is a replay: nothing can be changed."
 _TICK = 0.2
 _BURST = 5000  # events; a snapshot is quicker than more than these
-_SILENCE = 4  # seconds of watching nothing happen, beyond which it is skipped
 
 
 class Player:
@@ -42,6 +41,8 @@ class Player:
         self.position, self.speed, self.playing = start, 1.0, True
         self._replies = sorted((event for event in self._events if isinstance(event, ev.Spent)), key=lambda r: r.at)
         self._longest = max((reply.at - reply.began for reply in self._replies), default=0)
+        spans = [(at, at) for at in self._times] + [(reply.began, reply.at) for reply in self._replies]
+        self._reel = Reel(self.start, self.end, spans)
         self._reviews, self._clock, self._ticked = reviews, clock, clock()
         self._played = bisect_right(self._times, start)
         self._watched: set[int] = set()
@@ -52,6 +53,11 @@ class Player:
     @property
     def has_news(self) -> bool:
         return self._leapt or bool(self._batch)
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1. Silences don't count, or a night would take up the whole bar."""
+        return self._reel.offset(self.position) / self._reel.length if self._reel.length else 1
 
     async def connect(self) -> "Player":
         self._ticked = self._clock()
@@ -69,6 +75,15 @@ class Player:
         self.advance()
         self.speed = SPEEDS[max(0, min(len(SPEEDS) - 1, SPEEDS.index(self.speed) + step))]
 
+    def jump(self, progress: float) -> None:
+        self.seek(self._reel.moment(progress * self._reel.length))
+
+    def skip(self, steps: int) -> None:
+        self.seek(self._after(steps * max(1, self._reel.length / 40)))
+
+    def _after(self, seconds: float) -> float:
+        return self._reel.moment(self._reel.offset(self.position) + seconds)
+
     def seek(self, position: float) -> None:
         self.position, self._ticked = max(self.start, min(self.end, position)), self._clock()
         self._played = bisect_right(self._times, self.position)
@@ -80,12 +95,7 @@ class Player:
         passed, self._ticked = self._clock() - self._ticked, self._clock()
         if not self.playing:
             return
-        self.position = min(self.end, self.position + passed * self.speed)
-        if self._played < len(self._times) and not self._pulse().replies:
-            coming = self._replies[self._next_reply() :][:1]
-            sign = min([self._times[self._played], *(reply.began for reply in coming)])
-            if sign - self.position > _SILENCE * self.speed:
-                self.position = sign - self.speed
+        self.position = max(self.position, self._after(passed * self.speed))  # rounding must not take it back
         first, self._played = self._played, bisect_right(self._times, self.position)
         self.playing = self.position < self.end
         self._leapt = self._leapt or self._played - first > _BURST

@@ -43,7 +43,7 @@ class ReplayBar(Canvas):
         keys = key_hints(palette, [*_KEYS, ("space", verb.ljust(5))], width * 9 // 20)
         right = [Segment(f" {whole}  ", palette.faint), *keys, space(1)]
         self._track = range(width_of(left), width - width_of(right))
-        done = round(max(0, len(self._track) - 1) * (played / length if length else 1))
+        done = round(max(0, len(self._track) - 1) * player.progress)
         track = [
             Segment("━" * done + "●", palette.accent),
             Segment("─" * (len(self._track) - done - 1), palette.border),
@@ -51,10 +51,8 @@ class ReplayBar(Canvas):
         return [styled(left + track + right, palette.surface)]
 
     def on_click(self, event: events.Click) -> None:
-        player = self._player
         if event.x in self._track:
-            share = self._track.index(event.x) / max(1, len(self._track) - 1)
-            player.seek(player.start + share * (player.end - player.start))
+            self._player.jump(self._track.index(event.x) / max(1, len(self._track) - 1))
 
 
 class ReplayHome(HomeScreen):
@@ -112,15 +110,14 @@ class ReplayApp(LegionApp):
 
     def _steer(self, event: events.Key) -> bool:
         player, key = self.player, event.character or ""
-        length = player.end - player.start
         if key == " ":
             player.toggle()
         elif key in ("-", "+", "="):
             player.change_speed(-1 if key == "-" else 1)
         elif key in (",", "."):
-            player.seek(player.position + max(1, length / 40) * (-1 if key == "," else 1))
+            player.skip(-1 if key == "," else 1)
         elif key.isascii() and key.isdigit():
-            player.seek(player.start + length * int(key) / 9)
+            player.jump(int(key) / 9)
         else:
             return False
         return True

@@ -1,6 +1,6 @@
-"""What a client would have known at some moment of a recorded session."""
+"""The moments of a recorded session, and what a client would have known at each."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Generic, TypeVar
@@ -11,6 +11,34 @@ from legion_core.protocol.records import Record
 
 Timeline = list[tuple[float, ev.Event]]
 T = TypeVar("T")
+
+_SILENCE = 4  # seconds of nothing happening, beyond which only the first and the last are played
+
+
+class Reel:
+    """A session with its silences cut out. An offset is so many seconds into what is left."""
+
+    def __init__(self, start: float, end: float, busy: Iterable[tuple[float, float]]) -> None:
+        """`busy` has the times at which something began and ended."""
+        self._end = end
+        self._moments, self._offsets = [start], [0.0]  # where each piece begins
+        reach = start
+        for began, ended in sorted(busy):
+            if began - reach > _SILENCE:
+                self._offsets.append(self.offset(reach + 1))
+                self._moments.append(began - 1)
+            reach = max(reach, ended)
+        self.length = self.offset(end)
+
+    def offset(self, moment: float) -> float:
+        piece = bisect_right(self._moments, moment) - 1
+        return min([self._offsets[piece] + (moment - self._moments[piece]), *self._offsets[piece + 1 : piece + 2]])
+
+    def moment(self, offset: float) -> float:
+        if offset >= self.length:
+            return self._end
+        piece = bisect_right(self._offsets, offset := max(0, offset)) - 1
+        return self._moments[piece] + (offset - self._offsets[piece])
 
 
 class _Thread(Generic[T]):

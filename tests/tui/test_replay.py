@@ -78,7 +78,21 @@ async def test_a_replay_offers_no_action_and_opens_no_pane_on_the_live_session(m
 async def test_a_long_silence_is_skipped():
     recording = Recording()
     recording.user(7200, 0, "Back from lunch")
-    assert await Watcher(recording.finish(7200)).after(0.1) == 7199
+    assert await Watcher(recording.finish(7200)).after(1.5) == 7199.5
+
+
+async def test_seeking_goes_by_the_work_and_back_across_a_night():
+    recording, day = Recording(), 86_400
+    for start in (0, day):
+        recording.emit(start + 200, ev.Spent(0, START + start, START + start + 200, 1000))
+    app = replay_for(recording.finish(day + 200))
+    async with app.run_test() as pilot:
+        await perform(pilot, "space", "3")
+        assert 100 < app.player.position - START < 200
+        await perform(pilot, "5", *",,,")
+        assert 150 < app.player.position - START < 200
+        await perform(pilot, "9")
+        assert app.player.position == app.player.end
 
 
 async def test_nothing_can_be_changed_and_the_future_is_not_shown():
