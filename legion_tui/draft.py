@@ -37,7 +37,8 @@ class Draft(Buffer):
         super().__init__()
         self._pastes: dict[str, str] = {}  # by the tag that stands for each
         self._recalled = 0  # how far back in the history this is
-        self._unsent = ""
+        self._as_recalled = ""
+        self._aside: dict[int, str] = {}  # what was typed at other places in the history; 0 is the new message
         self.showing = range(0)  # the rows that were last drawn
 
     @property
@@ -65,25 +66,24 @@ class Draft(Buffer):
                 return tag.end() if forwards else tag.start()
         return at
 
-    def take(self) -> str:
-        """All that was written, leaving the draft empty."""
-        text = self.text
-        for tag, pasted in reversed(self._pastes.items()):
-            text = text.replace(tag, pasted)
+    def take(self) -> list[str]:
+        """All that was written, with what shows last, leaving the draft empty."""
+        texts = [*self._aside.values(), self.text]
         self.set("")
-        self._recalled = 0
-        return text.strip()
+        self._recalled, self._as_recalled, self._aside = 0, "", {}
+        return [_TAG.sub(lambda tag: self._pastes.get(tag[0], tag[0]), text).strip() for text in texts]
 
     def recall(self, history: list[str], step: int) -> None:
-        """One line further back (1) or forward (-1). What was being typed is kept at the near end."""
+        """One line further back (1) or forward (-1). What was typed at a place is there on returning to it."""
         if not 0 <= (place := min(self._recalled, len(history)) + step) <= len(history):
             return
-        if not self._recalled:
-            self._unsent = self.text
-        self._recalled = place
-        self.set("" if place else self._unsent)
-        if place:
+        if self.text not in ("", self._as_recalled):
+            self._aside[self._recalled] = self.text
+        self._recalled, self._as_recalled = place, ""
+        self.set(self._aside.pop(place, ""))
+        if place and not self.text:
             self.paste(history[-place])
+            self._as_recalled = self.text
 
     def starts(self, width: int) -> list[int]:
         """Where each row begins."""

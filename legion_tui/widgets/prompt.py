@@ -60,7 +60,7 @@ class PromptBox(Canvas):
 
     def clear(self) -> None:
         """The text stays in the history."""
-        self._remember(self.draft.take())
+        self._take()
         self._complete()
 
     def offer(self, text: str) -> None:
@@ -69,9 +69,16 @@ class PromptBox(Canvas):
             self.draft.paste(text)
             self._complete()
 
-    def _remember(self, line: str) -> None:
+    def remember(self, line: str) -> None:
         if line:
             self._sent.append((self.app.now(), line))
+
+    def _take(self) -> str:
+        """Empties the input. All that was written goes into the history."""
+        *aside, line = self.draft.take()
+        for text in (*aside, line):
+            self.remember(text)
+        return line
 
     def _history(self) -> list[str]:
         """What was typed here, after what this session and the project's others had been told; the latest last."""
@@ -108,8 +115,7 @@ class PromptBox(Canvas):
     def _enter(self) -> None:
         if self.draft.text[: self.draft.cursor].endswith("\\"):
             self.draft.replace(self.draft.cursor - 1, self.draft.cursor, "\n")
-        elif line := self.draft.take():
-            self._remember(line)
+        elif line := self._take():
             self._submit(line)
 
     def _steer_menu(self, key: str) -> bool:

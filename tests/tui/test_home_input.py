@@ -51,7 +51,7 @@ def test_a_pastes_tag_is_one_character_to_every_key(keys, left):
     draft.paste(log)
     for key in keys.split():
         draft.press(key, key if len(key) == 1 else None)
-    assert draft.take() == left.replace("PASTE", log)
+    assert draft.take() == [left.replace("PASTE", log)]
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -161,3 +161,24 @@ async def test_the_hubs_transcript_names_a_way_back_that_works():
         await click(pilot, "latest")
         await drawn(pilot)
         assert "latest" not in shown(pilot.app)
+
+
+def test_the_history_loses_neither_the_new_message_nor_an_edit():
+    draft, history = Draft(), ["first", "second"]
+    draft.insert("unsent")
+    draft.recall(history, 1)
+    draft.insert(", edited")
+    for step in (1, -1):
+        draft.recall(history, step)
+    assert draft.text == "second, edited"
+    draft.recall(history, 1)
+    assert draft.take() == ["unsent", "second, edited", "first"]
+
+
+def test_a_paste_that_quotes_a_tag_is_sent_as_it_is():
+    draft = Draft()
+    draft.paste("secret\n" * 20)
+    screen = f"{draft.text}\n" * 20
+    draft.take()
+    draft.paste(screen)
+    assert draft.take() == [screen.strip()]
