@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 AIRY = 36  # rows, from which the tabs have a blank one on each side
 TABS = ("Agents", "Tasks", "Inbox")  # each is `NameTab`, in `hub_name.py`
+_ACTS = set("aenrsxX")  # the keys of any tab that change something, and that a replay therefore does not list
 
 
 def open_hub(app: "LegionApp", tab: str) -> None:
@@ -84,9 +85,11 @@ class HubPage(PanesPage):
         pass
 
     def hints(self) -> Hints:
-        first = self.keys()
+        keys, settings = self.keys(), [("S", "settings")]
+        if not self.app.options.interactive:
+            keys, settings = [hint for hint in keys if hint[0] not in _ACTS], []
         onward = TABS[(TABS.index(self.tab) + 1) % len(TABS)].lower()
-        return [*first[:3], ("tab", onward), *first[3:], ("S", "settings"), ("esc", "back")]
+        return [*keys[:3], ("tab", onward), *keys[3:], *settings, ("esc", "back")]
 
     def _tab_row(self, width: int) -> list[Line]:
         view, palette = self.view, self.palette

@@ -15,6 +15,9 @@ from legion_tui.screens.legion import LegionScreen
 from legion_tui.screens.overlay import OverlayScreen
 from legion_tui.screens.review import ReviewScreen
 from legion_tui.widgets.prompt import NEWLINES
+from snapshots import recordings, teams
+from snapshots.conftest import pinned  # noqa: F401
+from snapshots.stage import perform, replay_for, shown
 
 DOCS = Path(__file__).parents[2] / "docs"
 SPELLINGS = {"esc": "escape", "↑": "up", "↓": "down", "←": "left", "→": "right", "pgup": "pageup", "pgdn": "pagedown"}
@@ -73,3 +76,33 @@ def test_each_screens_table_is_true_and_whole(page, place):
 def test_the_help_names_only_keys_that_work():
     listed = {key for group in KEYS.values() for keys, _ in group for word in keys.split() for key in spelt(word)}
     assert listed - set().union(*bindings(HomeScreen), ANYWHERE, INPUT) == {"/", "@", "!", "y", "drag", "click"}
+
+
+@pytest.mark.parametrize(
+    ("record", "lines"),
+    [
+        (recordings.busy, ("/legion api", "/mr", "/budget", "/agents", "f2", "/legion --tree")),
+        (teams.planned, ("/tasks",)),
+    ],
+)
+async def test_a_replay_lists_no_key_that_would_change_something(record, lines):
+    acts = {
+        "steer",
+        "continue",
+        "stop",
+        "merge",
+        "reject",
+        "publish",
+        "set the cap",
+        "new",
+        "accept",
+        "run",
+        "settings",
+    }
+    async with replay_for(record()).run_test(size=(120, 30)) as pilot:
+        await perform(pilot, "9")
+        assert "ctrl+g" not in shown(pilot.app)
+        for line in lines:
+            await perform(pilot, line)
+            assert pilot.app.screen is not pilot.app.home
+            assert not acts & {does for _, does in pilot.app.screen.hints()}, line
