@@ -5,7 +5,7 @@ import gc
 import os
 import signal
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar, cast
 
@@ -13,9 +13,9 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.timer import Timer
 
-from legion_core.protocol.commands import Command, R, Watch
+from legion_core.protocol.commands import Command, R, RejectMr, Steer, Watch
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.events import Closed, Notice, Transcript
+from legion_core.protocol.events import Closed, Event, Notice, Transcript
 from legion_core.protocol.fold import View
 from legion_core.protocol.options import Options
 from legion_core.protocol.records import ROOT
@@ -31,6 +31,7 @@ from legion_tui.text import uncoloured
 from legion_tui.theme import PLAIN, load_theme, saved_theme
 
 FRAME = 0.1  # the fewest seconds between two redraws that events cause
+_POINTING = (events.MouseDown, events.MouseScrollUp, events.MouseScrollDown)
 
 
 class LegionApp(App[int], inherit_bindings=False):
@@ -51,6 +52,7 @@ class LegionApp(App[int], inherit_bindings=False):
         super().__init__(driver_class=Terminal, ansi_color=self._colourless or None)
         self.options, self.now, self._prompt = options, now, prompt
         self.view, self.link, self.attendant = View(), Link(opening), Attendant(self, agent)
+        self.coming: Link | None = self.link  # the latest that was asked for, until it is up or has failed
         self.home = HomeScreen()
         self.typed_at = 0.0
         self.hub_tab = "Agents"  # the last one used
@@ -99,22 +101,35 @@ class LegionApp(App[int], inherit_bindings=False):
     def _roles(self) -> list[str]:
         return [node.role for node in list(self.view.nodes.values())]  # copied at once, since a thread may be asking
 
-    def switch(self, opening: Opener) -> None:
-        """Leaves this connection for another, once that one is up."""
-        self.run_worker(self._listen(Link(opening)), group="link")
+    def switch(self, opening: Opener, same: bool) -> None:
+        """Leaves this connection for another, once that one is up. For the `same` session, the pages stay open."""
+        self.coming = Link(opening)
+        self.home.hold()
+        self.run_worker(self._listen(self.coming, same), group="link")
 
-    async def _listen(self, link: Link) -> None:
+    async def _listen(self, link: Link, same: bool = True) -> None:
         try:
             batches = await link.open()
         except Refusal as refusal:
             link.close()
-            screen("leaving.could_not_open", refusal)(self)
+            if link is self.coming:
+                self.coming = None
+                screen("leaving.could_not_open", refusal)(self)
             return
-        if link is not self.link:
-            old, self.link, self.view, self.attendant = self.link, link, View(), Attendant(self)
+        if link is not self.coming:
+            link.close()
+            return
+        old, self.link, self.coming = self.link, link, None
+        if old is not link:
             old.close()
+            self.attendant = Attendant(self)
+        if not same:
+            self.view = View()
             self.home.start_over()
-        reason, frozen = None, self.is_headless
+        await self._follow(link, batches)
+
+    async def _follow(self, link: Link, batches: AsyncIterator[list[Event]]) -> None:
+        reason, arrived = None, False
         async for batch in batches:
             if link is not self.link:
                 return
@@ -124,9 +139,12 @@ class LegionApp(App[int], inherit_bindings=False):
                     self.home.note(event.text, event.level)
                 elif isinstance(event, Closed):
                     reason = event.reason
-                elif isinstance(event, Transcript) and event.node == ROOT and not frozen:
-                    frozen = True  # only once, since any page that is open now can never be collected
-                    gc.freeze()  # a long session's past is here to stay too
+                elif isinstance(event, Transcript) and event.node == ROOT and not arrived:
+                    arrived = True
+                    if not self.is_headless:
+                        gc.freeze()  # the past is here to stay. Only once: a page that is open now is never collected.
+                    if not self.coming and not self.leaving:
+                        self.home.release(opened=True)
             self.changed()
         if link is self.link and not self.leaving:
             link.close()
@@ -182,8 +200,8 @@ class LegionApp(App[int], inherit_bindings=False):
             try:
                 answer = await self.send(command)
             except Refusal as refusal:
-                if refusal.code != "ENGINE_GONE":  # which has a dialog of its own
-                    self.say(refusal.message, error=True)
+                note = command.message if isinstance(command, RejectMr) else ""
+                self.refused(refusal, command.text if isinstance(command, Steer) else note)
                 return
             if then:
                 then(answer)
@@ -192,18 +210,26 @@ class LegionApp(App[int], inherit_bindings=False):
 
         self.spawn(ask)
 
+    def refused(self, refusal: Refusal, words: str = "") -> None:
+        """Says why, and keeps any words that the user had typed for it."""
+        if words:
+            self.home.prompt.remember(words)
+            self.say(f"{refusal.message} ↑ on the home screen brings back what you wrote.", error=True)
+        elif refusal.code != "ENGINE_GONE":  # which has a dialog of its own
+            self.say(refusal.message, error=True)
+
     def spawn(self, work: Callable[[], Awaitable[object]]) -> None:
         """Runs in the background for as long as the app does, whichever page closes meanwhile."""
         self.run_worker(cast(Any, work), description="work")  # the default is its repr, which may hold a whole patch
 
     @property
-    def _page(self) -> Page | None:
+    def page(self) -> Page | None:
         """The one that shows, under any dialogs."""
         pages = (page for page in reversed(self.screen_stack) if isinstance(page, Page) and not page.is_modal)
         return next(pages, None)
 
     def say(self, text: str, error: bool = False) -> None:
-        if page := self._page:
+        if page := self.page:
             page.say(text, error)
 
     def report(self, text: str) -> None:
@@ -211,7 +237,7 @@ class LegionApp(App[int], inherit_bindings=False):
         self.home.said = None
         self.home.note(text)
         self.home.show_keys()
-        if self._page is not self.home:
+        if self.page is not self.home:
             self.say(text)
 
     def open_overlay(self, node: int) -> None:
@@ -234,6 +260,8 @@ class LegionApp(App[int], inherit_bindings=False):
                 return
             if await self._check_bindings(key):
                 return
+        elif isinstance(event, _POINTING) and not event.is_forwarded and self.page:
+            self.page.unconfirm()
         await super().on_event(event)
 
     def _fatal_error(self) -> None:

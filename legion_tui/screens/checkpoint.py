@@ -41,7 +41,7 @@ class Checkpoint(AskedToChoose):
     WIDTH = 84
     _buttons = -1  # the row of the choices
 
-    def hints(self) -> Hints:
+    def answers(self) -> Hints:
         return [*[("↑↓", "scroll")] * bool(self.scroll.place), ("←→", "move"), ("enter", "choose"), ("esc", "cancel")]
 
     def body(self, width: int, height: int) -> list[Line]:
@@ -75,5 +75,5 @@ class Checkpoint(AskedToChoose):
             self.choose(index)
 
     def press(self, key: str, character: str | None) -> None:
-        if character or not self.scroll.press(key):  # a letter or a space may be part of a message
+        if not self.scroll.press(key):
             super().press({"left": "up", "right": "down"}.get(key, key), character)

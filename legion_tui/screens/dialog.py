@@ -1,5 +1,6 @@
 """A framed box over the dimmed page, and its two plain kinds: choose, and type."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
@@ -8,6 +9,7 @@ from rich.segment import Segment
 from rich.styled import Styled
 from textual import events
 from textual.app import ComposeResult
+from textual.geometry import Offset
 from textual.renderables.background_screen import BackgroundScreen
 
 from legion_core.protocol.errors import Refusal
@@ -22,12 +24,14 @@ from legion_tui.widgets.menu import menu, window
 
 STEPS = {"up": -1, "shift+tab": -1, "ctrl+p": -1, "down": 1, "tab": 1, "ctrl+n": 1}
 PAGES = {"pageup": -1, "pagedown": 1}
+REACTION = 0.7  # seconds in which nobody can have read a dialog; longer than a held key takes to repeat
 _paragraph = lru_cache(4)(paragraph)  # a dialog is drawn again at every key
 
 
 class Frame(Canvas):
     FITS = True
     _margin = 0
+    _pressed: Offset | None = None
 
     def draw(self, width: int, height: int) -> list[Line]:
         dialog, palette = self.screen, self.palette
@@ -43,8 +47,15 @@ class Frame(Canvas):
         keys = key_hints(palette, dialog.hints(), width - 6)
         return hang([space(self._margin)], box(palette, width, body, title, dialog.corner(), keys, palette.focus))
 
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        assert isinstance(self.screen, Dialog)
+        self._pressed = event.offset if event.button == 1 and not self.screen.unread else None
+
     def on_click(self, event: events.Click) -> None:
-        if isinstance(dialog := self.screen, Dialog):
+        """Textual takes for a click any button, a drag, and the second half of the double click that opened this."""
+        dialog, pressed = self.screen, self._pressed
+        in_place = pressed is not None and pressed.y == event.y and abs(pressed.x - event.x) <= 1
+        if in_place and dialog is self.app.screen and isinstance(dialog, Dialog):
             dialog.clicked(event.y - dialog.first_row, event.x - 2 - self._margin)
 
 
@@ -84,7 +95,14 @@ class Dialog(Page):
     def __init__(self, heading: str) -> None:
         super().__init__()
         self.heading, self.first_row, self._modal = heading, 0, True
-        self.scroll = Scroll()
+        self.scroll, self.opened = Scroll(), time.monotonic()
+
+    @property
+    def unread(self) -> bool:
+        return time.monotonic() - self.opened < REACTION
+
+    def on_screen_resume(self) -> None:
+        self.opened = time.monotonic()
 
     def compose(self) -> ComposeResult:
         yield Frame()
@@ -151,7 +169,7 @@ class Dialog(Page):
 
 
 class Choices(Dialog):
-    """A few choices. `keys` has a letter for each, and by default they are numbered."""
+    """A few choices. `keys` has a letter for each, and by default they are numbered. `at` is -1 for none."""
 
     def __init__(
         self, heading: str, text: str, items: Sequence[Item], done: Callable[[int], object], keys: str = "", at: int = 0
@@ -175,8 +193,9 @@ class Choices(Dialog):
     def press(self, key: str, character: str | None) -> None:
         if key in PAGES:
             self.scroll.press(key)
-        self.at = (self.at + STEPS.get(key, 0)) % len(self.items)
-        if key == "enter":
+        elif step := STEPS.get(key):
+            self.at = (self.at + step if self.at >= 0 else min(step, 0)) % len(self.items)
+        elif key == "enter" and self.at >= 0:
             self.choose(self.at)
         elif character and character.lower() in self.keys:
             self.choose(self.keys.index(character.lower()))
@@ -188,29 +207,6 @@ class Choices(Dialog):
     def choose(self, index: int) -> None:
         self.action_close()
         self.done(index)
-
-
-class Unbidden(Choices):
-    """It may open as the user types, so a choice's key only points at it. Any more typing goes to the input."""
-
-    _typed = ""
-
-    def press(self, key: str, character: str | None) -> None:
-        if not (character and character.isprintable()):
-            if key != "enter" or len(self._typed) < 2:
-                super().press(key, character)
-            self._typed = ""
-        elif not self._typed and character.lower() in self.keys:
-            self.at, self._typed = self.keys.index(character.lower()), character
-        else:
-            self.pasted(character)
-
-    def pasted(self, text: str) -> None:
-        prompt, held = self.app.home.prompt, self._typed if len(self._typed) == 1 else ""
-        prompt.draft.insert(held)
-        prompt.draft.paste(text)
-        prompt.redraw()
-        self.at, self._typed = self.default, "more"
 
 
 class Field(Dialog):

@@ -48,6 +48,7 @@ class HomeScreen(ReadingPage):
         super().__init__(Transcript(ROOT, self._backdrop))
         self.prompt = PromptBox(self.submit)
         self._spinner: Timer | None = None
+        self._held: list[str] | None = None  # lines entered while the session that they are for opens
         self._cancelled = False  # whether the last key was a ctrl+c that had nothing to cancel
 
     def compose(self) -> ComposeResult:
@@ -113,7 +114,22 @@ class HomeScreen(ReadingPage):
         while len(self.app.screen_stack) > 1:
             self.app.pop_screen()
         self.transcript.reset()
-        self.pending = self.said = None
+        self.pending = None
+
+    def hold(self) -> None:
+        self._held = self._held or []
+
+    def release(self, opened: bool) -> None:
+        """Sends what was held; or gives it back, since it was not meant for the session that is still here."""
+        if self._held is None:
+            return
+        lines, self._held = self._held, None
+        self.said = (self.app.page or self).said = None
+        if not opened:
+            self.prompt.offer("\n".join(lines))
+            return
+        for line in lines:
+            self.submit(line)
 
     def intercept(self, event: events.Key | events.Paste) -> bool:
         key = event.key if isinstance(event, events.Key) else ""
@@ -126,7 +142,10 @@ class HomeScreen(ReadingPage):
         return self.prompt.take_key(event)
 
     def submit(self, line: str) -> None:
-        if not follow(self.app, line):
+        if self._held is not None:
+            self._held.append(line)
+            self.say("Opening…")
+        elif not follow(self.app, line):
             self.send(line)
 
     def send(self, line: str) -> None:

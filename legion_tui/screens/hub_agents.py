@@ -212,4 +212,4 @@ class AgentsTab(HubPage, AgentsPage, OffersPane):
         elif node.live and action == "release":
             self.say(f"{node.name} is at work. Stop it, or wait for it, and then release it.")
         else:
-            self.confirm(question.format(node.name), lambda: self.app.do(Prompt(f"/agents {action} {node.id}")))
+            self.confirm_order(question.format(node.name), node, Prompt(f"/agents {action} {node.id}"))

@@ -10,8 +10,8 @@ from legion_core.protocol.commands import Pause, Resume
 from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_tui.completion import Item
-from legion_tui.lines import Hints
-from legion_tui.screens.dialog import Choices, Unbidden
+from legion_tui.screens.dialog import Choices
+from legion_tui.screens.unbidden import UnbiddenChoices
 from legion_tui.standing import awaiting_user, is_paused, root_is_busy, working
 from legion_tui.text import one_line
 
@@ -25,18 +25,15 @@ class Quitting(Choices):
     pass
 
 
-class Ended(Unbidden):
+class Ended(UnbiddenChoices):
     """There is nothing to go back to."""
-
-    def hints(self) -> Hints:
-        return super().hints()[:-1]
 
     def cancel(self) -> None:
         pass
 
 
 def quit_app(app: "LegionApp") -> None:
-    agents = len(working(app.view)) if app.link.up else 0
+    agents = len(working(app.view)) if app.link.up and not app.coming else 0
     if not agents:
         pause_and_quit(app)
     elif isinstance(app.screen, Quitting):
@@ -57,18 +54,19 @@ def quit_app(app: "LegionApp") -> None:
 
 
 def pause_and_quit(app: "LegionApp", code: int = 0) -> None:
-    view = app.view
-    if app.leaving or not (app.link.up and (working(view) or root_is_busy(view) or view.questions)):
+    """An engine that is still coming up is waited for, since it would set its agents to work with nobody there."""
+    view, link = app.view, app.coming or app.link
+    if app.leaving or not (app.coming or (link.up and (working(view) or root_is_busy(view) or view.questions))):
         _leave(app, "paused", code)
         return
 
     async def pause() -> None:
         with suppress(Refusal, TimeoutError):
-            await asyncio.wait_for(app.send(Pause()), _PATIENCE)
+            await asyncio.wait_for(link.send(Pause()), _PATIENCE)
         app.exit(code)
 
     app.say("Pausing…")
-    app.leaving, app.farewell = True, _way_back(app, "paused")
+    app.leaving, app.farewell = True, _way_back(app, "detached" if app.link.up and app.coming else "paused")
     app.spawn(pause)
 
 
@@ -111,23 +109,26 @@ def switch_session(app: "LegionApp", session: str | None) -> None:
     if at_work and not app.options.keep:
         app.say("This session is not kept, so its work can't be left running. `/legion stop all` ends it.", error=True)
         return
+    options = replace(app.options, session=session, resume=True)
+    if session:  # it has its own, which may have been chosen since the command line was
+        options = replace(options, model=None, provider=None, thinking=None, max_cost=None, team=None)
     try:
-        opening = Opening(replace(app.options, session=session, resume=True))
+        opening = Opening(options)
     except Refusal as refusal:
         could_not_open(app, refusal)
         return
     if present and at_work:
         opening.hint = f"The work of {present.key} goes on without you. `/resume {present.key}` returns to it."
     app.say("Opening…")
-    app.switch(opening)
+    app.switch(opening, same=present is not None and session == present.key)
 
 
 def could_not_open(app: "LegionApp", refusal: Refusal) -> None:
+    app.home.release(opened=False)
     if not app.view.session:
         app.leaving, app.failure = True, refusal
         app.exit(refusal.exit_code)
     elif app.link.up:
-        app.home.said = None
         app.say(refusal.message, error=True)
         app.changed()
     else:
@@ -135,6 +136,10 @@ def could_not_open(app: "LegionApp", refusal: Refusal) -> None:
 
 
 def engine_ended(app: "LegionApp", reason: str | None) -> None:
+    app.view.questions.clear()  # whoever asked will ask again
+    if app.coming:
+        return
+    app.home.release(opened=False)
     if not app.view.session:
         could_not_open(app, Refusal("ENGINE_GONE", reason or "The engine died as it started. Try `legion doctor`."))
     elif reason is None:

@@ -16,6 +16,7 @@ from legion_core.protocol.fold import View
 from legion_core.protocol.records import ROOT, MergeRequest, Node
 from legion_tui.buffer import Buffer
 from legion_tui.lines import Hints, Line, cut, hang, key_hints, paragraph, space, spread, width_of
+from legion_tui.namesakes import holds_name
 from legion_tui.palette import Palette
 from legion_tui.text import clip, one_line
 from legion_tui.widgets.canvas import Canvas
@@ -79,6 +80,16 @@ class Page(Screen[None]):
         self.pending = Confirming(question, action)
         self.show_keys()
 
+    def unconfirm(self) -> None:
+        """When the user has turned to something else, a later `y` is no answer."""
+        if isinstance(self.pending, Confirming):
+            self.pending = None
+            self.show_keys()
+
+    def on_screen_suspend(self) -> None:
+        if self.app.screen_stack:
+            self.unconfirm()
+
     def ask(
         self, label: str, done: Callable[[str], object], changed: Callable[[str], object] | None = None, text: str = ""
     ) -> None:
@@ -99,7 +110,11 @@ class Page(Screen[None]):
             self.say(f"{node.name} has already ended.")
         else:
             below = any(self.view.nodes[key].live for key in self.view.children.get(node.key, ()))
-            self.confirm(f"Stop {node.name}{' and its agents' if below else ''}?", lambda: self.app.do(Stop(node.id)))
+            self.confirm_order(f"Stop {node.name}{' and its agents' if below else ''}?", node, Stop(node.id))
+
+    def confirm_order(self, question: str, node: Node, order: Command[str]) -> None:
+        """An order goes by name, and a new agent may have taken this one's before the answer."""
+        self.confirm(question, lambda: self.app.do(order) if holds_name(self.app, node) else None)
 
     def confirm_merge(self, mr: MergeRequest) -> None:
         """The consent is to this commit, whatever the merge request becomes before the answer."""

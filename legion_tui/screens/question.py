@@ -2,12 +2,10 @@
 
 import os
 import subprocess
-import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from rich.segment import Segment
-from textual import events
 from textual.app import SuspendNotSupported
 
 from legion_core.protocol.commands import Answer
@@ -15,13 +13,13 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Question
 from legion_tui.completion import Item
 from legion_tui.lines import Hints, Line
-from legion_tui.screens.dialog import Dialog, Field, Unbidden
+from legion_tui.screens.dialog import Field
+from legion_tui.screens.unbidden import Unbidden, UnbiddenChoices
 from legion_tui.text import clip
 
 if TYPE_CHECKING:
     from legion_tui.app import LegionApp
 
-_REACTION = 0.5  # seconds in which a key was meant for the input, if the user is in the middle of a message
 _LONGEST_HEADING = 44
 
 
@@ -39,11 +37,11 @@ def ask(app: "LegionApp", question: Question) -> None:
             from legion_tui.screens.checkpoint import Checkpoint
 
             kind, keys = Checkpoint, "".join(choice[0] for choice in choices)
-        at = choices.index(question.default) if question.default in choices else 0
+        at = choices.index(question.default) if question.default in choices else -1
         dialog = kind(heading, text, [*map(Item, choices)], lambda n: dialog.answer(choices[n]), keys, at)
     else:
         dialog = AskedToType(heading, text, lambda typed: dialog.answer(typed or question.default))
-    dialog.question, dialog.opened = question, time.monotonic()
+    dialog.question = question
     app.push_screen(dialog)
 
 
@@ -66,18 +64,23 @@ def send_answer(app: "LegionApp", question: Question, text: str) -> None:
             await app.send(Answer(question.key, text))
         except Refusal as refusal:
             app.attendant.answered.discard(question.key)
-            app.say(refusal.message, error=True)
+            app.refused(refusal, "" if question.choices or text == question.default else text)
             app.changed()
 
     app.spawn(send)
 
 
-class Asked(Dialog):
+class Asked(Unbidden):
     question: Question
-    opened: float
 
-    def hints(self) -> Hints:
-        return [*super().hints()[:-1], ("esc", clip(self.question.default, 20) or "skip")]
+    @property
+    def gone(self) -> bool:
+        """It was answered from another terminal, or its agent has ended."""
+        return self.view.questions.get(self.question.key) != self.question
+
+    @property
+    def way_out(self) -> tuple[str, str]:
+        return "esc", clip(self.question.default, 20) or "skip"
 
     def corner(self) -> Line:
         palette, node, queued = self.palette, self.view.nodes.get(self.question.node), len(self.view.questions)
@@ -85,19 +88,10 @@ class Asked(Dialog):
         return who + ([Segment(f"{' · ' if who else ''}1 of {queued}", palette.faint)] if queued > 1 else [])
 
     def view_changed(self) -> None:
-        if self.question.key in self.view.questions:
-            self.redraw()
-        else:  # it was answered from another terminal, or its agent has ended
+        if self.gone:
             self.action_close()
-
-    def intercept(self, event: events.Key | events.Paste) -> bool:
-        prompt = self.app.home.prompt
-        if prompt.draft.text and time.monotonic() - self.opened < _REACTION:
-            self.opened = time.monotonic()
-            if not isinstance(event, events.Key) or event.key != "enter":
-                prompt.take_key(event)
-            return True
-        return super().intercept(event)
+        else:
+            self.redraw()
 
     def cancel(self) -> None:
         self.answer(self.question.default)
@@ -107,9 +101,29 @@ class Asked(Dialog):
         send_answer(self.app, self.question, text)
 
 
-class AskedToChoose(Asked, Unbidden):
-    pass
+class AskedToChoose(Asked, UnbiddenChoices):
+    def answers(self) -> Hints:
+        return [*super().answers(), self.way_out]
 
 
 class AskedToType(Asked, Field):
-    pass
+    """Once anything is typed it stays until it is closed, or the rest of the words would be keys of the page beneath."""
+
+    def hints(self) -> Hints:
+        return [("esc", "close")] if self.gone else [("enter", "ok"), self.way_out]
+
+    def view_changed(self) -> None:
+        if self.buffer.text:
+            self.redraw()
+        else:
+            super().view_changed()
+
+    def body(self, width: int, height: int) -> list[Line]:
+        self.error = "This question has been answered or withdrawn." if self.gone else ""
+        return super().body(width, height)
+
+    def answer(self, text: str) -> None:
+        if self.gone:
+            self.app.refused(Refusal("NOT_FOUND", "That answer came too late."), self.buffer.text)
+        else:
+            super().answer(text)

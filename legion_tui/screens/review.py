@@ -15,7 +15,6 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest
 from legion_tui.lines import Hints, Line, join, plain
 from legion_tui.screens.diff import PatchPage
-from legion_tui.screens.page import Confirming
 from legion_tui.widgets.pane import Rows
 from legion_tui.widgets.patch import READING, load_patch
 from legion_tui.widgets.patch_lines import Patch
@@ -117,8 +116,7 @@ class ReviewScreen(PatchPage):
         super().view_changed()
 
     def _withdraw(self) -> None:
-        if isinstance(self.pending, Confirming):
-            self.pending = None
+        self.unconfirm()
         self._clear(READING)
         self.say("This merge request has changed. Read it again before you merge it.")
 

@@ -33,7 +33,7 @@ async def test_questions_ring_queue_and_default_to_no(monkeypatch):
 
 
 async def test_typing_never_answers_a_question(monkeypatch):
-    monkeypatch.setattr("legion_tui.screens.question._REACTION", 600)
+    monkeypatch.setattr("legion_tui.screens.dialog.REACTION", 600)
     monkeypatch.setattr("legion_tui.attendant.TYPING", 600)
     async with staged(recordings.empty()) as pilot:
         app = pilot.app
@@ -49,8 +49,7 @@ async def test_typing_never_answers_a_question(monkeypatch):
 
 
 @pytest.mark.parametrize("message", ["yes please", "Say y"])
-async def test_a_message_typed_over_an_open_question_goes_to_the_input(monkeypatch, message):
-    monkeypatch.setattr("legion_tui.screens.question._REACTION", 0)
+async def test_a_message_typed_over_an_open_question_goes_to_the_input(message):
     async with staged(recordings.empty()) as pilot:
         pilot.app.fake.push(TRUST)
         await sees(pilot, "Trust this project?")
