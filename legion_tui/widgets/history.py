@@ -22,6 +22,12 @@ _MARKS = {
     "task": "□", "pause": "‖", "resume": "▸",
 }  # fmt: skip
 _WORDS = {"continue": "continued", "mr": "MR", "merge": "merged", "pause": "paused", "resume": "resumed"}
+_PAUSES = {
+    "user": "by you",
+    "cost": "at the cost cap",
+    "timeout": "at the time limit",
+    "failure": "because the root failed",
+}
 
 
 class History(BusyPane, ScrollPane):
@@ -123,6 +129,8 @@ class History(BusyPane, ScrollPane):
         palette, text = self.palette, one_line(event.text, 300)
         if event.kind in ("end", "merge"):  # their marks say it
             text = re.sub(r"^(settled|failed|retired|merged)(: |$)", "", text)
+        elif event.kind == "pause":
+            text = _PAUSES.get(text, text)
         if event.kind == "mail" and event.other is not None and (reader := self.view.nodes.get(event.other)):
             return [Segment(f"→ {clip(reader.name, 16)} ", self._ink(reader.key, 1)), Segment(text, palette.muted)]
         if event.kind in _WORDS:

@@ -255,3 +255,10 @@ async def test_the_strips_clocks_after_a_night_and_before_a_task_begins():
     r.change(45_000, r.launch(0, 0, "eyes", "scout", "Look"), status="queued", started=None, active=START + 45_000)
     async with staged(r.finish(45_000)) as pilot:
         assert " 0s / 12h30m · " in shown(pilot.app)
+
+
+async def test_the_history_says_why_the_tree_paused():
+    r = Recording()
+    r.log(1, 0, "pause", "cost")
+    async with staged(r.finish(2), "f2") as pilot:
+        assert "paused at the cost cap" in shown(pilot.app)
