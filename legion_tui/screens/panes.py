@@ -3,14 +3,13 @@
 from typing import ClassVar
 
 from rich.segment import Segment
-from textual import events, on
 from textual.binding import BindingType
 
 from legion_core.protocol.describe import plural
 from legion_core.protocol.records import Node
 from legion_tui.lines import Hints, Line, join, space, spread
 from legion_tui.rates import current_rates
-from legion_tui.screens.page import Confirming, Page
+from legion_tui.screens.page import Page
 from legion_tui.standing import awaiting_user, spending
 from legion_tui.text import one_line, tokens
 from legion_tui.widgets.pane import Move, Paced, Pane, Rows
@@ -76,15 +75,6 @@ class AgentsPage(PanesPage):
 
     def agent_hints(self) -> Hints:
         return [("o", "open"), ("x", "stop")] if self.app.options.interactive else [("o", "open")]
-
-    @on(events.Click)
-    @on(events.MouseScrollUp)
-    @on(events.MouseScrollDown)
-    def _withdraw_question(self) -> None:
-        """The mouse moves the cursor, after which `y` would act on an agent that is no longer under it."""
-        if isinstance(self.pending, Confirming):
-            self.pending = None
-            self.show_keys()
 
     def action_open(self) -> None:
         if node := self.agent():
