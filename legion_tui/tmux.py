@@ -50,7 +50,7 @@ async def open_pane(app: "LegionApp", node: Node) -> bool:
         places = [f"{name}={os.environ[name]}" for name in _PASSED_ON if name in os.environ]
         legion = ["env", *places, sys.executable, "-Pm", "legion_tui.cli", "attach", session.key, "--agent", node.id]
         try:
-            split = ["tmux", "split-window", "-d", split_for(*app.size)]
+            split = ["tmux", "split-window", split_for(*app.size)]
             tmux = await asyncio.create_subprocess_exec(
                 *split, *legion, cwd=session.cwd, stderr=asyncio.subprocess.PIPE
             )

@@ -58,7 +58,7 @@ async def _handle(engine: "Engine", command: Command[R]) -> R:
     was_paused = {node.key for node in engine.supervisor.tree.nodes.values() if node.live}
     answer = await engine.handle(command)
     if any(node.live and node.key not in was_paused for node in engine.supervisor.tree.nodes.values()):
-        complain("The session is not running, so that work waits. `legion -c` starts it.")
+        complain("The session is not running, so this takes effect only with `legion -c`:")
     return answer
 
 
@@ -94,6 +94,17 @@ def diff(arguments: Namespace) -> None:
 
 
 def mr(arguments: Namespace) -> None:
+    try:
+        _mr(arguments)
+    except Refusal as refusal:
+        if refusal.code != "NOT_FOUND" or arguments.session:
+            raise
+        from legion_tui.cli.show import other_mrs
+
+        raise Refusal(refusal.code, "\n".join([refusal.message, *other_mrs()])) from None
+
+
+def _mr(arguments: Namespace) -> None:
     if arguments.action == "list":
         from legion_tui.cli.show import list_mrs
 

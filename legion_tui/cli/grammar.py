@@ -40,7 +40,13 @@ ANY_NAME = argument("name", metavar="NAME", nargs="?", help="an agent's id, or a
 ID = argument("session", metavar="ID", nargs="?", help="the session (default: the project's latest)")
 TRUST = (
     argument("--approve", action="store_const", const=True, help="trust the project's configuration for this run"),
-    argument("--no-approve", action="store_const", const=False, dest="approve", help="ignore it for this run"),
+    argument(
+        "--no-approve",
+        action="store_const",
+        const=False,
+        dest="approve",
+        help="ignore the project's configuration for this run",
+    ),
 )
 RUN = (
     flag("-c", "--continue", help="go on with the project's latest session"),
@@ -57,7 +63,12 @@ RUN = (
 MAIN = (
     argument("prompt", metavar="PROMPT", nargs="*", help="the first message, or a /command"),
     flag("-p", "--print", help="no screen: print the answer, and exit when all work has ended"),
-    argument("--mode", choices=("text", "json", "rpc"), default="text", help="Pi's JSON events, or its RPC protocol"),
+    argument(
+        "--mode",
+        choices=("text", "json", "rpc"),
+        default="text",
+        help="plain text, Pi's JSON events, or its RPC protocol",
+    ),
     *RUN,
     argument("--tools", metavar="A,B", help="the root's tools, besides legion_mail and legion_tree"),
     argument("--append-system-prompt", metavar="TEXT|FILE", action="append", help="add to the root's prompt"),
@@ -72,7 +83,7 @@ SUBCOMMANDS = {
         (flag("--headless", help="no screen, at full speed"),),
     ),
     "attach": Subcommand(
-        "open the app on a running session",
+        "open the app on a session, and resume nothing",
         "start:attach",
         (ID, argument("--agent", metavar="NAME", help="open on this agent")),
     ),

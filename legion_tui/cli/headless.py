@@ -46,8 +46,12 @@ class Printer:
         if isinstance(event, Notice):
             return event.text if event.level == "info" else f"{event.level}: {event.text}"
         if isinstance(event, Logged) and event.kind not in ("pause", "resume"):
+            node = self.supervisor.tree.nodes[event.node]
+            if event.kind == "end" and event.text.startswith("failed: ") and node.status == "failed":
+                return f"[{node.id}] failed: {node.reason}"  # whole, since it ends with the cure
             label = "" if event.kind in ("end", "merge") else f"{event.kind} "  # their texts say it themselves
-            return f"[{self.supervisor.tree.nodes[event.node].id}] {label}{' '.join(event.text.split())[:120]}"
+            words = " ".join(event.text.split())
+            return f"[{node.id}] {label}{words if len(words) <= 120 else f'{words[:119]}…'}"
         return None
 
     def finish(self, answer: str) -> None:
@@ -117,7 +121,8 @@ async def _conclude(engine: "Engine", again: str) -> int:
     with reading(supervisor.folder.ledger) as reader:
         for mr in reader.records(MergeRequest):
             if mr.status == "open" and mr.into == ROOT:
-                complain(f"Open merge request {mr.id}: {mr.title}\n  legion mr show {mr.id}\n  legion mr merge {mr.id}")
+                which = f"{mr.id} --session {session.key}"  # a later session may have an agent of the same name
+                complain(f"Open merge request {mr.id}: {mr.title}\n  legion mr show {which}\n  legion mr merge {which}")
     paused = session.paused or engine.ending
     if root.status == "failed" or paused:
         why = {"cost": f": {supervisor.budget.standing()}", "timeout": " at the time limit"}.get(paused or "", "")

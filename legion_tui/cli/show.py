@@ -7,7 +7,7 @@ from typing import Any
 
 from legion_core.ledger.reader import reading
 from legion_core.ledger.sessions import Summary, folders, summarise
-from legion_core.protocol.describe import dollars, duration, find_node, in_tree_order, node_report, tree_report
+from legion_core.protocol.describe import dollars, duration, find_node, in_tree_order, node_report, plural, tree_report
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import Node
@@ -105,4 +105,15 @@ def list_mrs(arguments: Namespace) -> None:
         shown = ("id", "status", "branch", "commit", "target", "title", "reviewed", "verified", "detail", "url")
         return say_json([{name: getattr(mr, name) for name in shown} for mr in mrs])
     rows = [(mr.id, mr.status, f"+{mr.insertions} -{mr.deletions}", f"into {mr.target}", mr.title) for mr in mrs]
-    return say_table(rows, "This session has no merge requests.")
+    say_table(rows, "This session has no merge requests.")
+    for line in () if arguments.session else other_mrs():
+        complain(line)
+    return None
+
+
+def other_mrs() -> list[str]:
+    """Commands take the latest session, which each `legion -p` replaces."""
+    earlier = (summary for summary in latest_sessions()[0][1:] if summary.open_mrs)
+    return [
+        f"An earlier session has {plural(one.open_mrs, 'MR')}: legion mr list --session {one.id}" for one in earlier
+    ]

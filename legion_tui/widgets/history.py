@@ -121,6 +121,7 @@ class History(BusyPane, ScrollPane):
             if node and latest:
                 return self.palette.mark(node)
             status = event.text.partition(":")[0]
+            status = "failed" if status == "settled" and event.ok is False else status
             return self.palette.status(status if status in ENDS else "waiting")
         styles = {"mr": self.palette.accent, "merge": self.palette.ok, "pause": self.palette.warning}
         return Segment(_MARKS[event.kind], styles.get(event.kind) or self._ink(event.node, 1))

@@ -207,3 +207,13 @@ async def test_a_fallback_takes_over_a_summary_too(project, model):
         return call("read", path="page.txt") if turn.step < 4 else say("maximum context length", status=400)
 
     assert "settled: ok" in (await project.play([launch("backed", model.part("kid", play)), say("ok")])).last
+
+
+async def test_the_chart_is_told_of_a_summarys_tokens(project, model):
+    model.part("", lambda turn: say("THE NOTE" if "hand-over note" in turn.system else "word " * 2000))
+    async with project.engine() as engine:
+        for line in ("One", "Two", "/compact"):
+            await engine.handle(Prompt(line))
+            await engine.until_quiet()
+        spent = await engine.supervisor.ledger.read(lambda reader: reader.spent())
+    assert sum(reply.output for reply in spent) == project.nodes()["root"].output == 150

@@ -189,3 +189,19 @@ def test_a_pause_names_the_limit_that_was_reached_and_offers_only_what_works(pro
     model.part("root", [call("ls")])
     assert "To go on: raise subagents.legion.maxUnpricedTokens" in project.legion("-p", "<<root>>", code=3).stderr
     assert "To go on" not in project.legion("--no-session", "-p", "<<root>>", code=3).stderr
+
+
+def test_an_earlier_session_s_merge_request_can_still_be_found_and_merged(project, model):
+    model.part("kid", [call("write", path="new.txt", content="new"), verdict()])
+    hint = project.legion("-p", model.part("root", [launch("worker", "<<kid>>"), say("ok")])).stderr.splitlines()[-1]
+    first = project.session().id
+    project.legion("-p", model.part("other", [say("hi")]))
+    assert f"--session {first}" in project.legion("mr", "show", code=1).stderr
+    assert f"--session {first}" in project.legion("mr", "list").stderr
+    project.legion(*hint.split()[1:])
+    assert project.read("new.txt") == "new"
+
+
+def test_print_gives_the_whole_reason_why_a_child_failed(project, model):
+    model.part("kid", [say("word " * 50 + "THE CURE", status=400)])
+    assert "THE CURE" in project.legion("-p", model.part("root", [launch("helper", "<<kid>>"), say("ok")])).stderr

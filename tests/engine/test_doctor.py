@@ -144,3 +144,10 @@ async def test_odd_characters_in_a_key_or_a_file_name(project, monkeypatch):
     project.write(project.user / "agents/caf\udce9.md", "---\ntools: [\n---\n")
     told = await examined(project)
     assert "0123456789" not in told and "[masked key]" in told and "caf?.md" in told
+
+
+async def test_settings_that_cannot_take_effect_are_named(project):
+    project.configure(sandboxWritable=["~/datasets"])
+    project.role("lead", "allowNestedSubagents: true")
+    told = await examined(project, "spawn")
+    assert "lead can launch nobody" in told and "mkdir -p" in told and "datasets, which does not exist" in told

@@ -326,3 +326,9 @@ def test_off_by_default_and_free(project, model):
     assert not re.search(r"cryptography|legion_core\.(peers|personas)\.(?!feature)", imported)
     assert "legion_peer" not in model.turns[0].tools and "persona" not in json.dumps(model.turns[0].body)
     assert "Peers are off" in project.legion("-p", "/peer-inbox").stdout
+
+
+@pytest.mark.parametrize("attached", [True, False])
+async def test_an_attached_session_is_a_peer_and_one_opened_for_a_command_is_not(project, attached):
+    async with project.engine(resume=False, interactive=attached) as engine:
+        assert ("legion_peer" in engine.supervisor.tree.briefs[0].tools) == attached

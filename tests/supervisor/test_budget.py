@@ -20,7 +20,7 @@ async def test_it_warns_pauses_asks_and_goes_on(project, model, spender):
     async with project.engine(interactive=True, max_cost=5) as engine:
         ear = Ear(engine)
         await engine.handle(spender)
-        assert "$4.00 of the $5.00" in (await ear.next(Notice, lambda notice: "cap" in notice.text)).text
+        assert "$4.00 of the $5.00" in (await ear.next(Notice, lambda notice: "spent" in notice.text)).text
         question = await ear.next(Question)
         assert len(model.of("spender")) == 5 and {node.status for node in project.nodes().values()} == {"paused"}
         await engine.handle(Answer(question.key, question.choices[0]))
@@ -72,3 +72,12 @@ async def test_a_limit_raised_in_the_settings_withdraws_the_question_at_a_reload
         await engine.handle(Prompt("/reload"))
         assert not engine.supervisor.questions.open
         await ear.root_settles()
+
+
+@pytest.mark.parametrize(("cap", "warnings"), [(5, 1), (None, 0)])
+async def test_a_chosen_cap_says_once_that_it_cannot_bind_an_unpriced_model(project, model, cap, warnings):
+    async with project.engine(max_cost=cap) as engine:
+        ear = Ear(engine)
+        await engine.handle(Prompt(model.part("root", [call("ls"), say("ok")])))
+        await engine.until_quiet()
+    assert sum(isinstance(event, Notice) and "no known price" in event.text for event in ear.heard) == warnings

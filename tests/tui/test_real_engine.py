@@ -77,3 +77,14 @@ async def test_leaving_a_session_that_is_not_kept_asks_first(project, model):
         await press(pilot, "ctrl+q", "y")
         await until(pilot, lambda: app.return_code is not None)
     assert (app.return_code, app.farewell) == (0, "")
+
+
+async def test_the_history_keeps_a_failure_once_its_agent_is_continued(project, model):
+    ada = launch("helper", model.part("ada", [verdict(False, "no bricks"), never()]), name="ada")
+    async with opened(project, [ada, say("It failed.")]) as pilot:
+        await sees(pilot, "It failed.")
+        await perform(pilot, "/legion ada", "s")
+        await enter(pilot, "Again")
+        await sees(pilot, "back at work")
+        await perform(pilot, "f2")
+        await sees(pilot, "continued", "─✗ ada")

@@ -212,7 +212,7 @@ class Conversation(Feature):
         ]
 
     async def _help(self, rest: str) -> str:
-        return "\n".join(f"{f'/{slash.name} {slash.usage}':<34} {slash.help}" for slash in await self._slashes())
+        return "\n".join(f"{f'/{slash.name} {slash.usage}':<33}  {slash.help}" for slash in await self._slashes())
 
 
 def _with_code(done: Finished) -> str:

@@ -147,7 +147,7 @@ class Engine:
             return
         supervisor, self._used = self.supervisor, True
         supervisor.ledger.subscribers.remove(self._note_use)
-        if supervisor.options.keep and supervisor.options.resume:
+        if supervisor.options.keep and not supervisor.options.momentary:
             with suppress(OSError):
                 supervisor.folder.mark_used()
         if not supervisor.session.title:

@@ -10,7 +10,7 @@ from legion_core.config.settings import write_setting
 from legion_core.config.teams import NORMAL, Preset
 from legion_core.config.trust import save_trust
 from legion_core.protocol.commands import Reload
-from legion_core.protocol.describe import names
+from legion_core.protocol.describe import names, plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.records import ROOT, Record
@@ -107,9 +107,8 @@ class Setup(Feature):
     async def _reload(self, rest: str) -> str:
         self.supervisor.reload()
         config = self.supervisor.config
-        counts = (
-            f"{len(config.roles.offered())} roles, {len(config.skills)} skills, {len(config.models.usable())} models"
-        )
+        found = {"role": len(config.roles.offered()), "skill": len(config.skills), "model": len(config.models.usable())}
+        counts = ", ".join(plural(number, noun) for noun, number in found.items())
         return "\n".join([f"Reloaded: {counts}.", *config.warnings, *self._ignored()])
 
     async def _theme(self, name: str) -> str:

@@ -22,7 +22,7 @@ class Peers(Feature):
     @property
     def _enabled(self) -> bool:
         """An engine that is opened for one shell command is nobody's peer."""
-        return self.supervisor.config.teams.peers.enabled and self.supervisor.options.resume
+        return self.supervisor.config.teams.peers.enabled and not self.supervisor.options.momentary
 
     def inbox(self) -> "Inbox":
         if self._inbox is None:

@@ -25,6 +25,7 @@ class Logged(_Event, tag="logged"):
     kind: Literal["launch", "continue", "phase", "mail", "end", "mr", "merge", "task", "pause", "resume"]
     text: str
     other: int | None = None  # whom the mail went to, or where the work merged
+    ok: bool | None = None  # an end's verdict, which its node forgets once it is continued
 
 
 class Spent(_Event, tag="spent", gc=False):

@@ -22,3 +22,8 @@ class Options(Struct, kw_only=True):
     timeout_minutes: float | None = None
     interactive: bool = False  # whether a person can answer questions
     banner: str | None = None  # shown for the whole session, as the demo does
+
+    @property
+    def momentary(self) -> bool:
+        """Whether it is opened for one shell command, so that nothing in it may go on."""
+        return not (self.resume or self.interactive)

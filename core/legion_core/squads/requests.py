@@ -89,6 +89,8 @@ class Requests:
         job = self.find(name)
         mr, seen = self._jobs.mrs[job.key], commit or prefix or job.shown
         again = f"Look at it with /mr or `legion mr show {mr.id}`."
+        if not mr.commit.startswith(seen) and mr.status == "merged":
+            raise Refusal("INVALID_PARAMS", f"The work of {mr.id} is merged already. It was {mr.commit[:12]}.")
         if not mr.commit.startswith(seen):
             now = f"it holds {mr.commit[:12]}, not {seen[:12]}"
             raise Refusal("CONSENT_REQUIRED", f"The merge request of {mr.id} has changed: {now}. {again}")

@@ -62,6 +62,9 @@ class Budget:
         if usage.priced and usage.total_tokens:  # else a node with no model would make an unknown total read as $0
             node.cost, self.cost = (node.cost or 0) + usage.cost.total, self.cost + usage.cost.total
         else:
+            if usage.total_tokens and not self.unpriced and self._session.cap_chosen and self._session.max_cost:
+                text = f"{node.model} has no known price, so the cap does not bind it. Give it a `cost` in models.json."
+                self._supervisor.ledger.emit(Notice(text, "warning"))
             node.unpriced, self.unpriced = node.unpriced + usage.total_tokens, self.unpriced + usage.total_tokens
         self._supervisor.ledger.save(node)
         if before < WARN_AT <= max(self._shares()):
@@ -120,11 +123,10 @@ class Budget:
 
     def reconsider(self) -> None:
         """After a limit has changed."""
-        options = self._supervisor.options
         if not self.reached:
             self._stop_asking()
             self._tree.ring(ROOT)
-            if self._session.paused == "cost" and (options.resume or options.interactive):
+            if self._session.paused == "cost" and not self._supervisor.options.momentary:
                 self._supervisor.resume()
 
     def _stop_asking(self) -> None:

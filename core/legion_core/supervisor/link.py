@@ -87,7 +87,7 @@ class NodeLink:
         self.listener.clear()
         node.turns, node.context = node.turns + 1, reply.usage.total_tokens
         self._ledger.log(Spent(self.key, self.listener.began, time.time(), reply.usage.output))
-        self.spend(reply.usage)
+        self.supervisor.budget.charge(node, reply.usage)
         if not node.context_window and node.model:
             self.supervisor.spawn(self._look_up_window())
 
@@ -125,6 +125,11 @@ class NodeLink:
         self.record(AssistantMessage([Text(said)] if said else [], "", provider, model, Usage(), reason, error))
 
     def spend(self, usage: Usage) -> None:
+        """For what is no turn: a reply that was cut off, or a summary."""
+        if usage.output:
+            now = time.time()
+            began = max(self.listener.began, now - usage.output / 10)  # a summary's start is not noted
+            self._ledger.log(Spent(self.key, began, now, usage.output))
         self.supervisor.budget.charge(self.node, usage)
 
     async def flush(self) -> None:

@@ -207,7 +207,7 @@ class Supervisor:
         """A message from the user. It also lets a paused tree go on."""
         if not self.tree.root.model:
             raise BadSetup(NO_MODEL)
-        if self.asleep and (self.options.resume or self.options.interactive):
+        if self.asleep and not self.options.momentary:
             self.resume()
         self.session.title = self.session.title or title_of(mask(text, self.config.secret_values))
         self.ledger.save(self.session)

@@ -58,7 +58,7 @@ class Tree:
 
     def log(self, node: Node, kind: Any, text: str, other: int | None = None) -> None:
         """Add a line to the history. `kind` is one of Logged's."""
-        self._ledger.log(Logged(time.time(), node.key, kind, text[:200], other))
+        self._ledger.log(Logged(time.time(), node.key, kind, text[:200], other, node.ok if kind == "end" else None))
 
     def parent(self, node: Node) -> Node:
         assert node.parent is not None, "the root has no parent"

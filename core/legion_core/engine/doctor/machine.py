@@ -43,6 +43,12 @@ async def spawn(subject: Subject, section: Section) -> None:
             section.flag(f"The role {role.name} has `kind: {role.kind}`; only `pi` can be run.", edit(role.path))
         if role.spawn_mode == "inprocess" and role.worktree:
             section.flag(f"The role {role.name} is `inprocess`, so it cannot have a worktree.", edit(role.path))
+        if role.nests and role.max_depth == 1:
+            text = f"The role {role.name} can launch nobody until its `maxSubagentDepth` is 2 or more."
+            section.flag(text, edit(role.path))
+    for path in map(os.path.expanduser, limits.sandbox_writable):
+        if not os.path.exists(path):
+            section.flag(f"sandboxWritable names {path}, which does not exist.", f"mkdir -p {shlex.quote(path)}")
     if limits.sandbox == "off":
         section.say("Sandbox: off, so every role has an unconfined shell")
     elif problem := await sandbox_problem():
