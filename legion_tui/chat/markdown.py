@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode as Tree
 from rich.segment import Segment
 from rich.style import Style
@@ -19,6 +20,7 @@ _FENCE = re.compile(r" *(`{3,}(?!.*`)|~{3,})(.*)")
 _ITEM = re.compile(r"([-*+]|\d{1,9}[.)]) ")
 _LIST_PIECE = 30  # lines
 _MARKS = {"strong": Style(bold=True), "em": Style(italic=True), "s": Style(strike=True), "link": Style(underline=True)}
+_DEEPEST = 19  # levels. Below them the parser drops blocks, and lets emphasis outgrow the stack.
 _LONGEST_PARSED_LINE = 5000  # no prose is so long, and parsing brackets by the thousand is slow
 
 
@@ -50,9 +52,15 @@ def _chunks(text: str) -> Iterator[str]:
 
 @lru_cache(256)
 def _chunk_rows(chunk: str, palette: Palette, width: int) -> list[Line]:
-    if max(map(len, chunk.split("\n"))) > _LONGEST_PARSED_LINE:
-        return paragraph(chunk.strip("\n"), palette.text, width)
-    return _blocks(Tree(_PARSER.parse(chunk)), palette, width, palette.text)
+    if max(map(len, chunk.split("\n"))) <= _LONGEST_PARSED_LINE:
+        tokens = _PARSER.parse(chunk)
+        if _is_shallow(tokens):
+            return _blocks(Tree(tokens), palette, width, palette.text)
+    return paragraph(chunk.strip("\n"), palette.text, width)
+
+
+def _is_shallow(tokens: list[Token]) -> bool:
+    return all(token.level < _DEEPEST and _is_shallow(token.children or []) for token in tokens)
 
 
 def _spaced(blocks: list[list[Line]]) -> list[Line]:

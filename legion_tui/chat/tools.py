@@ -48,11 +48,12 @@ class Call(Entry):
         return " ".join(str(self.arguments[name]) for name in names if self.arguments.get(name))
 
     def nodes(self, view: View) -> list[Node]:
+        """A Pi extension's tool may have details of any shape."""
         details = self.details
-        keys = details.get("nodes", ())
+        keys = details["nodes"] if isinstance(details.get("nodes"), list) else []
         if self.name in _PERSONAS:
             keys = [details.get("node"), *(seat["node"] for seat in details.get("panel", ())), details.get("synthesis")]
-        return [view.nodes[key] for key in keys if key in view.nodes]
+        return [view.nodes[key] for key in keys if isinstance(key, int) and key in view.nodes]
 
     def state(self, view: View) -> object:
         agents = [(node, view.activity.get(node.key)) for node in self.nodes(view)]

@@ -130,3 +130,18 @@ def test_a_name_comes_before_a_folder_and_that_before_scattered_letters():
 def test_wrapped_code_goes_on_further_in_than_its_line():
     rows = markdown("```python\n    total = price(order) + postage(order)\n```", Palette(load_theme("dark")), 30)
     assert [plain(row).rstrip() for row in rows] == ["     total = price(order) +", "       postage(order)"]
+
+
+@pytest.mark.parametrize("text", [f"![{'*a ' * 700}deep{' a*' * 700}](x)", "> " * 30 + "deep", "- " * 12 + "deep"])
+def test_markdown_that_nests_too_far_is_shown_as_it_was_written(text):
+    assert "deep" in "".join(map(plain, markdown(text, PALETTE, 80)))
+
+
+async def test_a_foreign_tools_details_may_be_of_any_shape():
+    async with staged(recordings.empty()) as pilot:
+        for number, nodes in enumerate((7, None, [{"id": 1}])):
+            result = m.ToolResultMessage(
+                str(number), f"graph{number}", [m.Text("done")], is_error=False, details={"nodes": nodes}
+            )
+            pilot.app.fake.push(ev.MessageEnd(ROOT, result))
+        await sees(pilot, "graph0", "graph1", "graph2")
