@@ -122,9 +122,8 @@ class LegionApp(App[int], inherit_bindings=False):
         old, self.link, self.coming = self.link, link, None
         if old is not link:
             old.close()
-            self.attendant = Attendant(self)
         if not same:
-            self.view = View()
+            self.view, self.attendant = View(), Attendant(self)
             self.home.start_over()
         await self._follow(link, batches)
 

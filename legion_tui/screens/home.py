@@ -123,8 +123,9 @@ class HomeScreen(ReadingPage):
         """Sends what was held; or gives it back, since it was not meant for the session that is still here."""
         if self._held is None:
             return
-        lines, self._held = self._held, None
-        self.said = (self.app.page or self).said = None
+        lines, self._held, page = self._held, None, self.app.page or self
+        self.said = page.said = None
+        page.show_keys()
         if not opened:
             self.prompt.offer("\n".join(lines))
             return

@@ -136,7 +136,8 @@ def could_not_open(app: "LegionApp", refusal: Refusal) -> None:
 
 
 def engine_ended(app: "LegionApp", reason: str | None) -> None:
-    app.view.questions.clear()  # whoever asked will ask again
+    app.view.questions.clear()  # whoever asked will ask again, perhaps under the same key
+    app.attendant.answered.clear()
     if app.coming:
         return
     app.home.release(opened=False)

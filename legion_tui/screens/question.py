@@ -107,7 +107,7 @@ class AskedToChoose(Asked, UnbiddenChoices):
 
 
 class AskedToType(Asked, Field):
-    """Once anything is typed it stays until it is closed, or the rest of the words would be keys of the page beneath."""
+    """Once anything is typed only the user closes it, or their next words would be keys of the page beneath."""
 
     def hints(self) -> Hints:
         return [("esc", "close")] if self.gone else [("enter", "ok"), self.way_out]

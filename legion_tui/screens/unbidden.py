@@ -15,7 +15,7 @@ def _key(event: events.Key | events.Paste) -> str:
 
 
 class Unbidden(Dialog):
-    """Keys that come before it can have been read, and those on their heels, were meant for the page beneath."""
+    """Keys that come before it can have been read, and those on their heels, are no answer: they go to the input."""
 
     typing = False  # whether keys are going to the input
 
@@ -23,8 +23,7 @@ class Unbidden(Dialog):
         if not self.unread:
             return self.take(event)
         self.opened = time.monotonic()
-        if self.app.page is self.app.home:
-            self.to_input(event)
+        self.to_input(event)
         return True
 
     def take(self, event: events.Key | events.Paste) -> bool:

@@ -78,7 +78,7 @@ async def test_the_enter_that_ends_a_message_does_not_resume_a_dead_engine(monke
     slow_to_react(monkeypatch)
     monkeypatch.setattr("legion_tui.screens.leaving.switch_session", lambda *_: pytest.fail("It was resumed."))
     async with staged(recordings.busy()) as pilot:
-        await press(pilot, *"go o")
+        await press(pilot, *"go o", "f2")
         pilot.app.fake.close()
         await sees(pilot, "The engine died")
         await press(pilot, "n", "enter", "enter")
@@ -92,7 +92,8 @@ async def test_a_click_withdraws_a_question_that_y_would_answer():
         assert (pilot.app.home.prompt.draft.text, pilot.app.fake.sent_of(cmd.MergeMr)) == ("yes", [])
 
 
-async def test_an_answer_that_is_being_typed_outlasts_its_question():
+async def test_an_answer_that_is_being_typed_outlasts_its_question(monkeypatch):
+    monkeypatch.setattr("legion_tui.attendant.TYPING", 0)
     async with staged(recordings.busy(), "/mr") as pilot:
         app = pilot.app
         app.fake.push(replace(TRUST, title="Which name?", choices=(), default=""))

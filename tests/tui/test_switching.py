@@ -101,6 +101,20 @@ async def test_a_resume_keeps_the_page_and_its_line_but_not_the_old_question(com
         assert "Stale?" not in shown(app)
 
 
+async def test_a_question_is_asked_again_if_the_engine_died_with_its_answer(coming):
+    question = Question(key=1, node=0, title="Again?")
+    coming.connection.push(question)
+    coming.up.set()
+    async with staged(recordings.busy()) as pilot:
+        pilot.app.fake.push(question)
+        await sees(pilot, "Again?")
+        await press(pilot, "enter")
+        pilot.app.fake.close()
+        await sees(pilot, "The engine died")
+        await press(pilot, "enter")
+        await sees(pilot, "Again?")
+
+
 @pytest.mark.parametrize("steps,kind", [(("/legion api", "s"), cmd.Steer), (("ctrl+r", "r"), cmd.RejectMr)])
 async def test_words_that_the_engine_refuses_go_into_the_history(steps, kind):
     async with staged(recordings.busy(), *steps) as pilot:
