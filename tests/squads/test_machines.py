@@ -113,8 +113,12 @@ def test_the_merge_queue(closed, project):
             self.runner.run(self.stack.enter_async_context(closed.open()))
 
         def teardown(self):
-            self.runner.run(self.stack.aclose())
-            self.runner.close()
+            try:  # a sequence may have drawn no merge at all
+                self.merge(self.having("open"))
+                self.the_target_holds_just_what_was_merged_and_verified()
+            finally:
+                self.runner.run(self.stack.aclose())
+                self.runner.close()
 
         def having(self, *statuses):
             return [name for name in self.rules if closed.mr(name) and closed.mr(name).status in statuses]
@@ -133,8 +137,9 @@ def test_the_merge_queue(closed, project):
         @precondition(lambda self: self.having("open", "failed"))
         @rule(data=st.data())
         def merge_at_once(self, data):
-            names = data.draw(st.lists(st.sampled_from(self.having("open", "failed", "rejected")), min_size=2))
+            self.merge(data.draw(st.lists(st.sampled_from(self.having("open", "failed", "rejected")), min_size=2)))
 
+        def merge(self, names):
             async def merge(name):
                 with suppress(Refusal):
                     await closed.merge(name)
@@ -182,5 +187,5 @@ def test_the_merge_queue(closed, project):
                     shunned = {entry.commands[0].split()[-1] for entry in landed[job.since : upto + 1]}
                     assert not then & (shunned | {self.rules[name][1]})
 
-    run_machine(Queue, settings=seeded(8, 8))
+    run_machine(Queue, settings=seeded(6, 8))
     assert {"merged", "failed"} <= seen
