@@ -116,7 +116,7 @@ def _mr(arguments: Namespace) -> None:
     commands: dict[str, Command[str]] = {
         "merge": MergeMr(name, ssh_auth_sock=agent),
         "reject": RejectMr(name, arguments.message),
-        "publish": PublishMr(name, agent),
+        "publish": PublishMr(name, ssh_auth_sock=agent),
     }
     return say(send(folder, commands[arguments.action]))
 

@@ -64,7 +64,10 @@ class Opening:
         except Refusal as refusal:
             if refusal.code == "ENGINE_GONE":
                 raise Refusal("START_FAILED", f"The engine ended as it started. See {self.folder.log}.") from None
-            raise
+            if self.folder.engine_pid in (None, self._engine.pid):
+                raise
+            self._socket = None  # another terminal opened it in the same instant
+            return await self.connect()
         return client
 
     async def _pass_on_flags(self, client: "Client") -> None:

@@ -194,5 +194,5 @@ class ReviewScreen(PatchPage):
 
     def action_publish(self) -> None:
         if mr := self._undecided():
-            publish = PublishMr(mr.id, os.environ.get("SSH_AUTH_SOCK"))
+            publish = PublishMr(mr.id, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
             self.confirm("Push it and open a pull request?", lambda: self.decide(publish, "Publishing…"))

@@ -64,3 +64,14 @@ async def test_a_bad_setting_reaches_the_app_and_a_projects_module_is_never_impo
     project.configure(maxDepth="deep")
     with pytest.raises(BadSetup, match="maxDepth"):
         await open_app(project)
+
+
+async def test_two_terminals_that_open_a_session_at_once_share_one_engine(project):
+    await project.play([say("ok")])
+    options = Options(cwd=str(project.repo), session=project.session().id, interactive=True)
+    clients = await asyncio.gather(*[opening.connect() for opening in (Opening(options), Opening(options))])
+    ears = [Ear(client) for client in clients]
+    for client in clients:
+        await client.send(Attach())
+    await clients[0].send(Pause())
+    assert [(await ear.next(Closed)).reason for ear in ears] == ["done", "done"]

@@ -43,3 +43,10 @@ async def test_a_commit_that_the_user_has_dropped_is_never_pushed(crew, project)
     await crew.engine.handle(PublishMr())
     pushed = project.git("log", "--format=", "--name-only", f"origin/{crew.mr('w').branch}")
     assert pushed.split() == ["a", "example", "notes.txt"]
+
+
+async def test_only_the_commit_that_was_shown_is_published(crew, project):
+    await crew.work("w", "a=1")
+    with pytest.raises(Refusal, match="has changed"):
+        await crew.engine.handle(PublishMr("w", "0" * 40))
+    assert not project.git("ls-remote", "origin")

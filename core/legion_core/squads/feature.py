@@ -191,7 +191,7 @@ class Squads(Feature):
     async def _publish(self, command: PublishMr) -> str:
         from legion_core.squads.publishing import publish
 
-        job, _ = self.pipeline.requests.agreed(command.name)
+        job, _ = self.pipeline.requests.agreed(command.name, command.commit)
         return await publish(self.pipeline.jobs, self.pipeline.merging, job, command.ssh_auth_sock)
 
     async def _slash_mr(self, name: str) -> str:
