@@ -1,6 +1,8 @@
 """The engine as the app starts it: in the background, outliving its clients."""
 
 import asyncio
+import os
+import signal
 import threading
 
 import pytest
@@ -73,5 +75,5 @@ async def test_two_terminals_that_open_a_session_at_once_share_one_engine(projec
     ears = [Ear(client) for client in clients]
     for client in clients:
         await client.send(Attach())
-    await clients[0].send(Pause())
+    os.kill(project.session().engine_pid, signal.SIGTERM)
     assert [(await ear.next(Closed)).reason for ear in ears] == ["done", "done"]

@@ -95,7 +95,7 @@ class Engine:
 
     async def _pause(self, command: Pause) -> None:
         self.supervisor.suspend("user")
-        await self.supervisor.ledger.flush_within(5)  # so that the client has its answer before the engine goes
+        await self.supervisor.ledger.flush_within(5)  # on disk before the client hears, by an answer or the goodbye
         self.end("user")
 
     def end(self, reason: PauseReason) -> None:
