@@ -1,5 +1,7 @@
 """The base of Legion's screens, and the bar at the foot of each."""
 
+import asyncio
+import gc
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar
@@ -7,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 from msgspec import Struct
 from rich.segment import Segment
 from textual import events
+from textual._styles_cache import StylesCache
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.screen import Screen
@@ -57,6 +60,12 @@ class Page(Screen[None]):
     @property
     def palette(self) -> Palette:
         return self.app.palette
+
+    def on_unmount(self) -> None:
+        """A closed page is a megabyte of garbage. Left to pile up, that would hold some later key for 90 ms."""
+        StylesCache.get_inner_outer.cache_clear()  # it keeps the rows of a thousand widgets alive
+        if not self.app.is_headless:
+            asyncio.get_running_loop().call_later(0.15, gc.collect)
 
     def hints(self) -> Hints:
         """The keys that work now, the most useful first and the way out last."""

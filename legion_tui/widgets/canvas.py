@@ -66,10 +66,6 @@ class Canvas(Widget):
     def resized(self) -> None:
         self.redraw()
 
-    def on_unmount(self) -> None:
-        """Textual keeps a thousand of these caches alive, which would be a megabyte for each page ever closed."""
-        self._styles_cache.clear()
-
     def render_line(self, y: int) -> Strip:
         row = self.rows[y] if y < len(self.rows) else []
         base = self.palette.base

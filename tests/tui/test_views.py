@@ -1,6 +1,8 @@
 """The full view, the tree and the budget, by keyboard and mouse."""
 
+import gc
 import random
+import weakref
 
 import pytest
 from msgspec.structs import replace
@@ -123,10 +125,9 @@ async def test_the_tree_folds_at_a_click_on_its_mark_and_times_a_waiting_lead():
 
 async def test_a_closed_page_leaves_no_rows_behind():
     async with staged(busy(), "f2") as pilot:
-        cache = pilot.app.screen.galaxy._styles_cache
-        assert cache._cache
+        caches = [weakref.ref(widget._styles_cache) for widget in (pilot.app.screen, pilot.app.screen.galaxy)]
         await perform(pilot, "escape")
-        await until(pilot, lambda: not cache._cache)
+        await until(pilot, lambda: gc.collect() >= 0 and not any(cache() for cache in caches))
 
 
 def test_a_pane_opens_where_there_is_room():
