@@ -139,5 +139,5 @@ class RejectMr(Command[str]):
 
 class PublishMr(Command[str]):
     name: str | None = None
-    commit: str | None = None  # as for a merge, like the next
+    commit: str | None = None  # what the user was shown, as for a merge
     ssh_auth_sock: str | None = None
