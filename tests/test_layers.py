@@ -17,6 +17,7 @@ LAYERS = [
     {"backends", "ledger"},
     {"agent"},
     {"llm", "tools"},
+    {"workspace"},
     {"config", "git"},
     {"system"},
     {"protocol"},

@@ -5,7 +5,8 @@ import subprocess
 import pytest
 
 from legion_core.git import publishing, reading
-from legion_core.git.landing import Committer, fast_forward, holder_of
+from legion_core.git.committer import Committer
+from legion_core.git.landing import fast_forward, holder_of
 from legion_core.git.repository import Repository
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal

@@ -21,6 +21,8 @@ USER_ONLY = (
     ("defaultProjectTrust",),
     ("subagents", "legion", "sandbox"),
     ("subagents", "legion", "sandboxWritable"),
+    ("subagents", "legion", "sandboxReadable"),
+    ("subagents", "legion", "sandboxNetwork"),
     ("subagents", "legion", "passEnv"),
     ("subagents", "cluster"),
 )

@@ -89,6 +89,8 @@ class LegionSettings(Section, frozen=True):
     notify_command: str | None = None
     sandbox: Literal["on", "off"] = "on"
     sandbox_writable: tuple[str, ...] = ()
+    sandbox_readable: tuple[str, ...] = ()
+    sandbox_network: tuple[str, ...] | Literal["open"] = ()
     pass_env: tuple[str, ...] = ()
     storage: Storage = Storage()
 

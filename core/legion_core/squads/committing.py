@@ -1,7 +1,7 @@
 """The commits that carry a merge request to the user's branch or remote: made as the user would make them."""
 
 from legion_core.git import reading
-from legion_core.git.landing import Committer
+from legion_core.git.committer import Committer
 from legion_core.git.repository import Commit, Repository
 from legion_core.squads.jobs import Jobs
 from legion_core.squads.records import Change, Job

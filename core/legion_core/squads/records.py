@@ -28,6 +28,7 @@ class Job(Record, tag="job", kw_only=True):
     name: str  # of its worktree's folder
     branch: str
     base: Commit
+    head: Commit | None = None  # the user's commit beneath `base`, if that also holds their uncommitted work
     into: int  # the node whose worktree it merges into, or ROOT
     target: str | None  # that node's branch, or the user's; None for a detached HEAD
     since: int  # how many MRs had landed when it was cut

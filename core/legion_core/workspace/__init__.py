@@ -1,0 +1,1 @@
+"""What a shell sees of the project and the machine, and what it may change."""
