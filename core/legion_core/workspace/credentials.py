@@ -1,0 +1,276 @@
+"""The user's credentials: the files and variables that a workspace does not get, and the values to mask."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from glob import escape, glob
+from stat import S_ISREG
+from urllib.parse import unquote
+
+from legion_core.git.program import Git, GitError
+from legion_core.system.files import within
+from legion_core.system.masking import proxy_logins
+from legion_core.workspace.registries import Registries, home_path, settings_files
+
+SHORTEST_SECRET = 12
+_MAX_BYTES = 256 << 10
+_PATHS_AT_ONCE = 500
+
+# A path starts at the user's home, or at a variable. These variables have a usual value, which is tried as well.
+_USUAL = {
+    "XDG_CONFIG_HOME": (".config", "Library/Application Support"),
+    "XDG_DATA_HOME": (".local/share", "Library/Application Support"),
+    "XDG_STATE_HOME": (".local/state",),
+    "XDG_CACHE_HOME": (".cache", "Library/Caches"),
+    "AZURE_CONFIG_DIR": (".azure",),
+    "CARGO_HOME": (".cargo",),
+    "CLAUDE_CONFIG_DIR": (".claude",),
+    "CODEX_HOME": (".codex",),
+    "DOCKER_CONFIG": (".docker",),
+    "GRADLE_USER_HOME": (".gradle",),
+    "HF_HOME": (".cache/huggingface",),
+    "PI_CODING_AGENT_DIR": (".pi/agent",),
+    "ZDOTDIR": (".",),
+}
+# Text files of logins, whose values are masked as well.
+_LOGINS = (
+    ".netrc", "$NETRC", ".authinfo", ".git-credentials", "$XDG_CONFIG_HOME/git/credentials",
+    ".npmrc", "$NPM_CONFIG_USERCONFIG", "$npm_config_userconfig", ".pypirc", ".gem/credentials",
+    "$XDG_DATA_HOME/gem/credentials", ".pgpass", "$PGPASSFILE", ".my.cnf", ".vault-token",
+    ".aws/credentials", "$AWS_SHARED_CREDENTIALS_FILE", "$AWS_CONFIG_FILE", "$AWS_WEB_IDENTITY_TOKEN_FILE",
+    ".s3cfg", ".boto", "$GOOGLE_APPLICATION_CREDENTIALS", "$XDG_CONFIG_HOME/gcloud/application_default_credentials.json",
+    ".kube/config", "$KUBECONFIG", "$DOCKER_CONFIG/config.json", "$XDG_CONFIG_HOME/containers/auth.json",
+    "$REGISTRY_AUTH_FILE", "$XDG_CONFIG_HOME/helm/registry/config.json", "$XDG_CONFIG_HOME/rclone/rclone.conf",
+    "$XDG_CONFIG_HOME/gh/hosts.yml", "$GH_CONFIG_DIR/hosts.yml", "$XDG_CONFIG_HOME/hub",
+    "$XDG_CONFIG_HOME/glab-cli/config.yml", "$GLAB_CONFIG_DIR/config.yml",
+    ".terraformrc", ".terraform.d/credentials.tfrc.json", ".pulumi/credentials.json", ".fly/config.yml",
+    ".databrickscfg", ".kaggle/kaggle.json", ".sentryclirc",
+    "$HF_HOME/token", "$HF_HOME/stored_tokens", "$XDG_CACHE_HOME/huggingface/token", "$HF_TOKEN_PATH",
+    "$PI_CODING_AGENT_DIR/auth.json", "$CLAUDE_CONFIG_DIR/.credentials.json", "$CODEX_HOME/auth.json",
+    ".gemini/oauth_creds.json", ".gemini/.env", ".qwen/oauth_creds.json", "$XDG_DATA_HOME/opencode/auth.json",
+    "$XDG_DATA_HOME/amp/secrets.json", "$XDG_CONFIG_HOME/goose/secrets.yaml", "$XDG_CONFIG_HOME/cursor/auth.json",
+    ".copilot/config.json", ".aider.conf.yml",
+)  # fmt: skip
+# These stay in sight if their tool has a private registry.
+_TOOL_LOGINS = {
+    "cargo": ("$CARGO_HOME/credentials.toml", "$CARGO_HOME/credentials"),
+    "poetry": ("$XDG_CONFIG_HOME/pypoetry/auth.toml", "$POETRY_CONFIG_DIR/auth.toml"),
+    "uv": ("$XDG_DATA_HOME/uv/credentials/credentials.toml",),
+}
+# Builds need the other settings in these, so their logins are only masked.
+_MIXED = ("$GRADLE_USER_HOME/gradle.properties", ".gitconfig", "$XDG_CONFIG_HOME/git/config")
+_STORES = (
+    # Keys and passwords
+    ".ssh", ".gnupg", "$GNUPGHOME", ".password-store", "$PASSWORD_STORE_DIR", ".pki", "Library/Keychains",
+    "$XDG_DATA_HOME/keyrings", "$XDG_DATA_HOME/kwalletd", "$XDG_DATA_HOME/python_keyring", "$XDG_DATA_HOME/gopass",
+    "$XDG_CONFIG_HOME/op", ".op", ".1password", "$XDG_CONFIG_HOME/1Password", "$XDG_CONFIG_HOME/Bitwarden*",
+    "$XDG_CONFIG_HOME/sops/age", "$SOPS_AGE_KEY_FILE", ".git-credential-cache", "$XDG_CACHE_HOME/git/credential",
+    ".Xauthority", "$XAUTHORITY", ".subversion/auth",
+    # Forges and clouds
+    "$XDG_CONFIG_HOME/gh", "$GH_CONFIG_DIR", "$XDG_CONFIG_HOME/glab-cli", "$GLAB_CONFIG_DIR",
+    ".aws", "$AZURE_CONFIG_DIR", "$XDG_CONFIG_HOME/gcloud", "$CLOUDSDK_CONFIG", ".gsutil", ".oci", ".kube",
+    "$DOCKER_CONFIG", "$XDG_CONFIG_HOME/doctl", "$XDG_CONFIG_HOME/hcloud", "$XDG_CONFIG_HOME/netlify",
+    "$XDG_DATA_HOME/com.vercel.cli", "$XDG_CONFIG_HOME/.wrangler/config", ".wrangler/config", ".cloudflared",
+    "$XDG_CONFIG_HOME/stripe", "$XDG_CONFIG_HOME/configstore/firebase-tools.json",
+    # Browsers and mail
+    ".mozilla", ".thunderbird", ".librewolf", "$XDG_CONFIG_HOME/mozilla", "$XDG_CONFIG_HOME/Firefox",
+    "$XDG_CONFIG_HOME/google-chrome*", "$XDG_CONFIG_HOME/Google/Chrome*", "$XDG_CONFIG_HOME/[Cc]hromium",
+    "$XDG_CONFIG_HOME/BraveSoftware", "$XDG_CONFIG_HOME/microsoft-edge*", "$XDG_CONFIG_HOME/Microsoft Edge*",
+    "$XDG_CONFIG_HOME/[Vv]ivaldi", "$XDG_CONFIG_HOME/opera", "$XDG_CONFIG_HOME/Arc", "$XDG_CONFIG_HOME/Slack",
+    "snap/firefox", "snap/chromium", ".var/app", "Library/Safari", "Library/Cookies",
+    "Library/Containers/com.apple.Safari",
+    # Other agents' folders also hold programs and skills, so only their logins and transcripts go.
+    ".claude.json*", "$CLAUDE_CONFIG_DIR/.claude.json*", "$CLAUDE_CONFIG_DIR/projects", "$CLAUDE_CONFIG_DIR/backups",
+    "$CLAUDE_CONFIG_DIR/history.jsonl", "$CLAUDE_CONFIG_DIR/file-history", "$CLAUDE_CONFIG_DIR/shell-snapshots",
+    "$CODEX_HOME/.credentials.json", "$CODEX_HOME/*sessions", "$CODEX_HOME/history.jsonl", "$CODEX_HOME/shell_snapshots",
+    "$PI_CODING_AGENT_DIR/sessions", ".gemini/tmp", "$XDG_DATA_HOME/opencode/storage",
+    "$XDG_DATA_HOME/opencode/opencode.db*", "$XDG_CONFIG_HOME/github-copilot",
+    "$XDG_CONFIG_HOME/Code/User/globalStorage", "$XDG_CONFIG_HOME/Cursor/User/globalStorage",
+    # Histories
+    ".*_history", ".histfile", ".zhistory", "$HISTFILE", "$ZDOTDIR/.zsh_history", ".zsh_sessions", ".bash_sessions",
+    "$XDG_DATA_HOME/fish/fish_history", "$XDG_DATA_HOME/atuin", "$XDG_STATE_HOME/*sh/history",
+)  # fmt: skip
+
+_SOCKETS = (
+    "SSH_AUTH_SOCK", "SSH_AGENT_PID", "SSH_ASKPASS", "GIT_ASKPASS", "SUDO_ASKPASS", "GPG_AGENT_INFO", "KRB5CCNAME",
+    "GNOME_KEYRING_CONTROL", "TMUX", "TMUX_PANE", "STY", "ZELLIJ", "ZELLIJ_SESSION_NAME", "KITTY_LISTEN_ON",
+    "WEZTERM_UNIX_SOCKET", "NVIM", "NVIM_LISTEN_ADDRESS", "VSCODE_IPC_HOOK_CLI", "VSCODE_GIT_IPC_HANDLE",
+    "DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "SWAYSOCK",
+    "I3SOCK", "DOCKER_HOST", "CONTAINER_HOST",
+)  # fmt: skip
+# Whole words, since a variable that is dropped by mistake breaks a build. `config.secrets.looks_secret` takes
+# GIT_AUTHOR_NAME for one.
+_SECRET_NAME = (
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|APIKEY)(_|$)|(^|_)(SECRETS|SECRETKEY|CREDENTIALS?|AUTHORIZATION)(_|$)"
+    r"|(^|_)(API|ACCESS|PRIVATE|CLIENT)_KEYS?(_|$)|(^|_)(?<!PUBLIC_)(KEY|PASS|PAT|AUTH|AUTH_IDENT|COOKIE|JWT)$"
+    r"|_PWD$|^(SSHPASS|BW_SESSION|OP_SESSION_.*)$"
+)
+_ABOUT_A_SECRET = r"_(URL|URI|ENDPOINT|FILE|PATH|DIR|NAME|TYPE|ID|HELPER|PROVIDERS?|STORE|COMMAND|SOURCE|EXPIRY|AT)$"
+_URL_PASSWORD = r"://[^\s/:]*:([^\s/\"']+)@"
+_URL_TOKEN = r"https?://([\w-]{32,})@"  # forges take a token in place of the user's name
+_HEADER = r"(?i)authorization[\"']?\s*[:=]\s*[\"']?(?:basic|bearer|token) +([^\s\"']+)"
+_SETTING = r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*(?=("(?:\\.|[^"\\])*"|'[^']*'|.{0,8192}))"""
+
+
+def hidden_paths(env: Mapping[str, str], registries: Registries) -> list[str]:
+    """The credentials that exist, by their real paths, none inside another."""
+    patterns = [*_LOGINS, *_STORES]
+    for tool, logins in _TOOL_LOGINS.items():
+        if tool not in registries.private_tools:
+            patterns += logins
+    home = os.path.realpath(home_path(env))
+    programs = {os.path.realpath(folder) for folder in env.get("PATH", "").split(os.pathsep) if os.path.isabs(folder)}
+    found = {os.path.realpath(path) for path in _existing(patterns, env)}
+    # A variable may hold anything: HISTFILE=/dev/null, or GNUPGHOME=$HOME.
+    found = {path for path in found if (os.path.isfile(path) or os.path.isdir(path)) and not within(home, path)}
+    parts = {part for path in found for part in _sparing(path, programs)}
+    return sorted(path for path in parts if not any(within(path, other) for other in parts - {path}))
+
+
+def login_files(env: Mapping[str, str]) -> list[str]:
+    """The user's text files that hold logins, hidden or not."""
+    tools = [pattern for logins in _TOOL_LOGINS.values() for pattern in logins]
+    paths = {*_existing([*_LOGINS, *tools, *_MIXED], env), *settings_files(env)}
+    return sorted(filter(os.path.isfile, paths))
+
+
+def without_secrets(env: Mapping[str, str], keep: Iterable[str]) -> dict[str, str]:
+    """`env` less what looks secret, and less the ways to the user's agents and terminals, but for `keep`."""
+    keep = set(keep)
+    kept = {name: value for name, value in env.items() if name in keep or not _is_private(name, value)}
+    # Git refuses to run if one of its numbered settings is missing, so the rest close ranks.
+    settings = []
+    for index in range(len(env)):
+        key = kept.pop(f"GIT_CONFIG_KEY_{index}", None)
+        value = kept.pop(f"GIT_CONFIG_VALUE_{index}", None)
+        count = env.get("GIT_CONFIG_COUNT", "")
+        if key is not None and value is not None and count.isdecimal() and index < int(count):
+            settings.append((key, value))
+    for index, (key, value) in enumerate(settings):
+        kept[f"GIT_CONFIG_KEY_{index}"] = key
+        kept[f"GIT_CONFIG_VALUE_{index}"] = value
+    if "GIT_CONFIG_COUNT" in kept:
+        kept["GIT_CONFIG_COUNT"] = str(len(settings))
+    return kept
+
+
+def secrets_in(env: Mapping[str, str], files: Iterable[str]) -> set[str]:
+    """The values with a secret's name, and the passwords of URLs, that are long enough to be masked."""
+    values = proxy_logins(env)
+    for name, value in env.items():
+        values.update(_logins_in(value))
+        if _names_a_secret(name):
+            values.add(value)
+    for path in files:
+        values.update(_secrets_in_file(path))
+    values = {value.strip().removeprefix("Bearer ") for value in values}
+    return {value for value in values if len(value) >= SHORTEST_SECRET and not _stands_for_another(value, env)}
+
+
+async def not_in_repository(git: Git, values: set[str]) -> set[str]:
+    """The values that HEAD does not hold. In doubt, a value counts as not held."""
+    # Git searches line by line, and an empty pattern would match every line.
+    patterns = "".join(f"{value}\n" for value in values if value and not re.search(r"[\r\n\0]", value))
+    left = set(values)
+    if not patterns:
+        return left
+    search = ("grep", "--no-color", "-I", "-F", "-f", "-")
+    try:
+        # Working files need no unpacking, which makes them several times quicker to search than HEAD.
+        found = await git.attempt(*search, "-l", "-z", "--full-name", "--", ":/", input=patterns)
+        paths = [f":(top,literal){path}" for path in os.fsdecode(found.stdout).split("\0") if path]
+        for start in range(0, len(paths), _PATHS_AT_ONCE):
+            held = await git.attempt(
+                *search, "-h", "HEAD", "--", *paths[start : start + _PATHS_AT_ONCE], input=patterns
+            )
+            lines = os.fsdecode(held.stdout)
+            left = {value for value in left if value not in lines}
+    except GitError:
+        pass
+    return left
+
+
+def _existing(patterns: Iterable[str], env: Mapping[str, str]) -> Iterator[str]:
+    home = home_path(env)
+    for pattern in patterns:
+        starts = ["."]
+        if pattern.startswith("$"):
+            variable, _, pattern = pattern[1:].partition("/")
+            starts = [*env.get(variable, "").split(os.pathsep), *_USUAL.get(variable, ())]  # KUBECONFIG is a list
+        for start in filter(None, starts):
+            folder = escape(str(home / start.removeprefix("~/")))
+            yield from glob(f"{folder}/{pattern}" if pattern else folder)
+
+
+def _sparing(path: str, programs: set[str]) -> Iterator[str]:
+    """`path`, or if a folder of programs lies in it, everything else that it holds."""
+    if not any(within(folder, path) for folder in programs):
+        yield path
+    elif path not in programs:
+        for child in glob(f"{escape(path)}/*", include_hidden=True):
+            if not os.path.islink(child) and (os.path.isfile(child) or os.path.isdir(child)):
+                yield from _sparing(child, programs)
+
+
+def _words(name: str) -> str:
+    """`npmAuthToken` or `client-key`, as a variable would spell it."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).upper()
+
+
+def _is_private(name: str, value: str) -> bool:
+    if name in _SOCKETS or any(_logins_in(value)):
+        return True
+    is_switch = value.lower() in ("", "0", "1", "true", "false")
+    return not is_switch and bool(re.search(_SECRET_NAME, _words(name)))
+
+
+def _names_a_secret(name: str) -> bool:
+    words = _words(name)
+    return bool(re.search(_SECRET_NAME, words)) and not re.search(_ABOUT_A_SECRET, words)
+
+
+def _logins_in(text: str) -> Iterator[str]:
+    for pattern in (_URL_PASSWORD, _URL_TOKEN, _HEADER):
+        for login in re.findall(pattern, text):
+            yield login
+            yield unquote(login)
+
+
+def _secrets_in_file(path: str) -> Iterator[str]:
+    """One search serves dotenv, INI, TOML, YAML and JSON, and damaged files, in which a parser would find nothing."""
+    text = _start_of(path)
+    yield from _logins_in(text)
+    for setting in re.finditer(_SETTING, text):
+        if _names_a_secret(setting[1]):
+            yield _unquoted(setting[2])
+    yield from re.findall(r"<(?:password|passphrase)>([^<]+)<", text)
+    name = os.path.basename(path)
+    if "netrc" in name or name == ".authinfo":
+        yield from map(_unquoted, re.findall(r'\bpassword\s+("[^"\n]*"|\S+)', text))
+    elif "pgpass" in name:
+        yield from re.findall(r"(?m)^(?:[^:\n]*:){4}(.+)", text)
+    elif name.endswith("token") and len(text.split()) == 1:
+        yield text
+
+
+def _unquoted(value: str) -> str:
+    if len(value) > 1 and value[0] in "\"'" and value[-1] == value[0]:
+        return value[1:-1]
+    return re.split(r"\s#", value)[0]
+
+
+def _start_of(path: str) -> str:
+    try:
+        if not S_ISREG(os.stat(path).st_mode):  # opening a pipe would never return
+            return ""
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_MAX_BYTES)
+    except (OSError, ValueError):
+        return ""
+
+
+def _stands_for_another(value: str, env: Mapping[str, str]) -> bool:
+    """Whether this only says where a secret is: a variable, a file, or the start of a nested setting."""
+    if re.fullmatch(r"\$\{[^}]*\}|\$[A-Z_][A-Z0-9_]*|(?:\{\s*\"|\[\s*[\"{]).*", value):
+        return True
+    return value.startswith(("/", "~/", "./")) and os.path.exists(home_path(env) / value.removeprefix("~/"))
