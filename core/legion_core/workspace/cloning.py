@@ -1,0 +1,143 @@
+"""Dependencies where there are no mounts: copies, with every path into the project repointed to the worktree."""
+
+import asyncio
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
+
+from legion_core.system.files import write_atomic
+from legion_core.workspace.copying import copy_folder
+from legion_core.workspace.dependencies import Dependencies
+from legion_core.workspace.file_kinds import any_of
+from legion_core.workspace.project_files import entries, holds, is_behind_link, matching, real
+from legion_core.workspace.python_envs import HOME_MARKERS, Environment, path_hash
+from legion_core.workspace.tool_caches import PNPM_STORE, private_caches
+
+__all__ = ["clone", "copy_folder", "private_caches"]
+
+_SCRIPT_FOLDERS = ("bin", ".bin")
+_HOLD_PATHS = any_of("pyvenv.cfg *.pth *.egg-link *editable*.py direct_url.json .modules.yaml .pnpm-workspace-state*")
+_SUFFIXES = (".cfg", ".pth", ".egg-link", ".py", ".json", ".yaml")  # of those; quicker to try first
+_LARGEST_SCRIPT = 5_000_000
+_LONGEST_SHEBANG = 127
+_UNMOVED = ("LEGION_PROJECT", "HOME")
+
+
+class Moves:
+    """Where each folder now is. It repoints the paths in a text or a link."""
+
+    def __init__(self, places: Mapping[Path, Path]) -> None:
+        self.places = {str(old): str(new) for old, new in places.items()}
+        self.places |= {f"file://{quote(bytes(old))}": f"file://{quote(bytes(new))}" for old, new in places.items()}
+        olds = "|".join(map(re.escape, sorted(self.places, key=len, reverse=True)))
+        # Whole paths only, though one may follow a compiler's flag.
+        self.pattern = re.compile(rf"(?:(?<![\w.-])|(?<=-[ILF]))(?:{olds})(?![\w.+@~-])")
+
+    def text(self, text: str) -> str:
+        return self.pattern.sub(lambda found: self.places[found[0]], text)
+
+    def link(self, link: Path, original: Path, place: Path) -> None:
+        """`link` is a copy of `original`, and will be at `place`."""
+        target = os.readlink(link)
+        wanted = self.text(os.path.normpath(original.parent / target))
+        if wanted != os.path.normpath(place.parent / target):
+            link.unlink()
+            link.symlink_to(wanted)
+
+
+async def clone(
+    dependencies: Dependencies, project: Path, worktree: Path, scratch: Path, env: Mapping[str, str]
+) -> dict[str, str]:
+    """Copies the dependency folders that the worktree lacks, and returns the whole environment for its commands."""
+    env = {**env, **dependencies.env}
+    venvs = {each: _new_prefix(each, project, worktree, scratch) for each in _copyable(dependencies, project)}
+    copies = {project / path: worktree / path for path in dependencies.folders if not is_behind_link(worktree, path)}
+    copies |= {Path(venv.prefix): prefix for venv, prefix in venvs.items()}
+    places = {project: worktree, **copies}
+    places |= _other_spellings(places, dependencies, env)
+    if store := dependencies.env.get(PNPM_STORE[0]):
+        places[Path(store)] = scratch / "caches/pnpm"
+    moves = Moves({worktree: worktree, scratch: scratch, **places})
+    for source, target in copies.items():
+        await copy_folder(source, target, env, partial(_repoint_folder, moves, source, target))
+    await asyncio.to_thread(_repoint_links, moves, dependencies, project, worktree)
+
+    moved = {name: value if name in _UNMOVED else moves.text(value) for name, value in env.items()}
+    fixed = [each for each in dependencies.environments if each.variable and each not in venvs]
+    if paths := [moves.text(path) for environment in fixed for path in environment.import_paths]:
+        moved["PYTHONPATH"] = ":".join(dict.fromkeys(filter(None, [*moved.get("PYTHONPATH", "").split(":"), *paths])))
+    moved["POETRY_VIRTUALENVS_PATH"] = str(scratch / "envs")
+    dedicated = [venv for venv in dependencies.environments if venv.dedicated]
+    if len(dedicated) == 1 and dedicated[0] in venvs:  # Poetry and Pipenv use the one that is activated
+        moved.setdefault("VIRTUAL_ENV", str(venvs[dedicated[0]]))
+    return moved
+
+
+def _copyable(dependencies: Dependencies, project: Path) -> list[Environment]:
+    """One that merely comes first on PATH is read where it is, unless the project has no other to install into."""
+    needs_one = holds(project, HOME_MARKERS) and not any(each.dedicated for each in dependencies.environments)
+    outside = [each for each in dependencies.environments if each.variable and each.kind == "venv"]
+    return [each for each in outside if each.dedicated or needs_one]
+
+
+def _new_prefix(venv: Environment, project: Path, worktree: Path, scratch: Path) -> Path:
+    """Poetry finds an environment by the hash of the project's path in its name."""
+    prefix = Path(venv.prefix)
+    old_hash = path_hash(project / venv.home)
+    if old_hash in prefix.name:
+        return scratch / "envs" / prefix.name.replace(old_hash, path_hash(real(worktree / venv.home)))
+    return scratch / "envs" / f"{prefix.name}-{path_hash(prefix)}"
+
+
+def _other_spellings(places: dict[Path, Path], dependencies: Dependencies, env: Mapping[str, str]) -> dict[Path, Path]:
+    """The user may reach the project, or a virtualenv, through a link."""
+    seen = [path for name in ("PWD", "VIRTUAL_ENV", "PATH", "PYTHONPATH") for path in env.get(name, "").split(":")]
+    seen += [path for environment in dependencies.environments for path in environment.import_paths]
+    folders = {folder for path in seen if os.path.isabs(path) for folder in (Path(path), *Path(path).parents)}
+    return {folder: places[real(folder)] for folder in folders if real(folder) in places}
+
+
+def _repoint_links(moves: Moves, dependencies: Dependencies, project: Path, worktree: Path) -> None:
+    for path in dependencies.files:
+        link = worktree / path
+        if link.is_symlink() and not is_behind_link(worktree, path):
+            moves.link(link, project / path, link)
+
+
+def _repoint_folder(moves: Moves, source: Path, target: Path, copy: Path) -> None:
+    waiting = [copy]
+    while waiting:
+        folder = waiting.pop()
+        has_scripts = folder.name in _SCRIPT_FOLDERS
+        for entry in entries(folder):
+            if entry.is_symlink():
+                path = Path(entry).relative_to(copy)
+                moves.link(copy / path, source / path, target / path)
+            elif entry.is_dir():
+                waiting.append(Path(entry))
+            elif has_scripts or (entry.name.endswith(_SUFFIXES) and _HOLD_PATHS.search(entry.name)):
+                _repoint_file(moves, Path(entry))
+
+
+def _repoint_file(moves: Moves, file: Path) -> None:
+    if not file.is_file() or file.stat().st_size > _LARGEST_SCRIPT:
+        return
+    old = os.fsdecode(file.read_bytes())
+    if "\0" in old or (new := moves.text(old)) == old:
+        return
+    write_atomic(file, os.fsencode(_with_usable_shebang(new)))
+    for compiled in matching(file.parent, f"__pycache__/{file.stem}.*.pyc"):
+        compiled.unlink()
+
+
+def _with_usable_shebang(script: str) -> str:
+    """The kernel cuts a long first line, and splits it at a space. This is pip's way around both."""
+    found = re.match(r"#!(/.*/bin/python[\d.]*)( .*)?\n", script)
+    if not found or (len(found[0]) <= _LONGEST_SHEBANG and " " not in found[1]):
+        return script
+    command = shlex.quote(found[1]) + (found[2] or "")
+    return f"#!/bin/sh\n'''exec' {command} \"$0\" \"$@\"\n' '''\n{script[found.end() :]}"

@@ -1,0 +1,228 @@
+"""The install that a verification needs, when the user's dependencies do not fit the tree under test."""
+
+import asyncio
+import os
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from msgspec import Struct
+
+from legion_core.workspace.dependencies import Dependencies
+from legion_core.workspace.file_kinds import any_of
+from legion_core.workspace.project_files import (
+    ancestors,
+    files_under,
+    holds,
+    is_newer,
+    is_under,
+    joined,
+    modified,
+    nearest,
+    parent,
+    read_json,
+    read_text,
+    real,
+    table,
+)
+from legion_core.workspace.python_install import fresh_python_commands, python_commands
+from legion_core.workspace.trees import Trees, as_word, in_folder
+
+
+class Installer(Struct, frozen=True):
+    """A package manager that fills a folder of the project."""
+
+    program: str
+    manifest: str
+    locks: tuple[str, ...]
+    record: str  # a file that its install writes
+    command: str  # fails if the manifest and the lock file disagree
+
+
+_NPM = "npm install --no-save --prefer-offline --no-audit --no-fund"
+# The first that fits is taken.
+_NODE = (
+    Installer(
+        "pnpm",
+        "package.json",
+        ("pnpm-lock.yaml",),
+        "node_modules/.modules.yaml",
+        "CI=true pnpm install --frozen-lockfile --prefer-offline --config.optimistic-repeat-install=false",
+    ),
+    Installer("yarn", "package.json", ("yarn.lock",), ".yarn/install-state.gz", "yarn install --immutable"),
+    Installer(
+        "yarn",
+        "package.json",
+        ("yarn.lock",),
+        "node_modules/.yarn-integrity",
+        "yarn install --frozen-lockfile --check-files --prefer-offline --non-interactive",
+    ),
+    Installer("bun", "package.json", ("bun.lock", "bun.lockb"), "node_modules", "bun install --frozen-lockfile"),
+    Installer(
+        "npm",
+        "package.json",
+        ("package-lock.json", "npm-shrinkwrap.json"),
+        "node_modules/.package-lock.json",
+        # `npm ci` would start from an empty folder, so it only checks the lock file.
+        f"npm ci --dry-run --ignore-scripts --prefer-offline --no-audit >/dev/null && {_NPM}",
+    ),
+)
+_UNLOCKED = Installer("npm", "package.json", (), "node_modules/.package-lock.json", _NPM)
+_VENDORS = (
+    Installer(
+        "composer",
+        "composer.json",
+        ("composer.lock",),
+        "vendor/composer/installed.json",
+        "composer validate --no-check-all --no-check-publish && composer install --no-interaction",
+    ),
+    Installer("bundle", "Gemfile", ("Gemfile.lock",), "vendor/bundle", "BUNDLE_FROZEN=true bundle install"),
+    Installer("go", "go.mod", ("go.sum",), "vendor/modules.txt", "go mod vendor"),
+)
+_NODE_LOCKS = tuple(lock for installer in _NODE for lock in installer.locks)
+_NODE_FOLDERS = re.compile(r"(?:^|/)(?:node_modules|\.yarn(?:/cache)?|\.pnp\.c?js)$")
+_SETTINGS = any_of(".npmrc .yarnrc .yarnrc.yml pnpm-workspace.yaml .pnpmfile.cjs bunfig.toml patches/* *.gemspec")
+_FIXTURES = re.compile(r"(?:^|/)_*(?:tests?|testdata|fixtures?|examples?|templates?)_*(?:/|$)")
+_INSTALL_SCRIPTS = ("install", "postinstall", "prepare")
+_BUILDS_NOTHING = re.compile(r"husky|simple-git-hooks|lefthook|patch-package|is-ci|^\s*(?:git|echo|exit|true)\b|^\s*$")
+_DEPENDENCY_KEYS = ("dependencies", "devDependencies", "optionalDependencies")
+
+
+async def install_commands(
+    dependencies: Dependencies, project: Path, checkout: Path, changed: Collection[str]
+) -> tuple[str, ...]:
+    """Shell commands to run at the top of the workspace, after `copy_files`. `changed` are the paths that differ
+    between the user's files and `checkout`."""
+    return await asyncio.to_thread(_commands, Trees(dependencies, project, checkout, frozenset(changed)))
+
+
+def fresh_install(dependencies: Dependencies, project: Path) -> tuple[str, ...]:
+    """The commands that make the user's dependency folders on a machine that has none of them."""
+    installers = _installers(Trees(dependencies, project, project, frozenset()))
+    commands = [in_folder(home, installer.command) for home, installer in installers]
+    return (*commands, *fresh_python_commands(dependencies, project))
+
+
+def _commands(trees: Trees) -> tuple[str, ...]:
+    commands = []
+    for home, installer in _installers(trees):
+        is_node = installer.manifest == "package.json"
+        copies = _outdated_copies(trees, home) if is_node else []
+        if copies:
+            commands.append(f"rm -rf {' '.join(map(as_word, copies))}")
+        if copies or _is_outdated(trees, home, installer):
+            commands.append(in_folder(home, installer.command))
+        if is_node:
+            commands += _builds(trees, home, installer)
+    return (*commands, *python_commands(trees))  # a Python package may ship what a JavaScript build made
+
+
+def _installers(trees: Trees) -> list[tuple[str, Installer]]:
+    """Each folder that the user installed in, or that the change gives a lock file, with its package manager."""
+    homes = set()
+    for path in (*trees.dependencies.folders, *trees.dependencies.files):
+        if found := _NODE_FOLDERS.search(path):
+            homes.add(_node_home(trees.checkout, joined(path[: found.start()], "package.json")))
+    for path in trees.changed:
+        is_new_lock = os.path.basename(path) in _NODE_LOCKS and not os.path.exists(trees.project / path)
+        if is_new_lock and not _FIXTURES.search(path):
+            homes.add(parent(path))
+    chosen = [(home, _node_installer(trees, home)) for home in sorted(homes)]
+    for folder in trees.dependencies.folders:
+        home = parent(folder.removesuffix("/bundle"))
+        for installer in _VENDORS:
+            if is_under(joined(home, installer.record), folder) and holds(trees.project / home, (installer.record,)):
+                chosen.append((home, installer))
+    return [(home, installer) for home, installer in chosen if holds(trees.checkout / home, (installer.manifest,))]
+
+
+def _node_home(checkout: Path, path: str) -> str:
+    """The folder whose install covers `path`."""
+    for folder in ancestors(path):
+        if holds(checkout / folder, _NODE_LOCKS) or "workspaces" in read_json(checkout / folder / "package.json"):
+            return folder
+    return nearest(checkout, path, ("package.json",)) or "."
+
+
+def _node_installer(trees: Trees, home: str) -> Installer:
+    locked = [installer for installer in _NODE if holds(trees.checkout / home, installer.locks)]
+    if "__metadata:" not in read_text(trees.checkout / home / "yarn.lock"):  # which Yarn writes from version 2 on
+        locked = [installer for installer in locked if "--immutable" not in installer.command]
+    used = [installer for installer in locked if holds(trees.project / home, (installer.record,))]
+    return (*used, *locked, _UNLOCKED)[0]
+
+
+def _is_outdated(trees: Trees, home: str, installer: Installer) -> bool:
+    for path in trees.changed:
+        name = os.path.basename(path)
+        if name not in (installer.manifest, *installer.locks) and not _SETTINGS.search(path):
+            continue
+        if parent(path) in (home, joined(home, "patches")):
+            return True
+        if name == "package.json" and _node_home(trees.checkout, path) == home:
+            return True
+    if installer.program == "go" and any(path.endswith(".go") and is_under(path, home) for path in trees.changed):
+        return True  # only the packages that are imported get vendored
+    installed_at = modified(trees.project / home / installer.record)
+    return any(is_newer(trees.project / home / lock, installed_at) for lock in installer.locks)
+
+
+def _outdated_copies(trees: Trees, home: str) -> list[str]:
+    """The `file:` dependencies that were copied rather than linked, and whose sources have changed since."""
+    holders = [parent(folder) for folder in trees.dependencies.folders if folder.endswith("node_modules")]
+    copies = []
+    for holder in holders:
+        for name, wanted in _needs(trees.checkout / holder).items():
+            if not wanted.startswith("file:") or ".." in name or name.startswith("/"):
+                continue
+            source = joined(holder, wanted.removeprefix("file:"))
+            places = [joined(folder, f"node_modules/{name}") for folder in (holder, home)]
+            copy = next((place for place in places if os.path.exists(trees.project / place)), None)
+            if not copy or real(trees.project / copy) == real(trees.project / source):
+                continue
+            if _node_home(trees.checkout, joined(holder, "package.json")) == home and _differs(trees, source, copy):
+                copies.append(copy)
+    return copies
+
+
+def _differs(trees: Trees, source: str, copy: str) -> bool:
+    if any(is_under(path, source) for path in trees.changed):
+        return True
+    if source.startswith(("..", "/")):
+        return False
+    copied_at = modified(trees.project / copy)
+    return any(is_newer(trees.project / path, copied_at) for path in files_under(trees.checkout, source, trees.skipped))
+
+
+def _builds(trees: Trees, home: str, installer: Installer) -> list[str]:
+    """Runs the install scripts whose output the user has and a clean checkout lacks, dependencies first."""
+    outputs = [path for path in trees.dependencies.left_out if os.path.isdir(trees.project / path)]
+    outputs += [path for path in trees.changed if path.endswith(".prisma")]  # its client is made in node_modules
+    scripts = {}
+    for folder in sorted({folder for path in outputs for folder in ancestors(path)}):
+        found = _building_scripts(trees.checkout / folder)
+        if found and _node_home(trees.checkout, joined(folder, "package.json")) == home:
+            scripts[folder] = found
+    order = _dependencies_first(trees.checkout, list(scripts))
+    return [in_folder(folder, f"{installer.program} run {name}") for folder in order for name in scripts[folder]]
+
+
+def _building_scripts(folder: Path) -> list[str]:
+    scripts = table(read_json(folder / "package.json"), "scripts")
+    steps = {name: re.split(r"&&|\|\||;", str(scripts.get(name, ""))) for name in _INSTALL_SCRIPTS}
+    return [name for name in steps if not all(map(_BUILDS_NOTHING.search, steps[name]))]
+
+
+def _dependencies_first(checkout: Path, folders: list[str]) -> list[str]:
+    by_name = {str(read_json(checkout / folder / "package.json").get("name")): folder for folder in folders}
+    graph = {folder: [by_name[name] for name in _needs(checkout / folder) if name in by_name] for folder in folders}
+    with suppress(CycleError):
+        return list(TopologicalSorter(graph).static_order())
+    return folders
+
+
+def _needs(folder: Path) -> dict[str, str]:
+    manifest = read_json(folder / "package.json")
+    return {name: str(wanted) for key in _DEPENDENCY_KEYS for name, wanted in table(manifest, key).items()}

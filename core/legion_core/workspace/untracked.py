@@ -1,0 +1,141 @@
+"""What a checkout holds beside its tracked files, as git sees it."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from legion_core.git.program import Git
+from legion_core.workspace.file_kinds import (
+    BUILD_OUTPUT,
+    CACHES,
+    is_dependencies,
+    is_environment,
+    is_plainly_dependencies,
+)
+from legion_core.workspace.project_files import ancestors, entries, files_under, is_under, joined
+
+_INCLUDE = ".worktreeinclude"
+_PATHS_AT_ONCE = 500
+_FEW_FILES = 200
+_FEW_BYTES = 20_000_000
+_WIDE = 50  # entries; a folder with more holds data, not environments
+
+
+class Untracked(Struct):
+    """The untracked part of a checkout. An ignored folder stands for all that is in it."""
+
+    folders: list[str]  # of dependencies
+    links: list[str]  # ignored links to dependency folders
+    other_links: list[str]  # to environments; not ignored, so a worktree has them as it has any untracked file
+    ignored: list[str]  # the rest
+
+
+async def status(git: Git) -> tuple[list[str], list[str]]:
+    """The ignored paths, and those that are merely untracked. Git does not enter a folder that a pattern names."""
+    options = ("--ignored=matching", "--untracked-files=normal", "--no-renames", "--ignore-submodules=all")
+    lines = (await git("status", "--porcelain", "-z", *options)).split("\0")
+    ignored = [line[3:].rstrip("/") for line in lines if line.startswith("!!")]
+    return ignored, [line[3:].rstrip("/") for line in lines if line.startswith("??")]
+
+
+async def find_untracked(git: Git, project: Path) -> Untracked:
+    ignored, others = await status(git)
+    found, holders = await asyncio.to_thread(_sort, project, ignored, others)
+    # A pattern such as `vendor/*` names the contents. The folder is one of dependencies unless it has sources too.
+    tracked = [path for path in await _list(git, holders) if not path.endswith(("/.gitignore", "/.gitkeep", "/.keep"))]
+    found.folders += [folder for folder in holders if not any(is_under(path, folder) for path in tracked)]
+    return await asyncio.to_thread(_outermost, found)
+
+
+async def find_included(git: Git, project: Path, ignored: list[str]) -> tuple[list[str], list[str]]:
+    """What `.worktreeinclude` names in `ignored`: the folders that are too big to copy, and the other files."""
+    if not os.path.isfile(project / _INCLUDE) or not os.access(project / _INCLUDE, os.R_OK):
+        return [], []
+    named = await _list(git, ignored, "--others", "--ignored", f"--exclude-from={_INCLUDE}")
+    return await asyncio.to_thread(_split_by_size, project, set(ignored), named)
+
+
+async def _list(git: Git, paths: list[str], *options: str) -> list[str]:
+    found = []
+    for start in range(0, len(paths), _PATHS_AT_ONCE):
+        some = paths[start : start + _PATHS_AT_ONCE]
+        listed = await git("ls-files", "-z", *options, "--", *some, env={"GIT_LITERAL_PATHSPECS": "1"})
+        found += [path.rstrip("/") for path in listed.split("\0") if path]
+    return found
+
+
+def _sort(project: Path, ignored: list[str], others: list[str]) -> tuple[Untracked, list[str]]:
+    """Also gives the folders that look like dependencies, but of which git named only the contents."""
+    found = Untracked([], [], [], [])
+    for path in ignored:
+        if CACHES.search(path):
+            continue
+        is_folder = os.path.isdir(project / path)
+        if is_folder and is_dependencies(project, path):
+            kind = found.links if os.path.islink(project / path) else found.folders
+            kind.append(path)
+            continue
+        found.ignored.append(path)
+        if is_folder and not BUILD_OUTPUT.search(path) and len(entries(project / path)) < _WIDE:
+            found.folders += _plain_folders(project, path, depth=1)
+    for path in others:
+        if os.path.islink(project / path) and is_environment(project / path):
+            found.other_links.append(path)
+        elif os.path.isdir(project / path):
+            found.folders += _plain_folders(project, path, depth=4)
+    holders = []
+    listed = set(ignored)
+    for folder in sorted({folder for path in ignored for folder in ancestors(path)[:-1]}):
+        if {f"{folder}/pyvenv.cfg", f"{folder}/.gitignore"} <= listed:  # a virtualenv that ignores itself
+            found.folders.append(folder)
+        elif is_dependencies(project, folder) and not is_environment(project / folder):
+            holders.append(folder)
+    return found, holders
+
+
+def _plain_folders(project: Path, folder: str, depth: int) -> list[str]:
+    if os.path.islink(project / folder):
+        return []
+    if is_plainly_dependencies(project, folder):
+        return [folder]
+    if not depth:
+        return []
+    inner = [joined(folder, entry.name) for entry in entries(project / folder) if entry.is_dir(follow_symlinks=False)]
+    return [found for path in inner for found in _plain_folders(project, path, depth - 1)]
+
+
+def _outermost(found: Untracked) -> Untracked:
+    folders = set(found.folders)
+
+    def outside(paths: list[str]) -> list[str]:
+        return sorted({path for path in paths if folders.isdisjoint(ancestors(path))})
+
+    return Untracked(outside(found.folders), outside(found.links), found.other_links, outside(found.ignored))
+
+
+def _split_by_size(project: Path, ignored: set[str], named: list[str]) -> tuple[list[str], list[str]]:
+    groups: dict[str, list[str]] = {}
+    for path in named:
+        holder = path
+        while holder and holder not in ignored:
+            holder = os.path.dirname(holder)
+        groups.setdefault(holder, []).append(path)
+    folders = []
+    files = []
+    for paths in groups.values():
+        folder = os.path.commonpath([os.path.dirname(path) for path in paths])
+        is_ignored = not ignored.isdisjoint([folder, *ancestors(folder)])
+        if is_ignored and _is_big(project, paths) and set(files_under(project, folder)) <= set(paths):
+            folders.append(folder)
+        else:
+            files += paths
+    return folders, files
+
+
+def _is_big(project: Path, paths: list[str]) -> bool:
+    try:
+        return len(paths) > _FEW_FILES or sum(os.lstat(project / path).st_size for path in paths) > _FEW_BYTES
+    except OSError:
+        return False
