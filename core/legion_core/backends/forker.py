@@ -1,4 +1,4 @@
-"""The warm process from which `rpc` children are forked, and what each of those then does.
+"""The warm process from which children are forked, and what each of those then does.
 
 Its standard input is one end of a socket pair. For each socket that it is sent there, it forks a child to serve it.
 Nothing listens, so no other process can ask it for anything.
@@ -12,29 +12,38 @@ import gc
 import os
 import signal
 import socket
+import sys
 import traceback
 from contextlib import suppress
 
 from legion_core.backends.link import Callee, OnOutput
-from legion_core.backends.orders import Begin, Run
-from legion_core.tools.toolbox import Workspace, run_tool
+from legion_core.backends.orders import MAKE_MOUNTS, Begin, Execute, Hold, Run
+from legion_core.system import packing, process
+from legion_core.tools.toolbox import run_tool
+from legion_core.workspace import linux, mounts
+from legion_core.workspace.entering import enter
+from legion_core.workspace.scope import Scope
+
+Order = Begin | Run | Execute | Hold
 
 
 def main() -> None:
     engine = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGCHLD, lambda *_: _reap(os.WNOHANG))
+    if sys.platform == "linux":
+        linux.adopt_orphans()  # a child that enters namespaces is the child of one that has left
     gc.freeze()  # or each child's first collection would copy every page that it shares
-    while descriptors := socket.recv_fds(engine, 1, 1)[1]:
-        with socket.socket(fileno=descriptors[0]) as link:
+    while (received := socket.recv_fds(engine, 1, 1))[1]:
+        with socket.socket(fileno=received[1][0]) as link:
             try:
                 child = os.fork() == 0
             except OSError:
                 continue  # the engine sees the link close
             if child:
                 engine.close()
-                _be_child(link)
-    _reap(0)
+                _be_child(received[0], link)
+    _reap(os.WNOHANG)
 
 
 def _reap(options: int) -> None:
@@ -44,31 +53,43 @@ def _reap(options: int) -> None:
             pass
 
 
-def _be_child(link: socket.socket) -> None:
+def _be_child(purpose: bytes, link: socket.socket) -> None:
     try:
         os.setsid()
         link.set_inheritable(False)
+        link.setblocking(True)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        asyncio.run(_serve(link))
+        first = link.recv(int.from_bytes(link.recv(4, socket.MSG_WAITALL)), socket.MSG_WAITALL)
+        if first and purpose == MAKE_MOUNTS:
+            made, listeners = mounts.make(packing.unpack(first, mounts.Plan))
+            socket.send_fds(link, [packing.pack(made)], [listener.fileno() for listener in listeners])
+        elif first:
+            scope = packing.unpack(first, Scope)
+            pid = enter(scope)  # before there is an event loop, which a fork would not survive
+            asyncio.run(_serve(link, scope, pid))
     except Exception:
         traceback.print_exc()
     finally:
         os._exit(0)
 
 
-async def _serve(link: socket.socket) -> None:
+async def _serve(link: socket.socket, scope: Scope, pid: int) -> None:
     reader, writer = await asyncio.open_unix_connection(sock=link)
-    workspace: Workspace
 
-    async def handle(order: Begin | Run, on_output: OnOutput) -> object:
-        nonlocal workspace
-        if isinstance(order, Begin):
-            workspace = order.workspace()
-            return os.getpid()
-        return await run_tool(order.call, workspace, on_output, anywhere=order.anywhere)
+    async def handle(order: Order, on_output: OnOutput) -> object:
+        match order:
+            case Run(call, anywhere):
+                return await run_tool(call, scope, on_output, anywhere=anywhere)
+            case Execute(command, seconds):
+                return await process.run_shell(command, scope.shell, seconds)
+            case Hold(clocks, processes):
+                for child in process.running:
+                    child.hold_clock(clocks)
+                    child.suspend(processes)
+        return pid
 
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, writer.transport.abort)
-    callee = Callee(Begin | Run, handle)
+    callee = Callee(Order, handle)
     await callee.serve(reader, writer)
     await callee.end_calls()
 

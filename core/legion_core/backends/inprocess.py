@@ -5,19 +5,20 @@ from collections.abc import Callable
 
 from legion_core.protocol.messages import ToolCall
 from legion_core.protocol.tools import ToolResult, failure
-from legion_core.tools.toolbox import Workspace, run_tool
+from legion_core.tools.toolbox import run_tool
+from legion_core.workspace.scope import Scope
 
 STOPPED = "Interrupted, outcome unknown: the agent's tools were stopped."
 
 
 class LocalHands:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, scope: Scope) -> None:
         self.pid: int | None = None
-        self._workspace = workspace
+        self._scope = scope
         self._running: set[asyncio.Task[ToolResult]] = set()
 
     async def run(self, call: ToolCall, on_output: Callable[[str], None], *, anywhere: bool = False) -> ToolResult:
-        task = asyncio.create_task(run_tool(call, self._workspace, on_output, anywhere=anywhere))
+        task = asyncio.create_task(run_tool(call, self._scope, on_output, anywhere=anywhere))
         self._running.add(task)
         try:
             return await task

@@ -104,6 +104,10 @@ class Caller:
             await asyncio.wait([self.listening])
             raise Lost(f"{self._name} gave an answer that makes no sense ({error})") from None
 
+    def tell(self, request: Struct) -> None:
+        """As `ask`, where the answer does not matter."""
+        _send(self._writer, _Asked(next(self._numbers), _packed(request)))
+
     def dismiss(self, *, force: bool = False) -> None:
         """`listening` ends once the other side has ended its calls."""
         _send(self._writer, _Leave(force))

@@ -1,28 +1,30 @@
 """What the engine asks of a forked child."""
 
-import marshal
-from typing import Self
-
-import msgspec
 from msgspec import Struct
 
 from legion_core.protocol.messages import ToolCall
-from legion_core.tools.toolbox import Workspace
+
+SERVE_TOOLS, MAKE_MOUNTS = b"t", b"m"  # what a child is forked for
 
 
 class Begin(Struct, tag=True):
     """Comes first, and is answered with the child's pid."""
 
-    marshalled: bytes  # paths and the environment need not be valid Unicode, which msgspec's formats insist on
-
-    @classmethod
-    def at(cls, workspace: Workspace) -> Self:
-        return cls(marshal.dumps(msgspec.to_builtins(workspace)))
-
-    def workspace(self) -> Workspace:
-        return msgspec.convert(marshal.loads(self.marshalled), Workspace)
-
 
 class Run(Struct, tag=True):
     call: ToolCall
     anywhere: bool
+
+
+class Execute(Struct, tag=True):
+    """A command of Legion's own, answered with how it Finished."""
+
+    command: str
+    seconds: float
+
+
+class Hold(Struct, tag=True):
+    """Holds the timeouts of the commands under way, or lets them run again; and likewise their processes."""
+
+    clocks: bool
+    processes: bool

@@ -8,25 +8,26 @@ from contextlib import suppress
 
 from legion_core.backends.inprocess import STOPPED, LocalHands
 from legion_core.backends.link import Caller, Lost
-from legion_core.backends.orders import Begin, Run
+from legion_core.backends.orders import MAKE_MOUNTS, SERVE_TOOLS, Begin, Execute, Hold, Run
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import ToolCall
 from legion_core.protocol.tools import ToolResult, failure
-from legion_core.system import census
+from legion_core.system import census, packing
 from legion_core.system.owner import Owner
+from legion_core.system.process import Finished
 from legion_core.system.spawn import GRACE, Child, own_python
 from legion_core.system.tags import tagged
-from legion_core.tools.toolbox import Hands, Workspace
+from legion_core.workspace.scope import Scope
 
 PATIENCE = 5.0  # seconds between asking a child to leave and TERM
 START_TIMEOUT = 30
 
 
 class ForkedHands:
-    def __init__(self, workspace: Workspace, child: Caller, pid: int, on_death: Callable[[str], None]) -> None:
+    def __init__(self, scope: Scope, child: Caller, pid: int, on_death: Callable[[str], None]) -> None:
         self.pid: int | None = pid
         self.listening = child.listening
-        self._child, self._process, self._local = child, census.look_up(pid), LocalHands(workspace)
+        self._child, self._process, self._local = child, census.look_up(pid), LocalHands(scope)
         self._closing, self._on_death = False, on_death
         self.listening.add_done_callback(self._ended)
 
@@ -42,6 +43,16 @@ class ForkedHands:
         except Refusal as refusal:
             return failure(STOPPED if refusal.code == "STOPPED" else refusal)
         return result
+
+    async def execute(self, command: str, seconds: float) -> Finished:
+        try:
+            done: Finished = await self._child.ask(Execute(command, seconds), Finished)
+        except Lost:
+            raise Refusal("STOPPED", "the process that ran it was killed") from None
+        return done
+
+    def hold(self, *, clocks: bool, processes: bool) -> None:
+        self._child.tell(Hold(clocks, processes))
 
     async def close(self, *, force: bool = False) -> None:
         """It is asked to leave, gets TERM after five seconds, and KILL a second later. `force` is KILL at once."""
@@ -77,15 +88,15 @@ class Forker:
         self._children: set[ForkedHands] = set()
         self._starting = asyncio.Semaphore(16)  # sockets in flight are limited, and sending one must never block
 
-    async def start(self, workspace: Workspace, on_death: Callable[[str], None]) -> Hands:
+    async def start(self, scope: Scope, on_death: Callable[[str], None]) -> ForkedHands:
         """`on_death` is told at once, and why, if the child ends without having been closed."""
         try:
             async with self._starting, asyncio.timeout(START_TIMEOUT):
-                child, pid = await self._fork(workspace)
+                child, pid = await self._fork(scope)
         except OSError as error:
             why = self._said.decode(errors="replace").strip() or str(error) or "it did not answer"
             raise Refusal("START_FAILED", f"The agent's process could not start: {why}") from None
-        hands = ForkedHands(workspace, child, pid, on_death)
+        hands = ForkedHands(scope, child, pid, on_death)
         self._children.add(hands)
         hands.listening.add_done_callback(lambda _: self._children.discard(hands))
         return hands
@@ -98,34 +109,42 @@ class Forker:
             with suppress(TimeoutError):
                 await warm.wait(PATIENCE)
 
-    async def _fork(self, workspace: Workspace) -> tuple[Caller, int]:
+    async def _fork(self, scope: Scope) -> tuple[Caller, int]:
         ours, theirs = socket.socketpair()
         try:
             with theirs:
-                self._hand_over(theirs)
+                self._hand_over(SERVE_TOOLS, theirs)
+            ours.setblocking(False)
+            await asyncio.get_running_loop().sock_sendall(ours, packing.framed(scope))
             child = Caller("the agent's process", *await asyncio.open_unix_connection(sock=ours))
         except BaseException:
             ours.close()
             raise
         try:
-            return child, await child.ask(Begin.at(workspace), int)
+            return child, await child.ask(Begin(), int)
         except Lost:
             raise ConnectionError("it ended at once, perhaps for lack of memory") from None
         except BaseException:
             child.hang_up()
             raise
 
-    def _hand_over(self, link: socket.socket) -> None:
+    def fork_for_mounts(self) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._hand_over(MAKE_MOUNTS, theirs)
+        return ours
+
+    def _hand_over(self, purpose: bytes, link: socket.socket) -> None:
         if self._control:
             with suppress(ConnectionError):
-                socket.send_fds(self._control, [b"f"], [link.fileno()])
+                socket.send_fds(self._control, [purpose], [link.fileno()])
                 return
             self._control.close()
         self._owner.start_warden()
         argv, env = own_python("legion_core.backends.forker")
         self._control, theirs = socket.socketpair()
         with theirs:
-            socket.send_fds(self._control, [b"f"], [link.fileno()])  # first, in case the process dies at once
+            socket.send_fds(self._control, [purpose], [link.fileno()])  # first, in case the process dies at once
             env = tagged(env, self._owner.tag("forker"))
             self._warm = Child(argv, cwd="/", env=env, stdin=theirs.fileno(), stdout=self._hear)
 

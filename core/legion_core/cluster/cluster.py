@@ -7,8 +7,11 @@ import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from legion_core.agent.link import Driver
 from legion_core.cluster import wire
@@ -28,6 +31,7 @@ from legion_core.squads.running import Report, failing
 from legion_core.supervisor.feature import Draft, Outcome
 from legion_core.supervisor.link import NodeLink
 from legion_core.supervisor.supervisor import Supervisor
+from legion_core.workspace.install import fresh_install
 
 PATIENCE = 2.0  # seconds without a CPU, after which an agent that only waits gives up its own
 LONG_PATIENCE = 600.0  # the same, for one that would lose work that could not be saved
@@ -75,7 +79,7 @@ class Cluster:
                 "INVALID_PARAMS", f"{draft.role.name} runs on the cluster, so it needs a worktree of its own."
             )
         draft.worktree = draft.launch.worktree = True
-        draft.named_cwd = wire.workdir(self._place(draft.key))
+        draft.named_cwd = wire.workdir(self._place(draft.key)) + draft.cwd.removeprefix(draft.workspace)
         repository, connection = await self._jobs.repository(), self._connection
         head, _ = await repository.head()
         if head.tree not in self._portable:
@@ -94,8 +98,9 @@ class Cluster:
             link.show(doing)
             return line
 
-        seat = await self._seat(usher, self._place(node.key), link.brief.read_only)
-        worktree, here = await self._jobs.ready(job), await link.workspace()
+        seat = await self._seat(usher, job, self._place(node.key), link.brief.read_only)
+        worktree, here = await self._jobs.ready(job), self._supervisor.shells.scope(node)
+        await self._supervisor.config.models.credentials(link.model)  # a `!command` key must be known, to be masked
         hands = self._hands[node.key] = RemoteHands(link, seat, worktree, here, wire.workdir(self._place(node.key)))
         self._squads.in_place[node.key] = lambda: self._reported(hands.verify_in_place())
         try:
@@ -107,7 +112,7 @@ class Cluster:
             raise
         return link.agent(hands)
 
-    async def _seat(self, usher: Callable[[], Awaitable[Line]], place: str, read_only: bool = False) -> Seat:
+    async def _seat(self, usher: Callable[[], Awaitable[Line]], job: Job, place: str, read_only: bool = False) -> Seat:
         config, repository = self._supervisor.config, await self._jobs.repository()
         settings, shallow = config.settings.subagents.legion, read_line(repository.common / "shallow")
         order = wire.Open(
@@ -116,16 +121,15 @@ class Cluster:
             object_format=await repository.git("rev-parse", "--show-object-format"),
             shallow=shallow and f"{shallow}\n",
             ignored=await _ignore_rules(repository),
-            sandbox=settings.sandbox == "on",
-            writable=settings.sandbox_writable,
+            settings=replace(settings, notify_command=None),
+            subfolder=self._jobs.subfolder(job),
             read_only=read_only,
             secret_names=tuple(config.secret_names),
-            pass_env=settings.pass_env,
-            bootstrap=settings.worktree_bootstrap,
-            seconds=settings.verify_command_timeout_ms / 1000,
+            install=fresh_install(await self._jobs.workspaces.machine.dependencies.get(), repository.top),
         )
         self._courier = self._courier or Courier(repository, self._supervisor.folder.path)
-        return Seat(usher, self._courier, order)
+        node = self._jobs.node(job)
+        return Seat(usher, self._courier, order, partial(self._jobs.workspaces.hosts.allows, node.key, node.id))
 
     async def _usher(self) -> Line:
         """Nothing waits for ever: a CPU is held only by what is at work, or by an agent that gives it up here."""
@@ -173,7 +177,7 @@ class Cluster:
     async def _verify_there(self, job: Job, commit: Commit, commands: tuple[str, ...]) -> Report:
         if job.key in self._hands and self._jobs.node(job).live:  # on the CPU that it holds: a second may never come
             return await self._hands[job.key].seat.verify(commit.id, commands)
-        seat = await self._seat(self._usher, f"{self._place(job.key)}-merge")
+        seat = await self._seat(self._usher, job, f"{self._place(job.key)}-merge")
         try:
             return await seat.verify(commit.id, commands)
         finally:

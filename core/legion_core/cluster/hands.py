@@ -24,7 +24,8 @@ from legion_core.supervisor.link import NodeLink
 from legion_core.system.files import within
 from legion_core.system.masking import MASK, mask
 from legion_core.tools.change import keep_keys, load_text
-from legion_core.tools.toolbox import Workspace, written_path
+from legion_core.tools.toolbox import written_path
+from legion_core.workspace.scope import Scope
 
 CHANGING = WRITING_TOOLS | SHELL_TOOLS
 SAVE_SECONDS = 10  # for a last checkpoint, as it is stopped or paused
@@ -36,11 +37,12 @@ DROPPED = "[You have left the machine that you were on, and the changes that wer
 
 
 class RemoteHands:
-    def __init__(self, link: NodeLink, seat: Seat, worktree: Worktree, here: Workspace, workdir: str) -> None:
+    def __init__(self, link: NodeLink, seat: Seat, worktree: Worktree, here: Scope, workdir: str) -> None:
         self.pid: int | None = None
         self.seat, self.node = seat, link.node
         self._link, self._supervisor, self._worktree, self._workdir = link, link.supervisor, worktree, workdir
         self._local = LocalHands(here)
+        self._subfolder = os.path.relpath(self.node.cwd, worktree.path)
         self._mirror: Mirror | None = None
         self._news: list[str] = []  # what it must hear before it may end
         self._moved = self._unsaved = False
@@ -85,7 +87,7 @@ class RemoteHands:
 
     def _check_write(self, call: ToolCall) -> None:
         """Only this side has the rules on who may write a file, and knows a key when it sees one."""
-        path, there = written_path(call, self._workdir), Path(self._workdir).resolve()
+        path, there = written_path(call, os.path.join(self._workdir, self._subfolder)), Path(self._workdir).resolve()
         if not path or not path.is_relative_to(there):
             return
         here = Path(os.path.realpath(self._worktree.path / path.relative_to(there)))
@@ -113,7 +115,15 @@ class RemoteHands:
             self._drop_stranded()
             doing, message = self._link.doing, f"Checkpoint of {self.node.id}"
             self._link.show(f"preparing its checkout on {line.host.name}")
-            mirror = Mirror(self.seat.courier, line, self._worktree, message, self._news, writes=not brief.read_only)
+            mirror = Mirror(
+                self.seat.courier,
+                line,
+                self._worktree,
+                Path(self.node.cwd),
+                message,
+                self._news,
+                writes=not brief.read_only,
+            )
             await mirror.push()
             self._moved, self._unsaved = self._mirror is not None or self.node.turns > 0, False
             self._mirror, self.node.host = mirror, self._mask(line.host.name)

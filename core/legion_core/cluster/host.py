@@ -44,6 +44,8 @@ class Server:
 
     async def _leave(self, force: bool) -> None:
         await asyncio.gather(self._callee.end_calls(), self._owner.sweep(force=force), return_exceptions=True)
+        if self._site:
+            await self._site.close(force=force)
         await self._owner.close()
         gone = None
         with suppress(OSError):

@@ -61,11 +61,20 @@ class Courier:
 
 class Mirror:
     def __init__(
-        self, courier: Courier, line: Line, worktree: Worktree, message: str, news: list[str], *, writes: bool
+        self,
+        courier: Courier,
+        line: Line,
+        worktree: Worktree,
+        cwd: Path,
+        message: str,
+        news: list[str],
+        *,
+        writes: bool,
     ) -> None:
         """What the agent must be told is added to `news`."""
         self._courier, self.line, self._worktree = courier, line, worktree
         self._message, self._news, self._writes = message, news, writes
+        self._cwd = cwd  # which holds its notes
         self._agreed: Commit | None = None  # the last commit that both sides had
         self._notes: wire.Notes = {}
         self.behind = False  # a pull has found changes here that the host lacks
@@ -86,7 +95,7 @@ class Mirror:
 
     async def _own(self) -> tuple[Commit, wire.Notes]:
         commit = await self._worktree.checkpoint(self._message)
-        return commit, await asyncio.to_thread(notes.read, self._worktree.path)
+        return commit, await asyncio.to_thread(notes.read, self._cwd)
 
     async def pull(self) -> None:
         """Brings back what has changed there."""
@@ -98,7 +107,7 @@ class Mirror:
         self._agreed = theirs
         if private != self._notes:
             try:
-                await asyncio.to_thread(notes.update, self._worktree.path, self._notes, private)
+                await asyncio.to_thread(notes.update, self._cwd, self._notes, private)
             except OSError as error:
                 raise Refusal("CHECKPOINT_REFUSED", str(error)) from None
             self._notes = private

@@ -14,7 +14,7 @@ MOST_BYTES = 8 << 20
 def read(checkout: Path) -> Notes:
     """Its regular files. No link is followed: the reader is not confined, and the writer is."""
     folder, notes, size = checkout / PRIVATE, {}, 0
-    for parent, _, names in () if folder.is_symlink() else os.walk(folder):
+    for parent, _, names in () if folder.resolve() != folder else os.walk(folder):
         for path in (Path(parent, name) for name in names):
             name = str(path.relative_to(folder))
             if path.is_symlink() or not path.is_file() or not _plain(name):

@@ -53,9 +53,10 @@ def describe() -> dict[str, str]:
 def examine() -> dict[str, str]:
     host = describe()
     if host["legion"] != "not installed":
-        from legion_core.system.sandbox import sandbox_problem
+        from legion_core.workspace.confinement import probe
 
-        host["sandbox_problem"] = asyncio.run(sandbox_problem()) or ""
+        found = asyncio.run(probe())
+        host["sandbox_problem"] = found.problem if found.method == "none" else ""
     return host
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from legion_core.backends.link import Lost
@@ -16,9 +17,16 @@ TRIES = 3  # hosts lost in a row
 
 
 class Seat:
-    def __init__(self, usher: Callable[[], Awaitable[Line]], courier: Courier, order: wire.Open) -> None:
-        """`usher` waits for a free CPU."""
-        self._usher, self.courier, self._order = usher, courier, order
+    def __init__(
+        self,
+        usher: Callable[[], Awaitable[Line]],
+        courier: Courier,
+        order: wire.Open,
+        ask: Callable[[str], Awaitable[bool]],
+    ) -> None:
+        """`usher` waits for a free CPU, and `ask` for the user's word on a host."""
+        self._usher, self.courier, self._order, self._ask = usher, courier, order, ask
+        self._answering: asyncio.Task[None] | None = None
         self.line: Line | None = None
         self.busy = asyncio.Lock()
 
@@ -40,7 +48,13 @@ class Seat:
             except BaseException:
                 await self.leave(force=True)
                 raise
+            self._answering = asyncio.create_task(self._answer_for_hosts(self.line))
         return self.line
+
+    async def _answer_for_hosts(self, line: Line) -> None:
+        with suppress(Lost, Refusal):
+            while host := await line.ask(wire.NextHost(), str):
+                await line.ask(wire.Allow(host, host.isprintable() and await self._ask(host[:300])))
 
     async def verify(self, commit: str, commands: tuple[str, ...]) -> Report:
         async def attempt(line: Line) -> Report:
@@ -53,5 +67,9 @@ class Seat:
 
     async def leave(self, *, force: bool = False) -> None:
         line, self.line = self.line, None
-        if line:
-            await line.close(force=force)
+        try:
+            if line:
+                await line.close(force=force)
+        finally:
+            if self._answering:
+                self._answering.cancel()

@@ -6,42 +6,88 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from legion_core.backends.confined import WorkspaceHands
+from legion_core.backends.rpc import Forker
 from legion_core.cluster import notes, places, wire
-from legion_core.config.paths import state_dir, user_dir
 from legion_core.git import bundles
 from legion_core.git.repository import Repository
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
+from legion_core.squads.checking import Checker
 from legion_core.squads.running import Report, run_in_order
 from legion_core.system.owner import Owner
 from legion_core.system.process import Shell, command_env
-from legion_core.system.sandbox import Confinement, sandbox_problem
 from legion_core.system.tags import tagged
-from legion_core.tools.toolbox import Workspace, run_tool
+from legion_core.workspace.confinement import probe
+from legion_core.workspace.layout import Scratch
+from legion_core.workspace.machine import Machine
+from legion_core.workspace.memory import MemoryQueue
+from legion_core.workspace.trash import Trash
+from legion_core.workspace.workspace import Purpose, Workspace
 
 
 class Site:
+    """One agent's checkout and workspace on a host, and its verification's."""
+
     def __init__(self, order: wire.Open, owner: Owner, folder: Path, cache: Repository, hidden: list[str]) -> None:
         self._order, self._owner, self._folder, self._cache = order, owner, folder, cache
-        self._hidden = (*hidden, "~/.ray", wire.PLACES, str(state_dir()), str(user_dir() / "auth.json"))
-        self._env = command_env(order.secret_names, (), order.pass_env)
         self._work, self._checked = Worktree(cache, folder / "work"), Worktree(cache, folder / "verify")
         self._bundle = folder / "bundle"
         self._filled: float | None = None  # when its checkout was, until the index has been refreshed
-        self._workspace = Workspace(self._shell("tools", self._work, order.read_only), str(self._work.path))
+        self._hosts: asyncio.Queue[str] = asyncio.Queue()
+        self._answers: dict[str, asyncio.Future[bool]] = {}
+        self._forker = Forker(owner)
+        self._checker = Checker(self._forker, owner, self._refuse_unconfined)
+        env = command_env(order.secret_names, (), order.settings.pass_env)
+        shell = Shell("/", env, owner.tag("workspace"), set(), str(folder / "spill"))
+        memory = MemoryQueue(order.settings.min_free_mem_mb)
+        self._machine = Machine(
+            order.settings, shell, None, self._repository, self._forker.fork_for_mounts, Trash(env), memory
+        )
+        self._machine.more_hidden = [*hidden, wire.PLACES]
+        self._installed = self._workspace(self._work, "work", Purpose(lasting=True))
+        self._own = self._installed
+        if order.read_only:
+            self._own = self._workspace(self._work, "reader", Purpose(read_only=True, inherits=self._installed.scratch))
+        self._cwd = Path(os.path.normpath(self._work.path / order.subfolder))
+        self._hands = WorkspaceHands(self._own, self._forker, self._checker, owner.tag("tools"), self._cwd)
 
     @classmethod
     async def open(cls, order: wire.Open, owner: Owner, folder: Path, hidden: list[str]) -> "Site":
         # Unconfined, a shell could read Ray's token, and with it run anything on the user's own machine.
-        if order.sandbox and (problem := await sandbox_problem()):
-            raise Refusal("START_FAILED", f"There is no sandbox: {problem}")
+        found = await probe(wanted=order.settings.sandbox == "on")
+        if found.method == "none" and found.problem:
+            raise Refusal("START_FAILED", f"There is no sandbox: {found.problem}")
         env = tagged(command_env(order.secret_names, (), ()), owner.tag("git"))
         return cls(order, owner, folder, await places.open_cache(order, env), hidden)
+
+    def _workspace(self, checkout: Worktree, name: str, purpose: Purpose) -> Workspace:
+        return Workspace(lambda: self._machine, checkout, Scratch(self._folder / "private" / name), purpose, self._ask)
+
+    async def _repository(self) -> Repository:
+        return self._cache
+
+    async def _refuse_unconfined(self) -> None:
+        raise Refusal("NO_SANDBOX", "This machine's sandbox has stopped working.")
+
+    async def _ask(self, host: str) -> bool:
+        if host not in self._answers:
+            self._answers[host] = asyncio.get_running_loop().create_future()
+            self._hosts.put_nowait(host)
+        return await asyncio.shield(self._answers[host])
+
+    async def close(self, *, force: bool) -> None:
+        await self._hands.close(force=force)
+        await self._machine.trash.close()
 
     async def handle(self, request: wire.Request, on_output: Callable[[str], None]) -> object:
         match request:
             case wire.Use(call):
-                return await run_tool(call, self._workspace, on_output)
+                return await self._hands.run(call, on_output)
+            case wire.NextHost():
+                return await self._hosts.get()
+            case wire.Allow(host, allowed):
+                self._answers[host].set_result(allowed)
             case wire.Tips():
                 return await places.tips(self._cache)
             case wire.Put(offset, data):
@@ -67,10 +113,11 @@ class Site:
             await work.reset(order.commit, clean=False)
         else:
             await work.create(order.commit)
-            if fault := await self._bootstrap(work, order.commit):
+            self._cwd.mkdir(parents=True, exist_ok=True)
+            if fault := (await self._checker.install(self._installed, work, self._order.install)).fault:
                 raise Refusal("START_FAILED", fault)
         self._filled = time.monotonic()
-        notes.update(work.path, notes.read(work.path), order.notes)
+        notes.update(self._cwd, notes.read(self._cwd), order.notes)
 
     async def _collect(self, order: wire.Collect) -> wire.Work:
         """Its index and HEAD stay as they are, so that `git diff` still shows the agent what it has done."""
@@ -83,30 +130,14 @@ class Site:
             commit = await self._cache.commit(tree, order.base, "Checkpoint")
             await bundles.create(self._cache.git, self._bundle, order.ref, commit.id, [order.base])
             size = self._bundle.stat().st_size
-        return wire.Work(size, await asyncio.to_thread(notes.read, self._work.path))
+        return wire.Work(size, await asyncio.to_thread(notes.read, self._cwd))
 
     async def _verify(self, commit: str | None, commands: tuple[str, ...]) -> Report:
-        order, checked = self._order, self._checked
         if commit is None:
-            return await run_in_order(
-                self._owner, order.seconds, self._shell("verify", self._work, order.read_only), commands
-            )
-        await (checked.reset(commit) if checked.exists else checked.create(commit))
-        if fault := await self._bootstrap(checked, commit):
-            return Report(fault)
-        return await run_in_order(self._owner, order.seconds, self._shell("verify", checked), commands, checked.edited)
-
-    async def _bootstrap(self, checkout: Worktree, commit: str) -> str:
-        if not (command := self._order.bootstrap):
-            return ""
-        report = await run_in_order(self._owner, self._order.seconds, self._shell("verify", checkout), (command,))
-        await checkout.reset(commit, clean=False)  # it may have rewritten a lock file, which is nobody's work
-        return report.fault and f"The user's worktreeBootstrap failed.\n{report.fault}"
-
-    def _shell(self, name: str, checkout: Worktree, read_only: bool = False) -> Shell:
-        path, confinement = str(checkout.path), None
-        if self._order.sandbox:
-            kept = (str(self._cache.common), str(user_dir()), path if read_only else f"{path}/.git")
-            confinement = Confinement(self._order.writable + (() if read_only else (path,)), kept, self._hidden)
-        env = self._env | {"LEGION_PROJECT": path}  # the user's own checkout is not on this machine
-        return Shell(path, env, self._owner.tag(name), confinement, (), str(self._folder / "spill"))
+            async with self._checker.shell(self._own, self._cwd) as execute:
+                return await run_in_order(execute, commands)
+        checked = self._checked
+        await checked.create(commit)
+        workspace = self._workspace(checked, "verify", Purpose(checks=True))
+        cwd = checked.path / self._order.subfolder
+        return await self._checker.verify(workspace, checked, cwd, self._order.install, commands)

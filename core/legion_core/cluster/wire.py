@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from legion_core.config.settings import LegionSettings
 from legion_core.protocol.messages import ToolCall
 
 # The same on every host, whoever runs Ray there, so that the folder in an agent's prompt stays valid when it moves.
@@ -26,13 +27,20 @@ class Open(Struct, tag=True, kw_only=True):
     object_format: str
     shallow: str  # the repository's file of that name
     ignored: bytes  # the user's ignore rules that no commit holds
-    sandbox: bool
-    writable: tuple[str, ...]
+    settings: LegionSettings
+    subfolder: str  # where in the checkout it works
     read_only: bool
     secret_names: tuple[str, ...]
-    pass_env: tuple[str, ...]
-    bootstrap: str | None
-    seconds: float  # for each verify command, and for the bootstrap
+    install: tuple[str, ...]  # what makes the dependencies that the user has, if there is no worktreeBootstrap
+
+
+class NextHost(Struct, tag=True):
+    """Answered, when the time comes, with a host that a command wants and that the user must decide on."""
+
+
+class Allow(Struct, tag=True):
+    host: str
+    allowed: bool
 
 
 class Tips(Struct, tag=True):
@@ -83,4 +91,4 @@ class Verify(Struct, tag=True):
     commands: tuple[str, ...]
 
 
-Request = Open | Tips | Put | Take | Hold | Use | Collect | Get | Verify
+Request = Open | NextHost | Allow | Tips | Put | Take | Hold | Use | Collect | Get | Verify

@@ -21,6 +21,12 @@ def cache_dir() -> Path:
     return state_dir() / "cache"
 
 
+def spaceless_dir() -> Path:
+    """For worktrees, where the state folder's path has a space: many a build breaks on one."""
+    at_home = Path.home() / ".legion-worktrees"
+    return at_home if " " not in str(at_home) else Path(f"/var/tmp/legion-worktrees-{os.getuid()}")
+
+
 def project_root(cwd: Path) -> Path:
     """The nearest folder that holds `.git`, or else `cwd` itself."""
     return next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / ".git")), cwd)

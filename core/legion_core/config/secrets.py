@@ -45,6 +45,7 @@ class Secrets:
     def __init__(self) -> None:
         self.names: set[str] = set()
         self.values: set[str] = set()  # grows as commands are run
+        self.only_masked: set[str] = set()  # those of them that are the user's own, which the root's shell may have
         self._commands: dict[str, asyncio.Task[str]] = {}
 
     def add_variable(self, name: str) -> None:
@@ -55,6 +56,10 @@ class Secrets:
         value = value.strip().removeprefix("Bearer ")
         if len(value) >= SHORTEST and plain_key(value).replace(".", "") not in _DUMMIES:
             self.values.add(value)
+
+    def mask_too(self, values: set[str]) -> None:
+        self.only_masked |= values
+        self.values |= values
 
     def add(self, written: str) -> None:
         """Record a credential as it is written in a file, running nothing."""

@@ -1,5 +1,6 @@
 """Sets the demo up in a scratch folder, with a home, settings and a repository of its own."""
 
+import asyncio
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from legion_core.demo import tally
 from legion_core.protocol.errors import BadSetup
+from legion_core.workspace.confinement import probe
 
 # What the terminal and the interpreter need. Keys, proxies, and Pi's and git's variables are all left out.
 _KEPT = re.compile(
@@ -76,9 +78,12 @@ def _furnish(scratch: Path, port: int) -> None:
     free = dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0)
     model = {"id": "scripted", "contextWindow": 200_000, "cost": free}
     provider = {"baseUrl": f"http://127.0.0.1:{port}/v1", "api": "openai-completions", "models": [model]}
+    settings = SETTINGS
+    if asyncio.run(probe()).method == "none":  # its commands are its own script's, so there is nothing to ask
+        settings = SETTINGS | {"subagents": {"legion": {"minFreeMemMb": 0, "sandbox": "off"}}}
     files = {
         "home/.pi/agent/models.json": json.dumps({"providers": {"demo": provider | {"apiKey": "no-key-is-needed"}}}),
-        "home/.pi/agent/settings.json": json.dumps(SETTINGS),
+        "home/.pi/agent/settings.json": json.dumps(settings),
         "home/.gitconfig": "[user]\nname = Legion demo\nemail = demo@localhost\n",
     }
     for name, text in (files | {f"tally/{name}": text for name, text in tally.START.items()}).items():

@@ -155,7 +155,8 @@ class Conversation(Feature):
         """The root reads its output with the next message, unless it is `unseen`."""
         supervisor = self.supervisor
         supervisor.owner.start_warden()
-        shell = await supervisor.shells.shell("user", supervisor.session.cwd, supervisor.session.project)
+        await supervisor.shells.learn_secrets()
+        shell = supervisor.shells.shell("user", supervisor.session.cwd)
         done = await run_shell(command, shell, SHELL_SECONDS)
         if not unseen:
             supervisor.send(self.tree.root, "shell", f"The user ran `{command}`:\n{_with_code(done)}", "quiet")

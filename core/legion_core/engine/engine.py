@@ -200,7 +200,8 @@ async def open_engine(folder: Folder, options: Options) -> AsyncIterator[Engine]
             yield engine
     finally:
         if engine.disposable() if engine else options.session is None:
-            shutil.rmtree(folder.path, ignore_errors=True)
+            for place in folder.places:
+                shutil.rmtree(place, ignore_errors=True)
         held.release()
 
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import sqlite3
 import time
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -21,13 +22,15 @@ from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.options import Options
 from legion_core.protocol.records import MergeRequest, Node
-from legion_core.squads import obligations
+from legion_core.squads import keepsakes, obligations
 from legion_core.squads.records import Job
-from legion_core.squads.trash import Trash
+from legion_core.squads.spares import spares_dir
 from legion_core.system import lock
 from legion_core.system.process import command_env
+from legion_core.workspace.trash import Trash
 
 DAY = 86400
+SPARE_DAYS = 3
 
 
 class Swept(msgspec.Struct):
@@ -49,10 +52,24 @@ async def collect(cwd: Path, config: Config | None = None, *, only_due: bool = F
             done.append(f"{folder.id}: left alone: {error}")
     if storage.event_days and (count := await asyncio.to_thread(_prune_obligations, storage)):
         done.append(f"Forgot the verify commands of {plural(count, 'old merge')}.")
-    faults = [] if only_due else list((await Trash(_env(config)).empty()).values())
+    trash = Trash(_env(config))
+    for path in _older(keepsakes.kept_dir().glob("*"), keepsakes.DAYS):
+        trash.put(path)
+        done.append(f"Deleted the ignored files that were kept in {path}.")
+    spares = spares_dir().glob("*/*")
+    for path in _older(spares, SPARE_DAYS) if only_due else list(spares):
+        trash.put(path)
+    faults = [] if only_due else list((await trash.empty()).values())
+    await trash.close()
     if count := faults.count(""):
-        done.append(f"Deleted {plural(count, 'checkout')} from the trash.")
+        done.append(f"Deleted {plural(count, 'folder')} from the trash.")
     return [*done, *filter(None, faults)]
+
+
+def _older(paths: Iterable[Path], days: float) -> list[Path]:
+    with suppress(FileNotFoundError):  # another sweep is at it
+        return [path for path in paths if path.lstat().st_mtime < _before(days)]
+    return []
 
 
 def _env(config: Config) -> dict[str, str]:
@@ -131,7 +148,7 @@ def _has_leftovers(folder: Folder, reader: Reader) -> bool:
 
 
 def _old_spill(folder: Folder, storage: Storage) -> list[Path]:
-    return [file for file in folder.spill.glob("*") if file.stat().st_mtime < _before(storage.spill_days)]
+    return _older(filter(Path.is_file, folder.spill.rglob("*")), storage.spill_days)
 
 
 def _prune_obligations(storage: Storage) -> int:
@@ -162,14 +179,15 @@ async def delete(folder: Folder, cwd: Path) -> list[str]:
         env, lines = _env(config), []
         if (config.root / ".git").exists():
             lines = await _delete_work(await Repository.open(config.root, env, env), folder)
-        await worktree.delete(folder.path, env)
+        for place in folder.places:
+            await worktree.delete(place, env)
     return [*lines, f"Deleted session {folder.id}."]
 
 
 async def _delete_work(repository: Repository, folder: Folder) -> list[str]:
     """Git names the commit of each branch, from which it can be made again."""
     for path in repository.checkouts():
-        if path.is_relative_to(folder.path.resolve()):
+        if path.is_relative_to(folder.worktrees):
             await worktree.Worktree(repository, path).remove()
     listed = await repository.git("for-each-ref", "--format=%(refname:strip=2)", f"{HEADS}legion/{folder.id}/")
     return (await repository.git("branch", "-D", "--", *listed.splitlines())).splitlines() if listed else []

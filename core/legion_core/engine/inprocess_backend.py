@@ -1,11 +1,10 @@
 """The inprocess backend: an agent's tools run in the engine's process."""
 
 from legion_core.agent.link import Driver
-from legion_core.backends.inprocess import LocalHands
 from legion_core.engine.backends import Backend
 from legion_core.supervisor.link import NodeLink
 
 
 class InprocessBackend(Backend):
     async def start(self, link: NodeLink) -> Driver:
-        return link.agent(LocalHands(await link.workspace()))
+        return link.agent(await self.supervisor.shells.hands(link))

@@ -40,7 +40,7 @@ class Notifier(Feature):
         """The text goes in the environment, so that it never becomes a shell word."""
         supervisor, session = self.supervisor, self.supervisor.session
         supervisor.owner.start_warden()
-        shell = await supervisor.shells.shell("notify", session.cwd, session.project)
+        shell = supervisor.shells.shell("notify", session.cwd)
         told = {"LEGION_EVENT": kind, "LEGION_MESSAGE": message.replace("\0", ""), "LEGION_SESSION": session.key}
         done = await run_shell(command, replace(shell, env=shell.env | told), SECONDS)
         if done.code:

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from legion_core.agent.link import Driver
-from legion_core.backends.inprocess import LocalHands
 from legion_core.backends.pi_setup import extensions_for_every_child, locate
 from legion_core.config.trust import decide_trust
 from legion_core.engine.backends import Backend
@@ -66,7 +65,7 @@ class PiBackend(Backend):
         from legion_core.backends.pi_session import PiSession
 
         supervisor, node, owner = self.supervisor, link.node, self.supervisor.owner
-        hands, dialogs = LocalHands(await link.workspace()), partial(self._converse, link)
+        hands, dialogs = await supervisor.shells.hands(link), partial(self._converse, link)
         env, secrets = tagged(os.environ, owner.tag(str(node.key))), supervisor.config.secret_values
         owner.start_warden()
         process = PiProcess(link.model, link.brief.extensions, node.cwd, env, secrets, dialogs)

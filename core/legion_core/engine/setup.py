@@ -76,7 +76,7 @@ class Setup(Feature):
             done = await run_program(["git", "branch", "--show-current"], cwd=session.cwd, env=shells.env)
             session.branch = done.stdout.decode(errors="replace").strip() or None
             self.ledger.save(session)
-        await shells.problem()
+        await shells.confinement()
 
     async def ask_for_trust(self) -> None:
         config = self.supervisor.config

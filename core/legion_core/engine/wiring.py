@@ -2,11 +2,11 @@
 
 from legion_core.board.feature import Board
 from legion_core.engine.backends import backends_of
-from legion_core.engine.blocked_writes import BlockedWrites
 from legion_core.engine.controls import Controls, diagnose
 from legion_core.engine.mcp_tools import McpTools
 from legion_core.engine.notify import Notifier
 from legion_core.engine.teams_backend import TeamsBackend
+from legion_core.engine.wall_notices import WallNotices
 from legion_core.peers.feature import Peers
 from legion_core.personas.feature import Personas
 from legion_core.squads.feature import Squads
@@ -20,7 +20,7 @@ from legion_core.supervisor.supervisor import Supervisor
 def features_of(supervisor: Supervisor, squads: Squads) -> list[Feature]:
     """Hooks are called in this order."""
     return [
-        BlockedWrites(supervisor),
+        WallNotices(supervisor),
         Delegation(supervisor, lambda: diagnose(supervisor)),
         Post(supervisor),
         ScoutGuard(supervisor),

@@ -1,20 +1,20 @@
 """Commits made as the user would make them."""
 
 import os
+import re
 from pathlib import Path
 
 from msgspec import Struct
 
 from legion_core.git.program import LEGION, output_of
 from legion_core.git.repository import Commit, Repository
-from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
 
 _COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit")
 
 
 class Committer(Struct):
-    """The user's identity, signing and hooks."""
+    """The user's identity and signing, and where their hooks are. It runs none: they run an agent's files."""
 
     repository: Repository
     env: dict[str, str]
@@ -35,24 +35,22 @@ class Committer(Struct):
         hooked = hooked or await git.ask("config", "--get-regexp", r"^hook\..*\.event$") is not None
         return cls(repository, env, signs, folder if hooked else None, timeout)
 
-    async def commit(self, tree: str, parent: str, message: str, checkout: Worktree) -> Commit:
-        """Hooks need files, so with `hooks` the scratch `checkout` must exist, and hold `tree`."""
-        message = message.replace("\0", "")
-        if self.hooks is None:
-            git, args = self.repository.git, ["commit-tree", *["-S"] * self.signs, "-p", parent, tree]
-        else:
-            git, args = checkout.git, ["commit", "--quiet", "--allow-empty", "--cleanup=whitespace", "--file=-"]
-            await git("update-ref", "--no-deref", "HEAD", parent, env=LEGION)
-        env = self.env | {"GIT_EDITOR": ":"}
-        done = await git.attempt(*args, input=message, env=env, hooks=self.hooks or os.devnull, timeout=self.timeout)
+    async def identity(self) -> dict[str, str]:
+        """The variables by which a git elsewhere commits in the same name."""
+        variables: dict[str, str] = {}
+        for role in ("AUTHOR", "COMMITTER"):
+            name, email, _ = re.split(" ?<|>", await self.repository.git("var", f"GIT_{role}_IDENT", env=self.env))
+            variables |= {f"GIT_{role}_NAME": name, f"GIT_{role}_EMAIL": email}
+        return variables
+
+    async def commit(self, tree: str, parent: str, message: str) -> Commit:
+        args = ["commit-tree", *(["-S"] if self.signs else []), "-p", parent, tree]
+        done = await self.repository.git.attempt(
+            *args, input=message.replace("\0", ""), env=self.env, timeout=self.timeout
+        )
+        if done.code and self.signs:
+            cure = "Signing has no terminal here, so a key with a passphrase must be unlocked first."
+            raise Refusal("COMMIT_FAILED", f"The commit was refused by signing:\n{output_of(done)}\n{cure}")
         if done.code:
-            cause = " or ".join(["a hook"] * bool(self.hooks) + ["signing"] * self.signs) or "git"
-            cure = "\nSigning has no terminal here, so a key with a passphrase must be unlocked first." * self.signs
-            raise Refusal("COMMIT_FAILED", f"The commit was refused by {cause}:\n{output_of(done)}{cure}")
-        if self.hooks is None:
-            return Commit(done.stdout.decode().strip(), tree)
-        made, made_tree, made_on = (await git("rev-parse", "HEAD", "HEAD^{tree}", "HEAD^", "--")).split("\n")[:3]
-        if (made_tree, made_on) != (tree, parent) or await checkout.edited():
-            files = await git("diff", "--name-only", "--ignore-submodules=dirty", tree, "--") or "the commit"
-            raise Refusal("COMMIT_FAILED", f"A hook changed what was verified:\n{files}\n{output_of(done)}".strip())
-        return Commit(made, tree)
+            raise Refusal("COMMIT_FAILED", f"The commit was refused by git:\n{output_of(done)}")
+        return Commit(done.stdout.decode().strip(), tree)

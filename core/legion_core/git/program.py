@@ -100,6 +100,7 @@ class Git:
         for setting in (*_QUIET, *settings, *([] if hooks is None else [f"core.hooksPath={hooks}"])):
             argv += ["-c", setting]
         if self.git_dir:
+            argv += ["-c", "core.splitIndex=false"]  # its index is copied, and must be whole
             argv += [f"--git-dir={self.git_dir}", f"--work-tree={self.folder}"]
         stdin = None if input is None else os.fsencode(input)
 

@@ -43,6 +43,12 @@ def _size(numstat: bytes) -> Size:
     return Size(tuple(files), insertions, deletions)
 
 
+async def changed_paths(repository: Repository, old: str, new: str) -> list[str]:
+    """Between two commits. Nothing, if one has been pruned."""
+    listed = old != new and await repository.git.ask("diff-tree", "-r", "-z", "--name-only", old, new)
+    return listed.split("\0")[:-1] if listed else []
+
+
 async def patch(repository: Repository, old: str, new: str) -> str:
     """Between two trees."""
     return await _patch(repository.git, *_COMPARE, "--patch", old, new)

@@ -2,6 +2,7 @@
 agent could have written into `.gitmodules`."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -18,9 +19,11 @@ def _store(git: Git) -> Path:
 def point(folder: Path, git_dir: Path) -> None:
     """Writes the `.git` file, whatever has taken its place. A folder there is left, since git is told the way."""
     dot_git = folder / ".git"
-    if dot_git.is_symlink() or not dot_git.is_dir():
-        dot_git.unlink(missing_ok=True)
-        dot_git.write_bytes(b"gitdir: " + os.fsencode(git_dir) + b"\n")
+    pointer = b"gitdir: " + os.fsencode(git_dir) + b"\n"
+    if not dot_git.is_symlink() and (dot_git.is_dir() or (dot_git.is_file() and dot_git.read_bytes() == pointer)):
+        return  # replacing the file would also take away what a workspace has mounted on it
+    dot_git.unlink(missing_ok=True)
+    dot_git.write_bytes(pointer)
 
 
 async def populate(git: Git, source: Path) -> list[str]:
@@ -52,6 +55,15 @@ async def populate(git: Git, source: Path) -> list[str]:
         await ours("clean", "-ffdq")
         missing += [f"{path}/{inner}" for inner in await populate(ours, theirs.folder)]
     return missing
+
+
+def checked_out(git: Git) -> Iterator[Git]:
+    """At any depth."""
+    for git_dir in sorted(_store(git).glob("*")):
+        inner = git.at(git.folder / unquote(git_dir.name, errors="surrogateescape"), git_dir)
+        if (git_dir / "HEAD").exists() and inner.folder.is_dir() and inner.folder.resolve() == inner.folder:
+            yield inner
+            yield from checked_out(inner)
 
 
 async def dirty(git: Git, *, untracked: bool = True) -> list[str]:

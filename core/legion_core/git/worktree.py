@@ -9,7 +9,7 @@ from pathlib import Path
 
 from legion_core.git import submodules
 from legion_core.git.program import LEGION, Git, GitError, naming_disk_faults, output_of
-from legion_core.git.repository import HEADS, Commit, Repository, checkout_of
+from legion_core.git.repository import HEADS, Commit, Repository, checkout_of, read_line
 from legion_core.git.status import Status, status_of
 from legion_core.protocol.errors import Refusal
 from legion_core.system.process import Completed, run_program
@@ -67,8 +67,11 @@ class Worktree:
                 (self.repository.common / f"{HEADS}{self.branch}.lock").unlink()
 
     @naming_disk_faults
-    async def create(self, commit: str) -> list[str]:
-        """Replaces whatever is at the path, and moves the branch. Returns the submodules that were left empty."""
+    async def create(self, commit: str, *, spare: Path | None = None, keep: Iterable[str] = ()) -> list[str]:
+        """Replaces whatever is at the path, and moves the branch. Returns the submodules that were left empty.
+
+        It starts from what `vacate` put in `spare`, of whose untracked files only the folders in `keep` stay.
+        """
         await self.remove()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         where = ("--no-track", "-B", self.branch) if self.branch else ("--detach",)
@@ -76,7 +79,13 @@ class Worktree:
             async with self.repository.alone():
                 add = ("worktree", "add", "--quiet", "--no-checkout", *where, "--", str(self.path), commit)
                 await self.repository.spared(*add, env=LEGION)
+            if spare:
+                (self.path / ".git").rename(spare / "files/.git")
+                (spare / "files").rename(self.path)
+                await asyncio.to_thread(shutil.move, spare / "index", self.git_dir / "index")
             await self.git("read-tree", "--reset", "-u", commit)
+            if spare:
+                await self.git("clean", "-ffdxq", *(f"--exclude=/{folder}/" for folder in keep))
             missing = await submodules.populate(self.git, self.repository.top)
             (self.git_dir / "legion-ready").touch()
         except BaseException:
@@ -84,9 +93,24 @@ class Worktree:
             raise
         return missing
 
+    def vacate(self, spare: Path) -> bool:
+        """Moves its files and its index into the new folder `spare`, if another could start from them."""
+        if (self.path / ".gitmodules").exists() or not (self.path / ".git").is_file():
+            return False
+        (self.git_dir / "legion-ready").unlink()
+        spare.mkdir()
+        shutil.move(self.git_dir / "index", spare / "index")
+        self.path.rename(spare / "files")
+        return True
+
+    async def head(self) -> str:
+        assert self.git.git_dir
+        detached = read_line(self.git.git_dir / "HEAD")
+        return detached if detached.isalnum() else await self.git("rev-parse", "HEAD")
+
     @naming_disk_faults
     async def reset(self, commit: str, *, clean: bool = True) -> None:
-        """Makes it hold `commit`. Ignored files stay, so that caches are warm."""
+        """Makes it hold `commit`. Ignored files stay."""
         submodules.point(self.path, self.git_dir)
         await self.git("reset", "--quiet", "--hard", commit, "--", env=LEGION)
         if clean:
@@ -101,13 +125,6 @@ class Worktree:
         """The new files and folders that a checkpoint would take."""
         options = ("--others", "--exclude-standard", "--directory", "--no-empty-directory", f"--exclude={BYTECODE}")
         return _public([path for path in (await self.git("ls-files", "-z", *options)).split("\0") if path])
-
-    async def ignored(self, paths: Iterable[str]) -> list[str]:
-        """Those of these files that exist, and that no checkpoint takes since git ignores them."""
-        if not (present := [path for path in _public(sorted(paths)) if os.path.isfile(self.path / path)]):
-            return []
-        done = await self.git.attempt("check-ignore", "-z", "--stdin", input="\0".join(present) + "\0")
-        return os.fsdecode(done.stdout).split("\0")[:-1]
 
     async def snapshot(self) -> str:
         """The tree that a checkpoint would commit now. Neither the index nor the branch changes."""
@@ -156,7 +173,7 @@ class Worktree:
             if paths := _public(paths):
                 await git("update-index", *flags, "-z", "--stdin", input="\0".join(paths) + "\0", env=env)
         if len(_public(status.staged)) < len(status.staged):
-            await git("reset", "--quiet", "--", PRIVATE, env=env)
+            await git("reset", "--quiet", "--", f":(glob)**/{PRIVATE}/**", env=env)
         return status, await git("write-tree", env=env)
 
     @naming_disk_faults
@@ -187,4 +204,4 @@ async def delete(folder: Path, env: Mapping[str, str]) -> None:
 
 
 def _public(paths: list[str]) -> list[str]:
-    return [path for path in paths if path.partition("/")[0] != PRIVATE]
+    return [path for path in paths if PRIVATE not in path.split("/")]

@@ -8,7 +8,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from legion_core.config.paths import project_root, state_dir
+from legion_core.config.paths import project_root, spaceless_dir, state_dir
 from legion_core.ledger.reader import Unwritten, reading
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.fold import View
@@ -67,6 +67,32 @@ class Folder(Struct, frozen=True):
     @property
     def spill(self) -> Path:
         return self.path / "spill"
+
+    @property
+    def output(self) -> Path:
+        """Commands' long output. Unlike the rest of `spill`, it is written from inside workspaces."""
+        return self.spill / "output"
+
+    @property
+    def worktrees(self) -> Path:
+        """Resolved, since it is a link to another place if the state folder's path has a space."""
+        return (self.path / "worktrees").resolve()
+
+    def make_worktrees(self) -> Path:
+        link = self.path / "worktrees"
+        if " " in str(state_dir().resolve()) and not os.path.lexists(link):
+            spaceless_dir().mkdir(0o700, exist_ok=True)
+            found = spaceless_dir().lstat()
+            if found.st_uid != os.getuid() or found.st_mode & 0o077:
+                raise BadSetup(f"{spaceless_dir()} must be a folder that only you can open.")
+            link.symlink_to(spaceless_dir() / self.id / "worktrees")
+        self.worktrees.mkdir(0o700, parents=True, exist_ok=True)
+        return self.worktrees
+
+    @property
+    def places(self) -> list[Path]:
+        """All that deleting the session must delete."""
+        return list(dict.fromkeys([self.worktrees.parent, self.path.resolve()]))
 
     @property
     def engine_pid(self) -> int | None:

@@ -1,11 +1,20 @@
 """The commits that carry a merge request to the user's branch or remote: made as the user would make them."""
 
+import shlex
+
 from legion_core.git import reading
 from legion_core.git.committer import Committer
 from legion_core.git.repository import Commit, Repository
+from legion_core.protocol.errors import Refusal
 from legion_core.squads.jobs import Jobs
 from legion_core.squads.records import Change, Job
+from legion_core.squads.running import TAIL
 from legion_core.squads.verification import Verification
+
+_REHEARSAL = """export {identity} GIT_EDITOR=:
+git update-ref --no-deref HEAD {parent} &&
+git -c core.hooksPath={hooks} commit --quiet --allow-empty --no-gpg-sign --cleanup=whitespace --file={record} &&
+git log -1 --no-show-signature --pretty='format:%T %P%n%B' >{record}"""
 
 
 class Committing:
@@ -15,15 +24,47 @@ class Committing:
     async def as_user(self, job: Job, onto: Commit, tree: str, ssh_auth_sock: str | None) -> Commit:
         """The commit, or for a gathering node the commits, that take `onto` to `tree`."""
         assert job.delivered
-        repository, checkout = await self._jobs.repository(), await self._jobs.worktree(job, "verify")
+        repository = await self._jobs.repository()
         seconds = self._jobs.supervisor.config.settings.subagents.legion.verify_command_timeout_ms / 1000
         committer = await Committer.of(repository, ssh_auth_sock, seconds)
         steps = [(tree, job.message)] if job.squash else await _replay(repository, job.delivered, onto, tree)
         for step, text in steps:
             if committer.hooks:
-                await self._verification.checkout(job, await repository.commit(step, onto.id, text))
-            onto = await committer.commit(step, onto.id, text, checkout)
+                text = await self._run_hooks(job, committer, await repository.commit(step, onto.id, text), onto, text)
+            onto = await committer.commit(step, onto.id, text)
         return onto
+
+    async def _run_hooks(self, job: Job, committer: Committer, commit: Commit, onto: Commit, message: str) -> str:
+        """They run an agent's files, so the commit is rehearsed in a workspace. Returns the message that they leave."""
+        assert committer.hooks
+        jobs, identity = self._jobs, await committer.identity()
+        async with self._verification.workspace(job, commit) as (workspace, checkout):
+            implied = await jobs.implied_install(job, workspace.dependencies, checkout, commit)
+            if fault := (await jobs.checker.install(workspace, checkout, implied)).fault:
+                raise Refusal("VERIFY_FAILED", fault)
+            record = workspace.scratch.open / "commit"
+            record.write_bytes(message.replace("\0", "").encode())
+            script = _REHEARSAL.format(
+                identity=shlex.join(f"{name}={value}" for name, value in identity.items()),
+                parent=onto.id,
+                hooks=shlex.quote(workspace.seen(committer.hooks)),
+                record=shlex.quote(str(record)),
+            )
+            async with jobs.checker.shell(workspace, checkout.path, install=True) as execute:
+                done = await execute(script)
+            said = done.output.strip()[-TAIL:]
+            if done.code or record.is_symlink() or not record.is_file():
+                why = (
+                    f"A hook did not end within {committer.timeout:g} s"
+                    if done.timed_out
+                    else "The commit was refused by a hook"
+                )
+                raise Refusal("COMMIT_FAILED", f"{why}:\n{said}")
+            made, _, message = record.read_text(errors="replace").partition("\n")
+            if (edited := await checkout.edited()) or made != f"{commit.tree} {onto.id}":
+                files = "\n".join(edited) or "the commit"
+                raise Refusal("COMMIT_FAILED", f"A hook changed what was verified:\n{files}\n{said}".strip())
+            return jobs.masked(message)
 
 
 async def _replay(repository: Repository, gathered: Change, onto: Commit, tree: str) -> list[tuple[str, str]]:

@@ -15,9 +15,9 @@ EXAMPLE = "```legion-verify\npython -m pytest -q\n```"
 _FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)\s*+([^`\s]*+)[^`]*+")
 
 
-def read(worktree: Path) -> str:
+def read(worktree: Path, subfolder: str = ".") -> str:
     """The lead's present draft. A link is not followed out of the worktree, since the engine is not confined."""
-    path = Path(os.path.realpath(worktree / FILE))
+    path = Path(os.path.realpath(worktree / subfolder / FILE))
     if not (path.is_relative_to(worktree) and os.path.isfile(path) and os.access(path, os.R_OK)):
         raise Refusal("NO_CONTRACT", f"There is no {FILE}. Write it, with at least one command in:\n{EXAMPLE}")
     if path.stat().st_size > MAX_BYTES:

@@ -76,12 +76,15 @@ class Delivery:
     async def _deliver(self, job: Job, commit: Commit, outcome: Outcome) -> Outcome:
         if left := self._jobs.waiting_for(job):
             outcome = adding(outcome, f"It did not merge the work of {', '.join(mr.id for mr in left)}.")
-        if ignored := await (await self._jobs.worktree(job)).ignored(job.written):
-            outcome = adding(outcome, f"It wrote {names(ignored)}, which git ignores, so no merge would deliver that.")
+        if ignored := await self._jobs.ignored_work(await self._jobs.ready(job)):
+            outcome = adding(
+                outcome,
+                self._jobs.masked(f"It made {names(ignored)}, which git ignores, so no merge would deliver that."),
+            )
         if commit.tree == job.base.tree:
             job.delivered = job.change = None
             await self._jobs.retire(job, commit.tree)
-            return adding(outcome, "It changed no file, so there is no merge request.")
+            return adding(outcome, f"It changed no file, so there is no merge request. {job.kept}")
         worktree = await self._jobs.ready(job)
         job.message = self._jobs.masked(commit_message(outcome.text, outcome.reason, job.goal))
         if job.squash:

@@ -13,6 +13,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
 from legion_core.supervisor.feature import Call, Draft, Feature, Outcome, tree_tool
+from legion_core.system.process import run_shell
 
 if TYPE_CHECKING:
     from legion_core.squads.pipeline import Pipeline
@@ -124,14 +125,31 @@ class Squads(Feature):
         if self._in_use and (reminder := self.pipeline.reviews.reminder(node, outcome)):
             return reminder
         if brief.verify and (brief.read_only or not brief.worktree):
-            from legion_core.squads.running import failing, verify_in_place
+            from legion_core.squads.running import failing
 
             elsewhere = self.in_place.get(node.key)
-            if fault := (await (elsewhere() if elsewhere else verify_in_place(self.supervisor, node))).fault:
+            if fault := (await (elsewhere() if elsewhere else self._verify_in_place(node))).fault:
                 outcome = failing(outcome, "Verification failed.", fault)
         if self._in_use and (job := self.pipeline.jobs.all.get(node.key)):
             return await self.pipeline.delivery.conclude(job, outcome)
         return outcome
+
+    async def _verify_in_place(self, node: Node) -> "Report":
+        """A child's launch commands, where it worked and with its own rights."""
+        from legion_core.squads.running import run_in_order
+
+        supervisor, commands = self.supervisor, self.tree.briefs[node.key].verify
+        if supervisor.shells.has_workspace(node):
+            workspace = await supervisor.shells.workspaces.of(node)
+            async with self.pipeline.jobs.checker.shell(workspace, Path(node.cwd)) as execute:
+                return await run_in_order(execute, commands)
+        seconds = supervisor.config.settings.subagents.legion.verify_command_timeout_ms / 1000
+        shell = supervisor.shells.shell(f"verify-{node.key}", node.cwd)
+        supervisor.owner.start_warden()
+        try:
+            return await run_in_order(lambda command: run_shell(command, shell, seconds), commands)
+        finally:
+            await supervisor.owner.sweep(f"verify-{node.key}")
 
     def ended(self, node: Node, outcome: Outcome) -> Outcome:
         return self.pipeline.ended(node, outcome) if self._in_use else outcome

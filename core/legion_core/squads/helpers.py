@@ -10,7 +10,6 @@ from legion_core.squads.jobs import Jobs, binding, terms
 from legion_core.squads.phases import Verdict
 from legion_core.squads.records import Change, Job
 from legion_core.squads.reviews import VERDICT, Reviews
-from legion_core.squads.running import bootstrap
 from legion_core.supervisor.feature import Launch, Outcome
 
 MEDIATE = """\
@@ -82,8 +81,9 @@ class Helpers:
         repository, both = scratch.repository, self._both_contracts(job)
         if purpose not in job.helpers:
             conflict = await repository.commit(merged.tree, onto.id, "A conflict")
+            await self._jobs.workspaces.discard(scratch.path)
             await scratch.create(conflict.id)
-            if fault := await bootstrap(self._supervisor, scratch, conflict):  # as with markers in package.json
+            if fault := await self._jobs.install(job, scratch, conflict):  # as with markers in package.json
                 fault += "\nThe markers may be why. Run it again once they are gone."
             earlier = complaint and f"An earlier attempt was thrown away. {complaint}"
             task = "\n\n".join(filter(None, [MEDIATE, merged.account, both, fault, earlier]))
@@ -113,7 +113,8 @@ class Helpers:
             held.append(terms(target))
         theirs = "\n\n".join(held) or "Commits from outside this session."
         commands = dict.fromkeys([*self._jobs.commands(job), *(one for landed in since for one in landed.commands)])
-        checks = "\n".join(["\n\nThese must pass:", *commands]) if commands else ""
+        where = "" if (folder := self._jobs.subfolder(job)) == "." else f" in {folder}"
+        checks = "\n".join([f"\n\nThese must pass{where}:", *commands]) if commands else ""
         return f"<incoming>\n{terms(job)}\n</incoming>\n\n<target>\n{theirs[-200_000:]}\n</target>{checks}"
 
     async def _launch(

@@ -1,24 +1,27 @@
 """Who works in which worktree, and each worktree's life from its making to its removal."""
 
 import asyncio
+import os
 import time
 from collections import defaultdict
 from hashlib import sha256
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from legion_core.git import reading
 from legion_core.git.program import naming_disk_faults
 from legion_core.git.repository import Commit, Repository
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest, MrStatus, Node
-from legion_core.squads import contract
+from legion_core.squads import contract, keepsakes
+from legion_core.squads.checking import Checker
 from legion_core.squads.records import Job, Landed
-from legion_core.squads.running import bootstrap
-from legion_core.squads.trash import Trash
+from legion_core.squads.spares import Spares
 from legion_core.system.masking import mask
-from legion_core.system.tags import tagged
+from legion_core.workspace import dependencies
+from legion_core.workspace.dependencies import Dependencies
+from legion_core.workspace.install import install_commands
 
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
@@ -43,11 +46,10 @@ class Jobs:
         self.all = {job.key: job for job in self.ledger.load(Job)}
         self.mrs = {mr.key: mr for mr in self.ledger.load(MergeRequest)}
         self.landed = sorted(self.ledger.load(Landed), key=lambda landed: landed.key)
-        self.folder = supervisor.folder.path.resolve() / "worktrees"
-        self.trash = Trash(tagged(supervisor.shells.env, supervisor.owner.tag("git")))
-        self.preparing: dict[int, asyncio.Task[None]] = {}  # verification checkouts that are made ahead of need
-        self._repository: Repository | None = None
-        self._opening = asyncio.Lock()
+        self.folder = supervisor.folder.make_worktrees()
+        self.workspaces = supervisor.shells.workspaces
+        self.checker = Checker(supervisor.shells.forker, supervisor.owner, self.workspaces.permit_unconfined)
+        self.spares = Spares(supervisor.folder.path.parent.name, self.workspaces.trash)
         self._worktrees: dict[str, Worktree] = {}
         self._locks: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -60,6 +62,10 @@ class Jobs:
         """The job in whose worktree it works. None in the user's checkout, and for Legion's own helpers."""
         job = next((self.all[other.key] for other in (node, *self.tree.ancestors(node)) if other.key in self.all), None)
         return job if job and self.tree.briefs[node.key].workspace == str(self.folder / job.name) else None
+
+    def subfolder(self, job: Job) -> str:
+        """Where in a checkout its agents work, and its commands run."""
+        return os.path.relpath(self.node(job).cwd, self.tree.briefs[job.key].workspace)
 
     def writers(self, job: Job) -> list[Node]:
         """Those who may change its files now, its owner aside."""
@@ -93,13 +99,7 @@ class Jobs:
     # Git
 
     async def repository(self) -> Repository:
-        async with self._opening:
-            if self._repository is None:
-                owner, env = self.supervisor.owner, self.supervisor.shells.env
-                owner.start_warden()
-                project = Path(self.supervisor.session.project)
-                self._repository = await Repository.open(project, tagged(env, owner.tag("git")), env)
-        return self._repository
+        return await self.workspaces.repository()
 
     @naming_disk_faults
     async def worktree(self, job: Job, use: str = "") -> Worktree:
@@ -154,18 +154,49 @@ class Jobs:
             raise
         job.state = "ready"
         self.ledger.save(job)
-        self.trash.empty()  # what earlier sessions left, while the agent waits for its model
+        self.workspaces.trash.empty()  # what earlier sessions left, while the agent waits for its model
+        if worktree.is_large:
+            self.spares.make_ahead(await self.worktree(job, "ahead"), job.base.id)
 
     async def _fill(self, job: Job, worktree: Worktree, commit: Commit) -> None:
-        if empty := await worktree.create(commit.id):
+        if empty := await self.spares.create(worktree, commit.id, clean=False):
             self.tell(job, f"These submodules are empty, as the user has not checked them out: {', '.join(empty)}.")
-        if not (job.squash and self.supervisor.config.settings.subagents.legion.worktree_bootstrap):
+        (worktree.path / self.subfolder(job)).mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
+        if not job.squash:
             return
-        if fault := await bootstrap(self.supervisor, worktree, commit):
+        job.dependencies = tuple(map(self.masked, (await self.workspaces.machine.dependencies.get()).folders))
+        fault = await self.install(job, worktree, commit)
+        if not self.workspaces.machine.settings.worktree_bootstrap:
+            if fault:
+                self.tell(job, fault)  # its task may be to mend that
+            return
+        if fault:
             raise Refusal("START_FAILED", fault)
         if made := await worktree.untracked():
             cure = "so every merge request would deliver that. The user must add it to .gitignore, and commit."
             raise Refusal("START_FAILED", f"worktreeBootstrap made {names(made)}, which git does not ignore, {cure}")
+
+    async def install(self, job: Job, worktree: Worktree, commit: Commit) -> str:
+        """Prepares a new worktree of `commit`, if the user's dependencies are not enough. Returns what went wrong."""
+        implied = await self.implied_install(job, await self.workspaces.machine.dependencies.get(), worktree, commit)
+        workspace = self.workspaces.shared(self.node(job), worktree)
+        return self.masked((await self.checker.install(workspace, worktree, implied)).fault)
+
+    async def implied_install(
+        self, job: Job, found: Dependencies, checkout: Worktree, commit: Commit
+    ) -> tuple[str, ...]:
+        """What it takes to make the user's dependencies fit `commit`."""
+        if self.workspaces.machine.settings.worktree_bootstrap:
+            return ()
+        while job.into != ROOT:
+            job = self.all[job.into]
+        changed = await reading.changed_paths(checkout.repository, job.cut or job.base.id, commit.id)
+        return await install_commands(found, checkout.repository.top, checkout.path, changed)
+
+    async def ignored_work(self, worktree: Worktree) -> list[str]:
+        """The ignored files that were made in it, other than dependencies and build output."""
+        found = await self.workspaces.machine.dependencies.get()
+        return await dependencies.keepsakes(worktree.git, found, worktree.repository.top)
 
     @naming_disk_faults
     async def _replace(self, job: Job, worktree: Worktree) -> None:
@@ -212,7 +243,7 @@ class Jobs:
             await self.remove_scratch(job)
             if job.state == "ready" and (not await self._holds_only(job, tree) or self.node(job).live > was_live):
                 return False
-            job.state = "leaving"
+            job.state, job.kept = "leaving", ""
             self.ledger.save(job)
             await self.ledger.flush()
             await self._remove(job)
@@ -229,12 +260,14 @@ class Jobs:
             return False
         if not worktree.exists:
             return not worktree.path.exists()
-        if job.key not in self.mrs and await worktree.ignored(job.written):
-            return False  # they are all that it has to show
         return await worktree.holds(tree)
 
     async def _remove(self, job: Job) -> None:
         worktree = await self.worktree(job)
+        if job.state == "leaving" and worktree.exists and (paths := await self.ignored_work(worktree)):
+            name = f"{self.supervisor.session.key}-{job.name}"
+            job.kept = self.masked(await keepsakes.keep(worktree.path, paths, name))
+            self.tree.log(self.node(job), "mr", job.kept)
         await self._discard(worktree)
         if tip := await worktree.repository.tip(job.branch):
             await worktree.repository.delete_branch(job.branch, tip.id)
@@ -243,23 +276,16 @@ class Jobs:
 
     async def remove_scratch(self, job: Job) -> int:
         """Its verification and mediation checkouts. Returns how many there were."""
-        await self._stop_preparing(job.key)
         known = {*self.folder.glob(f"{job.name}.*"), *(await self.repository()).checkouts()}
         scratch = [path for path in known if path.parent == self.folder and path.name.startswith(f"{job.name}.")]
+        scratch = [path for path in scratch if not self.spares.is_making(path)]
         for path in scratch:
             await self._discard(await self.worktree(job, path.name.partition(".")[2]))
         return len(scratch)
 
     async def _discard(self, worktree: Worktree) -> None:
-        self.trash.put(worktree.path)
-        await worktree.remove()
-
-    async def _stop_preparing(self, *keys: int) -> None:
-        tasks = [self.preparing.pop(key) for key in keys if key in self.preparing]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await self.workspaces.discard(worktree.path)
+        await self.spares.remove(worktree, clean=False)
 
     async def close(self) -> None:
-        await self._stop_preparing(*self.preparing)
-        await self.trash.close()
+        await self.spares.close()

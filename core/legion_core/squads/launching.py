@@ -1,11 +1,5 @@
 """Where a new child works, and what it and its parent are told about that."""
 
-import asyncio
-import os
-import re
-import shutil
-from pathlib import Path
-
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node
@@ -17,6 +11,7 @@ from legion_core.squads.leading import contract_text
 from legion_core.squads.records import Job
 from legion_core.squads.reviews import Reviews
 from legion_core.supervisor.feature import Draft
+from legion_core.workspace.dependencies import describe
 
 GOAL = 20_000  # characters of a task that stand in for a contract
 
@@ -30,6 +25,7 @@ class Launching:
         if isinstance(draft.launch, Errand):
             draft.cwd = draft.workspace = draft.launch.folder
             draft.read_only |= draft.role.name == "reviewer"
+            await self._show_workspace(draft)
             return
         home = self._jobs.home(draft.parent)
         if draft.role.name == LEAD:
@@ -42,7 +38,20 @@ class Launching:
         if draft.worktree:
             self._check_name(draft.id, draft.parent)
             draft.extra["job"] = job = await self._cut(draft, home)
-            draft.cwd = draft.workspace = str(self._jobs.folder / job.name)
+            worktree = str(self._jobs.folder / job.name)
+            draft.cwd, draft.workspace = worktree + draft.cwd.removeprefix(draft.workspace), worktree
+        if draft.workspace != self._supervisor.session.project:
+            await self._show_workspace(draft)
+
+    async def _show_workspace(self, draft: Draft) -> None:
+        """Tells it where it is, and what is ready there."""
+        if draft.named_cwd:
+            return  # its tools work on another machine
+        workspaces = self._jobs.workspaces
+        draft.named_cwd = await workspaces.seen_as(draft.cwd, draft.workspace)
+        found = await workspaces.machine.dependencies.get()
+        draft.briefing += map(self._jobs.masked, [describe(found), *found.warnings])
+        draft.notes += map(self._jobs.masked, found.warnings if draft.worktree else ())
 
     def _check_name(self, id: str, parent: Node) -> None:
         """A shutdown frees a name, but an MR is known by no other."""
@@ -91,15 +100,6 @@ class Launching:
                 raise Refusal("NO_GIT", f"Git cannot make legion/… branches beside one that is called legion. {cure}")
             if await repository.has_edits():
                 draft.notes.append("Its worktree is cut from HEAD: the checkout's uncommitted edits were left behind.")
-            if draft.cwd != draft.workspace:
-                draft.briefing.append(f"The user works in the folder {os.path.relpath(draft.cwd, draft.workspace)}.")
-        settings, env = self._supervisor.config.settings.subagents.legion, self._supervisor.shells.env
-        if found := await asyncio.to_thread(editable_install, repository.top, env):
-            cure = "" if settings.worktree_bootstrap else ", or the user sets worktreeBootstrap"
-            draft.notes.append(
-                f"{found} is an editable install of the user's checkout, so tests in a worktree would import that, "
-                f"not its own files, unless its commands set PYTHONPATH{cure}."
-            )
         name = f"{draft.id.rpartition('.')[2]}-{draft.key}"
         return Job(
             key=draft.key,
@@ -130,17 +130,3 @@ def _check_lead(draft: Draft) -> None:
         raise Refusal("FORBIDDEN", "A centurion must be able to write, and a read-only agent's children cannot.")
     if not draft.worktree:
         raise Refusal("INVALID_PARAMS", "A centurion always has a worktree of its own. Leave `worktree` out.")
-
-
-def editable_install(project: Path, env: dict[str, str]) -> Path | None:
-    """A file that makes the Python on PATH, or the active environment, import from the project's own checkout."""
-    python = shutil.which("python", path=env.get("PATH")) or shutil.which("python3", path=env.get("PATH"))
-    prefixes = filter(None, [python and Path(python).parent.parent, env.get("VIRTUAL_ENV"), env.get("CONDA_PREFIX")])
-    user = Path(env.get("HOME", "/"), ".local")
-    points_here = re.compile(re.escape(str(project)) + r"""(?!/\.?venv/)(/|['"]|$)""", re.MULTILINE)
-    for prefix in dict.fromkeys(map(Path, (*prefixes, user))):
-        for pattern in ("*.pth", "__editable__*.py"):
-            for path in prefix.glob(f"lib/python*/site-packages/{pattern}"):
-                if path.is_file() and os.access(path, os.R_OK) and points_here.search(path.read_text(errors="replace")):
-                    return path
-    return None

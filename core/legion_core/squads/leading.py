@@ -86,7 +86,7 @@ class Leading:
         assert lead.phase
         try:
             if lead.phase == "planning":
-                draft = contract.read((await self._jobs.ready(job)).path)
+                draft = contract.read((await self._jobs.ready(job)).path, self._jobs.subfolder(job))
             elif lead.phase in LIVE:
                 tree = await (await self._jobs.ready(job)).snapshot()
                 await self._jobs.check_resolved(job, tree)

@@ -159,4 +159,4 @@ class Merging:
         except (Refusal, OSError) as error:
             return f"{path} could not be removed: {error}"
         why = "it or a child's worktree holds work that is not merged, or its branch is checked out elsewhere"
-        return "" if removed else f"{path} is kept: {why}."
+        return job.kept if removed else f"{path} is kept: {why}."

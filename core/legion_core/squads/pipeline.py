@@ -4,6 +4,7 @@ What is built on it uses `jobs` (records and worktrees), `verification.verify`, 
 A node launched with a `driver` and a worktree gathers its children's MRs, and delivers them unsquashed.
 """
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,7 +52,6 @@ class Pipeline:
             await (self.jobs.catch_up(job) if job.key == node.key else self.jobs.ready(job))
             if job.key == node.key:
                 self.leading.watch(job)
-                await self.verification.prepare(job)
         await self.reviews.show_files(node)
 
     def check_continue(self, node: Node) -> None:
@@ -78,11 +78,8 @@ class Pipeline:
 
     def check_write(self, node: Node, path: Path) -> None:
         if (job := self.jobs.home(node)) and path.is_relative_to(worktree := self.jobs.folder / job.name):
-            name = self.jobs.masked(str(path.relative_to(worktree)))
-            self.leading.check_write(job, node, name)
-            if name not in job.written:
-                job.written.add(name)
-                self.jobs.ledger.save(job)
+            for folder in {worktree, worktree / self.jobs.subfolder(job)}:  # a contract may name paths from either
+                self.leading.check_write(job, node, self.jobs.masked(os.path.relpath(path, folder)))
 
     def ended(self, node: Node, outcome: Outcome) -> Outcome:
         self.reviews.ended(node, outcome)

@@ -37,7 +37,8 @@ class Job(Record, tag="job", kw_only=True):
     state: Literal["new", "ready", "leaving", "gone"] = "new"  # of its worktree
     squash: bool = True  # false for a node that only gathers MRs: each keeps its commit
     withdrawn: bool = False  # its failure no longer counts
-    written: set[str] = field(default_factory=set)  # the paths that `write` and `edit` were given in its worktree
+    dependencies: tuple[str, ...] = ()  # the user's folders of them, when its worktree was made
+    kept: str = ""  # says where its worktree's ignored files went
     proof: Proof | None = None
     log: str = ""  # of its last verification
 

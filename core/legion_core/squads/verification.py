@@ -1,15 +1,18 @@
-"""Verification as CI would do it: in a separate checkout of the commit."""
+"""Verification as CI would do it: in a clean checkout of the commit, in a workspace of its own."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
 from legion_core.git.repository import Commit
 from legion_core.git.worktree import Worktree
+from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.squads.jobs import Jobs
 from legion_core.squads.records import Job, Proof
-from legion_core.squads.running import Report, bootstrap, run_commands, shell_in
+from legion_core.squads.running import Report
+from legion_core.workspace.workspace import Purpose, Workspace
 
 Runner = Callable[[Job, Commit, tuple[str, ...]], Awaitable[Report]]
 
@@ -20,8 +23,9 @@ def proves(proof: Proof | None, tree: str, commands: tuple[str, ...]) -> bool:
 
 class Verification:
     def __init__(self, jobs: Jobs) -> None:
-        self._jobs, self._supervisor = jobs, jobs.supervisor
-        self._turns = asyncio.Semaphore(jobs.supervisor.config.settings.subagents.legion.verify_concurrency)
+        self._jobs = jobs
+        self._side_by_side = asyncio.Semaphore(jobs.supervisor.config.settings.subagents.legion.verify_concurrency)
+        self._one_at_a_time = asyncio.Semaphore(1)
         self.runner: Runner = self.run_here  # replace it to verify elsewhere
 
     async def verify(self, job: Job, commit: Commit, commands: tuple[str, ...]) -> str:
@@ -34,43 +38,36 @@ class Verification:
         return report.fault
 
     async def run_here(self, job: Job, commit: Commit, commands: tuple[str, ...]) -> Report:
-        async with self._turns:
-            try:
-                checkout = await self.checkout(job, commit)
-                shell = await shell_in(self._supervisor, checkout.path)
-                return await run_commands(self._supervisor, shell, commands, checkout.edited)
-            except Refusal as refusal:
-                return Report(self._jobs.masked(refusal.message))
-
-    async def prepare(self, job: Job) -> None:
-        """In a large repository, makes the checkout while the agent works. Later only its changes are written."""
-        wanted = self._jobs.node(job).phase or self._jobs.commands(job)
-        if not wanted or self._jobs.tree.briefs[job.key].read_only or self.runner != self.run_here:
-            return
-        own, checkout = await self._jobs.worktree(job), await self._jobs.worktree(job, "verify")
-
-        async def make() -> None:
-            with suppress(Refusal):  # verification will meet the same fault, and report it
-                await checkout.create(job.base.id)
-
-        if job.key not in self._jobs.preparing and own.is_large and not checkout.exists:
-            self._jobs.preparing[job.key] = asyncio.create_task(make())
-
-    async def checkout(self, job: Job, commit: Commit) -> Worktree:
-        """The job's verification checkout, prepared and holding `commit`."""
-        if preparing := self._jobs.preparing.get(job.key):
-            await asyncio.wait([preparing])
-        checkout = await self._jobs.worktree(job, "verify")
+        jobs = self._jobs
         try:
-            if checkout.exists:
-                await checkout.reset(commit.id)
-                return await self._bootstrap(checkout, commit)
-        except Refusal:
-            pass  # what an earlier run left may be the cause, so start afresh
-        await checkout.create(commit.id)
-        return await self._bootstrap(checkout, commit)
+            self._check_dependencies(job)
+            async with self.workspace(job, commit) as (workspace, checkout):
+                implied = await jobs.implied_install(job, workspace.dependencies, checkout, commit)
+                cwd = checkout.path / jobs.subfolder(job)
+                report = await jobs.checker.verify(workspace, checkout, cwd, implied, commands)
+        except Refusal as refusal:
+            report = Report(refusal.message)
+        return Report(jobs.masked(report.fault), jobs.masked(report.log))
 
-    async def _bootstrap(self, checkout: Worktree, commit: Commit) -> Worktree:
-        if fault := await bootstrap(self._supervisor, checkout, commit):
-            raise Refusal("VERIFY_FAILED", fault)
-        return checkout
+    def _check_dependencies(self, job: Job) -> None:
+        """It is said once, since the user may have meant it."""
+        project = self._jobs.supervisor.session.project
+        if gone := [name for name in job.dependencies if not os.path.isdir(f"{project}/{name}")]:
+            job.dependencies = tuple(name for name in job.dependencies if name not in gone)
+            why = f"{names(gone)} has been deleted from the user's checkout since this work began."
+            raise Refusal("VERIFY_FAILED", f"Nothing was run: {why} They must install it again; then retry.")
+
+    @asynccontextmanager
+    async def workspace(self, job: Job, commit: Commit) -> AsyncIterator[tuple[Workspace, Worktree]]:
+        """An open workspace on a clean checkout of `commit`. Nothing of it is left afterwards."""
+        jobs = self._jobs
+        private_ports = await jobs.workspaces.machine.has_private_ports()
+        async with self._side_by_side if private_ports else self._one_at_a_time:
+            checkout = await jobs.worktree(job, "verify")
+            workspace = jobs.workspaces.make(jobs.node(job), checkout, checkout.path.name, Purpose(checks=True))
+            try:
+                await jobs.spares.create(checkout, commit.id, clean=True)
+                async with workspace.opened():
+                    yield workspace, checkout
+            finally:
+                await asyncio.shield(jobs.spares.remove(checkout, clean=True))

@@ -19,7 +19,7 @@ class Allowance:
         self._link = link
         self._seconds_left = link.brief.timeout
         self._timer: asyncio.TimerHandle | None = None
-        self._told = self._overtime = False
+        self._told = self._overtime = self._working = False
         link.supervisor.inboxes.take(link.node, lambda letter: letter.kind == "limit")  # an earlier run's
 
     def count_turn(self) -> None:
@@ -33,15 +33,23 @@ class Allowance:
     @contextmanager
     def clock(self) -> Iterator[None]:
         """It runs while the agent works, and not while Legion checks that work."""
-        loop = asyncio.get_running_loop()
-        if self._seconds_left is not None:
-            self._timer = loop.call_later(self._seconds_left, self._time_is_up)
+        self._working = True
+        self.hold(False)
         try:
             yield
         finally:
-            if self._timer:
-                self._seconds_left = self._timer.when() - loop.time()
-                self._timer.cancel()
+            self._working = False
+            self.hold(True)
+
+    def hold(self, held: bool) -> None:
+        """Stops the clock, or starts it again."""
+        loop = asyncio.get_running_loop()
+        if held and self._timer:
+            self._seconds_left = self._timer.when() - loop.time()
+            self._timer.cancel()
+            self._timer = None
+        elif not held and self._working and self._timer is None and self._seconds_left is not None:
+            self._timer = loop.call_later(self._seconds_left, self._time_is_up)
 
     def _time_is_up(self) -> None:
         if self._overtime:

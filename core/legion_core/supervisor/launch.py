@@ -44,7 +44,7 @@ class Launcher:
             for draft in drafts:
                 for feature in self._supervisor.features:
                     await feature.check_launch(draft)
-            no_sandbox = await self._supervisor.shells.problem() if any(d.read_only for d in drafts) else None
+            no_sandbox = await self._no_sandbox() if any(draft.read_only for draft in drafts) else None
             built = []
             for draft in drafts:
                 built.append(self._build(parent, draft, no_sandbox))
@@ -59,6 +59,10 @@ class Launcher:
             self._insert(draft, node, brief)
         self._supervisor.admit()
         return [(node, draft.notes) for draft, (node, _) in zip(drafts, built, strict=True)]
+
+    async def _no_sandbox(self) -> str | None:
+        found = await self._supervisor.shells.confinement()
+        return found.problem if found.method == "none" else None
 
     def check_continue(self, node: Node) -> None:
         parent = self._tree.parent(node)

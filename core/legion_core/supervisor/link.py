@@ -31,7 +31,7 @@ from legion_core.supervisor.feature import Outcome
 from legion_core.supervisor.records import Letter
 from legion_core.supervisor.stream import Stream
 from legion_core.system.masking import mask
-from legion_core.tools.toolbox import SPECS, Hands, Workspace, written_path
+from legion_core.tools.toolbox import SPECS, Hands, written_path
 
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
@@ -51,13 +51,10 @@ class NodeLink:
         self.used_shell = False
         self.escaped: int | None = None  # the key of the prompt that was next to be read when Esc came
         self.doing = ""
+        self._at_work = ""  # what it was doing when its command was held
         self._info_due = False
         self.running: dict[tuple[str, type], ToolStart | ToolUpdate] = {}  # for a client that comes in late
         self._model: tuple[object, str, Model] | None = None
-
-    async def workspace(self) -> Workspace:
-        await self.supervisor.config.models.credentials(self.model)  # a `!command` key must be known, to be masked
-        return await self.supervisor.shells.workspace(self.node)
 
     def agent(self, hands: Hands) -> Agent:
         """Legion's own loop, with its tools wherever `hands` are."""
@@ -208,15 +205,34 @@ class NodeLink:
     async def permit(self, call: ToolCall) -> bool:
         check_offered(self.brief, call)
         await self.supervisor.hold(self.node)
+        await self.supervisor.shells.learn_secrets()
         self.show(call_title(call))
         if call.name == "bash":
             self.used_shell = True
             self.supervisor.owner.start_warden()
-        if (path := written_path(call, self.node.cwd)) is None:
+        if (path := self._written_path(call)) is None:
             return False
         for feature in self.supervisor.features:
             feature.check_write(self.node, path)
         return self.key == ROOT and await self._may_write_outside(path)
+
+    def _written_path(self, call: ToolCall) -> Path | None:
+        """In a worktree, the project's own path leads there too."""
+        return written_path(call, self.node.cwd, self.supervisor.session.project, self.brief.workspace)
+
+    async def permit_unconfined(self) -> None:
+        self.allowance.hold(True)
+        try:
+            await self.supervisor.shells.workspaces.permit_unconfined()
+        finally:
+            self.allowance.hold(False)
+
+    def held(self, why: str) -> None:
+        """Its command waits for something that is no fault of its own; or, with nothing, goes on."""
+        self.allowance.hold(bool(why))
+        self._at_work = self._at_work or self.doing
+        self.show(f"waiting for {why}" if why else self._at_work)
+        self._at_work = self._at_work if why else ""
 
     async def _may_write_outside(self, path: Path) -> bool:
         if path.is_relative_to(self.brief.workspace) or ".git" in path.parts:

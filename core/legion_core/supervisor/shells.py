@@ -1,90 +1,135 @@
-"""Which environment and confinement a command gets."""
+"""Where each agent's commands run: with the user's own rights, or in a workspace."""
 
+import asyncio
 import os
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from legion_core.config.paths import state_dir, user_dir
+from legion_core.backends.inprocess import LocalHands
 from legion_core.protocol.events import Notice
 from legion_core.protocol.records import Node
 from legion_core.system.process import Shell, command_env
-from legion_core.system.sandbox import Confinement, sandbox_problem
-from legion_core.tools.toolbox import Workspace
+from legion_core.system.tags import tagged
+from legion_core.tools.toolbox import Hands
+from legion_core.workspace.scope import Scope
 
 if TYPE_CHECKING:
+    from legion_core.backends.rpc import Forker
+    from legion_core.supervisor.link import NodeLink
     from legion_core.supervisor.supervisor import Supervisor
+    from legion_core.supervisor.workspaces import Workspaces
+    from legion_core.workspace.confinement import Confinement
 
 
 class Shells:
+    """What workspaces and forked children need is loaded when the first is wanted."""
+
     def __init__(self, supervisor: "Supervisor") -> None:
-        self._supervisor, self._config = supervisor, supervisor.config
-        self._settings = supervisor.config.settings.subagents.legion
+        self._supervisor = supervisor
+        self._learning: asyncio.Task[None] | None = None
+
+    def reconfigured(self) -> None:
+        """For later commands. Workspaces that are open stay as they are."""
+        self.__dict__.pop("env", None)
+        self._learning = None
+        if "workspaces" in self.__dict__:
+            self.workspaces.reconfigured()
 
     @cached_property
     def env(self) -> dict[str, str]:
         """For every command that the engine starts: no provider keys, and no owner tag yet."""
-        names = {*self._config.secret_names, "RAY_AUTH_TOKEN"}  # with which a shell could run anything on a cluster
-        return command_env(names, self._config.secret_values, self._settings.pass_env)
-
-    async def problem(self) -> str | None:
-        """Why shells that should be sandboxed cannot be. The user is told once."""
-        problem = await sandbox_problem() if self._settings.sandbox == "on" else None
-        session, confined = self._supervisor.session, self._settings.sandbox == "on" and not problem
-        if session.confined != confined:
-            session.confined = confined
-            self._supervisor.ledger.save(session)
-            if problem:
-                text = f"No sandbox: shells in worktrees are unconfined, and read-only roles have none. {problem}"
-                self._supervisor.ledger.emit(Notice(text, "warning"))
-        return problem
-
-    async def shell(self, name: str, cwd: str, workspace: str, *, read_only: bool = False) -> Shell:
-        """For commands in `workspace`. Call `owner.start_warden()` before running one, and `owner.sweep(name)` after.
-
-        A read-only shell keeps its confinement even with no sandbox, so that its commands fail rather than run free.
-        """
-        supervisor, env, confinement = self._supervisor, self.env, None
-        wanted = self._settings.sandbox == "on" and (read_only or workspace != supervisor.session.project)
-        if wanted and (read_only or not await self.problem()):
-            env, confinement = env | self._lfs_env, self._confinement(workspace, read_only)
-        settings, spill = self._config.settings, str(supervisor.folder.spill)
-        tag, secrets = supervisor.owner.tag(name), tuple(self._config.secret_values)
-        return Shell(cwd, env, tag, confinement, secrets, spill, settings.shell_path, settings.shell_command_prefix)
-
-    async def workspace(self, node: Node) -> Workspace:
-        brief = self._supervisor.tree.briefs[node.key]
-        shell = await self.shell(str(node.key), node.cwd, brief.workspace, read_only=brief.read_only)
-        return Workspace(shell, brief.workspace)
-
-    def _confinement(self, workspace: str, read_only: bool) -> Confinement:
-        extra = tuple(os.path.expanduser(path) for path in self._settings.sandbox_writable)
-        # These are named because any of them may lie in a folder that stays open, such as TMPDIR.
-        kept = (*self._repository, str(user_dir()))
-        logins = (user_dir() / "auth.json", user_dir() / "mcp-auth.json")
-        tokens = (*logins, Path.home() / ".ray", os.environ.get("RAY_AUTH_TOKEN_PATH"))
-        hidden = (str(state_dir()), *(str(path) for path in tokens if path))
-        if read_only:
-            return Confinement(extra, (*kept, workspace), hidden)
-        return Confinement((*extra, workspace), (*kept, f"{workspace}/.git"), hidden)
+        config = self._supervisor.config
+        names = {*config.secret_names, "RAY_AUTH_TOKEN"}  # with which a shell could run anything on a cluster
+        keys = config.secret_values - config.secrets.only_masked
+        return command_env(names, keys, config.settings.subagents.legion.pass_env)
 
     @cached_property
-    def _lfs_env(self) -> dict[str, str]:
-        """LFS stores each file that git compares, so with its own store read-only even `git status` would fail."""
-        if not any(Path(folder, store).is_dir() for folder in self._repository for store in ("lfs", ".git/lfs")):
-            return {}
-        count = int(self.env.get("GIT_CONFIG_COUNT") or 0)
-        return {
-            "GIT_CONFIG_COUNT": str(count + 1),
-            f"GIT_CONFIG_KEY_{count}": "lfs.storage",
-            f"GIT_CONFIG_VALUE_{count}": f"{self.env.get('TMPDIR') or '/tmp'}/legion-lfs-{self._supervisor.folder.id}",
-        }
+    def forker(self) -> "Forker":
+        from legion_core.backends.rpc import Forker
+
+        return Forker(self._supervisor.owner)
 
     @cached_property
-    def _repository(self) -> tuple[str, ...]:
-        """The user's checkout and, if that is a linked worktree, the repository behind it."""
-        project = Path(self._supervisor.session.project)
-        if not (project / ".git").is_file():
-            return (str(project),)
-        own = project / os.fsdecode((project / ".git").read_bytes()).removeprefix("gitdir:").strip()
-        return str(project), os.path.realpath(own / "../.." if (own / "commondir").exists() else own)
+    def workspaces(self) -> "Workspaces":
+        from legion_core.supervisor.workspaces import Workspaces
+
+        return Workspaces(self._supervisor)
+
+    async def confinement(self) -> "Confinement":
+        """The user is told once if there should be a sandbox and is none."""
+        from legion_core.workspace.confinement import probe
+
+        supervisor, session = self._supervisor, self._supervisor.session
+        found = await probe(wanted=supervisor.config.settings.subagents.legion.sandbox == "on")
+        if session.confined != (found.method != "none"):
+            session.confined = found.method != "none"
+            supervisor.ledger.save(session)
+            if found.problem and not session.confined:
+                text = f"No sandbox: read-only roles have no shell, and a worktree's needs your word. {found.problem}"
+                supervisor.ledger.emit(Notice(text, "warning"))
+        return found
+
+    def shell(self, name: str, cwd: str) -> Shell:
+        """With the user's rights. Call `owner.start_warden()` before a command, and `owner.sweep(name)` after."""
+        supervisor, settings = self._supervisor, self._supervisor.config.settings
+        return Shell(
+            cwd=cwd,
+            env=self.env,
+            tag=supervisor.owner.tag(name),
+            secrets=supervisor.config.secret_values,
+            spill_dir=str(supervisor.folder.output),
+            program=settings.shell_path,
+            prefix=settings.shell_command_prefix,
+        )
+
+    def scope(self, node: Node) -> Scope:
+        """Outside any workspace."""
+        return Scope(self.shell(str(node.key), node.cwd), self._supervisor.tree.briefs[node.key].workspace)
+
+    def has_workspace(self, node: Node) -> bool:
+        """All but the root, and the writers that it lets into the user's checkout."""
+        supervisor, brief = self._supervisor, self._supervisor.tree.briefs[node.key]
+        confined = brief.read_only and supervisor.config.settings.subagents.legion.sandbox == "on"
+        return confined or brief.workspace != supervisor.session.project
+
+    async def hands(self, link: "NodeLink", *, forked: bool = False) -> Hands:
+        """`forked`: they have a process of their own from the start."""
+        supervisor, node = self._supervisor, link.node
+        await supervisor.config.models.credentials(link.model)  # a `!command` key must be known, to be masked
+        if not (forked or self.has_workspace(node)):
+            return LocalHands(self.scope(node))
+        await self.learn_secrets()
+        if not self.has_workspace(node):
+            return await self.forker.start(self.scope(node), link.fail)
+        from legion_core.backends.confined import WorkspaceHands
+
+        tag = supervisor.owner.tag(str(node.key))
+        hands = WorkspaceHands(await self.workspaces.of(node), self.forker, link, tag, Path(node.cwd))
+        if forked:
+            await hands.enter()
+        return hands
+
+    async def learn_secrets(self) -> None:
+        """Before any output is shown: finds the user's own secrets, so that they are masked like providers' keys."""
+        if self._learning is None:
+            self._learning = asyncio.create_task(self._learn_secrets())
+        if not self._learning.done():
+            await asyncio.shield(self._learning)
+
+    async def _learn_secrets(self) -> None:
+        from legion_core.git.program import Git
+        from legion_core.workspace.credentials import login_files, not_in_repository, secrets_in
+
+        supervisor, config = self._supervisor, self._supervisor.config
+        project, cwd = Path(supervisor.session.project), Path(supervisor.session.cwd)
+        own = [project / ".git/config", *project.glob(".env*"), *cwd.glob(".env*")]
+        found = secrets_in(os.environ, [*login_files(os.environ), *map(str, own)]) - config.secret_values
+        git = Git(project, tagged(self.env, supervisor.owner.tag("git")))
+        config.secrets.mask_too(await not_in_repository(git, found))
+
+    async def close(self) -> None:
+        if "workspaces" in self.__dict__:
+            await self.workspaces.close()
+        if "forker" in self.__dict__:
+            await self.forker.close()

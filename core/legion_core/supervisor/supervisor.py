@@ -75,9 +75,11 @@ class Supervisor:
     def reload(self) -> None:
         """Reread the configuration, for the root and for later launches. If it is bad, nothing changes."""
         config = load_config(Path(self.options.cwd), approve=self.options.approve, team=self.options.team)
-        config.secret_values.update(self.config.secret_values)
+        earlier = self.config.secrets
+        config.secrets.mask_too(earlier.only_masked - config.secret_values)
+        config.secret_values.update(earlier.values)
         self.config = config
-        self.shells = Shells(self)
+        self.shells.reconfigured()
         self.gateway.retry, self.gateway.credentials = config.settings.retry, config.models.credentials
         self.admission.limits = self._limits()
         for feature in self.features:
@@ -367,4 +369,5 @@ class Supervisor:
             self.suspend("user")  # whatever was launched as they wound up
         for feature in self.features:
             await feature.close()
+        await self.shells.close()
         await asyncio.gather(self.gateway.close(), self.owner.close())

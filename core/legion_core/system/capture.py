@@ -9,6 +9,7 @@ from legion_core.system.masking import StreamMask
 
 HEAD, TAIL = 12_000, 36_000  # with the notes that are added, under 50 KB
 SPILL_LIMIT = 16 << 20
+SESSION_LIMIT = 256 << 20  # of all saved output in one folder
 
 # Colours and cursor moves; titles and links; the short ones. Compiled on first use, since most output has none.
 _ESCAPE = rb"\x1b(?:\[[ -?]{0,64}[@-~]|\][^\a\x1b\n]{0,2000}(?:\a|\x1b\\)|[ -/]?[0-Z\\^-~])"
@@ -68,7 +69,18 @@ class Capture:
         with suppress(OSError):  # a full disk loses the middle of the output, not the command
             if not self._spilled:
                 os.makedirs(self._spill_dir, 0o700, exist_ok=True)
+                _make_room(self._spill_dir)
             with open(self._spill, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 count = file.write(data[: SPILL_LIMIT - self._spilled])
             self._spilled += count
             self._can_spill = self._spilled < SPILL_LIMIT
+
+
+def _make_room(folder: str) -> None:
+    """Deletes the oldest output, so that one more file of the largest size stays within the limit."""
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:  # another process may be doing the same
+        room = SESSION_LIMIT - SPILL_LIMIT
+        for entry in sorted(entries, key=lambda entry: entry.stat().st_mtime, reverse=True):
+            room -= entry.stat().st_size
+            if room < 0:
+                os.unlink(entry)

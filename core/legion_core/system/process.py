@@ -13,7 +13,6 @@ from legion_core.protocol.errors import Refusal
 from legion_core.system.capture import Capture
 from legion_core.system.files import StrPath
 from legion_core.system.masking import proxy_logins, real_secrets
-from legion_core.system.sandbox import Confinement, blocked_write_note, confine
 from legion_core.system.spawn import Child
 from legion_core.system.tags import tagged
 
@@ -32,6 +31,8 @@ _UNATTENDED = {
 # Set when Legion is started from a git hook or alias. They would point every worktree at the user's checkout.
 _ONE_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
+running: set[Child] = set()  # the shells that this process waits for
+
 
 class Shell(Struct):
     """Where and how one agent's commands run."""
@@ -39,11 +40,11 @@ class Shell(Struct):
     cwd: str
     env: dict[str, str]
     tag: str
-    confinement: Confinement | None
-    secrets: tuple[str, ...]
+    secrets: set[str]  # to mask; the set may grow
     spill_dir: str
     program: str | None = None  # None: bash
     prefix: str | None = None  # run before each command, in the same shell
+    wrapper: tuple[str, ...] = ()  # a program that runs the shell, and its arguments
 
 
 class Finished(Struct):
@@ -89,18 +90,17 @@ async def run_shell(
             update = asyncio.get_running_loop().call_later(UPDATE_INTERVAL, show, on_output)
 
     child = _start_shell(command, shell, take)
+    running.add(child)
     try:
         code, timed_out = await child.wait(timeout), False
     except TimeoutError:
         code, timed_out = 124, True
     finally:
+        running.remove(child)
         on_output = None
         if update:
             update.cancel()
-    output = capture.finish()
-    if shell.confinement and code:
-        output += blocked_write_note(output, shell.confinement)
-    return Finished(code if code >= 0 else 128 - code, output, timed_out)
+    return Finished(code if code >= 0 else 128 - code, capture.finish(), timed_out)
 
 
 async def run_program(
@@ -122,9 +122,8 @@ def _start_shell(command: str, shell: Shell, sink: Callable[[bytes], None]) -> C
     if "\0" in command:
         raise Refusal("INVALID_PARAMS", "A command cannot hold a NUL character.")
     try:
-        argv = [shell.program or _bash(), "-c", f"{shell.prefix}\n{command}" if shell.prefix else command]
-        if shell.confinement:
-            argv = confine(argv, shell.confinement, cwd=shell.cwd, env=shell.env, spill_dir=shell.spill_dir)
+        script = f"{shell.prefix}\n{command}" if shell.prefix else command
+        argv = [*shell.wrapper, shell.program or bash(), "-c", script]
         return Child(argv, cwd=shell.cwd, env=tagged(shell.env, shell.tag), stdout=sink)
     except OSError as error:
         if error.errno == errno.E2BIG:
@@ -135,5 +134,5 @@ def _start_shell(command: str, shell: Shell, sink: Callable[[bytes], None]) -> C
 
 
 @cache
-def _bash() -> str:
+def bash() -> str:
     return shutil.which("bash") or "/bin/sh"

@@ -40,6 +40,13 @@ def _signal_groups(groups: set[int], number: int) -> bool:
     return reached
 
 
+def _nice_session(pid: int) -> None:
+    """Linux may share the processor between sessions first, and then a new one is not as nice as its parent."""
+    if (niceness := os.nice(0)) > 0 and sys.platform == "linux":
+        with suppress(OSError), open(f"/proc/{pid}/autogroup", "wb", buffering=0) as autogroup:
+            autogroup.write(b"%d" % niceness)
+
+
 class Child:
     """A process in a session of its own, so with no terminal. With no `stderr`, errors go to `stdout`, in order."""
 
@@ -57,6 +64,8 @@ class Child:
         self._exited = asyncio.Event()
         self._sinks: dict[int, Sink] = {}
         self._feeding: int | None = None
+        self._deadline: asyncio.Timeout | None = None
+        self._seconds_left: float | None = None  # while its clock is held
         theirs: list[int] = []
         try:
             for sink in (stdout, stderr) if stderr else (stdout,):
@@ -80,6 +89,7 @@ class Child:
                 os.close(descriptor)
         self.pid = self._popen.pid
         self._groups = {self.pid}
+        _nice_session(self.pid)
         for pipe in self._sinks:
             os.set_blocking(pipe, False)
             self._loop.add_reader(pipe, self._read, pipe)
@@ -91,7 +101,7 @@ class Child:
     async def wait(self, timeout: float | None = None) -> int:
         """Its exit code, or minus its signal. A timeout (TimeoutError) or a cancellation ends all of its session."""
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout) as self._deadline:
                 await self._exited.wait()
         except (TimeoutError, asyncio.CancelledError):
             await self._end()
@@ -102,8 +112,26 @@ class Child:
         """Signals its process group. False if nobody is left in it."""
         return _signal_groups(self._groups, number)
 
+    def hold_clock(self, held: bool) -> None:
+        """While it is held, no time counts towards the timeout of the `wait` that is under way."""
+        if self._deadline is None or self._deadline.expired() or self._exited.is_set():
+            return
+        if held and (when := self._deadline.when()) is not None:
+            self._seconds_left = when - self._loop.time()
+            self._deadline.reschedule(None)
+        elif not held and self._seconds_left is not None:
+            self._deadline.reschedule(self._loop.time() + self._seconds_left)
+            self._seconds_left = None
+
+    def suspend(self, suspended: bool) -> None:
+        """Stops all of its session, or lets it go on."""
+        self._groups |= census.groups_in(self.pid)
+        self.signal(signal.SIGSTOP if suspended else signal.SIGCONT)
+
     async def _end(self) -> None:
+        self._deadline = None
         self.signal(signal.SIGTERM)
+        self.signal(signal.SIGCONT)
         try:
             others = await asyncio.to_thread(census.groups_in, self.pid) - self._groups  # such as `timeout` makes
             _signal_groups(others, signal.SIGTERM)

@@ -4,7 +4,7 @@ import asyncio
 import errno
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from legion_core.protocol.errors import Refusal
@@ -40,7 +40,7 @@ async def change(path: str, context: Context, rewrite: Callable[[str], str], *, 
             _keep_bytes(old, new)
             if new != old or not exists:
                 write_atomic(target, new.encode(errors="surrogateescape"))
-        name = os.path.relpath(target, os.path.realpath(context.root))
+        name = os.path.relpath(target, os.path.realpath(context.scope.root))
         return diff(name, mask(old, context.shell.secrets), mask(new, context.shell.secrets))
 
     if size <= _SMALL_CHANGE and (not os.path.exists(target) or os.path.getsize(target) <= _SMALL_FILE):
@@ -101,7 +101,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _permitted(path: str, context: Context) -> str:
-    target, root = context.visible(path), os.path.realpath(context.root)
+    target, root = context.visible(path), os.path.realpath(context.scope.root)
     inside = within(target, root)
     if not inside and not context.anywhere:
         raise Refusal("OUTSIDE_WORKSPACE", f"{target} is outside your workspace. Write under {root}.")
@@ -122,7 +122,7 @@ def load_text(path: str) -> str:
         return file.read().decode(errors="surrogateescape")
 
 
-def keep_keys(old: str, new: str, secrets: tuple[str, ...]) -> None:
+def keep_keys(old: str, new: str, secrets: Collection[str]) -> None:
     """A model that read a file with a key in it saw the mask, and would write that in the key's place."""
     if new.count(MASK) > old.count(MASK) and any(key in old and key not in new for key in real_secrets(secrets)):
         raise Refusal("INVALID_PARAMS", f"That would replace a real key with {MASK}. Use edit on the text around it.")

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import os
 import re
+from collections.abc import Collection
 from typing import Annotated, BinaryIO
 
 from msgspec import Meta
@@ -35,7 +36,7 @@ async def read(arguments: Read, context: Context) -> ToolResult:
     return _read(path, arguments, context.shell.secrets)
 
 
-def _read(path: str, arguments: Read, secrets: tuple[str, ...]) -> ToolResult:
+def _read(path: str, arguments: Read, secrets: Collection[str]) -> ToolResult:
     if arguments.offset < 0:
         raise Refusal("INVALID_PARAMS", "offset counts lines from the start of the file, from 1.")
     with open_file(path) as file:

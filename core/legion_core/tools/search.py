@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from legion_core.protocol.errors import Refusal
+from legion_core.system.files import within
 from legion_core.system.process import run_program
-from legion_core.system.sandbox import access_to
 from legion_core.system.spawn import Child
 from legion_core.system.tags import tagged
 from legion_core.tools.tool import Context, fitting
@@ -78,8 +78,9 @@ def path_filter(folder: str, glob: str, context: Context) -> Callable[[str], boo
     glob, prefix = glob.removeprefix(folder) or "*", shown_prefix(folder, context)
     # Models also write the glob from the working directory: `src/**/*.py`, with the path `src`.
     above = "" if os.path.isabs(prefix) or glob.removeprefix("!").startswith(("./", "/")) else prefix
-    matches, rules = glob_matcher(glob), context.rules()
-    return lambda path: matches(above + path) and not (rules and access_to(os.path.join(folder, path), rules) == "none")
+    matches = glob_matcher(glob)
+    may_hide = any(rule.access == "none" and within(path, folder) for path, rule in context.scope.rules.items())
+    return lambda path: matches(above + path) and not (may_hide and context.hides(os.path.join(folder, path)))
 
 
 async def stream(argv: list[str], folder: str, context: Context, ending: bytes, take: Callable[[str], bool]) -> None:

@@ -9,35 +9,35 @@ from msgspec import Struct
 
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.tools import Arguments, ToolResult
+from legion_core.system.files import within
 from legion_core.system.process import Shell
-from legion_core.system.sandbox import Rules, access_to, rules_of
+from legion_core.workspace.rules import access_to
+from legion_core.workspace.scope import Scope
 
 MAX_LINES = 2000
 MAX_BYTES = 49_500  # 50 KB, less room for the note that says how to go on
 
 
-class Workspace(Struct):
-    shell: Shell
-    root: str  # writes are confined to it; relative paths start at `shell.cwd`
-
-
 class Context(Struct):
     """The circumstances of one call."""
 
-    shell: Shell
-    root: str
+    scope: Scope
     on_output: Callable[[str], None]
     anywhere: bool
 
-    def rules(self) -> Rules:
-        confinement = self.shell.confinement
-        return rules_of(confinement, visible=(self.root, self.shell.spill_dir)) if confinement else {}
+    @property
+    def shell(self) -> Shell:
+        return self.scope.shell
+
+    def hides(self, resolved: str) -> bool:
+        return access_to(resolved, self.scope.rules) == "none"
 
     def visible(self, path: str) -> str:
         """The resolved path, unless the sandbox hides it."""
-        resolved = resolve(path, self.shell.cwd)
-        if access_to(resolved, self.rules()) == "none":
-            raise Refusal("OUTSIDE_WORKSPACE", f"{path} is Legion's own state. Your workspace is {self.root}.")
+        resolved = unalias(resolve(path, self.shell.cwd), self.scope.alias, self.scope.root)
+        if self.hides(resolved):
+            cure = "If the task needs it, say so: the user can add it to `sandboxReadable`."
+            raise Refusal("OUTSIDE_WORKSPACE", f"{path} is hidden from your workspace, {self.scope.root}. {cure}")
         return resolved
 
 
@@ -57,6 +57,13 @@ def resolve(path: str, cwd: str) -> str:
         mentioned = os.path.join(cwd, os.path.expanduser(path[1:]))
         path = mentioned if os.path.lexists(mentioned) else path
     return os.path.realpath(os.path.join(cwd, os.path.expanduser(path)))
+
+
+def unalias(resolved: str, alias: str, root: str) -> str:
+    """A path under `alias`, as the same path under `root`."""
+    if not alias or not within(resolved, alias) or (within(resolved, root) and len(root) > len(alias)):
+        return resolved
+    return os.path.realpath(root + resolved.removeprefix(alias))
 
 
 def open_file(path: str) -> BinaryIO:

@@ -11,8 +11,8 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import Text, ToolCall
 from legion_core.protocol.tools import ToolResult, ToolSpec, failure, parse_arguments, schema_of
 from legion_core.system.masking import mask
-from legion_core.tools.tool import Context, Tool, resolve
-from legion_core.tools.tool import Workspace as Workspace
+from legion_core.tools.tool import Context, Tool, resolve, unalias
+from legion_core.workspace.scope import Scope
 
 _TOOLS: dict[str, Tool] = {name: import_module(f"legion_core.tools.{name}").TOOL for name in TOOLS}
 _SPELLINGS = {"file_path": "path", "filePath": "path", "cmd": "command", "ignore_case": "ignoreCase"}
@@ -37,10 +37,10 @@ class Hands(Protocol):
 
 
 async def run_tool(
-    call: ToolCall, workspace: Workspace, on_output: Callable[[str], None], *, anywhere: bool = False
+    call: ToolCall, scope: Scope, on_output: Callable[[str], None], *, anywhere: bool = False
 ) -> ToolResult:
     try:
-        result = await _run(call, Context(workspace.shell, workspace.root, on_output, anywhere))
+        result = await _run(call, Context(scope, on_output, anywhere))
     except Refusal as refusal:
         result = failure(refusal)
     except OSError as error:
@@ -53,17 +53,17 @@ async def run_tool(
         result = failure(Refusal("TOOL_FAILED", f"A fault in Legion: {error!r}"))
     for block in result.content:
         if isinstance(block, Text):  # a file's name need not be valid Unicode, but JSON must be
-            block.text = mask(block.text, workspace.shell.secrets).encode(errors="replace").decode()
+            block.text = mask(block.text, scope.shell.secrets).encode(errors="replace").decode()
     return result
 
 
-def written_path(call: ToolCall, cwd: str) -> Path | None:
+def written_path(call: ToolCall, cwd: str, alias: str = "", root: str = "") -> Path | None:
     """The resolved path that a write or an edit would change. None for any other call, or one with no usable path."""
     path = _respelled(call.arguments).get("path")
     if call.name not in WRITING_TOOLS or not isinstance(path, str):
         return None
     try:
-        return Path(resolve(path, cwd))
+        return Path(unalias(resolve(path, cwd), alias, root))
     except (Refusal, ValueError):
         return None
 

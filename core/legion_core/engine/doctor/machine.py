@@ -10,6 +10,7 @@ import sys
 
 from legion_core.config.paths import state_dir
 from legion_core.config.secrets import Secrets
+from legion_core.config.settings import LegionSettings
 from legion_core.engine.doctor.findings import Section, Subject, edit
 from legion_core.git.program import MINIMUM, Git
 from legion_core.ledger import sessions
@@ -18,7 +19,7 @@ from legion_core.protocol.describe import names, plural
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.system.memory import available_mb
 from legion_core.system.process import command_env
-from legion_core.system.sandbox import sandbox_problem
+from legion_core.workspace.confinement import probe
 
 LOW_DISK_MB = 500
 LOWEST_FLOOR_MB = 128
@@ -46,16 +47,30 @@ async def spawn(subject: Subject, section: Section) -> None:
         if role.nests and role.max_depth == 1:
             text = f"The role {role.name} can launch nobody until its `maxSubagentDepth` is 2 or more."
             section.flag(text, edit(role.path))
-    for path in map(os.path.expanduser, limits.sandbox_writable):
+    await _sandbox(limits, section)
+
+
+async def _sandbox(settings: LegionSettings, section: Section) -> None:
+    for path in map(os.path.expanduser, settings.sandbox_writable):
         if not os.path.exists(path):
             section.flag(f"sandboxWritable names {path}, which does not exist.", f"mkdir -p {shlex.quote(path)}")
-    if limits.sandbox == "off":
+    if settings.sandbox == "off":
         section.say("Sandbox: off, so every role has an unconfined shell")
-    elif problem := await sandbox_problem():
-        fix = _install("bubblewrap") if "not installed" in problem else ""
-        section.flag(f"No sandbox: shells in worktrees are unconfined, and read-only roles have none. {problem}", fix)
-    else:
-        section.say("Sandbox: works")
+        return
+    found = await probe()
+    fix = _install("bubblewrap") if "not installed" in found.problem else ""
+    if found.method == "none":
+        section.flag(
+            f"No sandbox: read-only roles have no shell, and a worktree's needs your word. {found.problem}", fix
+        )
+        return
+    section.say(f"Sandbox: works, with {found.method if found.method == 'bubblewrap' else found.method.title()}")
+    for lack in found.lacking():
+        section.say(f"  Without mounts, {lack}")
+    if found.problem:
+        section.flag(f"Workspaces are less private than they could be: {found.problem}", fix)
+    if settings.sandbox_network == "open":
+        section.say("Network: open, so ports are shared and verifications run one at a time")
 
 
 async def memory(subject: Subject, section: Section) -> None:

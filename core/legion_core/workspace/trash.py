@@ -1,7 +1,8 @@
-"""Deletes checkouts while nobody waits: a large one can take a busy disk a minute."""
+"""Deletes folders while nobody waits: a large one can take a busy disk a minute."""
 
 import asyncio
 import os
+import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,22 +11,28 @@ from legion_core.config.paths import state_dir
 from legion_core.git.worktree import delete
 from legion_core.protocol.errors import Refusal
 
-PATIENCE = 0.25  # seconds that an engine's exit waits
+PATIENCE = 0.1  # seconds that an engine's exit waits
+_FINISH = 'rm -rf -- "$@" || { chmod -R u+rwx -- "$@"; rm -rf -- "$@"; }'
 
 
 class Trash:
-    """One folder for all sessions, so that what one leaves in it, the next deletes."""
+    """One folder for all sessions, so that what a crash leaves in it, the next session deletes."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env, self._folder = env, state_dir() / "trash"
         self._emptying: asyncio.Task[dict[Path, str]] | None = None
 
     def put(self, path: Path) -> None:
-        """What cannot be moved stays, for the caller to delete in place."""
+        """What cannot be moved stays."""
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, exist_ok=True)
             path.rename(self._folder / os.urandom(8).hex())
             self.empty()
+
+    async def discard(self, path: Path) -> None:
+        """What cannot be moved is deleted in place."""
+        self.put(path)
+        await delete(path, self._env)
 
     def empty(self) -> asyncio.Task[dict[Path, str]]:
         if self._emptying is None or self._emptying.done():
@@ -33,7 +40,7 @@ class Trash:
         return self._emptying
 
     async def _empty(self) -> dict[Path, str]:
-        """Returns each checkout that it tried, with what went wrong, if anything."""
+        """Returns each folder that it tried, with what went wrong, if anything."""
         tried: dict[Path, str] = {}
         while waiting := set(self._folder.glob("*")) - tried.keys():
             for path in waiting:
@@ -45,6 +52,13 @@ class Trash:
         return tried
 
     async def close(self) -> None:
-        if self._emptying:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._emptying, PATIENCE)
+        """What is left goes to an `rm` that outlives the engine, so that the disk comes back without a next session."""
+        if self._emptying is None:
+            return
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._emptying, PATIENCE)
+        if left := list(self._folder.glob("*")):
+            quiet = subprocess.DEVNULL
+            argv = ["/bin/sh", "-c", f"({_FINISH}) &", "legion-trash", *map(str, left)]
+            env = {"PATH": os.defpath}
+            subprocess.run(argv, cwd="/", env=env, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)

@@ -1,0 +1,151 @@
+"""Hands that work in a workspace, from a forked process that has entered it."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from legion_core.backends.inprocess import STOPPED, LocalHands
+from legion_core.backends.rpc import ForkedHands, Forker
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.messages import Text, ToolCall
+from legion_core.protocol.tools import ToolResult, failure
+from legion_core.system.files import within
+from legion_core.system.process import Finished
+from legion_core.tools.tool import resolve
+from legion_core.workspace.rules import NONE
+from legion_core.workspace.scope import Scope
+from legion_core.workspace.workspace import Workspace
+
+
+class User(Protocol):
+    """Whom the hands work for."""
+
+    async def permit_unconfined(self) -> None:
+        """Before a command, where there should be a sandbox and is none. Raises Refusal."""
+
+    def held(self, why: str) -> None:
+        """Its command waits for this; or, with nothing, no longer."""
+
+    def fail(self, why: str) -> None:
+        """Its process has died."""
+
+
+class WorkspaceHands:
+    """They open the workspace and enter it at the first call that needs that."""
+
+    def __init__(
+        self, workspace: Workspace, forker: Forker, user: User, tag: str, cwd: Path, *, install: bool = False
+    ) -> None:
+        self.pid: int | None = None
+        self.workspace = workspace
+        self._forker, self._user, self._tag, self._cwd, self._install = forker, user, tag, cwd, install
+        self._inside: ForkedHands | None = None
+        self._entering = asyncio.Lock()
+        self._closed = self._asking = self._suspended = self._told_of_change = False
+
+    async def enter(self) -> ForkedHands:
+        async with self._entering:
+            if self._closed:
+                raise Refusal("STOPPED", STOPPED)
+            if self._inside is None:
+                await self.workspace.acquire()
+                try:
+                    scope = self.workspace.scope(self._tag, self._cwd, install=self._install)
+                    self._inside = await self._forker.start(scope, self._user.fail)
+                except BaseException:
+                    await asyncio.shield(self.workspace.release())
+                    raise
+                self.pid = self._inside.pid
+            return self._inside
+
+    async def run(self, call: ToolCall, on_output: Callable[[str], None], *, anywhere: bool = False) -> ToolResult:
+        try:
+            if self._inside is None and (scope := await self._scope_outside(call)):
+                return await LocalHands(scope).run(call, on_output)
+            inside = await self.enter()
+            if call.name != "bash":
+                return await inside.run(call, on_output)
+            async with self._turn():
+                result = await inside.run(call, on_output)
+        except Refusal as refusal:
+            return failure(refusal)
+        output = result.content[0]
+        assert isinstance(output, Text)
+        command = str(call.arguments.get("command"))
+        if wall := self.workspace.wall_met(command, output.text, failed=result.is_error):
+            output.text += f"\n[Sandbox: {wall}]"
+            result.details = {"wall": wall}
+        elif result.is_error and not self._told_of_change and (change := self.workspace.disturbed()):
+            output.text += f"\n[{change}]"
+            self._told_of_change = True
+        return result
+
+    async def _scope_outside(self, call: ToolCall) -> Scope | None:
+        """Reading the user's own checkout needs no sandbox, and many a scout does nothing else."""
+        machine = self.workspace.machine
+        shell = replace(machine.shell, cwd=str(self._cwd), tag=self._tag)
+        project, path = str(machine.project), call.arguments.get("path", ".")
+        if call.name == "fetch":
+            return Scope(shell, project)
+        if self.workspace.folder != machine.project or call.name == "bash" or not isinstance(path, str):
+            return None
+        if not (path.isprintable() and within(resolve(path, shell.cwd), project)) or machine.settings.sandbox_readable:
+            return None
+        env_files = (f"{project}/{name}" for name in (await machine.dependencies.get()).hidden)
+        return Scope(shell, project, rules=dict.fromkeys(map(os.path.realpath, (*machine.hidden, *env_files)), NONE))
+
+    async def execute(self, command: str, seconds: float) -> Finished:
+        """One of Legion's own commands. Raises Refusal if it cannot be run."""
+        inside = await self.enter()
+        async with self._turn():
+            done = await inside.execute(command, seconds)
+        wall = self.workspace.wall_met(command, done.output, failed=done.code != 0)
+        return replace(done, output=f"{done.output.rstrip()}\n[Sandbox: {wall}]") if wall and done.code else done
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        workspace = self.workspace
+        if workspace.method == "none" and workspace.machine.settings.sandbox == "on":
+            if workspace.purpose.read_only:
+                problem = (await workspace.machine.confinement()).problem
+                raise Refusal("NO_SANDBOX", f"A read-only shell needs a sandbox. {problem}")
+            await self._user.permit_unconfined()
+        await workspace.refresh()
+        workspace.on_asking.add(self._note_asking)
+        try:
+            async with workspace.machine.memory.turn(self._note_suspended):
+                yield
+        finally:
+            workspace.on_asking.remove(self._note_asking)
+            self._note_asking(False)
+
+    def _note_asking(self, asking: bool) -> None:
+        if asking != self._asking:
+            self._asking = asking
+            self._hold()
+
+    def _note_suspended(self, suspended: bool) -> None:
+        self._suspended = suspended
+        self._hold()
+
+    def _hold(self) -> None:
+        self._user.held("free memory" if self._suspended else "your answer about a host" if self._asking else "")
+        if self._inside:
+            self._inside.hold(clocks=self._asking or self._suspended, processes=self._suspended)
+
+    async def close(self, *, force: bool = False) -> None:
+        self._closed = True
+        async with self._entering:
+            inside, self._inside = self._inside, None
+        if inside:
+            try:
+                await inside.close(force=force)
+            finally:
+                if self._install:
+                    self.workspace.forget_install_logins()
+                await asyncio.shield(self.workspace.release())

@@ -1,0 +1,26 @@
+"""Ignored files that were made in a worktree. No commit holds them, so they outlive it for a while."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+from legion_core.config.paths import state_dir
+from legion_core.git.program import naming_disk_faults
+from legion_core.protocol.describe import names
+
+DAYS = 14
+
+
+def kept_dir() -> Path:
+    return state_dir() / "kept"
+
+
+@naming_disk_faults
+async def keep(worktree: Path, paths: list[str], name: str) -> str:
+    """Moves them to a new folder, and says where."""
+    folder = kept_dir() / f"{name}-{os.urandom(2).hex()}"
+    for path in paths:
+        (folder / path).parent.mkdir(0o700, parents=True, exist_ok=True)
+        await asyncio.to_thread(shutil.move, worktree / path, folder / path)
+    return f"Its ignored files ({names(paths)}) are kept in {folder} for {DAYS} days."

@@ -1,0 +1,110 @@
+"""An engine's workspaces: whose each is, and the questions that they put to the user."""
+
+import asyncio
+import os
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from legion_core.git.repository import Repository
+from legion_core.git.worktree import Worktree
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT, Node
+from legion_core.supervisor.hosts import HostQuestions
+from legion_core.system.tags import tagged
+from legion_core.workspace.layout import Scratch
+from legion_core.workspace.machine import Machine
+from legion_core.workspace.memory import MemoryQueue
+from legion_core.workspace.trash import Trash
+from legion_core.workspace.workspace import Purpose, Workspace, root_of
+
+if TYPE_CHECKING:
+    from legion_core.supervisor.supervisor import Supervisor
+
+UNCONFINED = "Run agents' commands with no sandbox?"
+
+
+class Workspaces:
+    """A worktree's writers share one. Each read-only agent, and each verification, has its own."""
+
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self._supervisor = supervisor
+        self._project = Path(supervisor.session.project)
+        self._env = tagged(supervisor.shells.env, supervisor.owner.tag("git"))
+        self.trash = Trash(self._env)
+        self.hosts = HostQuestions(supervisor.questions, supervisor.session.project)
+        self._memory = MemoryQueue(0)
+        self._repository: Repository | None = None
+        self._opening = asyncio.Lock()
+        self._shared: dict[Path, Workspace] = {}  # by worktree
+        self._unconfined: asyncio.Task[str] | None = None
+
+    @cached_property
+    def machine(self) -> Machine:
+        supervisor, shells = self._supervisor, self._supervisor.shells
+        settings = supervisor.config.settings.subagents.legion
+        self._memory.floor_mb = settings.min_free_mem_mb
+        shell = shells.shell("workspace", supervisor.session.cwd)
+        fork = shells.forker.fork_for_mounts
+        machine = Machine(settings, shell, self._project, self.repository, fork, self.trash, self._memory)
+        machine.shown = [str(supervisor.folder.spill)]
+        return machine
+
+    def reconfigured(self) -> None:
+        self.__dict__.pop("machine", None)
+
+    async def repository(self) -> Repository:
+        async with self._opening:
+            if self._repository is None:
+                self._supervisor.owner.start_warden()
+                self._repository = await Repository.open(self._project, self._env, self._supervisor.shells.env)
+        return self._repository
+
+    async def seen_as(self, cwd: str, folder: str) -> str:
+        """The working directory that an agent in the worktree `folder` is told of."""
+        root = root_of(Path(folder), self._project, (await self._supervisor.shells.confinement()).method)
+        return root + cwd.removeprefix(folder)
+
+    async def permit_unconfined(self) -> None:
+        problem = (await self._supervisor.shells.confinement()).problem
+        if self._unconfined is None or self._unconfined.cancelled():
+            text = f"They could then read and change all that you can. Your answer holds for this session.\n\n{problem}"
+            self._unconfined = self._supervisor.spawn(self._supervisor.questions.ask(ROOT, UNCONFINED, text))
+        if await asyncio.shield(self._unconfined) != "yes":
+            cure = 'Or set subagents.legion.sandbox to "off".'
+            raise Refusal("NO_SANDBOX", f"There is no sandbox, so no command was run. {problem} {cure}")
+
+    def scratch_of(self, name: str) -> Scratch:
+        return Scratch(self._supervisor.folder.make_worktrees().with_name("workspaces") / name)
+
+    def make(self, node: Node, worktree: Worktree | None, name: str, purpose: Purpose) -> Workspace:
+        """A question about a host is put in the name of `node`."""
+        ask = partial(self.hosts.allows, node.key, node.id)
+        return Workspace(lambda: self.machine, worktree, self.scratch_of(name), purpose, ask)
+
+    def shared(self, node: Node, worktree: Worktree) -> Workspace:
+        if worktree.path not in self._shared:
+            self._shared[worktree.path] = self.make(node, worktree, worktree.path.name, Purpose(lasting=True))
+        return self._shared[worktree.path]
+
+    async def of(self, node: Node) -> Workspace:
+        """The one where it works. A read-only agent's is new each time."""
+        brief = self._supervisor.tree.briefs[node.key]
+        folder = Path(brief.workspace)
+        worktree = Worktree(await self.repository(), folder) if folder != self._project else None
+        if worktree and not brief.read_only:
+            return self.shared(node, worktree)
+        purpose = Purpose(read_only=True, inherits=self.scratch_of(folder.name) if worktree else None)
+        return self.make(node, worktree, f"reader-{os.urandom(4).hex()}", purpose)
+
+    async def discard(self, worktree: Path) -> None:
+        """Before a worktree goes: its processes, and all that was installed or cached for it."""
+        if workspace := self._shared.pop(worktree, None):
+            await workspace.close()
+        await self.trash.discard(self.scratch_of(worktree.name).path)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(workspace.close() for workspace in self._shared.values()))
+        for reader in self._supervisor.folder.worktrees.with_name("workspaces").glob("reader-*"):  # after a crash
+            self.trash.put(reader)
+        await self.trash.close()

@@ -1,0 +1,133 @@
+"""Works out a workspace's rules: what of the machine is private, shared, visible or hidden."""
+
+import os
+import stat
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from legion_core.system.files import within
+from legion_core.workspace.rules import NONE, READ, WRITE, Rule, Rules, access_to
+
+USERS_CHECKOUT = "/run/legion/project"  # with mounts, since the workspace's files are at the project's own path
+_NOT_A_PLACE_TO_SEE = ("TMPDIR", "TMP", "TEMP", "PWD", "OLDPWD", "XDG_RUNTIME_DIR")
+
+
+class Scratch(Struct, frozen=True):
+    """The folder that holds all of a workspace but its files. Only `open` can be written from inside."""
+
+    path: Path
+
+    @property
+    def open(self) -> Path:
+        return self.path / "open"
+
+    @property
+    def shown(self) -> Path:
+        """What Legion writes for commands to read or run."""
+        return self.path / "shown"
+
+    @property
+    def git(self) -> Path:
+        """Holds a private repository for the checkout, and one for each submodule."""
+        return self.path / "git"
+
+    def changes(self, name: str) -> str:
+        return str(self.path / "changes" / digest(name))
+
+    def copy(self, name: str, source: str = "", inherited: "Scratch | None" = None) -> Rule:
+        return Rule("copy", source, self.changes(name), inherited.changes(name) if inherited else "")
+
+    def temporary(self, name: str) -> str:
+        folder = self.open / f"tmp-{digest(name)}"
+        folder.mkdir(exist_ok=True)
+        return str(folder)
+
+    @property
+    def short_temporary(self) -> Path:
+        """For where there are no mounts. A socket's path holds about 100 bytes, and `open` may be longer than that."""
+        return Path(resolved("/tmp"), f"legion-{os.getuid()}-{digest(str(self.path))}")
+
+
+def digest(name: str) -> str:
+    return f"{zlib.crc32(os.fsencode(name)):08x}"
+
+
+def resolved(path: str) -> str:
+    return os.path.realpath(os.path.expanduser(path))
+
+
+def private_machine(
+    env: Mapping[str, str], scratch: Scratch, needed: Iterable[str], inherited: Scratch | None
+) -> Rules:
+    """With mounts: temporary folders and a home of its own. What is `needed`, or named in `env`, shows through."""
+    temporary = {resolved(path) for path in ("/tmp", "/var/tmp", env.get("TMPDIR") or "/tmp")}
+    rules = {path: Rule("write", scratch.temporary(path)) for path in temporary if os.path.isdir(path)}
+    if runtime := env.get("XDG_RUNTIME_DIR"):
+        rules[resolved(runtime)] = Rule("write", scratch.temporary(runtime))
+    emptied = {"/run", *rules}
+    for path in sorted({*map(resolved, needed), *_named_in(env), resolved("/etc/resolv.conf")}, key=len):
+        covering = max((folder for folder in {*emptied, *rules} if within(path, folder)), key=len, default="")
+        if covering in emptied and path not in emptied and _is_file_or_folder(path):
+            rules[path] = Rule("read", resolved(path))
+    home = resolved(env.get("HOME") or "/")
+    for folder in sorted({home, *map(resolved, _cache_folders(env))}, key=len):
+        if folder != "/" and os.path.isdir(folder) and access_to(folder, rules) != "copy":
+            rules[folder] = scratch.copy(folder, inherited=inherited)
+    return rules
+
+
+def _named_in(env: Mapping[str, str]) -> Iterator[str]:
+    """Each path in a variable, with the installation that a `bin` folder is part of."""
+    for name, value in env.items():
+        for path in value.split(os.pathsep) if name not in _NOT_A_PLACE_TO_SEE else ():
+            if os.path.isabs(path):
+                real = resolved(path)
+                yield os.path.normpath(path) if within(path, "/run") else real  # links there would be gone
+                yield os.path.dirname(real) if os.path.basename(real) == "bin" else real
+
+
+def _cache_folders(env: Mapping[str, str]) -> Iterator[str]:
+    """Those that the user has moved out of their home."""
+    for name, value in env.items():
+        is_cache = "CACHE" in name.upper() or name.upper().endswith(("_HOME", "STORE_DIR", "GOPATH", "CCACHE_DIR"))
+        if is_cache and os.path.isabs(value) and os.access(value, os.W_OK) and name != "JAVA_HOME":
+            yield value
+
+
+def _is_file_or_folder(path: str) -> bool:
+    return os.path.isfile(path) or os.path.isdir(path)
+
+
+def python_installation() -> list[str]:
+    """Legion's own files, which hold the skills that agents read."""
+    return [sys.base_prefix, sys.prefix, *filter(os.path.isabs, sys.path)]
+
+
+def hide(rules: Rules, paths: Iterable[str]) -> None:
+    rules.update(dict.fromkeys(map(resolved, paths), NONE))
+
+
+def hide_sockets(rules: Rules) -> None:
+    """A read-only mount does not keep a program from a socket. Those in temporary folders are out of sight already."""
+    with suppress(OSError):
+        lines = Path("/proc/net/unix").read_bytes().splitlines()[1:]
+        for path in {os.fsdecode(line.split(None, 7)[-1]) for line in lines if b" /" in line}:
+            with suppress(OSError):
+                if stat.S_ISSOCK(os.stat(path).st_mode) and access_to(resolved(path), rules) in ("read", "copy"):
+                    rules[resolved(path)] = NONE
+
+
+def open_up(rules: Rules, readable: Iterable[str], writable: Iterable[str]) -> None:
+    """The user's own exceptions. They open no credential but those that they name."""
+    for path in map(resolved, readable):
+        rules[path] = READ
+    for path in map(resolved, writable):
+        for below in [other for other, rule in rules.items() if within(other, path) and rule.access == "copy"]:
+            if not rules[below].source:
+                del rules[below]
+        rules[path] = WRITE

@@ -1,0 +1,99 @@
+"""What all the workspaces of one engine, or of one cluster host, have in common."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from legion_core.config.paths import spaceless_dir, state_dir, user_dir
+from legion_core.config.settings import LegionSettings
+from legion_core.git.private import Origin
+from legion_core.git.repository import Repository
+from legion_core.system.process import Shell
+from legion_core.system.tags import tagged
+from legion_core.workspace import confinement
+from legion_core.workspace.confinement import Confinement
+from legion_core.workspace.credentials import hidden_paths, without_secrets
+from legion_core.workspace.dependencies import Dependencies, survey
+from legion_core.workspace.memory import MemoryQueue
+from legion_core.workspace.namespaces import Fork
+from legion_core.workspace.registries import Registries, find_registries
+from legion_core.workspace.trash import Trash
+
+T = TypeVar("T")
+FRESH_SECONDS = 1.0
+
+
+class Recent(Generic[T]):
+    """A look at the user's checkout, which workspaces that open together share."""
+
+    def __init__(self, look: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._look = look
+        self._task: asyncio.Task[T] | None = None
+        self._began = 0.0
+
+    async def get(self, seconds: float = FRESH_SECONDS) -> T:
+        if self._task is None or time.monotonic() - self._began > seconds:
+            self._began = time.monotonic()
+            self._task = asyncio.create_task(self._look())
+        return await asyncio.shield(self._task)
+
+
+class Machine:
+    """The user's settings, environment and checkout, as workspaces need them."""
+
+    def __init__(
+        self,
+        settings: LegionSettings,
+        shell: Shell,
+        project: Path | None,
+        repository: Callable[[], Awaitable[Repository]],
+        fork: Fork,
+        trash: Trash,
+        memory: MemoryQueue,
+    ) -> None:
+        """`shell` is the user's own, from which each workspace's is derived. A cluster host has no `project`."""
+        self.settings, self.shell, self.project = settings, shell, project
+        self.repository, self.fork, self.trash, self.memory = repository, fork, trash, memory
+        self.env = tagged(shell.env, shell.tag)  # for the programs that Legion runs outside any sandbox
+        self.shown: list[str] = []  # Legion's own files that agents are pointed to
+        self.more_hidden: list[str] = []
+        self.dependencies = Recent(self._survey)
+        self.origin = Recent(self._origin)
+
+    async def confinement(self) -> Confinement:
+        return await confinement.probe(wanted=self.settings.sandbox == "on")
+
+    async def has_private_ports(self) -> bool:
+        return (await self.confinement()).method == "bubblewrap" and self.settings.sandbox_network != "open"
+
+    @cached_property
+    def registries(self) -> Registries:
+        return find_registries(self.shell.env, self.project)
+
+    @cached_property
+    def clean_env(self) -> dict[str, str]:
+        return without_secrets(self.shell.env, [*self.settings.pass_env, *self.registries.variables])
+
+    @cached_property
+    def credentials(self) -> list[str]:
+        own = [user_dir() / name for name in ("auth.json", "mcp-auth.json", "models.json", "mcp.json", "sessions")]
+        ray = ["~/.ray", os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray"]
+        every = map(os.path.expanduser, [*hidden_paths(self.shell.env, self.registries), *map(str, own), *ray])
+        return [path for path in dict.fromkeys(every) if os.path.exists(path)]
+
+    @property
+    def hidden(self) -> list[str]:
+        return [*self.credentials, str(state_dir()), str(spaceless_dir()), *self.more_hidden]
+
+    async def _survey(self) -> Dependencies:
+        if self.project is None or not (self.project / ".git").exists():
+            return Dependencies()
+        return await survey((await self.repository()).git, self.shell.env)
+
+    async def _origin(self) -> Origin:
+        repository = await self.repository()
+        return await Origin.of(repository.git, repository.common)

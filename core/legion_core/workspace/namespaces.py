@@ -1,0 +1,94 @@
+"""A workspace's own mounts, processes and loopback, held open by bubblewrap."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from legion_core.protocol.errors import Refusal
+from legion_core.system import packing
+from legion_core.system.process import bash
+from legion_core.system.spawn import GRACE, Child
+from legion_core.workspace.mounts import READABLE, STAGE, WRITABLE, Made, Plan
+from legion_core.workspace.rules import Rules
+
+START_SECONDS = 30
+MOST_PORTS = 250  # the kernel passes no more sockets at once
+
+# Process 1, which no command can signal, and which reaps orphans. When its input closes, as it does if the engine is
+# killed, it exits, and the kernel ends every process in the namespace.
+_HOLDER = "trap '' HUP INT TERM; echo ready; read -r goodbye"
+
+Fork = Callable[[], socket.socket]  # starts a process that does `mounts.make`, and gives the socket to it
+
+
+def command(program: str, *, open_network: bool, writable_root: bool = False, script: str = _HOLDER) -> list[str]:
+    private = ["--unshare-user", "--unshare-pid", "--unshare-ipc", *([] if open_network else ["--unshare-net"])]
+    machine = ["--bind" if writable_root else "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+    stage = ["--tmpfs", "/run", "--tmpfs", STAGE, "--dev-bind", "/", WRITABLE, "--ro-bind", "/", READABLE]
+    holder = ["--cap-drop", "ALL", "--as-pid-1", "--info-fd", "1", "--chdir", "/", "--", bash(), "-c", script]
+    return [program, *private, *machine, *stage, *holder]
+
+
+class Namespaces:
+    """They last from `open` until `close`, or until the engine dies."""
+
+    def __init__(self, argv: list[str], env: dict[str, str]) -> None:
+        self.pid = 0  # of process 1, as the machine knows it
+        self._said = b""
+        self._ready = asyncio.Event()
+        theirs, self._input = os.pipe()
+        try:
+            self._bubblewrap = Child(argv, cwd="/", env=env, stdout=self._hear, stdin=theirs)
+        except OSError:
+            os.close(self._input)
+            raise
+        finally:
+            os.close(theirs)
+        self._ended = asyncio.create_task(self._bubblewrap.wait())
+        self._ended.add_done_callback(lambda _: self._ready.set())
+
+    def _hear(self, chunk: bytes) -> None:
+        self._said += chunk
+        if self._said.endswith(b"ready\n"):
+            self._ready.set()
+
+    @property
+    def alive(self) -> bool:
+        return not self._ended.done()
+
+    async def open(self) -> None:
+        """Raises OSError, with bubblewrap's own words."""
+        async with asyncio.timeout(START_SECONDS):
+            await self._ready.wait()
+        info, _, rest = self._said.rpartition(b"}")
+        if not self.alive:
+            raise OSError(rest.decode(errors="replace").strip() or "it ended at once")
+        self.pid = msgspec.json.decode(info[info.index(b"{") :] + b"}")["child-pid"]
+
+    async def mount(self, fork: Fork, rules: Rules, ports: list[int]) -> tuple[list[str], list[socket.socket]]:
+        """Returns the "copy" paths that could not be made so, and a listening socket for each port."""
+        loop, answered = asyncio.get_running_loop(), asyncio.Event()
+        with fork() as link:
+            link.setblocking(False)
+            await loop.sock_sendall(link, packing.framed(Plan(self.pid, rules, ports)))
+            loop.add_reader(link.fileno(), answered.set)
+            try:
+                async with asyncio.timeout(START_SECONDS):
+                    await answered.wait()
+            finally:
+                loop.remove_reader(link.fileno())
+            answer, descriptors, *_ = socket.recv_fds(link, 1 << 16, MOST_PORTS, socket.MSG_CMSG_CLOEXEC)
+        made = packing.unpack(answer, Made) if answer else Made(error="its process ended at once")
+        if made.error:
+            cure = "Check sandboxWritable and sandboxReadable, and run `legion doctor spawn`."
+            raise Refusal("START_FAILED", f"The sandbox could not be made: {made.error}. {cure}")
+        return made.not_copied, [socket.socket(fileno=descriptor) for descriptor in descriptors]
+
+    async def close(self) -> None:
+        os.close(self._input)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._ended, 3 * GRACE)

@@ -1,0 +1,81 @@
+"""Keeps a workspace's private repositories: its checkout's, and each submodule's."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from legion_core.git import private, submodules
+from legion_core.git.private import Origin
+from legion_core.git.program import Git
+from legion_core.git.repository import read_line
+from legion_core.git.worktree import Worktree, delete
+from legion_core.workspace.layout import digest
+from legion_core.workspace.rules import READ, WRITE, Rule, Rules
+
+
+class Repositories:
+    """With mounts, a `.git` file is laid over each real one. Without, the real one is rewritten while it is in use."""
+
+    def __init__(self, worktree: Worktree, folder: Path, *, mounted: bool) -> None:
+        self._worktree, self._folder, self._mounted = worktree, folder, mounted
+        self._index: tuple[int, int] | None = None
+
+    def _checkouts(self) -> dict[Path, Git]:
+        """By the folder of each one's private repository."""
+        top = self._worktree.git
+        every = (top, *submodules.checked_out(top))
+        return {self._folder / digest(str(git.folder.relative_to(top.folder))): git for git in every}
+
+    async def open(self, origin: Origin, seen: Callable[[str], str]) -> None:
+        """Those of an earlier run are kept, with the agent's stashes and branches."""
+        for folder, git in self._checkouts().items():
+            assert git.git_dir
+            made_for = f"{seen(str(origin.common))}\n"
+            if read_line(folder.with_suffix(".for")) + "\n" != made_for:
+                await delete(folder, git.env)
+                is_top = git.folder == self._worktree.path
+                head = await self._worktree.head() if is_top else await git("rev-parse", "HEAD")
+                own = origin if is_top else await Origin.of(git, git.git_dir)
+                branch = (self._worktree.branch or "") if is_top else ""
+                private.create(folder, own, git, head, branch, seen)
+                folder.with_suffix(".file").write_bytes(b"gitdir: " + os.fsencode(folder) + b"\n")
+                folder.with_suffix(".head").write_text(head)
+                folder.with_suffix(".for").write_bytes(os.fsencode(made_for))
+                self._index = self._index_now()
+            submodules.point(git.folder, git.git_dir if self._mounted else folder)
+        await self.follow()
+
+    def _index_now(self) -> tuple[int, int]:
+        found = os.stat(self._worktree.git_dir / "index")
+        return found.st_ino, found.st_mtime_ns
+
+    async def follow(self) -> None:
+        """Brings them to the commit that Legion has made or merged, if it has. Otherwise this costs one `stat`."""
+        if self._index == (index := self._index_now()):
+            return
+        self._index = index
+        for folder, git in self._checkouts().items():
+            if read_line(folder.with_suffix(".head")) != (head := await git("rev-parse", "HEAD")):
+                private.follow(folder, git, head)
+                folder.with_suffix(".head").write_text(head)
+            if not self._mounted:
+                submodules.point(git.folder, folder)
+
+    def rules(self, root: str, *, writable: bool) -> Rules:
+        """`root` is where a shell sees the checkout."""
+        rules = {}
+        for folder, git in self._checkouts().items():
+            rules[str(folder)] = WRITE if writable else READ
+            if self._mounted:
+                dot_git = Path(root, git.folder.relative_to(self._worktree.path), ".git")
+                rules[str(dot_git)] = Rule("read", str(folder.with_suffix(".file")))
+        return rules
+
+    def close(self) -> None:
+        """Or the user's own git, run in the folder, would obey a configuration that an agent wrote."""
+        if not self._mounted and self._worktree.exists:
+            for git in self._checkouts().values():
+                with suppress(OSError):
+                    assert git.git_dir
+                    submodules.point(git.folder, git.git_dir)

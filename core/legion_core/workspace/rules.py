@@ -1,0 +1,33 @@
+"""What a confined process may do with each path. Mounts, Landlock and Seatbelt each enforce these same rules."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from legion_core.system.files import within
+
+# "copy" is copy on write: changes stay in the workspace. Only mounts can give that, and without them it is "read".
+Access = Literal["write", "copy", "read", "none"]
+
+
+class Rule(Struct, frozen=True):
+    """Access to a path and all below it. The rest is for mounts alone."""
+
+    access: Access
+    source: str = ""  # what is shown at the path, if that is not what the machine has there
+    changes: str = ""  # the folder that keeps what is written to a "copy"
+    inherited: str = ""  # another workspace's `changes`, which show through
+
+
+Rules = dict[str, Rule]  # by resolved path. The most specific one decides, and where there is none all is read-only.
+
+WRITE, READ, NONE = Rule("write"), Rule("read"), Rule("none")
+
+
+def access_to(path: str, rules: Rules) -> Access:
+    covering = [folder for folder in rules if within(path, folder)]
+    return rules[max(covering, key=len)].access if covering else "read"
+
+
+def outermost_first(rules: Rules) -> Rules:
+    return dict(sorted(rules.items(), key=lambda rule: len(rule[0])))

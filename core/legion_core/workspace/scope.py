@@ -1,0 +1,18 @@
+"""All that a process must know to run one agent's tools, or one verification's commands."""
+
+from msgspec import Struct, field
+
+from legion_core.system.process import Shell
+from legion_core.workspace.rules import Rules
+
+
+class Scope(Struct):
+    """Where tools work, and what they may reach. With the defaults they are as free as the user."""
+
+    shell: Shell
+    root: str  # the file tools write only here; relative paths start at `shell.cwd`
+    alias: str = ""  # another path of the same files, which the file tools take for `root`
+    rules: Rules = field(default_factory=dict)
+    namespaces_of: int = 0  # the process whose namespaces are joined
+    landlock: bool = False  # whether Landlock enforces the rules
+    niceness: int = 0
