@@ -19,7 +19,6 @@ from legion_core.workspace.file_kinds import (
     any_of,
     installed_among,
     is_dependencies,
-    is_environment,
     is_secret,
 )
 from legion_core.workspace.project_files import ancestors, entries, files_under, modified, real
@@ -185,12 +184,7 @@ def _worth_keeping(worktree: Path, ignored: list[str], dependencies: Dependencie
         is_empty = next(files_under(worktree, path), None) is None
         return [] if is_empty or is_dependencies(worktree, path) else [path]
 
-    def is_in_cache(path: str) -> bool:
-        """A folder that ignores itself is listed by its contents."""
-        above = ancestors(path)[:-1]
-        return any(each in folders or CACHES.search(each) or is_environment(worktree / each) for each in above)
-
-    return [found for path in ignored if not is_in_cache(path) for found in kept(path)]
+    return [found for path in ignored if folders.isdisjoint(ancestors(path)) for found in kept(path)]
 
 
 def _is_same(original: Path, copy: Path) -> bool:

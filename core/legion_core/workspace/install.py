@@ -38,49 +38,79 @@ class Installer(Struct, frozen=True):
     manifest: str
     locks: tuple[str, ...]
     record: str  # a file that its install writes
-    command: str  # fails if the manifest and the lock file disagree
+    frozen: str  # fails if the manifest and the lock file disagree
+    unlocked: str  # for a project that commits no lock file
 
 
-_NPM = "npm install --no-save --prefer-offline --no-audit --no-fund"
-# The first that fits is taken.
-_NODE = (
-    Installer(
-        "pnpm",
-        "package.json",
-        ("pnpm-lock.yaml",),
-        "node_modules/.modules.yaml",
-        "CI=true pnpm install --frozen-lockfile --prefer-offline --config.optimistic-repeat-install=false",
-    ),
-    Installer("yarn", "package.json", ("yarn.lock",), ".yarn/install-state.gz", "yarn install --immutable"),
-    Installer(
-        "yarn",
-        "package.json",
-        ("yarn.lock",),
-        "node_modules/.yarn-integrity",
-        "yarn install --frozen-lockfile --check-files --prefer-offline --non-interactive",
-    ),
-    Installer("bun", "package.json", ("bun.lock", "bun.lockb"), "node_modules", "bun install --frozen-lockfile"),
-    Installer(
-        "npm",
-        "package.json",
-        ("package-lock.json", "npm-shrinkwrap.json"),
-        "node_modules/.package-lock.json",
-        # `npm ci` would start from an empty folder, so it only checks the lock file.
-        f"npm ci --dry-run --ignore-scripts --prefer-offline --no-audit >/dev/null && {_NPM}",
-    ),
+_NPM_INSTALL = "npm install --no-save --prefer-offline --no-audit --no-fund"
+_PNPM_INSTALL = "CI=true pnpm install --prefer-offline --config.optimistic-repeat-install=false"
+_NPM = Installer(
+    program="npm",
+    manifest="package.json",
+    locks=("package-lock.json", "npm-shrinkwrap.json"),
+    record="node_modules/.package-lock.json",
+    # `npm ci` would start from an empty folder, so it only checks the lock file.
+    frozen=f"npm ci --dry-run --ignore-scripts --prefer-offline --no-audit >/dev/null && {_NPM_INSTALL}",
+    unlocked=_NPM_INSTALL,
 )
-_UNLOCKED = Installer("npm", "package.json", (), "node_modules/.package-lock.json", _NPM)
-_VENDORS = (
-    Installer(
-        "composer",
-        "composer.json",
-        ("composer.lock",),
-        "vendor/composer/installed.json",
-        "composer validate --no-check-all --no-check-publish && composer install --no-interaction",
-    ),
-    Installer("bundle", "Gemfile", ("Gemfile.lock",), "vendor/bundle", "BUNDLE_FROZEN=true bundle install"),
-    Installer("go", "go.mod", ("go.sum",), "vendor/modules.txt", "go mod vendor"),
+_PNPM = Installer(
+    program="pnpm",
+    manifest="package.json",
+    locks=("pnpm-lock.yaml",),
+    record="node_modules/.modules.yaml",
+    frozen=f"{_PNPM_INSTALL} --frozen-lockfile",
+    unlocked=f"{_PNPM_INSTALL} --no-frozen-lockfile",
 )
+_YARN = Installer(
+    program="yarn",
+    manifest="package.json",
+    locks=("yarn.lock",),
+    record=".yarn/install-state.gz",
+    frozen="yarn install --immutable",
+    unlocked="yarn install --no-immutable",
+)
+_YARN_1 = Installer(
+    program="yarn",
+    manifest="package.json",
+    locks=("yarn.lock",),
+    record="node_modules/.yarn-integrity",
+    frozen="yarn install --check-files --prefer-offline --non-interactive --frozen-lockfile",
+    unlocked="yarn install --check-files --prefer-offline --non-interactive --pure-lockfile",
+)
+_BUN = Installer(
+    program="bun",
+    manifest="package.json",
+    locks=("bun.lock", "bun.lockb"),
+    record="node_modules/.bun",
+    frozen="bun install --frozen-lockfile",
+    unlocked="bun install --no-save",
+)
+_COMPOSER = Installer(
+    program="composer",
+    manifest="composer.json",
+    locks=("composer.lock",),
+    record="vendor/composer/installed.json",
+    frozen="composer validate --no-check-all --no-check-publish && composer install --no-interaction",
+    unlocked="composer update --no-interaction",
+)
+_BUNDLER = Installer(
+    program="bundle",
+    manifest="Gemfile",
+    locks=("Gemfile.lock",),
+    record="vendor/bundle",
+    frozen="BUNDLE_FROZEN=true bundle install",
+    unlocked="bundle install",
+)
+_GO = Installer(
+    program="go",
+    manifest="go.mod",
+    locks=("go.sum",),
+    record="vendor/modules.txt",
+    frozen="go mod vendor",
+    unlocked="go mod vendor",
+)
+_NODE = (_PNPM, _YARN, _YARN_1, _BUN, _NPM)
+_VENDORS = (_COMPOSER, _BUNDLER, _GO)
 _NODE_LOCKS = tuple(lock for installer in _NODE for lock in installer.locks)
 _NODE_FOLDERS = re.compile(r"(?:^|/)(?:node_modules|\.yarn(?:/cache)?|\.pnp\.c?js)$")
 _SETTINGS = any_of(".npmrc .yarnrc .yarnrc.yml pnpm-workspace.yaml .pnpmfile.cjs bunfig.toml patches/* *.gemspec")
@@ -100,20 +130,20 @@ async def install_commands(
 
 def fresh_install(dependencies: Dependencies, project: Path) -> tuple[str, ...]:
     """The commands that make the user's dependency folders on a machine that has none of them."""
-    installers = _installers(Trees(dependencies, project, project, frozenset()))
-    commands = [in_folder(home, installer.command) for home, installer in installers]
-    return (*commands, *fresh_python_commands(dependencies, project))
+    trees = Trees(dependencies, project, project, frozenset())
+    commands = [_install(trees, home, installer) for home, installer in _installers(trees)]
+    return (*commands, *fresh_python_commands(trees))
 
 
 def _commands(trees: Trees) -> tuple[str, ...]:
     commands = []
     for home, installer in _installers(trees):
-        is_node = installer.manifest == "package.json"
+        is_node = installer in _NODE
         copies = _outdated_copies(trees, home) if is_node else []
         if copies:
             commands.append(f"rm -rf {' '.join(map(as_word, copies))}")
         if copies or _is_outdated(trees, home, installer):
-            commands.append(in_folder(home, installer.command))
+            commands.append(_install(trees, home, installer))
         if is_node:
             commands += _builds(trees, home, installer)
     return (*commands, *python_commands(trees))  # a Python package may ship what a JavaScript build made
@@ -148,10 +178,15 @@ def _node_home(checkout: Path, path: str) -> str:
 
 def _node_installer(trees: Trees, home: str) -> Installer:
     locked = [installer for installer in _NODE if holds(trees.checkout / home, installer.locks)]
-    if "__metadata:" not in read_text(trees.checkout / home / "yarn.lock"):  # which Yarn writes from version 2 on
-        locked = [installer for installer in locked if "--immutable" not in installer.command]
-    used = [installer for installer in locked if holds(trees.project / home, (installer.record,))]
-    return (*used, *locked, _UNLOCKED)[0]
+    if _YARN in locked and "__metadata:" not in read_text(trees.checkout / home / "yarn.lock"):
+        locked.remove(_YARN)
+    used = [installer for installer in locked or _NODE if holds(trees.project / home, (installer.record,))]
+    return (*used, *locked, _NPM)[0]
+
+
+def _install(trees: Trees, home: str, installer: Installer) -> str:
+    is_locked = any(trees.is_committed(joined(home, lock)) for lock in installer.locks)
+    return in_folder(home, installer.frozen if is_locked else installer.unlocked)
 
 
 def _is_outdated(trees: Trees, home: str, installer: Installer) -> bool:
@@ -163,7 +198,7 @@ def _is_outdated(trees: Trees, home: str, installer: Installer) -> bool:
             return True
         if name == "package.json" and _node_home(trees.checkout, path) == home:
             return True
-    if installer.program == "go" and any(path.endswith(".go") and is_under(path, home) for path in trees.changed):
+    if installer == _GO and any(path.endswith(".go") and is_under(path, home) for path in trees.changed):
         return True  # only the packages that are imported get vendored
     installed_at = modified(trees.project / home / installer.record)
     return any(is_newer(trees.project / home / lock, installed_at) for lock in installer.locks)

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from legion_core.workspace.dependencies import Dependencies
 from legion_core.workspace.file_kinds import EXTENSIONS, any_of
@@ -63,10 +62,9 @@ def python_commands(trees: Trees) -> list[str]:
     return [*commands, *dict.fromkeys(builds)]
 
 
-def fresh_python_commands(dependencies: Dependencies, project: Path) -> list[str]:
-    trees = Trees(dependencies, project, project, frozenset())
+def fresh_python_commands(trees: Trees) -> list[str]:
     commands = []
-    for environment in _served(dependencies):
+    for environment in _served(trees.dependencies):
         install = PythonInstall(trees, environment, fresh=True)
         if not (additions := install.additions()):
             continue
@@ -139,7 +137,7 @@ class PythonInstall:
         return [in_folder(self.home, command) for command in by_tool[self.tool]()]
 
     def _uv(self) -> list[str]:
-        options = ["--locked", "--inexact"]
+        options = ["--inexact", "--locked"] if self._is_locked() else ["--inexact"]
         sources = {self.home}
         if table(read_toml(self.trees.checkout / self.home / "pyproject.toml"), "tool", "uv", "workspace"):
             members = {package.source for package in self.packages if is_under(package.source, self.home)}
@@ -159,14 +157,16 @@ class PythonInstall:
             options.append("--no-root")
         options += [f"--extras={name}" for name in self._extras(self.home)]
         options += [f"--with={name}" for name in self._groups()]
-        return [self._activated(f"poetry install {shlex.join(options)}")]
+        install = self._activated(f"poetry install {shlex.join(options)}")
+        return [install] if self._is_locked() else [self._activated("poetry lock"), install]
 
     def _pdm(self) -> list[str]:
         chosen = [f"--group={name}" for name in (*self._extras(self.home), *self._groups())]
-        return ["pdm lock --check", self._activated(shlex.join(["pdm", "sync", *chosen]))]
+        check = ["--check"] if self._is_locked() else []
+        return [self._activated(shlex.join(["pdm", "install", *check, *chosen]))]
 
     def _pipenv(self) -> list[str]:
-        return [self._activated("pipenv install --deploy --dev")]
+        return [self._activated("pipenv install --dev --deploy" if self._is_locked() else "pipenv install --dev")]
 
     def _by_pip(self) -> list[str]:
         install = self._pip("install", self.home)
@@ -200,6 +200,9 @@ class PythonInstall:
         if "pip" in self.installed or self.fresh or self.environment.kind == "system":
             return f"{python} -m pip {action}"
         return f"pip --python {python} {action}"
+
+    def _is_locked(self) -> bool:
+        return any(self.trees.is_committed(joined(self.home, lock)) for lock in LOCKS if LOCKS[lock] == self.tool)
 
     def _activated(self, command: str) -> str:
         return command if self.environment.kind == "system" else f"VIRTUAL_ENV={self.prefix(self.home)} {command}"

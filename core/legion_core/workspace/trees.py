@@ -1,5 +1,6 @@
 """The tree under test beside the user's files, from which an install is worked out."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -15,6 +16,10 @@ class Trees(Struct, frozen=True):
     project: Path
     checkout: Path
     changed: frozenset[str]
+
+    def is_committed(self, path: str) -> bool:
+        """Whether a fresh clone would have this file."""
+        return os.path.isfile(self.checkout / path) and path not in self.dependencies.files
 
     @property
     def skipped(self) -> tuple[str, ...]:

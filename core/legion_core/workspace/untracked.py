@@ -10,6 +10,7 @@ from legion_core.git.program import Git
 from legion_core.workspace.file_kinds import (
     BUILD_OUTPUT,
     CACHES,
+    any_of,
     is_dependencies,
     is_environment,
     is_plainly_dependencies,
@@ -17,6 +18,7 @@ from legion_core.workspace.file_kinds import (
 from legion_core.workspace.project_files import ancestors, entries, files_under, is_under, joined
 
 _INCLUDE = ".worktreeinclude"
+_KEEPS_FOLDER = any_of(".gitignore .gitkeep .keep")
 _PATHS_AT_ONCE = 500
 _FEW_FILES = 200
 _FEW_BYTES = 20_000_000
@@ -37,14 +39,15 @@ async def status(git: Git) -> tuple[list[str], list[str]]:
     options = ("--ignored=matching", "--untracked-files=normal", "--no-renames", "--ignore-submodules=all")
     lines = (await git("status", "--porcelain", "-z", *options)).split("\0")
     ignored = [line[3:].rstrip("/") for line in lines if line.startswith("!!")]
-    return ignored, [line[3:].rstrip("/") for line in lines if line.startswith("??")]
+    others = [line[3:].rstrip("/") for line in lines if line.startswith("??")]
+    return await asyncio.to_thread(_whole_folders, git.folder, ignored), others
 
 
 async def find_untracked(git: Git, project: Path) -> Untracked:
     ignored, others = await status(git)
     found, holders = await asyncio.to_thread(_sort, project, ignored, others)
     # A pattern such as `vendor/*` names the contents. The folder is one of dependencies unless it has sources too.
-    tracked = [path for path in await _list(git, holders) if not path.endswith(("/.gitignore", "/.gitkeep", "/.keep"))]
+    tracked = [path for path in await _list(git, holders) if not _KEEPS_FOLDER.search(path)]
     found.folders += [folder for folder in holders if not any(is_under(path, folder) for path in tracked)]
     return await asyncio.to_thread(_outermost, found)
 
@@ -68,7 +71,7 @@ async def _list(git: Git, paths: list[str], *options: str) -> list[str]:
 
 def _sort(project: Path, ignored: list[str], others: list[str]) -> tuple[Untracked, list[str]]:
     """Also gives the folders that look like dependencies, but of which git named only the contents."""
-    found = Untracked([], [], [], [])
+    found = Untracked(folders=[], links=[], other_links=[], ignored=[])
     for path in ignored:
         if CACHES.search(path):
             continue
@@ -85,14 +88,17 @@ def _sort(project: Path, ignored: list[str], others: list[str]) -> tuple[Untrack
             found.other_links.append(path)
         elif os.path.isdir(project / path):
             found.folders += _plain_folders(project, path, depth=4)
-    holders = []
-    listed = set(ignored)
-    for folder in sorted({folder for path in ignored for folder in ancestors(path)[:-1]}):
-        if {f"{folder}/pyvenv.cfg", f"{folder}/.gitignore"} <= listed:  # a virtualenv that ignores itself
-            found.folders.append(folder)
-        elif is_dependencies(project, folder) and not is_environment(project / folder):
-            holders.append(folder)
-    return found, holders
+    above = {folder for path in found.ignored for folder in ancestors(path)[:-1]}
+    mixed = {folder for path in others if not _KEEPS_FOLDER.search(path) for folder in (path, *ancestors(path))}
+    holders = [folder for folder in above - mixed if is_dependencies(project, folder)]
+    return found, sorted(folder for folder in holders if not folder.endswith((".yarn", ".bundle")))
+
+
+def _whole_folders(top: Path, ignored: list[str]) -> list[str]:
+    """A virtualenv or a cache may ignore itself from within, and git then lists its contents."""
+    marked = [os.path.dirname(path) for path in ignored if path.endswith("/.gitignore")]
+    whole = {folder for folder in marked if CACHES.search(folder) or is_plainly_dependencies(top, folder)}
+    return sorted(whole.union(path for path in ignored if not whole or whole.isdisjoint(ancestors(path))))
 
 
 def _plain_folders(project: Path, folder: str, depth: int) -> list[str]:
@@ -116,22 +122,18 @@ def _outermost(found: Untracked) -> Untracked:
 
 
 def _split_by_size(project: Path, ignored: set[str], named: list[str]) -> tuple[list[str], list[str]]:
-    groups: dict[str, list[str]] = {}
+    contents: dict[str, list[str]] = {}
     for path in named:
-        holder = path
-        while holder and holder not in ignored:
-            holder = os.path.dirname(holder)
-        groups.setdefault(holder, []).append(path)
-    folders = []
-    files = []
-    for paths in groups.values():
-        folder = os.path.commonpath([os.path.dirname(path) for path in paths])
-        is_ignored = not ignored.isdisjoint([folder, *ancestors(folder)])
-        if is_ignored and _is_big(project, paths) and set(files_under(project, folder)) <= set(paths):
+        folder = path
+        while folder not in ignored and (folder := folder.rpartition("/")[0]):
+            contents.setdefault(folder, []).append(path)
+    folders: list[str] = []
+    files = set(named)
+    for folder, paths in sorted(contents.items()):  # so a folder comes before those in it
+        if paths[0] in files and _is_big(project, paths) and files.issuperset(files_under(project, folder)):
             folders.append(folder)
-        else:
-            files += paths
-    return folders, files
+            files.difference_update(paths)
+    return folders, sorted(files)
 
 
 def _is_big(project: Path, paths: list[str]) -> bool:
