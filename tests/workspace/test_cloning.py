@@ -55,6 +55,13 @@ async def test_links_and_variables_are_repointed(user):
     assert workspace.env["LEGION_PROJECT"] == str(user.top)
 
 
+async def test_an_uninstall_would_not_reach_the_users_files(user):
+    site = user.venv()
+    put(site, {"till-1.dist-info/RECORD": f"{site}/till.pth,,\n"})
+    workspace = await user.workspace()
+    assert workspace.sh("cat .venv/lib/*/*/*/RECORD").startswith(f"{workspace.path}/.venv/")
+
+
 async def test_a_linked_venv_leads_to_its_copy(user):
     put(user.venv(user.folder / "env"), {"shop.pth": f"{user.top}/src\n"})
     (user.top / ".venv").symlink_to("../env")

@@ -12,7 +12,6 @@ from urllib.parse import quote
 from legion_core.system.files import write_atomic
 from legion_core.workspace.copying import copy_folder
 from legion_core.workspace.dependencies import Dependencies
-from legion_core.workspace.file_kinds import any_of
 from legion_core.workspace.project_files import entries, holds, is_behind_link, matching, real
 from legion_core.workspace.python_envs import HOME_MARKERS, Environment, path_hash
 from legion_core.workspace.tool_caches import PNPM_STORE, private_caches
@@ -20,8 +19,18 @@ from legion_core.workspace.tool_caches import PNPM_STORE, private_caches
 __all__ = ["clone", "copy_folder", "private_caches"]
 
 _SCRIPT_FOLDERS = ("bin", ".bin")
-_HOLD_PATHS = any_of("pyvenv.cfg *.pth *.egg-link *editable*.py direct_url.json .modules.yaml .pnpm-workspace-state*")
-_SUFFIXES = (".cfg", ".pth", ".egg-link", ".py", ".json", ".yaml")  # of those; quicker to try first
+# By the end of the name. Poetry lists absolute paths in a RECORD, and an uninstall would delete those.
+_HOLD_PATHS = (
+    "pyvenv.cfg",
+    ".pth",
+    ".egg-link",
+    "_editable.py",
+    "_editable_loader.py",
+    "direct_url.json",
+    "RECORD",
+    ".modules.yaml",
+)
+_HOLD_PATHS_BY_START = ("_editable_impl_", "__editable__", ".pnpm-workspace-state")
 _LARGEST_SCRIPT = 5_000_000
 _LONGEST_SHEBANG = 127
 _UNMOVED = ("LEGION_PROJECT", "HOME")
@@ -119,7 +128,7 @@ def _repoint_folder(moves: Moves, source: Path, target: Path, copy: Path) -> Non
                 moves.link(copy / path, source / path, target / path)
             elif entry.is_dir():
                 waiting.append(Path(entry))
-            elif has_scripts or (entry.name.endswith(_SUFFIXES) and _HOLD_PATHS.search(entry.name)):
+            elif has_scripts or entry.name.endswith(_HOLD_PATHS) or entry.name.startswith(_HOLD_PATHS_BY_START):
                 _repoint_file(moves, Path(entry))
 
 

@@ -108,7 +108,7 @@ def why_broken(project: Path, prefix: Path) -> str:
     made_at = re.search(
         r"""^\s*(?:export )?VIRTUAL_ENV=['"]?(/[^'"\n]*)['"]?$""", read_text(prefix / "bin/activate"), re.M
     )
-    if made_at and real(made_at[1]) != real(prefix) and "'\"'\"'" not in made_at[0]:
+    if made_at and real(made_at[1]) != real(prefix):
         return f"The virtualenv {name} is broken: it was made at {made_at[1]}, where its scripts still point. {cure}"
     return ""
 
@@ -191,7 +191,8 @@ def _local_packages(project: Path, prefix: Path) -> Iterator[LocalPackage]:
     for name, origin, editable, metadata in _from_folders(prefix):
         elsewhere = not origin.is_relative_to(project)
         source = _counterpart(project, name, origin) if elsewhere else str(origin.relative_to(project))
-        if source and not origin.is_relative_to(prefix):
+        is_download = origin.is_relative_to(prefix) and not project.is_relative_to(prefix)  # pip's `src` folder
+        if source and not is_download:
             compiled = ".so," in read_text(metadata / "RECORD")
             yield LocalPackage(name, source, editable, elsewhere, compiled, modified(metadata))
 

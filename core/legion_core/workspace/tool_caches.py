@@ -24,7 +24,6 @@ _PRIVATE = {
     "HATCH_CACHE_DIR": "hatch",
     "HATCH_DATA_DIR": "hatch-data",
     "npm_config_cache": "npm",
-    "npm_config_devdir": "node-gyp",
     "YARN_GLOBAL_FOLDER": "yarn",
     "BUN_INSTALL_CACHE_DIR": "bun",
     "COMPOSER_CACHE_DIR": "composer",
@@ -35,7 +34,7 @@ _PRIVATE = {
     "GRADLE_USER_HOME": "gradle",  # which also holds the register of daemons
     "CCACHE_DIR": "ccache",
     "CCACHE_TEMPDIR": "ccache-tmp",
-    **dict.fromkeys(PNPM_STORE, "pnpm"),
+    "pnpm_config_store_dir": "pnpm",  # npm warns about the older name, which only a project with pnpm is given
 }
 # For a tool's folder: the variable that names it, its usual place, and the downloads and settings to link from it.
 # They are linked deep enough for the tool to add its own beside them.
@@ -43,7 +42,8 @@ _LINKED = {
     "cargo": (
         "CARGO_HOME",
         ".cargo",
-        "bin config config.toml credentials.toml registry/cache/*/* registry/src/*/* git/checkouts/*/*",
+        "bin config config.toml credentials.toml registry/cache/*/* registry/src/*/* git/checkouts/*/*"
+        " registry/index/*/config.json registry/index/*/.cache",
     ),
     "gradle": ("GRADLE_USER_HOME", ".gradle", "gradle.properties init.gradle init.d jdks/*/ wrapper/dists/*/*/*"),
     "yarn": ("YARN_GLOBAL_FOLDER", ".yarn/berry", "cache/*"),
