@@ -96,8 +96,9 @@ class WorkspaceHands:
             return None
         if not (path.isprintable() and within(resolve(path, shell.cwd), project)) or machine.settings.sandbox_readable:
             return None
-        env_files = (f"{project}/{name}" for name in (await machine.dependencies.get()).hidden)
-        return Scope(shell, project, rules=dict.fromkeys(map(os.path.realpath, (*machine.hidden, *env_files)), NONE))
+        found = await machine.dependencies.get()
+        hidden = [*machine.hidden(found), *(f"{project}/{name}" for name in found.hidden)]
+        return Scope(shell, project, rules=dict.fromkeys(map(os.path.realpath, hidden), NONE))
 
     async def execute(self, command: str, seconds: float) -> Finished:
         """One of Legion's own commands. Raises Refusal if it cannot be run."""

@@ -79,6 +79,7 @@ def create(folder: Path, origin: Origin, git: Git, head: str, branch: str, seen:
     if branch:
         files[HEADS + branch] = f"{head}\n"
     for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(os.fsencode(text))
     (folder / "hooks").symlink_to(seen(str(origin.common / "hooks")))
     copied = dict.fromkeys(("shallow", "info/exclude", "info/attributes"), origin.common)

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from legion_core.config.trust import decide_trust
 from legion_core.git.repository import Repository
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
@@ -48,6 +49,8 @@ class Workspaces:
         fork = shells.forker.fork_for_mounts
         machine = Machine(settings, shell, self._project, self.repository, fork, self.trash, self._memory)
         machine.shown = [str(supervisor.folder.spill)]
+        options, default = supervisor.options, supervisor.config.settings.default_project_trust
+        machine.trust = decide_trust(Path(options.cwd), options.approve, default)
         return machine
 
     def reconfigured(self) -> None:

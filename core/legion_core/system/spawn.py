@@ -59,6 +59,7 @@ class Child:
         stdout: Sink,
         stderr: Sink | None = None,
         stdin: bytes | int | None = None,
+        pass_fds: tuple[int, ...] = (),
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._exited = asyncio.Event()
@@ -79,7 +80,14 @@ class Child:
                 theirs.append(source)
             with marking(env):
                 self._popen = subprocess.Popen(
-                    argv, cwd=cwd, env=env, stdin=source, stdout=output, stderr=errors, start_new_session=True
+                    argv,
+                    cwd=cwd,
+                    env=env,
+                    stdin=source,
+                    stdout=output,
+                    stderr=errors,
+                    pass_fds=pass_fds,
+                    start_new_session=True,
                 )
         except BaseException:
             theirs += self._sinks if self._feeding is None else [*self._sinks, self._feeding]

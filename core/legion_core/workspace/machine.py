@@ -10,6 +10,8 @@ from typing import Any, Generic, TypeVar
 
 from legion_core.config.paths import spaceless_dir, state_dir, user_dir
 from legion_core.config.settings import LegionSettings
+from msgspec import Struct
+from legion_core.config.trust import Trust
 from legion_core.git.private import Origin
 from legion_core.git.repository import Repository
 from legion_core.system.process import Shell
@@ -42,6 +44,14 @@ class Recent(Generic[T]):
         return await asyncio.shield(self._task)
 
 
+class Logins(Struct, frozen=True):
+    """What a workspace gets of the user's, and what it does not."""
+
+    registries: Registries
+    env: dict[str, str]  # with no secret but a private registry's
+    credentials: list[str]  # the paths to hide
+
+
 class Machine:
     """The user's settings, environment and checkout, as workspaces need them."""
 
@@ -61,6 +71,8 @@ class Machine:
         self.env = tagged(shell.env, shell.tag)  # for the programs that Legion runs outside any sandbox
         self.shown: list[str] = []  # Legion's own files that agents are pointed to
         self.more_hidden: list[str] = []
+        self.trust: Trust = "nothing"
+        self._logins: dict[bool, Logins] = {}
         self.dependencies = Recent(self._survey)
         self.origin = Recent(self._origin)
 
@@ -70,24 +82,23 @@ class Machine:
     async def has_private_ports(self) -> bool:
         return (await self.confinement()).method == "bubblewrap" and self.settings.sandbox_network != "open"
 
-    @cached_property
-    def registries(self) -> Registries:
-        return find_registries(self.shell.env, self.project)
+    def logins(self, dependencies: Dependencies) -> Logins:
+        """The project's own settings could send any variable to any host. So they count only once the user has trusted
+        the project, or has installed from them."""
+        installed = bool(dependencies.folders) or any(one.dedicated for one in dependencies.environments)
+        believed = self.trust == "trusted" or (installed and self.trust != "declined")
+        if believed not in self._logins:
+            env = self.shell.env
+            registries = find_registries(env, self.project if believed else None)
+            own = [str(user_dir() / name) for name in ("auth.json", "mcp-auth.json", "models.json", "mcp.json")]
+            ray = [os.path.expanduser("~/.ray"), os.environ.get("RAY_AUTH_TOKEN_PATH", "")]
+            credentials = list(filter(os.path.exists, dict.fromkeys([*hidden_paths(env, registries), *own, *ray])))
+            clean_env = without_secrets(env, [*self.settings.pass_env, *registries.variables])
+            self._logins[believed] = Logins(registries, clean_env, credentials)
+        return self._logins[believed]
 
-    @cached_property
-    def clean_env(self) -> dict[str, str]:
-        return without_secrets(self.shell.env, [*self.settings.pass_env, *self.registries.variables])
-
-    @cached_property
-    def credentials(self) -> list[str]:
-        own = [user_dir() / name for name in ("auth.json", "mcp-auth.json", "models.json", "mcp.json", "sessions")]
-        ray = ["~/.ray", os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray"]
-        every = map(os.path.expanduser, [*hidden_paths(self.shell.env, self.registries), *map(str, own), *ray])
-        return [path for path in dict.fromkeys(every) if os.path.exists(path)]
-
-    @property
-    def hidden(self) -> list[str]:
-        return [*self.credentials, str(state_dir()), str(spaceless_dir()), *self.more_hidden]
+    def hidden(self, dependencies: Dependencies) -> list[str]:
+        return [*self.logins(dependencies).credentials, str(state_dir()), str(spaceless_dir()), *self.more_hidden]
 
     async def _survey(self) -> Dependencies:
         if self.project is None or not (self.project / ".git").exists():

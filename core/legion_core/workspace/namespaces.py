@@ -29,7 +29,7 @@ def command(program: str, *, open_network: bool, writable_root: bool = False, sc
     private = ["--unshare-user", "--unshare-pid", "--unshare-ipc", *([] if open_network else ["--unshare-net"])]
     machine = ["--bind" if writable_root else "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
     stage = ["--tmpfs", "/run", "--tmpfs", STAGE, "--dev-bind", "/", WRITABLE, "--ro-bind", "/", READABLE]
-    holder = ["--cap-drop", "ALL", "--as-pid-1", "--info-fd", "1", "--chdir", "/", "--", bash(), "-c", script]
+    holder = ["--cap-drop", "ALL", "--as-pid-1", "--chdir", "/", "--", bash(), "-c", script]
     return [program, *private, *machine, *stage, *holder]
 
 
@@ -41,13 +41,17 @@ class Namespaces:
         self._said = b""
         self._ready = asyncio.Event()
         theirs, self._input = os.pipe()
+        self._info, told = os.pipe()
         try:
-            self._bubblewrap = Child(argv, cwd="/", env=env, stdout=self._hear, stdin=theirs)
+            argv = [argv[0], "--info-fd", str(told), *argv[1:]]
+            self._bubblewrap = Child(argv, cwd="/", env=env, stdout=self._hear, stdin=theirs, pass_fds=(told,))
         except OSError:
             os.close(self._input)
+            os.close(self._info)
             raise
         finally:
             os.close(theirs)
+            os.close(told)
         self._ended = asyncio.create_task(self._bubblewrap.wait())
         self._ended.add_done_callback(lambda _: self._ready.set())
 
@@ -64,10 +68,9 @@ class Namespaces:
         """Raises OSError, with bubblewrap's own words."""
         async with asyncio.timeout(START_SECONDS):
             await self._ready.wait()
-        info, _, rest = self._said.rpartition(b"}")
         if not self.alive:
-            raise OSError(rest.decode(errors="replace").strip() or "it ended at once")
-        self.pid = msgspec.json.decode(info[info.index(b"{") :] + b"}")["child-pid"]
+            raise OSError(self._said.decode(errors="replace").strip() or "it ended at once")
+        self.pid = msgspec.json.decode(os.read(self._info, 1 << 16))["child-pid"]
 
     async def mount(self, fork: Fork, rules: Rules, ports: list[int]) -> tuple[list[str], list[socket.socket]]:
         """Returns the "copy" paths that could not be made so, and a listening socket for each port."""
@@ -90,5 +93,6 @@ class Namespaces:
 
     async def close(self) -> None:
         os.close(self._input)
+        os.close(self._info)
         with suppress(TimeoutError):
             await asyncio.wait_for(self._ended, 3 * GRACE)

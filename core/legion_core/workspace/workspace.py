@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from legion_core.git.private import object_folders
 from legion_core.git.program import naming_disk_faults
 from legion_core.git.worktree import Worktree
+from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.system.files import within
 from legion_core.workspace import cloning, confinement, layout, namespaces, programs, seatbelt
@@ -22,7 +23,7 @@ from legion_core.workspace.confinement import Method
 from legion_core.workspace.dependencies import Dependencies, changed, copy_files, fingerprints
 from legion_core.workspace.gate import Gate, local_ports, proxy_env
 from legion_core.workspace.layout import USERS_CHECKOUT, Scratch, resolved
-from legion_core.workspace.machine import Machine
+from legion_core.workspace.machine import Logins, Machine
 from legion_core.workspace.namespaces import Namespaces
 from legion_core.workspace.registries import registry_logins
 from legion_core.workspace.repositories import Repositories
@@ -139,7 +140,7 @@ class Workspace:
         for folder in (scratch.open, scratch.shown):
             folder.mkdir(0o700, parents=True, exist_ok=True)
         os.makedirs(machine.shell.spill_dir, 0o700, exist_ok=True)
-        self._env = dict(machine.clean_env if machine.settings.sandbox == "on" else machine.shell.env)
+        self._env = dict(self._logins.env if machine.settings.sandbox == "on" else machine.shell.env)
         self._env |= self.dependencies.env
         await self._furnish(stack)
         await (self._open_with_mounts(stack) if self.method == "bubblewrap" else self._open_without_mounts(stack))
@@ -179,6 +180,8 @@ class Workspace:
             )
         self._rules = await self._with_project(rules)
         self._mount_dependencies(stack)
+        if os.path.isfile(netrc := self._env.get("NETRC", "")) and os.path.getsize(netrc):
+            self._rules[resolved("~/.netrc")] = Rule("read", netrc)  # curl and git look nowhere else
         layout.hide_sockets(self._rules)
         layout.open_up(self._rules, settings.sandbox_readable, settings.sandbox_writable)
         everywhere = self._rules.get("/") == WRITE
@@ -266,10 +269,10 @@ class Workspace:
     async def _with_project(self, rules: Rules) -> Rules:
         """Adds what is hidden, Legion's own folders, and the project."""
         machine, project, folder = self.machine, self.machine.project, str(self.folder)
-        layout.hide(rules, machine.hidden)
+        layout.hide(rules, machine.hidden(self.dependencies))
         rules |= dict.fromkeys(map(resolved, [*machine.shown, str(self.scratch.shown)]), READ)
         rules |= dict.fromkeys(map(resolved, [machine.shell.spill_dir, str(self.scratch.open)]), WRITE)
-        self._env |= registry_logins(machine.registries, self._env, self.scratch.shown, install=False)
+        self._env |= registry_logins(self._logins.registries, machine.shell.env, self.scratch.shown, install=False)
         self._env["LEGION_PROJECT"] = self.seen(str(project or folder))
         if project:
             rules[self.seen(str(project))] = Rule("read", str(project))
@@ -287,8 +290,12 @@ class Workspace:
             self._env |= _lfs_storage(self._env, self.scratch.open / "lfs")
         return rules | self._repositories.rules(self._root, writable=not self.purpose.read_only)
 
+    @property
+    def _logins(self) -> Logins:
+        return self.machine.logins(self.dependencies)
+
     def _allowed(self) -> list[str]:
-        return [*self.machine.registries.hosts, *self.machine.settings.sandbox_network]
+        return [*self._logins.registries.hosts, *self.machine.settings.sandbox_network]
 
     async def _open_gate(
         self, stack: AsyncExitStack, proxy: socket.socket, forwarded: dict[int, socket.socket]
@@ -322,7 +329,7 @@ class Workspace:
                 cwd.mkdir(parents=True, exist_ok=True)
         if install and rules:
             self._install_logins.mkdir(exist_ok=True)
-            env = env | registry_logins(machine.registries, machine.shell.env, self._install_logins, install=True)
+            env = env | registry_logins(self._logins.registries, machine.shell.env, self._install_logins, install=True)
         elif out_of_reach := self._out_of_reach():
             rules = rules | {out_of_reach: NONE}
         seen = os.path.normpath(Path(self._root, cwd.relative_to(self.folder)))
@@ -369,6 +376,8 @@ class Workspace:
         """What stopped a command that has just ended, if the workspace did, and what would open it."""
         if self._gate and (hosts := self._gate.take_refused()):
             return refused_hosts(hosts)
+        if failed and self._gate and (hosts := self._gate.undecided()):
+            return f"The user has yet to say whether {names(hosts)} may be reached. Try again later."
         if not failed or not self._rules:
             return ""
         walls = Walls(
@@ -376,7 +385,7 @@ class Workspace:
             read_only=self.purpose.read_only,
             own_network=bool(self._namespaces and self._gate),
             home=self._env.get("HOME") or "~",
-            hidden=[path for path in self.machine.credentials if access_to(resolved(path), self._rules) == "none"],
+            hidden=[path for path in self._logins.credentials if access_to(resolved(path), self._rules) == "none"],
             env_files=self.dependencies.hidden,
             dropped=self.machine.shell.env.keys() - self._env.keys(),
             mounted=self._mounted,
