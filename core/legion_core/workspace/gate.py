@@ -251,8 +251,9 @@ class _Request:
 
 def parse_entry(written: str) -> Address | None:
     """An entry of `sandboxNetwork`, or None if it could match nothing."""
-    scheme, _, rest = written.strip().lower().rpartition("://")
-    authority = re.split(r"[/?#]", rest)[0]
+    url = re.match(r"(?:([\w+]+)://)?([^/?#]*)", written.strip().lower())
+    assert url
+    scheme, authority = url.groups()
     domain = re.sub(r"^\*?\.", "", authority)
     if domain.count(":") > 1 and "[" not in domain and "@" not in domain:
         domain = f"[{domain}]"
