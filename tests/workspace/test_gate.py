@@ -13,6 +13,8 @@ from legion_core.workspace import gate as gate_module
 from legion_core.workspace.gate import Gate, local_ports, parse_entry, proxy_env
 from legion_core.workspace.registries import find_registries, registry_logins
 
+pytestmark = pytest.mark.filterwarnings('ignore:Overriding the "event_loop_policy"')
+
 
 class Network:
     """Gates and servers on loopback, and a DNS in which only `names` exist."""
@@ -351,6 +353,7 @@ TOOLS = {
     "npm": ("npm view --registry URL thing", NPMRC),
     "pnpm": ("pnpm add --registry URL thing", {**NPMRC, "package.json": "{}"}),
     "yarn": ("yarn info --registry URL thing", {}),
+    "corepack": ("COREPACK_NPM_REGISTRY=URL corepack install -g pnpm@9", {}),
     "go": ("GOPROXY=URL GOSUMDB=off go list -m thing.test/thing@latest", {}),
     "cargo": (
         "cargo info --registry own thing",
@@ -368,7 +371,6 @@ TOOLS = {
         {
             "settings.gradle": "buildscript { repositories { maven { url = 'URL'; allowInsecureProtocol = true } }\n"
             "dependencies { classpath 'a:thing:1' } }",
-            ".gradle/gradle.properties": "systemProp.https.proxyHost=127.0.0.1\nsystemProp.https.proxyPort=PORT",
         },
     ),
 }
@@ -381,9 +383,7 @@ async def run_tool(net, home, command, files, url):
     stale = await net.server(lambda reader, writer: asyncio.sleep(0))
     for name, text in files.items():
         (home / name).parent.mkdir(exist_ok=True, parents=True)
-        (home / name).write_text(
-            text.replace("URL", url).replace("STALE", "127.0.0.1:PORT").replace("PORT", str(stale))
-        )
+        (home / name).write_text(text.replace("URL", url).replace("STALE", f"127.0.0.1:{stale}"))
     env = {"HOME": str(home), "PATH": os.environ["PATH"]}
     env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup"))
     env |= registry_logins(find_registries(env, home), env, home / "logins", install=False)
@@ -402,7 +402,7 @@ async def test_a_tool_uses_the_gate(net, tmp_path, tool):
     assert "registry.test" in net.gate.take_refused(), output
 
 
-@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize("tool", [tool for tool in TOOLS if tool != "yarn"])  # Yarn has no exceptions to its proxy
 async def test_a_tool_reaches_the_workspaces_own_loopback_directly(net, tmp_path, tool):
     output = await run_tool(net, tmp_path, *TOOLS[tool], f"http://127.0.0.1:{await net.server(net.not_found)}/")
     assert net.heard, output

@@ -281,6 +281,7 @@ def proxy_env(env: Mapping[str, str], port: int) -> dict[str, str]:
     added |= dict.fromkeys(("no_proxy", "npm_config_noproxy"), direct)
     added |= {name.upper(): value for name, value in added.items()}
     added |= dict.fromkeys(("CARGO_HTTP_PROXY", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"), url)
+    added["NODE_USE_ENV_PROXY"] = "1"  # for `fetch`, which Corepack downloads with
     if pip_has_proxy(env):  # only then, because with a proxy setting of its own pip ignores `no_proxy`
         added["PIP_PROXY"] = url
 
