@@ -29,6 +29,7 @@ _STATUSES = {
     "open": ("◆", "accent"),
     "merging": ("◇", "info"),
     "merged": ("✓", "ok"),
+    "applied": ("✓", "ok"),
     "rejected": ("■", "faint"),
     "conflict": ("!", "warning"),
 }

@@ -4,7 +4,7 @@ from rich.segment import Segment
 
 from legion_core.protocol.describe import plural
 from legion_core.protocol.fold import View
-from legion_core.protocol.records import ROOT, MergeRequest, Node
+from legion_core.protocol.records import DECIDED, ROOT, MergeRequest, Node
 from legion_tui.lines import Line
 from legion_tui.palette import Palette, has_failed
 from legion_tui.text import duration, money, one_line
@@ -93,8 +93,8 @@ def is_paused(view: View) -> bool:
 
 
 def awaiting_user(view: View) -> list[MergeRequest]:
-    """Merge requests for the user's branch that are neither merged nor rejected, the open ones first."""
-    waiting = [mr for mr in view.mrs.values() if mr.into == ROOT and mr.status not in ("merged", "rejected")]
+    """Merge requests for the user's branch that are still to be decided, the open ones first."""
+    waiting = [mr for mr in view.mrs.values() if mr.into == ROOT and mr.status not in DECIDED]
     return sorted(waiting, key=lambda mr: (mr.status != "open", mr.created))
 
 

@@ -164,3 +164,11 @@ def _deliver_limits(r, lead, log=texts.LOG, **fields):
     r.phase(326, lead, "done")
     r.end(330, lead, "Reviewed and verified")
     r.open_mr(330, lead, "root.limits", texts.MESSAGE, texts.PATCH, texts.CONTRACT, texts.VERDICT, log, **fields)
+
+
+def needs_uncommitted():
+    """The one merge request passes only with the user's uncommitted work."""
+    r = Recording("Add account export, with rate limits")
+    _, limits = _delegate(r)
+    _deliver_limits(r, limits, needs_uncommitted=True)
+    return r.finish(340)

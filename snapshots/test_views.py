@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from snapshots.recordings import busy, empty, failed, seeded
+from snapshots.recordings import busy, empty, failed, needs_uncommitted, seeded
 from snapshots.stage import app_for, perform, replay_for
 
 SMALL, USUAL, WIDE, TALL = (60, 16), (80, 24), (150, 45), (72, 44)
@@ -27,6 +27,8 @@ SCENES = {
     "tree-search": (busy, "light", SMALL, "/legion --tree", "slash", "s", "v"),
     "review-wide": (busy, "light", (120, 30), "/mr", "m"),
     "review-contract": (busy, "dark", SMALL, "/mr", "tab", "tab"),
+    "review-uncommitted": (needs_uncommitted, "dark", USUAL, "/mr", "a"),
+    "home-uncommitted": (needs_uncommitted, "dark", USUAL),
     "review-log": (failed, "dark", SMALL, "/mr", "shift+tab"),
 }
 

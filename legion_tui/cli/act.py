@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from legion_core.engine.client import PATIENCE, Client
 from legion_core.ledger.sessions import Folder
-from legion_core.protocol.commands import Command, Diff, MergeMr, Pause, PublishMr, R, RejectMr, ShowMr, Stop
+from legion_core.protocol.commands import ApplyMr, Command, Diff, MergeMr, Pause, PublishMr, R, RejectMr, ShowMr, Stop
 from legion_core.protocol.describe import review_text
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.options import Options
@@ -115,6 +115,7 @@ def _mr(arguments: Namespace) -> None:
         return say_json(review) if arguments.json else say(review_text(review))
     commands: dict[str, Command[str]] = {
         "merge": MergeMr(name, ssh_auth_sock=agent),
+        "apply": ApplyMr(name),
         "reject": RejectMr(name, arguments.message),
         "publish": PublishMr(name, ssh_auth_sock=agent),
     }

@@ -102,11 +102,13 @@ SUBCOMMANDS = {
     "diff": Subcommand("show an agent's work so far", "act:diff", (NAME, SESSION)),
     "path": Subcommand("print an agent's working directory", "show:path", (NAME, SESSION)),
     "mr": Subcommand(
-        "list, show, merge, reject or publish merge requests",
+        "list, show, merge, apply, reject or publish merge requests",
         "act:mr",
         (
-            argument("action", choices=("list", "show", "merge", "reject", "publish"), nargs="?", default="list"),
-            argument("name", metavar="NAME", nargs="?", help="its agent; NAME@COMMIT merges or publishes only that"),
+            argument(
+                "action", choices=("list", "show", "merge", "apply", "reject", "publish"), nargs="?", default="list"
+            ),
+            argument("name", metavar="NAME", nargs="?", help="its agent; NAME@COMMIT takes only that commit"),
             argument("-m", "--message", default="", help="with reject: send the work back with this note"),
             SESSION,
             JSON,

@@ -123,6 +123,9 @@ async def _conclude(engine: "Engine", again: str) -> int:
             if mr.status == "open" and mr.into == ROOT:
                 which = f"{mr.id} --session {session.key}"  # a later session may have an agent of the same name
                 complain(f"Open merge request {mr.id}: {mr.title}\n  legion mr show {which}\n  legion mr merge {which}")
+                if mr.needs_uncommitted:
+                    cures = "Commit that work before you merge, or put the change into your files with"
+                    complain(f"It needs your uncommitted work. {cures}\n  legion mr apply {which}")
     paused = session.paused or engine.ending
     if root.status == "failed" or paused:
         why = {"cost": f": {supervisor.budget.standing()}", "timeout": " at the time limit"}.get(paused or "", "")

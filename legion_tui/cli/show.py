@@ -7,7 +7,17 @@ from typing import Any
 
 from legion_core.ledger.reader import reading
 from legion_core.ledger.sessions import Summary, folders, summarise
-from legion_core.protocol.describe import dollars, duration, find_node, in_tree_order, node_report, plural, tree_report
+from legion_core.protocol.describe import (
+    awaits_commit,
+    dollars,
+    duration,
+    find_node,
+    in_tree_order,
+    node_report,
+    plural,
+    tree_report,
+    uncommitted_notice,
+)
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import Node
@@ -103,9 +113,14 @@ def list_mrs(arguments: Namespace) -> None:
         mrs = folder.view().mrs.values()
     if arguments.json:
         shown = ("id", "status", "branch", "commit", "target", "title", "reviewed", "verified", "detail", "url")
-        return say_json([{name: getattr(mr, name) for name in shown} for mr in mrs])
+        described = [
+            {name: getattr(mr, name) for name in shown} | {"needsUncommitted": awaits_commit(mr)} for mr in mrs
+        ]
+        return say_json(described)
     rows = [(mr.id, mr.status, f"+{mr.insertions} -{mr.deletions}", f"into {mr.target}", mr.title) for mr in mrs]
     say_table(rows, "This session has no merge requests.")
+    for notice in filter(None, map(uncommitted_notice, mrs)):
+        say(notice)
     for line in () if arguments.session else other_mrs():
         complain(line)
     return None

@@ -28,6 +28,13 @@ if TYPE_CHECKING:
     from legion_tui.app import LegionApp
 
 
+def caveat(mr: MergeRequest) -> str:
+    """What a question about taking this work puts before its name."""
+    if not mr.verified:
+        return "unverified "
+    return "" if mr.reviewed else "unreviewed "
+
+
 class Confirming(Struct):
     question: str
     action: Callable[[], object]
@@ -128,8 +135,7 @@ class Page(Screen[None]):
     def confirm_merge(self, mr: MergeRequest) -> None:
         """The consent is to this commit, whatever the merge request becomes before the answer."""
         merge = MergeMr(mr.id, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
-        caveat = "unverified " if not mr.verified else "" if mr.reviewed else "unreviewed "
-        question = f"Merge {caveat}{clip(mr.id.rpartition('.')[2], 24)} into {clip(mr.target, 24)}?"
+        question = f"Merge {caveat(mr)}{clip(mr.id.rpartition('.')[2], 24)} into {clip(mr.target, 24)}?"
         self.confirm(question, lambda: self.decide(merge, "Merging…"))
 
     def decide(self, command: Command[str], doing: str) -> None:

@@ -1,4 +1,4 @@
-"""Merge requests: read one, then merge, reject or publish it."""
+"""Merge requests: read one, then merge, apply, reject or publish it."""
 
 import os
 from typing import ClassVar
@@ -10,11 +10,13 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 
-from legion_core.protocol.commands import PublishMr, RejectMr, Review, ShowMr
+from legion_core.protocol.commands import ApplyMr, PublishMr, RejectMr, Review, ShowMr
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest
 from legion_tui.lines import Hints, Line, join, plain
 from legion_tui.screens.diff import PatchPage
+from legion_tui.screens.page import caveat
+from legion_tui.text import clip
 from legion_tui.widgets.pane import Rows
 from legion_tui.widgets.patch import READING, load_patch
 from legion_tui.widgets.patch_lines import Patch
@@ -42,6 +44,7 @@ class ReviewScreen(PatchPage):
         ("right_square_bracket", "request(1)"),
         ("left_square_bracket", "request(-1)"),
         ("m", "merge"),
+        ("a", "apply"),
         ("r", "reject"),
         ("p", "publish"),
     ]
@@ -49,7 +52,7 @@ class ReviewScreen(PatchPage):
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
-        self.review: Review | None = None  # what shows, and so what `m` consents to
+        self.review: Review | None = None  # what shows, and so what `m` and `a` consent to
         self.tab = TABS[0]
         self.paper, self.requests = Paper(self.caption), Requests(self._choose)
         self.verdict = Paper(lambda: self.files.named("Verdict"))
@@ -76,7 +79,7 @@ class ReviewScreen(PatchPage):
 
     def hints(self) -> Hints:
         decides = self.app.options.interactive and self.mr and self.mr.status in _UNDECIDED  # a replay decides nothing
-        keys = [("m", "merge"), ("r", "reject"), ("p", "publish")] if decides else []
+        keys = [("m", "merge"), ("a", "apply"), ("r", "reject"), ("p", "publish")] if decides else []
         keys += [("tab", TABS[(TABS.index(self.tab) + 1) % len(TABS)].lower())] if self.review else []
         keys += [("[ ]", f"MR {self.requests.index + 1}/{len(self.view.mrs)}")] if len(self.view.mrs) > 1 else []
         keys += [("n N", "file"), ("↑↓←→", "scroll")] if self.review else []
@@ -187,6 +190,12 @@ class ReviewScreen(PatchPage):
     def action_merge(self) -> None:
         if mr := self._undecided():
             self.confirm_merge(mr)
+
+    def action_apply(self) -> None:
+        if mr := self._undecided():
+            apply = ApplyMr(mr.id, mr.commit)
+            question = f"Apply {caveat(mr)}{clip(mr.id.rpartition('.')[2], 24)} to your files, with no commit?"
+            self.confirm(question, lambda: self.decide(apply, "Applying…"))
 
     def action_reject(self) -> None:
         if mr := self._undecided():

@@ -8,7 +8,8 @@ from functools import partial
 from rich.segment import Segment
 
 from legion_core.protocol.commands import Review
-from legion_core.protocol.records import MergeRequest
+from legion_core.protocol.describe import awaits_commit
+from legion_core.protocol.records import ACCEPTED, MergeRequest
 from legion_tui.lines import Line, cut, hang, paragraph, spread, width_of
 from legion_tui.palette import Palette
 from legion_tui.standing import checks
@@ -22,6 +23,7 @@ TABS = ("Diff", "Summary", "Contract", "Verdict", "Log")
 _MOST = 100_000  # characters of one paper
 _FENCES = re.compile(r"^```legion-(verify|owners)\b", re.MULTILINE)
 _CAPTIONS = {"verify": "**Verified by**\n\n```sh", "owners": "**Owners**\n\n```yaml"}
+_NEEDS_UNCOMMITTED = "! Needs your uncommitted work: commit that and merge, or apply this (a)."
 _MISSING = {
     "Contract": ("No contract", "This work did not come from a squad."),
     "Verdict": ("Not reviewed", "No reviewer has judged this work."),
@@ -34,10 +36,14 @@ def facts(palette: Palette, mr: MergeRequest, width: int) -> list[Line]:
     status = palette.status(mr.status)
     route = Segment(f"{clip(mr.id.removeprefix('root.'), 30)} → {clip(mr.target, 24)}", palette.muted)
     # A merge makes a commit of its own, so once it is made this one would only mislead.
-    commit = [] if mr.status == "merged" else [[Segment(clip(mr.commit[:7], 7), palette.faint)]]
+    commit = [] if mr.status in ACCEPTED else [[Segment(clip(mr.commit[:7], 7), palette.faint)]]
     items = [[Segment(mr.status, status.style)], [route], *commit, *checks(palette, mr)]
     items += [[Segment(clip(mr.url, width), palette.info)]] if mr.url else []
-    below = flow(items, width - 2) + (paragraph(one_line(mr.detail), palette.error, width - 2)[:2] if mr.detail else [])
+    below = flow(items, width - 2)
+    if awaits_commit(mr):
+        below += paragraph(_NEEDS_UNCOMMITTED, palette.warning, width - 2)
+    if mr.detail:
+        below += paragraph(one_line(mr.detail), palette.error, width - 2)[:2]
     return hang([status, Segment(" ")], [cut([Segment(one_line(mr.title), palette.strong)], width - 2), *below])
 
 

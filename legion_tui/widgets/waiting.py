@@ -6,12 +6,13 @@ from rich.segment import Segment
 from textual import events
 
 from legion_core.protocol.records import MergeRequest
-from legion_tui.lines import Line, cut, join, key_hints, space, spread, width_of
+from legion_tui.lines import Line, cut, join, key_hints, paragraph, space, spread, width_of
 from legion_tui.standing import awaiting_user, checks, is_paused
 from legion_tui.text import one_line
 from legion_tui.widgets.canvas import Canvas
 
 _PAUSES = {"cost": " at the cost cap", "timeout": " at the time limit", "failure": " because the root failed"}
+_NEEDS_UNCOMMITTED = "! Needs your uncommitted work: commit that and merge, or apply it in /mr."
 
 
 class Waiting(Canvas):
@@ -22,6 +23,8 @@ class Waiting(Canvas):
         palette, session, acts = self.palette, self.view.session, self.app.options.interactive  # a replay doesn't
         rows = [(row, "/tasks") for row in self._progress(width - 2)] if self.view.tasks else []
         rows += [(self._merge_request(mr, width - 2), "/mr") for mr in awaiting_user(self.view)[:1]]
+        if any(mr.needs_uncommitted for mr in awaiting_user(self.view)[:1]):
+            rows += [([space(2), *row], "/mr") for row in paragraph(_NEEDS_UNCOMMITTED, palette.warning, width - 4)]
         if session and is_paused(self.view):
             cure = ("/budget USD", "raises it") if session.paused == "cost" else ("/resume", "goes on")
             paused = [Segment(f"‖ Paused{_PAUSES.get(session.paused or '', '')}", palette.warning)]

@@ -246,8 +246,6 @@ async def test_what_is_refused_before_anything_starts(project, model):
     project.git("add", ".legion")
     project.git("commit", "-m", "A link")
     await refused("through a link", StartPlan(path))
-    project.write("notes.txt", "edited")
-    await refused("uncommitted changes: notes.txt", StartPlan(path))
     assert not model.turns and not (project.home / "tasks.json").exists()
 
 

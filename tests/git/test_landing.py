@@ -80,11 +80,7 @@ async def test_work_lands_in_repositories_as_people_have_them(scratch, kind):
 async def test_a_start_from_a_subfolder_or_a_hook_finds_the_repository(scratch):
     env = scratch.env | {"GIT_DIR": "nowhere", "GIT_INDEX_FILE": "nowhere"}
     repository = await Repository.open(scratch.top / "src", env, env)
-    assert repository.top == scratch.top and not await repository.has_edits()
-    put(scratch.top, {".legion/tasks.json": ""})
-    assert not await repository.has_edits()
-    put(scratch.top, {"new": ""})
-    assert await repository.has_edits()
+    assert repository.top == scratch.top
 
 
 async def test_a_commit_that_the_user_dropped_does_not_come_back(scratch):

@@ -155,7 +155,7 @@ async def test_bootstrap_prepares_each_checkout_and_its_failure_is_rolled_back(c
         await crew.result("w")
         await crew.merge("w")
         project.write("broken", "")
-        assert "left behind" in (await crew.launch("worker", "<<approve>>", "late"))[0]
+        await crew.launch("worker", "<<approve>>", "late")
         await crew.result("late")
         (project.repo / "broken").unlink()
         assert "worktreeBootstrap failed" in crew.node("late").reason and crew.is_tidy()

@@ -7,7 +7,7 @@ from legion_core.protocol.errors import Refusal
 from snapshots import texts
 from snapshots.conftest import pinned  # noqa: F401
 from snapshots.recorder import Recording
-from snapshots.recordings import busy
+from snapshots.recordings import busy, needs_uncommitted
 from snapshots.stage import perform, sees, shown, staged, until
 from tests.tui.keys import press
 
@@ -43,6 +43,21 @@ async def test_only_m_then_y_merges_and_it_names_the_commit_shown(monkeypatch):
         await sees(pilot, "merged")
         await press(pilot, "m")
         assert "already merged" in shown(app)
+
+
+async def test_only_a_then_y_applies_and_it_names_the_commit_shown():
+    recording = needs_uncommitted()
+    mr = recording.reviews["root.limits"].mr
+    async with staged(recording, "/mr", "a", "n", "y", "a") as pilot:
+        app = pilot.app
+        assert "Needs your uncommitted work" in shown(app)
+        assert not app.fake.sent_of(cmd.ApplyMr)
+        await press(pilot, "y")
+        await until(pilot, lambda: app.fake.sent_of(cmd.ApplyMr))
+        assert app.fake.sent_of(cmd.ApplyMr) == [cmd.ApplyMr("root.limits", mr.commit)]
+        app.fake.push(replace(mr, status="applied"))
+        await sees(pilot, "applied")
+        assert "Needs your" not in shown(app)
 
 
 async def test_a_request_that_changes_withdraws_the_question_until_it_shows():

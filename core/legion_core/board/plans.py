@@ -17,11 +17,10 @@ from legion_core.board.settings import PlanSettings, load_settings
 from legion_core.board.tasks import UNDER_WAY, Tasks
 from legion_core.board.text import listing
 from legion_core.config.role import Role
-from legion_core.git.status import status_of
 from legion_core.protocol.board import DONE, StartPlan, Task
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import BadSetup, Refusal
-from legion_core.protocol.records import Node
+from legion_core.protocol.records import ACCEPTED, Node
 from legion_core.squads.jobs import PENDING
 from legion_core.squads.merging import Order
 from legion_core.squads.pipeline import Pipeline
@@ -67,7 +66,7 @@ class Plans:
         path = cwd / os.path.expanduser(goal)
         file = os.path.realpath(path) if os.path.isfile(path) or _FILE_NAME.fullmatch(goal) else None
         outline = await self._file.load(path) if file else None
-        await self._check_ready(file)
+        await self._check_ready()
         settings = _with_flags(settings or PlanSettings(), order)
         launch = Launch(
             role=ROLE,
@@ -81,7 +80,7 @@ class Plans:
         if outline and file != str(self._file.path):
             self._file.save(outline)
         wake(self._supervisor)
-        ((node, _),) = await self._supervisor.launcher.launch(self._tree.root, [launch])
+        ((node, notes),) = await self._supervisor.launcher.launch(self._tree.root, [launch])
         self.all[node.key] = Plan(
             key=node.key,
             goal="" if outline else goal,
@@ -89,26 +88,17 @@ class Plans:
             outline=outline,
             settings=settings,
             flags=replace(order, goal=""),
-            warnings=tuple(warnings),
+            warnings=(*warnings, *notes),
         )
         self._ledger.save(self.all[node.key])
         return "" if outline else "The planner is breaking that into tasks."
 
-    async def _check_ready(self, file: str | None) -> None:
+    async def _check_ready(self) -> None:
         try:
             repository = await self._pipeline.jobs.repository()
             await repository.head()
         except Refusal as refusal:
             raise BadSetup(refusal.message) from None
-        # The files that describe the plan are no part of the work, so no worker misses them.
-        dirty = [
-            path
-            for path in (await status_of(repository.git)).paths
-            if not path.startswith(".legion/") and path != "legion.toml" and str(repository.top / path) != file
-        ]
-        if dirty:
-            cure = "Workers start from the last commit and would not see that, so commit or stash it first."
-            raise BadSetup(f"The working tree has uncommitted changes: {names(dirty)}. {cure}")
         if not self._tree.root.model:
             raise BadSetup(NO_MODEL)
         for plan in self.all.values():
@@ -120,7 +110,7 @@ class Plans:
             raise BadSetup("This session has no plan to go on with. Give a goal, or a file of tasks.")
         node, brief = self._tree.nodes[plan.key], self._tree.briefs[plan.key]
         if not plan.dispatched and not node.live:
-            await self._check_ready(plan.file)
+            await self._check_ready()
         flags = _both(plan.flags, order)
         more_commands = not set(order.verify) <= set(plan.flags.verify)
         settings = _with_flags(settings or plan.settings, flags)
@@ -135,7 +125,7 @@ class Plans:
             self._tree.ring(plan.key)
             return f"{node.id} goes on."
         mr = self._pipeline.jobs.mrs.get(plan.key)
-        if node.ok and not (mr and mr.status != "merged" and (more_commands or mr.status == "rejected")):
+        if node.ok and not (mr and mr.status not in ACCEPTED and (more_commands or mr.status == "rejected")):
             return f"{node.id} has nothing left to do."
         if plan.outline is None:
             plan.planner, plan.redrafts, plan.malformed = None, 0, False

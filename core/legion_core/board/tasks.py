@@ -14,7 +14,7 @@ from legion_core.protocol.board import DONE, Task, TaskStatus
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Event
-from legion_core.protocol.records import ROOT, MergeRequest, Node, Record
+from legion_core.protocol.records import ACCEPTED, ROOT, MergeRequest, Node, Record
 from legion_core.supervisor.feature import Outcome
 from legion_core.supervisor.supervisor import Supervisor
 from legion_core.system.masking import mask
@@ -193,7 +193,7 @@ class Tasks:
 
     def follow_merges(self, events: Iterable[Event]) -> None:
         for mr in events:
-            if isinstance(mr, MergeRequest) and mr.status == "merged" and (tasks := self.of_node(mr.key)):
+            if isinstance(mr, MergeRequest) and mr.status in ACCEPTED and (tasks := self.of_node(mr.key)):
                 if mr.created < (self._tree.nodes[mr.key].started or mr.created + 1):
                     continue  # it is from before its author's present task
                 for task in tasks:

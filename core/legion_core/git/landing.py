@@ -1,10 +1,12 @@
 """How work reaches a branch: the one fast-forward."""
 
-import asyncio
 from pathlib import Path
 
+from legion_core.git import updating
 from legion_core.git.program import Git, output_of
+from legion_core.git.reading import changed_paths
 from legion_core.git.repository import HEADS, Repository, read_line, rebasing
+from legion_core.git.status import status_of
 from legion_core.protocol.errors import Refusal
 
 _UNFINISHED = {
@@ -34,19 +36,20 @@ async def holder_of(repository: Repository, branch: str | None) -> Git | None:
             return None
         git = repository.git.at(folders[0])
         git_dir = Path(await git("rev-parse", "--absolute-git-dir"))
-    if what := await _unfinished(git, git_dir):
-        raise Refusal("MERGE_REFUSED", f"There is {what} in progress in {git.folder}. Finish or abort it first.")
+    await check_finished(git, git_dir)
     for lock in (git_dir / "HEAD.lock", repository.common / f"{HEADS}{branch or 'HEAD'}.lock"):
         if lock.exists():  # git would change the files first, and only then find that it cannot move the branch
             raise Refusal("MERGE_REFUSED", f"{lock} is in the way. If no git is running there, delete it.")
     return git
 
 
-async def _unfinished(git: Git, git_dir: Path) -> str | None:
+async def check_finished(git: Git, git_dir: Path) -> None:
+    """Refuses a checkout that is in the middle of something."""
     found = [what for name, what in _UNFINISHED.items() if (git_dir / name).exists()]
     types = await git("cat-file", "--batch-check=%(objecttype)", input="\n".join(_UNFINISHED_REFS))
     found += [what for what, kind in zip(_UNFINISHED_REFS.values(), types.split("\n"), strict=True) if kind == "commit"]
-    return found[0] if found else None
+    if found:
+        raise Refusal("MERGE_REFUSED", f"There is {found[0]} in progress in {git.folder}. Finish or abort it first.")
 
 
 async def _spare_submodules(git: Git, old: str, new: str) -> None:
@@ -63,6 +66,12 @@ async def _spare_submodules(git: Git, old: str, new: str) -> None:
             raise Refusal("MERGE_REFUSED", f"This replaces the submodule {path}. Move your copy of it away first.")
 
 
+async def _overlaps(repository: Repository, git: Git, old: str, new: str) -> bool:
+    """Whether the user has uncommitted edits to a file that changes."""
+    edited = (await status_of(git, untracked=False)).paths
+    return bool(edited) and not (await changed_paths(repository, old, new)).isdisjoint(edited)
+
+
 async def fast_forward(repository: Repository, holder: Git | None, branch: str | None, old: str, new: str) -> bool:
     """Moves the branch, and the files of the checkout that holds it. False if it is no longer at `old`.
 
@@ -73,16 +82,15 @@ async def fast_forward(repository: Repository, holder: Git | None, branch: str |
     moves = "HEAD" if holder else ref  # the user may have switched branches since `holder` was found
     if await git.ask("rev-parse", moves, "--symbolic-full-name", moves) != f"{old}\n{ref}":
         return False
-    if holder and not holder.git_dir:
+    is_users = holder is not None and holder.git_dir is None
+    if is_users:
         await _spare_submodules(git, old, new)
     keep_theirs = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash", "--no-verify-signatures")
     args = ("merge", "--quiet", *keep_theirs, new) if holder else ("update-ref", "-m", "legion: merge", ref, new, old)
-    moving = asyncio.ensure_future(git.attempt(*args, env={"GIT_REFLOG_ACTION": "legion"}))
-    try:
-        done = await asyncio.shield(moving)
-    except asyncio.CancelledError:
-        await asyncio.wait([moving])
-        raise
+    if is_users and await _overlaps(repository, git, old, new):
+        done = await updating.land(repository, git, ref, old, new)
+    else:
+        done = await updating.to_the_end(git, *args, env={"GIT_REFLOG_ACTION": "legion"})
     if done.code and await git.ask("rev-parse", "--verify", "--quiet", ref) == old:
         raise Refusal(
             "MERGE_REFUSED", f"{branch or 'HEAD'} was not moved in {git.folder}. Git says:\n{output_of(done)}"

@@ -2,8 +2,6 @@
 long as a file takes."""
 
 import asyncio
-import shutil
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,6 +9,7 @@ from msgspec import Struct
 
 from legion_core.git.program import Git, GitError, output_of
 from legion_core.git.repository import Commit, Repository
+from legion_core.git.uncommitted import copy_index
 
 MAX_PATCH = 4_000_000  # bytes
 _COMPARE = ("diff-tree", "-r", "-M")
@@ -43,10 +42,10 @@ def _size(numstat: bytes) -> Size:
     return Size(tuple(files), insertions, deletions)
 
 
-async def changed_paths(repository: Repository, old: str, new: str) -> list[str]:
-    """Between two commits. Nothing, if one has been pruned."""
-    listed = old != new and await repository.git.ask("diff-tree", "-r", "-z", "--name-only", old, new)
-    return listed.split("\0")[:-1] if listed else []
+async def changed_paths(repository: Repository, old: str, new: str, only: str = "ADMT") -> set[str]:
+    """Between two trees. A rename is a deletion and an addition, and `only` picks kinds as `--diff-filter` does."""
+    listing = await repository.git("diff-tree", "-r", "-z", "--name-only", f"--diff-filter={only}", old, new)
+    return set(listing.split("\0")[:-1])
 
 
 async def patch(repository: Repository, old: str, new: str) -> str:
@@ -58,8 +57,7 @@ async def uncommitted(repository: Repository) -> str:
     """From HEAD to the user's files, new ones too. Those are marked in a copy of the index, never in the user's."""
     head, _ = await repository.head()
     with TemporaryDirectory() as folder:
-        with suppress(FileNotFoundError):
-            await asyncio.to_thread(shutil.copy2, repository.git_dir / "index", folder)
+        await copy_index(repository.git_dir, Path(folder, "index"))
         git = repository.git.at(repository.top)
         git.env["GIT_INDEX_FILE"] = f"{folder}/index"
         await git.attempt("add", "--intent-to-add", "--ignore-errors", "--", ".")

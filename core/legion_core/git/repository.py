@@ -73,10 +73,6 @@ class Repository:
         commit, tree, ref = found.split("\n")[:3]
         return Commit(commit, tree), ref.removeprefix(HEADS) if ref != "HEAD" else rebasing(self.git_dir)
 
-    async def has_edits(self) -> bool:
-        """Whether the user's checkout holds anything that its last commit does not."""
-        return bool(await self.git("status", "--porcelain", "--untracked-files=normal", "--", ".", ":!.legion"))
-
     async def find(self, revision: str) -> Commit | None:
         """`revision` is a hash, `HEAD` or a full ref name."""
         found = await self.git.ask("rev-parse", f"{revision}^{{commit}}", f"{revision}^{{tree}}", "--")

@@ -16,6 +16,7 @@ class Status(Struct):
     deleted: list[str] = field(default_factory=list)
     staged: list[str] = field(default_factory=list)
     repositories: list[str] = field(default_factory=list)  # nested ones, and submodules that left their commit
+    untracked: list[str] = field(default_factory=list)  # those of the above that are new; a folder ends with a slash
     blobs: dict[str, str] = field(default_factory=dict)  # in the index, of the plain files whose content alone differs
 
     @property
@@ -25,8 +26,17 @@ class Status(Struct):
 
 async def status_of(git: Git, *, untracked: bool = True, env: dict[str, str] | None = None) -> Status:
     # Looking for edits in a submodule would run git there, under whatever configuration an agent has put in it.
-    options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--ignore-submodules=dirty")
-    text = await git("status", *options, "-uall" if untracked else "-uno", env=env)
+    return await _status(git, "--ignore-submodules=dirty", "-uall" if untracked else "-uno", env=env)
+
+
+async def users_status(git: Git) -> Status:
+    """As the user would see it. An untracked folder is not entered, and so counts among `repositories`."""
+    return await _status(git, "-unormal")
+
+
+async def _status(git: Git, *options: str, env: dict[str, str] | None = None) -> Status:
+    form = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames")
+    text = await git("status", *form, *options, env=env)
     status = await asyncio.to_thread(parse_status, text) if len(text) > _LONG else parse_status(text)
     if status.blobs:
         # A file that was committed before the line-ending or LFS rule that covers it looks changed in every checkout.
@@ -45,6 +55,7 @@ def parse_status(text: str) -> Status:
         elif line.startswith("# branch.head "):
             status.branch = line.split(" ", 2)[2]
         elif line.startswith("? "):
+            status.untracked.append(line[2:])
             (status.repositories if line.endswith("/") else status.written).append(line[2:].rstrip("/"))
         elif line.startswith("u "):
             status.written.append(line.split(" ", 10)[10])

@@ -12,7 +12,7 @@ from legion_core.config.paths import project_root, spaceless_dir, state_dir
 from legion_core.ledger.reader import Unwritten, reading
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.fold import View
-from legion_core.protocol.records import MergeRequest, Node, Session
+from legion_core.protocol.records import DECIDED, MergeRequest, Node, Session
 from legion_core.system import lock
 
 
@@ -179,7 +179,7 @@ def summarise(folder: Folder) -> Summary | None:
         updated=updated,
         live=live,
         paused=sum(node.status == "paused" if live else node.live for node in nodes),
-        open_mrs=sum(mr.status not in ("merged", "rejected") for mr in mrs),
+        open_mrs=sum(mr.status not in DECIDED for mr in mrs),
         cost=sum(costs) if costs else None,
     )
 

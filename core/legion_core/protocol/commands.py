@@ -132,6 +132,13 @@ class MergeMr(Command[str]):
     ssh_auth_sock: str | None = None  # the client's, since the engine's may be from an SSH login that has ended
 
 
+class ApplyMr(Command[str]):
+    """Puts its change into the user's working files, with no commit. Sending this is consent."""
+
+    name: str | None = None
+    commit: str | None = None  # what the user was shown, as for a merge
+
+
 class RejectMr(Command[str]):
     name: str | None = None
     message: str = ""  # with one, the work goes back to its author

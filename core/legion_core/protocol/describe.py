@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from legion_core.protocol.commands import Review
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import ToolCall
-from legion_core.protocol.records import Node
+from legion_core.protocol.records import DECIDED, MergeRequest, Node
 
 LISTED = 40
 
@@ -123,10 +123,25 @@ def call_title(call: ToolCall) -> str:
     return title_of(" ".join([call.name, *words[:2]]))
 
 
+def awaits_commit(mr: MergeRequest) -> bool:
+    """Whether to say that it needs the user's uncommitted work."""
+    return mr.needs_uncommitted and mr.status not in DECIDED
+
+
+def cures_for_uncommitted(mr: MergeRequest) -> str:
+    return f"Commit that work and then merge, or put the change into your files with `legion mr apply {mr.id}`."
+
+
+def uncommitted_notice(mr: MergeRequest) -> str:
+    """For the user. Empty unless it needs their uncommitted work."""
+    return f"{mr.id} needs your uncommitted work. {cures_for_uncommitted(mr)}" if awaits_commit(mr) else ""
+
+
 def review_text(review: Review) -> str:
     mr = review.mr
     size = f"{plural(mr.files, 'file')}, +{mr.insertions} -{mr.deletions}"
     head = f"{mr.id} · {mr.status} · into {mr.target} · {mr.commit[:12]} · {size}"
     parts = {"Contract": review.contract, "Review": review.verdict, "Verification": review.log, "Diff": review.patch}
     sections = [f"## {title}\n{text.rstrip()}" for title, text in parts.items() if text.strip()]
-    return "\n\n".join(filter(None, [head, mr.url, mr.detail, review.message.strip(), *sections]))
+    opening = [head, uncommitted_notice(mr), mr.url, mr.detail, review.message.strip()]
+    return "\n\n".join(filter(None, [*opening, *sections]))

@@ -9,11 +9,13 @@ from legion_core.protocol.messages import Level
 Status = Literal["queued", "starting", "running", "waiting", "paused", "settled", "failed", "retired"]
 Phase = Literal["planning", "implementing", "reviewing", "verifying", "done", "failed", "aborted"]
 SpawnMode = Literal["inprocess", "rpc", "pi", "cluster"]
-MrStatus = Literal["open", "merging", "merged", "rejected", "conflict", "failed"]
+MrStatus = Literal["open", "merging", "merged", "applied", "rejected", "conflict", "failed"]
 PauseReason = Literal["user", "cost", "timeout", "failure"]
 
 ROOT = 0  # the root node's key
 ENDS = frozenset({"settled", "failed", "retired"})
+ACCEPTED = ("merged", "applied")  # of a merge request: its work is on its target, or in the user's files
+DECIDED = (*ACCEPTED, "rejected")
 
 
 class Record(Struct, rename="camel", omit_defaults=True, kw_only=True):
@@ -99,6 +101,7 @@ class MergeRequest(Record, tag="mr", kw_only=True):
     deletions: int = 0
     reviewed: bool = False
     verified: bool = False
+    needs_uncommitted: bool = False  # it conflicts or fails without the uncommitted work that its author began on
     detail: str = ""  # why it is `conflict` or `failed`, or why a merge was refused
     url: str | None = None  # of its pull request, once published
 

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from legion_core.git import reading
 from legion_core.git.repository import Commit
-from legion_core.protocol.describe import names, plural
+from legion_core.protocol.describe import awaits_commit, names, plural
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.records import ROOT, MergeRequest
+from legion_core.protocol.records import ACCEPTED, ROOT, MergeRequest
 from legion_core.squads.jobs import Jobs, binding
 from legion_core.squads.leading import Leading
 from legion_core.squads.records import Change, Job
 from legion_core.squads.running import adding, failing
-from legion_core.squads.verification import Verification
+from legion_core.squads.separating import Separating
 from legion_core.supervisor.feature import Outcome
 from legion_core.supervisor.results import find_verdict
 
@@ -39,12 +39,14 @@ def commit_message(text: str, reason: str, goal: str) -> str:
 
 def standing(mr: MergeRequest) -> str:
     size = f"{plural(mr.files, 'file')}, +{mr.insertions} -{mr.deletions}"
-    return f"{size}; {'reviewed' if mr.reviewed else 'NOT reviewed'}, {'verified' if mr.verified else 'NOT verified'}"
+    checks = f"{'reviewed' if mr.reviewed else 'NOT reviewed'}, {'verified' if mr.verified else 'NOT verified'}"
+    needs = "; needs the user's uncommitted work, so they commit that and merge, or run `legion mr apply`"
+    return f"{size}; {checks}{needs if awaits_commit(mr) else ''}"
 
 
 class Delivery:
-    def __init__(self, jobs: Jobs, leading: Leading, verification: Verification) -> None:
-        self._jobs, self._leading, self._verification = jobs, leading, verification
+    def __init__(self, jobs: Jobs, leading: Leading, separating: Separating) -> None:
+        self._jobs, self._leading, self._separating = jobs, leading, separating
         self._drafts: dict[int, MergeRequest] = {}  # each opens in the transaction that ends its author
 
     async def conclude(self, job: Job, outcome: Outcome) -> Outcome | str:
@@ -65,9 +67,8 @@ class Delivery:
     async def _conclude_alone(self, job: Job, outcome: Outcome) -> Outcome:
         commit = await self._jobs.checkpoint(job)
         await self._jobs.check_resolved(job, commit.tree)
-        if not self._jobs.tree.briefs[job.key].read_only and (
-            fault := await self._verification.verify(job, commit, self._jobs.commands(job))
-        ):
+        commands = () if self._jobs.tree.briefs[job.key].read_only else self._jobs.commands(job)
+        if fault := await self._separating.verify(job, commit, commands):
             outcome = failing(outcome, "Verification failed.", fault)
         if outcome.ok or not job.squash or (outcome.ok is None and commit.tree == job.base.tree):
             return await self._deliver(job, commit, outcome)
@@ -95,7 +96,7 @@ class Delivery:
                 outcome, f"What it changed after verification is not delivered. It stays in {worktree.path}."
             )
         job.delivered, job.landing = Change(job.base, commit), None
-        self._drafts[job.key] = await self.describe(job, job.delivered)
+        self._drafts[job.key] = await self.describe(job, await self._separating.offer(job))
         return outcome
 
     async def describe(self, job: Job, change: Change) -> MergeRequest:
@@ -120,11 +121,12 @@ class Delivery:
             deletions=size.deletions,
             reviewed=bool(verdict and verdict.ok),
             verified=bool(job.proof and job.proof.tree == change.commit.tree),
+            needs_uncommitted=bool(await self._separating.missing(job)),
         )
 
     def open(self, mr: MergeRequest) -> None:
         earlier = self._jobs.mrs.get(mr.key)
-        mr.url = earlier.url if earlier and earlier.status != "merged" else None
+        mr.url = earlier.url if earlier and earlier.status not in ACCEPTED else None
         self._jobs.mrs[mr.key] = mr
         self._jobs.ledger.save(mr)
         self._jobs.tree.log(self._jobs.tree.nodes[mr.key], "mr", f"open: {mr.title}", mr.into)
@@ -135,7 +137,7 @@ class Delivery:
             outcome = self._end_squad(job, outcome)
         if mr and node.status == "settled" and (outcome.ok or not job.squash):
             self.open(mr)
-            mine = job.into != ROOT or self._jobs.supervisor.options.merge
+            mine = job.into != ROOT or (self._jobs.supervisor.options.merge and not mr.needs_uncommitted)
             then = "Use legion_mr to show, merge or reject it." if mine else "The user reviews and merges it with /mr."
             return adding(outcome, f"Its merge request into {mr.target} is open ({standing(mr)}). {then}")
         if job.state != "ready":

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta
 
-from legion_core.protocol.commands import Diff, MergeMr, PublishMr, RejectMr, Review, ShowMr
+from legion_core.protocol.commands import ApplyMr, Diff, MergeMr, PublishMr, RejectMr, Review, ShowMr
 from legion_core.protocol.describe import review_text
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
@@ -57,6 +57,7 @@ class Squads(Feature):
             Diff: self._diff,
             ShowMr: self._show,
             MergeMr: self._merge,
+            ApplyMr: self._apply,
             RejectMr: self._reject,
             PublishMr: self._publish,
         }
@@ -202,6 +203,10 @@ class Squads(Feature):
         requests = self.pipeline.requests
         job, commit = requests.agreed(command.name, command.commit)
         return await requests.merge_for_user(job, Order(consent=commit, ssh_auth_sock=command.ssh_auth_sock))
+
+    async def _apply(self, command: ApplyMr) -> str:
+        job, _ = self.pipeline.requests.agreed(command.name, command.commit)
+        return await self.pipeline.requests.apply_for_user(job)
 
     async def _reject(self, command: RejectMr) -> str:
         return self.pipeline.requests.reject(command.name, command.message)

@@ -11,7 +11,7 @@ from legion_core.squads.jobs import Jobs, binding
 from legion_core.squads.phases import LIVE, Facts
 from legion_core.squads.records import Job
 from legion_core.squads.reviews import Reviews
-from legion_core.squads.verification import Verification
+from legion_core.squads.separating import Separating
 from legion_core.supervisor.feature import Call
 
 REMINDERS = 2
@@ -28,8 +28,8 @@ def contract_text(job: Job) -> str:
 
 
 class Leading:
-    def __init__(self, jobs: Jobs, reviews: Reviews, verification: Verification) -> None:
-        self._jobs, self._reviews, self._verification = jobs, reviews, verification
+    def __init__(self, jobs: Jobs, reviews: Reviews, separating: Separating) -> None:
+        self._jobs, self._reviews, self._separating = jobs, reviews, separating
         self._supervisor, self._tree, self._ledger = jobs.supervisor, jobs.tree, jobs.ledger
         self._timers: dict[int, asyncio.TimerHandle] = {}
 
@@ -113,7 +113,7 @@ class Leading:
         assert job.verifying
         await self._ledger.flush()
         call.show("Running the verify commands", None)
-        if fault := await self._verification.verify(job, job.verifying, self._jobs.commands(job)):
+        if fault := await self._separating.verify(job, job.verifying, self._jobs.commands(job)):
             self._tree.log(self._jobs.node(job), "phase", f"verifying: failed. {title_of(fault)}")
             raise Refusal("VERIFY_FAILED", f"{fault}\n{phases.next_steps((await self._survey(job))[0])}")
         self.enter(job, "done")

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from legion_core.git.repository import Commit
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.records import ROOT, MrStatus
+from legion_core.protocol.records import ACCEPTED, ROOT, MrStatus
 from legion_core.squads import obligations
 from legion_core.squads.committing import Committing
 from legion_core.squads.delivery import Delivery
@@ -17,6 +17,7 @@ from legion_core.squads.helpers import Helpers
 from legion_core.squads.jobs import Jobs
 from legion_core.squads.obligations import Obligation
 from legion_core.squads.records import Change, Job
+from legion_core.squads.separating import NEEDS_UNCOMMITTED, Separating
 from legion_core.squads.targets import Targets
 from legion_core.squads.verification import Verification
 
@@ -37,6 +38,7 @@ class Merging:
     def __init__(self, jobs: Jobs, delivery: Delivery, verification: Verification, helpers: Helpers) -> None:
         self._jobs, self._delivery, self._verification, self._helpers = jobs, delivery, verification, helpers
         self.targets, self.committing = Targets(jobs), Committing(jobs, verification)
+        self._separating = Separating(jobs, verification)
         self._queues: defaultdict[tuple[int, str | None], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._busy: set[int] = set()
 
@@ -57,20 +59,48 @@ class Merging:
         """Refuses with CONFLICT, VERIFY_FAILED or COMMIT_FAILED, which the MR's status then says too; after any other
         refusal it is open. A node that calls this must be blocked first, since the queue may wait for a mediator."""
         mr = self._jobs.mrs[job.key]
-        if mr.status == "rejected":
-            raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} was rejected. `continue` it for a new one.")
+        self._check_not_rejected(job)
+        self._check_not_applied(job)
         if mr.status != "merged" and not self._allowed(job, order):
             how = f"They can with /mr, or `legion mr merge {mr.id}`. Tell them that it is ready; it stays open."
             raise Refusal("CONSENT_REQUIRED", f"Only the user merges into {mr.target}. {how}")
         with self.claim(job):
             if mr.status != "merged":  # or its author, back at work, could put another in its place in the queue
                 await self._merge_in_turn(job, order)
-            mediated = job.delivered and job.change != job.delivered
+                self._check_not_applied(job)
+            mediated = job.delivered and job.change not in (job.delivered, job.alone)
             kept = await self._clean_up(job)
         made = "the new commit" if job.squash else "new commits up to"
         how = f"as {made} {job.landing[:7]}" if job.landing else "which had all of it already"
         note = "It conflicted: a mediator resolved that, and a reviewer approved." if mediated else ""
         return " ".join(filter(None, [f"Merged {mr.id} into {mr.target}, {how}.", note, kept]))
+
+    async def apply(self, job: Job) -> str:
+        """Puts its change into the user's working files, with no commit. The caller has their consent."""
+        mr = self._jobs.mrs[job.key]
+        if job.into != ROOT:
+            owner = self._jobs.tree.nodes[job.into].id
+            raise Refusal("INVALID_PARAMS", f"{mr.id} is a part of the work of {owner}. Apply that, once it is done.")
+        self._check_not_rejected(job)
+        with self.claim(job):
+            await self.targets.settle(job)
+            if mr.status == "merged":
+                raise Refusal("INVALID_PARAMS", f"The work of {mr.id} is merged already.")
+            if mr.status == "applied":
+                text = f"{mr.id} has been applied already."
+            else:
+                await self.targets.apply(job)
+                text = f"Applied {mr.id} to your files. Nothing was staged or committed."
+            kept = await self._clean_up(job)
+        return f"{text} {kept}".strip()
+
+    def _check_not_rejected(self, job: Job) -> None:
+        if (mr := self._jobs.mrs[job.key]).status == "rejected":
+            raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} was rejected. `continue` it for a new one.")
+
+    def _check_not_applied(self, job: Job) -> None:
+        if (mr := self._jobs.mrs[job.key]).status == "applied":
+            raise Refusal("INVALID_PARAMS", f"{mr.id} was applied to the working files. The user commits it with git.")
 
     def _allowed(self, job: Job, order: Order) -> bool:
         """A gathering node delivers even when it ends not ok, and that is never merged unseen."""
@@ -84,14 +114,15 @@ class Merging:
             try:
                 await self.targets.settle(job)
                 rounds = 0
-                while self._jobs.mrs[job.key].status != "merged":
+                while self._jobs.mrs[job.key].status not in ACCEPTED:
                     if (rounds := rounds + 1) > ROUNDS:
                         raise Refusal("MERGE_REFUSED", f"The target moved {ROUNDS} times during the merge. Try again.")
                     await self._attempt(job, order)
             except Refusal as refusal:
                 mr = self._jobs.mrs[job.key]
-                self._jobs.mark(mr, STATUS_AFTER.get(refusal.code, "open"), refusal.message)
-                raise Refusal(refusal.code, mr.detail) from None
+                said_already = refusal.code == NEEDS_UNCOMMITTED and mr.needs_uncommitted
+                self._jobs.mark(mr, STATUS_AFTER.get(refusal.code, "open"), "" if said_already else refusal.message)
+                raise Refusal(refusal.code, self._jobs.masked(refusal.message)) from None
             except asyncio.CancelledError:
                 await self.targets.settle(job)
                 raise
@@ -111,6 +142,7 @@ class Merging:
     async def build(self, job: Job, tip: Commit, tries: int) -> Commit:
         """A verified commit on `tip` with the change in it."""
         repository = await self._jobs.repository()
+        await self._separating.check_combines(job, tip)
         commit = await repository.commit(await self._combine(job, tip, tries), tip.id, job.message)
         await self._verify(job, tip, commit)
         return commit
@@ -142,6 +174,8 @@ class Merging:
         if (fault := await fault_under(owed)) and job.into == ROOT:
             standing = [one for one in owed if not await obligations.undone(repository, one, tip.id)]
             fault = fault if standing == owed else await fault_under(standing)
+        if fault and (missing := await self._separating.missing(job)):
+            raise self._separating.refusal(job, missing, fault)
         if fault:
             what = f"Merged with what {mr.target} has now, {mr.id} fails verification, so {mr.target} is untouched."
             raise Refusal("VERIFY_FAILED", f"{what} Reject it with a message to have it fixed.\n{fault}")

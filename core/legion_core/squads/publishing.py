@@ -8,6 +8,7 @@ from legion_core.protocol.records import ROOT
 from legion_core.squads.jobs import PENDING, Jobs
 from legion_core.squads.merging import Merging
 from legion_core.squads.records import Job
+from legion_core.squads.separating import rests_on_uncommitted
 
 
 async def publish(jobs: Jobs, merging: Merging, job: Job, ssh_auth_sock: str | None) -> str:
@@ -38,7 +39,7 @@ async def publish(jobs: Jobs, merging: Merging, job: Job, ssh_auth_sock: str | N
 
 async def _footing(jobs: Jobs, merging: Merging, job: Job) -> tuple[Commit, str]:
     """The parent and the tree of the commit to push. The parent is where the work began, unless the user has since
-    dropped or rewritten that commit, perhaps for a secret in it."""
+    dropped or rewritten that commit, perhaps for a secret in it, or that commit holds their uncommitted work."""
     assert job.change
     tip = await jobs.target_tip(job)
     if await (await jobs.repository()).contains(tip.id, job.change.base.id):
@@ -47,4 +48,6 @@ async def _footing(jobs: Jobs, merging: Merging, job: Job) -> tuple[Commit, str]
         return tip, (await merging.build(job, tip, tries=0)).tree
     except Refusal as refusal:
         why = f"Nothing was pushed: the work began from a commit that {job.target} no longer has."
+        if rests_on_uncommitted(job):
+            why = "Nothing was pushed."
         raise Refusal("PUBLISH_FAILED", f"{why} {jobs.masked(refusal.message)}") from None

@@ -8,7 +8,7 @@ from legion_core.git import reading
 from legion_core.protocol.commands import Review
 from legion_core.protocol.describe import find_node, names
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.records import ROOT, MergeRequest, Node
+from legion_core.protocol.records import ACCEPTED, ROOT, MergeRequest, Node
 from legion_core.squads.delivery import standing
 from legion_core.squads.helpers import Helpers
 from legion_core.squads.jobs import PENDING, Jobs, binding
@@ -51,7 +51,7 @@ class Requests:
         return self._tree.nodes[pending[0].key]
 
     def find(self, name: str | None, by: Node | None = None) -> Job:
-        """With no name, the only one that is neither merged nor rejected."""
+        """With no name, the only one that is still to be decided."""
         node = self._author(name, by)
         if node.key not in self._jobs.mrs:
             why = "One opens when it ends ok." if node.live else "It ended not ok, or with no change. `continue` it."
@@ -89,8 +89,8 @@ class Requests:
         job = self.find(name)
         mr, seen = self._jobs.mrs[job.key], commit or prefix or job.shown
         again = f"Look at it with /mr or `legion mr show {mr.id}`."
-        if not mr.commit.startswith(seen) and mr.status == "merged":
-            raise Refusal("INVALID_PARAMS", f"The work of {mr.id} is merged already. It was {mr.commit[:12]}.")
+        if not mr.commit.startswith(seen) and mr.status in ACCEPTED:
+            raise Refusal("INVALID_PARAMS", f"The work of {mr.id} is {mr.status} already. It was {mr.commit[:12]}.")
         if not mr.commit.startswith(seen):
             now = f"it holds {mr.commit[:12]}, not {seen[:12]}"
             raise Refusal("CONSENT_REQUIRED", f"The merge request of {mr.id} has changed: {now}. {again}")
@@ -111,6 +111,14 @@ class Requests:
             self._tell_parent(job, f"The user merged {mr.id} into {mr.target}.")
         return text
 
+    async def apply_for_user(self, job: Job) -> str:
+        mr = self._jobs.mrs[job.key]
+        was_applied = mr.status == "applied"
+        text = await self._merging.apply(job)
+        if not was_applied:
+            self._tell_parent(job, f"The user applied {mr.id} to their working files, with no commit.")
+        return text
+
     def _tell_parent(self, job: Job, text: str) -> None:
         """The user is at hand and knows, so this is never the cause of a model call by the root."""
         parent = self._tree.parent(self._jobs.node(job))
@@ -125,8 +133,8 @@ class Requests:
         self._merging.check_idle(job)
         if node.live:
             raise Refusal("INVALID_PARAMS", f"{node.id} is at work. Steer it, or stop it.")
-        if mr and mr.status == "merged" and node.phase not in ("failed", "aborted"):
-            raise Refusal("INVALID_PARAMS", f"The work of {node.id} is merged already. `continue` gives it more.")
+        if mr and mr.status in ACCEPTED and node.phase not in ("failed", "aborted"):
+            raise Refusal("INVALID_PARAMS", f"The work of {node.id} is {mr.status} already. `continue` gives it more.")
         if message.strip():
             found = f"\n\nWhat the merge found:\n{mr.detail}" if mr and mr.status in ("conflict", "failed") else ""
             self._supervisor.assign(node, f"[Your work was sent back by {who}]\n{message}{found}", by)
@@ -156,7 +164,7 @@ class Requests:
                 raise Refusal("NOT_FOUND", f"{node.id} helps with a merge. Its result will show in the merge request.")
             return await reading.uncommitted(repository)
         worktree, mr = await self._jobs.worktree(job), self._jobs.mrs.get(job.key)
-        if mr and mr.status == "merged" and job.state == "gone":
+        if mr and mr.status in ACCEPTED and job.state == "gone":
             return (await self.show(job)).patch
         if job.state == "ready" and worktree.exists:
             tree = await worktree.snapshot()

@@ -1,10 +1,13 @@
-"""Moves a merge request's target, and keeps the ledger true to it through a crash."""
+"""Moves a merge request's target or the user's files, and keeps the ledger true to them through a crash."""
 
-from legion_core.git.landing import fast_forward, holder_of
+from pathlib import Path
+
+from legion_core.git import updating
+from legion_core.git.landing import check_finished, fast_forward, holder_of
 from legion_core.git.program import Git
 from legion_core.git.repository import Commit
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.records import ROOT
+from legion_core.protocol.records import DECIDED, ROOT
 from legion_core.squads import obligations
 from legion_core.squads.jobs import Jobs, terms
 from legion_core.squads.obligations import Obligation
@@ -34,7 +37,7 @@ class Targets:
         if commit.tree == tip.tree:  # the target has all of it already
             if await self._jobs.target_tip(job) == tip:
                 job.landing, job.landing_on = None, ""
-                self._record(job)
+                self._record(job, tip)
             return None
         repository = await self._jobs.repository()
         if job.into == ROOT:
@@ -48,21 +51,60 @@ class Targets:
         target = self._jobs.all.get(job.into)
         async with (await self._jobs.worktree(target)).lock if target else repository.alone():
             moved = await fast_forward(repository, holder, job.target, tip.id, commit.id)
-        return self._record(job) if moved else await self.settle(job)
+        return self._record(job, commit) if moved else await self.settle(job)
+
+    async def apply(self, job: Job) -> None:
+        """Afterwards the user's files have the change, or it is refused and the MR is as it was."""
+        assert job.change
+        repository = await self._jobs.repository()
+        await check_finished(repository.git, repository.git_dir)
+        mr = self._jobs.mrs[job.key]
+        status = mr.status
+        detail = mr.detail
+        self._jobs.mark(mr, "merging")
+        try:
+            await self._ledger.flush()
+            async with repository.alone():
+                await updating.apply(repository, job.change.base, job.change.commit, self._receipt(job))
+        finally:
+            if self._receipt(job).exists():
+                self._record_applied(job)
+            else:
+                self._jobs.mark(mr, status, detail)
+
+    def _receipt(self, job: Job) -> Path:
+        """Made by the process that applies it. The files cannot tell, as the user may have edited them since."""
+        return self._jobs.supervisor.folder.path.resolve() / f"applied-{job.key}-{self._jobs.mrs[job.key].commit}"
 
     async def settle(self, job: Job) -> None:
-        """After a fast-forward whose end was not seen: merged if the target has the commit, and otherwise open."""
+        """After a fast-forward or an apply whose end was not seen: the MR says that it happened, or else is open."""
         mr = self._jobs.mrs[job.key]
-        if job.landing is None or mr.status in ("merged", "rejected"):
+        if mr.status in DECIDED:
             return
-        repository = await self._jobs.repository()
-        tip = await repository.tip(job.target)
-        if tip and await repository.contains(tip.id, job.landing):
-            self._record(job)
+        if self._receipt(job).exists():
+            self._record_applied(job)
+        elif tip := await self._tip_with_landing(job):
+            self._record(job, tip)
         elif mr.status == "merging":
             self._jobs.mark(mr, "open")
 
-    def _record(self, job: Job) -> None:
+    async def _tip_with_landing(self, job: Job) -> Commit | None:
+        if job.landing is None:
+            return None
+        repository = await self._jobs.repository()
+        tip = await repository.tip(job.target)
+        return tip if tip and await repository.contains(tip.id, job.landing) else None
+
+    def _record_applied(self, job: Job) -> None:
+        """Should its worktree stay, what it delivered is from now on part of the uncommitted work beneath it."""
+        assert job.delivered
+        job.head = job.head or job.base
+        job.base = job.delivered.commit
+        job.shown = ""
+        self._ledger.save(job)
+        self._jobs.mark(self._jobs.mrs[job.key], "applied")
+
+    def _record(self, job: Job, tip: Commit) -> None:
         assert job.delivered
         landed = Landed(
             key=len(self._jobs.landed),
@@ -75,6 +117,9 @@ class Targets:
         )
         self._jobs.landed.append(landed)
         job.base = job.delivered.commit  # should its worktree stay, only what it adds from now on is new
+        if job.head:
+            job.head = tip
+        self._jobs.mrs[job.key].needs_uncommitted = False
         job.shown = ""
         self._ledger.save(landed)
         self._ledger.save(job)
