@@ -21,7 +21,7 @@ from legion_core.ledger.sessions import Folder
 from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.options import Options
-from legion_core.protocol.records import MergeRequest, Node
+from legion_core.protocol.records import ACCEPTED, MergeRequest, Node
 from legion_core.squads import keepsakes, obligations
 from legion_core.squads.records import Job
 from legion_core.squads.spares import spares_dir
@@ -142,7 +142,7 @@ def _has_leftovers(folder: Folder, reader: Reader) -> bool:
 
     def is_left(job: Job) -> bool:
         status = statuses.get(job.key, "rejected")
-        return job.name in scratched if status == "rejected" else status in ("merged", "merging")
+        return job.name in scratched if status == "rejected" else status in (*ACCEPTED, "merging")
 
     return any(job.state != "gone" and is_left(job) for job in reader.records(Job))
 
@@ -189,5 +189,8 @@ async def _delete_work(repository: Repository, folder: Folder) -> list[str]:
     for path in repository.checkouts():
         if path.is_relative_to(folder.worktrees):
             await worktree.Worktree(repository, path).remove()
+    offers = await repository.git("for-each-ref", "--format=delete %(refname)", f"refs/legion/{folder.id}/")
+    if offers:
+        await repository.git("update-ref", "--stdin", input=f"{offers}\n")
     listed = await repository.git("for-each-ref", "--format=%(refname:strip=2)", f"{HEADS}legion/{folder.id}/")
     return (await repository.git("branch", "-D", "--", *listed.splitlines())).splitlines() if listed else []

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from legion_core.git import reading
 from legion_core.git.program import naming_disk_faults
 from legion_core.git.repository import Commit, Repository
+from legion_core.git.uncommitted import Start, start_from
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
@@ -26,7 +27,7 @@ from legion_core.workspace.install import install_commands
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
 
-PENDING = ("open", "merging", "conflict", "failed")  # neither merged nor rejected
+PENDING = ("open", "merging", "conflict", "failed")  # still to be decided
 
 
 def binding(job: Job, tree: str) -> str:
@@ -125,6 +126,17 @@ class Jobs:
             return tip
         raise Refusal("MERGE_REFUSED", f"The branch {job.target} is gone. Make it again: git branch {job.target}")
 
+    async def _start_again(self, job: Job) -> Start:
+        """Its target as it is now, with the user's uncommitted work if they are still on that branch."""
+        tip = await self.target_tip(job)
+        repository = await self.repository()
+        if job.into != ROOT or await repository.git.ask("branch", "--show-current") != (job.target or ""):
+            return Start(tip)
+        start = await start_from(repository, tip)
+        if start.note:
+            self.tell(job, start.note)
+        return start
+
     # A worktree's life
 
     async def ready(self, job: Job) -> Worktree:
@@ -135,8 +147,10 @@ class Jobs:
                 await self._remove(job)
             if job.state == "gone":
                 since = len(self.landed)
-                job.base, job.since, job.proof, job.state = await self.target_tip(job), since, None, "new"
-                job.cut, job.delivered, job.behind = job.base.id, None, False
+                start = await self._start_again(job)
+                job.base, job.since, job.proof, job.state = start.base, since, None, "new"
+                job.head = start.head
+                job.cut, job.delivered, job.behind = (job.head or job.base).id, None, False
                 self.ledger.save(job)
             if job.state == "new":
                 await self._make(job, worktree)
@@ -190,7 +204,9 @@ class Jobs:
             return ()
         while job.into != ROOT:
             job = self.all[job.into]
-        changed = await reading.changed_paths(checkout.repository, job.cut or job.base.id, commit.id)
+        users_files = await checkout.repository.find(job.cut) if job.cut not in ("", job.base.id) else None
+        began = (users_files or job.base).tree
+        changed = await reading.changed_paths(checkout.repository, began, commit.tree) if began != commit.tree else ()
         return await install_commands(found, checkout.repository.top, checkout.path, changed)
 
     async def ignored_work(self, worktree: Worktree) -> list[str]:
@@ -214,14 +230,17 @@ class Jobs:
         """Work that is sent back takes in what its target has gained, since its author cannot run a merge."""
         worktree = await self.ready(job)
         if job.behind:
-            repository, tip = worktree.repository, await self.target_tip(job)
+            start = await self._start_again(job)
+            repository, tip = worktree.repository, start.base
             if tip.tree != job.base.tree:
                 own = await repository.commit((await self.checkpoint(job)).tree, job.base.id, job.message)
                 merged = await repository.merge(tip, job.base, own)
                 job.moving_to = (await repository.commit(merged.tree, tip.id, job.message)).id
-                job.base, job.conflicts = tip, tuple(map(self.masked, merged.conflicts))
+                job.conflicts = tuple(map(self.masked, merged.conflicts))
                 first = f" First resolve the conflicts, and remove their markers:\n{merged.account}"
                 self.tell(job, "Your files now include what the target gained meanwhile." + first * bool(job.conflicts))
+            job.base = start.base
+            job.head = start.head
             job.behind = False
             self.ledger.save(job)
         if job.moving_to:
@@ -271,6 +290,8 @@ class Jobs:
         await self._discard(worktree)
         if tip := await worktree.repository.tip(job.branch):
             await worktree.repository.delete_branch(job.branch, tip.id)
+        if job.offer_ref:
+            await worktree.repository.spared("update-ref", "-d", job.offer_ref)
         job.state = "gone"
         self.ledger.save(job)
 

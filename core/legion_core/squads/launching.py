@@ -1,5 +1,6 @@
 """Where a new child works, and what it and its parent are told about that."""
 
+from legion_core.git.uncommitted import Start, start_from
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node
@@ -91,25 +92,36 @@ class Launching:
                 draft.launch.model = None
                 draft.notes.append("A squad's reviewer runs on the model that the user configured, not on yours.")
 
+    async def _start(self, home: Job | None) -> tuple[Start, str | None]:
+        """What a child begins from, and the branch that it merges into."""
+        if home:
+            return Start(await self._jobs.latest(home)), home.branch
+        repository = await self._jobs.repository()
+        head, branch = await repository.head()
+        if await repository.tip("legion"):
+            cure = "Ask the user to rename it: git branch -m legion NAME"
+            raise Refusal("NO_GIT", f"Git cannot make legion/… branches beside one that is called legion. {cure}")
+        return await start_from(repository, head), branch
+
     async def _cut(self, draft: Draft, home: Job | None) -> Job:
-        since, repository = len(self._jobs.landed), await self._jobs.repository()
-        base, target = (await self._jobs.latest(home), home.branch) if home else await repository.head()
-        if not home:
-            if await repository.tip("legion"):
-                cure = "Ask the user to rename it: git branch -m legion NAME"
-                raise Refusal("NO_GIT", f"Git cannot make legion/… branches beside one that is called legion. {cure}")
-            if await repository.has_edits():
-                draft.notes.append("Its worktree is cut from HEAD: the checkout's uncommitted edits were left behind.")
+        since = draft.shared.setdefault("since", len(self._jobs.landed))
+        if "start" not in draft.shared:
+            draft.shared["start"] = await self._start(home)
+        start, target = draft.shared["start"]
+        if start.note:
+            draft.notes.append(self._jobs.masked(start.note))
+            draft.briefing.append(self._jobs.masked(start.note))
         name = f"{draft.id.rpartition('.')[2]}-{draft.key}"
         return Job(
             key=draft.key,
             name=name,
             branch=f"legion/{self._supervisor.session.key}/{name}",
-            base=base,
+            base=start.base,
+            head=start.head,
             into=home.key if home else ROOT,
             target=target,
             since=since,
-            cut=base.id,
+            cut=(start.head or start.base).id,
             goal=self._jobs.masked(draft.launch.task[:GOAL]),
             squash=draft.launch.driver is None,
         )

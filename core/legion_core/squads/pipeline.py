@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.records import ROOT, Node
+from legion_core.protocol.records import ACCEPTED, ROOT, Node
 from legion_core.squads.delivery import Delivery
 from legion_core.squads.helpers import Helpers
 from legion_core.squads.jobs import PENDING, Jobs
@@ -20,6 +20,7 @@ from legion_core.squads.leading import Leading
 from legion_core.squads.merging import Merging, Order
 from legion_core.squads.requests import Requests
 from legion_core.squads.reviews import Reviews
+from legion_core.squads.separating import Separating
 from legion_core.squads.verification import Verification
 from legion_core.supervisor.feature import Outcome
 
@@ -35,8 +36,9 @@ class Pipeline:
         self.jobs = jobs = Jobs(supervisor)
         self.reviews, self.verification = Reviews(jobs), Verification(jobs)
         self.launching, self.helpers = Launching(jobs, self.reviews), Helpers(jobs, self.reviews)
-        self.leading = Leading(jobs, self.reviews, self.verification)
-        self.delivery = Delivery(jobs, self.leading, self.verification)
+        separating = Separating(jobs, self.verification)
+        self.leading = Leading(jobs, self.reviews, separating)
+        self.delivery = Delivery(jobs, self.leading, separating)
         self.merging = Merging(jobs, self.delivery, self.verification, self.helpers)
         self.requests = Requests(jobs, self.merging, self.helpers)
         self._refused: set[int] = set()  # MRs that `--merge` could not merge
@@ -67,7 +69,7 @@ class Pipeline:
             self.leading.share_contract(squad, node)
         if job := self.jobs.all.get(node.key):
             mr = self.jobs.mrs.get(job.key)
-            merged = mr is not None and mr.status == "merged"
+            merged = mr is not None and mr.status in ACCEPTED
             job.behind = job.squash and job.delivered is not None and mr is not None and not merged
             if not merged:
                 self.jobs.tell(job, WHOLE_REPORT)
@@ -125,7 +127,7 @@ class Pipeline:
         lines = []
         for job in sorted(self.jobs.all.values(), key=lambda job: -job.key):  # children before their parents
             node, mr = self.jobs.node(job), self.jobs.mrs.get(job.key)
-            finished = job.state != "ready" or (mr and mr.status == "merged" and node.ok) or (node.ok and not mr)
+            finished = job.state != "ready" or (mr and mr.status in ACCEPTED and node.ok) or (node.ok and not mr)
             if job.state == "gone" or node.live or (mr and mr.status in PENDING):
                 continue
             try:

@@ -68,6 +68,7 @@ class Draft(Struct, kw_only=True):
     instructions: list[str] = field(default_factory=list)  # added to its system prompt
     notes: list[str] = field(default_factory=list)  # for the launch result
     extra: dict[str, Any] = field(default_factory=dict)  # for a feature to pass from `check_launch` to `launched`
+    shared: dict[str, Any] = field(default_factory=dict)  # one for all the drafts of a call, for what is found once
 
     @property
     def role(self) -> Role:

@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from legion_core.agent.prompt import join
 from legion_core.config.choice import Choice, choose_model
@@ -37,11 +37,13 @@ class Launcher:
             raise Refusal("INVALID_PARAMS", f"One call launches at most {MOST_AT_ONCE} children.")
         drafts: list[Draft] = []
         numbers: dict[str, count[int]] = {}
+        shared: dict[str, Any] = {}
         try:
             for launch in launches:
                 drafts.append(self._draft(parent, launch, numbers))
                 self._reserved.add(drafts[-1].id)
             for draft in drafts:
+                draft.shared = shared
                 for feature in self._supervisor.features:
                     await feature.check_launch(draft)
             no_sandbox = await self._no_sandbox() if any(draft.read_only for draft in drafts) else None
