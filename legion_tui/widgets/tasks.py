@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 
 from legion_core.protocol.board import TASK_ENDS, Task
-from legion_core.protocol.describe import plural
+from legion_core.protocol.describe import awaits_commit, plural
 from legion_tui.board import TROUBLES, estimate, holder, mark, stage, waits_for
 from legion_tui.lines import Line, cut, hang, join, pad, paragraph, space, spread
 from legion_tui.standing import doing
@@ -163,6 +163,9 @@ class TaskSheet(Sheet):
         if (mr := view.mrs.get(-1 if task.node is None else task.node)) and not task.plan:
             sign, hint = palette.status(mr.status), " · ctrl+r" * (mr.status == "open")
             facts["its MR"] = [[Segment(f"{sign.text} {mr.status}", sign.style), Segment(hint, palette.faint)]]
+            if awaits_commit(mr):
+                needs = ("needs your uncommitted work:", "commit and merge, or apply")
+                facts["its MR"] += [[Segment(words, palette.warning)] for words in needs]
         facts["after"] = self._links([dep for dep in task.deps if dep in view.tasks])
         facts["before"] = self._links([other.key for other in view.tasks.values() if task.key in other.deps])
         return facts
