@@ -161,13 +161,13 @@ class Merging:
     async def _verify(self, job: Job, tip: Commit, commit: Commit) -> None:
         """With its own commands, and those of every MR that the target has gained since it began."""
         repository, mr = await self._jobs.repository(), self._jobs.mrs[job.key]
-        owed = [Obligation(landed.commands, landed.onto, landed.commit) for landed in self._jobs.landed_since(job)]
+        owed = [Obligation(one.commands, one.onto, one.commit, one.subfolder) for one in self._jobs.landed_since(job)]
         if job.into == ROOT:
             cut = await repository.find(job.cut or job.base.id) or job.base  # it may have been rewritten, and pruned
             owed = list(dict.fromkeys(owed + await obligations.between(repository, cut.id, tip.id)))
 
         async def fault_under(owed: list[Obligation]) -> str:
-            theirs = (command for obligation in owed for command in obligation.commands)
+            theirs = (command for obligation in owed for command in obligation.run_from(self._jobs.subfolder(job)))
             commands = tuple(dict.fromkeys([*self._jobs.commands(job), *theirs]))
             return await self._verification.verify(job, commit, commands)
 

@@ -75,6 +75,7 @@ class Pipeline:
                 self.jobs.tell(job, WHOLE_REPORT)
             self.requests.withdraw(job, "Sent back for more work.")
             job.withdrawn, job.delivered = False, None
+            job.dependencies = ()
             if node.phase:
                 self.leading.reopen(job)
 

@@ -77,6 +77,7 @@ class Landed(Record, tag="landed", kw_only=True):
     into: int
     target: str | None
     commands: tuple[str, ...]
+    subfolder: str = "."  # where they run
     terms: str
     onto: str = ""  # the target's commit before and after, if it moved
     commit: str = ""

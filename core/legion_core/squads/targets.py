@@ -42,7 +42,7 @@ class Targets:
         repository = await self._jobs.repository()
         if job.into == ROOT:
             commands = tuple(map(self._jobs.masked, self._jobs.commands(job)))
-            await obligations.share(Obligation(commands, tip.id, commit.id))
+            await obligations.share(Obligation(commands, tip.id, commit.id, self._jobs.subfolder(job)))
         holder = await self.holder(job)
         job.landing, job.landing_on = commit.id, tip.id
         self._ledger.save(job)
@@ -111,6 +111,7 @@ class Targets:
             into=job.into,
             target=job.target,
             commands=self._jobs.commands(job),
+            subfolder=self._jobs.subfolder(job),
             terms=terms(job),
             onto=job.landing_on,
             commit=job.landing or "",

@@ -50,12 +50,11 @@ class Verification:
         return Report(jobs.masked(report.fault), jobs.masked(report.log))
 
     def _check_dependencies(self, job: Job) -> None:
-        """It is said once, since the user may have meant it."""
         project = self._jobs.supervisor.session.project
         if gone := [name for name in job.dependencies if not os.path.isdir(f"{project}/{name}")]:
-            job.dependencies = tuple(name for name in job.dependencies if name not in gone)
             why = f"{names(gone)} has been deleted from the user's checkout since this work began."
-            raise Refusal("VERIFY_FAILED", f"Nothing was run: {why} They must install it again; then retry.")
+            cure = "They must install it again; or, if it is not needed, send this work back, which forgets it."
+            raise Refusal("VERIFY_FAILED", f"Nothing was run: {why} {cure}")
 
     @asynccontextmanager
     async def workspace(self, job: Job, commit: Commit) -> AsyncIterator[tuple[Workspace, Worktree]]:

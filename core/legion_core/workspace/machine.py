@@ -4,13 +4,13 @@ import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from msgspec import Struct
+
 from legion_core.config.paths import spaceless_dir, state_dir, user_dir
 from legion_core.config.settings import LegionSettings
-from msgspec import Struct
 from legion_core.config.trust import Trust
 from legion_core.git.private import Origin
 from legion_core.git.repository import Repository
