@@ -13,6 +13,8 @@ LAYERS = [
     {"engine"},
     {"board", "personas", "peers", "cluster"},
     {"squads"},
+    {"merging"},
+    {"evidence"},
     {"supervisor"},
     {"backends", "ledger"},
     {"agent"},

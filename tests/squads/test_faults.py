@@ -10,10 +10,10 @@ import pytest
 
 from legion_core.config.paths import state_dir
 from legion_core.engine.hygiene import collect
+from legion_core.merging.queue import Order
 from legion_core.protocol.commands import RejectMr, Steer
 from legion_core.protocol.errors import Refusal
 from legion_core.squads import trash
-from legion_core.squads.merging import Order
 from tests.squads.crew import Crew, Puppet, mediator_of
 from tests.support.model import call, launch, verdict
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from legion_core.git import worktree
+from legion_core.merging.queue import Order
 from legion_core.protocol.commands import MergeMr, PublishMr, RejectMr, ShowMr, Steer
 from legion_core.protocol.errors import Refusal
-from legion_core.squads.merging import Order
 from tests.squads.crew import mediation
 from tests.support.model import call, launch, say, verdict
 

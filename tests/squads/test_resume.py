@@ -8,9 +8,9 @@ from unittest import mock
 import psutil
 import pytest
 
+from legion_core.merging import targets
 from legion_core.protocol.commands import MergeMr
 from legion_core.protocol.errors import Refusal
-from legion_core.squads import targets
 from legion_tui.cli import act
 from tests.squads.crew import mediation, mediator_of
 from tests.support.model import call, launch, say, verdict

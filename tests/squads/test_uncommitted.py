@@ -110,7 +110,7 @@ async def test_publishing_pushes_none_of_it(crew, project, monkeypatch):
     async def opened(*args):
         return "https://example.com/pull/1"
 
-    monkeypatch.setattr("legion_core.squads.publishing.open_request", opened)
+    monkeypatch.setattr("legion_core.merging.publishing.open_request", opened)
     project.git("init", "-q", "--bare", str(project.folder / "remote"))
     project.git("remote", "add", "origin", str(project.folder / "remote"))
     project.write("draft", "PRIVATE\n")

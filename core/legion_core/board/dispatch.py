@@ -11,13 +11,13 @@ from legion_core.board.reconcile import Reconciler
 from legion_core.board.records import Plan
 from legion_core.board.tasks import UNDER_WAY, Tasks
 from legion_core.board.text import listing, tally, waits_for
+from legion_core.merging.jobs import binding
+from legion_core.merging.records import Verdict
 from legion_core.protocol.board import DONE, TASK_ENDS, Task
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.messages import AssistantMessage, Text, Usage
-from legion_core.squads.jobs import binding
-from legion_core.squads.phases import Verdict
 from legion_core.squads.pipeline import Pipeline
 from legion_core.supervisor.link import NodeLink
 

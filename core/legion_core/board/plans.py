@@ -17,12 +17,12 @@ from legion_core.board.settings import PlanSettings, load_settings
 from legion_core.board.tasks import UNDER_WAY, Tasks
 from legion_core.board.text import listing
 from legion_core.config.role import Role
+from legion_core.merging.jobs import PENDING
+from legion_core.merging.queue import Order
 from legion_core.protocol.board import DONE, StartPlan, Task
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.records import ACCEPTED, Node
-from legion_core.squads.jobs import PENDING
-from legion_core.squads.merging import Order
 from legion_core.squads.pipeline import Pipeline
 from legion_core.supervisor.feature import Launch, Outcome
 from legion_core.supervisor.link import NodeLink

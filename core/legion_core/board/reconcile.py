@@ -13,14 +13,14 @@ from legion_core.board.records import Plan
 from legion_core.board.schedule import route
 from legion_core.board.tasks import UNDER_WAY, Tasks
 from legion_core.board.text import assignment
+from legion_core.merging.jobs import PENDING, binding
+from legion_core.merging.queue import Order
+from legion_core.merging.records import Job
+from legion_core.merging.reviews import VERDICT
 from legion_core.protocol.board import Task
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
-from legion_core.squads.jobs import PENDING, binding
-from legion_core.squads.merging import Order
 from legion_core.squads.pipeline import Pipeline
-from legion_core.squads.records import Job
-from legion_core.squads.reviews import VERDICT
 from legion_core.supervisor.feature import Launch, Outcome
 from legion_core.supervisor.launch import NAME, RESERVED
 from legion_core.supervisor.results import find_verdict, outcome_of

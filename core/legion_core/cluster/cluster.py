@@ -20,14 +20,14 @@ from legion_core.cluster.hands import RemoteHands
 from legion_core.cluster.line import Line
 from legion_core.cluster.mirror import Courier
 from legion_core.cluster.seat import Seat
+from legion_core.evidence.running import Report, failing
 from legion_core.git import bundles
 from legion_core.git.repository import Commit, Repository, read_line
+from legion_core.merging.helpers import Errand
+from legion_core.merging.records import Job
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.squads.feature import Squads
-from legion_core.squads.helpers import Errand
-from legion_core.squads.records import Job
-from legion_core.squads.running import Report, failing
 from legion_core.supervisor.feature import Draft, Outcome
 from legion_core.supervisor.link import NodeLink
 from legion_core.supervisor.supervisor import Supervisor

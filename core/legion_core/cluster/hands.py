@@ -14,12 +14,12 @@ from legion_core.cluster.line import Line
 from legion_core.cluster.mirror import Mirror
 from legion_core.cluster.seat import Seat
 from legion_core.config.role import SHELL_TOOLS, WRITING_TOOLS
+from legion_core.evidence.running import Report
 from legion_core.git.bundles import BadBundle
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import Text, ToolCall
 from legion_core.protocol.tools import ToolResult, failure
-from legion_core.squads.running import Report
 from legion_core.supervisor.link import NodeLink
 from legion_core.system.files import within
 from legion_core.system.masking import MASK, mask

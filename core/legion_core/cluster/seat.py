@@ -9,8 +9,8 @@ from legion_core.backends.link import Lost
 from legion_core.cluster import wire
 from legion_core.cluster.line import Line
 from legion_core.cluster.mirror import Courier
+from legion_core.evidence.running import Report
 from legion_core.protocol.errors import Refusal
-from legion_core.squads.running import Report
 
 T = TypeVar("T")
 TRIES = 3  # hosts lost in a row

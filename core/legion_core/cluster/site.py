@@ -9,12 +9,12 @@ from pathlib import Path
 from legion_core.backends.confined import WorkspaceHands
 from legion_core.backends.rpc import Forker
 from legion_core.cluster import notes, places, wire
+from legion_core.evidence.checking import Checker
+from legion_core.evidence.running import Report, run_in_order
 from legion_core.git import bundles
 from legion_core.git.repository import Repository
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
-from legion_core.squads.checking import Checker
-from legion_core.squads.running import Report, run_in_order
 from legion_core.system.owner import Owner
 from legion_core.system.process import Shell, command_env
 from legion_core.system.tags import tagged

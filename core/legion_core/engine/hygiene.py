@@ -13,18 +13,18 @@ import msgspec
 
 from legion_core.config.load import Config, load_config
 from legion_core.config.settings import Storage
+from legion_core.evidence.spares import spares_dir
 from legion_core.git import worktree
 from legion_core.git.repository import HEADS, Repository
 from legion_core.ledger import sessions
 from legion_core.ledger.reader import Reader, Unwritten, reading
 from legion_core.ledger.sessions import Folder
+from legion_core.merging import keepsakes, obligations
+from legion_core.merging.records import Job
 from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.options import Options
 from legion_core.protocol.records import ACCEPTED, MergeRequest, Node
-from legion_core.squads import keepsakes, obligations
-from legion_core.squads.records import Job
-from legion_core.squads.spares import spares_dir
 from legion_core.system import lock
 from legion_core.system.process import command_env
 from legion_core.workspace.trash import Trash

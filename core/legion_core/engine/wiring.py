@@ -10,6 +10,7 @@ from legion_core.engine.wall_notices import WallNotices
 from legion_core.peers.feature import Peers
 from legion_core.personas.feature import Personas
 from legion_core.squads.feature import Squads
+from legion_core.squads.mr_commands import MrCommands
 from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.mail import Post
 from legion_core.supervisor.scout_guard import ScoutGuard
@@ -27,6 +28,7 @@ def features_of(supervisor: Supervisor, squads: Squads) -> list[Feature]:
         Personas(supervisor),
         *backends_of(supervisor, squads),
         squads,
+        MrCommands(squads),
         Board(supervisor, squads),
         Peers(supervisor),
         McpTools(supervisor),

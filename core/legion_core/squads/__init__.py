@@ -1,1 +1,1 @@
-"""Worktrees, contracts, phases, verification and merge requests."""
+"""Contracts, phases, and how a child's work is delivered."""

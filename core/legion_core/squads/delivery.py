@@ -2,20 +2,19 @@
 
 import re
 import textwrap
-import time
 
 from msgspec.structs import replace
 
-from legion_core.git import reading
+from legion_core.evidence.running import adding, failing
 from legion_core.git.repository import Commit
-from legion_core.protocol.describe import awaits_commit, names, plural
+from legion_core.merging.jobs import Jobs
+from legion_core.merging.offers import Offers, standing
+from legion_core.merging.records import Change, Job
+from legion_core.merging.separating import Separating
+from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.records import ACCEPTED, ROOT, MergeRequest
-from legion_core.squads.jobs import Jobs, binding
+from legion_core.protocol.records import ROOT, MergeRequest
 from legion_core.squads.leading import Leading
-from legion_core.squads.records import Change, Job
-from legion_core.squads.running import adding, failing
-from legion_core.squads.separating import Separating
 from legion_core.supervisor.feature import Outcome
 from legion_core.supervisor.results import find_verdict
 
@@ -37,15 +36,9 @@ def commit_message(text: str, reason: str, goal: str) -> str:
     return f"{first}\n\n{body.strip() or f'The task: {goal.strip()[:2000]}'}\n"
 
 
-def standing(mr: MergeRequest) -> str:
-    size = f"{plural(mr.files, 'file')}, +{mr.insertions} -{mr.deletions}"
-    checks = f"{'reviewed' if mr.reviewed else 'NOT reviewed'}, {'verified' if mr.verified else 'NOT verified'}"
-    needs = "; needs the user's uncommitted work, so they commit that and merge, or run `legion mr apply`"
-    return f"{size}; {checks}{needs if awaits_commit(mr) else ''}"
-
-
 class Delivery:
-    def __init__(self, jobs: Jobs, leading: Leading, separating: Separating) -> None:
+    def __init__(self, jobs: Jobs, leading: Leading, separating: Separating, offers: Offers) -> None:
+        self._offers = offers
         self._jobs, self._leading, self._separating = jobs, leading, separating
         self._drafts: dict[int, MergeRequest] = {}  # each opens in the transaction that ends its author
 
@@ -96,47 +89,15 @@ class Delivery:
                 outcome, f"What it changed after verification is not delivered. It stays in {worktree.path}."
             )
         job.delivered, job.landing = Change(job.base, commit), None
-        self._drafts[job.key] = await self.describe(job, await self._separating.offer(job))
+        self._drafts[job.key] = await self._offers.describe(job, await self._separating.offer(job))
         return outcome
-
-    async def describe(self, job: Job, change: Change) -> MergeRequest:
-        """Makes `change` what the job offers, and returns the MR for it, not yet saved."""
-        size = await reading.size(await self._jobs.repository(), change.base.tree, change.commit.tree)
-        verdict = job.verdicts.get(binding(job, change.commit.tree))
-        job.change = change
-        self._jobs.ledger.save(job)
-        return MergeRequest(
-            key=job.key,
-            id=self._jobs.node(job).id,
-            status="open",
-            branch=job.branch,
-            commit=change.commit.id,
-            base=change.base.id,
-            into=job.into,
-            target=job.target or "HEAD",
-            title=job.message.partition("\n")[0],
-            created=time.time(),
-            files=len(size.files),
-            insertions=size.insertions,
-            deletions=size.deletions,
-            reviewed=bool(verdict and verdict.ok),
-            verified=bool(job.proof and job.proof.tree == change.commit.tree),
-            needs_uncommitted=bool(await self._separating.missing(job)),
-        )
-
-    def open(self, mr: MergeRequest) -> None:
-        earlier = self._jobs.mrs.get(mr.key)
-        mr.url = earlier.url if earlier and earlier.status not in ACCEPTED else None
-        self._jobs.mrs[mr.key] = mr
-        self._jobs.ledger.save(mr)
-        self._jobs.tree.log(self._jobs.tree.nodes[mr.key], "mr", f"open: {mr.title}", mr.into)
 
     def ended(self, job: Job, outcome: Outcome) -> Outcome:
         node, mr = self._jobs.node(job), self._drafts.pop(job.key, None)
         if node.phase and not (node.status == "settled" and node.phase == "done" and outcome.ok):
             outcome = self._end_squad(job, outcome)
         if mr and node.status == "settled" and (outcome.ok or not job.squash):
-            self.open(mr)
+            self._offers.open(mr)
             mine = job.into != ROOT or (self._jobs.supervisor.options.merge and not mr.needs_uncommitted)
             then = "Use legion_mr to show, merge or reject it." if mine else "The user reviews and merges it with /mr."
             return adding(outcome, f"Its merge request into {mr.target} is open ({standing(mr)}). {then}")

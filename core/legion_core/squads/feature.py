@@ -7,29 +7,21 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta
 
-from legion_core.protocol.commands import ApplyMr, Diff, MergeMr, PublishMr, RejectMr, Review, ShowMr
-from legion_core.protocol.describe import review_text
-from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
 from legion_core.supervisor.feature import Call, Draft, Feature, Outcome, tree_tool
 from legion_core.system.process import run_shell
 
 if TYPE_CHECKING:
+    from legion_core.evidence.running import Report
     from legion_core.squads.pipeline import Pipeline
-    from legion_core.squads.running import Report
     from legion_core.supervisor.supervisor import Supervisor
 
 LEAD = "centurion"
-PATCH_FOR_MODELS = 40_000  # characters
 
 PHASE = (
     "Move your squad to another phase. implementing freezes the contract; reviewing needs no live child and no open "
     "MR; verifying needs a reviewer's ok, runs the verify commands, and leads to done. A move back counts as rework."
-)
-MR = (
-    "Your children's merge requests. merge verifies and lands one, mediating conflicts, and retries one that failed; "
-    "the user's branch takes it only if they have consented. reject with a `message` sends the work back to its author."
 )
 
 
@@ -39,29 +31,13 @@ class Move(Arguments):
     evidence: Annotated[str | list[str], Meta(description="Optional; added to the note")] = ""
 
 
-class Handle(Arguments):
-    action: Literal["list", "show", "merge", "reject"]
-    name: Annotated[str, Meta(description="The child")] | None = None
-    message: str = ""
-
-
 class Squads(Feature):
     def __init__(self, supervisor: "Supervisor") -> None:
         super().__init__(supervisor)
         self.in_place: dict[int, Callable[[], Awaitable[Report]]] = {}  # verifies a node that works on another machine
         self.tools = {
             "legion_phase": tree_tool("legion_phase", PHASE, Move)(self._move),
-            "legion_mr": tree_tool("legion_mr", MR, Handle)(self._handle),
         }
-        self.commands = {
-            Diff: self._diff,
-            ShowMr: self._show,
-            MergeMr: self._merge,
-            ApplyMr: self._apply,
-            RejectMr: self._reject,
-            PublishMr: self._publish,
-        }
-        self.slashes = {"mr": self._slash_mr, "diff": self._slash_diff}
 
     @cached_property
     def pipeline(self) -> "Pipeline":
@@ -99,7 +75,7 @@ class Squads(Feature):
 
     def offer(self, draft: Draft) -> list[str]:
         leads = draft.role.name == LEAD and draft.parent is not None
-        return [] if draft.launch.bare else ["legion_phase"] * leads + ["legion_mr"] * draft.launches
+        return [] if draft.launch.bare else ["legion_phase"] * leads
 
     def launched(self, node: Node, draft: Draft) -> None:
         if self._in_use:
@@ -126,7 +102,7 @@ class Squads(Feature):
         if self._in_use and (reminder := self.pipeline.reviews.reminder(node, outcome)):
             return reminder
         if brief.verify and (brief.read_only or not brief.worktree):
-            from legion_core.squads.running import failing
+            from legion_core.evidence.running import failing
 
             elsewhere = self.in_place.get(node.key)
             if fault := (await (elsewhere() if elsewhere else self._verify_in_place(node))).fault:
@@ -137,7 +113,7 @@ class Squads(Feature):
 
     async def _verify_in_place(self, node: Node) -> "Report":
         """A child's launch commands, where it worked and with its own rights."""
-        from legion_core.squads.running import run_in_order
+        from legion_core.evidence.running import run_in_order
 
         supervisor, commands = self.supervisor, self.tree.briefs[node.key].verify
         if supervisor.shells.has_workspace(node):
@@ -168,61 +144,3 @@ class Squads(Feature):
     async def _move(self, call: Call, given: Move) -> ToolResult:
         evidence = [given.evidence] if isinstance(given.evidence, str) else given.evidence
         return answer(await self.pipeline.leading.move(call, given.to, " ".join([given.note, *evidence]).strip()))
-
-    async def _handle(self, call: Call, given: Handle) -> ToolResult:
-        from legion_core.squads.merging import Order
-        from legion_core.squads.requests import listing
-
-        requests = self.pipeline.requests
-        if given.action == "list":
-            return answer(listing(requests.of(call.node)))
-        if given.action == "reject":
-            return answer(requests.reject(given.name, given.message, call.node))
-        job = requests.find(given.name, call.node) if call.memo is None else self.pipeline.jobs.all[call.memo]
-        if given.action == "show":
-            review = await requests.show(job)
-            if len(review.patch) > PATCH_FOR_MODELS:
-                whole = f"git diff {review.mr.base[:12]} {review.mr.commit[:12]}"
-                review.patch = f"{review.patch[:PATCH_FOR_MODELS]}\n[cut here: `{whole}` has all of it]"
-            return answer(review_text(review))
-        call.remember(job.key)
-        self.supervisor.block(call.node)
-        return answer(await self.pipeline.merging.merge(job, Order()), nodes=[job.key])
-
-    # Commands
-
-    async def _diff(self, command: Diff) -> str:
-        return await self.pipeline.requests.diff(self.tree.find(command.name))
-
-    async def _show(self, command: ShowMr) -> Review:
-        return await self.pipeline.requests.show_user(command.name)
-
-    async def _merge(self, command: MergeMr) -> str:
-        from legion_core.squads.merging import Order
-
-        requests = self.pipeline.requests
-        job, commit = requests.agreed(command.name, command.commit)
-        return await requests.merge_for_user(job, Order(consent=commit, ssh_auth_sock=command.ssh_auth_sock))
-
-    async def _apply(self, command: ApplyMr) -> str:
-        job, _ = self.pipeline.requests.agreed(command.name, command.commit)
-        return await self.pipeline.requests.apply_for_user(job)
-
-    async def _reject(self, command: RejectMr) -> str:
-        return self.pipeline.requests.reject(command.name, command.message)
-
-    async def _publish(self, command: PublishMr) -> str:
-        from legion_core.squads.publishing import publish
-
-        job, _ = self.pipeline.requests.agreed(command.name, command.commit)
-        return await publish(self.pipeline.jobs, self.pipeline.merging, job, command.ssh_auth_sock)
-
-    async def _slash_mr(self, name: str) -> str:
-        from legion_core.squads.requests import listing
-
-        return review_text(await self._show(ShowMr(name))) if name else listing(self.pipeline.requests.of(None))
-
-    async def _slash_diff(self, name: str) -> str:
-        if not name:
-            raise Refusal("INVALID_PARAMS", "Name an agent: /diff NAME.")
-        return await self._diff(Diff(name)) or "It has changed nothing."

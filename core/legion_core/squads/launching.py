@@ -1,16 +1,16 @@
 """Where a new child works, and what it and its parent are told about that."""
 
 from legion_core.git.uncommitted import Start, start_from
+from legion_core.merging.helpers import Errand
+from legion_core.merging.jobs import PENDING, Jobs
+from legion_core.merging.records import Job
+from legion_core.merging.reviews import Reviews
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node
 from legion_core.squads import contract
 from legion_core.squads.feature import LEAD
-from legion_core.squads.helpers import Errand
-from legion_core.squads.jobs import PENDING, Jobs
 from legion_core.squads.leading import contract_text
-from legion_core.squads.records import Job
-from legion_core.squads.reviews import Reviews
 from legion_core.supervisor.feature import Draft
 from legion_core.workspace.dependencies import describe
 

@@ -3,15 +3,15 @@
 import asyncio
 
 from legion_core.git import reading
+from legion_core.merging.jobs import Jobs, binding
+from legion_core.merging.records import Job
+from legion_core.merging.reviews import Reviews
+from legion_core.merging.separating import Separating
 from legion_core.protocol.describe import duration, names, title_of
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node, Phase
 from legion_core.squads import contract, phases
-from legion_core.squads.jobs import Jobs, binding
 from legion_core.squads.phases import LIVE, Facts
-from legion_core.squads.records import Job
-from legion_core.squads.reviews import Reviews
-from legion_core.squads.separating import Separating
 from legion_core.supervisor.feature import Call
 
 REMINDERS = 2
@@ -74,6 +74,7 @@ class Leading:
         job.reworks += phases.is_rework(facts.phase, to)
         if (facts.phase, to) == ("planning", "implementing"):
             job.contract = self._jobs.masked(draft)
+            job.contract_commands = contract.commands(job.contract)
             for node in (lead, *self._live_children(lead)):
                 self.share_contract(job, node)
         if to == "planning":

@@ -2,16 +2,11 @@
 
 from msgspec import Struct
 
+from legion_core.merging.records import Verdict
 from legion_core.protocol.records import Phase
 
 LIVE: tuple[Phase, ...] = ("planning", "implementing", "reviewing", "verifying")
 MAX_RERUNS = 2
-
-
-class Verdict(Struct, frozen=True):
-    ok: bool
-    reason: str
-    reviewer: str
 
 
 class Facts(Struct, frozen=True, kw_only=True):

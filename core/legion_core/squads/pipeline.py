@@ -9,19 +9,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from legion_core.merging.helpers import Helpers
+from legion_core.merging.jobs import PENDING, Jobs
+from legion_core.merging.offers import Offers
+from legion_core.merging.queue import Merging, Order
+from legion_core.merging.requests import Requests
+from legion_core.merging.reviews import Reviews
+from legion_core.merging.separating import Separating
+from legion_core.merging.verification import Verification
 from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ACCEPTED, ROOT, Node
+from legion_core.squads import contract
 from legion_core.squads.delivery import Delivery
-from legion_core.squads.helpers import Helpers
-from legion_core.squads.jobs import PENDING, Jobs
 from legion_core.squads.launching import Launching
 from legion_core.squads.leading import Leading
-from legion_core.squads.merging import Merging, Order
-from legion_core.squads.requests import Requests
-from legion_core.squads.reviews import Reviews
-from legion_core.squads.separating import Separating
-from legion_core.squads.verification import Verification
 from legion_core.supervisor.feature import Outcome
 
 if TYPE_CHECKING:
@@ -38,12 +40,15 @@ class Pipeline:
         self.launching, self.helpers = Launching(jobs, self.reviews), Helpers(jobs, self.reviews)
         separating = Separating(jobs, self.verification)
         self.leading = Leading(jobs, self.reviews, separating)
-        self.delivery = Delivery(jobs, self.leading, separating)
-        self.merging = Merging(jobs, self.delivery, self.verification, self.helpers)
+        offers = Offers(jobs, separating)
+        self.delivery = Delivery(jobs, self.leading, separating, offers)
+        self.merging = Merging(jobs, offers, self.verification, self.helpers)
         self.requests = Requests(jobs, self.merging, self.helpers)
         self._refused: set[int] = set()  # MRs that `--merge` could not merge
 
     async def restore(self) -> None:
+        for job in self.jobs.all.values():  # a ledger need not hold them, since its contracts do
+            job.contract_commands = contract.commands(job.contract)
         for mr in self.jobs.mrs.values():
             if mr.status == "merging":
                 with suppress(Refusal):  # with the repository out of reach, the next merge settles it

@@ -2,14 +2,14 @@
 
 import shlex
 
+from legion_core.evidence.running import TAIL
 from legion_core.git import reading
 from legion_core.git.committer import Committer
 from legion_core.git.repository import Commit, Repository
+from legion_core.merging.jobs import Jobs
+from legion_core.merging.records import Change, Job
+from legion_core.merging.verification import Verification
 from legion_core.protocol.errors import Refusal
-from legion_core.squads.jobs import Jobs
-from legion_core.squads.records import Change, Job
-from legion_core.squads.running import TAIL
-from legion_core.squads.verification import Verification
 
 _REHEARSAL = """export {identity} GIT_EDITOR=:
 git update-ref --no-deref HEAD {parent} &&

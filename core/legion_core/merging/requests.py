@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from legion_core.git import reading
+from legion_core.merging.helpers import Helpers
+from legion_core.merging.jobs import PENDING, Jobs, binding
+from legion_core.merging.offers import standing
+from legion_core.merging.queue import STATUS_AFTER, Merging, Order
+from legion_core.merging.records import Job
 from legion_core.protocol.commands import Review
 from legion_core.protocol.describe import find_node, names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ACCEPTED, ROOT, MergeRequest, Node
-from legion_core.squads.delivery import standing
-from legion_core.squads.helpers import Helpers
-from legion_core.squads.jobs import PENDING, Jobs, binding
-from legion_core.squads.merging import STATUS_AFTER, Merging, Order
-from legion_core.squads.records import Job
 from legion_core.supervisor.records import Urgency
 
 

@@ -3,11 +3,11 @@
 from legion_core.git.reading import changed_paths
 from legion_core.git.repository import Commit
 from legion_core.git.status import status_of
+from legion_core.merging.jobs import Jobs, binding
+from legion_core.merging.records import Change, Job
+from legion_core.merging.verification import Verification
 from legion_core.protocol.describe import cures_for_uncommitted, names
 from legion_core.protocol.errors import Refusal
-from legion_core.squads.jobs import Jobs, binding
-from legion_core.squads.records import Change, Job
-from legion_core.squads.verification import Verification
 
 NEEDS_UNCOMMITTED = "NEEDS_UNCOMMITTED"
 

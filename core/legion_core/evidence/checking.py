@@ -7,8 +7,8 @@ from pathlib import Path
 
 from legion_core.backends.confined import WorkspaceHands
 from legion_core.backends.rpc import Forker
+from legion_core.evidence.running import Execute, Report, run_in_order
 from legion_core.git.worktree import Worktree
-from legion_core.squads.running import Execute, Report, run_in_order
 from legion_core.system.owner import Owner
 from legion_core.workspace.workspace import Workspace
 

@@ -5,13 +5,13 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
+from legion_core.evidence.running import Report
 from legion_core.git.repository import Commit
 from legion_core.git.worktree import Worktree
+from legion_core.merging.jobs import Jobs
+from legion_core.merging.records import Job, Proof
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
-from legion_core.squads.jobs import Jobs
-from legion_core.squads.records import Job, Proof
-from legion_core.squads.running import Report
 from legion_core.workspace.workspace import Purpose, Workspace
 
 Runner = Callable[[Job, Commit, tuple[str, ...]], Awaitable[Report]]

@@ -2,13 +2,13 @@
 
 from legion_core.git.publishing import open_request, push, remote_of, unpushed
 from legion_core.git.repository import Commit
+from legion_core.merging.jobs import PENDING, Jobs
+from legion_core.merging.queue import Merging
+from legion_core.merging.records import Job
+from legion_core.merging.separating import rests_on_uncommitted
 from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT
-from legion_core.squads.jobs import PENDING, Jobs
-from legion_core.squads.merging import Merging
-from legion_core.squads.records import Job
-from legion_core.squads.separating import rests_on_uncommitted
 
 
 async def publish(jobs: Jobs, merging: Merging, job: Job, ssh_auth_sock: str | None) -> str:

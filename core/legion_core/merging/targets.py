@@ -6,12 +6,12 @@ from legion_core.git import updating
 from legion_core.git.landing import check_finished, fast_forward, holder_of
 from legion_core.git.program import Git
 from legion_core.git.repository import Commit
+from legion_core.merging import obligations
+from legion_core.merging.jobs import Jobs, terms
+from legion_core.merging.obligations import Obligation
+from legion_core.merging.records import Job, Landed
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import DECIDED, ROOT
-from legion_core.squads import obligations
-from legion_core.squads.jobs import Jobs, terms
-from legion_core.squads.obligations import Obligation
-from legion_core.squads.records import Job, Landed
 
 
 class Targets:

@@ -6,7 +6,12 @@ from msgspec import Struct, field
 
 from legion_core.git.repository import Commit
 from legion_core.protocol.records import Record
-from legion_core.squads.phases import Verdict
+
+
+class Verdict(Struct, frozen=True):
+    ok: bool
+    reason: str
+    reviewer: str
 
 
 class Proof(Struct, frozen=True):
@@ -44,6 +49,7 @@ class Job(Record, tag="job", kw_only=True):
 
     # Its squad
     contract: str = ""  # as frozen
+    contract_commands: tuple[str, ...] = ()
     reworks: int = 0
     reruns: int = 0
     reminders: int = 0

@@ -8,18 +8,18 @@ from contextlib import contextmanager
 from msgspec import Struct
 
 from legion_core.git.repository import Commit
+from legion_core.merging import obligations
+from legion_core.merging.committing import Committing
+from legion_core.merging.helpers import Helpers
+from legion_core.merging.jobs import Jobs
+from legion_core.merging.obligations import Obligation
+from legion_core.merging.offers import Offers
+from legion_core.merging.records import Change, Job
+from legion_core.merging.separating import NEEDS_UNCOMMITTED, Separating
+from legion_core.merging.targets import Targets
+from legion_core.merging.verification import Verification
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ACCEPTED, ROOT, MrStatus
-from legion_core.squads import obligations
-from legion_core.squads.committing import Committing
-from legion_core.squads.delivery import Delivery
-from legion_core.squads.helpers import Helpers
-from legion_core.squads.jobs import Jobs
-from legion_core.squads.obligations import Obligation
-from legion_core.squads.records import Change, Job
-from legion_core.squads.separating import NEEDS_UNCOMMITTED, Separating
-from legion_core.squads.targets import Targets
-from legion_core.squads.verification import Verification
 
 ROUNDS = 10  # of starting again because the target moved
 STATUS_AFTER: dict[str, MrStatus] = {"CONFLICT": "conflict", "VERIFY_FAILED": "failed", "COMMIT_FAILED": "failed"}
@@ -35,8 +35,8 @@ class Order(Struct, frozen=True, kw_only=True):
 
 
 class Merging:
-    def __init__(self, jobs: Jobs, delivery: Delivery, verification: Verification, helpers: Helpers) -> None:
-        self._jobs, self._delivery, self._verification, self._helpers = jobs, delivery, verification, helpers
+    def __init__(self, jobs: Jobs, offers: Offers, verification: Verification, helpers: Helpers) -> None:
+        self._jobs, self._offers, self._verification, self._helpers = jobs, offers, verification, helpers
         self.targets, self.committing = Targets(jobs), Committing(jobs, verification)
         self._separating = Separating(jobs, verification)
         self._queues: defaultdict[tuple[int, str | None], asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -154,7 +154,7 @@ class Merging:
         if not merged.conflicts:
             return merged.tree
         resolved = await self._helpers.mediate(job, tip, merged, tries)
-        self._delivery.open(await self._delivery.describe(job, Change(tip, resolved)))
+        self._offers.open(await self._offers.describe(job, Change(tip, resolved)))
         self._helpers.dismiss(job)
         return resolved.tree
 

@@ -4,12 +4,11 @@ from itertools import count
 from pathlib import Path
 
 from legion_core.git.repository import Commit, Merged
+from legion_core.merging.jobs import Jobs, binding, terms
+from legion_core.merging.records import Change, Job, Verdict
+from legion_core.merging.reviews import VERDICT, Reviews
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
-from legion_core.squads.jobs import Jobs, binding, terms
-from legion_core.squads.phases import Verdict
-from legion_core.squads.records import Change, Job
-from legion_core.squads.reviews import VERDICT, Reviews
 from legion_core.supervisor.feature import Launch, Outcome
 
 MEDIATE = """\

@@ -4,11 +4,10 @@ import asyncio
 
 from legion_core.git.program import naming_disk_faults
 from legion_core.git.reading import patch, size
+from legion_core.merging.jobs import Jobs, binding
+from legion_core.merging.records import Job, Reading, Verdict
 from legion_core.protocol.describe import names
 from legion_core.protocol.records import Node
-from legion_core.squads.jobs import Jobs, binding
-from legion_core.squads.phases import Verdict
-from legion_core.squads.records import Job, Reading
 from legion_core.supervisor.feature import Outcome
 
 INLINE = 100_000  # characters of a diff that go into a message

@@ -7,18 +7,18 @@ from collections import defaultdict
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
+from legion_core.evidence.checking import Checker
+from legion_core.evidence.spares import Spares
 from legion_core.git import reading
 from legion_core.git.program import naming_disk_faults
 from legion_core.git.repository import Commit, Repository
 from legion_core.git.uncommitted import Start, start_from
 from legion_core.git.worktree import Worktree
+from legion_core.merging import keepsakes
+from legion_core.merging.records import Job, Landed
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest, MrStatus, Node
-from legion_core.squads import contract, keepsakes
-from legion_core.squads.checking import Checker
-from legion_core.squads.records import Job, Landed
-from legion_core.squads.spares import Spares
 from legion_core.system.masking import mask
 from legion_core.workspace import dependencies
 from legion_core.workspace.dependencies import Dependencies
@@ -79,7 +79,7 @@ class Jobs:
     def commands(self, job: Job) -> tuple[str, ...]:
         """Its parent's come first, so that none of the contract's can prepare the ground for them."""
         gathered = () if job.squash else (landed.commands for landed in self.landed if landed.into == job.key)
-        every = (self.tree.briefs[job.key].verify, contract.commands(job.contract), *gathered)
+        every = (self.tree.briefs[job.key].verify, job.contract_commands, *gathered)
         return tuple(dict.fromkeys(command for commands in every for command in commands))
 
     def landed_since(self, job: Job) -> list[Landed]:

@@ -1,0 +1,1 @@
+"""The project's checks, running them, and what their results are worth."""

@@ -1,0 +1,1 @@
+"""Worktrees, merge requests, the queue, landing and publishing."""

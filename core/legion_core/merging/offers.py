@@ -1,0 +1,56 @@
+"""Makes a change into a merge request."""
+
+import time
+
+from legion_core.git import reading
+from legion_core.merging.jobs import Jobs, binding
+from legion_core.merging.records import Change, Job
+from legion_core.merging.separating import Separating
+from legion_core.protocol.describe import awaits_commit, plural
+from legion_core.protocol.records import ACCEPTED, MergeRequest
+
+
+def standing(mr: MergeRequest) -> str:
+    size = f"{plural(mr.files, 'file')}, +{mr.insertions} -{mr.deletions}"
+    checks = f"{'reviewed' if mr.reviewed else 'NOT reviewed'}, {'verified' if mr.verified else 'NOT verified'}"
+    needs = "; needs the user's uncommitted work, so they commit that and merge, or run `legion mr apply`"
+    return f"{size}; {checks}{needs if awaits_commit(mr) else ''}"
+
+
+class Offers:
+    """An author's delivery opens a merge request, and a mediator's resolution opens it again."""
+
+    def __init__(self, jobs: Jobs, separating: Separating) -> None:
+        self._jobs, self._separating = jobs, separating
+
+    async def describe(self, job: Job, change: Change) -> MergeRequest:
+        """Makes `change` what the job offers, and returns the MR for it, not yet saved."""
+        size = await reading.size(await self._jobs.repository(), change.base.tree, change.commit.tree)
+        verdict = job.verdicts.get(binding(job, change.commit.tree))
+        job.change = change
+        self._jobs.ledger.save(job)
+        return MergeRequest(
+            key=job.key,
+            id=self._jobs.node(job).id,
+            status="open",
+            branch=job.branch,
+            commit=change.commit.id,
+            base=change.base.id,
+            into=job.into,
+            target=job.target or "HEAD",
+            title=job.message.partition("\n")[0],
+            created=time.time(),
+            files=len(size.files),
+            insertions=size.insertions,
+            deletions=size.deletions,
+            reviewed=bool(verdict and verdict.ok),
+            verified=bool(job.proof and job.proof.tree == change.commit.tree),
+            needs_uncommitted=bool(await self._separating.missing(job)),
+        )
+
+    def open(self, mr: MergeRequest) -> None:
+        earlier = self._jobs.mrs.get(mr.key)
+        mr.url = earlier.url if earlier and earlier.status not in ACCEPTED else None
+        self._jobs.mrs[mr.key] = mr
+        self._jobs.ledger.save(mr)
+        self._jobs.tree.log(self._jobs.tree.nodes[mr.key], "mr", f"open: {mr.title}", mr.into)

@@ -1,0 +1,111 @@
+"""The tool and the commands by which a parent, or the user, handles merge requests."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from msgspec import Meta
+
+from legion_core.protocol.commands import ApplyMr, Diff, MergeMr, PublishMr, RejectMr, Review, ShowMr
+from legion_core.protocol.describe import review_text
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.tools import Arguments, ToolResult, answer
+from legion_core.squads.feature import Squads
+from legion_core.supervisor.feature import Call, Draft, Feature, tree_tool
+
+if TYPE_CHECKING:
+    from legion_core.squads.pipeline import Pipeline
+
+PATCH_FOR_MODELS = 40_000  # characters
+
+MR = (
+    "Your children's merge requests. merge verifies and lands one, mediating conflicts, and retries one that failed; "
+    "the user's branch takes it only if they have consented. reject with a `message` sends the work back to its author."
+)
+
+
+class Handle(Arguments):
+    action: Literal["list", "show", "merge", "reject"]
+    name: Annotated[str, Meta(description="The child")] | None = None
+    message: str = ""
+
+
+class MrCommands(Feature):
+    """Each is handed to the pipeline, which loads when a first worktree is wanted."""
+
+    def __init__(self, squads: Squads) -> None:
+        super().__init__(squads.supervisor)
+        self._squads = squads
+        self.tools = {"legion_mr": tree_tool("legion_mr", MR, Handle)(self._handle)}
+        self.commands = {
+            Diff: self._diff,
+            ShowMr: self._show,
+            MergeMr: self._merge,
+            ApplyMr: self._apply,
+            RejectMr: self._reject,
+            PublishMr: self._publish,
+        }
+        self.slashes = {"mr": self._slash_mr, "diff": self._slash_diff}
+
+    @property
+    def pipeline(self) -> "Pipeline":
+        return self._squads.pipeline
+
+    def offer(self, draft: Draft) -> list[str]:
+        return ["legion_mr"] if draft.launches and not draft.launch.bare else []
+
+    async def _handle(self, call: Call, given: Handle) -> ToolResult:
+        from legion_core.merging.queue import Order
+        from legion_core.merging.requests import listing
+
+        requests = self.pipeline.requests
+        if given.action == "list":
+            return answer(listing(requests.of(call.node)))
+        if given.action == "reject":
+            return answer(requests.reject(given.name, given.message, call.node))
+        job = requests.find(given.name, call.node) if call.memo is None else self.pipeline.jobs.all[call.memo]
+        if given.action == "show":
+            review = await requests.show(job)
+            if len(review.patch) > PATCH_FOR_MODELS:
+                whole = f"git diff {review.mr.base[:12]} {review.mr.commit[:12]}"
+                review.patch = f"{review.patch[:PATCH_FOR_MODELS]}\n[cut here: `{whole}` has all of it]"
+            return answer(review_text(review))
+        call.remember(job.key)
+        self.supervisor.block(call.node)
+        return answer(await self.pipeline.merging.merge(job, Order()), nodes=[job.key])
+
+    # Commands
+
+    async def _diff(self, command: Diff) -> str:
+        return await self.pipeline.requests.diff(self.tree.find(command.name))
+
+    async def _show(self, command: ShowMr) -> Review:
+        return await self.pipeline.requests.show_user(command.name)
+
+    async def _merge(self, command: MergeMr) -> str:
+        from legion_core.merging.queue import Order
+
+        requests = self.pipeline.requests
+        job, commit = requests.agreed(command.name, command.commit)
+        return await requests.merge_for_user(job, Order(consent=commit, ssh_auth_sock=command.ssh_auth_sock))
+
+    async def _apply(self, command: ApplyMr) -> str:
+        job, _ = self.pipeline.requests.agreed(command.name, command.commit)
+        return await self.pipeline.requests.apply_for_user(job)
+
+    async def _reject(self, command: RejectMr) -> str:
+        return self.pipeline.requests.reject(command.name, command.message)
+
+    async def _publish(self, command: PublishMr) -> str:
+        from legion_core.merging.publishing import publish
+
+        job, _ = self.pipeline.requests.agreed(command.name, command.commit)
+        return await publish(self.pipeline.jobs, self.pipeline.merging, job, command.ssh_auth_sock)
+
+    async def _slash_mr(self, name: str) -> str:
+        from legion_core.merging.requests import listing
+
+        return review_text(await self._show(ShowMr(name))) if name else listing(self.pipeline.requests.of(None))
+
+    async def _slash_diff(self, name: str) -> str:
+        if not name:
+            raise Refusal("INVALID_PARAMS", "Name an agent: /diff NAME.")
+        return await self._diff(Diff(name)) or "It has changed nothing."
