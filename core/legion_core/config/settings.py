@@ -76,6 +76,7 @@ class LegionSettings(Section, frozen=True):
     max_children_per_node: Count = 8
     max_active_nodes: Count = 30  # `load_config` applies `maxConcurrent` from teams.json
     phase_timeouts: PhaseTimeouts = PhaseTimeouts()
+    verify: tuple[str, ...] | None = None  # the project's checks; None: they are found in its files
     verify_command_timeout_ms: Positive = 600_000
     verify_concurrency: Positive = 2
     mail_rate_per_5_min: Count = field(default=10, name="mailRatePer5Min")

@@ -7,14 +7,21 @@ from legion_core.merging.jobs import Jobs, binding
 from legion_core.merging.records import Change, Job
 from legion_core.merging.separating import Separating
 from legion_core.protocol.describe import awaits_commit, plural
+from legion_core.protocol.evidence import Evidence
 from legion_core.protocol.records import ACCEPTED, MergeRequest
 
 
 def standing(mr: MergeRequest) -> str:
     size = f"{plural(mr.files, 'file')}, +{mr.insertions} -{mr.deletions}"
     checks = f"{'reviewed' if mr.reviewed else 'NOT reviewed'}, {'verified' if mr.verified else 'NOT verified'}"
+    grade = f"; {mr.evidence}: {mr.evidence_sentence}" if mr.evidence else ""
     needs = "; needs the user's uncommitted work, so they commit that and merge, or run `legion mr apply`"
-    return f"{size}; {checks}{needs if awaits_commit(mr) else ''}"
+    return f"{size}; {checks}{grade}{needs if awaits_commit(mr) else ''}"
+
+
+def evidence_for(job: Job, change: Change) -> Evidence | None:
+    """What `verify` last found, if that was of this change."""
+    return job.evidence if job.evidence and job.evidence.tree == change.commit.tree else None
 
 
 class Offers:
@@ -27,6 +34,7 @@ class Offers:
         """Makes `change` what the job offers, and returns the MR for it, not yet saved."""
         size = await reading.size(await self._jobs.repository(), change.base.tree, change.commit.tree)
         verdict = job.verdicts.get(binding(job, change.commit.tree))
+        evidence = evidence_for(job, change)
         job.change = change
         self._jobs.ledger.save(job)
         return MergeRequest(
@@ -44,7 +52,9 @@ class Offers:
             insertions=size.insertions,
             deletions=size.deletions,
             reviewed=bool(verdict and verdict.ok),
-            verified=bool(job.proof and job.proof.tree == change.commit.tree),
+            verified=bool(evidence and evidence.verified),
+            evidence=evidence.grade if evidence else None,
+            evidence_sentence=evidence.sentence if evidence else "",
             needs_uncommitted=bool(await self._separating.missing(job)),
         )
 

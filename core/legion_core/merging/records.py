@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from legion_core.git.repository import Commit
+from legion_core.protocol.evidence import Evidence
 from legion_core.protocol.records import Record
 
 
@@ -45,6 +46,7 @@ class Job(Record, tag="job", kw_only=True):
     dependencies: tuple[str, ...] = ()  # the user's folders of them, when its worktree was made
     kept: str = ""  # says where its worktree's ignored files went
     proof: Proof | None = None
+    evidence: Evidence | None = None  # of the tree that last passed `verify`
     log: str = ""  # of its last verification
 
     # Its squad

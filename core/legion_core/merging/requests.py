@@ -7,7 +7,7 @@ from contextlib import suppress
 from legion_core.git import reading
 from legion_core.merging.helpers import Helpers
 from legion_core.merging.jobs import PENDING, Jobs, binding
-from legion_core.merging.offers import standing
+from legion_core.merging.offers import evidence_for, standing
 from legion_core.merging.queue import STATUS_AFTER, Merging, Order
 from legion_core.merging.records import Job
 from legion_core.protocol.commands import Review
@@ -65,7 +65,10 @@ class Requests:
         verdict = job.verdicts.get(binding(job, commit.tree)) if commit else None
         said = f"{verdict.reviewer}: {'ok' if verdict.ok else 'not ok'}. {verdict.reason}" if verdict else ""
         log = job.log or "Not verified: it was given no verify commands."
-        return Review(mr, job.message, patch, job.contract, said or "Not reviewed: no reviewer has seen it.", log)
+        evidence = evidence_for(job, job.change) if job.change else None
+        return Review(
+            mr, job.message, patch, job.contract, said or "Not reviewed: no reviewer has seen it.", log, evidence
+        )
 
     async def show_user(self, name: str | None) -> Review:
         job = self.find(name)

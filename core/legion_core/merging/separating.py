@@ -31,7 +31,7 @@ class Separating:
         self._jobs.ledger.save(job)
         if job.alone is None:
             return await self._verification.verify(job, commit, commands)
-        fault_alone = await self._verification.verify(job, job.alone.commit, commands)
+        fault_alone = await self._verification.verify(job, job.alone.commit, commands, job.alone.base)
         if not fault_alone or job.alone.commit.tree == commit.tree:
             return fault_alone
         if fault := await self._verification.verify(job, commit, commands):

@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
+from legion_core.protocol.evidence import Evidence
 from legion_core.protocol.messages import Image, Level
 from legion_core.protocol.records import MergeRequest
 from legion_core.protocol.slash import Slash
@@ -118,6 +119,7 @@ class Review(Struct):
     contract: str
     verdict: str
     log: str
+    evidence: Evidence | None = None
 
 
 class ShowMr(Query[Review]):

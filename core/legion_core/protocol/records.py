@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
+from legion_core.protocol.evidence import Grade
 from legion_core.protocol.messages import Level
 
 Status = Literal["queued", "starting", "running", "waiting", "paused", "settled", "failed", "retired"]
@@ -100,7 +101,9 @@ class MergeRequest(Record, tag="mr", kw_only=True):
     insertions: int = 0
     deletions: int = 0
     reviewed: bool = False
-    verified: bool = False
+    verified: bool = False  # its grade is `proven` or `passed`
+    evidence: Grade | None = None  # None: it was not graded
+    evidence_sentence: str = ""
     needs_uncommitted: bool = False  # it conflicts or fails without the uncommitted work that its author began on
     detail: str = ""  # why it is `conflict` or `failed`, or why a merge was refused
     url: str | None = None  # of its pull request, once published

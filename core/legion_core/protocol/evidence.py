@@ -1,0 +1,72 @@
+"""What a change's checks are worth, as every screen and command is told it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Grade = Literal["proven", "passed", "tests-changed", "untested", "unchecked"]
+VERIFIED: tuple[Grade, ...] = ("proven", "passed")
+
+# passed: nothing fails that passed on the base. failed: something does, and the change is to blame.
+# fails-on-base: it fails with and without the change, and gives no results for each test.
+# no-answer: it hung, could not start, ran no test, wrote a damaged report, or met one of the workspace's walls.
+CheckState = Literal["passed", "failed", "fails-on-base", "no-answer"]
+
+
+class CheckLine(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """How one check did on the change."""
+
+    command: str
+    state: CheckState
+    summary: str = ""  # as in "212 tests pass, 1 already fails"
+    seconds: float = 0
+    project: bool = False  # one of the project's own checks, and not a model's command
+
+
+class Evidence(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """The grade of one tree against one base, and what it rests on. Tests are named as their runner names them."""
+
+    grade: Grade
+    sentence: str  # as in "3 new tests fail without this change"
+    tree: str = ""
+    base: str = ""  # a tree too
+    checks: tuple[CheckLine, ...] = ()
+    noticing: tuple[str, ...] = ()  # the tests that fail without the change, or when it is broken
+    overruled: tuple[str, ...] = ()  # for `tests-changed`: the base's tests that the new code does not pass
+    added: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()  # edited, or now skipped
+    removed: tuple[str, ...] = ()
+    already_failing: tuple[str, ...] = ()
+    flaky: tuple[str, ...] = ()  # tests, or whole commands, that failed and then passed
+    walls: tuple[str, ...] = ()  # each with its cure
+    needs_test: bool = False  # `untested`, and source has changed in a project that has tests: one could be added
+    grading_seconds: float = 0  # beyond those of `checks`
+
+    @property
+    def verified(self) -> bool:
+        return self.grade in VERIFIED
+
+
+def evidence_lines(evidence: Evidence) -> list[str]:
+    """All of it as plain text, the grade first."""
+    lines = [f"{evidence.grade}: {evidence.sentence}"]
+    for check in evidence.checks:
+        lines.append(f"  {check.state}: {check.command} ({check.summary}; {check.seconds:.1f} s)")
+    lists = {
+        "Tests that notice the change": evidence.noticing,
+        "The base's tests that the change does not pass": evidence.overruled,
+        "Tests added": evidence.added,
+        "Tests changed": evidence.changed,
+        "Tests removed": evidence.removed,
+        "Already failing": evidence.already_failing,
+        "Flaky": evidence.flaky,
+    }
+    for title, tests in lists.items():
+        if tests:
+            lines.append(f"{title}: {some(tests)}")
+    return [*lines, *(f"Sandbox: {wall}" for wall in evidence.walls)]
+
+
+def some(tests: tuple[str, ...], most: int = 20) -> str:
+    rest = f" and {len(tests) - most} more" if len(tests) > most else ""
+    return ", ".join(tests[:most]) + rest
