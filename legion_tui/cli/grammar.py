@@ -30,7 +30,8 @@ def amount(text: str) -> float:
 
 LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 SECTIONS = (
-    "summary", "extensions", "models", "spawn", "cluster", "memory", "tools", "storage", "runtime", "errors", "next",
+    "summary", "extensions", "models", "spawn", "cluster", "memory", "tools", "storage", "runtime", "checks",
+    "errors", "next",
 )  # fmt: skip
 
 JSON = flag("--json", help="print JSON")
@@ -111,6 +112,16 @@ SUBCOMMANDS = {
             argument("name", metavar="NAME", nargs="?", help="its agent; NAME@COMMIT takes only that commit"),
             argument("-m", "--message", default="", help="with reject: send the work back with this note"),
             SESSION,
+            JSON,
+        ),
+    ),
+    "check": Subcommand(
+        "run the project's checks on your own work, and grade it",
+        "grade:check",
+        (
+            argument("ref", metavar="REF", nargs="?", help="a branch to check, or a commit to check your work since"),
+            flag("--review", help="have a reviewer read it too"),
+            *TRUST,
             JSON,
         ),
     ),

@@ -106,7 +106,9 @@ class WorkspaceHands:
         async with self._turn():
             done = await inside.execute(command, seconds)
         wall = self.workspace.wall_met(command, done.output, failed=done.code != 0)
-        return replace(done, output=f"{done.output.rstrip()}\n[Sandbox: {wall}]") if wall and done.code else done
+        if not (wall and done.code):
+            return done
+        return replace(done, output=f"{done.output.rstrip()}\n[Sandbox: {wall}]", wall=wall)
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:

@@ -20,6 +20,7 @@ from legion_core.cluster.hands import RemoteHands
 from legion_core.cluster.line import Line
 from legion_core.cluster.mirror import Courier
 from legion_core.cluster.seat import Seat
+from legion_core.evidence.results import Batch, Result
 from legion_core.evidence.running import Report, failing
 from legion_core.git import bundles
 from legion_core.git.repository import Commit, Repository, read_line
@@ -59,7 +60,8 @@ class Cluster:
         self._hands: dict[int, RemoteHands] = {}
         self._portable: set[str] = set()
         verification = squads.pipeline.verification
-        self._verify_here, verification.runner = verification.runner, self._verify
+        self._run_here = verification.runner
+        verification.runner = self._run_checks
 
     @property
     def _connection(self) -> Connection:
@@ -169,17 +171,14 @@ class Cluster:
         self._hands.pop(node.key, None)
         self._squads.in_place.pop(node.key, None)
 
-    async def _verify(self, job: Job, commit: Commit, commands: tuple[str, ...]) -> Report:
+    async def _run_checks(self, job: Job, commit: Commit, batch: Batch) -> tuple[Result, ...]:
         if self._jobs.node(job).spawn_mode != "cluster":
-            return await self._verify_here(job, commit, commands)
-        return await self._reported(self._verify_there(job, commit, commands))
-
-    async def _verify_there(self, job: Job, commit: Commit, commands: tuple[str, ...]) -> Report:
+            return await self._run_here(job, commit, batch)
         if job.key in self._hands and self._jobs.node(job).live:  # on the CPU that it holds: a second may never come
-            return await self._hands[job.key].seat.verify(commit.id, commands)
+            return await self._hands[job.key].seat.run_checks(commit.id, batch)
         seat = await self._seat(self._usher, job, f"{self._place(job.key)}-merge")
         try:
-            return await seat.verify(commit.id, commands)
+            return await seat.run_checks(commit.id, batch)
         finally:
             await seat.leave()
 

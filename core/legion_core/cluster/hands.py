@@ -182,7 +182,7 @@ class RemoteHands:
     async def verify_in_place(self) -> Report:
         async def attempt(line: Line) -> Report:
             await self._catch_up(line)
-            report: Report = await line.ask(wire.Verify(None, self._link.brief.verify), Report)
+            report: Report = await line.ask(wire.Verify(self._link.brief.verify), Report)
             return report
 
         async with self.seat.busy:

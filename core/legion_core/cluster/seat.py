@@ -9,7 +9,7 @@ from legion_core.backends.link import Lost
 from legion_core.cluster import wire
 from legion_core.cluster.line import Line
 from legion_core.cluster.mirror import Courier
-from legion_core.evidence.running import Report
+from legion_core.evidence.results import Batch, Result
 from legion_core.protocol.errors import Refusal
 
 T = TypeVar("T")
@@ -56,11 +56,10 @@ class Seat:
             while host := await line.ask(wire.NextHost(), str):
                 await line.ask(wire.Allow(host, host.isprintable() and await self._ask(host[:300])))
 
-    async def verify(self, commit: str, commands: tuple[str, ...]) -> Report:
-        async def attempt(line: Line) -> Report:
+    async def run_checks(self, commit: str, batch: Batch) -> tuple[Result, ...]:
+        async def attempt(line: Line) -> tuple[Result, ...]:
             await self.courier.send(line, commit)
-            report: Report = await line.ask(wire.Verify(commit, commands), Report)
-            return report
+            return tuple(await line.ask(wire.RunChecks(commit, batch), list[Result]))
 
         async with self.busy:
             return await self.persist(attempt)

@@ -10,7 +10,7 @@ from legion_core.backends.confined import WorkspaceHands
 from legion_core.backends.rpc import Forker
 from legion_core.cluster import notes, places, wire
 from legion_core.evidence.checking import Checker
-from legion_core.evidence.running import Report, run_in_order
+from legion_core.evidence.running import run_in_order
 from legion_core.git import bundles
 from legion_core.git.repository import Repository
 from legion_core.git.worktree import Worktree
@@ -102,8 +102,13 @@ class Site:
             case wire.Get(offset):
                 with self._bundle.open("rb") as file:
                     return os.pread(file.fileno(), wire.CHUNK, offset)
-            case wire.Verify(commit, commands):
-                return await self._verify(commit, commands)
+            case wire.Verify(commands):
+                async with self._checker.shell(self._own, self._cwd) as execute:
+                    return await run_in_order(execute, commands)
+            case wire.RunChecks(commit, batch):
+                await self._checked.create(commit)
+                workspace = self._workspace(self._checked, "verify", Purpose(checks=True))
+                return await self._checker.run(workspace, self._checked, self._order.install, batch)
         return None
 
     async def _hold(self, order: wire.Hold) -> None:
@@ -131,13 +136,3 @@ class Site:
             await bundles.create(self._cache.git, self._bundle, order.ref, commit.id, [order.base])
             size = self._bundle.stat().st_size
         return wire.Work(size, await asyncio.to_thread(notes.read, self._cwd))
-
-    async def _verify(self, commit: str | None, commands: tuple[str, ...]) -> Report:
-        if commit is None:
-            async with self._checker.shell(self._own, self._cwd) as execute:
-                return await run_in_order(execute, commands)
-        checked = self._checked
-        await checked.create(commit)
-        workspace = self._workspace(checked, "verify", Purpose(checks=True))
-        cwd = checked.path / self._order.subfolder
-        return await self._checker.verify(workspace, checked, cwd, self._order.install, commands)

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from legion_core.config.settings import LegionSettings
+from legion_core.evidence.results import Batch
 from legion_core.protocol.messages import ToolCall
 
 # The same on every host, whoever runs Ray there, so that the folder in an agent's prompt stays valid when it moves.
@@ -87,8 +88,16 @@ class Get(Struct, tag=True):
 
 
 class Verify(Struct, tag=True):
-    commit: Hash | None  # None: in the agent's own checkout
+    """Answered with a Report. They run in the agent's own checkout."""
+
     commands: tuple[str, ...]
 
 
-Request = Open | NextHost | Allow | Tips | Put | Take | Hold | Use | Collect | Get | Verify
+class RunChecks(Struct, tag=True):
+    """Answered with a Result for each. They run in a clean checkout."""
+
+    commit: Hash
+    batch: Batch
+
+
+Request = Open | NextHost | Allow | Tips | Put | Take | Hold | Use | Collect | Get | Verify | RunChecks

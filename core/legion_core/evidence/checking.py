@@ -5,10 +5,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from legion_core.backends.confined import WorkspaceHands
 from legion_core.backends.rpc import Forker
+from legion_core.evidence.measuring import measure
+from legion_core.evidence.results import Batch, Result
 from legion_core.evidence.running import Execute, Report, run_in_order
 from legion_core.git.worktree import Worktree
+from legion_core.protocol.describe import names
 from legion_core.system.owner import Owner
 from legion_core.workspace.workspace import Workspace
 
@@ -31,12 +36,14 @@ class Checker:
         """The command under way says so."""
 
     @asynccontextmanager
-    async def shell(self, workspace: Workspace, cwd: Path, *, install: bool = False) -> AsyncIterator[Execute]:
+    async def shell(
+        self, workspace: Workspace, cwd: Path, *, install: bool = False, seconds: float | None = None
+    ) -> AsyncIterator[Execute]:
         name = f"check-{os.urandom(4).hex()}"
-        seconds = workspace.machine.settings.verify_command_timeout_ms / 1000
+        limit = workspace.machine.settings.verify_command_timeout_ms / 1000
         hands = WorkspaceHands(workspace, self._forker, self, self._owner.tag(name), cwd, install=install)
         try:
-            yield lambda command: hands.execute(command, seconds)
+            yield lambda command: hands.execute(command, min(seconds or limit, limit))
         finally:
             await hands.close()
             await self._owner.sweep(name)
@@ -47,28 +54,44 @@ class Checker:
         if not (commands := (bootstrap,) if bootstrap else implied):
             return Report()
         async with self.shell(workspace, checkout.path, install=True) as execute:
-            report = await run_in_order(execute, commands)
+            report = await run_in_order(execute, commands, pipefail=False)
         if await checkout.edited():  # as a lock file may be, which is nobody's work
             await checkout.reset(await checkout.head(), clean=False)
         if report.fault and bootstrap:
             return Report(f"The user's worktreeBootstrap failed.\n{report.fault}")
         return Report(f"The install failed.\n{report.fault}\n{INSTALL_CURE}") if report.fault else report
 
-    async def verify(
-        self, workspace: Workspace, checkout: Worktree, cwd: Path, implied: tuple[str, ...], commands: tuple[str, ...]
-    ) -> Report:
-        """Installs, and runs the commands. With dependencies that are broken or in flux, nothing passes."""
+    async def run(
+        self, workspace: Workspace, checkout: Worktree, implied: tuple[str, ...], batch: Batch
+    ) -> tuple[Result, ...]:
+        """Installs, and runs the checks. With dependencies that are broken or in flux, nothing passes."""
         async with workspace.opened():
             if workspace.dependencies.fault and not workspace.machine.settings.worktree_bootstrap:
-                return Report(workspace.dependencies.fault)
+                return not_run(batch, workspace.dependencies.fault)
             installed = await self.install(workspace, checkout, implied)
             if installed.fault:
-                return installed
-            async with self.shell(workspace, cwd) as execute:
-                report = await run_in_order(execute, commands, checkout.edited)
+                return not_run(batch, installed.fault)
+            results = await self._run_checks(workspace, checkout, batch)
             if disturbed := workspace.disturbed():
-                return Report(f"The checks do not count. In the user's checkout, {disturbed}")
-            if report.fault:
-                warnings = workspace.dependencies.warnings
-                return Report("\n".join([report.fault, *warnings]), "\n".join([report.log, *warnings]))
-            return Report("", f"{installed.log}\n\n{report.log}".strip())
+                return not_run(batch, f"The checks do not count. In the user's checkout, {disturbed}")
+            return replace(results[0], install_log=installed.log), *results[1:]
+
+    async def _run_checks(self, workspace: Workspace, checkout: Worktree, batch: Batch) -> list[Result]:
+        results = []
+        async with self.shell(workspace, checkout.path, seconds=batch.seconds) as execute:
+            for check in batch.checks:
+                result = await measure(execute, check, batch, checkout.path, workspace.scratch.open)
+                if edited := await checkout.edited():
+                    if result.ok:
+                        result = replace(result, trouble=f"it changed tracked files: {names(edited)}")
+                    await checkout.reset(await checkout.head(), clean=False)
+                if not result.ok:
+                    result = replace(result, output="\n".join([result.output, *workspace.dependencies.warnings]))
+                results.append(result)
+                if not (result.ok or check.project or batch.keep_going):
+                    break
+        return results
+
+
+def not_run(batch: Batch, why: str) -> tuple[Result, ...]:
+    return tuple(Result(None, trouble=why) for _ in batch.checks)

@@ -1,8 +1,12 @@
 """A check, what one run of it gave, and what that says beside a run on the base."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from legion_core.protocol.evidence import CheckState
+
+Status = Literal["passed", "failed", "skipped", "unloaded"]  # unloaded: a file or package of tests, as a whole
 
 
 class Check(Struct, frozen=True):
@@ -11,6 +15,50 @@ class Check(Struct, frozen=True):
     command: str
     folder: str = "."  # where it runs, from the repository's top
     project: bool = False  # the project's own, and not a model's
+
+
+class Batch(Struct, frozen=True):
+    """Checks to run in order in one workspace, so that each finds what those before it have built."""
+
+    checks: tuple[Check, ...]
+    keep_going: bool = True  # otherwise it ends at the first command of a model's that fails
+    only: tuple[str, ...] = ()  # names of test files or functions. A runner that cannot be told runs all.
+    fail_fast: bool = False  # a runner that can be told stops at the first failing test
+    seconds: float | None = None  # for each check, if that is less than the user's limit
+
+
+class Result(Struct, frozen=True):
+    """One run of one check."""
+
+    code: int | None  # None: it was never started
+    output: str = ""  # its end
+    seconds: float = 0
+    tests: dict[str, Status] = {}
+    unnamed: int = 0  # tests that passed, and that the runner only counted
+    empty: bool = False  # a test runner started, and ran no test
+    narrowable: bool = False  # its runner heeds `Batch.only`
+    trouble: str = ""  # why it is no answer, whatever its exit code
+    wall: str = ""
+    install_log: str = ""  # for the first of a batch
+    met_break: bool = False  # it ran code that had been broken on purpose
+
+    @property
+    def ok(self) -> bool:
+        return self.code == 0 and not self.trouble
+
+    @property
+    def failures(self) -> tuple[str, ...]:
+        return self.named("failed", "unloaded")
+
+    @property
+    def passes(self) -> int:
+        return len(self.named("passed")) + self.unnamed
+
+    def named(self, *statuses: Status) -> tuple[str, ...]:
+        return tuple(name for name, status in self.tests.items() if status in statuses)
+
+    def passed(self, test: str) -> bool:
+        return self.tests.get(test) == "passed" or (test not in self.tests and self.unnamed > 0)
 
 
 class Finding(Struct, frozen=True):
@@ -25,3 +73,9 @@ class Finding(Struct, frozen=True):
     flaky: tuple[str, ...] = ()
     wall: str = ""
     seconds: float = 0
+    result: Result = Result(None)
+
+
+def function_of(test: str) -> str:
+    """Less its parameters, which may differ from run to run."""
+    return test.partition("[")[0].strip() or test

@@ -32,10 +32,14 @@ class Separating:
         if job.alone is None:
             return await self._verification.verify(job, commit, commands)
         fault_alone = await self._verification.verify(job, job.alone.commit, commands, job.alone.base)
-        if not fault_alone or job.alone.commit.tree == commit.tree:
+        is_unchecked = job.evidence is not None and job.evidence.grade == "unchecked"
+        if job.alone.commit.tree == commit.tree or not (fault_alone or is_unchecked):
             return fault_alone
+        fault_alone = fault_alone or job.log
         if fault := await self._verification.verify(job, commit, commands):
             return fault
+        if is_unchecked and job.evidence and job.evidence.grade == "unchecked":  # so that work is not what it lacks
+            return await self._verification.verify(job, job.alone.commit, commands, job.alone.base)
         job.alone = None
         job.log += f"\n\nThat was with the uncommitted work. Without it:\n{fault_alone}"
         self._jobs.ledger.save(job)

@@ -2,43 +2,66 @@
 
 import asyncio
 import os
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
-from legion_core.evidence.results import Check, Finding
-from legion_core.evidence.running import Report
+from msgspec.structs import replace
+
+from legion_core.evidence.checking import not_run
+from legion_core.evidence.project_checks import ProjectChecks
+from legion_core.evidence.results import Batch, Check, Finding, Result
+from legion_core.evidence.trials import Results, Trials
 from legion_core.git.repository import Commit
 from legion_core.git.worktree import Worktree
 from legion_core.merging.jobs import Jobs
-from legion_core.merging.records import Job, Proof
+from legion_core.merging.records import Change, Job, Proof
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.evidence import CheckState, Evidence
+from legion_core.protocol.records import ROOT
 from legion_core.workspace.workspace import Purpose, Workspace
 
-Runner = Callable[[Job, Commit, tuple[str, ...]], Awaitable[Report]]
+Runner = Callable[[Job, Commit, Batch], Awaitable[tuple[Result, ...]]]  # raises Refusal if nothing could be run
 
 
 def proves(proof: Proof | None, tree: str, commands: tuple[str, ...]) -> bool:
     return not commands or (proof is not None and proof.tree == tree and set(commands) <= set(proof.commands))
 
 
+def _log(findings: tuple[Finding, ...]) -> str:
+    install = [finding.result.install_log for finding in findings]
+    return "\n\n".join(dict.fromkeys(filter(None, [*install, *(finding.log for finding in findings)])))
+
+
 class Verification:
+    """Runs checks for jobs, and keeps what they showed."""
+
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
         self._side_by_side = asyncio.Semaphore(jobs.supervisor.config.settings.subagents.legion.verify_concurrency)
         self._one_at_a_time = asyncio.Semaphore(1)
+        self._checkouts: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # a job has one
+        self._project = ProjectChecks(jobs.supervisor)
+        self._results = Results()
         self.runner: Runner = self.run_here  # replace it to verify elsewhere
 
     async def project_checks(self, job: Job) -> tuple[str, ...]:
         """The commands that every MR must pass. They run in the repository's top folder."""
-        return self._jobs.supervisor.config.settings.subagents.legion.verify or ()
+        while job.into != ROOT:  # a child's base is its parent's work, which a model could have rid of them
+            job = self._jobs.all[job.into]
+        return await self._project.commands(job.base.tree, ask=True)
+
+    async def checks_of(self, commit: Commit) -> tuple[Check, ...]:
+        """The project's, for work that is no job's."""
+        return tuple(Check(command, project=True) for command in await self._project.commands(commit.tree, ask=False))
 
     async def checks(self, job: Job, commands: tuple[str, ...]) -> tuple[Check, ...]:
-        """The project's checks, and then these commands of the job's own."""
-        project = [Check(command, project=True) for command in await self.project_checks(job)]
-        own = [Check(command, self._jobs.subfolder(job)) for command in commands]
-        return (*project, *own)
+        """The project's checks, and then these commands of the job's own. None is listed twice."""
+        project = await self.project_checks(job)
+        folder = self._jobs.subfolder(job)
+        own = [Check(command, folder) for command in commands if folder != "." or command not in project]
+        return (*(Check(command, project=True) for command in project), *own)
 
     async def verify(self, job: Job, commit: Commit, commands: tuple[str, ...], base: Commit | None = None) -> str:
         """Runs the project's checks and `commands` on `commit`, a change to `base` (by default the job's).
@@ -47,18 +70,22 @@ class Verification:
         graded, in `job.evidence`. A project check that gives no answer is no failure: the grade is `unchecked`.
         """
         base = base or job.base
-        commands = tuple(check.command for check in await self.checks(job, commands))
-        if not proves(job.proof, commit.tree, commands):
-            report = await self.runner(job, commit, commands)
-            job.log, job.proof = report.log or report.fault, None if report.fault else Proof(commit.tree, commands)
-            if report.fault:
-                self._jobs.ledger.save(job)
-                return report.fault
-        job.evidence = Evidence("untested", "there are no checks", commit.tree, base.tree)
-        if commands:
-            job.evidence = Evidence("passed", "the checks pass", commit.tree, base.tree)
+        if commit.tree == base.tree and not commands:
+            return ""
+        checks = await self.checks(job, commands)
+        commands = tuple(check.command for check in checks)
+        known = job.evidence
+        is_graded = known and (known.tree, known.base) == (commit.tree, base.tree) and known.grade != "unchecked"
+        if is_graded and proves(job.proof, commit.tree, commands):
+            return ""
+        trials = await self.trials(job, Change(base, commit))
+        findings = await trials.compare(Batch(checks, keep_going=False), retry=True)
+        faults = dict.fromkeys(finding.log for finding in findings if finding.state == "failed")
+        job.evidence = None if faults else await trials.grade(findings)
+        job.proof = Proof(commit.tree, commands) if checks and not faults else None
+        job.log = _log(findings)
         self._jobs.ledger.save(job)
-        return ""
+        return "\n\n".join(faults)
 
     async def compare(
         self, job: Job, commit: Commit, base: Commit, checks: tuple[Check, ...], *, retry: bool = True
@@ -68,27 +95,36 @@ class Verification:
         Results are kept by tree, so no check runs twice on one. The base is run only for a check that fails. With
         `retry`, what newly fails is run once more, and if it then passes it is `passed`, and named in `flaky`.
         """
-        findings = []
-        for check in checks:
-            report = await self.runner(job, commit, (check.command,))
-            state: CheckState = "passed"
-            if report.fault:
-                on_base = await self.runner(job, base, (check.command,))
-                state = "fails-on-base" if on_base.fault else "failed"
-            findings.append(Finding(check, state, log=report.fault or report.log))
-        return tuple(findings)
+        trials = await self.trials(job, Change(base, commit))
+        return await trials.compare(Batch(checks), retry=retry)
 
-    async def run_here(self, job: Job, commit: Commit, commands: tuple[str, ...]) -> Report:
-        jobs = self._jobs
+    async def trials(self, job: Job, change: Change) -> Trials:
+        return Trials(await self._jobs.repository(), change.base, change.commit, partial(self._run, job), self._results)
+
+    async def _run(self, job: Job, commit: Commit, batch: Batch) -> tuple[Result, ...]:
         try:
-            self._check_dependencies(job)
-            async with self.workspace(job, commit) as (workspace, checkout):
-                implied = await jobs.implied_install(job, workspace.dependencies, checkout, commit)
-                cwd = checkout.path / jobs.subfolder(job)
-                report = await jobs.checker.verify(workspace, checkout, cwd, implied, commands)
+            results = await self.runner(job, commit, batch)
         except Refusal as refusal:
-            report = Report(refusal.message)
-        return Report(jobs.masked(report.fault), jobs.masked(report.log))
+            results = not_run(batch, refusal.message)
+        return tuple(map(self._masked, results))
+
+    def _masked(self, result: Result) -> Result:
+        masked = self._jobs.masked
+        tests = masked("\0".join(result.tests)).split("\0")  # at once, as there may be tens of thousands
+        return replace(
+            result,
+            output=masked(result.output),
+            tests=dict(zip(tests, result.tests.values(), strict=False)),
+            trouble=masked(result.trouble),
+            wall=masked(result.wall),
+            install_log=masked(result.install_log),
+        )
+
+    async def run_here(self, job: Job, commit: Commit, batch: Batch) -> tuple[Result, ...]:
+        self._check_dependencies(job)
+        async with self.workspace(job, commit) as (workspace, checkout):
+            implied = await self._jobs.implied_install(job, workspace.dependencies, checkout, commit)
+            return await self._jobs.checker.run(workspace, checkout, implied, batch)
 
     def _check_dependencies(self, job: Job) -> None:
         project = self._jobs.supervisor.session.project
@@ -102,7 +138,8 @@ class Verification:
         """An open workspace on a clean checkout of `commit`. Nothing of it is left afterwards."""
         jobs = self._jobs
         private_ports = await jobs.workspaces.machine.has_private_ports()
-        async with self._side_by_side if private_ports else self._one_at_a_time:
+        turn = self._side_by_side if private_ports else self._one_at_a_time
+        async with self._checkouts[job.name], turn:
             checkout = await jobs.worktree(job, "verify")
             workspace = jobs.workspaces.make(jobs.node(job), checkout, checkout.path.name, Purpose(checks=True))
             try:

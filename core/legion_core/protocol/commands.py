@@ -7,7 +7,7 @@ from typing import ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
-from legion_core.protocol.evidence import Evidence
+from legion_core.protocol.evidence import CheckReport, Evidence
 from legion_core.protocol.messages import Image, Level
 from legion_core.protocol.records import MergeRequest
 from legion_core.protocol.slash import Slash
@@ -108,6 +108,14 @@ class Diff(Query[str]):
     """An agent's work so far, as a patch."""
 
     name: str
+
+
+class CheckWork(Command[CheckReport]):
+    """Runs the project's checks on the user's own work, and grades it."""
+
+    ref: str | None = None  # None: what is uncommitted, or else the present branch
+    review: bool = False
+    grade: bool = True  # otherwise the checks are only run, on the files as they stand
 
 
 class Review(Struct):

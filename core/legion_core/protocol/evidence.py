@@ -47,11 +47,45 @@ class Evidence(Struct, frozen=True, rename="camel", omit_defaults=True):
         return self.grade in VERIFIED
 
 
+class CheckReport(Struct, rename="camel", kw_only=True):
+    """What `legion check` found."""
+
+    subject: str  # what was checked, as in "your uncommitted work"
+    ok: bool  # no check failed or gave no answer, and no reviewer objected
+    evidence: Grade | None = None  # None: a check failed, or nothing has changed
+    verified: bool = False
+    details: Evidence | None = None
+    checks: tuple[CheckLine, ...] = ()
+    already_failing: tuple[str, ...] = ()  # where there are no `details` to name them
+    failure: str = ""  # the output of the checks that did not pass
+    note: str = ""  # names the uncommitted files that were left out
+    review: str = ""
+    approved: bool | None = None
+
+
+def report_text(report: CheckReport) -> str:
+    lines = [f"Checked {report.subject}.", report.note, report.failure]
+    if report.details:
+        lines += evidence_lines(report.details)
+    else:
+        lines += map(_check_text, report.checks)
+        if not report.checks:
+            lines.append("The project has no checks. subagents.legion.verify sets them.")
+        if report.already_failing:
+            lines.append(f"Already failing: {some(report.already_failing)}")
+    if report.approved is not None:
+        lines += [f"The reviewer {'approves' if report.approved else 'does not approve'}:", report.review]
+    return "\n".join(filter(None, lines))
+
+
+def _check_text(check: CheckLine) -> str:
+    return f"  {check.state}: {check.command} ({check.summary}; {check.seconds:.1f} s)"
+
+
 def evidence_lines(evidence: Evidence) -> list[str]:
     """All of it as plain text, the grade first."""
     lines = [f"{evidence.grade}: {evidence.sentence}"]
-    for check in evidence.checks:
-        lines.append(f"  {check.state}: {check.command} ({check.summary}; {check.seconds:.1f} s)")
+    lines += map(_check_text, evidence.checks)
     lists = {
         "Tests that notice the change": evidence.noticing,
         "The base's tests that the change does not pass": evidence.overruled,

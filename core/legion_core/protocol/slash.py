@@ -21,6 +21,7 @@ SLASHES = (
     Slash("legion", "[NAME | --tree | status | stop | doctor | team]", "See and control the tree", _LEGION, True),
     Slash("mr", "[NAME]", "Review and merge the merge requests", takes_agent=True),
     Slash("diff", "[NAME]", "Show an agent's work so far", takes_agent=True),
+    Slash("check", "[REF] [--review]", "Run the project's checks on your own work, and grade it", ("--review",)),
     Slash("budget", "[USD]", "Show cost by subtree, or set the cap"),
     Slash("plan", "GOAL | FILE", "Break a goal into tasks and run them"),
     Slash(

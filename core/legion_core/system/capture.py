@@ -23,9 +23,9 @@ class Capture:
         self._mask = StreamMask(secrets)
         self._escape = b""  # the start of one, which the next chunk may finish
         self._kept = bytearray()
-        self._total = 0
+        self.total = 0
         self._spill_dir = spill_dir
-        self._spill: str | None = None
+        self.spill: str | None = None
         self._spilled = 0
         self._can_spill = True
 
@@ -44,25 +44,25 @@ class Capture:
         self._keep(self._mask.feed(self._escape) + self._mask.flush())
         # Cut as text, since a byte that is not UTF-8 grows to three.
         text = self._kept.decode(errors="replace").encode()
-        if self._total == len(self._kept) and len(text) <= HEAD + TAIL:
+        if self.total == len(self._kept) and len(text) <= HEAD + TAIL:
             return text.decode()
-        if self._spill is None:
+        if self.spill is None:
             self._write(bytes(self._kept))
-        note = f"{self._total:,} bytes of output, cut here"
+        note = f"{self.total:,} bytes of output, cut here"
         if self._spilled:
-            part = "All of it is" if self._spilled == self._total else f"The first {self._spilled:,} bytes are"
-            note += f". {part} in {self._spill}"
+            part = "All of it is" if self._spilled == self.total else f"The first {self._spilled:,} bytes are"
+            note += f". {part} in {self.spill}"
         return f"{text[:HEAD].decode(errors='ignore')}\n[{note}]\n{text[-TAIL:].decode(errors='ignore')}"
 
     def _keep(self, data: bytes) -> None:
-        self._total += len(data)
+        self.total += len(data)
         self._kept += data
         if len(self._kept) > HEAD + TAIL:
-            self._write(data if self._spill else bytes(self._kept))
+            self._write(data if self.spill else bytes(self._kept))
             del self._kept[HEAD:-TAIL]
 
     def _write(self, data: bytes) -> None:
-        self._spill = self._spill or os.path.join(self._spill_dir, f"output-{os.urandom(4).hex()}.log")
+        self.spill = self.spill or os.path.join(self._spill_dir, f"output-{os.urandom(4).hex()}.log")
         if not self._can_spill:
             return
         self._can_spill = False
@@ -70,7 +70,7 @@ class Capture:
             if not self._spilled:
                 os.makedirs(self._spill_dir, 0o700, exist_ok=True)
                 _make_room(self._spill_dir)
-            with open(self._spill, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            with open(self.spill, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 count = file.write(data[: SPILL_LIMIT - self._spilled])
             self._spilled += count
             self._can_spill = self._spilled < SPILL_LIMIT

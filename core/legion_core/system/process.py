@@ -51,6 +51,9 @@ class Finished(Struct):
     code: int  # as a shell gives it: 128 plus the number of a fatal signal, and 124 after a timeout
     output: str
     timed_out: bool = False
+    size: int = 0  # of all its output, in bytes
+    spill: str | None = None  # the file that holds that, if `output` is cut
+    wall: str = ""  # the wall of its workspace that it failed on, with the cure
 
 
 class Completed(Struct):
@@ -100,7 +103,8 @@ async def run_shell(
         on_output = None
         if update:
             update.cancel()
-    return Finished(code if code >= 0 else 128 - code, capture.finish(), timed_out)
+    output = capture.finish()
+    return Finished(code if code >= 0 else 128 - code, output, timed_out, capture.total, capture.spill)
 
 
 async def run_program(

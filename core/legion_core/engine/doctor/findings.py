@@ -30,6 +30,7 @@ class Subject(Struct, kw_only=True):
     loaded: Config | None
     fault: str = ""  # why the configuration on disk does not load
     folder: Folder | None = None  # the present session, or the latest
+    approve: bool | None = None  # as given on the command line
     supervisor: "Supervisor | None" = None
 
     @property

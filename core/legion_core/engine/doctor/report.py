@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from legion_core.config.load import Config, load_config
-from legion_core.engine.doctor import errors, machine, models, pi, setup
+from legion_core.engine.doctor import checks, errors, machine, models, pi, setup
 from legion_core.engine.doctor.findings import Section, Subject, Unconfigured, render
 from legion_core.ledger import sessions
 from legion_core.protocol.describe import plural
@@ -29,6 +29,7 @@ CHECKS: tuple[tuple[str, Check], ...] = (
     ("tools", setup.tools),
     ("storage", machine.storage),
     ("runtime", machine.runtime),
+    ("checks", checks.checks),
     ("errors", errors.errors),
 )
 SECTIONS = (*dict.fromkeys(name for name, _ in CHECKS), "next")
@@ -42,7 +43,7 @@ def subject_in(cwd: Path, approve: bool | None = None, team: str | None = None) 
     except BadSetup as error:
         config, fault = None, error.message
     latest = next((folder for folder in sessions.folders(cwd) if folder.last_used()), None)
-    return Subject(cwd=cwd, loaded=config, fault=fault, folder=latest)
+    return Subject(cwd=cwd, loaded=config, fault=fault, folder=latest, approve=approve)
 
 
 def _subject_of(supervisor: "Supervisor", fault: str = "") -> Subject:
@@ -56,7 +57,10 @@ async def examine(subject: Subject, wanted: str | None = None) -> list[Section]:
         raise BadSetup(f"Doctor has no section {wanted!r}. It has: {', '.join(SECTIONS)}.")
     shown = SECTIONS if wanted is None else ["summary"] * (subject.loaded is None) + [wanted]
     needed = [name for name in SECTIONS[:-1] if name in shown or wanted in ("summary", "next")]
-    sections = await asyncio.gather(*(_section(subject, name) for name in needed))
+    quick = [name for name in needed if name != "checks"]
+    sections = await asyncio.gather(*(_section(subject, name) for name in quick))
+    if "checks" in needed:  # after the others, which would take its engine for one of the project's sessions
+        sections.insert(needed.index("checks"), await _section(subject, "checks"))
     if wanted in (None, "summary", "next"):
         sections[0].say(_tally(sections))
         sections.append(_next(sections))

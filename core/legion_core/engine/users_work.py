@@ -1,0 +1,120 @@
+"""Checks, grades and reviews work that no agent delivered: the user's uncommitted files, or a branch."""
+
+import os
+
+from legion_core.evidence.grading import line_of
+from legion_core.evidence.results import Batch
+from legion_core.git.repository import Commit, Repository
+from legion_core.git.uncommitted import start_from
+from legion_core.merging.helpers import Errand
+from legion_core.merging.records import Change, Job
+from legion_core.merging.reviews import VERDICT
+from legion_core.protocol.commands import CheckWork
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.evidence import CheckReport, evidence_lines
+from legion_core.protocol.records import ROOT
+from legion_core.squads.pipeline import Pipeline
+from legion_core.supervisor.feature import Outcome
+
+MAIN_LINES = ("refs/remotes/origin/HEAD", "refs/heads/main", "refs/heads/master", "@{upstream}")
+REVIEW = "Review the user's own change, which is in your working directory. Its checks pass, with this evidence:"
+
+
+class UsersWork:
+    """It goes through the same verification as a merge request, as a job that is never saved."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._jobs = pipeline.jobs
+
+    async def check(self, command: CheckWork) -> CheckReport:
+        verification = self._pipeline.verification
+        await self._jobs.supervisor.shells.learn_secrets()
+        repository = await self._jobs.repository()
+        head, _ = await repository.head()
+        start = await start_from(repository, head)
+        if command.grade:
+            subject, change = await _change(repository, head, start.base, command.ref)
+        else:
+            subject, change = "your files", Change(start.base, start.base)
+        name = f"check-{os.urandom(4).hex()}"
+        job = Job(key=ROOT, name=name, branch="", base=start.base, into=ROOT, target=None, since=0, goal="")
+        # The base's, so that a change cannot do away with the checks. A first test is found in the change.
+        checks = await verification.checks_of(change.base) or await verification.checks_of(change.commit)
+        trials = await verification.trials(job, change)
+        findings = await trials.compare(Batch(checks, keep_going=False), retry=True)
+        report = CheckReport(
+            subject=self._jobs.masked(subject),
+            note=self._jobs.masked(start.note),
+            checks=tuple(map(line_of, findings)),
+            failure="\n\n".join(dict.fromkeys(one.log for one in findings if one.state != "passed")),
+            ok=all(finding.state == "passed" for finding in findings),
+        )
+        if change.base.tree == change.commit.tree or any(finding.state == "failed" for finding in findings):
+            report.already_failing = tuple(test for finding in findings for test in finding.already_failing)
+            return report
+        report.details = await trials.grade(findings)
+        report.evidence = report.details.grade
+        report.verified = report.details.verified
+        if command.review:
+            await self._review(job, change, report)
+        return report
+
+    async def _review(self, job: Job, change: Change, report: CheckReport) -> None:
+        assert report.details
+        supervisor, tree = self._jobs.supervisor, self._jobs.tree
+        diff = await self._pipeline.reviews.diff_text(change.base.tree, change.commit.tree)
+        task = "\n\n".join([REVIEW, "\n".join(evidence_lines(report.details)), diff, VERDICT])
+        checkout = await self._jobs.worktree(job, "review")
+        await checkout.create(change.commit.id)
+        try:
+            errand = Errand(
+                role=supervisor.config.roles.get("reviewer", any_roster=True),
+                task=task,
+                folder=str(checkout.path),
+                teammate=False,
+                worktree=False,
+                exempt=True,
+                silent=True,
+                bare=True,
+            )
+            ((reviewer, _),) = await supervisor.launcher.launch(tree.root, [errand])
+            self._pipeline.reviews.assign(reviewer, None)
+            try:
+                await tree.until(lambda: not reviewer.live or reviewer.status == "paused", reviewer.key)
+            finally:
+                if reviewer.live:
+                    supervisor.end(reviewer, "retired", Outcome(False, "the review was cut off", ""))
+            await supervisor.closed([reviewer])
+        finally:
+            await checkout.remove()
+        report.review = tree.briefs[reviewer.key].result or reviewer.reason
+        report.approved = reviewer.ok is True
+        report.ok = report.ok and report.approved
+
+
+async def _change(repository: Repository, head: Commit, files: Commit, ref: str | None) -> tuple[str, Change]:
+    """What is to be checked, in words and as commits."""
+    if ref is None and files != head:
+        return "your uncommitted work", Change(head, files)
+    named = head
+    if ref is not None:
+        found = None if ref.startswith("-") else await repository.find(ref)
+        if found is None:
+            raise Refusal("NOT_FOUND", f"{ref} is no branch or commit of this repository.")
+        named = found
+    if named != head and await repository.contains(head.id, named.id):
+        return f"your work since {ref}", Change(named, files)
+    if named != head:
+        return f"{ref}, since it left your branch", Change(await _fork(repository, head.id, named) or head, named)
+    for line in MAIN_LINES:
+        if (fork := await _fork(repository, line, head)) and fork != head:
+            return f"your branch, since it left {line.split('/', 2)[-1]}", Change(fork, files)
+    return ("your uncommitted work" if files != head else "your files, in which nothing has changed"), Change(
+        head, files
+    )
+
+
+async def _fork(repository: Repository, revision: str, commit: Commit) -> Commit | None:
+    found = await repository.git.ask("merge-base", revision, commit.id)
+    return await repository.find(found) if found else None

@@ -1,0 +1,119 @@
+"""Breaks the changed part of a file on purpose, in a form that still compiles."""
+
+import string
+from difflib import SequenceMatcher
+from typing import TYPE_CHECKING
+
+from legion_core.evidence import syntax
+from legion_core.evidence.syntax import Edit, edited, parse
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+# Broken code says this when it runs. Its source has it in two parts, so a compiler or a linter never quotes it.
+MESSAGE = "Legion broke this on purpose"
+EXIT_CODE = 97  # where nothing can be raised
+
+_PARTS = '"Legion broke ", "this on purpose"'
+_SUM = _PARTS.replace(",", " +")
+_THROW = f"throw new Error({_SUM});"
+_C = f'__builtin_printf("%s%s\\n", {_PARTS}); __builtin_exit({EXIT_CODE});'
+# Behind a condition, where a compiler would refuse the code that can no longer be reached.
+_RAISE = {
+    "python": f"raise RuntimeError({_SUM})",
+    "javascript": f"if (Date.now() > 0) {_THROW}",
+    "typescript": f"if (Date.now() > 0) {_THROW}",
+    "tsx": f"if (Date.now() > 0) {_THROW}",
+    "go": f"if true {{ panic({_SUM}) }};",
+    "rust": f"if true {{ panic!(concat!({_PARTS})); }}",
+    "java": f"if (true) {_THROW}",
+    "c": _C,
+    "cpp": _C,
+    "ruby": f"raise({_SUM});",
+    "bash": f"printf '%s%s\\n' {_PARTS.replace(',', '')} >&2; exit {EXIT_CODE};",
+}
+_RUN_WHEN_LOADED = ("python", "javascript", "typescript", "tsx", "ruby", "bash")
+_NUMBERS = ("integer", "float", "number", "int_literal", "float_literal", "integer_literal", "number_literal")
+_TEXTS = ("string_content", "string_fragment", "interpreted_string_literal_content", "decimal_integer_literal")
+_OPPOSITES = {"true": b"false", "false": b"true", "True": b"False", "False": b"True"}
+_IMPORTS = ("import", "include", "export_statement")
+
+_DIGITS = bytes.maketrans(b"0123456789", b"7777777111")
+_PLAIN = (string.ascii_letters + string.digits).encode()
+_GARBLE = bytes.maketrans(_PLAIN, b"z" * 25 + b"q" + b"Z" * 25 + b"Q" + string.digits.encode().translate(_DIGITS))
+
+
+def raising(language: str, old: bytes, new: bytes) -> bytes:
+    """`new`, with every changed function made to raise."""
+    functions = syntax.changed_functions(parse(language, old), parse(language, new))
+    return edited(new, [edit for function in functions for edit in _raise_in(language, function, new)])
+
+
+def _raise_in(language: str, function: "Node", source: bytes) -> list[Edit]:
+    body = function.child_by_field_name("body")
+    assert body
+    statement = _RAISE[language].encode()
+    start = body.start_byte
+    if language == "python":
+        first = next((node for node in body.named_children if not syntax.is_comment(node)), None)
+        if first is None:
+            return []
+        start = first.start_byte
+        indent = source[source.rfind(b"\n", 0, start) + 1 : start]
+        return [Edit(start, start, statement + (b"\n" + indent if indent.isspace() else b"; "))]
+    if function.type == "arrow_function" and body.type != "statement_block":
+        before = f"(Date.now() > 0 ? (() => {{ {_THROW} }})() : ".encode()
+        return [Edit(start, start, before), Edit(body.end_byte, body.end_byte, b")")]
+    if language != "ruby":
+        calls = [node for node in body.children if node.type == "explicit_constructor_invocation"]
+        start = calls[0].end_byte if calls else start + 1
+    return [Edit(start, start, b" " + statement + b" ")]
+
+
+def same_code(language: str, old: bytes, new: bytes) -> bool:
+    """Whether they differ only in comments and layout."""
+
+    def shapes(source: bytes) -> list[str]:
+        nodes = syntax.walk(parse(language, source), lambda node: not syntax.is_comment(node))
+        return [syntax.shape_of(node) for node in nodes if not syntax.is_comment(node)]
+
+    return shapes(old) == shapes(new)
+
+
+def unloadable(language: str, new: bytes) -> bytes:
+    """Fails whatever loads the file; or, in a compiled language, whatever calls into it."""
+    if language in _RUN_WHEN_LOADED:
+        return new + f"\n{_RAISE[language]}\n".encode()
+    return raising(language, b"", new)
+
+
+def other_constants(language: str, old: bytes, new: bytes) -> bytes:
+    """`new`, with other values for the literals on those changed lines that are in no function."""
+    rows = _changed_rows(old, new)
+    edits = []
+    for node in syntax.own_code(parse(language, new)):
+        if node.child_count or node.start_point.row not in rows or not node.text or _is_imported(node):
+            continue
+        if node.type in _NUMBERS and node.is_named:
+            edits.append(Edit(node.start_byte, node.end_byte, node.text.translate(_DIGITS)))
+        elif node.type in _TEXTS:
+            edits.append(Edit(node.start_byte, node.end_byte, node.text.translate(_GARBLE)))
+        elif opposite := _OPPOSITES.get(syntax.text_of(node)):
+            edits.append(Edit(node.start_byte, node.end_byte, opposite))
+    return edited(new, edits)
+
+
+def _is_imported(literal: "Node") -> bool:
+    holder = literal.parent.parent if literal.parent else None
+    return holder is not None and any(word in holder.type for word in _IMPORTS)
+
+
+def garbled(old: bytes, new: bytes) -> bytes:
+    """`new`, with other letters and digits on its changed lines."""
+    rows = _changed_rows(old, new)
+    return b"\n".join(line.translate(_GARBLE) if row in rows else line for row, line in enumerate(new.split(b"\n")))
+
+
+def _changed_rows(old: bytes, new: bytes) -> set[int]:
+    steps = SequenceMatcher(None, old.split(b"\n"), new.split(b"\n")).get_opcodes()
+    return {row for step, _, _, start, end in steps if step != "equal" for row in range(start, end)}

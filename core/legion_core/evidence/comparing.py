@@ -1,0 +1,110 @@
+"""Who is to blame when a check fails. A pure rule: it yields each run that it needs, and is sent the results."""
+
+from collections.abc import Generator
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from legion_core.evidence.results import Batch, Check, Finding, Result, function_of
+from legion_core.evidence.variants import Variant
+from legion_core.protocol.describe import plural
+from legion_core.protocol.evidence import CheckState, some
+
+T = TypeVar("T")
+NO_TEST = "it ran no test"
+
+
+class Trial(Struct, frozen=True):
+    """A run that a rule asks for."""
+
+    variant: Variant
+    batch: Batch
+    again: bool = False  # an earlier result will not do
+
+
+Rule = Generator[Trial, tuple[Result, ...], T]
+
+
+def compare(variant: Variant, batch: Batch, *, retry: bool) -> Rule[tuple[Finding, ...]]:
+    """A finding for each check that ran. Unless the batch keeps going, a model's command has no excuse for failing."""
+    results = yield Trial(variant, batch)
+    findings = []
+    for index, result in enumerate(results):
+        check = batch.checks[index]
+        if result.code is None:
+            findings.append(_finding(check, result, "failed", result.trouble))
+        elif check.project or batch.keep_going:
+            findings.append((yield from _blame(variant, batch.checks[: index + 1], result, retry)))
+        elif result.ok and not result.empty:
+            findings.append(_finding(check, result, "passed", _tally(result)))
+        else:
+            findings.append(_finding(check, result, "failed", _fault(result), result.failures))
+    return tuple(findings)
+
+
+def _blame(variant: Variant, checks: tuple[Check, ...], result: Result, retry: bool) -> Rule[Finding]:
+    """For the last of `checks`."""
+    check = checks[-1]
+    if result.ok:
+        return judge(check, result, result)
+    on_base = (yield Trial("base", Batch(checks)))[-1]
+    finding = judge(check, result, on_base)
+    if finding.state != "failed" or not retry or result.trouble:
+        return finding
+    if result.narrowable and finding.new_failures and not result.named("unloaded"):
+        names = tuple(dict.fromkeys(function_of(test).rpartition("::")[2] for test in finding.new_failures))
+        alone = (yield Trial(variant, Batch(checks, only=names), again=True))[-1]
+        if set(alone.failures) & set(finding.new_failures):
+            return finding
+    # Passing alone is not enough: the change may leave something behind that fails a later test every time.
+    second = judge(check, (yield Trial(variant, Batch(checks), again=True))[-1], on_base)
+    if second.state != "passed":
+        return finding
+    flaky = finding.new_failures or (check.command,)
+    return replace(second, flaky=flaky, log=f"{second.log}\n[flaky: {some(flaky)} failed at the first try]")
+
+
+def judge(check: Check, result: Result, on_base: Result) -> Finding:
+    if result.ok:
+        return _finding(check, result, "passed", NO_TEST if result.empty else _tally(result))
+    new = tuple(test for test in result.failures if test not in on_base.failures)
+    regressed = any(map(on_base.passed, new))
+    if result.wall and not regressed and (result.failures or not on_base.ok):
+        return _finding(check, result, "no-answer", f"it fails on a wall of the workspace. {result.wall}")
+    if on_base.ok or regressed:
+        return _finding(check, result, "failed", _fault(result, new), new)
+    if result.trouble:
+        state: CheckState = "failed" if on_base.passes and not on_base.trouble else "no-answer"
+        return _finding(check, result, state, result.trouble)
+    if on_base.passes and not result.failures:
+        return _finding(check, result, "failed", _fault(result))
+    if new and (on_base.tests or result.passes):
+        return _finding(check, result, "failed", _fault(result, new), new)
+    if not result.passes or not result.failures:
+        return _finding(check, result, "fails-on-base", f"{_fault(result)}, and it fails without the change too")
+    already = f"{len(result.failures)} already failing"
+    return _finding(check, result, "passed", f"{_tally(result)}, {already}")
+
+
+def _tally(result: Result) -> str:
+    return f"{plural(result.passes, 'test')} passing" if result.passes else "exit code 0"
+
+
+def _fault(result: Result, failures: tuple[str, ...] = ()) -> str:
+    if result.trouble:
+        return result.trouble
+    if failures:
+        return f"{plural(len(failures), 'new failure')}: {some(failures)}"
+    return NO_TEST if result.empty and not result.failures else f"exit code {result.code}"
+
+
+def _finding(check: Check, result: Result, state: CheckState, summary: str, new: tuple[str, ...] = ()) -> Finding:
+    already = tuple(test for test in result.failures if test not in new) if state != "no-answer" else ()
+    if result.code is None:
+        return Finding(check, state, summary.partition("\n")[0], summary, result=result)
+    lines = [f"$ {check.command}", result.output, "[passed]" if state == "passed" else f"[failed: {summary}]"]
+    if already:
+        lines.append(f"[these fail without the change too, and blame nobody: {some(already)}]")
+    log = "\n".join(filter(None, lines))
+    return Finding(check, state, summary, log, new, already, (), result.wall, result.seconds, result)

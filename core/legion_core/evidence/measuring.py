@@ -1,0 +1,85 @@
+"""Runs one check in a workspace, and reads what it did."""
+
+import asyncio
+import os
+import shlex
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from legion_core.evidence import breaking, reports
+from legion_core.evidence.pipelines import strict
+from legion_core.evidence.results import Batch, Check, Result
+from legion_core.evidence.running import TIMED_OUT, tail
+from legion_core.protocol.errors import Refusal
+from legion_core.system.capture import SPILL_LIMIT
+from legion_core.system.process import Finished
+
+_CANNOT_START = (126, 127)  # a shell's exit codes
+
+
+async def measure(
+    execute: Callable[[str], Awaitable[Finished]], check: Check, batch: Batch, checkout: Path, scratch: Path
+) -> Result:
+    """`execute` begins in the checkout's top folder. Commands can write in `scratch`."""
+    report = scratch / f"report-{os.urandom(4).hex()}.xml"
+    folder = checkout / check.folder
+    place = shlex.quote(f"./{check.folder}")
+    enter = "" if check.folder == "." else f"mkdir -p {place} && cd {place} || exit\n"
+    earlier = await asyncio.to_thread(reports.build_reports, folder)
+    script = enter + reports.asking_for_reports(batch, report) + strict(check.command)
+    began = time.monotonic()
+    try:
+        done = await execute(script)
+    except Refusal as refusal:
+        return Result(None, trouble=f"$ {check.command}\n[failed: {refusal.message}]")
+    seconds = time.monotonic() - began
+    return replace(await asyncio.to_thread(_read, done, report, folder, earlier), seconds=seconds)
+
+
+def _read(done: Finished, report: Path, folder: Path, earlier: dict[Path, int]) -> Result:
+    output = done.output
+    if done.spill:
+        with suppress(OSError):
+            output = reports.read_file(Path(done.spill)).decode(errors="replace")
+    output = output.replace(f"{folder}/", "")  # without mounts, each checkout has a path of its own
+    files = [path for path, written in reports.build_reports(folder).items() if earlier.get(path) != written]
+    by_pytest = os.path.lexists(report)
+    if by_pytest:
+        files.append(report)
+    trouble = _trouble(done)
+    tests = []
+    try:
+        for file in files:
+            tests += reports.from_junit(file, folder)
+    except reports.Damaged as damage:
+        trouble = trouble or str(damage)
+    if not files:  # beside a report, such lines are only what the tests printed
+        tests = reports.from_output(output)
+    unnamed = 0 if files else reports.unnamed_passes(output, tests)
+    if done.code == 0:  # a failure that the command forgives could not have failed it
+        tests = [(name, status if status == "passed" else "skipped") for name, status in tests]
+    ran = unnamed or any(status != "skipped" for _, status in tests)
+    shown = [line for line in done.output.splitlines() if report.name not in line]
+    return Result(
+        code=done.code,
+        output=tail("\n".join(shown)),
+        tests=reports.numbered(tests),
+        unnamed=unnamed,
+        empty=not ran and bool(files or tests or reports.says_no_tests(output)),
+        narrowable=by_pytest and len(files) == 1,
+        trouble=trouble,
+        wall=done.wall,
+        met_break=breaking.MESSAGE in output or done.code == breaking.EXIT_CODE,
+    )
+
+
+def _trouble(done: Finished) -> str:
+    if done.size > SPILL_LIMIT:
+        return f"it flooded its output, with {done.size >> 20:,} MB"
+    if done.timed_out:
+        return TIMED_OUT
+    return f"it could not start (exit code {done.code})" if done.code in _CANNOT_START else ""

@@ -1,0 +1,170 @@
+"""Results for each test, from a runner's JUnit report or from what it prints."""
+
+import os
+import re
+import shlex
+import stat
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from legion_core.evidence.results import Batch, Status
+
+LARGEST = 64 << 20  # bytes of a report
+LONGEST_NAME = 300
+MOST_NAMES = 200  # to narrow a run to
+
+Named = tuple[str, Status]
+
+_XML_FOLDERS = ("target/surefire-reports", "target/failsafe-reports", "build/test-results/*")
+_STATUSES: dict[str, Status] = {
+    **dict.fromkeys(("ok", "PASS"), "passed"),
+    **dict.fromkeys(("not ok", "FAIL", "FAILED", "ERROR"), "failed"),
+    **dict.fromkeys(("SKIP", "ignored"), "skipped"),
+}
+_CARGO = re.compile(r"^test (.+?)(?: \(line \d+\))?(?: - [a-z ]+)? \.\.\. (ok|FAILED|ignored)", re.M)
+_GO = re.compile(r"^\s*--- (PASS|FAIL|SKIP): (\S+) \(|^(ok|FAIL) *\t(\S+)( \[\w+ failed\])?", re.M)
+_TAP = re.compile(r"^ *(ok|not ok) \d+ (?:- )?(.*?)(?: # (?:time=.*|((?i:skip|todo)).*))?$", re.M)
+_UNITTEST = re.compile(r"^(\w+) \(([\w.]+)\)(?:\n.*?)?? \.\.\. (skipped|expected failure)?", re.M)
+_UNITTEST_FAILURE = re.compile(r"^(?:FAIL|ERROR): ([\w.]+) \(([\w.]+)\)", re.M)
+# These runners name only the tests that fail, and count the rest. pnpm puts a package's name before each line.
+_FAILURES = (
+    re.compile(r" FAIL  (\S.*? > .+|\S+(?= \[ ))"),  # Vitest
+    re.compile(r"(?:^|: )  ● (?!Console$)(.+)", re.M),  # Jest
+    re.compile(r"^  \d+\) ((?:.+\n {7,})*.+):$", re.M),  # Mocha
+    re.compile(r"^ *✖ (.+) \([\d.]+ms\)$", re.M),  # node --test
+)
+_PASS_COUNTS = re.compile(r"\bTests:? +(?:.*?[|,] )?(\d+) passed|^  (\d+) passing \(|^ℹ pass (\d+)$", re.M)
+_NO_TESTS = re.compile(
+    r"^Ran 0 tests|^running 0 tests|\[no test files\]|\[no tests to run\]|^[#ℹ] tests 0$|^  0 passing|^1\.\.0\b"
+    r"|No tests? (files )?found|No tests to run|:test NO-SOURCE",
+    re.M,
+)
+_WHOLE_FILE = re.compile(r"\S+\.[cm]?[jt]sx?|Test suite failed to run")
+
+
+class Damaged(Exception):
+    """A report that cannot be read."""
+
+
+def asking_for_reports(batch: Batch, report: Path) -> str:
+    """Shell lines that reach a runner wherever it is called from. One failure must not hide the tests after it."""
+    pytest = [f"--junitxml={report}", "--continue-on-collection-errors", f"--maxfail={int(batch.fail_fast)}"]
+    if 0 < len(batch.only) <= MOST_NAMES and all(re.fullmatch(r"[\w.-]+", name) for name in batch.only):
+        pytest += ["-k", " or ".join(batch.only)]
+    return (
+        f'export PYTEST_ADDOPTS="${{PYTEST_ADDOPTS-}} "{shlex.quote(shlex.join(pytest))}\n'
+        '[ ! -e go.mod ] || export GOFLAGS="$(go env GOFLAGS 2>/dev/null) -v"\n'
+    )
+
+
+def read_file(path: Path) -> bytes:
+    """One that a check wrote, and so may have made a link, a pipe or endless."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST:
+            raise OSError("it is not a file of a readable size")
+        return file.read(LARGEST)
+
+
+def build_reports(folder: Path) -> dict[Path, int]:
+    """Maven's and Gradle's, each with the time when it was written."""
+    if not any(folder.glob("pom.xml")) and not any(folder.glob("*.gradle*")):
+        return {}
+    patterns = [f"{module}{place}/TEST-*.xml" for module in ("", "*/", "*/*/") for place in _XML_FOLDERS]
+    paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
+    return {path: path.lstat().st_mtime_ns for path in paths if path.resolve().is_relative_to(folder.resolve())}
+
+
+def from_junit(report: Path, folder: Path) -> list[Named]:
+    from junitparser import JUnitXml, JUnitXmlError, Skipped
+
+    try:
+        cases = [case for suite in JUnitXml.fromstring(read_file(report)) for case in suite]
+    except (OSError, SyntaxError, ValueError, LookupError, JUnitXmlError) as error:
+        raise Damaged(f"it wrote a damaged report, {report.name}: {error}") from None
+    tests: list[Named] = []
+    for case in cases:
+        faults = [entry for entry in case.result if not isinstance(entry, Skipped)]
+        status: Status = "failed" if faults else "skipped" if case.result else "passed"
+        if case.classname:
+            tests.append((f"{_place(case.classname, folder)}::{case.name}", status))
+        elif case.name:
+            tests.append((_place(case.name, folder), "unloaded" if faults else status))
+    return tests
+
+
+def _place(dotted: str, folder: Path) -> str:
+    """`tests.test_shop.TestPrice` as pytest takes it: `tests/test_shop.py::TestPrice`."""
+    parts = dotted.split(".")
+    for length in range(len(parts), 0, -1):
+        file = "/".join(parts[:length]) + ".py"
+        if os.path.isfile(folder / file):
+            return "::".join([file, *parts[length:]])
+    return dotted
+
+
+def from_output(output: str) -> list[Named]:
+    tests = [(name, _STATUSES[word]) for name, word in _CARGO.findall(output)]
+    tests += _go(output)
+    tests += _unittest(output)
+    for word, name, excuse in _TAP.findall(output):
+        tests.append(_javascript(name, "skipped" if excuse else _STATUSES[word]))
+    if not tests:
+        failures = (" ".join(name.split()) for pattern in _FAILURES for name in pattern.findall(output))
+        tests += [_javascript(name, "failed") for name in dict.fromkeys(failures)]
+    return tests
+
+
+def _javascript(name: str, status: Status) -> Named:
+    return name, "unloaded" if status == "failed" and _WHOLE_FILE.fullmatch(name) else status
+
+
+def _go(output: str) -> Iterator[Named]:
+    """A package is named after its tests."""
+    waiting: list[Named] = []
+    for word, name, verdict, package, unbuilt in _GO.findall(output):
+        if name:
+            waiting.append((name, _STATUSES[word]))
+            continue
+        yield from ((f"{package.rpartition('/')[2]}::{test}", status) for test, status in waiting)
+        if unbuilt or (verdict == "FAIL" and all(status != "failed" for _, status in waiting)):
+            yield package, "unloaded"
+        waiting = []
+
+
+def _unittest(output: str) -> Iterable[Named]:
+    def full(name: str, place: str) -> str:
+        return f"{place.removesuffix('.' + name)}::{name}"
+
+    tests: dict[str, Status] = {}
+    for name, place, excuse in _UNITTEST.findall(output):
+        tests[full(name, place)] = "skipped" if excuse else "passed"
+    for name, place in _UNITTEST_FAILURE.findall(output):
+        tests[full(name, place)] = "unloaded" if "_FailedTest" in place else "failed"
+    return tests.items()
+
+
+def unnamed_passes(output: str, tests: list[Named]) -> int:
+    """How many more tests passed than are named."""
+    count = sum(int("".join(numbers)) for numbers in _PASS_COUNTS.findall(output))
+    if not _UNITTEST.search(output):
+        ran = sum(map(int, re.findall(r"^Ran (\d+) tests? in ", output, re.M)))
+        skipped = sum(map(int, re.findall(r"^(?:OK|FAILED) \(.*skipped=(\d+)", output, re.M)))
+        count += max(ran - skipped - len(tests), 0)
+    return count
+
+
+def says_no_tests(output: str) -> bool:
+    return _NO_TESTS.search(output) is not None
+
+
+def numbered(tests: list[Named]) -> dict[str, Status]:
+    """Tests that share a name are told apart, or one that already fails would cover for another."""
+    seen: Counter[str] = Counter()
+    unique = {}
+    for name, status in tests:
+        name = name.replace("\0", "")[:LONGEST_NAME]
+        seen[name] += 1
+        unique[name if seen[name] == 1 else f"{name} [{seen[name]}]"] = status
+    return unique

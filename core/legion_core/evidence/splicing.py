@@ -1,0 +1,150 @@
+"""For a file that holds both code and tests, or their configuration: one version's code with another's tests."""
+
+import json
+import re
+from difflib import SequenceMatcher
+from typing import TYPE_CHECKING, Any
+
+from legion_core.evidence import syntax
+from legion_core.evidence.syntax import Edit, edited, parse
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+# By a manifest's name: what marks a line, or a heading above it, as configuring tests.
+_TEST_SETTINGS = {
+    r"pyproject\.toml|setup\.cfg": rb"^\[tool[.:](pytest|tox)",
+    r"Cargo\.toml": rb"^\[(\[test\]|profile\.test)|^(autotests|doctest|test|harness|default-members)\s*=",
+    r"(GNUm|M|m)akefile|CMakeLists\.txt": rb"(?i)test|check",
+    r"pom\.xml": rb"(?i)skipTests|maven\.test|testFailureIgnore|<(test|groups|excludedGroups|excludes|includes|skip)>",
+    r"build\.gradle(\.kts)?|vite\.config\.\w+": rb"\b[Tt]est\b(?!.*:.*:)",
+}
+_PACKAGE_KEYS = ("jest", "mocha", "ava", "tap", "vitest", "c8", "nyc")
+_RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?test\b)")
+_APPENDED = "item "  # begins the name of a test that can stand anywhere in its file
+
+
+def with_tests_of(path: str, code: bytes, tests: bytes) -> bytes:
+    name = path.rpartition("/")[2]
+    if name == "package.json":
+        return _package(code, tests)
+    for names, marks in _TEST_SETTINGS.items():
+        if re.fullmatch(names, name):
+            return _manifest(code, tests, re.compile(marks))
+    if language := syntax.language_of(path):
+        return _source(language, code, tests)
+    return code
+
+
+def _package(code: bytes, tests: bytes) -> bytes:
+    try:
+        package = json.loads(code)
+        theirs = json.loads(tests)
+        scripts = package.get("scripts", {})
+        their_scripts = theirs.get("scripts", {})
+        names = [name for name in scripts | their_scripts if "test" in name]
+        wanted = _taking(package, theirs, list(_PACKAGE_KEYS))
+        if names:
+            wanted["scripts"] = _taking(scripts, their_scripts, names)
+    except (ValueError, AttributeError, TypeError):
+        return code
+    return code if wanted == package else json.dumps(wanted, indent=2).encode() + b"\n"
+
+
+def _taking(ours: dict[str, Any], theirs: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    kept = {key: value for key, value in ours.items() if key not in keys}
+    return kept | {key: theirs[key] for key in keys if key in theirs}
+
+
+def _manifest(code: bytes, tests: bytes, marks: re.Pattern[bytes]) -> bytes:
+    ours = _marked(code, marks)
+    theirs = _marked(tests, marks)
+    if [line for line, marked in ours if marked] == [line for line, marked in theirs if marked]:
+        return code
+    lines = []
+    for step, start, end, their_start, their_end in SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes():
+        lines += [line for line, marked in ours[start:end] if step == "equal" or not marked]
+        lines += [line for line, marked in theirs[their_start:their_end] if step != "equal" and marked]
+    return b"\n".join(lines)
+
+
+def _marked(text: bytes, marks: re.Pattern[bytes]) -> list[tuple[bytes, bool]]:
+    """Each line, and whether it configures tests. Its headings are the `[section]` and less indented lines above."""
+    lines = []
+    headings: dict[int, bool] = {}  # by indent
+    for line in text.split(b"\n"):
+        if not line.strip():
+            lines.append((line, False))
+            continue
+        indent = -1 if line.startswith(b"[") else len(line) - len(line.lstrip())
+        closes = line.lstrip().startswith((b"}", b"</")) and headings.get(indent, False)
+        headings = {above: marked for above, marked in headings.items() if above < indent}
+        headings[indent] = closes or marks.search(line) is not None
+        lines.append((line, any(headings.values())))
+    return lines
+
+
+def _source(language: str, code: bytes, tests: bytes) -> bytes:
+    ours = inline_tests(language, code)
+    theirs = inline_tests(language, tests)
+    nothing = b'""' if language == "python" else b""
+    edits = [test._replace(text=theirs[name].text if name in theirs else nothing) for name, test in ours.items()]
+    more = [test.text for name, test in theirs.items() if name not in ours and name.startswith(_APPENDED)]
+    return b"\n".join([edited(code, edits), *more])
+
+
+def inline_tests(language: str, source: bytes) -> dict[str, Edit]:
+    """Where the file's doctests and Rust's test items are, each by a name that lasts from version to version."""
+    found: dict[str, Edit] = {}
+
+    def add(name: str, first: "Node", last: "Node") -> None:
+        while name in found:
+            name += "'"
+        found[name] = Edit(first.start_byte, last.end_byte, source[first.start_byte : last.end_byte])
+
+    if language == "python" and b">>>" in source:
+        for node in syntax.walk(parse(language, source)):
+            if syntax.is_docstring(node) and ">>>" in syntax.text_of(node):
+                add(syntax.full_name(node), node, node)
+    if language == "rust":
+        for node in syntax.walk(parse(language, source), lambda node: not _test_attributes(node)):
+            if attributes := _test_attributes(node):
+                add(_APPENDED + syntax.full_name(node), attributes[0], node)
+                continue
+            comments = [one for one in _leading(node) if syntax.is_comment(one)]
+            if any("```" in syntax.text_of(one) for one in comments):
+                add(syntax.full_name(node), comments[0], comments[-1])
+    return found
+
+
+def _leading(item: "Node") -> list["Node"]:
+    """The comments and attributes before a Rust item."""
+    nodes: list[Node] = []
+    if item.type != "attribute_item" and item.type.endswith(("_item", "_declaration")):
+        while (before := item.prev_named_sibling) and (before.type == "attribute_item" or syntax.is_comment(before)):
+            nodes.insert(0, before)
+            item = before
+    return nodes
+
+
+def _test_attributes(item: "Node") -> list["Node"]:
+    attributes = [node for node in _leading(item) if node.type == "attribute_item"]
+    return attributes if any(_RUST_TEST.match(syntax.text_of(node)) for node in attributes) else []
+
+
+def only_adds_tests(language: str, old: bytes, new: bytes) -> bool:
+    """Whether `new` is `old` with more functions that are named as tests, so that the old tests have run as they were."""
+    before = parse(language, old)
+    known = {syntax.name_of(node) for node in syntax.walk(before) if syntax.is_function(node)}
+    edits = []
+    for node in syntax.walk(parse(language, new), lambda node: not syntax.is_function(node)):
+        name = syntax.name_of(node) if syntax.is_function(node) else ""
+        attributes = _test_attributes(node) if name else []
+        is_test = attributes or name.lower().startswith("test") or (name and "@Test" in syntax.text_of(node))
+        if is_test and name not in known and name != "TestMain":
+            edits.append(Edit([*attributes, node][0].start_byte, node.end_byte, b""))
+    return _lines(edited(new, edits)) == _lines(old)
+
+
+def _lines(source: bytes) -> list[bytes]:
+    return [line for line in source.splitlines() if line.strip()]

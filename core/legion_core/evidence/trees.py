@@ -1,0 +1,105 @@
+"""Reads a change from git, and writes its variants back as commits that no ref names."""
+
+import asyncio
+import os
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from legion_core.evidence.kinds import is_test_code, kind_of
+from legion_core.evidence.results import Check
+from legion_core.evidence.variants import Edited, Variant, Variants, variants_of
+from legion_core.git.program import GitError, naming_disk_faults, output_of
+from legion_core.git.repository import Commit, Repository
+
+LARGEST = 1_000_000  # bytes. A larger file is not read: it is swapped whole, and never broken.
+_ABSENT = "000000"
+_REGULAR = ("100644", "100755")
+
+
+class Entry(NamedTuple):
+    mode: str
+    id: str
+
+
+async def paths_in(repository: Repository, tree: str) -> list[str]:
+    return (await repository.git("ls-tree", "-r", "-z", "--name-only", tree)).split("\0")[:-1]
+
+
+class ChangeTrees:
+    """One change, and the commits of its variants."""
+
+    def __init__(self, repository: Repository, base: Commit, commit: Commit) -> None:
+        self._repository = repository
+        self._commits: dict[Variant, Commit] = {"base": base, "change": commit}
+        self._entries: dict[str, tuple[Entry, Entry]] = {}
+        self._changed: dict[str, Edited] = {}
+        self._variants: Variants | None = None
+
+    async def read(self, checks: tuple[Check, ...]) -> Variants:
+        base, commit = self._commits["base"], self._commits["change"]
+        fields = (await self._repository.git("diff-tree", "-r", "-z", base.tree, commit.tree)).split("\0")[:-1]
+        for header, path in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old_id, new_id, _ = header.removeprefix(":").split()
+            self._entries[path] = Entry(old_mode, old_id), Entry(new_mode, new_id)
+        texts = await self._texts({one.id for pair in self._entries.values() for one in pair if one.mode in _REGULAR})
+
+        def content(entry: Entry) -> bytes | None:
+            # In place of what is not read: unlike any other version, and with nothing in it to garble.
+            unread = bytes(byte | 0x80 for byte in entry.id.encode())
+            return None if entry.mode == _ABSENT else texts.get(entry.id, unread)
+
+        self._changed = {path: Edited(path, content(old), content(new)) for path, (old, new) in self._entries.items()}
+        has_tests = any(map(is_test_code, await paths_in(self._repository, base.tree)))
+        changed = list(self._changed.values())
+        self._variants = await asyncio.to_thread(variants_of, changed, has_tests=has_tests, scripts=_scripts(checks))
+        return self._variants
+
+    async def _texts(self, ids: set[str]) -> dict[str, bytes]:
+        sizes = await self._repository.git("cat-file", "--batch-check", input="".join(f"{id}\n" for id in ids))
+        rows = [line.split() for line in sizes.splitlines()]
+        small = {row[0]: int(row[2]) for row in rows if len(row) == 3 and int(row[2]) <= LARGEST}
+        done = await self._repository.git.attempt("cat-file", "--batch", input="".join(f"{id}\n" for id in small))
+        if done.code:
+            raise GitError(f"git cat-file failed: {output_of(done)[-1000:]}")
+        texts = {}
+        start = 0
+        for id, size in small.items():
+            start = done.stdout.index(b"\n", start) + 1
+            texts[id] = done.stdout[start : start + size]
+            start += size + 1
+        return {id: text for id, text in texts.items() if not text.startswith(b"version https://git-lfs")}
+
+    @naming_disk_faults
+    async def commit(self, variant: Variant) -> Commit:
+        if variant not in self._commits:
+            assert self._variants
+            git, change = self._repository.git, self._commits["change"]
+            lines = []
+            for path, text in self._variants.files[variant].items():
+                entry, new = self._entries[path]
+                if text != self._changed[path].old:
+                    written = await git("hash-object", "-w", "--no-filters", "--stdin", input=os.fsdecode(text or b""))
+                    entry = Entry(new.mode, written)
+                lines.append(f"{entry.mode} {entry.id}\t{path}\0")
+            with TemporaryDirectory(prefix="legion-") as folder:
+                env = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
+                await git("read-tree", change.tree, env=env)
+                await git("update-index", "--replace", "-z", "--index-info", input="".join(lines), env=env)
+                tree = await git("write-tree", env=env)
+            self._commits[variant] = await self._repository.commit(tree, change.id, f"To be checked: {variant}")
+        return self._commits[variant]
+
+
+def _scripts(checks: tuple[Check, ...]) -> set[str]:
+    """The files that the project's checks run as programs, as in `sh ci/check.sh` or `./check`."""
+    scripts = set()
+    for check in checks:
+        with suppress(ValueError):
+            words = shlex.split(check.command) if check.project else []
+            for before, word in zip(["&&", *words], words, strict=False):
+                if before in ("&&", "||", ";", "sh", "bash") and kind_of(word) != "manifest":
+                    scripts.add(os.path.normpath(word))
+    return scripts

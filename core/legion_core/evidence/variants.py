@@ -1,0 +1,150 @@
+"""The trees on which a change is tried, worked out from the files that it changes. No git, and nothing is run."""
+
+from collections.abc import Callable, Collection
+from typing import Literal
+
+from msgspec import Struct
+
+from legion_core.evidence import breaking, splicing, syntax
+from legion_core.evidence.kinds import Kind, is_test_code, kind_of
+
+# change: all of it. new-tests: the base with the change's tests. old-tests: the change with the base's tests.
+Variant = Literal["change", "base", "new-tests", "old-tests", "broken"]
+Files = dict[str, bytes | None]  # None: there is no such file
+
+
+class Edited(Struct, frozen=True):
+    """A file before and after."""
+
+    path: str
+    old: bytes | None
+    new: bytes | None
+
+
+class Facts(Struct, frozen=True, kw_only=True):
+    """What the rule needs to know of a change, besides how its checks do."""
+
+    has_tests: bool = False  # whether the base has files of them
+    source: bool = False  # whether source has changed
+    code: bool = False  # and in more than its comments
+    new_tests: bool = False  # whether `new-tests` differs from the base
+    old_tests: bool = False  # whether the base's tests may do otherwise than they did on the change
+    breakable: bool = False
+    raises: bool = False  # whether `broken` says so when it runs. Garbled data cannot.
+    only: tuple[str, ...] = ()  # the names of the changed test files, if nothing else of the tests has changed
+    edited_tests: tuple[str, ...] = ()  # the names of functions
+    added_files: tuple[str, ...] = ()  # of tests, like the next two
+    changed_files: tuple[str, ...] = ()
+    removed_files: tuple[str, ...] = ()
+
+
+class Variants(Struct, frozen=True):
+    """Each variant, as the files in which it differs from the change."""
+
+    facts: Facts
+    files: dict[Variant, Files]
+
+
+def variants_of(changed: list[Edited], *, has_tests: bool, scripts: Collection[str]) -> Variants:
+    """`scripts` are the files that the project's checks name, which belong to the tests wherever they lie."""
+
+    def kind(file: Edited) -> Kind:
+        return "support" if file.path in scripts and kind_of(file.path) != "test" else kind_of(file.path)
+
+    tests = [file for file in changed if kind(file) in ("test", "support")]
+    others = [file for file in changed if file not in tests]
+    old_tests: Files = {file.path: file.old for file in tests}
+    # Each other file as `new-tests` has it, and as the change does: what differs between the two is not tests.
+    code = []
+    for file in others:
+        without_code = file.old
+        if file.old is not None and file.new is not None:
+            without_code = splicing.with_tests_of(file.path, file.old, file.new)
+            with_old_tests = splicing.with_tests_of(file.path, file.new, file.old)
+            if with_old_tests != file.new:
+                old_tests[file.path] = with_old_tests
+                tests.append(Edited(file.path, with_old_tests, file.new))
+        if without_code != file.new:
+            code.append(Edited(file.path, without_code, file.new))
+
+    sources = [file for file in code if kind(file) == "source"]
+    broken, raises = _broken(code, tests)
+    whole_files = all(kind(file) == "test" for file in tests)
+    facts = Facts(
+        has_tests=has_tests,
+        source=bool(sources),
+        code=not all(map(_only_comments, sources)),
+        new_tests=bool(tests),
+        old_tests=not all(map(_only_adds_tests, tests)),
+        breakable=bool(broken),
+        raises=raises,
+        only=tuple(file.path.rpartition("/")[2] for file in tests) if whole_files else (),
+        edited_tests=tuple(name for file in tests for name in _edited_functions(file)),
+        added_files=tuple(file.path for file in tests if file.old is None),
+        changed_files=tuple(file.path for file in tests if file.old is not None and file.new is not None),
+        removed_files=tuple(file.path for file in tests if file.new is None),
+    )
+    new_tests: Files = {file.path: file.old for file in code}
+    return Variants(facts, {"new-tests": new_tests, "old-tests": old_tests, "broken": broken})
+
+
+def _only_comments(file: Edited) -> bool:
+    language = syntax.language_of(file.path)
+    if not language or file.old is None or file.new is None:
+        return False
+    return breaking.same_code(language, file.old, file.new)
+
+
+def _only_adds_tests(file: Edited) -> bool:
+    if file.old is None:
+        return is_test_code(file.path) and not file.path.endswith(("conftest.py", "__init__.py"))
+    language = syntax.language_of(file.path)
+    return bool(language and file.new is not None and splicing.only_adds_tests(language, file.old, file.new))
+
+
+def _edited_functions(file: Edited) -> list[str]:
+    language = syntax.language_of(file.path)
+    if not (language and file.old and file.new):
+        return []
+    functions = syntax.changed_functions(syntax.parse(language, file.old), syntax.parse(language, file.new))
+    return list(filter(None, map(syntax.name_of, functions)))
+
+
+def _broken(code: list[Edited], tests: list[Edited]) -> tuple[Files, bool]:
+    """Only the weightiest part of a change is broken, or a reworded comment could vouch for an untested function.
+    Also says whether it raises."""
+    sources = [file for file in code if kind_of(file.path) == "source"]
+    if rewritten := [file for file in sources if not _only_comments(file)]:
+        if broken := _each(rewritten, breaking.raising):
+            return broken, True
+        return _each(rewritten, breaking.other_constants), False
+    if broken := _garbled(code, "data"):
+        return broken, False
+    if any(kind_of(file.path) == "manifest" for file in code):
+        return {}, False  # garbled, it would only stop the runner from starting
+    if broken := _each(sources, lambda language, old, new: breaking.unloadable(language, new)):
+        return broken, True
+    if broken := _each(tests, breaking.raising):
+        return broken, True
+    return _garbled(code, "prose"), False
+
+
+def _each(files: list[Edited], breaker: Callable[[str, bytes, bytes], bytes]) -> Files:
+    broken: Files = {}
+    for file in files:
+        language = syntax.language_of(file.path)
+        if language and file.new and (text := breaker(language, file.old or b"", file.new)) != file.new:
+            broken[file.path] = text
+    return broken
+
+
+def _garbled(files: list[Edited], kind: Kind) -> Files:
+    broken: Files = {}
+    for file in files:
+        if (
+            kind_of(file.path) == kind
+            and file.new
+            and (text := breaking.garbled(file.old or b"", file.new)) != file.new
+        ):
+            broken[file.path] = text
+    return broken
