@@ -1,4 +1,4 @@
-"""Runs installs, and the verify commands of a child with no worktree: in order, with no model, up to the first failure."""
+"""Runs installs, and the verify commands of a child with no worktree: in order, up to the first failure."""
 
 from collections.abc import Awaitable, Callable
 

@@ -133,7 +133,7 @@ def _test_attributes(item: "Node") -> list["Node"]:
 
 
 def only_adds_tests(language: str, old: bytes, new: bytes) -> bool:
-    """Whether `new` is `old` with more functions that are named as tests, so that the old tests have run as they were."""
+    """Whether `new` is `old` with more test functions, so that the old tests have run as they were."""
     before = parse(language, old)
     known = {syntax.name_of(node) for node in syntax.walk(before) if syntax.is_function(node)}
     edits = []
