@@ -112,7 +112,8 @@ def list_mrs(arguments: Namespace) -> None:
         send(folder, ShowMr(cut_off.id))  # only an engine can find out from git how that merge ended
         mrs = folder.view().mrs.values()
     if arguments.json:
-        shown = ("id", "status", "branch", "commit", "target", "title", "reviewed", "verified", "detail", "url")
+        shown = ["id", "status", "branch", "commit", "target", "title", "reviewed", "verified", "detail", "url"]
+        shown.append("evidence")
         described = [
             {name: getattr(mr, name) for name in shown} | {"needsUncommitted": awaits_commit(mr)} for mr in mrs
         ]
