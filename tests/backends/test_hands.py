@@ -128,12 +128,12 @@ from legion_core.backends.rpc import Forker
 from legion_core.protocol.messages import ToolCall
 from legion_core.system.owner import Owner
 from legion_core.system.process import Shell
-from legion_core.tools.toolbox import Workspace
+from legion_core.workspace.scope import Scope
 
 async def main():
     owner = Owner()
     owner.start_warden()
-    workspace = Workspace(Shell(".", dict(os.environ), owner.tag("a"), None, (), "."), ".")
+    workspace = Scope(Shell(".", dict(os.environ), owner.tag("a"), set(), "."), ".")
     forker = Forker(owner)
     for hands in LocalHands(workspace), await forker.start(workspace, print):
         call = ToolCall("1", "bash", {"command": "trap '' TERM; set -m; sleep 600 & echo $!"})

@@ -10,7 +10,7 @@ import pytest
 from legion_core.protocol.commands import Prompt
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.events import Notice
-from legion_core.system.sandbox import sandbox_problem
+from legion_core.workspace.confinement import probe
 from tests.support.events import Ear
 from tests.support.model import call, launch, say, verdict
 

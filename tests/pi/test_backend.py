@@ -13,7 +13,7 @@ from legion_core.ledger.reader import reading
 from legion_core.protocol.commands import Answer, Interrupt, Prompt, SetModel, Steer, Stop
 from legion_core.protocol.events import MessageUpdate, Notice, Question
 from legion_core.protocol.records import ROOT
-from legion_core.system.sandbox import sandbox_problem
+from legion_core.workspace.confinement import probe
 from tests.support.model import call, launch, never, say, verdict
 from tests.support.project import KEY, eventually
 from tests.tools.test_mcp import configure, notes, stdio

@@ -9,7 +9,7 @@ from legion_core.protocol.messages import ToolCall
 from legion_core.system import census
 from legion_core.system.owner import Owner
 from legion_core.system.process import Shell
-from legion_core.tools.toolbox import Workspace
+from legion_core.workspace.scope import Scope
 
 KEY = "sk-test-0123456789abcdef"
 
@@ -33,12 +33,12 @@ def work(tmp_path):
 def shell(tmp_path, work, owner):
     (tmp_path / "home").mkdir()
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home")}
-    return Shell(str(work), env, owner.tag("agent"), None, (KEY,), str(tmp_path / "spill"))
+    return Shell(str(work), env, owner.tag("agent"), {KEY}, str(tmp_path / "spill"))
 
 
 @pytest.fixture
 def workspace(shell):
-    return Workspace(shell, shell.cwd)
+    return Scope(shell, shell.cwd)
 
 
 async def use(hands, name, **arguments):

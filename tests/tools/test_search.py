@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from legion_core.system.masking import MASK
-from legion_core.system.sandbox import Confinement
+from legion_core.workspace.rules import NONE, WRITE
 from legion_core.tools.search import glob_matcher
 from tests.system.support import KEY
 
