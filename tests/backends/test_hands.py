@@ -147,8 +147,9 @@ uvloop.run(main())
 async def test_nothing_outlives_a_killed_engine(shell):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", ENGINE], cwd=shell.cwd, env=shell.env, **pipes) as engine:
-        pids = [int(engine.stdout.readline()) for _ in range(2)]
-        pids += [process.pid for process in psutil.Process(engine.pid).children(recursive=True)]
-        assert len(pids) == 5 and all(map(alive, pids))  # two commands, the warden, the warm process and its child
+        pids = {int(engine.stdout.readline()) for _ in range(2)}
+        pids |= {process.pid for process in psutil.Process(engine.pid).children(recursive=True)}
+        assert len(pids) == 5  # two commands, the warden, the warm process and its child
+        assert all(map(alive, pids))
         engine.kill()
     await until(lambda: not any(map(alive, pids)))

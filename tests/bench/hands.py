@@ -5,6 +5,7 @@ Run it with `python tests/bench/hands.py`.
 
 import asyncio
 import os
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -16,8 +17,10 @@ from legion_core.backends.rpc import Forker
 from legion_core.protocol.messages import ToolCall
 from legion_core.system.owner import Owner
 from legion_core.system.process import Shell
-from legion_core.system.sandbox import Confinement, sandbox_problem
-from legion_core.tools.toolbox import Workspace
+from legion_core.workspace.confinement import probe
+from legion_core.workspace.namespaces import Namespaces, command
+from legion_core.workspace.rules import WRITE
+from legion_core.workspace.scope import Scope
 
 
 async def work(start, workspace, number):
@@ -38,15 +41,25 @@ async def main(folder):
     async def local(workspace):
         return LocalHands(workspace)
 
-    cases = [("inprocess", local, None), ("rpc", lambda workspace: forker.start(workspace, print), None)]
-    if not await sandbox_problem():
-        cases.append(("inprocess, sandboxed", local, Confinement((folder,))))
-    for label, start, confinement in cases:
-        env = {"PATH": os.environ["PATH"], "HOME": folder}
-        workspace = Workspace(Shell(folder, env, owner.tag("agent"), confinement, ("sk-0123456789",), folder), folder)
+    async def forked(workspace):
+        return await forker.start(workspace, print)
+
+    env = {"PATH": os.environ["PATH"], "HOME": folder}
+    shell = Shell(folder, env, owner.tag("agent"), {"sk-0123456789"}, folder)
+    cases = [("inprocess", local, Scope(shell, folder)), ("rpc", forked, Scope(shell, folder))]
+    namespaces = None
+    if (await probe()).method == "bubblewrap":
+        rules = {folder: WRITE}
+        namespaces = Namespaces(command(shutil.which("bwrap"), open_network=False), env)
+        await namespaces.open()
+        await namespaces.mount(forker.fork_for_mounts, rules, [])
+        cases.append(("sandboxed", forked, Scope(shell, folder, rules=rules, namespaces_of=namespaces.pid)))
+    for label, start, workspace in cases:
         cpu, wall = time.process_time(), time.perf_counter()
         await asyncio.gather(*(work(start, workspace, number) for number in range(30)))
         print(f"{label}: {time.process_time() - cpu:.2f} s of engine CPU, {time.perf_counter() - wall:.2f} s in all")
+    if namespaces:
+        await namespaces.close()
     await forker.close()
     await owner.close()
 

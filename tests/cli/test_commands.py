@@ -164,7 +164,7 @@ async def test_sessions_lists_the_latest_and_path_only_what_exists(project, mode
     assert "no working directory" in project.legion("path", "worker-0", code=1).stderr
     first = project.session().path
     for number in range(22):
-        shutil.copytree(first, first.with_name(f"copy-{number}"))
+        shutil.copytree(first, first.with_name(f"copy-{number}"), symlinks=True)
     ours, theirs = os.openpty()
     os.write(ours, b"\x04")  # ctrl+d, when asked which
     assert "No session was chosen" in project.legion("-r", stdin=theirs, stdout=theirs, code=1).stderr

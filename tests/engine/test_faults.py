@@ -1,6 +1,7 @@
 """Each fault gives a clear message, and the work goes on once its cause is gone."""
 
 import asyncio
+import re
 import shutil
 import subprocess
 import threading
@@ -10,9 +11,9 @@ import pytest
 from legion_core.protocol.commands import Prompt
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.events import Notice
-from legion_core.workspace.confinement import probe
 from tests.support.events import Ear
 from tests.support.model import call, launch, say, verdict
+from tests.support.sandboxes import need_bubblewrap
 
 
 @pytest.fixture
@@ -93,16 +94,17 @@ async def test_a_damaged_ledger_stops_only_its_own_session(project, model):
 
 
 async def test_a_write_that_the_sandbox_refuses_is_explained_to_the_model_and_the_user(project, model):
-    if problem := await sandbox_problem():
-        pytest.skip(problem)
-    model.part("kid", [call("bash", command=f"touch {project.repo}/stray"), verdict()])
+    await need_bubblewrap()
+    model.part("kid", [call("bash", command="touch $LEGION_PROJECT/stray"), verdict()])
     async with project.engine() as engine:
         ear = Ear(engine)
         await engine.handle(Prompt(model.part("root", [launch("worker", "<<kid>>"), say("ok")])))
         told = (await ear.next(Notice)).text
         await engine.until_quiet()
-    assert "root.worker-0" in told and "stray" in told and not (project.repo / "stray").exists()
-    assert "sandboxWritable" in told and "sandboxWritable" in model.of("kid")[-1].last
+    assert not (project.repo / "stray").exists()
+    assert "root.worker-0" in told
+    assert "sandboxWritable" in told
+    assert re.search(r"\[Sandbox: .*`sandboxWritable`", model.of("kid")[-1].last)
 
 
 @pytest.mark.parametrize("resume", [True, False])

@@ -18,19 +18,23 @@ LONG_AGO = (time.time() - 40 * hygiene.DAY,) * 2
 
 @pytest.fixture
 async def session(project, model):
-    """With an unmerged worktree, and an old and a new spill file."""
+    """With an unmerged worktree, and old and new spill files."""
     model.part("writer", [call("write", path="new.txt", content="work"), verdict()])
     await project.play([launch("worker", "<<writer>>"), say("ok")])
     folder = project.session()
-    os.utime(project.write(folder.spill / "old", ""), LONG_AGO)
-    project.write(folder.spill / "new", "")
+    for place in (folder.spill, folder.output):
+        os.utime(project.write(place / "old", ""), LONG_AGO)
+        project.write(place / "new", "")
     return folder
 
 
 async def test_gc_removes_only_what_is_past_its_limit_and_replay_still_works(project, session):
     project.configure(storage={"maxEvents": 2})
     assert len(await hygiene.collect(project.repo)) == 2
-    assert [path.name for path in session.spill.iterdir()] == ["new"]
+    assert {path for path in session.spill.rglob("*") if path.is_file()} == {
+        session.spill / "new",
+        session.output / "new",
+    }
     assert project.read(f"{project.nodes()['root.worker-0'].cwd}/new.txt") == "work"
     replayed = View()
     with reading(session.ledger) as reader:

@@ -13,9 +13,9 @@ from legion_core.ledger.reader import reading
 from legion_core.protocol.commands import Answer, Interrupt, Prompt, SetModel, Steer, Stop
 from legion_core.protocol.events import MessageUpdate, Notice, Question
 from legion_core.protocol.records import ROOT
-from legion_core.workspace.confinement import probe
 from tests.support.model import call, launch, never, say, verdict
 from tests.support.project import KEY, eventually
+from tests.support.sandboxes import need_bubblewrap
 from tests.tools.test_mcp import configure, notes, stdio
 
 EXTENSION = """
@@ -53,8 +53,7 @@ async def asked(model, part, step=0, times=1):
 
 
 async def test_the_promises_hold(project, model, pi):
-    if problem := await sandbox_problem():
-        pytest.skip(problem)
+    await need_bubblewrap()
     project.role("guest", "spawnMode: pi\ntools: read, bash, write\nacceptanceRole: read-only")
     attempts = call("bash", command="echo key=$TEST_KEY.; echo two > notes.txt") + call("legion_tree", scope="tree")
     model.part("guest", [attempts + call("write", path="a", content="a") + call("read"), verdict(True, "FROM-PI")])
@@ -69,13 +68,16 @@ async def test_the_promises_hold(project, model, pi):
 
 
 async def test_a_worktree_confines_it(project, model, pi):
-    if problem := await sandbox_problem():
-        pytest.skip(problem)
+    await need_bubblewrap()
     project.role("guest", "spawnMode: pi\nworktree: true")
-    escapes = call("bash", command=f"touch {project.repo}/a") + call("write", path=f"{project.repo}/b", content="b")
-    model.part("guest", [escapes, verdict()])
+    escapes = call("bash", command="touch $LEGION_PROJECT/a") + call("write", path=f"{project.home}/b", content="b")
+    own = call("bash", command=f"touch {project.repo}/c") + call("write", path=f"{project.repo}/d", content="d")
+    model.part("guest", [escapes + own, verdict()])
     await project.play([launch("guest", "<<guest>>"), say("ok")])
-    assert all(words in model.of("guest")[-1].last for words in ("Read-only file system", "OUTSIDE_WORKSPACE"))
+    assert "Read-only file system" in model.of("guest")[-1].last
+    assert "OUTSIDE_WORKSPACE" in model.of("guest")[-1].last
+    assert set(os.listdir(project.nodes()["root.guest-0"].cwd)) == {".git", "notes.txt", "c", "d"}
+    assert not (project.home / "b").exists()
     assert project.git("status", "--porcelain") == ""
 
 

@@ -17,7 +17,7 @@ async def test_the_clock_stops_while_legion_checks_the_work(project, model):
     async with project.engine() as engine:
         await engine.handle(Prompt(model.part("root", [launch("timed", "<<kid>>", verify=[wait]), say("ok")])))
         await asyncio.to_thread(eventually, checking.exists)
-        assert engine.supervisor.runs[1].link.allowance._timer.cancelled()
+        assert engine.supervisor.runs[1].link.allowance._timer is None
         checked.touch()
         await engine.until_quiet()
     assert len(model.of("kid")) == 1 and "THE REPORT" in model.of("root")[-1].last

@@ -8,6 +8,7 @@ import pytest
 from legion_core.ledger.reader import reading
 from legion_core.protocol.commands import Prompt, Stop
 from tests.support.model import call, launch, never, say, verdict
+from tests.support.sandboxes import need_bubblewrap
 
 
 @pytest.fixture(autouse=True)
@@ -58,14 +59,22 @@ async def test_a_roles_depth_counts_itself(project, model):
     assert list(project.nodes()) == ["root", "root.boss-0", "root.boss-0.boss-0"]
 
 
-async def test_a_child_is_told_its_task_first_and_only_its_own_folder(project, model):
+@pytest.mark.parametrize("sandbox", ["on", "off"])
+async def test_a_child_is_told_its_task_first_and_only_its_own_folder(project, model, sandbox):
+    if sandbox == "on":
+        await need_bubblewrap()
+    project.configure(sandbox=sandbox)
     project.write("AGENTS.md", "HOUSE RULES")
     project.write(project.user / "subagents-child-context.md", "FOR CHILDREN")
     await project.play([launch("worker", "  <<done>> word for\nword"), say("ok")])
     turn, node = model.of("done")[0], project.nodes()["root.worker-0"]
     assert turn.told[0].startswith("  <<done>> word for\nword") and node.spawn_mode == "rpc"
-    assert all(text in turn.system for text in ("HOUSE RULES", "FOR CHILDREN", node.cwd))
-    assert str(project.repo) not in turn.system and "FOR CHILDREN" not in model.of("root")[0].system
+    seen, unseen = (project.repo, node.cwd) if sandbox == "on" else (node.cwd, project.repo)
+    assert f"Working directory: {seen}" in turn.system
+    assert str(unseen) not in turn.system
+    assert "HOUSE RULES" in turn.system
+    assert "FOR CHILDREN" in turn.system
+    assert "FOR CHILDREN" not in model.of("root")[0].system
 
 
 async def test_the_children_of_a_read_only_role_are_read_only(project, model):

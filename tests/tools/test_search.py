@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from legion_core.system.masking import MASK
-from legion_core.workspace.rules import NONE, WRITE
 from legion_core.tools.search import glob_matcher
+from legion_core.workspace.rules import NONE, WRITE
 from tests.system.support import KEY
 
 FILES = {
@@ -87,13 +87,13 @@ async def test_ls(ok, work):
     assert "empty" in await ok("ls", path="new")
 
 
-async def test_hidden_folders_stay_hidden_but_for_the_workspace_and_the_spill(ok, refused, shell, work, tmp_path):
+async def test_hidden_folders_stay_hidden_but_for_the_workspace_and_the_spill(ok, refused, workspace, work, tmp_path):
     (tmp_path / ".gitignore").unlink()
     (tmp_path / "spill").mkdir()
     for name in ("ledger", "spill/output"):
         (tmp_path / name).write_text("needle")
     (work / "link").symlink_to(tmp_path / "ledger")
-    shell.confinement = Confinement(hidden=(str(tmp_path), str(work / "src")))
+    workspace.rules = {str(tmp_path): NONE, str(work): WRITE, str(work / "src"): NONE, str(tmp_path / "spill"): WRITE}
     for tool, path in [("read", "../ledger"), ("read", "link"), ("grep", ".."), ("find", ".."), ("ls", "src")]:
         assert (await refused(tool, pattern="needle", path=path)).startswith("OUTSIDE_WORKSPACE")
     assert await ok("read", path="../spill/output") == "needle"
