@@ -1,10 +1,11 @@
+import asyncio
 import os
 import pty
 import shutil
 import signal
 import subprocess
 import threading
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 
 import psutil
 import pytest
@@ -102,7 +103,8 @@ def demo(project, monkeypatch):
 
     @asynccontextmanager
     async def started():
-        with staged(paced=False) as tally:
+        with ExitStack() as stack:
+            tally = await asyncio.to_thread(stack.enter_context, staged(paced=False))  # it runs a loop of its own
             async with open_engine(Folder.new(tally), Options(cwd=str(tally))) as engine:
                 await engine.start()
                 await engine.handle(Prompt(root.GOAL))

@@ -8,7 +8,6 @@ from legion_core.git import publishing, reading
 from legion_core.git.committer import Committer
 from legion_core.git.landing import fast_forward, holder_of
 from legion_core.git.repository import Repository
-from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
 from tests.git.scratch import Scratch, put
 
@@ -18,10 +17,7 @@ async def land(scratch, change, branch="master"):
     tip = await repository.tip(branch)
     merged = await repository.merge(tip, await repository.find(change.id + "^"), change)
     committer = await Committer.of(repository, None, 20)
-    checkout = Worktree(repository, scratch.folder / "scratch")
-    if committer.hooks:
-        await checkout.create((await repository.commit(merged.tree, tip.id, "x")).id)
-    commit = await committer.commit(merged.tree, tip.id, "Reprice\n\n# Why\n", checkout)
+    commit = await committer.commit(merged.tree, tip.id, "Reprice\n\n# Why\n")
     return await fast_forward(repository, await holder_of(repository, branch), branch, tip.id, commit.id)
 
 
@@ -168,23 +164,15 @@ async def test_a_target_that_moved_is_not_touched(scratch):
     assert scratch.read("price.txt") == "10\n"
 
 
-async def test_the_users_hooks_run_and_not_the_agents(scratch):
-    scratch.git("config", "core.hooksPath", "hooks")
-    scratch.commit({"hooks/commit-msg": '#!/bin/sh\necho "Price: $(cat price.txt)" >> "$1"\n'})
+async def test_the_users_hooks_are_found_and_none_runs_outside_a_workspace(scratch):
     trap = f"#!/bin/sh\ntouch '{scratch.folder}/ran'\n"
-    await land(scratch, await scratch.change({"price.txt": "12\n", "hooks/commit-msg": trap, "hooks/post-merge": trap}))
-    assert scratch.git("log", "-1", "--format=%an%n%B") == "Test\nReprice\n\n# Why\nPrice: 12"
+    scratch.commit({"hooks/commit-msg": trap})
+    assert (await Committer.of(await scratch.open(), None, 20)).hooks is None
+    scratch.git("config", "core.hooksPath", "hooks")
+    assert (await Committer.of(await scratch.open(), None, 20)).hooks == str(scratch.top / "hooks")
+    await land(scratch, await scratch.change({"price.txt": "12\n", "hooks/post-merge": trap}))
+    assert scratch.git("log", "-1", "--format=%an%n%B") == "Test\nReprice\n\n# Why"
     assert not (scratch.folder / "ran").exists()
-
-
-@pytest.mark.parametrize(
-    "hook", ["echo price.txt is ugly; exit 1", "echo 1 >price.txt", "echo 1 >price.txt; git add ."]
-)
-async def test_a_hook_that_fails_or_changes_the_tree_is_reported(scratch, hook):
-    put(scratch.top, {".git/hooks/pre-commit": f"#!/bin/sh\n{hook}\n"})
-    with pytest.raises(Refusal, match=r"(?s)COMMIT_FAILED.*price\.txt"):
-        await land(scratch, await scratch.change({"price.txt": "12\n"}))
-    assert scratch.read("price.txt") == "10\n"
 
 
 @pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="ssh-keygen is not on PATH")

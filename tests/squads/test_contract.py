@@ -3,7 +3,6 @@ import pytest
 from legion_core.protocol.errors import Refusal
 from legion_core.squads import contract
 from legion_core.squads.delivery import commit_message
-from legion_core.squads.launching import editable_install
 
 TEXT = """```legion-verify
 # a comment
@@ -62,12 +61,3 @@ def test_a_commit_message_says_what_and_why_without_the_verdict():
     assert commit_message('{"ok": true}', "Add export", "CSV, please") == "Add export\n\nThe task: CSV, please\n"
     subject, _, body = commit_message("word " * 40, "", "goal").partition("\n\n")
     assert len(subject) <= 72 and body.count("word") == 40
-
-
-def test_an_editable_install_of_the_checkout_is_found(tmp_path):
-    site = tmp_path / "env/lib/python3.12/site-packages"
-    site.mkdir(parents=True)
-    (site / "_shop.pth").write_text(f"{tmp_path}/shop/src\n")
-    env = {"PATH": "", "VIRTUAL_ENV": str(tmp_path / "env"), "HOME": str(tmp_path)}
-    assert editable_install(tmp_path / "shop", env) == site / "_shop.pth"
-    assert editable_install(tmp_path / "sho", env) is None

@@ -10,10 +10,11 @@ import pytest
 
 from legion_core.config.paths import state_dir
 from legion_core.engine.hygiene import collect
+from legion_core.git.worktree import delete
 from legion_core.merging.queue import Order
 from legion_core.protocol.commands import RejectMr, Steer
 from legion_core.protocol.errors import Refusal
-from legion_core.squads import trash
+from legion_core.workspace import trash
 from tests.squads.crew import Crew, Puppet, mediator_of
 from tests.support.model import call, launch, verdict
 
@@ -137,13 +138,16 @@ async def test_a_branch_called_legion_is_refused_at_launch_with_the_cure(crew, p
         await crew.work("w", "a=1")
 
 
-async def test_gc_removes_the_verification_checkouts_of_rejected_and_failed_work(closed, project):
+async def test_no_verification_checkout_outlasts_its_run_and_gc_removes_one_that_a_crash_left(closed, project):
     async with closed.open() as crew:
         await crew.work("failed", "a=1", "false")
         await crew.work("rejected", "a=1", "true")
         await crew.engine.handle(RejectMr())
+    worktrees = crew.pipeline.jobs.folder
+    assert sorted(path.name for path in worktrees.iterdir()) == ["failed-1", "rejected-2"]
+    project.git("worktree", "add", "--detach", str(worktrees / "rejected-2.verify"))
     assert "Removed 1 scratch checkout of root.rejected" in (await collect(project.repo))[0]
-    assert sorted(path.name for path in crew.pipeline.jobs.folder.iterdir()) == ["failed-1", "rejected-2"]
+    assert sorted(path.name for path in worktrees.iterdir()) == ["failed-1", "rejected-2"]
 
 
 async def test_a_file_name_that_is_not_utf8_does_not_spoil_a_refusal(crew, project, model):
@@ -183,17 +187,22 @@ async def test_files_that_git_would_normalise_are_not_taken_for_anyones_edits(cr
 
 
 async def test_neither_a_merge_nor_an_exit_waits_for_a_slow_deletion_which_gc_finishes(closed, project, monkeypatch):
+    def in_the_trash(instead):
+        return lambda path, env: instead() if path.parent.name == "trash" else delete(path, env)
+
     with monkeypatch.context() as patch:
-        patch.setattr(trash, "delete", lambda *arguments: asyncio.Event().wait())
+        patch.setattr(trash, "delete", in_the_trash(lambda: asyncio.Event().wait()))
         patch.setattr(trash, "PATIENCE", 0)
+        patch.setattr(trash, "_FINISH", ":")
         async with closed.open() as crew:
             await crew.work("w", "a=1", "true")
             await crew.merge("w")
             assert crew.is_tidy()
-        patch.setattr(trash, "delete", mock.AsyncMock(side_effect=PermissionError("root owns it")))
-        assert await collect(project.repo) == ["root owns it"] * 2
-    assert len(list(state_dir().glob("trash/*/a"))) == 2
-    assert await collect(project.repo) == ["Deleted 2 checkouts from the trash."]
+        left = len(list(state_dir().glob("trash/*")))
+        patch.setattr(trash, "delete", in_the_trash(mock.AsyncMock(side_effect=PermissionError("root owns it"))))
+        assert await collect(project.repo) == ["root owns it"] * left
+    assert len(list(state_dir().glob("trash/**/a"))) == 2
+    assert await collect(project.repo) == [f"Deleted {left} folders from the trash."]
     assert not list(state_dir().glob("trash/*"))
 
 
@@ -238,5 +247,8 @@ async def test_a_name_is_not_given_again_while_a_merge_request_goes_by_it(crew):
 async def test_written_files_that_git_ignores_are_named_and_kept_if_they_are_all_the_work(crew, project):
     project.commit({".gitignore": "lib/\n"})
     result = await crew.work("w", "src/lib/util.ts=1")
-    assert "It wrote src/lib/util.ts, which git ignores" in result and crew.node("w").cwd in result
-    assert await crew.engine.squads.tidy() == [] and project.read(f"{crew.node('w').cwd}/src/lib/util.ts")
+    (kept,) = state_dir().glob("kept/*")
+    assert "It made src/lib, which git ignores" in result
+    assert str(kept) in result
+    assert (kept / "src/lib/util.ts").read_text() == "1\n"
+    assert crew.is_tidy()

@@ -3,12 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from legion_core.evidence.spares import spares_dir
 from legion_core.git import worktree
 from legion_core.merging.queue import Order
 from legion_core.protocol.commands import MergeMr, PublishMr, RejectMr, ShowMr, Steer
 from legion_core.protocol.errors import Refusal
 from tests.squads.crew import mediation
 from tests.support.model import call, launch, say, verdict
+from tests.support.project import eventually
 
 
 async def test_only_the_user_consents_and_to_one_commit(crew, project):
@@ -65,12 +67,13 @@ async def test_a_merge_with_no_name_does_not_take_another_mr_for_the_one_shown(c
 
 async def test_in_a_large_repository_the_verification_checkout_is_made_while_the_agent_works(crew, monkeypatch):
     monkeypatch.setattr(worktree, "LARGE_INDEX", 0)
-    author = await crew.puppet("worker", "w", verify=("test -f a -a ! -f notes.txt",))
-    await crew.pipeline.jobs.preparing[crew.node("w").key]
-    assert Path(f"{crew.node('w').cwd}.verify/notes.txt").exists()
+    author = await crew.puppet("worker", "w", verify=("test -f a -a ! -f notes.txt", "ls -di ."))
+    (made_ahead,) = await asyncio.to_thread(eventually, lambda: list(spares_dir().glob("*/clean-*/files")))
+    made_ahead = made_ahead.stat().st_ino
     await author.do(call("bash", command="mv notes.txt a"))
     author.say(verdict())
     await crew.result("w")
+    assert f"{made_ahead} ." in crew.job("w").log
     await crew.merge("w")
     await crew.launch("worker", "<<approve>>", "idle", verify=("true",))
     await crew.result("idle")
@@ -168,15 +171,38 @@ async def test_a_target_that_moves_during_the_merge_is_verified_again(crew, proj
     assert len(runs) == 2 and project.git("rev-parse", "HEAD^{tree}") == runs[1]
 
 
-async def test_a_failing_hook_fails_the_mr_until_it_is_merged_again(crew, project):
+async def test_failed_signing_fails_the_mr_until_it_is_merged_again_with_the_clients_ssh_agent(crew, project):
     await crew.work("w", "a=1")
-    hook = project.write(".git/hooks/pre-commit", '#!/bin/sh\necho "agent $SSH_AUTH_SOCK"; test "$SSH_AUTH_SOCK" = new')
-    hook.chmod(0o755)
+    signer = """#!/bin/sh
+        cat >/dev/null
+        printf 'agent %s\\n' "$SSH_AUTH_SOCK" >&2
+        test "$SSH_AUTH_SOCK" = new && echo '[GNUPG:] SIG_CREATED ' >&2 && echo signature
+    """
+    project.write(project.folder / "signer", signer).chmod(0o755)
+    project.git("config", "gpg.program", str(project.folder / "signer"))
+    project.git("config", "commit.gpgsign", "true")
     with pytest.raises(Refusal, match="COMMIT_FAILED"):
         await crew.merge("w", ssh_auth_sock="old")
-    assert crew.mr("w").status == "failed" and "agent old" in crew.mr("w").detail
+    assert crew.mr("w").status == "failed"
+    assert "refused by signing" in crew.mr("w").detail
     await crew.merge("w", ssh_auth_sock="new")
-    assert project.read("a") == "1\n" and crew.is_tidy()
+    assert "gpgsig signature" in project.git("cat-file", "commit", "HEAD")
+    assert crew.is_tidy()
+
+
+async def test_an_agent_that_ran_commands_and_changed_nothing_ends_well_and_can_go_on(crew, project):
+    author = await crew.puppet("worker", "w")
+    await author.do(call("bash", command="git branch scratch"))
+    author.say(verdict())
+    assert "changed no file" in await crew.result("w")
+    assert crew.is_tidy()
+    await crew.engine.handle(Steer("w", "More."))
+    await author.hear()
+    assert "scratch" not in await author.do(call("bash", command="git branch; cp notes.txt a"))
+    author.say(verdict())
+    await crew.result("w")
+    await crew.merge("w")
+    assert project.read("a") == "one\n"
 
 
 async def test_no_change_and_no_verdict_open_no_mr(crew, model):

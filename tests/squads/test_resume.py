@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from legion_core.merging import targets
+from legion_core.merging.offers import Offers
 from legion_core.protocol.commands import MergeMr
 from legion_core.protocol.errors import Refusal
 from legion_tui.cli import act
@@ -18,7 +19,9 @@ from tests.support.project import eventually
 
 
 async def test_a_verification_that_was_cut_off_runs_again_and_is_no_rerun(closed, project):
-    began = project.tmp / "began"
+    began = project.folder / "shared/began"
+    began.parent.mkdir()
+    project.configure(sandboxWritable=[str(began.parent)])
     async with closed.open() as crew:
         lead = await crew.puppet("centurion", "lead")
         await lead.freeze(f"test -f {began} || {{ touch {began}; sleep 600; }}")
@@ -50,7 +53,7 @@ async def test_a_resolution_is_not_paid_for_twice_if_the_merge_is_cut_off_just_a
     await crew.work("w", "notes.txt=theirs")
     project.commit({"notes.txt": "mine\n"})
     left = mediation(model, "both\n", "again\n")
-    with mock.patch.object(crew.pipeline.delivery, "describe", side_effect=EOFError), pytest.raises(EOFError):
+    with mock.patch.object(Offers, "describe", side_effect=EOFError), pytest.raises(EOFError):
         await crew.merge("w")
     with pytest.raises(Refusal, match="a mediator has resolved it"):
         await crew.merge("w")

@@ -166,7 +166,7 @@ async def test_launch_commands_run_in_place_with_a_limit_and_leave_no_process(cl
     async with closed.open() as crew:
         await crew.launch("helper", "<<approve>>", "h", verify=("cat notes.txt; setsid sleep 600 & sleep 600",))
         result = await crew.result("h")
-        assert "one\n[failed: it ran for over 0.3 s" in result and crew.node("h").ok is False
+        assert "one\n[failed: it ran out of time (verifyCommandTimeoutMs)]" in result and crew.node("h").ok is False
         assert not [process for process in project.processes() if process.name() == "sleep"]
 
 
