@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from legion_core.cluster import notes, places, wire
+from legion_core.config.settings import LegionSettings
 from legion_core.git import bundles
 from legion_core.git.repository import Repository
 from legion_core.git.worktree import Worktree
@@ -103,12 +104,11 @@ async def test_there_and_back(project, kind):
     head, _ = await ours.head()
     order = wire.Open(
         **dict.fromkeys(("place", "cache"), kind),
-        **dict.fromkeys(("writable", "secret_names", "pass_env"), ()),
+        **dict.fromkeys(("secret_names", "install"), ()),
         ignored=b"",
-        sandbox=False,
+        settings=LegionSettings(),
+        subfolder=".",
         read_only=False,
-        bootstrap=None,
-        seconds=1,
         object_format="sha256" if kind == "sha256" else "sha1",
         shallow=(folder / ".git/shallow").read_text() if kind == "shallow" else "",
     )

@@ -31,10 +31,7 @@ async def session(project, model):
 async def test_gc_removes_only_what_is_past_its_limit_and_replay_still_works(project, session):
     project.configure(storage={"maxEvents": 2})
     assert len(await hygiene.collect(project.repo)) == 2
-    assert {path for path in session.spill.rglob("*") if path.is_file()} == {
-        session.spill / "new",
-        session.output / "new",
-    }
+    assert set(session.spill.rglob("*")) == {session.spill / "new", session.output, session.output / "new"}
     assert project.read(f"{project.nodes()['root.worker-0'].cwd}/new.txt") == "work"
     replayed = View()
     with reading(session.ledger) as reader:
