@@ -3,6 +3,7 @@ agent could have written into `.gitmodules`."""
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -47,6 +48,7 @@ async def populate(git: Git, source: Path) -> list[str]:
             git_dir.rmdir()
             options = ("--quiet", "--shared", "--no-checkout", "--template=", f"--separate-git-dir={git_dir}")
             await theirs("clone", *options, "--", str(theirs.folder), str(folder))
+            _borrow_by_relative_path(git_dir / "objects")
         point(folder, git_dir)
         try:
             await ours("checkout", "--quiet", "--force", "--detach", commit)
@@ -55,6 +57,15 @@ async def populate(git: Git, source: Path) -> list[str]:
         await ours("clean", "-ffdq")
         missing += [f"{path}/{inner}" for inner in await populate(ours, theirs.folder)]
     return missing
+
+
+def _borrow_by_relative_path(objects: Path) -> None:
+    """A workspace sees the user's repository at another path, and git complains at every command of one not there."""
+    alternates = objects / "info/alternates"
+    with suppress(FileNotFoundError):  # the clone of a shallow repository borrows nothing
+        lenders = [(objects / os.fsdecode(line)).resolve() for line in alternates.read_bytes().splitlines()]
+        lines = [os.path.relpath(lender, objects.resolve()) + "\n" for lender in lenders]
+        alternates.write_bytes(os.fsencode("".join(lines)))
 
 
 def checked_out(git: Git) -> Iterator[Git]:
