@@ -44,6 +44,9 @@ class Puppet:
     async def write(self, path, content):
         return await self.do(call("write", path=path, content=content))
 
+    async def run(self, command):
+        return await self.do(call("bash", command=command))
+
     async def move(self, to, **more):
         return await self.do(call("legion_phase", to=to, **more))
 
@@ -129,6 +132,10 @@ class Crew:
 
     async def result(self, name):
         return (await asyncio.wait_for(self.supervisor.outcome(self.node(name)), 60)).text
+
+    async def finish(self, puppet, name):
+        puppet.say(verdict())
+        return await self.result(name)
 
     async def work(self, name, change, *verify, **more):
         """A lone worker makes the change `path=text`."""

@@ -44,3 +44,49 @@ async def test_a_hook_that_fails_or_changes_the_tree_fails_the_mr_until_it_is_me
     await crew.merge("w")
     assert project.read("notes.txt") == "two\n"
     assert crew.is_tidy()
+
+
+async def test_a_hook_that_hangs_is_ended_with_all_that_it_started(closed, project):
+    project.configure(verifyCommandTimeoutMs=300)
+    hook(project, "pre-commit", "setsid sleep 600 & sleep 600")
+    async with closed.open() as crew:
+        await crew.work("w", "a=1")
+        with pytest.raises(Refusal, match=r"COMMIT_FAILED.*A hook did not end within 0\.3 s"):
+            await crew.merge("w")
+        assert "sleep" not in [process.name() for process in project.processes()]
+    assert not (project.repo / "a").exists()
+
+
+async def test_husky_runs_a_program_from_node_modules_on_the_staged_files(crew, project):
+    project.commit({".gitignore": "node_modules/\n", ".husky/commit-msg": 'lint-staged >> "$1"\n'})
+    project.write(".husky/_/.gitignore", "*\n")
+    project.write(".husky/_/h", 'PATH="node_modules/.bin:$PATH" sh -e "$(dirname "$(dirname "$0")")/${0##*/}" "$@"\n')
+    hook(project, "commit-msg", '. "$(dirname "$0")/h"', ".husky/_")
+    hook(project, "lint-staged", 'echo "Linted: $(git diff --cached --name-only)"', "node_modules/.bin")
+    project.git("config", "core.hooksPath", ".husky/_")
+    await crew.work("w", "a=1")
+    await crew.merge("w")
+    assert project.git("log", "-1", "--format=%b").endswith("Linted: a")
+    assert crew.is_tidy()
+
+
+async def test_a_hook_changes_nothing_outside_its_workspace_and_has_no_ssh_agent(crew, project):
+    if (await crew.supervisor.shells.confinement()).method == "none":
+        pytest.skip("this machine has no sandbox")
+    project.commit({".gitignore": "*.local\n"})
+    project.write("node_modules/left/index.js", "")
+    project.write(".git/info/exclude", "node_modules\n")
+    targets = [project.home / "out", project.folder / "out", project.repo / "a.local", project.repo / "node_modules/a"]
+    script = f"""
+        touch {" ".join(map(str, targets))} "$LEGION_PROJECT/a.local"
+        git config hooked.ran true
+        git tag hooked
+        echo "Agent: ${{SSH_AUTH_SOCK:-none}}" >> "$1"
+    """
+    hook(project, "commit-msg", script)
+    await crew.work("w", "a=1")
+    await crew.merge("w", ssh_auth_sock="the-users")
+    assert project.git("log", "-1", "--format=%b").endswith("Agent: none")
+    assert not [path for path in targets if path.exists()]
+    assert "hooked" not in project.read(".git/config")
+    assert not project.git("tag")

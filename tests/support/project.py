@@ -136,9 +136,8 @@ class Project:
     async def engine(self, again=False, **options):
         """A started engine. `again` opens the latest session."""
         folder = self.session() if again else sessions.Folder.new(self.repo)
-        async with open_engine(
-            folder, Options(cwd=str(self.repo), session=folder.id if again else None, **options)
-        ) as engine:
+        options.setdefault("cwd", str(self.repo))
+        async with open_engine(folder, Options(session=folder.id if again else None, **options)) as engine:
             await engine.start()
             yield engine
         assert not self.model.faults, self.model.faults[0]
