@@ -142,6 +142,7 @@ class Rig:
     def join(self, **cpus):
         for name, count in cpus.items():
             worker = self.workers[name] = self._machine(name)
+            worker.env["WORKER_PASSWORD"] = "known-only-to-the-worker"
             steps = [
                 ["hostname", name],
                 ["mount", "--bind", f"{worker.folder}/var", "/var/tmp"],

@@ -6,8 +6,10 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import threading
+import venv
 from functools import partial
 
 import pytest
@@ -16,11 +18,13 @@ from legion_core.cluster import cluster as clusters
 from legion_core.cluster.checks import check_cluster
 from legion_core.cluster.line import Line
 from legion_core.engine.cluster_backend import ClusterBackend
-from legion_core.protocol.commands import Diff, MergeMr, Prompt, Steer, Stop
+from legion_core.protocol.commands import Answer, Diff, MergeMr, Prompt, Steer, Stop
+from legion_core.protocol.records import Question
 from legion_core.system.masking import MASK
 from tests.cluster import rig as rigs
 from tests.cluster.rig import ADDRESS, SLOW, TOKEN, enrol, kill
 from tests.support import project as support
+from tests.support.events import Ear
 from tests.support.model import call, launch, never, say, verdict
 from tests.support.project import KEY
 
@@ -279,6 +283,106 @@ async def test_a_read_only_agent_cannot_write_there_either(project, model):
     await project.play(one(task, "looker", verify=[ON_A_WORKER]))
     assert "one" in model.of("work")[-1].last and "Read-only file system" in model.of("work")[-1].last
     assert project.nodes()["root.looker-0"].ok
+
+
+async def test_ports_and_credentials_are_private_there_too(project, model, rig):
+    for worker in rig.workers.values():
+        project.write(worker.home / ".ssh/id_test", "THE-WORKER-S-KEY\n")
+        project.write(worker.home / ".config/plain", "NO-SECRET\n")
+    with socket.create_server(("127.0.0.1", 0)) as closed, socket.create_server(("127.0.0.1", 0)) as listed:
+        port, listed_port = closed.getsockname()[1], listed.getsockname()[1]
+        enrol(project, sandboxNetwork=[f"localhost:{listed_port}"])
+        serve = f"import socket; s = socket.create_server(('127.0.0.1', {port})); print('bound', flush=True)"
+        serve += "; s.accept()[0].send(b'its own')"
+        steps = [
+            bash(f"cat </dev/tcp/127.0.0.1/{port}"),
+            bash(f'read -r line < <({sys.executable} -c "{serve}"); echo $line'),
+            bash(f"cat </dev/tcp/127.0.0.1/{port}; echo hello >/dev/tcp/127.0.0.1/{listed_port}"),
+            bash("cat ~/.config/plain ~/.ssh/id_test") + call("read", path="~/.ssh/id_test"),
+            bash("echo ${WORKER_PASSWORD:-dropped}; touch ~/made"),
+            verdict(),
+        ]
+        await project.play(one(model.part("work", steps)))
+        listed.settimeout(SLOW)
+        with listed.accept()[0] as forwarded:
+            assert forwarded.recv(100) == b"hello\n"
+    told = model.of("work")[-1].told
+    assert f"add `localhost:{port}` to `sandboxNetwork`" in told[1]
+    assert told[2].strip().endswith("bound")
+    assert told[3].strip() == "its own"
+    assert "NO-SECRET" in told[4]
+    assert "THE-WORKER-S-KEY" not in told[4]
+    assert "is hidden, as credentials are" in told[4]
+    assert "OUTSIDE_WORKSPACE" in told[4]
+    assert told[5].strip() == "dropped"
+    assert not any((worker.home / "made").exists() for worker in rig.workers.values())
+
+
+async def test_it_starts_and_is_verified_in_the_subfolder_where_legion_was_started(project, model):
+    project.commit({"web/index.html": "old\n"})
+    steps = [bash("pwd; cat index.html") + write("new.txt", "new\n") + write(".pi-legion/memo.md", "memo\n"), verdict()]
+    verify = [ON_A_WORKER, "test -e index.html && test -e new.txt"]
+    root = model.part("root", one(model.part("work", steps), verify=verify))
+    async with project.engine(cwd=str(project.repo / "web")) as engine:
+        await engine.handle(Prompt(root))
+        await engine.until_quiet()
+        assert project.read(f"{engine.supervisor.tree.find(REMOTE).cwd}/.pi-legion/memo.md") == "memo\n"
+        project.commit({"meanwhile.txt": "the target moves, so the merge is verified again\n"})
+        assert "Merged" in await engine.handle(MergeMr())
+    last = model.of("work")[-1]
+    named = re.search("Working directory: (.*)", last.system)[1]
+    assert named.endswith("/work/web")
+    assert last.last.startswith(f"{named}\nold\n")
+    assert project.git("ls-files", "web").split() == ["web/index.html", "web/new.txt"]
+
+
+async def test_a_host_that_is_not_allowed_is_put_to_the_user_and_no_clock_runs_meanwhile(project, model):
+    """The rig's network has only loopback, so a host that is allowed is one that the gate fails to reach."""
+    project.role("remote", "spawnMode: cluster\ntimeout: 600")
+    get = f"{sys.executable} -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])'"
+    hosts = ["refused.invalid", "allowed.invalid", "refused.invalid"]
+    steps = [*(bash(f"{get} http://{host}/") for host in hosts), verdict()]
+    async with project.engine(interactive=True) as engine:
+        ear = Ear(engine)
+        await engine.handle(Prompt(model.part("root", one(model.part("work", steps)))))
+        for host, answer in (("refused.invalid", "no"), ("allowed.invalid", "now")):
+            question = await ear.next(Question, seconds=SLOW)
+            assert question.title == f"Let {REMOTE} reach {host}?"
+            assert engine.supervisor.runs[question.node].link.allowance._timer is None
+            await engine.handle(Answer(question.key, answer))
+        await engine.until_quiet()
+    told = model.of("work")[-1].told
+    assert "[Sandbox: The network gate refused refused.invalid." in told[1]
+    assert "Legion could not reach allowed.invalid" in told[2]
+    assert "[Sandbox: The network gate refused refused.invalid." in told[3]
+
+
+@pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
+async def test_the_install_that_the_lock_file_implies_is_run_there(project, model):
+    manifest = {"name": "app", "dependencies": {"till": "file:till"}}
+    project.write(".npmrc", "offline=true\nupdate-notifier=false\n")
+    project.write("till/index.js", "console.log('twelve')\n")
+    project.commit({".gitignore": "node_modules\n", "package.json": manifest, "till/package.json": {"name": "till"}})
+    subprocess.run(["npm", "install", "--no-audit"], cwd=project.repo, check=True, capture_output=True)
+    project.git("add", "-A")
+    project.git("commit", "-qm", "Lock")
+    check = "cat node_modules/till/index.js"
+    steps = [bash(check) + write("new.txt", "new\n"), verdict()]
+    root = await project.play(one(model.part("work", steps), verify=[ON_A_WORKER, check]))
+    assert "twelve" in model.of("work")[-1].last
+    assert "NOT reviewed, verified" in root.last
+
+
+async def test_the_virtualenv_that_the_user_has_activated_is_activated_there(project, model):
+    enrol(project, worktreeBootstrap=f"{sys.executable} -m venv --without-pip .venv")
+    project.commit({".gitignore": ".venv\n", "requirements.txt": ""})
+    venv.create(project.repo / ".venv", symlinks=True)
+    os.environ["PATH"] = f"{project.repo}/.venv/bin:{os.environ['PATH']}"
+    check = 'test "$(command -v python)" = "$PWD/.venv/bin/python"'
+    steps = [bash(f"{check} && touch $VIRTUAL_ENV/more && echo active") + write("new.txt", "new\n"), verdict()]
+    root = await project.play(one(model.part("work", steps), verify=[ON_A_WORKER, check]))
+    assert model.of("work")[-1].last.startswith("active")
+    assert "NOT reviewed, verified" in root.last
 
 
 async def test_work_that_no_commit_can_hold_is_not_delivered_as_done(project, model):

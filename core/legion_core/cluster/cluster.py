@@ -31,6 +31,7 @@ from legion_core.squads.feature import Squads
 from legion_core.supervisor.feature import Draft, Outcome
 from legion_core.supervisor.link import NodeLink
 from legion_core.supervisor.supervisor import Supervisor
+from legion_core.workspace.dependencies import Dependencies
 from legion_core.workspace.install import fresh_install
 
 PATIENCE = 2.0  # seconds without a CPU, after which an agent that only waits gives up its own
@@ -49,6 +50,15 @@ async def _ignore_rules(repository: Repository) -> bytes:
         with suppress(OSError):
             rules += path.read_bytes().removeprefix(codecs.BOM_UTF8) + b"\n"
     return rules
+
+
+def _activated(dependencies: Dependencies, project: Path) -> str:
+    """Where a fresh install puts the project's Python environment that is on the user's PATH, if one is."""
+    on_path = {Path(folder).resolve() for folder in os.get_exec_path()}
+    for environment in dependencies.environments:
+        if environment.dedicated and environment.kind != "system" and project / environment.prefix / "bin" in on_path:
+            return os.path.join(environment.home, ".venv") if environment.variable else environment.prefix
+    return ""
 
 
 class Cluster:
@@ -99,6 +109,7 @@ class Cluster:
             return line
 
         seat = await self._seat(usher, job, self._place(node.key), link.brief.read_only)
+        seat.held = link.held
         worktree, here = await self._jobs.ready(job), self._supervisor.shells.scope(node)
         await self._supervisor.config.models.credentials(link.model)  # a `!command` key must be known, to be masked
         hands = self._hands[node.key] = RemoteHands(link, seat, worktree, here, wire.workdir(self._place(node.key)))
@@ -115,6 +126,7 @@ class Cluster:
     async def _seat(self, usher: Callable[[], Awaitable[Line]], job: Job, place: str, read_only: bool = False) -> Seat:
         config, repository = self._supervisor.config, await self._jobs.repository()
         settings, shallow = config.settings.subagents.legion, read_line(repository.common / "shallow")
+        dependencies = await self._jobs.workspaces.machine.dependencies.get()
         order = wire.Open(
             place=place,
             cache=sha256(os.fsencode(f"{socket.gethostname()} {repository.common} {shallow}")).hexdigest()[:24],
@@ -125,7 +137,8 @@ class Cluster:
             subfolder=self._jobs.subfolder(job),
             read_only=read_only,
             secret_names=tuple(config.secret_names),
-            install=fresh_install(await self._jobs.workspaces.machine.dependencies.get(), repository.top),
+            install=fresh_install(dependencies, repository.top),
+            virtualenv=_activated(dependencies, repository.top),
         )
         self._courier = self._courier or Courier(repository, self._supervisor.folder.path)
         node = self._jobs.node(job)

@@ -29,6 +29,7 @@ class Seat:
         self._answering: asyncio.Task[None] | None = None
         self.line: Line | None = None
         self.busy = asyncio.Lock()
+        self.held: Callable[[str], None] = lambda why: None  # told what a command waits for; then, with "", no longer
 
     async def persist(self, work: Callable[[Line], Awaitable[T]]) -> T:
         """For work that may be repeated: it starts again on another host if its own is lost."""
@@ -54,7 +55,14 @@ class Seat:
     async def _answer_for_hosts(self, line: Line) -> None:
         with suppress(Lost, Refusal):
             while host := await line.ask(wire.NextHost(), str):
-                await line.ask(wire.Allow(host, host.isprintable() and await self._ask(host[:300])))
+                await line.ask(wire.Allow(host, host.isprintable() and await self._allows(host[:300])))
+
+    async def _allows(self, host: str) -> bool:
+        self.held("your answer about a host")
+        try:
+            return await self._ask(host)
+        finally:
+            self.held("")
 
     async def verify(self, commit: str, commands: tuple[str, ...]) -> Report:
         async def attempt(line: Line) -> Report:

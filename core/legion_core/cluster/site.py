@@ -2,9 +2,12 @@
 
 import asyncio
 import os
+import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from legion_core.backends.confined import WorkspaceHands
 from legion_core.backends.rpc import Forker
@@ -39,12 +42,10 @@ class Site:
         self._forker = Forker(owner)
         self._checker = Checker(self._forker, owner, self._refuse_unconfined)
         env = command_env(order.secret_names, (), order.settings.pass_env)
-        shell = Shell("/", env, owner.tag("workspace"), set(), str(folder / "spill"))
-        memory = MemoryQueue(order.settings.min_free_mem_mb)
-        self._machine = Machine(
-            order.settings, shell, None, self._repository, self._forker.fork_for_mounts, Trash(env), memory
-        )
-        self._machine.more_hidden = [*hidden, wire.PLACES]
+        self._shell = Shell("/", env, owner.tag("workspace"), set(), str(folder / "spill"))
+        self._memory = MemoryQueue(order.settings.min_free_mem_mb)
+        self._trash = Trash(env)
+        self._hidden = [*hidden, wire.PLACES]
         self._installed = self._workspace(self._work, "work", Purpose(lasting=True))
         self._own = self._installed
         if order.read_only:
@@ -62,7 +63,18 @@ class Site:
         return cls(order, owner, folder, await places.open_cache(order, env), hidden)
 
     def _workspace(self, checkout: Worktree, name: str, purpose: Purpose) -> Workspace:
-        return Workspace(lambda: self._machine, checkout, Scratch(self._folder / "private" / name), purpose, self._ask)
+        shell = replace(self._shell, prefix=self._activation(checkout))
+        fork = self._forker.fork_for_mounts
+        machine = Machine(self._order.settings, shell, None, self._repository, fork, self._trash, self._memory)
+        machine.more_hidden = self._hidden
+        return Workspace(lambda: machine, checkout, Scratch(self._folder / "private" / name), purpose, self._ask)
+
+    def _activation(self, checkout: Worktree) -> str | None:
+        """Set by the shell, since a folder that a workspace's own variables name would be mounted read-only."""
+        if not self._order.virtualenv:
+            return None
+        prefix = shlex.quote(str(checkout.path / self._order.virtualenv))
+        return f'export VIRTUAL_ENV={prefix} PATH={prefix}/bin:"$PATH"'
 
     async def _repository(self) -> Repository:
         return self._cache
@@ -78,7 +90,7 @@ class Site:
 
     async def close(self, *, force: bool) -> None:
         await self._hands.close(force=force)
-        await self._machine.trash.close()
+        await self._trash.close()
 
     async def handle(self, request: wire.Request, on_output: Callable[[str], None]) -> object:
         match request:

@@ -32,6 +32,7 @@ class Open(Struct, tag=True, kw_only=True):
     read_only: bool
     secret_names: tuple[str, ...]
     install: tuple[str, ...]  # what makes the dependencies that the user has, if there is no worktreeBootstrap
+    virtualenv: str = ""  # where in the checkout that puts the one that the user has activated
 
 
 class NextHost(Struct, tag=True):
