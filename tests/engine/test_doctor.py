@@ -1,15 +1,19 @@
 import json
 import shutil
 import socket
+import sys
+import venv
 
 import pytest
 
 from legion_core.engine.doctor import machine, report
 from legion_core.protocol.commands import Prompt
 from legion_core.protocol.errors import BadSetup
+from legion_core.workspace import confinement, landlock
 from legion_tui.cli import grammar
 from tests.support.model import call, launch, say
 from tests.support.project import KEY
+from tests.support.sandboxes import need_bubblewrap
 
 
 async def examined(project, section=None, approve=None):
@@ -151,3 +155,55 @@ async def test_settings_that_cannot_take_effect_are_named(project):
     project.role("lead", "allowNestedSubagents: true")
     told = await examined(project, "spawn")
     assert "lead can launch nobody" in told and "mkdir -p" in told and "datasets, which does not exist" in told
+
+
+async def test_with_bubblewrap_nothing_is_lacking(project):
+    await need_bubblewrap()
+    told = await examined(project, "spawn")
+    assert "Sandbox: works, with bubblewrap" in told
+    assert "Without mounts" not in told
+    assert "Issue" not in told
+    project.configure(sandboxNetwork="open")
+    assert "Network: open, so ports are shared" in await examined(project, "spawn")
+
+
+@pytest.fixture
+def no_bubblewrap(monkeypatch):
+    if sys.platform != "linux":
+        pytest.skip("needs Linux")
+    monkeypatch.setattr(confinement, "bubblewrap", lambda: None)
+    monkeypatch.setattr(confinement, "_probed", {})
+
+
+@pytest.mark.parametrize("version", [landlock.OLDEST, landlock.SIGNALS])
+async def test_with_only_landlock_what_is_lacking_is_named(project, no_bubblewrap, monkeypatch, version):
+    monkeypatch.setattr(landlock, "version", lambda: version)
+    told = await examined(project, "spawn")
+    assert "Sandbox: works, with Landlock" in told
+    assert "verifications run one at a time" in told
+    assert ("your processes can be signalled" in told) == (version < landlock.SIGNALS)
+    assert "Issue: Workspaces are less private than they could be: bubblewrap is not installed" in told
+
+
+async def test_with_no_sandbox_the_cost_and_the_cure_are_named(project, no_bubblewrap, monkeypatch):
+    monkeypatch.setattr(landlock, "version", lambda: landlock.OLDEST - 1)
+    told = await examined(project, "spawn")
+    assert "Issue: No sandbox: read-only roles have no shell" in told
+    assert "install bubblewrap" in told
+    assert "Sandbox: works" not in told
+
+
+async def test_a_network_entry_that_can_match_nothing(project):
+    project.configure(sandboxNetwork=["*.example.test", "localhost:5432", "localhost", "two words"])
+    told = await examined(project, "spawn")
+    assert told.count("can match nothing") == 2
+    assert "names 'localhost', which" in told
+    assert "names 'two words', which" in told
+
+
+async def test_a_broken_virtualenv(project):
+    project.commit({".gitignore": ".venv\n"})
+    venv.create(project.repo / ".venv", symlinks=True)
+    assert "virtualenv" not in await examined(project, "runtime")
+    (project.repo / ".venv/bin/python").unlink()
+    assert "Issue: The virtualenv .venv is broken: it has no bin/python." in await examined(project, "runtime")

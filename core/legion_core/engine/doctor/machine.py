@@ -7,8 +7,9 @@ import shlex
 import shutil
 import sqlite3
 import sys
+from contextlib import suppress
 
-from legion_core.config.paths import state_dir
+from legion_core.config.paths import state_dir, user_dir
 from legion_core.config.secrets import Secrets
 from legion_core.config.settings import LegionSettings
 from legion_core.engine.doctor.findings import Section, Subject, edit
@@ -20,6 +21,8 @@ from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.system.memory import available_mb
 from legion_core.system.process import command_env
 from legion_core.workspace.confinement import probe
+from legion_core.workspace.dependencies import survey
+from legion_core.workspace.gate import parse_entry
 
 LOW_DISK_MB = 500
 LOWEST_FLOOR_MB = 128
@@ -57,6 +60,11 @@ async def _sandbox(settings: LegionSettings, section: Section) -> None:
     if settings.sandbox == "off":
         section.say("Sandbox: off, so every role has an unconfined shell")
         return
+    for entry in settings.sandbox_network if settings.sandbox_network != "open" else ():
+        if parse_entry(entry) is None:
+            forms = "example.com, *.example.com, example.com:8443 or localhost:5432"
+            text = f"sandboxNetwork names {entry!r}, which can match nothing. An entry is like {forms}."
+            section.flag(text, edit(user_dir() / "settings.json"))
     found = await probe()
     fix = _install("bubblewrap") if "not installed" in found.problem else ""
     if found.method == "none":
@@ -71,6 +79,16 @@ async def _sandbox(settings: LegionSettings, section: Section) -> None:
         section.flag(f"Workspaces are less private than they could be: {found.problem}", fix)
     if settings.sandbox_network == "open":
         section.say("Network: open, so ports are shared and verifications run one at a time")
+
+
+async def virtualenvs(subject: Subject, section: Section) -> None:
+    config = subject.config
+    if not (config.root / ".git").exists():
+        return
+    env = command_env(config.secret_names, config.secret_values, ())
+    with suppress(Refusal):  # the runtime section says what is wrong with git
+        for warning in (await survey(Git(config.root, env), env)).warnings:
+            section.flag(warning)
 
 
 async def memory(subject: Subject, section: Section) -> None:

@@ -29,6 +29,7 @@ CHECKS: tuple[tuple[str, Check], ...] = (
     ("tools", setup.tools),
     ("storage", machine.storage),
     ("runtime", machine.runtime),
+    ("runtime", machine.virtualenvs),
     ("errors", errors.errors),
 )
 SECTIONS = (*dict.fromkeys(name for name, _ in CHECKS), "next")
