@@ -1,3 +1,6 @@
+import os
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -69,3 +72,13 @@ def test_escapes_are_dropped_however_they_are_split_and_hide_no_key(tmp_path, st
     for at in range(0, len(output), step):
         capture.feed(output[at : at + step])
     assert capture.finish() == f"ok link {MASK} \x1b]no end"
+
+
+def test_a_session_s_saved_output_has_a_cap_and_the_oldest_goes_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(capture, "SPILL_LIMIT", 100_000)
+    monkeypatch.setattr(capture, "SESSION_LIMIT", 350_000)
+    for number in range(6):
+        text = captured(tmp_path, b"%d" % number * 100_000)
+        os.utime(re.search(r"is in (.*)\]", text)[1], (number, number))
+        assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= 350_000
+    assert {file.read_text()[0] for file in tmp_path.iterdir()} == {"3", "4", "5"}

@@ -1,11 +1,12 @@
 import asyncio
 import os
+import time
 
 import psutil
 import pytest
 
 from legion_core.protocol.errors import Refusal
-from legion_core.system import spawn
+from legion_core.system import process, spawn
 from legion_core.system.masking import MASK
 from legion_core.system.process import Completed, Finished, command_env, run_program, run_shell
 from tests.system.support import KEY, alive, pid_in, until
@@ -103,3 +104,47 @@ async def test_a_program_may_ignore_its_input(shell):
 async def test_a_slow_program_is_ended(shell):
     with pytest.raises(TimeoutError):
         await run_program(["sleep", "600"], cwd=shell.cwd, env=shell.env, timeout=0.05)
+
+
+async def start(command, shell, seconds):
+    """Returns once the clock runs, with the task that waits and the child that it waits for."""
+    waiting = asyncio.create_task(run_shell(command, shell, seconds))
+    await asyncio.sleep(0)
+    (child,) = process.running
+    return waiting, child
+
+
+async def test_a_held_clock_does_not_run_and_then_goes_on_from_where_it_was(shell):
+    waiting, child = await start("sleep 600", shell, 0.2)
+    child.hold_clock(True)
+    child.hold_clock(True)
+    await asyncio.wait([waiting], timeout=0.4)
+    assert not waiting.done()
+    released = time.monotonic()
+    child.hold_clock(False)
+    assert (await waiting).timed_out
+    assert time.monotonic() - released > 0.1
+
+
+async def test_suspending_stops_every_group_of_a_command_until_it_may_go_on(shell, work):
+    os.mkfifo(work / "go")
+    waiting, child = await start("set -m; cat go & echo $! > pid; set +m; wait", shell, 600)
+    parts = [psutil.Process(child.pid), psutil.Process(await pid_in(work / "pid"))]
+    child.suspend(True)
+    await until(lambda: all(part.status() == psutil.STATUS_STOPPED for part in parts))
+    child.suspend(False)
+    await until(lambda: all(part.status() != psutil.STATUS_STOPPED for part in parts))
+    await asyncio.to_thread((work / "go").write_text, "went on")
+    assert (await waiting).output.startswith("went on")
+
+
+async def test_a_suspended_command_that_is_cancelled_still_cleans_up(shell, work):
+    command = "trap 'echo done > cleaned; exit' TERM; echo $$ > pid; while :; do sleep 0.01; done"
+    waiting, child = await start(command, shell, 600)
+    await pid_in(work / "pid")
+    child.hold_clock(True)
+    child.suspend(True)
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    assert (work / "cleaned").exists()
+    child.hold_clock(False)  # too late, and no fault

@@ -1,0 +1,50 @@
+"""The user's own secrets, as opposed to providers' keys: the root's commands may use them, and no model sees them."""
+
+import os
+
+import pytest
+
+from legion_core.system.masking import MASK
+from tests.support.model import call, launch, say, verdict
+
+VARIABLE, IN_FILE, OF_REMOTE = "dummy-variable-0123", "dummy-in-a-file-0123", "dummy-of-a-remote-0123"
+COMMITTED = "dummy-committed-0123"
+SHOW = "echo $DEPLOY_TOKEN ${#DEPLOY_TOKEN}; cat .env; git remote get-url origin; echo $FIXTURE_TOKEN"
+
+
+@pytest.fixture(autouse=True)
+def secrets(project):
+    project.commit({".gitignore": ".env\n", "fixture.txt": f"{COMMITTED}\n"})
+    project.write(".env", f"DB_PASSWORD={IN_FILE}\nDB_USER=postgres\n")
+    project.git("remote", "add", "origin", f"https://me:{OF_REMOTE}@forge.invalid/project.git")
+    os.environ.update(DEPLOY_TOKEN=VARIABLE, FIXTURE_TOKEN=COMMITTED)
+
+
+def leaks(project, model):
+    """Those that reached the model, or any file of the session."""
+    texts = [str(turn.body).encode() for turn in model.turns]
+    texts += [path.read_bytes() for path in project.session().path.rglob("*") if path.is_file()]
+    return [secret for secret in (VARIABLE, IN_FILE, OF_REMOTE) if any(secret.encode() in text for text in texts)]
+
+
+async def test_they_are_masked_for_the_root_which_still_has_the_variable(project, model):
+    steps = [call("bash", command=SHOW), call("read", path=".env"), call("bash", command=f"seq 20000; {SHOW}")]
+    turn = await project.play([*steps, say("ok")])
+    assert turn.told[1].strip().splitlines() == [
+        f"{MASK} {len(VARIABLE)}",
+        f"DB_PASSWORD={MASK}",
+        "DB_USER=postgres",
+        f"https://me:{MASK}@forge.invalid/project.git",
+        COMMITTED,
+    ]
+    assert f"DB_PASSWORD={MASK}" in turn.told[2]
+    assert f"is in {project.session().output}/" in turn.told[3]
+    assert leaks(project, model) == []
+
+
+async def test_one_that_is_passed_to_a_workspace_is_masked_there(project, model):
+    project.configure(passEnv=["DEPLOY_TOKEN"])
+    model.part("kid", [call("bash", command=SHOW), verdict()])
+    await project.play([launch("worker", "<<kid>>"), say("ok")])
+    assert model.of("kid")[-1].told[1].startswith(f"{MASK} {len(VARIABLE)}\n")
+    assert leaks(project, model) == []
