@@ -88,21 +88,23 @@ async def test_only_cargos_target_stays_warm_between_verifications(crew, project
     assert crew.mr("next").verified
 
 
-async def test_the_disk_comes_back_after_a_merge_with_no_gc(closed, project):
-    def big_files():
-        return [name for _, _, names in os.walk(state_dir()) for name in names if name.startswith("big")]
+async def test_the_disk_comes_back_after_a_merge_and_a_small_projects_spares_go_with_the_engine(closed, project):
+    def fill(name):
+        return f"mkdir -p dist ~/.cache; touch {{dist,node_modules,$TMPDIR,~/.cache}}/{name}; true"
+
+    def holds(name):
+        return any(name in names for _, _, names in os.walk(state_dir()))
 
     project.commit({".gitignore": IGNORED})
     project.write("node_modules/left/index.js", "")
-    fill = 'mkdir dist; touch dist/big node_modules/big "$TMPDIR/big"; mkdir -p ~/.cache; touch ~/.cache/big; true'
     async with closed.open() as crew:
-        author = await crew.puppet("worker", "w", verify=(fill.replace("dist/big", "dist/built"),))
-        await author.run(f"touch a; {fill}")
+        author = await crew.puppet("worker", "w", verify=(fill("by-verification"),))
+        await author.run(f"touch a; {fill('by-agent')}")
         await crew.finish(author, "w")
-        assert big_files()
+        assert holds("by-agent")
         await crew.merge("w")
-        await asyncio.to_thread(eventually, lambda: not big_files())
-    eventually(lambda: not list(state_dir().glob("trash/*")))
+        await asyncio.to_thread(eventually, lambda: not holds("by-agent"))
+    eventually(lambda: not holds("by-verification"))
     assert not list(spares_dir().glob("*/*"))
     assert not list(project.session().path.glob("work*/*"))
 
