@@ -26,7 +26,6 @@ _UNATTENDED = {
     "GCM_INTERACTIVE": "never",
     "DEBIAN_FRONTEND": "noninteractive",
     "PIP_NO_INPUT": "1",
-    "TERM": "dumb",
 }
 # Set when Legion is started from a git hook or alias. They would point every worktree at the user's checkout.
 _ONE_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")

@@ -1,0 +1,1 @@
+from tests.workspace.shop import either, mounted, unconfined, unmounted  # noqa: F401

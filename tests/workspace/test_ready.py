@@ -1,0 +1,185 @@
+"""The user's own commands work in a workspace, on the agent's code."""
+
+import asyncio
+import os
+import shutil
+
+import pytest
+
+from tests.workspace.shop import editable_install, finish, needs, node_modules, sh
+
+
+async def test_every_path_into_the_project_leads_to_the_agents_code(either, project):
+    editable_install(project)
+    os.environ["PYTHONPATH"] = str(project.repo / "src")
+    async with either.open():
+        worker = await either.puppet("worker", "w", verify=('test "$(total)" = 12',))
+        await worker.write(str(project.repo / "src/till.py"), "TOTAL = 12\n")
+        assert await sh(worker, "total; python -c 'import till; print(till.TOTAL)'") == "12\n12\n"
+        await finish(either, worker, "w")
+        assert either.node("w").ok
+    assert project.read("src/till.py") == "TOTAL = 10\n"
+
+
+async def test_a_break_fails_although_the_users_copy_would_pass(either, project):
+    editable_install(project)
+    async with either.open():
+        await either.work("w", "src/till.py=broken(", 'test "$(total)" = 10')
+        assert either.mr("w") is None
+
+
+async def test_without_mounts_a_path_that_was_missed_fails_and_says_why(unmounted, project):
+    async with unmounted.open():
+        heard = await sh(await unmounted.puppet("worker", "w"), f"cat {project.repo}/notes.txt")
+    assert "Permission denied" in heard
+    assert "the user's own checkout" in heard
+
+
+async def test_dependencies_are_private_and_verification_has_the_users(either, project):
+    users = node_modules(project)
+    async with either.open():
+        worker = await either.puppet("worker", "w", verify=("grep user node_modules/left/index.js && ! ls dist",))
+        assert "Ready, and private to you: node_modules" in either.supervisor.tree.briefs[either.node("w").key].task
+        assert "the user's" in await sh(worker, "cat node_modules/left/index.js")
+        await sh(worker, "echo spoilt > node_modules/left/index.js; mkdir dist; touch dist/old.js new.txt")
+        reader = await either.puppet("scout", "s", parent="w")
+        assert await sh(reader, "cat node_modules/left/index.js") == "spoilt\n"
+        await either.supervisor.stop([either.node("s")], "done")
+        await finish(either, worker, "w")
+        assert either.node("w").ok
+    assert users.read_text() == "the user's\n"
+
+
+@pytest.mark.parametrize(
+    "removal", ["rm -rf node_modules", "rm -r ./node_modules/", "cd node_modules && rm -Rf ../node_*"]
+)
+async def test_a_dependency_folder_can_be_deleted_and_made_again(mounted, project, removal):
+    users = node_modules(project)
+    async with mounted.open():
+        worker = await mounted.puppet("worker", "w")
+        assert await sh(worker, f"({removal}) && mkdir node_modules && touch node_modules/own") == "(no output)"
+        assert await sh(worker, "ls node_modules") == "own\n"
+    assert users.exists()
+
+
+async def test_what_an_agent_installed_outlasts_the_engine(either, project):
+    node_modules(project)
+    async with either.open():
+        worker = await either.puppet("worker", "w")
+        await sh(worker, "echo mine > node_modules/added.js; echo two > notes.txt; git stash -q")
+    async with either.open(again=True):
+        assert await sh(worker, "cat node_modules/added.js; git stash pop -q; cat notes.txt") == "mine\ntwo\n"
+
+
+async def test_build_output_of_the_users_is_left_out(either, project):
+    node_modules(project)
+    project.write("dist/app.js", "stale\n")
+    async with either.open():
+        await either.work("w", "notes.txt=two", "cat dist/app.js")
+        assert either.mr("w") is None
+
+
+async def test_the_users_checkout_can_be_read_by_the_bootstrap(either, project):
+    node_modules(project)
+    project.write("dist/seed", "seed\n")
+    project.configure(worktreeBootstrap='cp -r "$LEGION_PROJECT/dist" . && ! touch "$LEGION_PROJECT/dist/x"')
+    async with either.open():
+        await either.work("w", "notes.txt=two", "grep seed dist/seed && grep two notes.txt")
+        assert either.node("w").ok
+
+
+async def test_git_works_and_changes_nothing_of_the_users(either, project):
+    project.git("tag", "v1")
+    project.git("remote", "add", "origin", "https://me:dummy-password-1234@example.invalid/x.git")
+    before = project.git("for-each-ref", "refs/tags", "refs/stash"), project.read(".git/config")
+    async with either.open():
+        worker = await either.puppet("worker", "w")
+        work = "git mv notes.txt a.txt && git commit -qm Move && git tag v2 && git config x.y z && git describe --tags"
+        assert await sh(worker, f"{work} HEAD^ && git remote get-url origin") == "v1\nhttps://example.invalid/x.git\n"
+        await finish(either, worker, "w")
+        pointer = either.pipeline.jobs.folder / either.job("w").name / ".git"
+        await either.supervisor.closed([either.node("w")])
+        assert str(project.repo / ".git") in pointer.read_text()
+        await either.merge("w")
+    assert (project.git("for-each-ref", "refs/tags", "refs/stash"), project.read(".git/config")) == before
+    assert project.git("ls-files") == "a.txt"
+
+
+async def test_a_broken_virtualenv_is_named_and_verifies_nothing(mounted, project):
+    venv = editable_install(project)
+    for python in venv.glob("bin/python*"):
+        python.unlink()
+        python.symlink_to("/nowhere/python3")
+    async with mounted.open():
+        notes = await mounted.launch("worker", "<<write notes.txt=two>>", "w", verify=("grep two notes.txt",))
+        result = await mounted.result("w")
+        assert mounted.mr("w") is None
+    assert ".venv" in notes[0]
+    assert notes[0] in result
+
+
+async def test_dependencies_that_the_user_deletes_give_no_pass_and_lose_no_work(mounted, project):
+    node_modules(project)
+    async with mounted.open():
+        worker = await mounted.puppet("worker", "w", verify=("grep two notes.txt",))
+        await worker.write("notes.txt", "two\n")
+        shutil.rmtree(project.repo / "node_modules")
+        assert "node_modules was deleted" in await sh(worker, "cat node_modules/left/index.js")
+        assert "node_modules has been deleted from the user's checkout" in await finish(mounted, worker, "w")
+        assert mounted.mr("w") is None
+        assert (mounted.pipeline.jobs.folder / mounted.job("w").name / "notes.txt").read_text() == "two\n"
+
+
+async def test_checks_do_not_count_if_the_user_installs_meanwhile(mounted, project):
+    node_modules(project)
+    shared = project.folder / "shared"
+    shared.mkdir()
+    for name in ("began", "go"):
+        os.mkfifo(shared / name)
+    project.configure(sandboxWritable=[str(shared)])
+    async with mounted.open():
+        working = asyncio.create_task(mounted.work("w", "notes.txt=two", f"echo > {shared}/began; cat {shared}/go"))
+        await asyncio.to_thread((shared / "began").read_text)
+        project.write("node_modules/right/index.js", "")
+        await asyncio.to_thread((shared / "go").write_text, "")
+        assert "node_modules was changed" in await working
+        assert mounted.mr("w") is None
+
+
+@needs("npm")
+async def test_a_changed_manifest_is_installed_and_a_failed_install_is_named(mounted, project):
+    node_modules(project)
+    project.commit({"package.json": {"name": "shop"}, "lib/package.json": {"name": "lib", "version": "1.0.0"}})
+    async with mounted.open():
+        for name, place in (("good", "lib"), ("bad", "missing.tgz")):
+            worker = await mounted.puppet("worker", name, verify=("test -e node_modules/lib/package.json",))
+            await worker.write("package.json", f'{{"name": "shop", "dependencies": {{"lib": "file:{place}"}}}}')
+            result = await finish(mounted, worker, name)
+        assert mounted.node("good").ok
+        assert mounted.mr("bad") is None
+        assert "The install failed" in result
+    assert not (project.repo / "node_modules/lib").exists()
+
+
+async def test_a_folder_that_cannot_be_overlaid_is_copied(mounted, project, tmp_path):
+    """The kernel refuses an overlay on a folder that has a mount below it."""
+    if os.geteuid():
+        pytest.skip("needs root, to mount")
+    node_modules(project)
+    inner = [project.repo / "node_modules/disk", project.home / "disk"]
+    project.write(project.home / ".cache/kept", "downloaded\n")
+    try:
+        for folder in inner:
+            folder.mkdir()
+            assert not os.system(f"mount -t tmpfs tmpfs '{folder}'")
+        async with mounted.open():
+            worker = await mounted.puppet("worker", "w")
+            heard = await sh(
+                worker, "cat node_modules/left/index.js ~/.cache/kept && rm -r node_modules/left ~/.cache/kept"
+            )
+    finally:
+        for folder in inner:
+            os.system(f"umount -l '{folder}'")
+    assert heard == "the user's\ndownloaded\n"
+    assert (project.home / ".cache/kept").exists()
+    assert (project.repo / "node_modules/left").exists()
