@@ -9,7 +9,7 @@ import pytest
 
 from legion_core.workspace import confinement, landlock
 from tests.squads.crew import Crew
-from tests.support.model import call, verdict
+from tests.support.model import call
 
 
 async def confine_with(method, project, monkeypatch):
@@ -44,14 +44,8 @@ async def unconfined(project, monkeypatch):
     return await confine_with("none", project, monkeypatch)
 
 
-def sh(puppet, command, **more):
-    return puppet.do(call("bash", command=command, **more))
-
-
-async def finish(crew, puppet, name):
-    puppet.say(verdict())
-    await crew.result(name)
-    return crew.supervisor.tree.briefs[crew.node(name).key].result
+async def sh(puppet, command, **more):
+    return (await puppet.do(call("bash", command=command, **more))).removesuffix("\n")
 
 
 def needs(program):

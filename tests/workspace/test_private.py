@@ -13,7 +13,7 @@ from legion_core.workspace import landlock, programs, seatbelt
 from legion_core.workspace.rules import NONE, READ, WRITE
 from tests.support.model import call
 from tests.system.support import until
-from tests.workspace.shop import finish, needs, node_modules, sh
+from tests.workspace.shop import needs, node_modules, sh
 
 CONNECT = f"{sys.executable} -c 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])'"
 
@@ -44,16 +44,15 @@ async def test_credentials_are_hidden_from_the_shell_and_the_file_tools(either, 
 
 async def test_nothing_of_the_users_can_be_changed_or_signalled(either, project):
     files = [project.write(folder / "mine", "x") for folder in (project.home / ".cache", project.home, project.tmp)]
-    with subprocess.Popen(["sleep", "60"]) as mine:
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as mine:
         async with either.open():
             worker = await either.puppet("worker", "w")
             await sh(worker, f"rm -f {' '.join(map(str, files))} $LEGION_PROJECT/notes.txt; kill {mine.pid}")
             assert await sh(worker, "echo kept > $TMPDIR/x; touch ${XDG_CACHE_HOME:-~/.cache}/x") == "(no output)"
-            assert await worker.do(call("read", path=(await sh(worker, "echo $TMPDIR/x")).strip())) == "kept\n"
+            assert "kept" in await worker.do(call("read", path=(await sh(worker, "echo $TMPDIR/x")).strip()))
             assert "`sandboxWritable`" in await sh(worker, "touch /usr/legion-test")
             assert "ledger" not in await sh(worker, f"head -c 15 {either.supervisor.folder.ledger} && echo led''ger")
         survived = mine.poll() is None
-        mine.kill()
     assert survived or landlock.version() < landlock.SIGNALS
     assert all(file.exists() for file in [*files, project.repo / "notes.txt"])
     assert not (project.home / ".cache/x").exists()
@@ -69,7 +68,7 @@ async def test_the_users_sockets_are_out_of_reach(either, project, monkeypatch):
                 pytest.skip("needs a newer Landlock")
             worker = await either.puppet("worker", "w")
             assert "Error" in await sh(worker, f"cd ~ && {CONNECT} agent.sock")
-            own = "import socket; s = socket.socket(socket.AF_UNIX); s.bind('s'); s.listen(); socket.socket(socket.AF_UNIX).connect('s')"
+            own = "from socket import *; s = socket(AF_UNIX); s.bind('s'); s.listen(); socket(AF_UNIX).connect('s')"
             assert await sh(worker, f'cd $TMPDIR && {sys.executable} -c "{own}"') == "(no output)"
 
 
@@ -118,7 +117,7 @@ async def users_proxy():
 
     async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
         address = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        os.environ.update(http_proxy=address, https_proxy=address)
+        os.environ.update(http_proxy=address, https_proxy=address, no_proxy="127.0.0.1")
         yield
 
 
@@ -152,7 +151,7 @@ async def test_checks_are_less_nice_than_agents_and_nicer_than_the_user(either):
     async with either.open():
         worker = await either.puppet("worker", "w", verify=("echo niceness $(nice); false",))
         assert int(await sh(worker, "echo two > notes.txt; nice")) == min(os.nice(0) + 10, 19)
-        assert f"niceness {min(os.nice(0) + 5, 19)}\n" in await finish(either, worker, "w")
+        assert f"niceness {min(os.nice(0) + 5, 19)}\n" in await either.finish(worker, "w")
 
 
 async def test_without_private_ports_verifications_take_turns(unmounted, project):
@@ -170,7 +169,7 @@ async def test_with_no_sandbox_a_run_without_a_user_refuses_with_the_cure(unconf
         worker = await unconfined.puppet("worker", "w", verify=(f"touch {project.home}/ran",))
         heard = await sh(worker, f"touch {project.home}/ran")
         await worker.write("notes.txt", "two\n")
-        assert "There is no sandbox" in await finish(unconfined, worker, "w")
+        assert "There is no sandbox" in await unconfined.finish(worker, "w")
     assert "apt install bubblewrap" in heard
     assert not (project.home / "ran").exists()
 

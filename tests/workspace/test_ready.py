@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.workspace.shop import editable_install, finish, needs, node_modules, sh
+from tests.workspace.shop import editable_install, needs, node_modules, sh
 
 
 async def test_every_path_into_the_project_leads_to_the_agents_code(either, project):
@@ -16,7 +16,7 @@ async def test_every_path_into_the_project_leads_to_the_agents_code(either, proj
         worker = await either.puppet("worker", "w", verify=('test "$(total)" = 12',))
         await worker.write(str(project.repo / "src/till.py"), "TOTAL = 12\n")
         assert await sh(worker, "total; python -c 'import till; print(till.TOTAL)'") == "12\n12\n"
-        await finish(either, worker, "w")
+        await either.finish(worker, "w")
         assert either.node("w").ok
     assert project.read("src/till.py") == "TOTAL = 10\n"
 
@@ -45,13 +45,13 @@ async def test_dependencies_are_private_and_verification_has_the_users(either, p
         reader = await either.puppet("scout", "s", parent="w")
         assert await sh(reader, "cat node_modules/left/index.js") == "spoilt\n"
         await either.supervisor.stop([either.node("s")], "done")
-        await finish(either, worker, "w")
+        await either.finish(worker, "w")
         assert either.node("w").ok
     assert users.read_text() == "the user's\n"
 
 
 @pytest.mark.parametrize(
-    "removal", ["rm -rf node_modules", "rm -r ./node_modules/", "cd node_modules && rm -Rf ../node_*"]
+    "removal", ["rm -rf node_modules", "rm -r ./node_modules/", "mkdir a && cd a && rm -Rf ../node_*"]
 )
 async def test_a_dependency_folder_can_be_deleted_and_made_again(mounted, project, removal):
     users = node_modules(project)
@@ -96,7 +96,7 @@ async def test_git_works_and_changes_nothing_of_the_users(either, project):
         worker = await either.puppet("worker", "w")
         work = "git mv notes.txt a.txt && git commit -qm Move && git tag v2 && git config x.y z && git describe --tags"
         assert await sh(worker, f"{work} HEAD^ && git remote get-url origin") == "v1\nhttps://example.invalid/x.git\n"
-        await finish(either, worker, "w")
+        await either.finish(worker, "w")
         pointer = either.pipeline.jobs.folder / either.job("w").name / ".git"
         await either.supervisor.closed([either.node("w")])
         assert str(project.repo / ".git") in pointer.read_text()
@@ -125,7 +125,7 @@ async def test_dependencies_that_the_user_deletes_give_no_pass_and_lose_no_work(
         await worker.write("notes.txt", "two\n")
         shutil.rmtree(project.repo / "node_modules")
         assert "node_modules was deleted" in await sh(worker, "cat node_modules/left/index.js")
-        assert "node_modules has been deleted from the user's checkout" in await finish(mounted, worker, "w")
+        assert "node_modules has been deleted from the user's checkout" in await mounted.finish(worker, "w")
         assert mounted.mr("w") is None
         assert (mounted.pipeline.jobs.folder / mounted.job("w").name / "notes.txt").read_text() == "two\n"
 
@@ -154,7 +154,7 @@ async def test_a_changed_manifest_is_installed_and_a_failed_install_is_named(mou
         for name, place in (("good", "lib"), ("bad", "missing.tgz")):
             worker = await mounted.puppet("worker", name, verify=("test -e node_modules/lib/package.json",))
             await worker.write("package.json", f'{{"name": "shop", "dependencies": {{"lib": "file:{place}"}}}}')
-            result = await finish(mounted, worker, name)
+            result = await mounted.finish(worker, name)
         assert mounted.node("good").ok
         assert mounted.mr("bad") is None
         assert "The install failed" in result

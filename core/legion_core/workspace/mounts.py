@@ -55,10 +55,10 @@ class _Mounter:
         not_copied = []
         for path, rule in outermost_first(rules).items():
             source = rule.source or path
-            if not os.path.exists(READABLE + source) or os.path.realpath(path) != path:
-                continue  # it has gone meanwhile, or an agent has put a link in the way
             if rule.access == "none":
                 self._hide(path)
+            elif not os.path.exists(READABLE + source) or os.path.realpath(path) != path:
+                continue  # it has gone meanwhile, or an agent has put a link in the way
             elif rule.access != "copy":
                 _bind((WRITABLE if rule.access == "write" else READABLE) + source, path)
             elif not self._copy(source, path, rule):
