@@ -128,12 +128,12 @@ from legion_core.backends.rpc import Forker
 from legion_core.protocol.messages import ToolCall
 from legion_core.system.owner import Owner
 from legion_core.system.process import Shell
-from legion_core.tools.toolbox import Workspace
+from legion_core.workspace.scope import Scope
 
 async def main():
     owner = Owner()
     owner.start_warden()
-    workspace = Workspace(Shell(".", dict(os.environ), owner.tag("a"), None, (), "."), ".")
+    workspace = Scope(Shell(".", dict(os.environ), owner.tag("a"), set(), "."), ".")
     forker = Forker(owner)
     for hands in LocalHands(workspace), await forker.start(workspace, print):
         call = ToolCall("1", "bash", {"command": "trap '' TERM; set -m; sleep 600 & echo $!"})
@@ -147,8 +147,9 @@ uvloop.run(main())
 async def test_nothing_outlives_a_killed_engine(shell):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", ENGINE], cwd=shell.cwd, env=shell.env, **pipes) as engine:
-        pids = [int(engine.stdout.readline()) for _ in range(2)]
-        pids += [process.pid for process in psutil.Process(engine.pid).children(recursive=True)]
-        assert len(pids) == 5 and all(map(alive, pids))  # two commands, the warden, the warm process and its child
+        pids = {int(engine.stdout.readline()) for _ in range(2)}
+        pids |= {process.pid for process in psutil.Process(engine.pid).children(recursive=True)}
+        assert len(pids) == 5  # two commands, the warden, the warm process and its child
+        assert all(map(alive, pids))
         engine.kill()
     await until(lambda: not any(map(alive, pids)))

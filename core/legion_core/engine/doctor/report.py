@@ -29,6 +29,7 @@ CHECKS: tuple[tuple[str, Check], ...] = (
     ("tools", setup.tools),
     ("storage", machine.storage),
     ("runtime", machine.runtime),
+    ("runtime", machine.virtualenvs),
     ("checks", checks.checks),
     ("errors", errors.errors),
 )
