@@ -42,7 +42,7 @@ async def measure(
 
 def _read(done: Finished, report: Path, folder: Path, earlier: dict[Path, int]) -> Result:
     output = done.output
-    if done.spill:
+    if done.spill and done.size <= SPILL_LIMIT:
         with suppress(OSError):
             output = reports.read_file(Path(done.spill)).decode(errors="replace")
     output = output.replace(f"{folder}/", "")  # without mounts, each checkout has a path of its own

@@ -9,6 +9,8 @@ from msgspec import Struct, to_builtins
 from legion_core.config.files import convert, editing, read_json
 from legion_core.config.paths import state_dir
 from legion_core.evidence.discovery import find_checks
+from legion_core.protocol.errors import BadSetup
+from legion_core.protocol.events import Notice
 from legion_core.protocol.records import ROOT
 from legion_core.supervisor.tree import ANY
 
@@ -90,5 +92,8 @@ class ProjectChecks:
                 return
             lines = map(str.strip, draft.read_text(errors="replace").splitlines())
             answer = Answer(tuple(line for line in lines if line and not line.startswith("#")))
-        with editing(self._file, private=True) as projects:
-            projects[self._project] = to_builtins(answer)
+        try:
+            with editing(self._file, private=True) as projects:
+                projects[self._project] = to_builtins(answer)
+        except BadSetup as error:
+            self._supervisor.ledger.emit(Notice(f"Your answer about the checks could not be kept. {error}", "warning"))

@@ -1,0 +1,178 @@
+"""What is made of files and of a runner's output, with no engine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from legion_core.evidence import breaking, reports
+from legion_core.evidence.discovery import find_checks
+from legion_core.evidence.pipelines import strict
+from legion_core.evidence.splicing import only_adds_tests, with_tests_of
+from legion_core.evidence.variants import Edited, variants_of
+from legion_core.git.repository import Repository
+from legion_core.workspace.dependencies import Dependencies
+from legion_core.workspace.python_envs import Environment
+
+TALKER = f"{sys.executable} -c 'import sys; [print(n) for n in range(99999)]; sys.exit(%d)'"
+
+
+@pytest.mark.parametrize(
+    "command,passes",
+    [
+        ("false | tail -1", False),
+        ("true | false | cat", False),
+        ("yes | head -1", True),
+        ("yes | head -1 && false", False),
+        (f"{TALKER % 0} | grep -q 1", True),
+        (f"{TALKER % 1} 2>&1 | head -1", False),
+        ("cd / && echo a 2>&1 | grep -q a && test $PWD = /", True),
+        ("test \"$(echo 'a|b' | tr -d '|')\" = ab", True),
+        ("case a in a|b) true;; esac", True),
+        ("! echo a | grep -q b", True),
+        ("cat <<END | grep -q a\na\nEND", True),
+    ],
+)
+def test_pipelines(command, passes):
+    done = subprocess.run(["bash", "-c", strict(command)], capture_output=True, text=True, timeout=30)
+    assert (done.returncode == 0) == passes, done.stderr
+
+
+PROGRAMS = {
+    "python": ("a.py", 'def f():\n    """Doc."""\n    if 1:\n        return 1\nf()\n', f"{sys.executable} a.py"),
+    "javascript": ("a.js", "const f = () => 1;\nf();\n", "node a.js"),
+    "c": ("a.c", "int f(void) { return 1; }\nint main(void) { f(); }\n", "cc -Wall -Werror a.c && ./a.out"),
+    "rust": ("a.rs", "const fn f() -> u8 { 1 }\nfn main() { f(); }\n", "rustc -D warnings a.rs && ./a"),
+    "go": ("a.go", "package main\nfunc f() int { return 1 }\nfunc main() { f() }\n", "go run a.go"),
+    "java": (
+        "A.java",
+        "class A { A() { super(); int a = 1; } public static void main(String[] s) { new A(); } }",
+        "java A.java",
+    ),
+    "ruby": ("a.rb", "def f\n  1\nend\nf\n", "ruby a.rb"),
+    "bash": ("a.sh", "f() { echo 1; }\nf\n", "bash a.sh"),
+}
+
+
+@pytest.mark.parametrize("language", PROGRAMS)
+def test_a_broken_function_compiles_and_says_so_only_when_it_runs(language, tmp_path):
+    name, source, command = PROGRAMS[language]
+    if not shutil.which(command.split()[0]):
+        pytest.skip(f"{command.split()[0]} is not installed")
+    broken = breaking.raising(language, source.replace("1", "2").encode(), source.encode())
+    assert broken.count(b"Legion broke") == 1
+    assert breaking.MESSAGE.encode() not in broken
+    (tmp_path / name).write_bytes(broken)
+    done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert done.returncode
+    assert breaking.MESSAGE in done.stdout + done.stderr
+
+
+def broken_files(*files):
+    edited = [Edited(path, old.encode(), new.encode()) for path, old, new in files]
+    return variants_of(edited, has_tests=True, scripts=()).files["broken"]
+
+
+def test_only_the_weightiest_part_of_a_change_is_broken():
+    function = ("a.py", "def f():\n    return 1\n", "def f():\n    return 2\n")
+    constant = ("b.py", "A = 1\nB = 1\n", "A = 1\nB = 2\n")
+    data = ("c.txt", "same\nold\n", "same\nnew 1\n")
+    comment = ("d.py", "def f():\n    pass\n", 'def f():\n    """Why."""\n    pass  # so\n')
+    assert list(broken_files(function, constant, data, comment)) == ["a.py"]
+    assert broken_files(constant, data, comment) == {"b.py": b"A = 1\nB = 7\n"}
+    assert broken_files(data, comment) == {"c.txt": b"same\nzzz 7\n"}
+    assert b"\nraise " in broken_files(comment)["d.py"]
+
+
+def test_a_change_of_indentation_is_a_change_of_code():
+    assert not breaking.same_code("python", b"if a:\n    b\n    c\n", b"if a:\n    b\nc\n")
+
+
+@pytest.mark.parametrize(
+    "path,template",
+    [
+        ("lib.rs", "fn f() {{ {code} }}\n#[cfg(test)]\nmod tests {{\n    #[test]\n    fn t() {{ {tests} }}\n}}\n"),
+        ("lib.rs", "/// ```\n/// {tests}\n/// ```\npub fn f() {{ {code} }}\n"),
+        ("a.py", 'def f():\n    """>>> {tests}"""\n    return {code}\n'),
+        ("pyproject.toml", '[project]\nname = "{code}"\n\n[tool.pytest.ini_options]\naddopts = "{tests}"\n'),
+        ("Makefile", "all:\n\tcc {code}\n\ntest: all\n\t./run {tests}\n"),
+        ("build.gradle", "version = '{code}'\ntest {{\n    exclude '{tests}'\n}}\n"),
+        ("package.json", '{{\n  "name": "{code}",\n  "scripts": {{\n    "test": "{tests}"\n  }}\n}}\n'),
+    ],
+)
+def test_tests_inside_other_files_are_told_from_the_code(path, template):
+    def version(code, tests):
+        return template.format(code=code, tests=tests).encode()
+
+    assert with_tests_of(path, version("new", "new"), version("old", "old")) == version("new", "old")
+
+
+@pytest.mark.parametrize(
+    "addition,harmless",
+    [("def test_b():\n    pass\n", True), ("def test_a():\n    pass\n", False), ("pytestmark = skip\n", False)],
+)
+def test_what_may_be_added_to_a_test_file_without_touching_its_tests(addition, harmless):
+    old = b"def test_a():\n    assert f()\n"
+    assert only_adds_tests("python", old, old + b"\n\n" + addition.encode()) == harmless
+
+
+@pytest.mark.parametrize(
+    "output,tests,unnamed",
+    [
+        ("test a ... ok\ntest lib.rs - f (line 3) ... FAILED\n", {"a": "passed", "lib.rs - f": "failed"}, 0),
+        (
+            "--- SKIP: TestA (0s)\nok  \tx/a\t0.1s\nFAIL\tx/b [build failed]\n",
+            {"a::TestA": "skipped", "x/b": "unloaded"},
+            0,
+        ),
+        ("ok 1 - same\nnot ok 2 - same # time=1ms\n", {"same": "passed", "same [2]": "failed"}, 0),
+        ("FAIL: test_a (m.T.test_a)\nRan 3 tests in 0s\n", {"m.T::test_a": "failed"}, 2),
+        (
+            "core test:  FAIL  a.test.ts > adds\ncore test:   Tests  1 failed | 4 passed (5)\n",
+            {"a.test.ts > adds": "failed"},
+            4,
+        ),
+        ("  ● sum › adds\n\nTests:       1 failed, 2 passed, 3 total\n", {"sum › adds": "failed"}, 2),
+        ("  2 passing (4ms)\n  1 failing\n\n  1) sum\n       adds:\n", {"sum adds": "failed"}, 2),
+    ],
+    ids=["cargo", "go", "tap", "unittest", "vitest", "jest", "mocha"],
+)
+def test_a_runners_output(output, tests, unnamed):
+    found = reports.from_output(output)
+    assert reports.numbered(found) == tests
+    assert reports.unnamed_passes(output, found) == unnamed
+
+
+def test_a_report_that_is_a_pipe_is_damaged(tmp_path):
+    os.mkfifo(tmp_path / "report.xml")
+    with pytest.raises(reports.Damaged):
+        reports.from_junit(tmp_path / "report.xml", tmp_path)
+
+
+PACKAGE = json.dumps({"scripts": {"test": "jest"}})
+
+
+@pytest.mark.parametrize(
+    "files,commands",
+    [
+        ({}, ()),
+        ({"tests/test_a.py": "", "Makefile": "test:\n"}, (".venv/bin/python -m pytest",)),
+        ({"test_a.py": "import unittest"}, (".venv/bin/python -m unittest -v",)),
+        ({"package.json": PACKAGE, "pnpm-lock.yaml": ""}, ("pnpm test",)),
+        ({"package.json": PACKAGE.replace("jest", "echo no test specified")}, ()),
+        ({"package.json": "{"}, ()),
+        ({"Cargo.toml": "[workspace]", "go.mod": ""}, ("cargo test --workspace --no-fail-fast", "go test ./...")),
+        ({"pom.xml": "", "mvnw": ""}, ("./mvnw --batch-mode --fail-at-end test",)),
+        ({"build.gradle": ""}, ("gradle test --continue",)),
+        ({"Makefile": "check: all\n"}, ("make check",)),
+        ({"web app/package.json": PACKAGE, "docs/package.json": PACKAGE}, ("cd './web app' && npm test",)),
+    ],
+)
+async def test_finding_a_projects_checks(project, files, commands):
+    project.commit(files | {"README": ""})
+    repository = await Repository.open(project.repo, project.env, project.env)
+    found = Dependencies(environments=(Environment(".venv", "venv", ".", dedicated=True),))
+    assert await find_checks(repository, project.git("rev-parse", "HEAD^{tree}"), found, {}) == commands

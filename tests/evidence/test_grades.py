@@ -1,0 +1,158 @@
+"""Real git, real workspaces and real runners."""
+
+import json
+import shutil
+
+import pytest
+
+from legion_core.protocol.commands import Answer, Prompt
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import Question
+from tests.evidence.shop import BREAK, CODE, REFACTOR, TEST, check
+from tests.support.model import call, launch, say, verdict
+
+
+def needs(program):
+    return pytest.mark.skipif(shutil.which(program) is None, reason=f"{program} is not installed")
+
+
+async def test_a_new_test_that_fails_on_the_base_proves_a_fix(shop):
+    test = TEST + "\n\ndef test_tax():\n    assert shop.tax() == 3\n"
+    evidence = (await check(shop, {"shop.py": CODE.replace("2", "3"), "test_shop.py": test})).details
+    assert (evidence.grade, evidence.sentence) == ("proven", "1 new test fails without this change")
+    assert evidence.added == ("test_shop.py::test_tax",)
+
+
+async def test_importing_a_new_name_proves_nothing(shop):
+    files = {
+        "shop.py": CODE + "\n\ndef fee():\n    return 1\n",
+        "test_fee.py": "from shop import fee\n\n\ndef test_fee():\n    assert fee\n",
+    }
+    evidence = (await check(shop, files)).details
+    assert evidence.grade == "untested"
+    assert evidence.needs_test
+
+
+async def test_a_refactor_passes_beside_a_test_that_already_fails(shop):
+    shop.commit({"test_old.py": "import gone\n"})
+    evidence = (await check(shop, REFACTOR)).details
+    assert evidence.grade == "passed"
+    assert evidence.already_failing == ("test_old.py",)
+
+
+async def test_a_deselected_test_is_named(shop):
+    manifest = '[tool.pytest.ini_options]\naddopts = "--ignore=test_shop.py"\n'
+    evidence = (await check(shop, BREAK | {"pyproject.toml": manifest})).details
+    assert evidence.grade == "tests-changed"
+    assert evidence.overruled == evidence.removed == ("test_shop.py::test_price",)
+
+
+async def test_a_failure_that_needs_an_earlier_test_is_not_flaky(shop):
+    shop.commit({"test_other.py": "import shop\n\n\ndef test_other():\n    shop.tax()\n"})
+    polluting = CODE.replace("    return RATE", "    globals()['price'] = int\n    return RATE")
+    report = await check(shop, {"shop.py": polluting})
+    assert not report.ok
+    assert "1 new failure: test_shop.py::test_price" in report.failure
+
+
+async def test_a_command_that_passes_at_the_second_try_is_flaky(project):
+    shared = project.tmp / "shared"
+    shared.mkdir()
+    command = f"grep -q one notes.txt || ! mkdir {shared}/tried"
+    project.configure(verify=[command], sandboxWritable=[str(shared)])
+    assert (await check(project, {"notes.txt": "two\n"})).details.flaky == (command,)
+
+
+@pytest.mark.parametrize(
+    "command,named",
+    [
+        ("sleep 60", "ran out of time"),
+        ("head -c 17000000 /dev/zero | tr '\\0' x", "flooded"),
+        ("no-such-program", "could not start"),
+        ('eval "set -- $PYTEST_ADDOPTS"; echo "<testsuite" > "${1#*=}"', "damaged report"),
+        ("echo x >> notes.txt", "changed tracked files"),
+        ("echo no database; exit 1", "fails without the change too"),
+    ],
+)
+async def test_a_check_that_gives_no_answer_is_named_and_never_passes(project, command, named):
+    project.configure(verify=[command], verifyCommandTimeoutMs=300 if "sleep" in command else 60_000)
+    report = await check(project, {"new.txt": "new\n"})
+    assert (report.evidence, report.ok) == ("unchecked", False)
+    assert named in report.details.sentence
+
+
+@needs("node")
+@needs("npm")
+async def test_node(project):
+    test = (
+        'const { test } = require("node:test");\ntest("adds", () => { if (require("./sum")(1, 2) != 3) throw 1; });\n'
+    )
+    package = {"scripts": {"test": "node --test"}}
+    project.commit({"package.json": package, "sum.js": "module.exports = (a, b) => a + b;\n", "sum.test.js": test})
+    report = await check(project, {"sum.js": "module.exports = (a, b) => a - b;\n"})
+    assert "1 new failure: adds" in report.failure
+
+
+async def test_unittest_on_a_branch(project):
+    test = "import shop, unittest\n\nclass T(unittest.TestCase):\n    def test_price(self):\n        shop.price()\n"
+    project.commit({"shop.py": CODE, "tests/test_shop.py": test, ".gitignore": "__pycache__\n"})
+    project.git("switch", "-qc", "topic")
+    project.commit(REFACTOR)
+    project.git("switch", "-q", "main")
+    report = await check(project, {}, ref="topic")
+    assert (report.evidence, report.details.noticing) == ("passed", ("test_shop.T::test_price",))
+    with pytest.raises(Refusal, match="no branch or commit"):
+        await check(project, {}, ref="--all")
+
+
+def test_the_command_and_doctor_leave_no_session(project):
+    project.commit({"Makefile": "test:\n\tgrep -q one notes.txt\n"})
+    project.configure(verify=["grep -q one notes.txt"])
+    assert "Passes in a workspace: grep -q one" in project.legion("doctor", "checks").stdout
+    project.write("notes.txt", "two\n")
+    report = json.loads(project.legion("check", "--json", code=1).stdout)
+    assert (report["evidence"], report["checks"][0]["state"]) == (None, "failed")
+    assert project.json("sessions") == []
+    assert project.git("worktree", "list").count("\n") == 0
+
+
+async def test_a_review_of_the_users_work(project, model):
+    def reviewer(turn):
+        return say("A-FINDING\n") + verdict(False, "no")
+
+    project.configure(verify=[])
+    report = await check(project, {"notes.txt": model.part("reviewer", reviewer)}, review=True)
+    assert (report.approved, report.ok) == (False, False)
+    assert "A-FINDING" in report.review
+
+
+@needs("make")
+async def test_the_app_shows_the_found_checks_once_and_keeps_an_edit(project, model):
+    project.commit({"Makefile": "test:\n\tfalse\n"})
+    worker = model.part("worker", [call("write", path="notes.txt", content="two\n"), verdict()])
+    root = model.part("root", [launch("worker", worker), say("done")])
+    asked = []
+
+    async def session():
+        async with project.engine(interactive=True) as engine:
+
+            def hear(events):
+                asked.extend(event for event in events if isinstance(event, Question))
+                engine.supervisor.tree.ring(0)
+
+            engine.supervisor.ledger.subscribers.append(hear)
+            await engine.handle(Prompt(root))
+            await engine.until_quiet()
+            if not engine.supervisor.questions.open:
+                return
+            await engine.handle(Answer(asked[0].key, "edit"))
+            await engine.supervisor.tree.until(lambda: len(asked) == 2, 0)
+            project.write(asked[1].file, "grep -q two notes.txt\n")
+            await engine.handle(Answer(asked[1].key, "done"))
+            await engine.supervisor.tree.until(lambda: not engine.supervisor.questions.open, 0)
+
+    await session()
+    assert asked[0].text.startswith("make test\n")
+    await session()
+    assert len(asked) == 2
+    assert [mr.evidence for mr in project.view().mrs.values()] == ["proven"]

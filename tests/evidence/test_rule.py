@@ -1,0 +1,117 @@
+"""The pure rules, given results by hand and at random."""
+
+import random
+
+import pytest
+
+from legion_core.evidence.comparing import compare, judge
+from legion_core.evidence.grading import grade
+from legion_core.evidence.results import Batch, Check, Result
+from legion_core.evidence.variants import Facts
+
+SUITE = Check("suite", project=True)
+SOURCE = {"has_tests": True, "source": True, "code": True, "breakable": True, "raises": True}
+
+
+def ran(**tests):
+    return Result(int(bool({"failed", "unloaded"} & set(tests.values()))), tests=tests)
+
+
+def follow(rule, results, asked):
+    try:
+        trial = next(rule)
+        while True:
+            asked.append(trial.variant)
+            trial = rule.send(results[trial.variant][: len(trial.batch.checks)])
+    except StopIteration as end:
+        return end.value
+
+
+def graded(facts, results, checks=(SUITE,)):
+    results = {name.replace("_", "-"): one if isinstance(one, tuple) else (one,) for name, one in results.items()}
+    findings = follow(compare("change", Batch(checks, keep_going=False), retry=True), results, [])
+    if any(finding.state == "failed" for finding in findings):
+        return None, []
+    asked = []
+    return follow(grade(Facts(**facts), findings), results, asked), asked
+
+
+@pytest.mark.parametrize(
+    "change,base,state",
+    [
+        (ran(a="passed", b="failed"), ran(a="passed", b="failed"), "passed"),
+        (ran(a="failed", b="failed"), ran(a="passed", b="failed"), "failed"),
+        (ran(a="passed", b="failed", new="failed"), ran(a="passed", b="failed"), "failed"),
+        (Result(2), ran(a="passed", b="failed"), "failed"),
+        (Result(1), Result(1), "fails-on-base"),
+        (ran(all="unloaded"), ran(all="unloaded"), "fails-on-base"),
+        (Result(124, trouble="hung"), Result(0), "failed"),
+        (Result(124, trouble="hung"), Result(124, trouble="hung"), "no-answer"),
+        (Result(1, tests={"a": "passed", "b": "failed"}, wall="w"), ran(a="passed", b="failed"), "no-answer"),
+        (Result(1, tests={"a": "failed"}, wall="w"), ran(a="passed"), "failed"),
+    ],
+)
+def test_who_is_to_blame(change, base, state):
+    assert judge(SUITE, change, base).state == state
+
+
+def test_proof_ends_the_search():
+    results = {"change": ran(a="passed", b="passed"), "base": ran(a="passed"), "new_tests": ran(b="failed")}
+    evidence, asked = graded(SOURCE | {"new_tests": True}, results)
+    assert evidence.grade == "proven"
+    assert asked == ["base", "new-tests"]
+
+
+@pytest.mark.parametrize("broken,expected", [(Result(2), "untested"), (Result(2, met_break=True), "passed")])
+def test_a_linter_that_dislikes_the_broken_form_notices_nothing(broken, expected):
+    assert graded(SOURCE, {"change": Result(0), "base": Result(0), "broken": broken})[0].grade == expected
+
+
+@pytest.mark.parametrize("broken,expected", [("failed", "proven"), ("passed", "untested")])
+def test_a_new_test_that_cannot_load_on_the_base_must_notice_the_break(broken, expected):
+    results = {"change": ran(a="passed", b="passed"), "base": ran(a="passed"), "new_tests": ran(file="unloaded")}
+    results["broken"] = ran(a="passed", b=broken)
+    assert graded(SOURCE | {"new_tests": True}, results)[0].grade == expected
+
+
+@pytest.mark.parametrize("source,expected", [(True, "untested"), (False, "proven")])
+def test_a_models_command_proves_no_change_to_tested_source(source, expected):
+    suite = ran(a="passed")
+    results = {"change": (suite, Result(0)), "base": (suite, Result(1)), "broken": (suite, Result(1))}
+    assert graded(SOURCE | {"source": source}, results, (SUITE, Check("grep")))[0].grade == expected
+
+
+@pytest.mark.parametrize("change", [ran(a="passed", b="skipped"), ran(a="passed"), Result(0)])
+def test_source_that_silences_a_test_has_changed_it(change):
+    evidence, _ = graded(SOURCE, {"change": change, "base": ran(a="passed", b="passed")})
+    assert evidence.grade == "tests-changed"
+    assert "b" in evidence.overruled
+
+
+def test_a_run_of_no_tests_is_no_pass():
+    nothing = Result(0, empty=True)
+    evidence, _ = graded(SOURCE, dict.fromkeys(("change", "base", "broken"), nothing))
+    assert (evidence.sentence, evidence.checks[0].state) == ("the checks ran no test", "no-answer")
+    assert graded(SOURCE, {"change": nothing}, (Check("own"),))[0] is None
+
+
+def test_whatever_the_results_a_verified_change_keeps_the_bases_tests_and_is_noticed():
+    chance = random.Random(1)
+
+    def result():
+        if chance.random() < 0.1:
+            return chance.choice([Result(0), Result(1), Result(None, trouble="t"), Result(0, trouble="t")])
+        return ran(**{name: chance.choice(["passed"] * 6 + ["failed", "skipped"]) for name in "abc"})
+
+    grades = set()
+    for _ in range(3000):
+        results = {name: result() for name in ("change", "base", "new_tests", "old_tests", "broken")}
+        edits_tests = chance.random() < 0.5
+        evidence, _ = graded(SOURCE | {"new_tests": edits_tests, "old_tests": edits_tests}, results)
+        grades.add(evidence and evidence.grade)
+        if evidence and evidence.verified:
+            kept = results["old_tests" if edits_tests else "change"]
+            assert all(map(kept.passed, results["base"].named("passed")))
+            assert not results["change"].trouble
+            assert any(results[name].failures for name in ("base", "new_tests", "broken"))
+    assert grades == {None, "proven", "passed", "tests-changed", "untested", "unchecked"}
