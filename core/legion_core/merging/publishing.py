@@ -1,5 +1,7 @@
 """Offers a merge request as a pull request. It pushes nothing that the user's branch does not have, but the work."""
 
+from collections.abc import Sequence
+
 from legion_core.git.publishing import open_request, push, remote_of, unpushed
 from legion_core.git.repository import Commit
 from legion_core.merging.jobs import PENDING, Jobs
@@ -11,7 +13,12 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT
 
 
-async def publish(jobs: Jobs, merging: Merging, job: Job, ssh_auth_sock: str | None) -> str:
+UNPUSHED = "UNPUSHED_COMMITS"
+
+
+async def publish(jobs: Jobs, merging: Merging, job: Job, ssh_auth_sock: str | None, agreed: Sequence[str] = ()) -> str:
+    """`agreed` names the user's own unpushed commits that may go too, each by at least 7 digits of its hash. Work that
+    needs others is refused with UNPUSHED, which lists them and ends with `legion mr publish NAME --with A,B`."""
     mr = jobs.mrs[job.key]
     if job.into != ROOT or job.target is None:
         raise Refusal("INVALID_PARAMS", f"{mr.id} does not merge into one of your branches, as a pull request must.")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from msgspec import Struct
@@ -34,6 +34,14 @@ class Order(Struct, frozen=True, kw_only=True):
     ssh_auth_sock: str | None = None
 
 
+class MergeResult(Struct, frozen=True):
+    """How the merge of one MR ended."""
+
+    job: Job
+    text: str  # a line for the user, whether it merged or not
+    refusal: Refusal | None = None  # None: it is merged
+
+
 class Merging:
     def __init__(self, jobs: Jobs, offers: Offers, verification: Verification, helpers: Helpers) -> None:
         self._jobs, self._offers, self._verification, self._helpers = jobs, offers, verification, helpers
@@ -54,6 +62,16 @@ class Merging:
             yield
         finally:
             self._busy.remove(job.key)
+
+    async def merge_all(self, orders: Sequence[tuple[Job, Order]]) -> list[MergeResult]:
+        """A result for each, in order. Those with one target are checked together, and land as one commit each."""
+        results = []
+        for job, order in orders:
+            try:
+                results.append(MergeResult(job, await self.merge(job, order)))
+            except Refusal as refusal:
+                results.append(MergeResult(job, f"{self._jobs.mrs[job.key].id} is not merged. {refusal}", refusal))
+        return results
 
     async def merge(self, job: Job, order: Order) -> str:
         """Refuses with CONFLICT, VERIFY_FAILED or COMMIT_FAILED, which the MR's status then says too; after any other

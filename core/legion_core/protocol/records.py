@@ -45,6 +45,13 @@ class Session(Record, tag="session", kw_only=True):
     last_seen: float | None = None  # when the last app detached
 
 
+class ForeseenConflict(Struct, frozen=True):
+    """An agent's unmerged work will conflict with that of another, which has the same target."""
+
+    other: str  # that agent's id
+    files: tuple[str, ...]
+
+
 class Node(Record, tag="node", kw_only=True):
     public: ClassVar[bool] = True
     key: int
@@ -75,6 +82,7 @@ class Node(Record, tag="node", kw_only=True):
     active: float | None = None
     ended: float | None = None
     teammate: Literal["member", "released", "recovery", "gone"] | None = None  # None: launched without a name
+    conflicts: tuple[ForeseenConflict, ...] = ()  # as things stand. Its MR, if it has one, has the same key.
 
     @property
     def name(self) -> str:
