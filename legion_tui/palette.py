@@ -36,8 +36,7 @@ _STATUSES = {
 
 
 def has_failed(node: Node) -> bool:
-    """A verdict that is not ok counts."""
-    return node.status == "failed" or (node.status == "settled" and node.ok is False)
+    return node.has_failed
 
 
 class Palette:

@@ -1,16 +1,15 @@
 """Results and mail reach a model wrapped in brackets and JSON. A person is shown what is inside."""
 
 import re
-from contextlib import suppress
 
-import msgspec
 from msgspec import Struct
+
+from legion_core.protocol.verdicts import split_verdict
 
 _OUTCOME = re.compile(r"\[root\S* (?:settled: (ok|not ok|no verdict)|(failed|retired))\]\s*")
 _SENDER = re.compile(
     r"\[(?:(Legion)|Mail from \S+, (?:(question|handoff)|\w+)|From the user|From your parent, \S+)\]\s*"
 )
-_VERDICT = re.compile(r'(?:```(?:json)?\s*+)?(\{\s*+"(?:ok|reason)"[^{}]*+\})(?:\s*+```)?')
 _PEER = re.compile(r"\[Peer message \S+ from (session \S+)\]\n((?:>.*\n)+)\[.*\]\s*")
 _OUTCOMES = {"ok": ("settled", "ok"), "not ok": ("failed", "not ok"), "retired": ("retired", "stopped")}
 
@@ -19,11 +18,6 @@ class Letter(Struct):
     kind: str
     body: str
     outcome: tuple[str, str] | None = None  # a status, and the word for it
-    reason: str = ""
-
-
-class Verdict(Struct):
-    ok: bool
     reason: str = ""
 
 
@@ -39,11 +33,3 @@ def unwrap(kind: str, text: str) -> Letter:
     outcome = None if word == "no verdict" else _OUTCOMES.get(word, (word, word))
     body, verdict = split_verdict(text[head.end() :])
     return Letter(kind, body, outcome, verdict.reason if verdict else "")
-
-
-def split_verdict(text: str) -> tuple[str, Verdict | None]:
-    """The text without its last verdict, and that verdict."""
-    for found in list(_VERDICT.finditer(text))[-1:] if '"ok"' in text else ():  # the search is slow, and most have none
-        with suppress(ValueError, msgspec.DecodeError):
-            return text[: found.start()] + text[found.end() :], msgspec.json.decode(found[1], type=Verdict)
-    return text, None

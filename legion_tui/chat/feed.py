@@ -6,8 +6,8 @@ from legion_core.protocol import messages as m
 from legion_core.protocol.describe import plural
 from legion_core.protocol.events import Delta, RetryStart
 from legion_core.protocol.fold import Conversation
+from legion_core.protocol.verdicts import split_verdict
 from legion_tui.chat.entry import Entry
-from legion_tui.chat.envelope import split_verdict
 from legion_tui.chat.messages import Judged, Note, Reply, Said, Summary, Thought, Told
 from legion_tui.chat.tools import Call
 from legion_tui.text import duration, one_line

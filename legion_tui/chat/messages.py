@@ -8,8 +8,9 @@ from legion_core.protocol.describe import plural
 from legion_core.protocol.fold import View
 from legion_core.protocol.messages import CompactionSummary, CustomMessage, text_of
 from legion_core.protocol.records import Node
+from legion_core.protocol.verdicts import Verdict
 from legion_tui.chat.entry import GUTTER, LONG, Entry, Look, bounded, excerpt, folded, sketched
-from legion_tui.chat.envelope import Verdict, unwrap
+from legion_tui.chat.envelope import unwrap
 from legion_tui.lines import Line, cut, hang, pad, paragraph, space, spread, styled, width_of
 from legion_tui.text import one_line, tokens
 

@@ -1,7 +1,6 @@
 """What a plan's node does in place of calling a model: it starts each task that is ready, until none is."""
 
 import asyncio
-import json
 import time
 from contextlib import suppress
 
@@ -19,6 +18,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.messages import AssistantMessage, Text, Usage
 from legion_core.squads.pipeline import Pipeline
+from legion_core.supervisor.feature import Outcome
 from legion_core.supervisor.link import NodeLink
 
 
@@ -26,6 +26,7 @@ class Dispatcher:
     """A Driver, made anew for each run of the plan's node."""
 
     pid: int | None = None
+    outcome: Outcome  # its own, once it has had a turn
 
     def __init__(self, link: NodeLink, plan: Plan, tasks: Tasks, pipeline: Pipeline, desk: Desk) -> None:
         self._link, self._plan, self._tasks, self._jobs, self._desk = link, plan, tasks, pipeline.jobs, desk
@@ -142,5 +143,5 @@ class Dispatcher:
         return self._plan.dispatched and bool(self._due())
 
     def _say(self, words: str, ok: bool, reason: str) -> None:
-        verdict = json.dumps({"ok": ok, "reason": reason}, ensure_ascii=False)
-        self._link.record(AssistantMessage([Text(f"{words}\n\n{verdict}")], "", "", "", Usage(), "stop"))
+        self.outcome = self._link.outcome = Outcome(ok, reason, words)
+        self._link.record(AssistantMessage([Text(words)], "", "", "", Usage(), "stop"))  # only for people to read

@@ -145,11 +145,15 @@ class Board(Feature):
             self.actions.describe(self.tasks.find(rest)) if rest else listing(self.tasks.all.values(), self.tasks.all)
         )
 
-    async def _slash_plan(self, rest: str) -> str:
+    async def slash(self, name: str, rest: str, piped: str) -> str:
+        return await (self._slash_plan(rest, piped) if name == "plan" else super().slash(name, rest, piped))
+
+    async def _slash_plan(self, rest: str, piped: str = "") -> str:
         from legion_core.board.slash import parse
 
-        (order, merge), options = parse(rest), self.supervisor.options
-        said = await self.plans.start(order)
+        options = self.supervisor.options
+        order, merge = parse(rest, has_piped_goal=bool(piped))
+        said = await self.plans.start(order, piped)
         # With no screen, --merge is acted on as the run ends.
         if (merge or (options.merge and options.interactive)) and self.plans.latest:
             return await self.plans.merge_when_done(self.plans.latest)

@@ -26,7 +26,6 @@ from legion_core.protocol.records import ACCEPTED, Node
 from legion_core.squads.pipeline import Pipeline
 from legion_core.supervisor.feature import Launch, Outcome
 from legion_core.supervisor.link import NodeLink
-from legion_core.supervisor.results import outcome_of
 from legion_core.supervisor.supervisor import NO_MODEL
 
 ROLE = Role(name="plan", tools=(), nests=True, max_depth=1000)  # as deep as the user's own limit allows
@@ -54,17 +53,20 @@ class Plans:
 
     # Starting
 
-    async def start(self, order: StartPlan) -> str:
+    async def start(self, order: StartPlan, piped: str = "") -> str:
+        """`piped` is more of the goal, and never the name of a file."""
         if order.max_workers is not None and order.max_workers < 1:
             raise BadSetup("--max-workers must be 1 or more.")
         if not all(command.strip() for command in order.verify):
             raise BadSetup("--verify needs a command.")
-        cwd, goal = Path(self._supervisor.session.cwd), self._tasks.masked(order.goal.strip())
+        cwd = Path(self._supervisor.session.cwd)
+        goal = self._tasks.masked(f"{order.goal}\n\n{piped}".strip())
         settings, warnings = load_settings(self._supervisor.config, cwd)
         if not goal:
             return await self._go_on(order, settings)
         path = cwd / os.path.expanduser(goal)
-        file = os.path.realpath(path) if os.path.isfile(path) or _FILE_NAME.fullmatch(goal) else None
+        names_a_file = not piped and (os.path.isfile(path) or _FILE_NAME.fullmatch(goal))
+        file = os.path.realpath(path) if names_a_file else None
         outline = await self._file.load(path) if file else None
         await self._check_ready()
         settings = _with_flags(settings or PlanSettings(), order)
@@ -206,7 +208,7 @@ class Plans:
             return Reconciler(self._pipeline, self.all[task.plan], self._tasks).conclude(task, node, outcome)
         if node.key not in self.all:
             return outcome
-        overruled = outcome.reason != outcome_of(outcome.text).reason
+        overruled = outcome.reason != self._dispatchers[node.key].outcome.reason
         self._found[node.key] = outcome.addendum if overruled else ""
         return "Go on." if self._dispatchers[node.key].has_more() else outcome
 

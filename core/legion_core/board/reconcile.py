@@ -13,17 +13,17 @@ from legion_core.board.records import Plan
 from legion_core.board.schedule import route
 from legion_core.board.tasks import UNDER_WAY, Tasks
 from legion_core.board.text import assignment
+from legion_core.merging.errands import VERDICT
 from legion_core.merging.jobs import PENDING, binding
 from legion_core.merging.queue import Order
 from legion_core.merging.records import Job
-from legion_core.merging.reviews import VERDICT
 from legion_core.protocol.board import Task
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.squads.pipeline import Pipeline
 from legion_core.supervisor.feature import Launch, Outcome
 from legion_core.supervisor.launch import NAME, RESERVED
-from legion_core.supervisor.results import find_verdict, outcome_of
+from legion_core.supervisor.results import outcome_of
 from legion_core.supervisor.tree import ANY
 
 CONTEXT = 20_000  # characters of the plan's own text that each worker is given
@@ -187,9 +187,9 @@ class Reconciler:
         ended, said = worker.ended, job.message if job.delivered else self._tree.briefs[worker.key].result
         report = f"<report>\n{said[:4000].strip()}\n</report>"
         opening = f"{self._opening(task)}\n\n{REVIEW if job.delivered else CONFIRM}\n{report}"
-        if (last := next(reversed(job.verdicts.values()), None)) and not last.ok and find_verdict(last.reason):
-            opening = join(opening, f"{EARLIER}\n<findings>\n{_findings(last.reason)}\n</findings>")
-        verdict = await self._pipeline.helpers.review(job, opening)
+        if (last := next(reversed(job.verdicts.values()), None)) and not last.ok:
+            opening = join(opening, f"{EARLIER}\n<findings>\n{last.in_full}\n</findings>")
+        verdict = await self._pipeline.reviews.review(job, opening)
         reviewer = self._tree.children[self._plan.key][verdict.reviewer.rpartition(".")[2]]
         mr = self._jobs.mrs.get(job.key)
         if worker.ended != ended or (job.delivered and mr and mr.status not in PENDING):
@@ -198,7 +198,7 @@ class Reconciler:
             self._tasks.mark(task, "failed", f"It could not be reviewed, so it is not merged: {verdict.reason}")
         elif not verdict.ok:
             what = "The review found:" if job.delivered else "No file was changed, and the review found:"
-            self._send_back(task, worker, f"{what}\n{_findings(verdict.reason)}")
+            self._send_back(task, worker, f"{what}\n{verdict.in_full}")
         elif not job.delivered:
             self._tasks.mark(task, "no_changes", reviewer.reason)
 
@@ -219,14 +219,6 @@ class Reconciler:
             self._pipeline.merging.check_idle(job)
             return True
         return False
-
-
-def _findings(said: str) -> str:
-    """A review with its verdict's reason first, as words and not as JSON."""
-    if verdict := find_verdict(said):
-        rest = said[: verdict[2].start] + said[verdict[2].stop :]
-        said = f"{verdict[1]}\n{rest.strip()}"
-    return said.strip()
 
 
 def commit_message(task: Task, report: str) -> str:

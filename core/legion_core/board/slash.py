@@ -14,7 +14,7 @@ _FLAG = (
 _FIRST, _LAST = re.compile(rf"\s*{_FLAG}(?=\s|$)"), re.compile(rf"\s{_FLAG}\s*$")
 
 
-def parse(line: str) -> tuple[StartPlan, bool]:
+def parse(line: str, *, has_piped_goal: bool = False) -> tuple[StartPlan, bool]:
     """The order, and whether it consents to the merge."""
     before, after = [], list[re.Match[str]]()
     while match := _FIRST.match(line):
@@ -25,7 +25,10 @@ def parse(line: str) -> tuple[StartPlan, bool]:
         line = line[: match.start()]
     flags = [(match[1] or match[2], _unquoted(match[3] or "")) for match in (*before, *after)]
     given, goal = dict(flags), _unquoted(line.strip())
-    if (goal.startswith("-") and not goal.startswith("- ")) or not (goal or given.keys() & {"-c", "--continue"}):
+    goes_on = bool(given.keys() & {"-c", "--continue"})
+    if goes_on and has_piped_goal:
+        raise BadSetup("/plan -c goes on with a plan, and takes no piped text. Leave -c out to start a new one.")
+    if (goal.startswith("-") and not goal.startswith("- ")) or not (goal or goes_on or has_piped_goal):
         raise BadSetup(f"Use {USAGE}")
     if not re.fullmatch(r"[0-9]{1,9}", workers := given.get("--max-workers", "0")):
         raise BadSetup(f"--max-workers takes a number, not {workers!r}.")

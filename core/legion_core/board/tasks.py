@@ -182,7 +182,14 @@ class Tasks:
             elif node.status == "failed":
                 self.mark(task, "failed", outcome.reason)
             else:
-                self.mark(task, *(("blocked", outcome.reason) if outcome.ok is False else ("in_review", "")))
+                self.mark(
+                    task,
+                    *(
+                        ("blocked", outcome.reason)
+                        if outcome.ok is False and node.role != "reviewer"
+                        else ("in_review", "")
+                    ),
+                )
         return held
 
     def continued(self, node: Node) -> None:

@@ -26,7 +26,7 @@ class Checks(Feature):
         return await UsersWork(self._squads.pipeline).check(command)
 
     async def _slash(self, line: str) -> str:
-        words = line.partition("\n")[0].split()  # piped text follows on other lines
+        words = line.split()
         refs = [word for word in words if word != "--review"]
         if len(refs) > 1:
             raise Refusal("INVALID_PARAMS", "Name one branch or commit, or none: /check [REF] [--review].")

@@ -114,8 +114,8 @@ class Conversation(Feature):
             raise Refusal("TOO_LARGE", f"A message is at most {LONGEST_TASK:,} characters. Save it, and name the file.")
         if slash := split_slash(text):
             for feature in self.supervisor.features:
-                if handler := feature.slashes.get(slash[0]):
-                    return await handler(whole(slash[1]))
+                if slash[0] in feature.slashes:
+                    return await feature.slash(*slash, prompt.piped)
             expanded = expand_skill(config.skills, text) or expand_template(config.templates, text)
             text = expanded or _unknown(slash[0])
         elif text.startswith("!") and not text.startswith("!["):  # that is a Markdown image, at the top of a paste
@@ -127,6 +127,11 @@ class Conversation(Feature):
         if whole(text) or prompt.images:
             self.supervisor.tell_root(whole(text), prompt.images, follow_up=prompt.follow_up)
         return ""
+
+    async def slash(self, name: str, rest: str, piped: str) -> str:
+        if name == "compact":
+            return await self._compact(Compact(f"{rest}\n\n{piped}".strip()))
+        return await super().slash(name, rest, piped)
 
     def _addressed(self, text: str) -> tuple[Node, str] | None:
         """`@name text`. Anything else that begins with @ is a file's name, and goes to the root."""

@@ -6,9 +6,8 @@ from legion_core.evidence.grading import line_of
 from legion_core.evidence.results import Batch
 from legion_core.git.repository import Commit, Repository
 from legion_core.git.uncommitted import start_from
-from legion_core.merging.helpers import Errand
+from legion_core.merging.errands import VERDICT, Errand
 from legion_core.merging.records import Change, Job
-from legion_core.merging.reviews import VERDICT
 from legion_core.protocol.commands import CheckWork
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.evidence import CheckReport, evidence_lines

@@ -55,6 +55,7 @@ class Offers:
             verified=bool(evidence and evidence.verified),
             evidence=evidence.grade if evidence else None,
             evidence_sentence=evidence.sentence if evidence else "",
+            unfinished=job.unfinished,
             needs_uncommitted=bool(await self._separating.missing(job)),
         )
 

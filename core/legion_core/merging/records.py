@@ -10,9 +10,33 @@ from legion_core.protocol.records import Record
 
 
 class Verdict(Struct, frozen=True):
+    """A reviewer's."""
+
     ok: bool
     reason: str
     reviewer: str
+    findings: str = ""  # all else that it said
+    ruled_on: tuple[str, ...] = ()  # the changed tests that it was shown
+
+    @property
+    def in_full(self) -> str:
+        return f"{self.reason}\n{self.findings}".strip()
+
+
+class Rules(Struct, frozen=True):
+    """What Legion does for a job once its author has finished."""
+
+    review: bool = False  # it launches a reviewer, and sends failures and findings back
+    max_reworks: int | None = None  # in place of maxReworks
+    appeals: bool = False  # an objection does not stand until the files change: the next reviewer hears the answer
+    task: str = ""  # what the reviewer judges against, in place of the job's goal
+
+
+class LastWord(Struct, frozen=True):
+    """An author's verdict on these files, kept while it is asked for a test."""
+
+    tree: str
+    text: str
 
 
 class Proof(Struct, frozen=True):
@@ -49,6 +73,14 @@ class Job(Record, tag="job", kw_only=True):
     evidence: Evidence | None = None  # of the tree that last passed `verify`
     log: str = ""  # of its last verification
 
+    # Its way to an MR
+    rules: Rules = Rules()
+    refused: tuple[str, ...] = ()  # what the gate has sent back, by `Unwanted.key`
+    answers: dict[str, bool] = field(default_factory=dict)  # whether the user let each of those through
+    asked_for_test: bool = False
+    last_word: LastWord | None = None
+    objection: str = ""  # the findings that last sent it back
+
     # Its squad
     contract: str = ""  # as frozen
     contract_commands: tuple[str, ...] = ()
@@ -62,6 +94,8 @@ class Job(Record, tag="job", kw_only=True):
 
     # Its MR
     message: str = ""
+    report: str = ""  # its author's whole last message, of which `message` is the start
+    unfinished: tuple[str, ...] = ()  # a plan's tasks that it does not hold
     delivered: Change | None = None  # what its worktree gave
     alone: Change | None = None  # the same change without the user's uncommitted work, if it can do without
     offer_ref: str = ""  # keeps that from `git gc`, since its branch does not lead there

@@ -66,9 +66,9 @@ class Requests:
         said = f"{verdict.reviewer}: {'ok' if verdict.ok else 'not ok'}. {verdict.reason}" if verdict else ""
         log = job.log or "Not verified: it was given no verify commands."
         evidence = evidence_for(job, job.change) if job.change else None
-        return Review(
-            mr, job.message, patch, job.contract, said or "Not reviewed: no reviewer has seen it.", log, evidence
-        )
+        said = said or "Not reviewed: no reviewer has seen it."
+        findings = verdict.findings if verdict else ""
+        return Review(mr, job.message, patch, job.contract, said, log, evidence, findings, job.report)
 
     async def show_user(self, name: str | None) -> Review:
         job = self.find(name)

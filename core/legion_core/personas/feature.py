@@ -44,6 +44,12 @@ class Personas(Feature):
             if (name := persona.name.lower()) not in taken and re.fullmatch(r"[\w.-]+", name)
         ]
 
+    async def slash(self, name: str, rest: str, piped: str) -> str:
+        takes_request = re.match(r"(?i)use\s+\S", rest) if name == "persona" else name != "persona-list"
+        if takes_request:
+            return await self.slashes[name](f"{rest}\n\n{piped}".strip())
+        return await super().slash(name, rest, piped)
+
     async def _command(self, name: str, rest: str) -> str:
         return await self.desk.command(name, rest)
 

@@ -128,6 +128,8 @@ class Review(Struct):
     verdict: str
     log: str
     evidence: Evidence | None = None
+    findings: str = ""  # all that the reviewer said besides its verdict, even if that was ok
+    report: str = ""  # the author's whole last message; `message` is the part that goes into the commit
 
 
 class ShowMr(Query[Review]):

@@ -92,6 +92,11 @@ class Node(Record, tag="node", kw_only=True):
     def live(self) -> bool:
         return self.status not in ENDS
 
+    @property
+    def has_failed(self) -> bool:
+        """A verdict that is not ok counts, unless it is a reviewer's: one that finds a fault has done its job."""
+        return self.status == "failed" or (self.status == "settled" and self.ok is False and self.role != "reviewer")
+
 
 class MergeRequest(Record, tag="mr", kw_only=True):
     public: ClassVar[bool] = True
@@ -112,6 +117,7 @@ class MergeRequest(Record, tag="mr", kw_only=True):
     verified: bool = False  # its grade is `proven` or `passed`
     evidence: Grade | None = None  # None: it was not graded
     evidence_sentence: str = ""
+    unfinished: tuple[str, ...] = ()  # a plan's tasks that it lacks, each as "T-002 (blocked): its title"
     needs_uncommitted: bool = False  # it conflicts or fails without the uncommitted work that its author began on
     detail: str = ""  # why it is `conflict` or `failed`, or why a merge was refused
     url: str | None = None  # of its pull request, once published

@@ -14,20 +14,16 @@ from legion_core.merging.separating import Separating
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest
+from legion_core.protocol.verdicts import split_verdict
 from legion_core.squads.leading import Leading
 from legion_core.supervisor.feature import Outcome
-from legion_core.supervisor.results import find_verdict
 
 SUBJECT, BODY = 72, 8000  # characters
 
 
 def commit_message(text: str, reason: str, goal: str) -> str:
     """From an author's last message. If that says too little, its task says why."""
-    if verdict := find_verdict(text):
-        before, after = text[: verdict[2].start], text[verdict[2].stop :]
-        if after.lstrip().startswith("```"):
-            before, after = re.sub(r"```\w*$", "", before.rstrip()), after.lstrip()[3:]
-        text = before + after
+    text = split_verdict(text)[0]
     text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text.strip() or reason.strip() or goal.strip())[:BODY]
     first, _, body = text.partition("\n")
     first = first.strip("#*` \t") or "Apply an agent's work"

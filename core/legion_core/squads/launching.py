@@ -1,7 +1,7 @@
 """Where a new child works, and what it and its parent are told about that."""
 
 from legion_core.git.uncommitted import Start, start_from
-from legion_core.merging.helpers import Errand
+from legion_core.merging.errands import Errand
 from legion_core.merging.jobs import PENDING, Jobs
 from legion_core.merging.records import Job
 from legion_core.merging.reviews import Reviews

@@ -19,6 +19,7 @@ from msgspec import Struct, field
 from legion_core.config.role import Role
 from legion_core.protocol.commands import Command
 from legion_core.protocol.errors import Refusal
+from legion_core.protocol.events import Notice
 from legion_core.protocol.messages import Message, ToolCall, ToolResultMessage
 from legion_core.protocol.records import Node, SpawnMode
 from legion_core.protocol.slash import Slash
@@ -131,6 +132,12 @@ class Feature:
 
     def reconfigured(self) -> None:
         """After `supervisor.reload`."""
+
+    async def slash(self, name: str, rest: str, piped: str) -> str:
+        """Runs one of `slashes`. Piped text is never an argument: a command that takes a request overrides this."""
+        if piped:
+            self.ledger.emit(Notice(f"/{name} takes no text here, so what was piped in is ignored.", "warning"))
+        return await self.slashes[name](rest)
 
     async def hear(self, text: str) -> str:
         """A message from the user, on its way to the root. Return what the root should get; nothing, if empty."""

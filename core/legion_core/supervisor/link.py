@@ -46,6 +46,7 @@ class NodeLink:
         self.context, self.allowance = Context(self._ledger, self.brief), Allowance(self)
         self.messages, self.pinned = self.context.messages, self.context.pinned
         self.listener = Stream(self)
+        self.outcome: Outcome | None = None  # set by a driver that has no model, in place of a last message
         self.compaction_wanted: str | None = None
         self.woke = True  # it has waited, or been paused, since its last model call
         self.used_shell = False

@@ -162,7 +162,7 @@ class Run:
         if self._node.key == ROOT:
             return Outcome(None, "", text)
         await self._supervisor.hold(self._node)
-        outcome = outcome_of(text)
+        outcome = self.link.outcome or outcome_of(text)
         for feature in self._supervisor.features:
             concluded = await feature.conclude(self._node, outcome)
             if isinstance(concluded, str):

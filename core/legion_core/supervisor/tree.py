@@ -58,7 +58,9 @@ class Tree:
 
     def log(self, node: Node, kind: Any, text: str, other: int | None = None) -> None:
         """Add a line to the history. `kind` is one of Logged's."""
-        self._ledger.log(Logged(time.time(), node.key, kind, text[:200], other, node.ok if kind == "end" else None))
+        is_objection = node.status == "settled" and node.ok is False and not node.has_failed
+        ok = node.ok if kind == "end" and not is_objection else None
+        self._ledger.log(Logged(time.time(), node.key, kind, text[:200], other, ok))
 
     def parent(self, node: Node) -> Node:
         assert node.parent is not None, "the root has no parent"

@@ -1,0 +1,64 @@
+"""The one reader of a model's verdict: the last {"ok": …, "reason": …} in its answer, fenced or bare."""
+
+import json
+import re
+from collections import deque
+
+from msgspec import Struct
+
+CANDIDATES = 500  # the last openings are tried, so that a message of a million braces costs nothing
+
+_OPENING = re.compile(r'\{\s*"')
+_DECODER = json.JSONDecoder(strict=False)
+_THINKING_TAG = re.compile(r"(?<!`)<(/?)think(?:ing)?>", re.IGNORECASE)  # in backticks it is only spoken of
+
+
+class Verdict(Struct, frozen=True):
+    """What a model said of a task."""
+
+    ok: bool
+    reason: str = ""
+
+
+def without_thinking(text: str) -> str:
+    """Some servers leave a model's thinking in its text, in tags. One whose template opens the tag sends only the
+    closing one, and a reply that was cut off has only the opening one."""
+    tags = list(_THINKING_TAG.finditer(text))
+    if not tags:
+        return text
+    answer: list[str] = []
+    read_to = 0
+    opening: re.Match[str] | None = None
+    for tag in tags:
+        if not tag[1]:
+            opening = opening or tag
+            continue
+        if opening:
+            answer.append(text[read_to : opening.start()])
+        read_to = tag.end()
+        opening = None
+    is_cut_off = opening and not text[read_to : opening.start()].rpartition("\n")[2].strip()
+    answer.append(text[read_to : opening.start() if opening and is_cut_off else None])
+    return "".join(answer).strip()
+
+
+def split_verdict(text: str) -> tuple[str, Verdict | None]:
+    """The answer without its verdict, and that verdict."""
+    text = without_thinking(text)
+    verdict = None
+    start = end = 0
+    for opening in deque(_OPENING.finditer(text), CANDIDATES) if '"ok"' in text else ():
+        if opening.start() < end:
+            continue  # an object inside a verdict is only its detail
+        try:
+            found, found_end = _DECODER.raw_decode(text, opening.start())
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(found.get("ok"), bool):
+            verdict = Verdict(found["ok"], str(found.get("reason") or "").encode(errors="replace").decode())
+            start, end = opening.start(), found_end
+    before, after = text[:start], text[end:]
+    fence = re.search(r"```\w{0,10}\s{0,10}$", before)
+    if fence and after.lstrip().startswith("```"):
+        return before[: fence.start()] + after.lstrip().removeprefix("```"), verdict
+    return before + after, verdict
