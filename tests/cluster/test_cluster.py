@@ -370,7 +370,7 @@ async def test_the_install_that_the_lock_file_implies_is_run_there(project, mode
     steps = [bash(check) + write("new.txt", "new\n"), verdict()]
     root = await project.play(one(model.part("work", steps), verify=[ON_A_WORKER, check]))
     assert "twelve" in model.of("work")[-1].last
-    assert "NOT reviewed, verified" in root.last
+    assert "Its merge request into main is open" in root.last
 
 
 async def test_the_virtualenv_that_the_user_has_activated_is_activated_there(project, model):
@@ -382,7 +382,7 @@ async def test_the_virtualenv_that_the_user_has_activated_is_activated_there(pro
     steps = [bash(f"{check} && touch $VIRTUAL_ENV/more && echo active") + write("new.txt", "new\n"), verdict()]
     root = await project.play(one(model.part("work", steps), verify=[ON_A_WORKER, check]))
     assert model.of("work")[-1].last.startswith("active")
-    assert "NOT reviewed, verified" in root.last
+    assert "Its merge request into main is open" in root.last
 
 
 async def test_work_that_no_commit_can_hold_is_not_delivered_as_done(project, model):

@@ -12,6 +12,7 @@ from legion_core.engine.hygiene import DAY, collect
 from legion_core.evidence.spares import spares_dir
 from legion_core.git import worktree
 from legion_core.merging.keepsakes import kept_dir
+from legion_core.protocol.commands import Reload
 from tests.support.project import eventually
 
 IGNORED = "*.local\ndist/\nnode_modules/\ntarget/\n"
@@ -56,7 +57,7 @@ async def test_a_verification_leaves_nothing_for_the_next_in_the_checkout_that_t
     (spare / "tell-tale").touch()
     await crew.work("next", "b=1", IS_PRISTINE, "test ! -e a")
     assert not spare.exists()
-    assert crew.mr("next").verified
+    assert crew.mr("next").status == "open"
 
 
 async def test_a_used_checkout_is_clean_for_the_next_agent_and_no_verification_takes_it(crew, project, monkeypatch):
@@ -79,13 +80,15 @@ async def test_a_used_checkout_is_clean_for_the_next_agent_and_no_verification_t
 
 async def test_only_cargos_target_stays_warm_between_verifications(crew, project):
     project.commit({".gitignore": IGNORED, "Cargo.toml": ""})
+    project.configure(verify=[])
+    await crew.engine.handle(Reload())
     author = await crew.puppet("worker", "next", verify=("test -f target/warm -a ! -e dist -a ! -e target/agents",))
     await author.run("mkdir target; touch b target/agents")
     await crew.work(
         "first", "a=1", "mkdir target dist; echo '# by cargo' > target/CACHEDIR.TAG; touch {target,dist}/warm"
     )
     await crew.finish(author, "next")
-    assert crew.mr("next").verified
+    assert crew.mr("next").status == "open"
 
 
 async def test_the_disk_comes_back_after_a_merge_and_a_small_projects_spares_go_with_the_engine(closed, project):

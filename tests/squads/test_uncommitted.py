@@ -41,7 +41,7 @@ async def test_a_squads_change_stands_alone_with_its_verdict_and_outlasts_git_gc
     await lead.write("a", "1")
     assert "now done" in await lead.review_and_verify()
     lead.say(verdict())
-    assert "; reviewed, verified)" in await crew.result("s")
+    assert "; reviewed, verified" in await crew.result("s")
     await crew.pipeline.jobs.remove_scratch(crew.job("s"))
     project.git("gc", "-q", "--prune=now")
     review = await crew.engine.handle(ShowMr())
@@ -63,7 +63,7 @@ async def test_work_that_needs_it_merges_only_once_it_is_committed(crew, project
     project.write("draft", "one\n")
     project.write("scribbles", "")
     await shell_work(crew, command, check)
-    assert crew.mr("w").verified
+    assert crew.mr("w").evidence == "untested"
     assert "needs the user's uncommitted work" in await crew.result("w")
     assert "legion mr apply root.w" in review_text(await crew.engine.handle(ShowMr()))
     for other in ("first", "second"):

@@ -98,12 +98,14 @@ def clear_default_preset() -> None:
         raise BadSetup(f"Cannot remove {_state_file()}: {error.strerror}") from None
 
 
-async def restore_preset(config: Config) -> tuple[Preset | None, list[str]]:
-    """The saved default for a new session, and warnings. One that no longer works is cleared."""
+async def restore_preset(config: Config, *, clear: bool = True) -> tuple[Preset | None, list[str]]:
+    """The saved default for a new session, and warnings. One that no longer works is cleared, or else ignored."""
     try:
         preset = find_preset(config, read_default_preset() or NORMAL)
         return preset, await check_preset(config, preset) if preset else []
     except Refusal as refusal:
+        if not clear:
+            return None, []
         clear_default_preset()
         return None, [f"The saved preset was cleared. {refusal.message}"]
 

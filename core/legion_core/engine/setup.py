@@ -39,7 +39,8 @@ class Setup(Feature):
         if stored := self.ledger.load(ChosenPreset):
             self._use_preset(stored[0].preset)
         else:
-            preset, self._notes = await presets.restore_preset(self.supervisor.config)
+            can_tell = not self.supervisor.options.momentary  # `legion check` and doctor change no setting
+            preset, self._notes = await presets.restore_preset(self.supervisor.config, clear=can_tell)
             self._use_preset(preset)
         self.reconfigured()
 
