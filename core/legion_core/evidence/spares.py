@@ -24,7 +24,6 @@ class Spares:
 
     def __init__(self, project_key: str, trash: Trash) -> None:
         self._folder, self._trash = spares_dir() / project_key, trash
-        self._large = False
         self._making: asyncio.Task[None] | None = None
         self._made_at: Path | None = None
 
@@ -42,8 +41,9 @@ class Spares:
             with suppress(OSError, Refusal):  # another has taken it, or it cannot be cleaned
                 spare.rename(claimed)
                 try:
-                    keep = warm_caches(claimed / "files") if clean else []
-                    return await worktree.create(commit, spare=claimed, keep=keep)
+                    for cache in [] if clean else warm_caches(claimed / "files"):
+                        await self._trash.discard(claimed / "files" / cache)
+                    return await worktree.create(commit, spare=claimed)
                 finally:
                     await self._trash.discard(claimed)
         return await worktree.create(commit)
@@ -51,15 +51,21 @@ class Spares:
     async def remove(self, worktree: Worktree, *, clean: bool) -> None:
         """As `Worktree.remove`, with no wait for its files to be deleted."""
         if worktree.exists and len(self._all()) < MOST:
-            self._large |= worktree.is_large
             draft = worktree.path.with_name(f"{worktree.path.name}.spare")
-            with suppress(OSError):
-                if (clean or self._large) and worktree.vacate(draft):
-                    self._folder.mkdir(0o700, parents=True, exist_ok=True)
-                    draft.rename(self._folder / f"{CLEAN if clean else USED}-{os.urandom(4).hex()}")
+            with suppress(OSError, Refusal):
+                if clean or worktree.is_large:
+                    await self._keep(worktree, draft, clean=clean)
             self._trash.put(draft)
         self._trash.put(worktree.path)
         await worktree.remove()
+
+    async def _keep(self, worktree: Worktree, draft: Path, *, clean: bool) -> None:
+        warm = warm_caches(worktree.path) if clean else []
+        for path in set(await worktree.leftovers()) - set(warm):
+            await self._trash.discard(worktree.path / path)
+        if worktree.vacate(draft):
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            draft.rename(self._folder / f"{CLEAN if clean else USED}-{os.urandom(4).hex()}")
 
     def make_ahead(self, scratch: Worktree, commit: str) -> None:
         """For a large repository, while its agents work: the next of them, or a verification, will want one."""
@@ -69,7 +75,6 @@ class Spares:
                 await scratch.create(commit)
                 await self.remove(scratch, clean=True)
 
-        self._large = True
         if not any(self._folder.glob(f"{CLEAN}-*")) and (self._making is None or self._making.done()):
             self._making, self._made_at = asyncio.create_task(make()), scratch.path
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from legion_core.git.program import Git
 from legion_core.git.repository import HEADS, read_line
+from legion_core.git.worktree import PRIVATE
 
 # Settings about the place and the format of the user's repository, and those that hold or lead to a login.
 _LEFT_OUT = re.compile(
@@ -87,6 +88,8 @@ def create(folder: Path, origin: Origin, git: Git, head: str, branch: str, seen:
     for name, source in copied.items():
         with suppress(FileNotFoundError):
             shutil.copy2(source / name, folder / name)
+    with (folder / "info/exclude").open("a") as exclude:
+        exclude.write(f"\n{PRIVATE}/\n")  # or `git clean` would take a squad's contract
 
 
 def follow(folder: Path, git: Git, head: str) -> None:

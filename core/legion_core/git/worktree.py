@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -67,10 +67,10 @@ class Worktree:
                 (self.repository.common / f"{HEADS}{self.branch}.lock").unlink()
 
     @naming_disk_faults
-    async def create(self, commit: str, *, spare: Path | None = None, keep: Iterable[str] = ()) -> list[str]:
+    async def create(self, commit: str, *, spare: Path | None = None) -> list[str]:
         """Replaces whatever is at the path, and moves the branch. Returns the submodules that were left empty.
 
-        It starts from what `vacate` put in `spare`, of whose untracked files only the folders in `keep` stay.
+        It starts from the files that `vacate` put in `spare`.
         """
         await self.remove()
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -84,14 +84,18 @@ class Worktree:
                 (spare / "files").rename(self.path)
                 await asyncio.to_thread(shutil.move, spare / "index", self.git_dir / "index")
             await self.git("read-tree", "--reset", "-u", commit)
-            if spare:
-                await self.git("clean", "-ffdxq", *(f"--exclude=/{folder}/" for folder in keep))
             missing = await submodules.populate(self.git, self.repository.top)
             (self.git_dir / "legion-ready").touch()
         except BaseException:
             await asyncio.shield(self.remove())
             raise
         return missing
+
+    async def leftovers(self) -> list[str]:
+        """All that its index does not hold, ignored or not. A folder is named whole."""
+        return [
+            path.rstrip("/") for path in (await self.git("ls-files", "-z", "--others", "--directory")).split("\0")[:-1]
+        ]
 
     def vacate(self, spare: Path) -> bool:
         """Moves its files and its index into the new folder `spare`, if another could start from them."""
@@ -186,6 +190,7 @@ class Worktree:
         await delete(self.path, self.repository.git.env)
         if git and git.git_dir:
             async with self.repository.alone():  # not `worktree prune`, which would take the user's own as well
+                await asyncio.to_thread(shutil.rmtree, git.git_dir, ignore_errors=True)  # a dozen files, as a rule
                 await delete(git.git_dir, self.repository.git.env)
 
 

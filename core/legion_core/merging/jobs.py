@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
 
 PENDING = ("open", "merging", "conflict", "failed")  # still to be decided
+UNTIL_ITS_AGENT = 2  # seconds for which a workspace stays open after its install
 
 
 def binding(job: Job, tree: str) -> str:
@@ -194,7 +195,13 @@ class Jobs:
         """Prepares a new worktree of `commit`, if the user's dependencies are not enough. Returns what went wrong."""
         implied = await self.implied_install(job, await self.workspaces.machine.dependencies.get(), worktree, commit)
         workspace = self.workspaces.shared(self.node(job), worktree)
-        return self.masked((await self.checker.install(workspace, worktree, implied)).fault)
+        if not (implied or workspace.machine.settings.worktree_bootstrap):
+            return ""
+        await workspace.acquire()
+        try:
+            return self.masked((await self.checker.install(workspace, worktree, implied)).fault)
+        finally:
+            self.supervisor.spawn(workspace.release(after=UNTIL_ITS_AGENT))
 
     async def implied_install(
         self, job: Job, found: Dependencies, checkout: Worktree, commit: Commit

@@ -10,7 +10,9 @@ from pathlib import Path
 from legion_core.config.paths import state_dir
 from legion_core.git.worktree import delete
 from legion_core.protocol.errors import Refusal
+from legion_core.system.process import run_program
 
+GATHER_SECONDS = 0.05  # folders come in bursts, and one process deletes them all
 PATIENCE = 0.1  # seconds that an engine's exit waits
 _FINISH = 'rm -rf -- "$@" || { chmod -R u+rwx -- "$@"; rm -rf -- "$@"; }'
 
@@ -42,7 +44,9 @@ class Trash:
     async def _empty(self) -> dict[Path, str]:
         """Returns each folder that it tried, with what went wrong, if anything."""
         tried: dict[Path, str] = {}
+        await asyncio.sleep(GATHER_SECONDS)
         while waiting := set(self._folder.glob("*")) - tried.keys():
+            await run_program(["rm", "-rf", *list(waiting)[:1000]], cwd="/", env={**self._env, "PATH": os.defpath})
             for path in waiting:
                 tried[path] = ""
                 try:

@@ -99,7 +99,10 @@ class Workspace:
                     raise
             self._users += 1
 
-    async def release(self) -> None:
+    async def release(self, *, after: float = 0) -> None:
+        """`after` some seconds, it has stayed open for someone who was about to use it."""
+        if after:
+            await asyncio.sleep(after)
         self._users -= 1
         async with self._lock:
             if not self._users:
