@@ -11,6 +11,7 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.theme import Theme as TextualTheme
 
+from legion_core.protocol.describe import found_fault
 from legion_core.protocol.records import Node, Phase
 from legion_tui.theme import Theme
 
@@ -25,6 +26,7 @@ _STATUSES = {
     "paused": ("‖", "warning"),
     "settled": ("✓", "ok"),
     "failed": ("✗", "error"),
+    "objects": ("!", "warning"),
     "retired": ("■", "faint"),
     "open": ("◆", "accent"),
     "merging": ("◇", "info"),
@@ -33,10 +35,6 @@ _STATUSES = {
     "rejected": ("■", "faint"),
     "conflict": ("!", "warning"),
 }
-
-
-def has_failed(node: Node) -> bool:
-    return node.has_failed
 
 
 class Palette:
@@ -101,7 +99,9 @@ class Palette:
 
     def mark(self, node: Node) -> Segment:
         """A node's glyph: like `status`, but a verdict that is not ok shows as a failure."""
-        return self.status("failed" if has_failed(node) else node.status)
+        if found_fault(node):
+            return self.status("objects")
+        return self.status("failed" if node.has_failed else node.status)
 
     def phase(self, phase: Phase) -> list[Segment]:
         """As in `●●○○ implementing`."""

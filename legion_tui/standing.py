@@ -2,11 +2,12 @@
 
 from rich.segment import Segment
 
-from legion_core.protocol.describe import plural
+from legion_core.protocol.describe import found_fault, plural
+from legion_core.protocol.describe_mr import cautions, grade_word
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import DECIDED, ROOT, MergeRequest, Node
 from legion_tui.lines import Line
-from legion_tui.palette import Palette, has_failed
+from legion_tui.palette import Palette
 from legion_tui.text import duration, money, one_line
 
 NEAR = 0.8  # the share of a cap or a context window from which it is a warning
@@ -27,7 +28,9 @@ def doing(view: View, palette: Palette, node: Node) -> Line:
 
 
 def status_word(node: Node) -> str:
-    return "not ok" if node.status == "settled" and has_failed(node) else _ENDINGS.get(node.status, node.status)
+    if found_fault(node):
+        return "found a fault"
+    return "not ok" if node.status == "settled" and node.has_failed else _ENDINGS.get(node.status, node.status)
 
 
 def composing(view: View, key: int) -> str:
@@ -46,11 +49,26 @@ def spending(view: View, palette: Palette) -> Line:
     return [spent, Segment(f" / {money(cap).removesuffix('.00')}" if cap else "", palette.faint)]
 
 
-def checks(palette: Palette, mr: MergeRequest) -> list[Line]:
-    return [
-        [Segment(f"✓ {word}", palette.ok) if passed else Segment(f"! not {word}", palette.warning)]
-        for word, passed in (("reviewed", mr.reviewed), ("verified", mr.verified))
-    ]
+def grade_mark(palette: Palette, verified: bool) -> Segment:
+    return Segment("✓", palette.ok) if verified else Segment("!", palette.warning)
+
+
+def grade_badge(palette: Palette, mr: MergeRequest) -> Line:
+    """As in `✓ proven`."""
+    mark = grade_mark(palette, mr.verified)
+    return [Segment(f"{mark.text} {grade_word(mr)}", mark.style)]
+
+
+def grade_line(palette: Palette, mr: MergeRequest) -> Line:
+    """As in `✓ proven: 3 new tests fail without this change`."""
+    sentence = [Segment(f": {one_line(mr.evidence_sentence)}", palette.muted)] if mr.evidence else []
+    return grade_badge(palette, mr) + sentence
+
+
+def review_marks(palette: Palette, mr: MergeRequest) -> list[Line]:
+    """That it was reviewed, or what to beware of."""
+    reviewed = [[Segment("✓ reviewed", palette.ok)]] if mr.reviewed else []
+    return reviewed + [[Segment(f"! {caution}", palette.warning)] for caution in cautions(mr)]
 
 
 def head_count(view: View) -> str:
@@ -104,7 +122,7 @@ def while_away(view: View, now: float) -> str:
     if since is None:
         return ""
     ended = [node for node in view.nodes.values() if node.key != ROOT and node.ended and node.ended > since]
-    failed = sum(map(has_failed, ended))
+    failed = sum(node.has_failed for node in ended)
     stopped = sum(node.status == "retired" for node in ended)
     kinds = [logged.kind for logged in view.history if logged.at > since]
     counts = (

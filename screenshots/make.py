@@ -10,7 +10,7 @@ HERE = Path(__file__).resolve().parent
 sys.path[0] = str(HERE.parent)
 
 from screenshots.svg import picture  # noqa: E402
-from snapshots.recordings import busy, seeded  # noqa: E402
+from snapshots.recordings import busy, graded, seeded  # noqa: E402
 from snapshots.stage import app_for, perform, replay_for  # noqa: E402
 from snapshots.teams import planned, round_table  # noqa: E402
 
@@ -22,6 +22,7 @@ PICTURES = {
     "full-view-light": (lambda: app_for(busy(), "light"), (120, 40), "/legion", "down", "enter"),
     "overlay": (lambda: app_for(busy()), (110, 22), "/legion api"),
     "review": (lambda: app_for(busy()), (124, 36), "/mr"),
+    "evidence": (lambda: app_for(graded()), (124, 33), "/mr", "e"),
     "tree": (lambda: app_for(busy()), (124, 17), "/legion --tree"),
     "budget": (lambda: app_for(busy()), (100, 22), "/budget"),
     "hub": (lambda: app_for(planned()), (140, 42), "/tasks"),

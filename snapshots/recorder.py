@@ -103,7 +103,7 @@ class Recording:
         fields = {"custom_type": kind, "display": True, "details": {"from": sender}}
         self._message(at, key, m.CustomMessage, content=[m.Text(text)], **fields)
 
-    def open_mr(self, at, key, node_id, message, patch, contract="", verdict="", log="", **fields):
+    def open_mr(self, at, key, node_id, message, patch, contract="", verdict="", log="", graded=None, **fields):
         lines = patch.splitlines()
         mr = MergeRequest(
             key=key,
@@ -122,8 +122,10 @@ class Recording:
             reviewed=bool(verdict),
             verified=bool(log),
         )
+        if graded:
+            mr = replace(mr, evidence=graded.grade, evidence_sentence=graded.sentence, verified=graded.verified)
         mr = replace(mr, **fields)
-        self.reviews[node_id] = Review(mr, message, patch, contract, verdict, log)
+        self.reviews[node_id] = Review(mr, message, patch, contract, verdict, log, graded)
         self.emit(at, mr)
         self.log(at, key, "mr", mr.title)
         return mr

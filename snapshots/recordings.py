@@ -1,7 +1,7 @@
 """Believable sessions, the same on every run."""
 
 from legion_core.protocol.messages import Thinking
-from legion_core.protocol.records import ROOT
+from legion_core.protocol.records import ROOT, ForeseenConflict
 from snapshots import texts
 from snapshots.recorder import Recording
 
@@ -67,7 +67,7 @@ def failed():
     r = Recording("Add account export, with rate limits")
     export, limits = _delegate(r)
     detail = "python -m pytest -q failed on the merged tree"
-    _deliver_limits(r, limits, log=texts.FAILING_LOG, status="failed", detail=detail, verified=False)
+    _deliver_limits(r, limits, log=texts.FAILING_LOG, status="failed", detail=detail)
     r.work(export, 32, 95)
     r.phase(96, export, "implementing")
     api = r.launch(100, export, "api", "worker", "Add GET /account/export, streaming a ZIP")
@@ -163,7 +163,28 @@ def _deliver_limits(r, lead, log=texts.LOG, **fields):
     r.phase(314, lead, "verifying")
     r.phase(326, lead, "done")
     r.end(330, lead, "Reviewed and verified")
-    r.open_mr(330, lead, "root.limits", texts.MESSAGE, texts.PATCH, texts.CONTRACT, texts.VERDICT, log, **fields)
+    r.open_mr(
+        330, lead, "root.limits", texts.MESSAGE, texts.PATCH, texts.CONTRACT, texts.VERDICT, log, texts.PROVEN, **fields
+    )
+    r.reviews["root.limits"].findings = texts.FINDINGS
+
+
+def graded():
+    """Three merge requests, each with another grade. Two will conflict, and a reviewer has found a fault."""
+    r = Recording("Rate limits, refunds and a fix to the tax")
+    r.user(1, ROOT, r.session.title)
+    _deliver_limits(r, r.launch(33, ROOT, "limits", "centurion", "Rate limits for each user"))
+    for at, name, other, title, evidence in (
+        (340, "tax", "refunds", "Round tax half to even", texts.TESTS_CHANGED),
+        (350, "refunds", "tax", "Refund an order", texts.UNTESTED),
+    ):
+        key = r.launch(at - 300, ROOT, name, "worker", title)
+        r.end(at, key, "Done")
+        r.open_mr(at, key, f"root.{name}", title, texts.PATCH, log=texts.LOG, graded=evidence)
+        r.change(351, key, conflicts=(ForeseenConflict(f"root.{other}", ("src/shop/orders.py",)),))
+    reviewer = r.launch(352, ROOT, "reviewer-0", "reviewer", "Review the refunds")
+    r.change(358, reviewer, status="settled", ok=False, reason="An order can be refunded twice", ended=r.now + 358)
+    return r.finish(360)
 
 
 def needs_uncommitted():

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from snapshots.recordings import busy, empty, failed, needs_uncommitted, seeded
+from snapshots.recordings import busy, empty, failed, graded, needs_uncommitted, seeded
 from snapshots.stage import app_for, perform, replay_for
 
 SMALL, USUAL, WIDE, TALL = (60, 16), (80, 24), (150, 45), (72, 44)
@@ -26,9 +26,14 @@ SCENES = {
     "folded-chart": (busy, "16-colour", SMALL, "/legion", "tab"),
     "tree-search": (busy, "light", SMALL, "/legion --tree", "slash", "s", "v"),
     "review-wide": (busy, "light", (120, 30), "/mr", "m"),
-    "review-contract": (busy, "dark", SMALL, "/mr", "tab", "tab"),
+    "review-contract": (busy, "dark", SMALL, "/mr", "tab", "tab", "tab"),
     "review-uncommitted": (needs_uncommitted, "dark", USUAL, "/mr", "a"),
     "home-uncommitted": (needs_uncommitted, "dark", USUAL),
+    "evidence": (busy, "dark", USUAL, "/mr", "e"),
+    "evidence-changed": (graded, "light", (124, 32), "/mr tax", "e"),
+    "evidence-untested": (graded, "16-colour", SMALL, "/mr refunds", "e"),
+    "review-all": (graded, "dark", USUAL, "/mr", "M"),
+    "tree-graded": (graded, "dark", (124, 14), "/legion --tree"),
     "review-log": (failed, "dark", SMALL, "/mr", "shift+tab"),
 }
 

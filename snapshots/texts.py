@@ -1,5 +1,7 @@
 """What the agents of the recorded sessions wrote."""
 
+from legion_core.protocol.evidence import CheckLine, Evidence
+
 # ruff: noqa: W293  (a blank line of a patch is one space)
 
 PLAN = """I'll split this in two, since the parts share no files:
@@ -116,6 +118,40 @@ python -m pytest -q
 ruff check src
 ```
 """
+
+NEW_TESTS = (
+    "tests/test_limits.py::test_the_sixty_first_request_waits",
+    "tests/test_limits.py::test_each_user_has_a_bucket",
+    "tests/test_limits.py::test_the_bucket_refills",
+)
+FINDINGS = "Not blocking: `buckets` never forgets a user, so it grows until the process restarts."
+
+PROVEN = Evidence(
+    "proven",
+    "3 new tests fail without this change",
+    checks=(
+        CheckLine("python -m pytest -q", "passed", "64 tests pass", 3.12, project=True),
+        CheckLine("ruff check src", "passed", "passes", 0.21),
+    ),
+    noticing=NEW_TESTS,
+    added=NEW_TESTS,
+)
+TESTS_CHANGED = Evidence(
+    "tests-changed",
+    "it passes only because tests changed: tests/test_tax.py::test_half_cents",
+    checks=(CheckLine("python -m pytest -q", "passed", "60 tests pass, 1 already fails", 2.9, project=True),),
+    overruled=("tests/test_tax.py::test_half_cents",),
+    changed=("tests/test_tax.py::test_half_cents",),
+    already_failing=("tests/test_mail.py::test_bounce",),
+)
+UNTESTED = Evidence(
+    "untested",
+    "no check notices when this change is broken on purpose",
+    checks=(
+        CheckLine("python -m pytest -q", "passed", "61 tests pass", 2.87, project=True),
+        CheckLine("grep -q 'def refund' src/shop/orders.py", "passed", "passes", 0.01),
+    ),
+)
 
 VERDICT = "The bucket refills correctly, the limit is for each user, and the test covers the boundary."
 

@@ -121,6 +121,8 @@ class Told(Entry):
             name = one_line(node.name if node else self.sender)
             about = " about " if letter.kind == "Legion" else " from "
             head += [Segment(about, palette.muted), Segment(name, colour + palette.bold)]
+        if node and node.role == "reviewer" and letter.outcome == ("failed", "not ok"):
+            letter.outcome = ("objects", "found a fault")
         if letter.outcome:
             mark = palette.status(letter.outcome[0])
             head += [Segment(f"  {mark.text} {letter.outcome[1]}", mark.style)]

@@ -9,8 +9,21 @@ from typing import TYPE_CHECKING
 
 from legion_core.engine.client import PATIENCE, Client
 from legion_core.ledger.sessions import Folder
-from legion_core.protocol.commands import ApplyMr, Command, Diff, MergeMr, Pause, PublishMr, R, RejectMr, ShowMr, Stop
-from legion_core.protocol.describe import review_text
+from legion_core.protocol.commands import (
+    ApplyMr,
+    Command,
+    Diff,
+    MergeAll,
+    MergeMr,
+    Pause,
+    PublishMr,
+    R,
+    RejectMr,
+    ShowMr,
+    Stop,
+    UpdateMr,
+)
+from legion_core.protocol.describe_mr import merged_text, review_text
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.options import Options
 from legion_tui.cli.options import folder_named, working_directory
@@ -32,10 +45,9 @@ async def _send(folder: Folder, command: Command[R]) -> R:
             client.close()
 
     from legion_core.engine.engine import open_engine
-    from legion_core.engine.guard import refuse_agents
+    from legion_core.engine.guard import vetted
 
-    if command.user_only:
-        refuse_agents(os.getpid(), "That order")
+    command = vetted(command, os.getpid())
     options = Options(cwd=str(working_directory()), session=folder.id, resume=False)
     async with AsyncExitStack() as stack:
         try:
@@ -93,15 +105,31 @@ def diff(arguments: Namespace) -> None:
     say(send(folder_named(arguments.session), Diff(arguments.name)))
 
 
-def mr(arguments: Namespace) -> None:
+def mr(arguments: Namespace) -> int | None:
+    if arguments.all and (arguments.action != "merge" or arguments.name):
+        raise BadSetup("--all goes with merge, and with no name: legion mr merge --all")
+    if arguments.with_commits and arguments.action != "publish":
+        raise BadSetup("--with goes with publish: legion mr publish NAME --with COMMIT")
     try:
+        if arguments.all:
+            return _merge_all(arguments)
         _mr(arguments)
+        return None
     except Refusal as refusal:
         if refusal.code != "NOT_FOUND" or arguments.session:
             raise
         from legion_tui.cli.show import other_mrs
 
         raise Refusal(refusal.code, "\n".join([refusal.message, *other_mrs()])) from None
+
+
+def _merge_all(arguments: Namespace) -> int:
+    outcomes = send(folder_named(arguments.session), MergeAll(ssh_auth_sock=os.environ.get("SSH_AUTH_SOCK")))
+    if arguments.json:
+        say_json(outcomes)
+    else:
+        say(merged_text(outcomes))
+    return 0 if all(outcome.merged for outcome in outcomes) else 1
 
 
 def _mr(arguments: Namespace) -> None:
@@ -113,11 +141,13 @@ def _mr(arguments: Namespace) -> None:
     if arguments.action == "show":
         review = send(folder, ShowMr(name))
         return say_json(review) if arguments.json else say(review_text(review))
+    with_commits = tuple(arguments.with_commits.replace(",", " ").split())
     commands: dict[str, Command[str]] = {
         "merge": MergeMr(name, ssh_auth_sock=agent),
         "apply": ApplyMr(name),
+        "update": UpdateMr(name),
         "reject": RejectMr(name, arguments.message),
-        "publish": PublishMr(name, ssh_auth_sock=agent),
+        "publish": PublishMr(name, ssh_auth_sock=agent, with_commits=with_commits),
     }
     return say(send(folder, commands[arguments.action]))
 

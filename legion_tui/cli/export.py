@@ -8,9 +8,10 @@ from shlex import quote
 
 from legion_core.ledger.reader import reading
 from legion_core.protocol.describe import find_node, plural
+from legion_core.protocol.describe_mr import mr_summary
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.pi_messages import session_file
-from legion_core.protocol.records import Node, Session
+from legion_core.protocol.records import MergeRequest, Node, Session
 from legion_core.supervisor.records import Brief
 from legion_tui.cli.options import folder_named
 from legion_tui.cli.output import complain, put, say
@@ -21,11 +22,13 @@ def export(arguments: Namespace) -> None:
     with reading(folder_named(arguments.session).ledger) as reader:
         session, node = reader.records(Session)[0], find_node(reader.records(Node), arguments.name)
         brief = next(brief for brief in reader.records(Brief) if brief.key == node.key)
+        delivered = [mr for mr in reader.records(MergeRequest) if node.key in (mr.key, mr.into)]
         if not (messages := reader.messages(node.key)):
             raise Refusal("NOT_FOUND", f"{node.id} has no transcript.")
     name, wrote = arguments.output or "-", f"Wrote {plural(len(messages), 'message')} of {node.id}"
     if name.lower().endswith((".html", ".htm")):
-        save(Path(name), page(f"{node.id}: {node.task or session.title}", messages))
+        mrs = [f"{mr.status}, {mr_summary(mr)}" for mr in delivered]
+        save(Path(name), page(f"{node.id}: {node.task or session.title}", messages, mrs))
         return complain(f"{wrote} to {name}.")
     data = session_file(session, node, messages, brief.context_from)
     if name == "-":

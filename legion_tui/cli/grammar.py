@@ -103,13 +103,24 @@ SUBCOMMANDS = {
     "diff": Subcommand("show an agent's work so far", "act:diff", (NAME, SESSION)),
     "path": Subcommand("print an agent's working directory", "show:path", (NAME, SESSION)),
     "mr": Subcommand(
-        "list, show, merge, apply, reject or publish merge requests",
+        "list, show, merge, apply, update, reject or publish merge requests",
         "act:mr",
         (
             argument(
-                "action", choices=("list", "show", "merge", "apply", "reject", "publish"), nargs="?", default="list"
+                "action",
+                choices=("list", "show", "merge", "apply", "update", "reject", "publish"),
+                nargs="?",
+                default="list",
             ),
             argument("name", metavar="NAME", nargs="?", help="its agent; NAME@COMMIT takes only that commit"),
+            flag("--all", help="with merge: every one that is open for your branch"),
+            argument(
+                "--with",
+                dest="with_commits",
+                metavar="COMMIT,…",
+                default="",
+                help="with publish: your unpushed commits that may go too",
+            ),
             argument("-m", "--message", default="", help="with reject: send the work back with this note"),
             SESSION,
             JSON,

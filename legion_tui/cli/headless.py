@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from legion_core.engine.runtime import run
 from legion_core.ledger.reader import reading
 from legion_core.protocol.commands import Command
+from legion_core.protocol.describe_mr import mr_summary
 from legion_core.protocol.events import Event, Logged, Notice
 from legion_core.protocol.options import Options
 from legion_core.protocol.records import ROOT, MergeRequest
@@ -122,7 +123,7 @@ async def _conclude(engine: "Engine", again: str) -> int:
         for mr in reader.records(MergeRequest):
             if mr.status == "open" and mr.into == ROOT:
                 which = f"{mr.id} --session {session.key}"  # a later session may have an agent of the same name
-                complain(f"Open merge request {mr.id}: {mr.title}\n  legion mr show {which}\n  legion mr merge {which}")
+                complain(f"Open merge request {mr_summary(mr)}\n  legion mr show {which}\n  legion mr merge {which}")
                 if mr.needs_uncommitted:
                     cures = "Commit that work before you merge, or put the change into your files with"
                     complain(f"It needs your uncommitted work. {cures}\n  legion mr apply {which}")

@@ -55,7 +55,11 @@ def say_json(value: object) -> None:
     say(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 
-def say_table(rows: Iterable[Sequence[object]], empty: str) -> None:
+def table(rows: Iterable[Sequence[object]]) -> list[str]:
     cells = [[" ".join(str(cell).split()) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells) or empty)
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def say_table(rows: Iterable[Sequence[object]], empty: str) -> None:
+    say("\n".join(table(rows)) or empty)

@@ -31,13 +31,14 @@ img { max-width: 100% }
 _FENCED = re.compile(r"\n?^(```.*?(?:\n```$|\Z))\n?", re.MULTILINE | re.DOTALL)
 
 
-def page(title: str, messages: list[m.Message]) -> bytes:
+def page(title: str, messages: list[m.Message], mrs: Sequence[str] = ()) -> bytes:
     calls: dict[str, m.ToolCall] = {}
     lines = [f"{_HEAD}<title>{escape(title)}</title>\n<h1>{escape(title)}</h1>"]
     for message in messages:
         if isinstance(message, m.AssistantMessage):
             calls = {call.id: call for call in message.calls}
         lines.append(_section(message, calls))
+    lines += (f"<section><h2>Merge request</h2><p>{escape(mr)}</p></section>" for mr in mrs)
     return "\n".join([*lines, ""]).encode()
 
 

@@ -9,6 +9,7 @@ from legion_core.ledger.reader import reading
 from legion_core.ledger.sessions import Summary, folders, summarise
 from legion_core.protocol.describe import (
     awaits_commit,
+    conflict_notes,
     dollars,
     duration,
     find_node,
@@ -18,11 +19,12 @@ from legion_core.protocol.describe import (
     tree_report,
     uncommitted_notice,
 )
+from legion_core.protocol.describe_mr import assurance, mr_summary
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.fold import View
-from legion_core.protocol.records import Node
+from legion_core.protocol.records import DECIDED, Node
 from legion_tui.cli.options import folder_named, working_directory
-from legion_tui.cli.output import complain, say, say_json, say_table
+from legion_tui.cli.output import complain, say, say_json, say_table, table
 
 RECENT = 20  # sessions in a list, since each is a ledger to open
 
@@ -57,9 +59,16 @@ def status(arguments: Namespace) -> None:
         say_json({"session": folder.id, "live": pid is not None, "enginePid": pid, "nodes": described})
     elif arguments.name:
         say(node_report(nodes[0], time.time()))
+        if mr := view.mrs.get(nodes[0].key):
+            say(f"MR {mr.status}, {mr_summary(mr)}")
     else:
         say(f"session {folder.id} · {f'live (pid {pid})' if pid else 'not running'} · {dollars(view.cost)}")
         say(tree_report(nodes))
+        for node in nodes:
+            say("\n".join(f"{node.id}: {note}" for note in conflict_notes(node.conflicts)))
+        for mr in view.mrs.values():
+            if mr.status not in DECIDED:
+                say(f"MR {mr.status}, {mr_summary(mr)}")
         for question in view.questions.values() if pid else ():
             say(f"Waiting for you: {question.title} `legion attach` answers it.")
         if any(node.status == "paused" for node in nodes):
@@ -104,22 +113,28 @@ def path(arguments: Namespace) -> None:
 
 def list_mrs(arguments: Namespace) -> None:
     folder = folder_named(arguments.session)
-    mrs = folder.view().mrs.values()
+    view = folder.view()
+    mrs = view.mrs.values()
     if folder.engine_pid is None and (cut_off := next((mr for mr in mrs if mr.status == "merging"), None)):
         from legion_core.protocol.commands import ShowMr
         from legion_tui.cli.act import send
 
-        send(folder, ShowMr(cut_off.id))  # only an engine can find out from git how that merge ended
+        send(folder, ShowMr(cut_off.id, seen=False))  # only an engine can find out from git how that merge ended
         mrs = folder.view().mrs.values()
     if arguments.json:
         shown = ["id", "status", "branch", "commit", "target", "title", "reviewed", "verified", "detail", "url"]
         shown.append("evidence")
         described = [
-            {name: getattr(mr, name) for name in shown} | {"needsUncommitted": awaits_commit(mr)} for mr in mrs
+            {name: getattr(mr, name) for name in shown}
+            | {"needsUncommitted": awaits_commit(mr), "evidenceSentence": mr.evidence_sentence}
+            for mr in mrs
         ]
         return say_json(described)
     rows = [(mr.id, mr.status, f"+{mr.insertions} -{mr.deletions}", f"into {mr.target}", mr.title) for mr in mrs]
-    say_table(rows, "This session has no merge requests.")
+    for mr, line in zip(mrs, table(rows), strict=True):
+        say("\n  ".join([line, assurance(mr), *conflict_notes(view.nodes[mr.key].conflicts)]))
+    if not rows:
+        say("This session has no merge requests.")
     for notice in filter(None, map(uncommitted_notice, mrs)):
         say(notice)
     for line in () if arguments.session else other_mrs():

@@ -15,7 +15,7 @@ from legion_core.protocol.commands import Prompt
 from legion_core.protocol.records import ROOT, Node
 from legion_tui import tmux
 from legion_tui.lines import Hints, Line, cut, join, pad, space, spread
-from legion_tui.palette import Palette, has_failed
+from legion_tui.palette import Palette
 from legion_tui.screens.hub import HubPage
 from legion_tui.screens.overlay import Dossier, OffersPane, ask_to_steer, nothing_yet, steering_hints
 from legion_tui.screens.panes import AgentsPage
@@ -143,8 +143,8 @@ class AgentsTab(HubPage, AgentsPage, OffersPane):
         palette, nodes = self.palette, [node for node in self.view.nodes.values() if node.key != ROOT]
         counts = (
             ("running", "at work", sum(node.live for node in nodes)),
-            ("settled", "done", sum(node.status == "settled" and not has_failed(node) for node in nodes)),
-            ("failed", "failed", sum(map(has_failed, nodes))),
+            ("settled", "done", sum(node.status == "settled" and not node.has_failed for node in nodes)),
+            ("failed", "failed", sum(node.has_failed for node in nodes)),
         )
         signs = ((palette.status(status), f" {n:,}" + f" {word}" * (width > 40)) for status, word, n in counts if n)
         return cut(join(([Segment(sign.text + text, sign.style)] for sign, text in signs), space(2)), width)

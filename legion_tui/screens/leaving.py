@@ -8,16 +8,18 @@ from msgspec.structs import replace
 
 from legion_core.protocol.commands import Pause, Resume
 from legion_core.protocol.describe import plural
+from legion_core.protocol.describe_mr import mr_summary
 from legion_core.protocol.errors import Refusal
 from legion_tui.completion import Item
 from legion_tui.screens.dialog import Choices
 from legion_tui.screens.unbidden import UnbiddenChoices
 from legion_tui.standing import awaiting_user, is_paused, root_is_busy, working
-from legion_tui.text import one_line
+from legion_tui.text import one_line, safe
 
 if TYPE_CHECKING:
     from legion_tui.app import LegionApp
 
+_LISTED = 5  # merge requests, on the way out
 _PATIENCE = 15  # seconds to wait for the engine to pause; it goes on pausing without the app
 
 
@@ -92,8 +94,9 @@ def _way_back(app: "LegionApp", how: str) -> str:
         return f"Detached. The work goes on: `legion attach {session.key}` comes back to it."
     if view.live or busy or is_paused(view):
         return f"Paused. `legion -r {session.key}` goes on from here."
-    if waiting := len(awaiting_user(view)):
-        return f"{plural(waiting, 'MR')} to review: `legion mr list`, or `legion -r {session.key}`."
+    if waiting := awaiting_user(view):
+        way = f"{plural(len(waiting), 'MR')} to review: `legion mr list`, or `legion -r {session.key}`."
+        return safe("\n".join([*map(mr_summary, waiting[:_LISTED]), way]))
     return ""
 
 

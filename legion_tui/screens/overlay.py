@@ -7,6 +7,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from legion_core.protocol.commands import Steer
+from legion_core.protocol.describe import conflict_notes
 from legion_core.protocol.records import Node
 from legion_tui import tmux
 from legion_tui.lines import Hints, Line, centre, cut, join, pad, space, spread, styled, width_of
@@ -14,7 +15,7 @@ from legion_tui.namesakes import holds_name
 from legion_tui.palette import Palette
 from legion_tui.screens.page import Page
 from legion_tui.screens.reading import ReadingPage
-from legion_tui.standing import context_use, doing, model_of
+from legion_tui.standing import context_use, doing, grade_line, model_of
 from legion_tui.text import duration, money, one_line, tokens
 from legion_tui.widgets.canvas import Canvas
 from legion_tui.widgets.transcript import Transcript
@@ -64,6 +65,9 @@ class Dossier(Canvas):
         ]
         if node.reason and not node.live:
             rows.append([Segment(one_line(node.reason), palette.mark(node).style)])
+        if mr := self.view.mrs.get(node.key):
+            rows.append([Segment(f"MR {mr.status}  ", palette.status(mr.status).style), *grade_line(palette, mr)])
+        rows += [[Segment(f"! {one_line(note)}", palette.warning)] for note in conflict_notes(node.conflicts[:2])]
         return [
             styled([space(1), Segment("┃ ", colour), *pad(row, width - 2), space(1)], palette.surface) for row in rows
         ]

@@ -1,8 +1,12 @@
 """Merge requests: read one, then merge, apply, reject or publish it."""
 
 import os
+import re
+from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
+from msgspec.structs import replace
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
@@ -10,10 +14,14 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 
-from legion_core.protocol.commands import ApplyMr, PublishMr, RejectMr, Review, ShowMr
+from legion_core.protocol.commands import ApplyMr, MergeAll, MergeOutcome, PublishMr, RejectMr, Review, ShowMr, UpdateMr
+from legion_core.protocol.describe import names, plural
+from legion_core.protocol.describe_mr import merged_text, mr_summary
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest
+from legion_tui.completion import Item
 from legion_tui.lines import Hints, Line, join, plain
+from legion_tui.screens.dialog import Choices
 from legion_tui.screens.diff import PatchPage
 from legion_tui.screens.page import caveat
 from legion_tui.text import clip
@@ -24,8 +32,10 @@ from legion_tui.widgets.review_papers import TABS, Paper, Requests, facts
 
 _UNDERLINE = Style(underline=True)
 _UNDECIDED = ("open", "conflict", "failed")
+_UNPUSHED = re.compile(r"--with ([0-9a-f,]+)\W*\Z")  # how a refusal to publish ends
+_ANSWERS = (Item("yes"), Item("no"))
 _TOO_SOON = "No merge request is showing yet."
-_NONE_YET = ("No merge requests yet", "When a squad's work has been reviewed and verified, it waits here for you.")
+_NONE_YET = ("No merge requests yet", "When an agent's work has passed its checks, it waits here for you.")
 
 
 def first_to_review(mrs: list[MergeRequest]) -> MergeRequest | None:
@@ -44,6 +54,9 @@ class ReviewScreen(PatchPage):
         ("right_square_bracket", "request(1)"),
         ("left_square_bracket", "request(-1)"),
         ("m", "merge"),
+        ("M", "merge_all"),
+        ("e", "evidence"),
+        ("u", "update"),
         ("a", "apply"),
         ("r", "reject"),
         ("p", "publish"),
@@ -55,9 +68,9 @@ class ReviewScreen(PatchPage):
         self.review: Review | None = None  # what shows, and so what `m` and `a` consent to
         self.tab = TABS[0]
         self.paper, self.requests = Paper(self.caption), Requests(self._choose)
-        self.verdict = Paper(lambda: self.files.named("Verdict"))
-        self.verdict.active = False
-        self.side = Vertical(self.requests, self.files, self.verdict, id="side")
+        self.digest = Paper(lambda: self.files.named("Evidence"))
+        self.digest.active = False
+        self.side = Vertical(self.requests, self.files, self.digest, id="side")
         self._wanted = name  # until the engine has said which one it names
         self._key: int | None = None
         self._asked: tuple[int, str, str] | None = None  # the key, commit and status that were last fetched
@@ -79,7 +92,10 @@ class ReviewScreen(PatchPage):
 
     def hints(self) -> Hints:
         decides = self.app.options.interactive and self.mr and self.mr.status in _UNDECIDED  # a replay decides nothing
-        keys = [("m", "merge"), ("a", "apply"), ("r", "reject"), ("p", "publish")] if decides else []
+        keys = [("u", "update")] if decides and self.review and self.review.edited else []
+        keys += [("m", "merge")] if decides else []
+        keys += [("M", "all")] if self.app.options.interactive and len(self._open()) > 1 else []
+        keys += [("a", "apply"), ("r", "reject"), ("p", "publish")] if decides else []
         keys += [("tab", TABS[(TABS.index(self.tab) + 1) % len(TABS)].lower())] if self.review else []
         keys += [("[ ]", f"MR {self.requests.index + 1}/{len(self.view.mrs)}")] if len(self.view.mrs) > 1 else []
         keys += [("n N", "file"), ("↑↓←→", "scroll")] if self.review else []
@@ -93,13 +109,18 @@ class ReviewScreen(PatchPage):
         return join(tabs, Segment("  "))
 
     def _facts(self, width: int) -> list[Line]:
-        air: list[Line] = [[]] * (self.app.size.height > 28)
-        return air + facts(self.palette, self.mr, width) + air if self.mr else []
+        if not (mr := self.mr):
+            return []
+        air: list[Line] = [[]] if self.app.size.height > 28 else []
+        node = self.view.nodes.get(mr.key)
+        edited = self.review.edited if self.review else ()
+        return air + facts(self.palette, mr, node.conflicts if node else (), edited, width) + air
 
     def fit_panes(self) -> None:
         self.side.display = self.app.size.width >= 110 and bool(self.view.mrs)
         self.requests.styles.height = len(self.view.mrs) + 2
         self.files.styles.height = max(1, self.files.count()) + 2
+        self.digest.display = self.tab != "Evidence"
         self.pane = self.paper if self.review and self.tab != "Diff" else self.patch
         self.patch.display, self.paper.display = self.pane is self.patch, self.pane is self.paper
 
@@ -138,7 +159,7 @@ class ReviewScreen(PatchPage):
         if self.said == (_TOO_SOON, False):
             self.said = None
         self._asked = self._asked or (review.mr.key, review.mr.commit, review.mr.status)
-        self.verdict.show(review, self.patch.patch, "Verdict")
+        self.digest.show(review, self.patch.patch, "Evidence")
         self.view_changed()
         self._turn_to(self.tab)
 
@@ -151,7 +172,7 @@ class ReviewScreen(PatchPage):
     def _clear(self, why: tuple[str, str]) -> None:
         self.review = None
         self.patch.show(Patch(), why)
-        self.verdict.show(None, Patch(), "Verdict")
+        self.digest.show(None, Patch(), "Evidence")
 
     def _turn_to(self, tab: str) -> None:
         self.tab = tab
@@ -167,6 +188,9 @@ class ReviewScreen(PatchPage):
 
     def action_tab(self, step: int) -> None:
         self._turn_to(TABS[(TABS.index(self.tab) + step) % len(TABS)])
+
+    def action_evidence(self) -> None:
+        self._turn_to("Diff" if self.tab == "Evidence" else "Evidence")
 
     def action_request(self, step: int) -> None:
         self.requests.picked((self.requests.index + step) % max(1, len(self.requests.mrs)))
@@ -191,6 +215,36 @@ class ReviewScreen(PatchPage):
         if mr := self._undecided():
             self.confirm_merge(mr)
 
+    def _open(self) -> list[MergeRequest]:
+        return [mr for mr in self.view.mrs.values() if mr.into == ROOT and mr.status == "open"]
+
+    def action_merge_all(self) -> None:
+        """The consent is to the commits that are listed, whatever opens or changes before the answer."""
+        if not (mrs := self._open()):
+            self.say("No merge request is open.")
+            return
+        merge = MergeAll({mr.id: mr.commit for mr in mrs}, os.environ.get("SSH_AUTH_SOCK"))
+
+        def go() -> None:
+            self.say("Merging…")
+            self.app.do(merge, self._report_all)
+
+        self._ask_at_length(f"Merge {plural(len(mrs), 'merge request')}?", "\n".join(map(mr_summary, mrs)), go)
+
+    def _report_all(self, outcomes: list[MergeOutcome]) -> None:
+        self.app.report(merged_text(outcomes))
+        if left := [outcome.id for outcome in outcomes if not outcome.merged]:
+            self.app.say(f"Not merged: {names(left)}. The home screen says why.", error=True)
+        else:
+            self.app.say(f"Merged {plural(len(outcomes), 'merge request')}.")
+
+    def _ask_at_length(self, heading: str, text: str, action: Callable[[], object]) -> None:
+        self.app.push_screen(Choices(heading, text, _ANSWERS, lambda no: None if no else action(), "yn", at=1))
+
+    def action_update(self) -> None:
+        if mr := self._undecided():
+            self.decide(UpdateMr(mr.id), "Checking your edits…")
+
     def action_apply(self) -> None:
         if mr := self._undecided():
             apply = ApplyMr(mr.id, mr.commit)
@@ -204,4 +258,23 @@ class ReviewScreen(PatchPage):
     def action_publish(self) -> None:
         if mr := self._undecided():
             publish = PublishMr(mr.id, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
-            self.confirm("Push it and open a pull request?", lambda: self.decide(publish, "Publishing…"))
+            self.confirm("Push it and open a pull request?", partial(self._publish, publish))
+
+    def _publish(self, command: PublishMr) -> None:
+        """If commits of the user's own would be pushed with it, they are shown those and asked again."""
+
+        async def send() -> None:
+            try:
+                self.app.report(await self.app.send(command))
+            except Refusal as refusal:
+                needed = _UNPUSHED.search(refusal.message) if refusal.code == "UNPUSHED_COMMITS" else None
+                if needed is None or self.app.screen is not self:
+                    self.app.refused(refusal)
+                    return
+                self.said = None
+                agreed = replace(command, with_commits=tuple(needed[1].split(",")))
+                listing = refusal.message.rpartition("\n")[0] or refusal.message
+                self._ask_at_length("Push your own commits too?", listing, partial(self._publish, agreed))
+
+        self.say("Publishing…")
+        self.app.spawn(send)

@@ -14,7 +14,7 @@ from rich.style import Style
 
 from legion_core.protocol.records import ROOT, Node
 from legion_tui.lines import Line
-from legion_tui.palette import Palette, has_failed
+from legion_tui.palette import Palette
 from legion_tui.text import clip
 from legion_tui.widgets.agents import ink, quiet
 from legion_tui.widgets.galaxy_layout import Layout, Sky, arm, braille, orbit
@@ -50,7 +50,7 @@ def star_of(node: Node, leads: bool, most_tokens: int, rate: float, was: Star | 
     # A rate must pass well beyond a step before the glow follows, or stars near one would flicker.
     least, glow, most = [bisect_left(_GLOWS, rate * slack) for slack in (1 / _STICKY, 1, _STICKY)]
     glow = -1 if not node.live else was.glow if was and least <= was.glow <= most else glow
-    status = "failed" if has_failed(node) else node.status
+    status = "failed" if node.has_failed else node.status
     return Star(node.name, node.role, node.parent, node.depth, leads, status, size, glow)
 
 

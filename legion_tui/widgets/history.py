@@ -121,7 +121,8 @@ class History(BusyPane, ScrollPane):
             if node and latest:
                 return self.palette.mark(node)
             status = event.text.partition(":")[0]
-            status = "failed" if status == "settled" and event.ok is False else status
+            if status == "settled" and event.ok is False:
+                return self.palette.status("objects" if node and node.role == "reviewer" else "failed")
             return self.palette.status(status if status in ENDS else "waiting")
         styles = {"mr": self.palette.accent, "merge": self.palette.ok, "pause": self.palette.warning}
         return Segment(_MARKS[event.kind], styles.get(event.kind) or self._ink(event.node, 1))

@@ -3,10 +3,10 @@
 from rich.cells import cell_len
 from rich.segment import Segment
 
-from legion_core.protocol.records import ROOT, Node
+from legion_core.protocol.describe import conflict_notes
+from legion_core.protocol.records import DECIDED, ROOT, Node
 from legion_tui.lines import Line, pad, spread
-from legion_tui.palette import has_failed
-from legion_tui.standing import head_count
+from legion_tui.standing import grade_line, head_count
 from legion_tui.text import clip, duration, fit, money, one_line, tokens
 from legion_tui.widgets.agents import Children, first_child, occupation, state, walk
 from legion_tui.widgets.pane import Move, ScrollPane
@@ -106,6 +106,7 @@ class Outline(ScrollPane):
             if below
             else Segment("─ " if key else "  ", palette.border),
             Segment(clip(node.name, names), palette.faint if self.sought and key not in self.matches else style),
+            Segment(" !" if node.conflicts else "", palette.warning),
             Segment(f" +{below}" if below and key in self.folded else "", palette.faint),
         ]
         row = [*pad(name, names - 1), Segment(" "), *self.columns(node, width - names)]
@@ -146,7 +147,7 @@ class Outline(ScrollPane):
 
 
 def _words(node: Node) -> str:
-    status = "failed" if has_failed(node) else node.status
+    status = "failed" if node.has_failed else node.status
     return f"{node.name} {node.role} {status} {node.phase or ''} {node.task[:2000]}".casefold()
 
 
@@ -184,6 +185,10 @@ class Roster(Outline):
         until = self.app.now() if ticking else node.ended or self.view.last_active(node)
         figures = (duration(until - node.created), tokens(node.tokens), money(node.cost))
         role, task = [Segment(clip(node.role, 10), ink)], [Segment(occupation(self.view, node), ink)]
+        if node.conflicts:
+            task = [Segment(one_line(f"! {' '.join(conflict_notes(node.conflicts))}"), palette.warning)]
+        elif (mr := self.view.mrs.get(node.key)) and not node.live and mr.status not in DECIDED:
+            task = grade_line(palette, mr)
         return _table(
             width, role, state(self.view, palette, node), task, [[Segment(figure, ink)] for figure in figures]
         )

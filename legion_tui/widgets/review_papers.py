@@ -8,17 +8,19 @@ from functools import partial
 from rich.segment import Segment
 
 from legion_core.protocol.commands import Review
-from legion_core.protocol.describe import awaits_commit
-from legion_core.protocol.records import ACCEPTED, MergeRequest
-from legion_tui.lines import Line, cut, hang, paragraph, spread, width_of
+from legion_core.protocol.describe import awaits_commit, conflict_notes, names
+from legion_core.protocol.describe_mr import verdict_text, whole_report
+from legion_core.protocol.records import ACCEPTED, DECIDED, ForeseenConflict, MergeRequest
+from legion_tui.lines import Line, cut, hang, paragraph, spread, width_of, wrap
 from legion_tui.palette import Palette
-from legion_tui.standing import checks
+from legion_tui.standing import grade_badge, grade_line, review_marks
 from legion_tui.text import clip, one_line
+from legion_tui.widgets.evidence import WIDEST, evidence_rows, section, spaced
 from legion_tui.widgets.pane import Move, ScrollPane, flow
 from legion_tui.widgets.patch import path_line, tally
 from legion_tui.widgets.patch_lines import Patch
 
-TABS = ("Diff", "Summary", "Contract", "Verdict", "Log")
+TABS = ("Diff", "Evidence", "Summary", "Contract", "Verdict", "Log")
 
 _MOST = 100_000  # characters of one paper
 _FENCES = re.compile(r"^```legion-(verify|owners)\b", re.MULTILINE)
@@ -31,15 +33,23 @@ _MISSING = {
 }
 
 
-def facts(palette: Palette, mr: MergeRequest, width: int) -> list[Line]:
+def facts(
+    palette: Palette, mr: MergeRequest, conflicts: tuple[ForeseenConflict, ...], edited: tuple[str, ...], width: int
+) -> list[Line]:
     """What is being consented to, and what stands behind it."""
     status = palette.status(mr.status)
     route = Segment(f"{clip(mr.id.removeprefix('root.'), 30)} → {clip(mr.target, 24)}", palette.muted)
     # A merge makes a commit of its own, so once it is made this one would only mislead.
     commit = [] if mr.status in ACCEPTED else [[Segment(clip(mr.commit[:7], 7), palette.faint)]]
-    items = [[Segment(mr.status, status.style)], [route], *commit, *checks(palette, mr)]
+    items = [[Segment(mr.status, status.style)], [route], *commit, *review_marks(palette, mr)]
     items += [[Segment(clip(mr.url, width), palette.info)]] if mr.url else []
     below = flow(items, width - 2)
+    below += wrap(grade_line(palette, mr), width - 2)[:2]
+    if edited and mr.status not in DECIDED:
+        notice = f"! Your edits to {names(edited)} are not in it: u takes them in."
+        below += paragraph(notice, palette.warning, width - 2)[:2]
+    if conflicts:
+        below += paragraph(one_line(f"! {' '.join(conflict_notes(conflicts))}"), palette.warning, width - 2)[:2]
     if awaits_commit(mr):
         below += paragraph(_NEEDS_UNCOMMITTED, palette.warning, width - 2)
     if mr.detail:
@@ -50,10 +60,16 @@ def facts(palette: Palette, mr: MergeRequest, width: int) -> list[Line]:
 def paper(palette: Palette, review: Review, patch: Patch, tab: str, width: int) -> list[Line]:
     if tab == "Log":
         return _log(palette, review.log, width)
+    if tab == "Evidence":
+        return _evidence(palette, review, patch, min(width, WIDEST))
     if tab != "Summary":
         from legion_tui.chat.markdown import markdown  # here, in the thread
 
-        text = review.verdict if tab == "Verdict" else _FENCES.sub(lambda fence: _CAPTIONS[fence[1]], review.contract)
+        text = (
+            verdict_text(review)
+            if tab == "Verdict"
+            else _FENCES.sub(lambda fence: _CAPTIONS[fence[1]], review.contract)
+        )
         return markdown(text[:_MOST], palette, width) + _left_out(palette, text)
     title, _, why = review.message[:_MOST].strip().partition("\n")
     rows = [*paragraph(title, palette.strong, width), []]
@@ -64,7 +80,21 @@ def paper(palette: Palette, review: Review, patch: Patch, tab: str, width: int) 
         rows.append(
             spread(path_line(palette, file.path, width - width_of(sums) - 2, palette.text), sums, min(width, 72))
         )
+    if report := whole_report(review):
+        whole = paragraph(report[:_MOST], palette.text, width) + _left_out(palette, report)
+        rows += [[], *section(palette, "The author's report", whole, width)]
     return [*rows, [], *paragraph(f"{review.mr.branch}\n{review.mr.commit}", palette.faint, width)]
+
+
+def _evidence(palette: Palette, review: Review, patch: Patch, width: int) -> list[Line]:
+    """What the checks showed, and then what a reviewer did."""
+    tasks = [row for task in review.mr.unfinished for row in paragraph(one_line(task), palette.warning, width)]
+    parts = [
+        evidence_rows(palette, review, width),
+        section(palette, "Unfinished tasks", tasks, width),
+        section(palette, "Review", paper(palette, review, patch, "Verdict", width), width),
+    ]
+    return spaced(parts)
 
 
 def _log(palette: Palette, log: str, width: int) -> list[Line]:
@@ -148,7 +178,8 @@ class Requests(ScrollPane):
     def row(self, index: int, width: int) -> Line:
         palette, mr = self.palette, self.mrs[index]
         status, name = palette.status(mr.status), clip(mr.id.removeprefix("root."), width)
-        row = spread([status, Segment(f" {name}", palette.text)], [Segment(mr.status, status.style)], width)
+        state = grade_badge(palette, mr) if mr.status == "open" else [Segment(mr.status, status.style)]
+        row = spread([status, Segment(f" {name}", palette.text)], state, width)
         return self.marked(row, width) if index == self.index else row
 
     def move(self, move: Move) -> None:

@@ -8,8 +8,8 @@ from rich.segment import Segment
 from legion_core.protocol.board import TASK_ENDS, Task
 from legion_core.protocol.describe import awaits_commit, plural
 from legion_tui.board import TROUBLES, estimate, holder, mark, stage, waits_for
-from legion_tui.lines import Line, cut, hang, join, pad, paragraph, space, spread
-from legion_tui.standing import doing
+from legion_tui.lines import Line, cut, hang, join, pad, paragraph, space, spread, wrap
+from legion_tui.standing import doing, grade_line
 from legion_tui.text import clip, fit, money, one_line, tokens
 from legion_tui.widgets.listing import Listing, Sheet
 
@@ -163,6 +163,7 @@ class TaskSheet(Sheet):
         if (mr := view.mrs.get(-1 if task.node is None else task.node)) and not task.plan:
             sign, hint = palette.status(mr.status), " · ctrl+r" * (mr.status == "open")
             facts["its MR"] = [[Segment(f"{sign.text} {mr.status}", sign.style), Segment(hint, palette.faint)]]
+            facts["its MR"] += wrap(grade_line(palette, mr), max(20, self.size.width - 4 - _LABEL))
             if awaits_commit(mr):
                 needs = ("needs your uncommitted work:", "commit and merge, or apply")
                 facts["its MR"] += [[Segment(words, palette.warning)] for words in needs]

@@ -7,7 +7,7 @@ from textual import events
 
 from legion_core.protocol.records import MergeRequest
 from legion_tui.lines import Line, cut, join, key_hints, paragraph, space, spread, width_of
-from legion_tui.standing import awaiting_user, checks, is_paused
+from legion_tui.standing import awaiting_user, grade_line, is_paused, review_marks
 from legion_tui.text import one_line
 from legion_tui.widgets.canvas import Canvas
 
@@ -22,7 +22,8 @@ class Waiting(Canvas):
     def draw(self, width: int, height: int) -> list[Line]:
         palette, session, acts = self.palette, self.view.session, self.app.options.interactive  # a replay doesn't
         rows = [(row, "/tasks") for row in self._progress(width - 2)] if self.view.tasks else []
-        rows += [(self._merge_request(mr, width - 2), "/mr") for mr in awaiting_user(self.view)[:1]]
+        for mr in awaiting_user(self.view)[:1]:
+            rows += [(self._merge_request(mr, width - 2), "/mr"), (self._assurance(mr, width - 2), "/mr")]
         if any(mr.needs_uncommitted for mr in awaiting_user(self.view)[:1]):
             rows += [([space(2), *row], "/mr") for row in paragraph(_NEEDS_UNCOMMITTED, palette.warning, width - 4)]
         if session and is_paused(self.view):
@@ -58,14 +59,14 @@ class Waiting(Canvas):
             left += [Segment(one_line(mr.title), palette.text)]
         keys = [("ctrl+r", "review"), *[("ctrl+g", "merge")] * (mr.status == "open" and self.app.options.interactive)]
         right = key_hints(palette, keys, width // 2 + 2)
-        size = [Segment(f"+{mr.insertions}", palette.ok), Segment(f" −{mr.deletions}", palette.error)]
-        facts = [space(2), *join([size, *checks(palette, mr)], space(2))]
-        if width - width_of(facts + right) - 2 < min(30, width_of(left)):  # what is missing matters more than the title
-            missing = " or ".join(
-                word for word, done in (("reviewed", mr.reviewed), ("verified", mr.verified)) if not done
-            )
-            facts = [Segment(f"  ! not {missing}", palette.warning)] if missing and mr.status == "open" else []
-        return spread(cut(left, max(8, width - width_of(facts + right) - 2)) + facts, right, width)
+        size = [Segment(f"  +{mr.insertions}", palette.ok), Segment(f" −{mr.deletions}", palette.error)]
+        if width - width_of(size + right) - 2 < width_of(left):
+            size = []
+        return spread(left + size, right, width)
+
+    def _assurance(self, mr: MergeRequest, width: int) -> Line:
+        marks = [space(2), *join(review_marks(self.palette, mr), space(2))]
+        return [space(2), *cut(grade_line(self.palette, mr), max(16, width - 2 - width_of(marks))), *marks]
 
     def on_click(self, event: events.Click) -> None:
         if command := "".join(self._commands[event.y : event.y + 1]):

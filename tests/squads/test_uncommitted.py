@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from legion_core.protocol.commands import ApplyMr, PublishMr, RejectMr, ShowMr, Steer
-from legion_core.protocol.describe import review_text
+from legion_core.protocol.describe_mr import review_text
 from legion_core.protocol.errors import Refusal
 from legion_core.supervisor.feature import Launch
 from tests.board.crew import run_plan, task

@@ -1,10 +1,26 @@
 """Consent, trust and the cap are the user's to give, not an agent's."""
 
 from contextlib import suppress
+from typing import cast
+
+from msgspec.structs import replace
 
 from legion_core.ledger.sessions import every_folder
+from legion_core.protocol.commands import Command, R, ShowMr
 from legion_core.protocol.errors import Refusal
 from legion_core.system.owner import started_by_agent
+
+
+def vetted(command: Command[R], pid: int | None) -> Command[R]:
+    """The command as that process may give it. An agent may read a merge request, but the user has not seen it then."""
+    if command.user_only:
+        refuse_agents(pid, "That order")
+    if isinstance(command, ShowMr):
+        try:
+            refuse_agents(pid, "A look")
+        except Refusal:
+            return cast(Command[R], replace(command, seen=False))
+    return command
 
 
 def refuse_agents(pid: int | None, what: str) -> None:

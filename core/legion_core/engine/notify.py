@@ -4,6 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
+from legion_core.protocol.describe_mr import assurance
 from legion_core.protocol.events import Event, Notice
 from legion_core.protocol.records import ROOT, MergeRequest, Question
 from legion_core.supervisor.feature import Feature
@@ -29,7 +30,7 @@ class Notifier(Feature):
             elif isinstance(event, MergeRequest) and event.into == ROOT and event.commit not in self._announced:
                 self._announced.add(event.commit)
                 if event.status == "open" and not event.detail:
-                    self._notify(command, "mr", f"{event.id} is ready for review: {event.title}")
+                    self._notify(command, "mr", f"{event.id} is ready for review: {event.title} ({assurance(event)})")
 
     def _notify(self, command: str, kind: str, message: str) -> None:
         task = asyncio.create_task(self._run(command, kind, message))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from legion_core.engine.frames import LONGEST_ASK, Ask, Reply, command_decoder, line, refusing
-from legion_core.engine.guard import refuse_agents
+from legion_core.engine.guard import vetted
 from legion_core.ledger.reader import Reader
 from legion_core.protocol.commands import Attach, Command, Watch
 from legion_core.protocol.errors import Refusal
@@ -118,9 +118,7 @@ class Guest:
     async def _answer(self, ask: Ask) -> None:
         try:
             command = command_decoder(Attach, Watch, *self._engine.handlers)(ask.command)
-            if command.user_only:
-                refuse_agents(self._pid, "That order")
-            value = await self._run(command)
+            value = await self._run(vetted(command, self._pid))
             self._write(line(Reply(ask.id, msgspec.Raw(msgspec.json.encode(value)))))
         except Refusal as refusal:
             self._write(refusing(ask.id, refusal))

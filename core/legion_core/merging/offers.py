@@ -6,17 +6,8 @@ from legion_core.git import reading
 from legion_core.merging.jobs import Jobs, binding
 from legion_core.merging.records import Change, Job
 from legion_core.merging.separating import Separating
-from legion_core.protocol.describe import awaits_commit, plural
 from legion_core.protocol.evidence import Evidence
 from legion_core.protocol.records import ACCEPTED, MergeRequest
-
-
-def standing(mr: MergeRequest) -> str:
-    size = f"{plural(mr.files, 'file')}, +{mr.insertions} -{mr.deletions}"
-    checks = f"{'reviewed' if mr.reviewed else 'NOT reviewed'}, {'verified' if mr.verified else 'NOT verified'}"
-    grade = f"; {mr.evidence}: {mr.evidence_sentence}" if mr.evidence else ""
-    needs = "; needs the user's uncommitted work, so they commit that and merge, or run `legion mr apply`"
-    return f"{size}; {checks}{grade}{needs if awaits_commit(mr) else ''}"
 
 
 def evidence_for(job: Job, change: Change) -> Evidence | None:

@@ -100,6 +100,7 @@ class Job(Record, tag="job", kw_only=True):
     alone: Change | None = None  # the same change without the user's uncommitted work, if it can do without
     offer_ref: str = ""  # keeps that from `git gc`, since its branch does not lead there
     change: Change | None = None  # what it offers: `alone` or else `delivered`, until a conflict is mediated
+    left: str = ""  # the tree in its worktree when its author ended, if that may differ from `delivered`
     shown: str = ""  # the commit that the user last looked at, until they have merged or rejected it
     pushed: list[str] = field(default_factory=list)  # the commits that publishing has made, which it may replace
     landing: str | None = None  # the commit that the target was last about to move to

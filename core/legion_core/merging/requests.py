@@ -1,25 +1,23 @@
-"""What a parent or the user can do with merge requests, and how they read as text."""
+"""What a parent or the user can do with merge requests, and what counts as the user's consent."""
 
+import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 
 from legion_core.git import reading
+from legion_core.merging.edits import users_edits
 from legion_core.merging.helpers import Helpers
 from legion_core.merging.jobs import PENDING, Jobs, binding
-from legion_core.merging.offers import evidence_for, standing
-from legion_core.merging.queue import STATUS_AFTER, Merging, Order
+from legion_core.merging.offers import evidence_for
+from legion_core.merging.queue import STATUS_AFTER, MergeResult, Merging, Order
 from legion_core.merging.records import Job
-from legion_core.protocol.commands import Review
+from legion_core.protocol.commands import MergeAll, MergeOutcome, Review
 from legion_core.protocol.describe import find_node, names
+from legion_core.protocol.describe_mr import assurance, edits_notice, size_text
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ACCEPTED, ROOT, MergeRequest, Node
 from legion_core.supervisor.records import Urgency
-
-
-def listing(mrs: Iterable[MergeRequest]) -> str:
-    lines = [f"{mr.id} {mr.status} → {mr.target}: {mr.title} ({standing(mr)})" for mr in mrs]
-    return "\n".join(lines) or "There are no merge requests."
 
 
 class Requests:
@@ -68,13 +66,17 @@ class Requests:
         evidence = evidence_for(job, job.change) if job.change else None
         said = said or "Not reviewed: no reviewer has seen it."
         findings = verdict.findings if verdict else ""
-        return Review(mr, job.message, patch, job.contract, said, log, evidence, findings, job.report)
+        review = Review(mr, job.message, patch, job.contract, said, log, evidence, findings, job.report)
+        review.edited = await users_edits(self._jobs, job)
+        review.conflicts = self._jobs.node(job).conflicts
+        return review
 
     async def show_user(self, name: str | None) -> Review:
         job = self.find(name)
+        commit = self._jobs.mrs[job.key].commit
         review = await self.show(job)
         if review.mr.status in PENDING:
-            self._note_shown(job, review.mr.commit)
+            self._note_shown(job, commit)
         return review
 
     def _note_shown(self, job: Job, commit: str) -> None:
@@ -82,7 +84,19 @@ class Requests:
             job.shown = commit
             self._jobs.ledger.save(job)
 
-    def agreed(self, name: str | None, commit: str | None = None) -> tuple[Job, str]:
+    async def agreed(self, name: str | None, commit: str | None = None) -> tuple[Job, str]:
+        """The job and the commit that the user takes. Edits of theirs are left out only if they name that commit."""
+        job, agreed = self._as_seen(name, commit)
+        if "@" not in (name or ""):
+            await self._check_unedited(job)
+            self._as_seen(self._jobs.node(job).id, agreed)  # it may have moved on meanwhile
+        return job, agreed
+
+    async def _check_unedited(self, job: Job) -> None:
+        if edited := await users_edits(self._jobs, job):
+            raise Refusal("WORKTREE_EDITED", edits_notice(self._jobs.mrs[job.key], edited))
+
+    def _as_seen(self, name: str | None, commit: str | None) -> tuple[Job, str]:
         """Consent is to one commit: the one given, or named as in `NAME@COMMIT`, or else the one last shown."""
         name, pinned, prefix = (name or "").partition("@")
         if pinned and not re.fullmatch("[0-9a-f]{7,}", prefix):
@@ -102,17 +116,98 @@ class Requests:
         return job, mr.commit
 
     async def merge_for_user(self, job: Job, order: Order) -> str:
-        mr = self._jobs.mrs[job.key]
-        was_merged = mr.status == "merged"
+        was_merged = self._jobs.mrs[job.key].status == "merged"
         try:
             text = await self._merging.merge(job, order)
         except Refusal as refusal:
-            if refusal.code in STATUS_AFTER:
-                self._tell_parent(job, f"The user's merge of {mr.id} did not go through. {refusal.message}")
+            self._tell_of_merge(job, refusal)
             raise
         if not was_merged:
-            self._tell_parent(job, f"The user merged {mr.id} into {mr.target}.")
+            self._tell_of_merge(job, None)
         return text
+
+    async def merge_listed(self, command: MergeAll) -> list[MergeOutcome]:
+        listed = command.commits
+        if listed is None:
+            listed = {mr.id: "" for mr in self.of(None) if mr.into == ROOT and mr.status == "open"}
+        if not listed:
+            raise Refusal("NOT_FOUND", "No merge request is open.")
+        outcomes = {}
+        orders = []
+        for name, seen in listed.items():
+            try:
+                job, commit = self._as_seen(name, seen)
+                orders.append((job, Order(consent=commit, ssh_auth_sock=command.ssh_auth_sock)))
+            except Refusal as refusal:
+                outcomes[name] = MergeOutcome(name, False, f"{name} is not merged. {refusal}")
+        names_left = [name for name in listed if name not in outcomes]
+        for name, result in zip(names_left, await self.merge_all_for_user(orders), strict=True):
+            outcomes[name] = MergeOutcome(name, result.refusal is None, result.text)
+        return [outcomes[name] for name in listed]
+
+    async def merge_all_for_user(self, orders: Sequence[tuple[Job, Order]]) -> list[MergeResult]:
+        """A result for each, in order."""
+        results = {}
+        edits = await asyncio.gather(*(users_edits(self._jobs, job) for job, _ in orders))
+        for (job, _), edited in zip(orders, edits, strict=True):
+            if edited:
+                mr = self._jobs.mrs[job.key]
+                refusal = Refusal("WORKTREE_EDITED", edits_notice(mr, edited))
+                results[job.key] = MergeResult(job, f"{mr.id} is not merged. {refusal}", refusal)
+        ready = [(job, order) for job, order in orders if job.key not in results]
+        were_merged = {key for key, mr in self._jobs.mrs.items() if mr.status == "merged"}
+        for result in await self._merging.merge_all(ready):
+            results[result.job.key] = result
+            if result.job.key not in were_merged:
+                self._tell_of_merge(result.job, result.refusal)
+        return [results[job.key] for job, _ in orders]
+
+    def _tell_of_merge(self, job: Job, refusal: Refusal | None) -> None:
+        mr = self._jobs.mrs[job.key]
+        if refusal is None:
+            self._tell_parent(job, f"The user merged {mr.id} into {mr.target}.")
+        elif refusal.code in STATUS_AFTER:
+            self._tell_parent(job, f"The user's merge of {mr.id} did not go through. {refusal.message}")
+
+    async def merge_for_parent(self, job: Job, parent: Node) -> str:
+        """Where that takes the user's consent, and they are at hand, they are asked for it."""
+        if job.into == ROOT:
+            await self._check_unedited(job)
+        try:
+            return await self._merging.merge(job, Order())
+        except Refusal as refusal:
+            if refusal.code != "CONSENT_REQUIRED" or not self._supervisor.options.interactive:
+                raise
+        commit = await self._ask_to_merge(job, parent)
+        await self._check_unedited(job)
+        return await self._merging.merge(job, Order(consent=commit))
+
+    async def _ask_to_merge(self, job: Job, parent: Node) -> str:
+        """Returns the commit that they agreed to. The question is withdrawn if they decide it some other way."""
+        mr = self._jobs.mrs[job.key]
+        commit = mr.commit
+        status = mr.status
+        facts = f"{mr.id} · {commit[:7]} · {size_text(mr)}"
+        text = f"{mr.title}\n{facts}\n{assurance(mr)}\n\nTo read it first, answer no: it stays open, in /mr."
+        title = f"Merge {self._jobs.node(job).name} into {mr.target}?"
+        asking = asyncio.create_task(self._supervisor.questions.ask(parent.key, title, text))
+        asking.add_done_callback(lambda _: self._tree.ring(ROOT))
+
+        def has_moved() -> bool:
+            now = self._jobs.mrs[job.key]
+            return now.commit != commit or now.status not in (status, "merging")
+
+        try:
+            await self._tree.until(lambda: asking.done() or has_moved(), ROOT)
+        finally:
+            asking.cancel()
+            await asyncio.wait([asking])
+        if has_moved():
+            now = self._jobs.mrs[job.key].status
+            raise Refusal("CONSENT_REQUIRED", f"{mr.id} changed while the user was being asked. It is {now} now.")
+        if asking.result() != "yes":
+            raise Refusal("CONSENT_REQUIRED", f"The user said no for now. {mr.id} stays open, and they have /mr.")
+        return commit
 
     async def apply_for_user(self, job: Job) -> str:
         mr = self._jobs.mrs[job.key]

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from legion_core.protocol.evidence import CheckReport, Evidence
 from legion_core.protocol.messages import Image, Level
-from legion_core.protocol.records import MergeRequest
+from legion_core.protocol.records import ForeseenConflict, MergeRequest
 from legion_core.protocol.slash import Slash
 
 R = TypeVar("R")
@@ -130,10 +130,13 @@ class Review(Struct):
     evidence: Evidence | None = None
     findings: str = ""  # all that the reviewer said besides its verdict, even if that was ok
     report: str = ""  # the author's whole last message; `message` is the part that goes into the commit
+    edited: tuple[str, ...] = ()  # the files that the user has changed in its worktree since
+    conflicts: tuple[ForeseenConflict, ...] = ()
 
 
 class ShowMr(Query[Review]):
     name: str | None = None  # None: the only one that is open
+    seen: bool = True  # whether the user is looking, so that their next merge is of this commit
 
 
 class MergeMr(Command[str]):
@@ -142,6 +145,25 @@ class MergeMr(Command[str]):
     name: str | None = None
     commit: str | None = None  # what the user was shown; refused if the MR has moved on
     ssh_auth_sock: str | None = None  # the client's, since the engine's may be from an SSH login that has ended
+
+
+class MergeOutcome(Struct):
+    id: str
+    merged: bool
+    text: str
+
+
+class MergeAll(Command[list[MergeOutcome]]):
+    """Sending this is consent, to each of them."""
+
+    commits: dict[str, str] | None = None  # by id, as the user was shown them. None: all that are open for their branch
+    ssh_auth_sock: str | None = None
+
+
+class UpdateMr(Command[str]):
+    """Takes in the user's edits to its worktree, and checks them."""
+
+    name: str | None = None
 
 
 class ApplyMr(Command[str]):
@@ -160,3 +182,4 @@ class PublishMr(Command[str]):
     name: str | None = None
     commit: str | None = None  # what the user was shown, as for a merge
     ssh_auth_sock: str | None = None
+    with_commits: tuple[str, ...] = ()  # the user's own unpushed commits that they agree to push too

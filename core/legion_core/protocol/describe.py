@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from legion_core.protocol.commands import Review
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import ToolCall
-from legion_core.protocol.records import DECIDED, MergeRequest, Node
+from legion_core.protocol.records import DECIDED, ForeseenConflict, MergeRequest, Node
 
 LISTED = 40
 
@@ -46,6 +45,15 @@ def in_tree_order(nodes: Iterable[Node]) -> list[Node]:
     for node in by_age:
         places[node.key] = (*places.get(node.parent, ()), node.key)
     return sorted(by_age, key=lambda node: places[node.key])
+
+
+def found_fault(node: Node) -> bool:
+    """A reviewer that objects has done its job, and has not failed."""
+    return node.role == "reviewer" and node.status == "settled" and node.ok is False
+
+
+def conflict_notes(conflicts: Iterable[ForeseenConflict]) -> list[str]:
+    return [f"Will conflict with {one.other.removeprefix('root.')}, in {names(one.files)}." for one in conflicts]
 
 
 def tree_line(node: Node) -> str:
@@ -93,7 +101,10 @@ def node_report(node: Node, now: float, doing: str = "", stale_seconds: float = 
         lines.append(f"alive · quiet {int(quiet)}s{patience}" + (f" · {doing}" if doing else ""))
     elif not node.live:
         verdict = {True: "ok", False: "not ok", None: "no verdict"}[node.ok]
+        if found_fault(node):
+            verdict = "found a fault"
         lines.append(f"{verdict}: {node.reason}" if node.reason else verdict)
+    lines += conflict_notes(node.conflicts)
     if node.teammate:
         lines.append(f"teammate: {TEAMMATE_STATES[node.teammate]}")
     if node.task:
@@ -135,13 +146,3 @@ def cures_for_uncommitted(mr: MergeRequest) -> str:
 def uncommitted_notice(mr: MergeRequest) -> str:
     """For the user. Empty unless it needs their uncommitted work."""
     return f"{mr.id} needs your uncommitted work. {cures_for_uncommitted(mr)}" if awaits_commit(mr) else ""
-
-
-def review_text(review: Review) -> str:
-    mr = review.mr
-    size = f"{plural(mr.files, 'file')}, +{mr.insertions} -{mr.deletions}"
-    head = f"{mr.id} · {mr.status} · into {mr.target} · {mr.commit[:12]} · {size}"
-    parts = {"Contract": review.contract, "Review": review.verdict, "Verification": review.log, "Diff": review.patch}
-    sections = [f"## {title}\n{text.rstrip()}" for title, text in parts.items() if text.strip()]
-    opening = [head, uncommitted_notice(mr), mr.url, mr.detail, review.message.strip()]
-    return "\n\n".join(filter(None, [*opening, *sections]))

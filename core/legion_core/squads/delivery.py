@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from legion_core.evidence.running import adding, failing
 from legion_core.git.repository import Commit
 from legion_core.merging.jobs import Jobs
-from legion_core.merging.offers import Offers, standing
+from legion_core.merging.offers import Offers
 from legion_core.merging.records import Change, Job
 from legion_core.merging.separating import Separating
 from legion_core.protocol.describe import names
+from legion_core.protocol.describe_mr import standing
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest
 from legion_core.protocol.verdicts import split_verdict

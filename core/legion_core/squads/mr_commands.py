@@ -4,12 +4,23 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta
 
-from legion_core.protocol.commands import ApplyMr, Diff, MergeMr, PublishMr, RejectMr, Review, ShowMr
-from legion_core.protocol.describe import review_text
+from legion_core.protocol.commands import (
+    ApplyMr,
+    Diff,
+    MergeAll,
+    MergeMr,
+    MergeOutcome,
+    PublishMr,
+    RejectMr,
+    Review,
+    ShowMr,
+)
+from legion_core.protocol.describe_mr import mr_listing, review_text
 from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
 from legion_core.squads.feature import Squads
-from legion_core.supervisor.feature import Call, Draft, Feature, tree_tool
+from legion_core.supervisor.feature import Call, Draft, Feature, Outcome, tree_tool
 
 if TYPE_CHECKING:
     from legion_core.squads.pipeline import Pipeline
@@ -18,7 +29,7 @@ PATCH_FOR_MODELS = 40_000  # characters
 
 MR = (
     "Your children's merge requests. merge verifies and lands one, mediating conflicts, and retries one that failed; "
-    "the user's branch takes it only if they have consented. reject with a `message` sends the work back to its author."
+    "for their branch the user is asked. reject with a `message` sends the work back to its author."
 )
 
 
@@ -39,6 +50,7 @@ class MrCommands(Feature):
             Diff: self._diff,
             ShowMr: self._show,
             MergeMr: self._merge,
+            MergeAll: self._merge_all,
             ApplyMr: self._apply,
             RejectMr: self._reject,
             PublishMr: self._publish,
@@ -52,13 +64,17 @@ class MrCommands(Feature):
     def offer(self, draft: Draft) -> list[str]:
         return ["legion_mr"] if draft.launches and not draft.launch.bare else []
 
-    async def _handle(self, call: Call, given: Handle) -> ToolResult:
-        from legion_core.merging.queue import Order
-        from legion_core.merging.requests import listing
+    async def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
+        if node.phase == "done":
+            from legion_core.merging.edits import note_leftovers
 
+            await note_leftovers(self.pipeline.jobs, self.pipeline.jobs.all[node.key])
+        return outcome
+
+    async def _handle(self, call: Call, given: Handle) -> ToolResult:
         requests = self.pipeline.requests
         if given.action == "list":
-            return answer(listing(requests.of(call.node)))
+            return answer(mr_listing(requests.of(call.node)))
         if given.action == "reject":
             return answer(requests.reject(given.name, given.message, call.node))
         job = requests.find(given.name, call.node) if call.memo is None else self.pipeline.jobs.all[call.memo]
@@ -70,7 +86,7 @@ class MrCommands(Feature):
             return answer(review_text(review))
         call.remember(job.key)
         self.supervisor.block(call.node)
-        return answer(await self.pipeline.merging.merge(job, Order()), nodes=[job.key])
+        return answer(await requests.merge_for_parent(job, call.node), nodes=[job.key])
 
     # Commands
 
@@ -78,17 +94,21 @@ class MrCommands(Feature):
         return await self.pipeline.requests.diff(self.tree.find(command.name))
 
     async def _show(self, command: ShowMr) -> Review:
-        return await self.pipeline.requests.show_user(command.name)
+        requests = self.pipeline.requests
+        return await (requests.show_user(command.name) if command.seen else requests.show(requests.find(command.name)))
 
     async def _merge(self, command: MergeMr) -> str:
         from legion_core.merging.queue import Order
 
         requests = self.pipeline.requests
-        job, commit = requests.agreed(command.name, command.commit)
+        job, commit = await requests.agreed(command.name, command.commit)
         return await requests.merge_for_user(job, Order(consent=commit, ssh_auth_sock=command.ssh_auth_sock))
 
+    async def _merge_all(self, command: MergeAll) -> list[MergeOutcome]:
+        return await self.pipeline.requests.merge_listed(command)
+
     async def _apply(self, command: ApplyMr) -> str:
-        job, _ = self.pipeline.requests.agreed(command.name, command.commit)
+        job, _ = await self.pipeline.requests.agreed(command.name, command.commit)
         return await self.pipeline.requests.apply_for_user(job)
 
     async def _reject(self, command: RejectMr) -> str:
@@ -97,13 +117,13 @@ class MrCommands(Feature):
     async def _publish(self, command: PublishMr) -> str:
         from legion_core.merging.publishing import publish
 
-        job, _ = self.pipeline.requests.agreed(command.name, command.commit)
-        return await publish(self.pipeline.jobs, self.pipeline.merging, job, command.ssh_auth_sock)
+        job, _ = await self.pipeline.requests.agreed(command.name, command.commit)
+        return await publish(
+            self.pipeline.jobs, self.pipeline.merging, job, command.ssh_auth_sock, command.with_commits
+        )
 
     async def _slash_mr(self, name: str) -> str:
-        from legion_core.merging.requests import listing
-
-        return review_text(await self._show(ShowMr(name))) if name else listing(self.pipeline.requests.of(None))
+        return review_text(await self._show(ShowMr(name))) if name else mr_listing(self.pipeline.requests.of(None))
 
     async def _slash_diff(self, name: str) -> str:
         if not name:

@@ -1,0 +1,113 @@
+"""Merge requests in words, the same for a model, the shell and the screens."""
+
+from collections.abc import Iterable
+
+from legion_core.protocol.commands import MergeOutcome, Review
+from legion_core.protocol.describe import awaits_commit, conflict_notes, names, plural, uncommitted_notice
+from legion_core.protocol.evidence import Grade, evidence_lines
+from legion_core.protocol.records import MergeRequest
+
+MEANINGS: dict[Grade, str] = {
+    "proven": "Verified: the checks fail without this change, and pass with it.",
+    "passed": "Verified: the checks pass before and after, and would notice a break.",
+    "tests-changed": "Not verified: the tests were changed to fit. Judge whether that is right.",
+    "untested": "Not verified: the checks pass whether this change works or not.",
+    "unchecked": "Not verified: a check could give no answer.",
+}
+
+
+def grade_word(mr: MergeRequest) -> str:
+    """One that an earlier release opened has no grade."""
+    return mr.evidence or ("verified" if mr.verified else "not verified")
+
+
+def grade_text(mr: MergeRequest) -> str:
+    """As in `proven: 3 new tests fail without this change`."""
+    return f"{mr.evidence}: {mr.evidence_sentence}" if mr.evidence else grade_word(mr)
+
+
+def size_text(mr: MergeRequest) -> str:
+    return f"{plural(mr.files, 'file')}, +{mr.insertions} -{mr.deletions}"
+
+
+def cautions(mr: MergeRequest) -> list[str]:
+    """What to know before taking it, besides its grade."""
+    notes = [] if mr.reviewed else ["not reviewed"]
+    if mr.unfinished:
+        notes.append(f"{plural(len(mr.unfinished), 'task')} unfinished")
+    return notes
+
+
+def assurance(mr: MergeRequest) -> str:
+    """All that stands behind it, on one line."""
+    return "; ".join([grade_text(mr), *cautions(mr)])
+
+
+def mr_summary(mr: MergeRequest) -> str:
+    """Its name and title, and under them what stands behind it."""
+    return f"{mr.id}: {mr.title}\n  {assurance(mr)}"
+
+
+def standing(mr: MergeRequest) -> str:
+    """For a model."""
+    reviewed = "reviewed" if mr.reviewed else "NOT reviewed"
+    verified = "verified" if mr.verified else "NOT verified"
+    parts = [size_text(mr), f"{reviewed}, {verified}"]
+    if mr.evidence:
+        parts.append(grade_text(mr))
+    if mr.unfinished:
+        parts.append(f"unfinished: {names(mr.unfinished)}")
+    if awaits_commit(mr):
+        parts.append("needs the user's uncommitted work, so they commit that and merge, or run `legion mr apply`")
+    return "; ".join(parts)
+
+
+def mr_listing(mrs: Iterable[MergeRequest]) -> str:
+    lines = [f"{mr.id} {mr.status} → {mr.target}: {mr.title} ({standing(mr)})" for mr in mrs]
+    return "\n".join(lines) or "There are no merge requests."
+
+
+def merged_text(outcomes: list[MergeOutcome]) -> str:
+    """Those that did not land come last, where they are seen."""
+    landed = [outcome.text for outcome in outcomes if outcome.merged]
+    refused = [outcome.text for outcome in outcomes if not outcome.merged]
+    return "\n".join([*landed, *refused, f"Merged {len(landed)} of {len(outcomes)}."])
+
+
+def edits_notice(mr: MergeRequest, edited: tuple[str, ...]) -> str:
+    """Empty if the user has edited nothing."""
+    if not edited:
+        return ""
+    return (
+        f"The worktree of {mr.id} has edits that its merge request lacks: {names(edited)}. "
+        f"`legion mr update {mr.id}` (u in /mr) takes them in and checks them. "
+        f"To leave them out, name the commit: {mr.id}@{mr.commit[:12]}."
+    )
+
+
+def verdict_text(review: Review) -> str:
+    """With the findings that did not block it."""
+    return f"{review.verdict}\n\n{review.findings}".strip()
+
+
+def whole_report(review: Review) -> str:
+    """The author's report, if it says more than the commit message."""
+    return review.report.strip() if " ".join(review.report.split()) not in " ".join(review.message.split()) else ""
+
+
+def review_text(review: Review) -> str:
+    mr = review.mr
+    head = f"{mr.id} · {mr.status} · into {mr.target} · {mr.commit[:12]} · {size_text(mr)}\n{assurance(mr)}"
+    parts = {
+        "Evidence": "\n".join(evidence_lines(review.evidence)) if review.evidence else "",
+        "Unfinished tasks": "\n".join(mr.unfinished),
+        "Review": verdict_text(review),
+        "The author's report": whole_report(review),
+        "Contract": review.contract,
+        "Verification": review.log,
+        "Diff": review.patch,
+    }
+    sections = [f"## {title}\n{text.rstrip()}" for title, text in parts.items() if text.strip()]
+    warnings = [edits_notice(mr, review.edited), uncommitted_notice(mr), *conflict_notes(review.conflicts)]
+    opening = [head, *warnings, mr.url, mr.detail, review.message.strip()]
+    return "\n\n".join(filter(None, [*opening, *sections]))
