@@ -25,7 +25,7 @@ def busy():
     r = Recording("Add account export, with rate limits")
     export, limits = _delegate(r)
     _deliver_limits(r, limits)
-    r.tell(331, ROOT, "result", "root.limits", "limits is done. Its merge request is open: 4 files, +31 −2.")
+    r.tell(331, ROOT, "result", "root.limits", "limits is done. Its merge request is open: 4 files, +40 −2.")
     r.reply(336, ROOT, "Rate limits are reviewed and verified: see `/mr`. The export squad is still at work.")
 
     r.work(export, 32, 95)

@@ -87,13 +87,22 @@ new file mode 100644
 index 0000000..c07e2a4
 --- /dev/null
 +++ b/tests/test_limits.py
-@@ -0,0 +1,6 @@
+@@ -0,0 +1,15 @@
 +def test_the_sixty_first_request_waits(client):
 +    for _ in range(60):
 +        assert client.get("/orders").status_code == 200
 +    refused = client.get("/orders")
 +    assert refused.status_code == 429
 +    assert refused.headers["Retry-After"] == "1"
++
++
++def test_each_user_has_a_bucket(spent_client, other_client):
++    assert other_client.get("/orders").status_code == 200
++
++
++def test_the_bucket_refills(spent_client, clock):
++    clock.advance(1)
++    assert spent_client.get("/orders").status_code == 200
 diff --git a/docs/api.md b/docs/api.md
 index 77d0c3e..e1b9f60 100644
 --- a/docs/api.md

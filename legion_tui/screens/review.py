@@ -95,9 +95,10 @@ class ReviewScreen(PatchPage):
         keys = [("u", "update")] if decides and self.review and self.review.edited else []
         keys += [("m", "merge")] if decides else []
         keys += [("M", "all")] if self.app.options.interactive and len(self._open()) > 1 else []
-        keys += [("a", "apply"), ("r", "reject"), ("p", "publish")] if decides else []
+        keys += [("r", "reject")] if decides else []
         keys += [("tab", TABS[(TABS.index(self.tab) + 1) % len(TABS)].lower())] if self.review else []
         keys += [("[ ]", f"MR {self.requests.index + 1}/{len(self.view.mrs)}")] if len(self.view.mrs) > 1 else []
+        keys += [("a", "apply"), ("p", "publish")] if decides else []
         keys += [("n N", "file"), ("↑↓←→", "scroll")] if self.review else []
         return [*keys, ("esc", "back")]
 

@@ -19,11 +19,11 @@ NARROW = 50  # below this it is a digest, for beside the diff
 _MOST_TESTS = 200  # of each kind
 _MOST_WITNESSES = 5  # of the tests that notice the change, and are not part of it
 _COLUMN = 11
-_CONTROLS = {  # for a grade: what the checks were also run on, at length and as the heading of a column
-    "proven": ("without the change", "without"),
-    "passed": ("broken on purpose", "broken"),
-    "tests-changed": ("with the old tests", "old test"),
-    "untested": ("without it, or broken", "without"),
+_CONTROLS = {  # for a grade: what else the checks were run on
+    "proven": "without the change",
+    "passed": "broken on purpose",
+    "tests-changed": "with the old tests",
+    "untested": "broken or left out",
 }
 
 
@@ -67,13 +67,13 @@ def _experiment(palette: Palette, evidence: Evidence, width: int) -> list[Line]:
     if evidence.grade == "untested":
         control = Segment("! nothing fails", palette.warning)
     elif evidence.grade == "tests-changed":
-        control = Segment(f"! {plural(failing, 'test')} lost", palette.warning)
+        control = Segment(f"! {plural(failing, 'test')} won't pass", palette.warning)
     else:
         control = Segment(f"✗ {fails}", palette.error)
     passes = "✓ nothing new fails" if evidence.already_failing else "✓ the checks pass"
     arrow = " ────▶ " if width >= 64 else " ▶ "
     size = (width - len(arrow)) // 2
-    left = _card(palette, _CONTROLS[evidence.grade][0], control, size)
+    left = _card(palette, _CONTROLS[evidence.grade], control, size)
     right = _card(palette, "with the change", Segment(passes, palette.ok), width - size - len(arrow))
     between = [space(len(arrow)), Segment(arrow, palette.faint), space(len(arrow))]
     return [[*before, gap, *after] for before, gap, after in zip(left, between, right, strict=True)]
@@ -86,15 +86,16 @@ def _card(palette: Palette, title: str, outcome: Segment, width: int) -> list[Li
 
 
 def _checks(palette: Palette, evidence: Evidence, width: int) -> list[Line]:
-    rows = [row for check in evidence.checks for row in _check(palette, check, width)]
+    column = min(width // 3, max((len(check.command) for check in evidence.checks), default=0))
+    rows = [row for check in evidence.checks for row in _check(palette, check, column, width)]
     for wall in evidence.walls:
         rows += hang([Segment("! ", palette.warning)], paragraph(f"Sandbox: {wall}", palette.warning, width - 2))
     return rows
 
 
-def _check(palette: Palette, check: CheckLine, width: int) -> list[Line]:
+def _check(palette: Palette, check: CheckLine, column: int, width: int) -> list[Line]:
     mark = palette.status("failed") if check.state == "failed" else grade_mark(palette, check.state == "passed")
-    command = Segment(one_line(check.command), palette.text)
+    command = Segment(one_line(check.command).ljust(column), palette.text)
     summary = Segment(one_line(check.summary), palette.muted if check.state == "passed" else mark.style)
     whose = "the project's" if check.project else "an agent's"
     facts = [Segment(f"  {whose} {check.seconds:5.1f} s", palette.faint)] if width >= NARROW else []
@@ -128,19 +129,18 @@ def _tests(palette: Palette, evidence: Evidence, width: int) -> list[Line]:
         file, _, name = test.partition("::") if "::" in test else ("", "", test)
         label = [space(2 if file else 0), sign, Segment(one_line(name), palette.text)]
         by_file[file].append(spread(label, _outcomes(palette, evidence, test), width))
+    columns: Line = []
+    if evidence.noticing or evidence.overruled or evidence.already_failing:
+        control = "broken" if evidence.grade == "passed" else "without"
+        columns = [Segment(control.ljust(_COLUMN) + "with".ljust(_COLUMN), palette.faint)]
     rows: list[Line] = []
-    for file, tests_rows in sorted(by_file.items(), key=lambda pair: bool(pair[0])):
-        if file:
-            rows.append([Segment(clip(file, width), palette.muted)])
-        rows += tests_rows
+    for file, its_tests in sorted(by_file.items(), key=lambda pair: bool(pair[0])):
+        if file or columns:
+            rows.append(spread([Segment(clip(file, width), palette.muted)], NONE if rows else columns, width))
+        rows += its_tests
     every = {*evidence.noticing, *(test for tests, _, _ in kinds for test in tests)}
     if more := len(every) - len(signs):
         rows.append([Segment(f"… and {more:,} more, in `legion mr show --json`", palette.faint)])
-    control = _CONTROLS.get(evidence.grade, _CONTROLS["proven"])[1]
-    columns = [Segment(control.ljust(_COLUMN) + "with".ljust(_COLUMN), palette.faint)]
-    has_outcomes = evidence.noticing or evidence.overruled or evidence.already_failing
-    if has_outcomes:
-        rows.insert(0, spread([], columns, width))
     return section(palette, "Tests", rows, width, join(counts, space(2)))
 
 
@@ -150,8 +150,7 @@ def _outcomes(palette: Palette, evidence: Evidence, test: str) -> Line:
     if test in evidence.noticing:
         pair = [Segment("✗ fails", palette.error), passes]
     elif test in evidence.overruled:
-        fate = "removed" if test in evidence.removed else "changed"
-        pair = [Segment("! lost", palette.warning), Segment(fate, palette.muted)]
+        pair = [passes, Segment("! removed" if test in evidence.removed else "! changed", palette.warning)]
     elif test in evidence.already_failing:
         pair = [Segment("✗ fails", palette.muted), Segment("✗ fails", palette.muted)]
     else:

@@ -44,7 +44,7 @@ def facts(
     items = [[Segment(mr.status, status.style)], [route], *commit, *review_marks(palette, mr)]
     items += [[Segment(clip(mr.url, width), palette.info)]] if mr.url else []
     below = flow(items, width - 2)
-    below += wrap(grade_line(palette, mr), width - 2)[:2]
+    below.append(cut(grade_line(palette, mr), width - 2))
     if edited and mr.status not in DECIDED:
         notice = f"! Your edits to {names(edited)} are not in it: u takes them in."
         below += paragraph(notice, palette.warning, width - 2)[:2]

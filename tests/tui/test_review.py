@@ -7,7 +7,7 @@ from legion_core.protocol.errors import Refusal
 from snapshots import texts
 from snapshots.conftest import pinned  # noqa: F401
 from snapshots.recorder import Recording
-from snapshots.recordings import busy, needs_uncommitted
+from snapshots.recordings import busy, graded, needs_uncommitted
 from snapshots.stage import perform, sees, shown, staged, until
 from tests.tui.keys import press
 
@@ -121,7 +121,7 @@ async def test_reject_publish_and_the_papers():
         app = pilot.app
         assert app.fake.sent_of(cmd.RejectMr) == [cmd.RejectMr("root.limits", "no")]
         assert [publish.name for publish in app.fake.sent_of(cmd.PublishMr)] == ["root.limits"]
-        for sign in ("could starve the rest", "ruff check src", texts.VERDICT[:30], "64 passed", "import Flask"):
+        for sign in ("PROVEN", "could starve the rest", "ruff check src", texts.VERDICT[:30], "64 passed", "import Flask"):
             await press(pilot, "tab")
             await sees(pilot, sign)
 
@@ -157,3 +157,58 @@ async def test_a_diff_goes_by_file_refreshes_and_shows_a_refusal():
         app.fake.answers[cmd.Diff] = Refusal("NOT_FOUND", "It has no worktree.")
         await press(pilot, "r")
         await until(pilot, lambda: "It has no worktree." in shown(app))
+
+
+async def test_the_evidence_names_each_test_and_holds_the_findings_and_unfinished_tasks_as_text():
+    recording = graded()
+    review = recording.reviews["root.tax"]
+    review.evidence = replace(review.evidence, removed=("[red]gone[/]\x1b[2J",), walls=("No network.",))
+    review.verdict, review.findings = "ok", "A small doubt"
+    review.mr.unfinished = ("T-002 (blocked): Rounding",)
+    async with staged(recording, "/mr tax", "e", size=(100, 40)) as pilot:
+        await sees(pilot, "TESTS-CHANGED", "~ test_half_cents", "! test_bounce", "[red]gone[/]␛[2J", "No network.")
+        await sees(pilot, "A small doubt", "1 task unfinished", "T-002 (blocked)", "Will conflict with refunds")
+
+
+async def test_merging_all_consents_to_the_commits_that_were_listed():
+    recording = graded()
+    listed = {name: review.mr.commit for name, review in recording.reviews.items()}
+    async with staged(recording, "/mr", "M", "enter", "M") as pilot:
+        fake = pilot.app.fake
+        await sees(pilot, "Merge 3 merge requests?", "untested: no check notices")
+        assert not fake.sent_of(cmd.MergeAll)
+        fake.answers[cmd.MergeAll] = [cmd.MergeOutcome(name, name != "root.tax", f"About {name}.") for name in listed]
+        fake.push(replace(recording.reviews["root.tax"].mr, commit="f" * 40))
+        await press(pilot, "y")
+        await sees(pilot, "Not merged: root.tax")
+        assert [merge.commits for merge in fake.sent_of(cmd.MergeAll)] == [listed]
+
+
+async def test_edits_are_named_and_u_takes_them_in():
+    recording = busy()
+    recording.reviews["root.limits"].edited = ("app.py",)
+    async with staged(recording, "/mr") as pilot:
+        await sees(pilot, "Your edits to app.py", "u update")
+        await press(pilot, "u")
+        await until(pilot, lambda: pilot.app.fake.sent_of(cmd.UpdateMr) == [cmd.UpdateMr("root.limits")])
+
+
+async def test_the_users_own_commits_are_published_only_once_they_are_shown_and_agreed_to():
+    async with staged(busy(), "/mr") as pilot:
+        fake = pilot.app.fake
+        listing = "It needs:\n  abc1234 Try --with deadbee\n`legion mr publish root.limits --with abc1234`"
+        fake.answers[cmd.PublishMr] = Refusal("UNPUSHED_COMMITS", listing)
+        await press(pilot, "p", "y")
+        await sees(pilot, "Push your own commits too?", "abc1234 Try")
+        fake.answers[cmd.PublishMr] = "It is published."
+        await press(pilot, "y")
+        await sees(pilot, "It is published.")
+        assert [publish.with_commits for publish in fake.sent_of(cmd.PublishMr)] == [(), ("abc1234",)]
+
+
+async def test_a_reviewer_that_found_a_fault_is_not_counted_as_failed():
+    async with staged(graded(), "/legion --tree") as pilot:
+        assert "! found a fault" in shown(pilot.app)
+        await perform(pilot, "escape", "/agents")
+        assert "6 done" in shown(pilot.app)
+        assert "failed" not in shown(pilot.app)
