@@ -14,8 +14,8 @@ from legion_core.evidence.pipelines import strict
 from legion_core.evidence.splicing import only_adds_tests, with_tests_of
 from legion_core.evidence.variants import Edited, variants_of
 from legion_core.git.repository import Repository
-from legion_core.workspace.dependencies import Dependencies
-from legion_core.workspace.python_envs import Environment
+from legion_core.workspace.dependencies.python_envs import Environment
+from legion_core.workspace.dependencies.survey import Dependencies
 
 TALKER = f"{sys.executable} -c 'import sys; [print(n) for n in range(99999)]; sys.exit(%d)'"
 

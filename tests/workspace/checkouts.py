@@ -8,9 +8,9 @@ import zipfile
 import pytest
 
 from legion_core.git.program import Git
-from legion_core.workspace.cloning import clone, private_caches
-from legion_core.workspace.dependencies import copy_files, survey
-from legion_core.workspace.install import install_commands
+from legion_core.workspace.dependencies.cloning import clone, private_caches
+from legion_core.workspace.dependencies.install import install_commands
+from legion_core.workspace.dependencies.survey import copy_files, survey
 from tests.git.scratch import Scratch, put
 
 # A build backend that needs nothing installed. It compiles src/*.c beside the sources, as setuptools does.

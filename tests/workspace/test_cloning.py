@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from legion_core.protocol.errors import Refusal
-from legion_core.workspace.cloning import clone, copy_folder, private_caches
+from legion_core.workspace.dependencies.cloning import clone, copy_folder, private_caches
 from tests.git.scratch import put
 from tests.workspace.checkouts import Checkout, needs, till
 

@@ -5,7 +5,7 @@ import pytest
 
 from legion_core.git.program import LEGION, Git
 from legion_core.workspace.credentials import hidden_paths, login_files, not_in_repository, secrets_in, without_secrets
-from legion_core.workspace.registries import Registries, find_registries
+from legion_core.workspace.network.registries import Registries, find_registries
 
 SECRET = "dummy-0123456789"
 

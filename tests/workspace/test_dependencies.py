@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from legion_core.git.program import Git
-from legion_core.workspace.dependencies import (
+from legion_core.workspace.dependencies.python_envs import path_hash
+from legion_core.workspace.dependencies.survey import (
     Dependencies,
     changed,
     copy_files,
@@ -15,7 +16,6 @@ from legion_core.workspace.dependencies import (
     keepsakes,
     warm_caches,
 )
-from legion_core.workspace.python_envs import path_hash
 from tests.git.scratch import put
 from tests.workspace.checkouts import Checkout
 

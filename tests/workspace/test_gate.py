@@ -9,9 +9,13 @@ import psutil
 import pytest
 import uvloop
 
-from legion_core.workspace import gate as gate_module
-from legion_core.workspace.gate import Gate, local_ports, parse_entry, proxy_env
-from legion_core.workspace.registries import find_registries, registry_logins
+from legion_core.workspace.network import addresses, users_proxy
+from legion_core.workspace.network import gate as gate_module
+from legion_core.workspace.network.addresses import local_ports, parse_entry
+from legion_core.workspace.network.gate import Gate
+from legion_core.workspace.network.logins import registry_logins
+from legion_core.workspace.network.registries import find_registries
+from legion_core.workspace.network.variables import proxy_env
 
 pytestmark = pytest.mark.filterwarnings('ignore:Overriding the "event_loop_policy"')
 
@@ -89,7 +93,8 @@ def event_loop_policy():
 @pytest.fixture
 async def net(monkeypatch):
     net = Network()
-    monkeypatch.setattr(gate_module, "_resolve", net.resolve)
+    monkeypatch.setattr(gate_module, "resolve", net.resolve)
+    monkeypatch.setattr(users_proxy, "resolve", net.resolve)
     faults = []
     asyncio.get_running_loop().set_exception_handler(lambda _, fault: faults.append(fault))
     yield net
@@ -103,7 +108,8 @@ async def net(monkeypatch):
 def far(net, monkeypatch):
     """Lets a server on loopback stand for `far.test`."""
     net.names["far.test"] = "127.0.0.1"
-    monkeypatch.setattr(gate_module, "_any_own", lambda addresses: False)
+    monkeypatch.setattr(gate_module, "any_own", lambda addresses: False)
+    monkeypatch.setattr(addresses, "any_own", lambda addresses: False)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from legion_core.workspace.install import fresh_install, install_commands
+from legion_core.workspace.dependencies.install import fresh_install, install_commands
 from tests.workspace.checkouts import Checkout, Workspace, needs, pyproject, till
 
 

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from legion_core.workspace.registries import PUBLIC, find_registries, registry_logins
+from legion_core.workspace.network.logins import registry_logins
+from legion_core.workspace.network.registries import PUBLIC, find_registries
 
 
 def put(path, text):

@@ -32,8 +32,8 @@ from legion_core.squads.feature import Squads
 from legion_core.supervisor.feature import Draft, Outcome
 from legion_core.supervisor.link import NodeLink
 from legion_core.supervisor.supervisor import Supervisor
-from legion_core.workspace.dependencies import Dependencies
-from legion_core.workspace.install import fresh_install
+from legion_core.workspace.dependencies.install import fresh_install
+from legion_core.workspace.dependencies.survey import Dependencies
 
 PATIENCE = 2.0  # seconds without a CPU, after which an agent that only waits gives up its own
 LONG_PATIENCE = 600.0  # the same, for one that would lose work that could not be saved

@@ -11,8 +11,8 @@ from pathlib import Path
 from legion_core.evidence.kinds import kind_of
 from legion_core.evidence.trees import paths_in
 from legion_core.git.repository import Repository
-from legion_core.workspace.dependencies import Dependencies
-from legion_core.workspace.python_envs import LOCKS
+from legion_core.workspace.dependencies.python_envs import LOCKS
+from legion_core.workspace.dependencies.survey import Dependencies
 
 _NODE_TOOLS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run", "bun.lockb": "bun run"}
 _PYTHON_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", "requirements.txt")

@@ -8,7 +8,7 @@ from pathlib import Path
 from legion_core.config.paths import cache_dir
 from legion_core.git.worktree import LARGE_INDEX, Worktree
 from legion_core.protocol.errors import Refusal
-from legion_core.workspace.tool_caches import warm_caches
+from legion_core.workspace.dependencies.tool_caches import warm_caches
 from legion_core.workspace.trash import Trash
 
 MOST = 3  # while an engine runs. One of a large repository's outlasts it.

@@ -20,9 +20,9 @@ from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest, MrStatus, Node
 from legion_core.system.masking import mask
-from legion_core.workspace import dependencies
-from legion_core.workspace.dependencies import Dependencies
-from legion_core.workspace.install import install_commands
+from legion_core.workspace.dependencies import survey
+from legion_core.workspace.dependencies.install import install_commands
+from legion_core.workspace.dependencies.survey import Dependencies
 
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
@@ -219,7 +219,7 @@ class Jobs:
     async def ignored_work(self, worktree: Worktree) -> list[str]:
         """The ignored files that were made in it, other than dependencies and build output."""
         found = await self.workspaces.machine.dependencies.get()
-        return await dependencies.keepsakes(worktree.git, found, worktree.repository.top)
+        return await survey.keepsakes(worktree.git, found, worktree.repository.top)
 
     @naming_disk_faults
     async def _replace(self, job: Job, worktree: Worktree) -> None:

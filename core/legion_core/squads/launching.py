@@ -12,7 +12,7 @@ from legion_core.squads import contract
 from legion_core.squads.feature import LEAD
 from legion_core.squads.leading import contract_text
 from legion_core.supervisor.feature import Draft
-from legion_core.workspace.dependencies import describe
+from legion_core.workspace.dependencies.survey import describe
 
 GOAL = 20_000  # characters of a task that stand in for a contract
 

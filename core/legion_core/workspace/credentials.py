@@ -10,7 +10,8 @@ from urllib.parse import unquote
 from legion_core.git.program import Git, GitError
 from legion_core.system.files import within
 from legion_core.system.masking import proxy_logins
-from legion_core.workspace.registries import Registries, home_path, settings_files
+from legion_core.workspace.network.registries import Registries
+from legion_core.workspace.network.tool_settings import home_path, settings_files
 
 SHORTEST_SECRET = 12
 _MAX_BYTES = 256 << 10

@@ -19,10 +19,10 @@ from legion_core.system.tags import tagged
 from legion_core.workspace import confinement
 from legion_core.workspace.confinement import Confinement
 from legion_core.workspace.credentials import hidden_paths, without_secrets
-from legion_core.workspace.dependencies import Dependencies, survey
+from legion_core.workspace.dependencies.survey import Dependencies, survey
 from legion_core.workspace.memory import MemoryQueue
 from legion_core.workspace.namespaces import Fork
-from legion_core.workspace.registries import Registries, find_registries
+from legion_core.workspace.network.registries import Registries, find_registries
 from legion_core.workspace.trash import Trash
 
 T = TypeVar("T")

@@ -18,14 +18,17 @@ from legion_core.git.worktree import Worktree
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.system.files import within
-from legion_core.workspace import cloning, confinement, layout, namespaces, programs, seatbelt
+from legion_core.workspace import confinement, layout, namespaces, programs, seatbelt
 from legion_core.workspace.confinement import Method
-from legion_core.workspace.dependencies import Dependencies, changed, copy_files, fingerprints
-from legion_core.workspace.gate import Gate, local_ports, proxy_env
+from legion_core.workspace.dependencies import cloning
+from legion_core.workspace.dependencies.survey import Dependencies, changed, copy_files, fingerprints
 from legion_core.workspace.layout import USERS_CHECKOUT, Scratch, resolved
 from legion_core.workspace.machine import Logins, Machine
 from legion_core.workspace.namespaces import Namespaces
-from legion_core.workspace.registries import registry_logins
+from legion_core.workspace.network.addresses import local_ports
+from legion_core.workspace.network.gate import Gate
+from legion_core.workspace.network.logins import registry_logins
+from legion_core.workspace.network.variables import proxy_env
 from legion_core.workspace.repositories import Repositories
 from legion_core.workspace.rules import NONE, READ, WRITE, Rule, Rules, access_to
 from legion_core.workspace.scope import Scope

@@ -21,8 +21,8 @@ from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.system.memory import available_mb
 from legion_core.system.process import command_env
 from legion_core.workspace.confinement import probe
-from legion_core.workspace.dependencies import survey
-from legion_core.workspace.gate import parse_entry
+from legion_core.workspace.dependencies.survey import survey
+from legion_core.workspace.network.addresses import parse_entry
 
 LOW_DISK_MB = 500
 LOWEST_FLOOR_MB = 128

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from legion_core.protocol.errors import Refusal
 from legion_core.system.process import run_program
-from legion_core.workspace.project_files import entries, is_behind_link
+from legion_core.workspace.dependencies.project_files import entries, is_behind_link
 
 # Both share the blocks where the disk can, and copy them where it cannot.
 _CP = ("/bin/cp", "-cRp") if sys.platform == "darwin" else ("cp", "-RP", "--preserve=mode,timestamps", "--reflink=auto")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from legion_core.workspace.dependencies import Dependencies
+from legion_core.workspace.dependencies.survey import Dependencies
 
 
 class Trees(Struct, frozen=True):

@@ -6,9 +6,17 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from legion_core.workspace.file_kinds import any_of
-from legion_core.workspace.project_files import matching, read_json, read_text, read_toml, real, strings, table
-from legion_core.workspace.python_envs import LOCKS, canonical
+from legion_core.workspace.dependencies.file_kinds import any_of
+from legion_core.workspace.dependencies.project_files import (
+    matching,
+    read_json,
+    read_text,
+    read_toml,
+    real,
+    strings,
+    table,
+)
+from legion_core.workspace.dependencies.python_envs import LOCKS, canonical
 
 REQUIREMENTS = any_of("*requirements*.txt requirements/*.txt *constraints*.txt")
 _NAME = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:$|[\[<>=!~;@(#\\])")

@@ -10,11 +10,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from legion_core.system.files import write_atomic
-from legion_core.workspace.copying import copy_folder
-from legion_core.workspace.dependencies import Dependencies
-from legion_core.workspace.project_files import entries, holds, is_behind_link, matching, real
-from legion_core.workspace.python_envs import HOME_MARKERS, Environment, path_hash
-from legion_core.workspace.tool_caches import PNPM_STORE, private_caches
+from legion_core.workspace.dependencies.copying import copy_folder
+from legion_core.workspace.dependencies.project_files import entries, holds, is_behind_link, matching, real
+from legion_core.workspace.dependencies.python_envs import HOME_MARKERS, Environment, path_hash
+from legion_core.workspace.dependencies.survey import Dependencies
+from legion_core.workspace.dependencies.tool_caches import PNPM_STORE, private_caches
 
 __all__ = ["clone", "copy_folder", "private_caches"]
 

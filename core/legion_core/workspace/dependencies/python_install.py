@@ -5,9 +5,8 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping
 
-from legion_core.workspace.dependencies import Dependencies
-from legion_core.workspace.file_kinds import EXTENSIONS, any_of
-from legion_core.workspace.project_files import (
+from legion_core.workspace.dependencies.file_kinds import EXTENSIONS, any_of
+from legion_core.workspace.dependencies.project_files import (
     files_under,
     holds,
     is_newer,
@@ -21,8 +20,15 @@ from legion_core.workspace.project_files import (
     strings,
     table,
 )
-from legion_core.workspace.python_envs import LOCKS, MANIFESTS, Environment, LocalPackage, distributions, site_folders
-from legion_core.workspace.python_requirements import (
+from legion_core.workspace.dependencies.python_envs import (
+    LOCKS,
+    MANIFESTS,
+    Environment,
+    LocalPackage,
+    distributions,
+    site_folders,
+)
+from legion_core.workspace.dependencies.python_requirements import (
     REQUIREMENTS,
     declared,
     extras,
@@ -32,7 +38,8 @@ from legion_core.workspace.python_requirements import (
     requirements_files,
     with_needs,
 )
-from legion_core.workspace.trees import Trees, as_word, in_folder
+from legion_core.workspace.dependencies.survey import Dependencies
+from legion_core.workspace.dependencies.trees import Trees, as_word, in_folder
 
 _NATIVE = any_of(
     "*.c *.h *.cc *.cpp *.cxx *.hh *.hpp *.hxx *.inc *.cu *.cuh *.m *.mm *.S *.f *.f90 *.i *.pyx *.pxd *.pxi *.pyx.in"

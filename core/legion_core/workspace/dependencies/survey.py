@@ -12,8 +12,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from legion_core.git.program import Git
-from legion_core.workspace.copying import copy_missing
-from legion_core.workspace.file_kinds import (
+from legion_core.workspace.dependencies.copying import copy_missing
+from legion_core.workspace.dependencies.file_kinds import (
     BUILD_OUTPUT,
     CACHES,
     any_of,
@@ -21,10 +21,16 @@ from legion_core.workspace.file_kinds import (
     is_dependencies,
     is_secret,
 )
-from legion_core.workspace.project_files import ancestors, entries, files_under, modified, real
-from legion_core.workspace.python_envs import LOCKS, Environment, find_environments, site_folders, why_broken
-from legion_core.workspace.tool_caches import cache_variables, warm_caches
-from legion_core.workspace.untracked import Untracked, find_included, find_untracked, status
+from legion_core.workspace.dependencies.project_files import ancestors, entries, files_under, modified, real
+from legion_core.workspace.dependencies.python_envs import (
+    LOCKS,
+    Environment,
+    find_environments,
+    site_folders,
+    why_broken,
+)
+from legion_core.workspace.dependencies.tool_caches import cache_variables, warm_caches
+from legion_core.workspace.dependencies.untracked import Untracked, find_included, find_untracked, status
 
 __all__ = ["Dependencies", "changed", "copy_files", "describe", "fingerprints", "keepsakes", "survey", "warm_caches"]
 

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from legion_core.workspace.dependencies import Dependencies
-from legion_core.workspace.file_kinds import any_of
-from legion_core.workspace.project_files import (
+from legion_core.workspace.dependencies.file_kinds import any_of
+from legion_core.workspace.dependencies.project_files import (
     ancestors,
     files_under,
     holds,
@@ -27,8 +26,9 @@ from legion_core.workspace.project_files import (
     real,
     table,
 )
-from legion_core.workspace.python_install import fresh_python_commands, python_commands
-from legion_core.workspace.trees import Trees, as_word, in_folder
+from legion_core.workspace.dependencies.python_install import fresh_python_commands, python_commands
+from legion_core.workspace.dependencies.survey import Dependencies
+from legion_core.workspace.dependencies.trees import Trees, as_word, in_folder
 
 
 class Installer(Struct, frozen=True):

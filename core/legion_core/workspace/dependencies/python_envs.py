@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
-from legion_core.workspace.file_kinds import is_environment
-from legion_core.workspace.project_files import (
+from legion_core.workspace.dependencies.file_kinds import is_environment
+from legion_core.workspace.dependencies.project_files import (
     entries,
     matching,
     modified,

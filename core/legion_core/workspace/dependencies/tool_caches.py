@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from legion_core.workspace.project_files import entries, matching, read_text, read_toml, real, table
+from legion_core.workspace.dependencies.project_files import entries, matching, read_text, read_toml, real, table
 
 PNPM_STORE = ("npm_config_store_dir", "pnpm_config_store_dir")  # up to pnpm 10, and after
 _CARGO_OUTPUT = {

@@ -5,7 +5,7 @@ import re
 from fnmatch import translate
 from pathlib import Path
 
-from legion_core.workspace.project_files import ancestors, holds, joined, read_toml, table
+from legion_core.workspace.dependencies.project_files import ancestors, holds, joined, read_toml, table
 
 
 def any_of(patterns: str) -> re.Pattern[str]:

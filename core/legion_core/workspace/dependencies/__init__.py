@@ -1,0 +1,1 @@
+"""What the user has installed: finding it, giving it to a workspace, and installing it again."""
