@@ -1,8 +1,9 @@
 import pytest
 
 from legion_core.protocol.errors import Refusal
+from legion_core.protocol.verdicts import split_verdict
 from legion_core.squads import contract
-from legion_core.squads.delivery import commit_message
+from legion_core.squads.commit_messages import commit_message
 
 TEXT = """```legion-verify
 # a comment
@@ -57,7 +58,7 @@ def test_owners_go_by_path():
 
 def test_a_commit_message_says_what_and_why_without_the_verdict():
     fenced = '## Add export\n\nFor the \x1baccountants.\n```json\n{"ok": true, "reason": "r"}\n```'
-    assert commit_message(fenced, "r", "goal") == "Add export\n\nFor the accountants.\n"
-    assert commit_message('{"ok": true}', "Add export", "CSV, please") == "Add export\n\nThe task: CSV, please\n"
+    assert commit_message(split_verdict(fenced)[0], "r", "goal") == "Add export\n\nFor the accountants.\n"
+    assert commit_message("", "Add export", "CSV, please") == "Add export\n\nThe task: CSV, please\n"
     subject, _, body = commit_message("word " * 40, "", "goal").partition("\n\n")
     assert len(subject) <= 72 and body.count("word") == 40

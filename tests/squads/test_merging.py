@@ -257,7 +257,8 @@ async def test_a_gathering_node_delivers_one_commit_for_each_child(crew, project
     await driver.started.wait()
     for name in "abc":
         await crew.work(name, f"{name}=1", f"test -f {name}", parent="plan")
-        assert (await crew.pipeline.reviews.review(crew.job(name), "<<approve>> Judge it.")).ok
+        crew.job(name).goal = "<<approve>> Judge it."
+        assert (await crew.pipeline.reviews.review_offer(crew.job(name))).ok
         crew.job(name).message = f"Make {name}\n\nWhy.\n"
         await crew.pipeline.merging.merge(crew.job(name), Order(tries=0))
         assert crew.mr(name).reviewed

@@ -13,6 +13,7 @@ from legion_core.protocol.board import DONE, Task
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node
+from legion_core.supervisor.arguments import refuse_idle_commands, refuse_ignored
 from legion_core.supervisor.feature import Launch
 from legion_core.supervisor.launch import NAME
 from legion_core.supervisor.supervisor import Supervisor
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from legion_core.board.plans import Plans
 
 SHOWN = 200  # tasks in a list for a model
+FIELDS = ("title", "spec", "deps", "estimated_minutes", "files_touched", "acceptance", "verify", "agent", "assignee")
+ARGUMENTS = {"create": FIELDS, "update": ("id", *FIELDS, "status", "reason"), "execute": ("id", *FIELDS)}  # else `id`
 
 
 class Actions:
@@ -32,6 +35,9 @@ class Actions:
         """`legion_task`."""
         padded = given.title == ""  # some models fill every field, with a blank for what they mean to leave out
         fields = {name: value for name, value in asdict(given).items() if (value if padded else value is not None)}
+        if not padded:
+            refuse_ignored(given, given.action, ARGUMENTS.get(given.action, ("id",)))
+        refuse_idle_commands(given.verify or ())
         match given.action:
             case "create":
                 return f"Created {self._tasks.create(fields).key}."

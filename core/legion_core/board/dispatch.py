@@ -11,7 +11,7 @@ from legion_core.board.records import Plan
 from legion_core.board.tasks import UNDER_WAY, Tasks
 from legion_core.board.text import listing, tally, waits_for
 from legion_core.merging.jobs import binding
-from legion_core.merging.records import Verdict
+from legion_core.merging.records import Job, Verdict
 from legion_core.protocol.board import DONE, TASK_ENDS, Task
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.errors import Refusal
@@ -129,14 +129,26 @@ class Dispatcher:
         tip, tasks = await jobs.checkpoint(job), self._tasks.of_plan(self._plan.key)
         merged = [mr for mr in jobs.mrs.values() if mr.into == job.key and mr.status == "merged"]
         if merged and all(mr.reviewed for mr in merged):
-            job.verdicts[binding(job, tip.tree)] = Verdict(True, "Each task had a review of its own.", self._node.id)
-            self._supervisor.ledger.save(job)
+            job.verdicts[binding(job, tip.tree)] = self._joint_verdict([jobs.all[mr.key] for mr in merged])
+        job.unfinished = tuple(f"{task.key} ({task.status}): {task.title}" for task in tasks if task.status not in DONE)
+        self._supervisor.ledger.save(job)
         landed = {mr.key for mr in merged}  # a task that the user accepted has none of its work here
         ran = (task for task in tasks if task.status == "no_changes" or task.node in landed)
         self._link.brief.verify = tuple(dict.fromkeys(c for task in ran for c in self._reconciler.commands(task)))
         self._supervisor.ledger.save(self._link.brief)
         done = all(task.status in DONE for task in tasks)
         self._say(f"{self._node.task}\n\n{listing(tasks, self._tasks.all)}", done, tally(tasks))
+
+    def _joint_verdict(self, merged: list[Job]) -> Verdict:
+        """What each task's reviewer said, and the changed tests that they ruled on."""
+        findings = []
+        ruled_on: list[str] = []
+        for job in merged:
+            if job.delivered and (verdict := job.verdicts.get(binding(job, job.delivered.commit.tree))):
+                findings.append(f"On {self._jobs.node(job).name}: {verdict.in_full}")
+                ruled_on += verdict.ruled_on
+        reason = "Each task had a review of its own."
+        return Verdict(True, reason, self._node.id, "\n\n".join(findings), tuple(ruled_on))
 
     def has_more(self) -> bool:
         """Whether a task was put back while it was delivering."""

@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from legion_core.board.tasks import Tasks
 
 TASK = "Task board. claim takes a ready task; execute gives it to a child. Only accept or a merged MR completes one."
-JUDGE = (
-    "A task that your first message gives is another agent's, who has done it. Judge the result; don't carry it out."
-)
 
 
 class Use(Arguments):
@@ -86,10 +83,6 @@ class Board(Feature):
         if self._has("plans") or self.ledger.holds("task"):
             self.tasks.follow_merges(self.squads.pipeline.jobs.mrs.values())
 
-    async def check_launch(self, draft: Draft) -> None:
-        if draft.role.name == "reviewer" and draft.launch.bare and draft.parent and draft.parent.role == "plan":
-            draft.instructions.append(JUDGE)
-
     def offer(self, draft: Draft) -> list[str]:
         if draft.launch.bare or not self.supervisor.config.teams.tasks.enabled:
             return []
@@ -107,6 +100,14 @@ class Board(Feature):
             self.plans.continued(node)
         elif self._has("tasks"):
             self.tasks.continued(node)
+
+    def verify_replaced(self, node: Node) -> None:
+        if self._has("tasks"):
+            self.tasks.verify_replaced(node)
+
+    async def prepare(self, node: Node) -> None:
+        if self._has("plans"):
+            self.plans.prepare(node)
 
     async def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
         return self.plans.conclude(node, outcome) if self._has("plans") else outcome

@@ -19,6 +19,7 @@ from legion_core.board.text import listing
 from legion_core.config.role import Role
 from legion_core.merging.jobs import PENDING
 from legion_core.merging.queue import Order
+from legion_core.merging.records import Job
 from legion_core.protocol.board import DONE, StartPlan, Task
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import BadSetup, Refusal
@@ -42,6 +43,8 @@ class Plans:
         self._dispatchers: dict[int, Dispatcher] = {}
         self._faults: dict[int, str] = {}  # of the plans that have ended since the engine opened
         self._found: dict[int, str] = {}  # against each one's branch as a whole
+        pipeline.vetting.on_review.append(self._under_review)
+        pipeline.vetting.on_rework.append(self._sent_back)
 
     @property
     def latest(self) -> Plan | None:
@@ -174,6 +177,7 @@ class Plans:
             return f"{node.id} is paused, which ends --merge. `{self.desk.command} -c --merge` gives it again."
         if not (node.ok and (mr := jobs.mrs.get(plan.key)) and mr.status in PENDING):
             return ""
+        await self._pipeline.clear_to_land(jobs.all[plan.key])
         return await self._pipeline.requests.merge_for_user(jobs.all[plan.key], Order(beforehand=True))
 
     # Following
@@ -202,6 +206,19 @@ class Plans:
             task.rounds = task.rounds if task.status == "in_review" else 0
             self._tasks.give(task, node)
             self._reopen(self.all[task.plan])
+
+    def prepare(self, node: Node) -> None:
+        if (task := self._task_of(node)) and task.plan:
+            Reconciler(self._pipeline, self.all[task.plan], self._tasks).set_rules(task)
+
+    def _under_review(self, job: Job) -> None:
+        if task := self._task_of(self._tree.nodes[job.key]):
+            self._tasks.mark(task, "in_review")
+
+    def _sent_back(self, job: Job, findings: str) -> None:
+        if task := self._task_of(self._tree.nodes[job.key]):
+            task.rounds = job.reworks
+            self._tasks.mark(task, "in_progress", findings)
 
     def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
         if (task := self._task_of(node)) and task.plan:

@@ -1,4 +1,4 @@
-"""One task of a plan on its way through the merge request pipeline: work, verify, review, merge.
+"""One task of a plan: its worker is launched, takes the same way to an MR as any other, and that MR is merged.
 
 Each step is chosen from the records alone, so it goes on from wherever a stop, a pause or a crash left it.
 """
@@ -13,14 +13,14 @@ from legion_core.board.records import Plan
 from legion_core.board.schedule import route
 from legion_core.board.tasks import UNDER_WAY, Tasks
 from legion_core.board.text import assignment
-from legion_core.merging.errands import VERDICT
 from legion_core.merging.jobs import PENDING, binding
 from legion_core.merging.queue import Order
-from legion_core.merging.records import Job
+from legion_core.merging.records import Job, Rules
 from legion_core.protocol.board import Task
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.squads.pipeline import Pipeline
+from legion_core.squads.vetting import REPORT_AGAIN
 from legion_core.supervisor.feature import Launch, Outcome
 from legion_core.supervisor.launch import NAME, RESERVED
 from legion_core.supervisor.results import outcome_of
@@ -30,23 +30,13 @@ CONTEXT = 20_000  # characters of the plan's own text that each worker is given
 ALONE = "Other agents do the plan's other tasks, so do only this one."
 LOG = 6000  # characters from the end of a verification's log, where its failure is
 SIBLINGS = 30  # other tasks that a worker is told of
-REVIEW = (
-    "Another agent has done that task; your working directory holds the result, and any checks that it was given "
-    "have passed. Review it. It reported:"
-)
-CONFIRM = (
-    "Another agent was given that task, and changed no file. Say ok only if the files in your working directory "
-    "already do all that the task asks, so that no change was needed. It reported:"
-)
-EARLIER = "An earlier review sent it back with these findings. Check that each is put right, and review the whole:"
+REVIEW_FIRST = "Your work is to be reviewed before it merges. Give your whole report again, with your verdict."
 BREAKS = "Merged with the work of the plan's other tasks, it fails verification:"
-REPORT_AGAIN = (
-    "Your work is sent back. Put this right. Your next report replaces the last and becomes the commit message, "
-    "so make it cover the whole task, not only this fix."
-)
 
 
 class Reconciler:
+    """Carries a plan's tasks to their ends."""
+
     def __init__(self, pipeline: Pipeline, plan: Plan, tasks: Tasks) -> None:
         self._pipeline, self._plan, self._tasks = pipeline, plan, tasks
         self._jobs, self._supervisor = pipeline.jobs, pipeline.jobs.supervisor
@@ -80,6 +70,7 @@ class Reconciler:
         try:
             if task.node is None:
                 await self._launch(task)
+            self.set_rules(task)
             while task.status in UNDER_WAY:
                 await self._step(task)
         except Refusal as refusal:
@@ -134,33 +125,32 @@ class Reconciler:
         plan = "\n".join(filter(None, [whole[:CONTEXT], *["Its other tasks:"] * bool(titles), *titles]))
         return assignment(task) + f"\n\nIt is one part of this plan:\n<plan>\n{plan}\n</plan>" * bool(plan)
 
-    def conclude(self, task: Task, worker: Node, outcome: Outcome) -> Outcome | str:
-        """A worker has had its last word, and its commands have been run."""
+    def set_rules(self, task: Task) -> None:
+        """Before each run of its worker, since `-c` can change the plan's settings, and a task outlasts a run."""
+        assert task.node
+        job = self._jobs.all[task.node]
+        review = self._plan.settings.review
+        limit = review.max_review_redispatches
+        if not self._tree.nodes[task.node].phase:  # a squad has its own
+            job.rules = Rules(review=review.enabled, max_reworks=limit, appeals=True, task=self._opening(task))
+            job.reworks = task.rounds
+            self._supervisor.ledger.save(job)
+
+    def conclude(self, task: Task, worker: Node, outcome: Outcome) -> Outcome:
+        """A worker that gives up is blocked. One whose work Legion has given up on has failed."""
         own = outcome_of(outcome.text)
         if own.ok is False:
             return replace(outcome, ok=False, reason=own.reason)
-        if worker.phase or outcome.ok or (outcome.ok is None and self._jobs.all[worker.key].state != "ready"):
-            return outcome
-        findings = outcome.addendum if outcome.ok is False else f"It ended with no verdict. {VERDICT}"
-        return self._another_round(task, findings) or outcome
-
-    def _another_round(self, task: Task, findings: str) -> str:
-        """What to tell the worker; nothing, if the task has had all its rounds and so has failed."""
-        if task.rounds >= self._plan.settings.review.max_review_redispatches:
-            self._tasks.mark(task, "failed", findings)
-            return ""
-        task.rounds += 1
-        self._tasks.mark(task, "in_progress", findings)
-        return join(REPORT_AGAIN, findings)
-
-    def _send_back(self, task: Task, worker: Node, findings: str) -> None:
-        if words := self._another_round(task, findings):
-            self._supervisor.assign(worker, words, self._node)
+        is_undelivered = outcome.ok is None and self._jobs.all[worker.key].state == "ready"
+        if not worker.phase and (outcome.ok is False or is_undelivered):
+            self._tasks.mark(task, "failed", outcome.addendum or "It ended with no verdict.")
+        return outcome
 
     async def _step(self, task: Task) -> None:
         assert task.node
         worker, job = self._tree.nodes[task.node], self._jobs.all[task.node]
         mr = self._jobs.mrs.get(job.key)
+        verdict = job.verdicts.get(binding(job, (job.delivered.commit if job.delivered else job.base).tree))
         if worker.live:
             await self._supervisor.outcome(worker)
         elif mr and mr.status == "merged":
@@ -173,46 +163,33 @@ class Reconciler:
             self._tasks.mark(task, "failed", mr.detail)
         elif not job.delivered and not self._plan.settings.review.enabled:
             self._tasks.mark(task, "failed", "It changed no file, and no reviewer confirmed that no change was needed.")
-        else:
+        elif self._plan.settings.review.enabled and not (verdict and verdict.ok):
+            self._supervisor.assign(worker, REVIEW_FIRST, self._node)  # it ended while the plan had no reviews
+        elif job.delivered:
             self._tasks.mark(task, "in_review")
-            await (self._merge if self._approved(job) else self._review)(task, worker, job)
+            await self._merge(task, job)
+        else:
+            self._tasks.mark(task, "no_changes", verdict.reason if verdict else "")
 
-    def _approved(self, job: Job) -> bool:
-        if job.delivered is None:
-            return False
-        verdict = job.verdicts.get(binding(job, job.delivered.commit.tree))
-        return not self._plan.settings.review.enabled or bool(verdict and verdict.ok)
-
-    async def _review(self, task: Task, worker: Node, job: Job) -> None:
-        ended, said = worker.ended, job.message if job.delivered else self._tree.briefs[worker.key].result
-        report = f"<report>\n{said[:4000].strip()}\n</report>"
-        opening = f"{self._opening(task)}\n\n{REVIEW if job.delivered else CONFIRM}\n{report}"
-        if (last := next(reversed(job.verdicts.values()), None)) and not last.ok:
-            opening = join(opening, f"{EARLIER}\n<findings>\n{last.in_full}\n</findings>")
-        verdict = await self._pipeline.reviews.review(job, opening)
-        reviewer = self._tree.children[self._plan.key][verdict.reviewer.rpartition(".")[2]]
-        mr = self._jobs.mrs.get(job.key)
-        if worker.ended != ended or (job.delivered and mr and mr.status not in PENDING):
-            return  # the user has sent it back, merged it or rejected it meanwhile
-        if reviewer.status != "settled" or reviewer.ok is None:
-            self._tasks.mark(task, "failed", f"It could not be reviewed, so it is not merged: {verdict.reason}")
-        elif not verdict.ok:
-            what = "The review found:" if job.delivered else "No file was changed, and the review found:"
-            self._send_back(task, worker, f"{what}\n{verdict.in_full}")
-        elif not job.delivered:
-            self._tasks.mark(task, "no_changes", reviewer.reason)
-
-    async def _merge(self, task: Task, worker: Node, job: Job) -> None:
+    async def _merge(self, task: Task, job: Job) -> None:
         job.message = commit_message(task, job.message)
         try:
             await self._pipeline.merging.merge(job, Order(tries=self._plan.settings.reconciler.mediator_max_retries))
         except Refusal as refusal:
             if refusal.code == "VERIFY_FAILED":
-                self._send_back(task, worker, f"{BREAKS}\n{job.log[-LOG:]}")
+                self._send_back(task, job, f"{BREAKS}\n{job.log[-LOG:]}")
             elif refusal.code == "MR_BUSY":  # the user is merging it by hand
                 await self._tree.until(lambda: self._idle(job), ANY)
             else:
                 raise
+
+    def _send_back(self, task: Task, job: Job, findings: str) -> None:
+        if task.rounds < self._plan.settings.review.max_review_redispatches:
+            task.rounds += 1
+            self._tasks.mark(task, "in_progress", findings)
+            self._supervisor.assign(self._jobs.node(job), join(REPORT_AGAIN, findings), self._node)
+        else:
+            self._tasks.mark(task, "failed", findings)
 
     def _idle(self, job: Job) -> bool:
         with suppress(Refusal):

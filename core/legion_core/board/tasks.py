@@ -164,7 +164,15 @@ class Tasks:
     def hand_over(self, task: Task, node: Node, launched_with: tuple[str, ...]) -> None:
         """It must then pass its own commands and its open tasks', but none that were corrected or given up."""
         self.give(task, node)
-        own = self._own.setdefault(node.key, OwnCommands(key=node.key, verify=launched_with))
+        self._bind(node, self._own.setdefault(node.key, OwnCommands(key=node.key, verify=launched_with)))
+
+    def verify_replaced(self, node: Node) -> None:
+        """Its open tasks' commands still hold."""
+        if own := self._own.get(node.key):
+            own.verify = self._tree.briefs[node.key].verify
+            self._bind(node, own)
+
+    def _bind(self, node: Node, own: OwnCommands) -> None:
         held = (command for task in self.of_node(node.key) if task.status in UNDER_WAY for command in task.verify)
         brief = self._tree.briefs[node.key]
         brief.verify = tuple(dict.fromkeys((*own.verify, *held)))
@@ -181,15 +189,10 @@ class Tasks:
                 self.mark(task, "pending", outcome.reason)
             elif node.status == "failed":
                 self.mark(task, "failed", outcome.reason)
+            elif outcome.ok is False and node.role != "reviewer":
+                self.mark(task, "blocked", outcome.reason)
             else:
-                self.mark(
-                    task,
-                    *(
-                        ("blocked", outcome.reason)
-                        if outcome.ok is False and node.role != "reviewer"
-                        else ("in_review", "")
-                    ),
-                )
+                self.mark(task, "in_review")
         return held
 
     def continued(self, node: Node) -> None:

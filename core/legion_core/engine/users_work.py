@@ -8,15 +8,16 @@ from legion_core.git.repository import Commit, Repository
 from legion_core.git.uncommitted import start_from
 from legion_core.merging.errands import VERDICT, Errand
 from legion_core.merging.records import Change, Job
+from legion_core.merging.reviews import evidence_text
 from legion_core.protocol.commands import CheckWork
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.evidence import CheckReport, evidence_lines
+from legion_core.protocol.evidence import CheckReport
 from legion_core.protocol.records import ROOT
 from legion_core.squads.pipeline import Pipeline
 from legion_core.supervisor.feature import Outcome
 
 MAIN_LINES = ("refs/remotes/origin/HEAD", "refs/heads/main", "refs/heads/master", "@{upstream}")
-REVIEW = "Review the user's own change, which is in your working directory. Its checks pass, with this evidence:"
+REVIEW = "Review the user's own change, which is in your working directory."
 
 
 class UsersWork:
@@ -63,7 +64,7 @@ class UsersWork:
         assert report.details
         supervisor, tree = self._jobs.supervisor, self._jobs.tree
         diff = await self._pipeline.reviews.diff_text(change.base.tree, change.commit.tree)
-        task = "\n\n".join([REVIEW, "\n".join(evidence_lines(report.details)), diff, VERDICT])
+        task = "\n\n".join([REVIEW, evidence_text(report.details), diff, VERDICT])
         checkout = await self._jobs.worktree(job, "review")
         await checkout.create(change.commit.id)
         try:

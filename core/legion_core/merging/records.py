@@ -31,12 +31,18 @@ class Rules(Struct, frozen=True):
     appeals: bool = False  # an objection does not stand until the files change: the next reviewer hears the answer
     task: str = ""  # what the reviewer judges against, in place of the job's goal
 
+    @property
+    def sends_back(self) -> bool:
+        """Otherwise a failing check ends the job, and its parent decides."""
+        return self.review or self.max_reworks is not None
+
 
 class LastWord(Struct, frozen=True):
     """An author's verdict on these files, kept while it is asked for a test."""
 
     tree: str
-    text: str
+    reason: str = ""
+    text: str = ""
 
 
 class Proof(Struct, frozen=True):

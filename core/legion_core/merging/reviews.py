@@ -7,13 +7,46 @@ from legion_core.git.program import naming_disk_faults
 from legion_core.git.reading import patch, size
 from legion_core.merging.errands import VERDICT, Errands
 from legion_core.merging.jobs import Jobs, binding
+from legion_core.merging.offers import evidence_for
 from legion_core.merging.records import Change, Job, Reading, Verdict
 from legion_core.protocol.describe import names
+from legion_core.protocol.evidence import Evidence, evidence_lines, some
 from legion_core.protocol.records import Node
 from legion_core.protocol.verdicts import split_verdict
 from legion_core.supervisor.feature import Outcome
 
 INLINE = 100_000  # characters of a diff that go into a message
+REPORT = 8000  # characters of an author's report that its reviewer is given
+DONE = "Another agent has done that task, and your working directory holds the result."
+UNCHANGED = (
+    "Another agent was given that task, and changed no file. Say ok only if the files in your working directory "
+    "already do all that the task asks, so that no change was needed."
+)
+EARLIER = "An earlier review sent it back with these findings. Check that each is put right, and review the whole:"
+RULE = (
+    "It passes only because tests were edited, skipped or removed. Rule on each of these by name: is that what the "
+    "task calls for, or does it hide a break? If any hides one, your verdict is not ok."
+)
+
+
+def changed_tests(evidence: Evidence | None) -> tuple[str, ...]:
+    """Those that a reviewer must rule on."""
+    if evidence is None or evidence.grade != "tests-changed":
+        return ()
+    return evidence.overruled or (evidence.sentence,)
+
+
+def approves(verdict: Verdict | None, evidence: Evidence | None) -> bool:
+    """An ok from a reviewer that was not shown the changed tests is not enough."""
+    return verdict is not None and verdict.ok and set(changed_tests(evidence)) <= set(verdict.ruled_on)
+
+
+def evidence_text(evidence: Evidence) -> str:
+    """For a reviewer."""
+    lines = ["Legion has run the checks, so you need not.", *evidence_lines(evidence)]
+    if tests := changed_tests(evidence):
+        lines += ["", RULE, some(tests, 200)]
+    return "\n".join(lines)
 
 
 class Reviews:
@@ -24,15 +57,37 @@ class Reviews:
         self._readings = {reading.key: reading for reading in jobs.ledger.load(Reading)}
         self._errands = Errands(jobs)
 
-    async def review(self, job: Job, opening: str) -> Verdict:
-        change = job.delivered or Change(job.base, job.base)
-        place = job if job.delivered or job.into not in self._jobs.all else self._jobs.all[job.into]
-        verdict = await self.judge(job, "review", opening, change, (await self._jobs.ready(place)).path)
-        self._errands.dismiss(job)
-        if (mr := self._jobs.mrs.get(job.key)) and mr.commit == change.commit.id:
-            mr.reviewed = verdict.ok
-            self._jobs.ledger.save(mr)
+    async def review(self, job: Job, change: Change, evidence: Evidence | None, report: str) -> Verdict:
+        """A fresh review of a job's change, which may be empty."""
+        parts = [job.rules.task or job.goal]
+        if job.contract:
+            parts.append(f"<contract>\n{job.contract.strip()}\n</contract>")
+        if orders := self._jobs.tree.briefs[job.key].orders:
+            parts += ["Its author was told since:", *orders]
+        parts.append(UNCHANGED if change.base.tree == change.commit.tree else DONE)
+        if report := report[:REPORT].strip():
+            parts.append(f"It reported:\n<report>\n{report}\n</report>")
+        if evidence:
+            parts.append(evidence_text(evidence))
+        if job.objection:
+            parts.append(f"{EARLIER}\n<findings>\n{job.objection}\n</findings>")
+        folder = (await self._jobs.ready(job)).path
+        verdict = await self.judge(job, "review", "\n\n".join(parts), change, folder, changed_tests(evidence))
+        self.dismiss(job)
         return verdict
+
+    async def review_offer(self, job: Job) -> Verdict:
+        """Of what its merge request holds."""
+        assert job.change
+        mr = self._jobs.mrs[job.key]
+        verdict = await self.review(job, job.change, evidence_for(job, job.change), job.report or job.message)
+        mr.reviewed = verdict.ok
+        self._jobs.ledger.save(mr)
+        return verdict
+
+    def dismiss(self, job: Job) -> None:
+        if job.helpers:
+            self._errands.dismiss(job)
 
     async def judge(
         self, job: Job, purpose: str, opening: str, change: Change, folder: Path, tests: tuple[str, ...] = ()

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from legion_core.protocol.errors import Refusal
+from legion_core.supervisor.arguments import refuse_idle_commands
 
 FILE = ".pi-legion/contract.md"
 MAX_BYTES = 100_000
@@ -15,16 +16,20 @@ EXAMPLE = "```legion-verify\npython -m pytest -q\n```"
 _FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)\s*+([^`\s]*+)[^`]*+")
 
 
-def read(worktree: Path, subfolder: str = ".") -> str:
+def read(worktree: Path, subfolder: str = ".", *, needs_command: bool = True) -> str:
     """The lead's present draft. A link is not followed out of the worktree, since the engine is not confined."""
     path = Path(os.path.realpath(worktree / subfolder / FILE))
     if not (path.is_relative_to(worktree) and os.path.isfile(path) and os.access(path, os.R_OK)):
-        raise Refusal("NO_CONTRACT", f"There is no {FILE}. Write it, with at least one command in:\n{EXAMPLE}")
+        holding = f"at least one command in:\n{EXAMPLE}" if needs_command else "the goal and the interfaces."
+        raise Refusal("NO_CONTRACT", f"There is no {FILE}. Write it, with {holding}")
     if path.stat().st_size > MAX_BYTES:
         raise Refusal("NO_CONTRACT", f"{FILE} is over {MAX_BYTES:,} bytes. Every member is given it, so shorten it.")
     text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\0", "")
-    if not commands(text):
+    if needs_command and not commands(text):
         raise Refusal("NO_CONTRACT", f"{FILE} has no verify command. Add a block, one command a line:\n{EXAMPLE}")
+    if not text.strip():
+        raise Refusal("NO_CONTRACT", f"{FILE} is empty. Write the goal and the interfaces in it.")
+    refuse_idle_commands(commands(text))
     return text
 
 

@@ -1,68 +1,123 @@
 """How a node with a worktree ends: its work becomes a merge request, or its parent is told why not."""
 
-import re
-import textwrap
+from copy import copy
 
 from msgspec.structs import replace
 
 from legion_core.evidence.running import adding, failing
 from legion_core.git.repository import Commit
+from legion_core.merging.errands import VERDICT
+from legion_core.merging.gate import forget_refusals
 from legion_core.merging.jobs import Jobs
 from legion_core.merging.offers import Offers
-from legion_core.merging.records import Change, Job
+from legion_core.merging.records import Change, Job, LastWord
 from legion_core.merging.separating import Separating
-from legion_core.protocol.describe import names
+from legion_core.protocol.describe import names, plural
 from legion_core.protocol.describe_mr import standing
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest
 from legion_core.protocol.verdicts import split_verdict
+from legion_core.squads.commit_messages import commit_message
 from legion_core.squads.leading import Leading
+from legion_core.squads.vetting import NOT_REVIEWED, UNTESTED, UNWANTED, Setback, Vetting
 from legion_core.supervisor.feature import Outcome
 
-SUBJECT, BODY = 72, 8000  # characters
-
-
-def commit_message(text: str, reason: str, goal: str) -> str:
-    """From an author's last message. If that says too little, its task says why."""
-    text = split_verdict(text)[0]
-    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text.strip() or reason.strip() or goal.strip())[:BODY]
-    first, _, body = text.partition("\n")
-    first = first.strip("#*` \t") or "Apply an agent's work"
-    if len(first) > SUBJECT:
-        first, body = textwrap.shorten(first, SUBJECT, placeholder="…").strip("…") or first[:SUBJECT], text
-    return f"{first}\n\n{body.strip() or f'The task: {goal.strip()[:2000]}'}\n"
+SAID = 2000  # characters
 
 
 class Delivery:
-    def __init__(self, jobs: Jobs, leading: Leading, separating: Separating, offers: Offers) -> None:
+    """Takes an author's last word and its files to a merge request."""
+
+    def __init__(self, jobs: Jobs, vetting: Vetting, leading: Leading, separating: Separating, offers: Offers) -> None:
+        self._jobs = jobs
+        self._vetting = vetting
+        self._leading = leading
+        self._separating = separating
         self._offers = offers
-        self._jobs, self._leading, self._separating = jobs, leading, separating
         self._drafts: dict[int, MergeRequest] = {}  # each opens in the transaction that ends its author
 
     async def conclude(self, job: Job, outcome: Outcome) -> Outcome | str:
-        node = self._jobs.node(job)
+        """How it ends, or the words that send it back to work."""
         self._drafts.pop(job.key, None)
         try:
-            if node.phase is None:
-                return await self._conclude_alone(job, outcome)
-            if reminder := await self._leading.reminder(job, outcome.ok):
-                return reminder
-            if node.phase != "done" or outcome.ok is False:
-                return outcome
-            verified = job.verifying if job.verifying and job.proof else job.base  # no proof: it was cut afresh
-            return await self._deliver(job, verified, replace(outcome, ok=True))
+            if self._jobs.node(job).phase:
+                return await self._conclude_squad(job, outcome)
+            return await (self._conclude_alone if job.squash else self._conclude_gathered)(job, outcome)
         except Refusal as refusal:
             return failing(outcome, "Its work could not be delivered.", self._jobs.masked(refusal.message))
 
-    async def _conclude_alone(self, job: Job, outcome: Outcome) -> Outcome:
-        commit = await self._jobs.checkpoint(job)
-        await self._jobs.check_resolved(job, commit.tree)
-        commands = () if self._jobs.tree.briefs[job.key].read_only else self._jobs.commands(job)
-        if fault := await self._separating.verify(job, commit, commands):
-            outcome = failing(outcome, "Verification failed.", fault)
-        if outcome.ok or not job.squash or (outcome.ok is None and commit.tree == job.base.tree):
-            return await self._deliver(job, commit, outcome)
+    async def _conclude_squad(self, job: Job, outcome: Outcome) -> Outcome | str:
+        if outcome.ok is not False and (words := await self._leading.before_ending(job)):
+            return words
+        if self._jobs.node(job).phase != "done" or outcome.ok is False:
+            return outcome
+        verified = job.verifying if job.verifying and job.proof else job.base  # no proof: it was cut afresh
+        return await self._deliver(job, verified, replace(outcome, ok=True))
+
+    async def _conclude_alone(self, job: Job, outcome: Outcome) -> Outcome | str:
+        try:
+            commit = await self._vetting.checkpoint(job, "never" if outcome.ok is False else "if insisted")
+        except Setback as setback:
+            return self._set_back(job, outcome, setback)
+        outcome = self._standing_word(job, commit, outcome)
+        try:
+            if outcome.ok or (outcome.ok is None and commit.tree == job.base.tree):
+                await self._vetting.vet(job, commit, split_verdict(outcome.text)[0])
+                return await self._deliver(job, commit, outcome)
+            await self._vetting.check(job, commit)
+        except Setback as setback:
+            if setback.code != UNTESTED:
+                return self._set_back(job, outcome, setback)
+            job.last_word = LastWord(commit.tree, outcome.reason, outcome.text)
+            return f"{setback.message} If you add one, report the whole change again."
+        if outcome.ok is None and job.rules.sends_back:
+            return self._vetting.send_back(job, f"It ended with no verdict. {VERDICT}") or outcome
         return outcome
+
+    def _standing_word(self, job: Job, commit: Commit, outcome: Outcome) -> Outcome:
+        """An author that was asked for a test, and has changed nothing, is only answering that."""
+        if job.last_word is None or job.last_word.tree != commit.tree:
+            return outcome
+        said = (split_verdict(outcome.text)[0].strip() or outcome.reason)[:SAID]
+        earlier = Outcome(True, job.last_word.reason, job.last_word.text)
+        return adding(earlier, f"Asked for a test, it changed nothing, and said: {said}")
+
+    def _set_back(self, job: Job, outcome: Outcome, setback: Setback) -> Outcome | str:
+        is_authors_to_mend = setback.code == UNWANTED or (job.rules.sends_back and setback.code != NOT_REVIEWED)
+        if is_authors_to_mend and outcome.ok is not False:
+            if words := self._vetting.send_back(job, setback.message):
+                return words
+            outcome = adding(outcome, f"It was sent back {plural(job.reworks, 'time')}, which is the limit.")
+        return failing(outcome, setback.reason.rstrip(":"), setback.detail)
+
+    async def _conclude_gathered(self, job: Job, outcome: Outcome) -> Outcome:
+        """There is no author to send it back to. What fails its checks is still offered, for the user to decide on."""
+        commit = await self._vetting.checkpoint(job, "at once")
+        try:
+            await self._vetting.check(job, commit)
+        except Setback as setback:
+            outcome = failing(outcome, setback.reason, setback.detail)
+        return await self._deliver(job, commit, outcome)
+
+    async def update(self, job: Job) -> MergeRequest:
+        """Offers its present files in place of what it delivered. After a refusal its MR is as it was."""
+        forget_refusals(job)
+        commit = await self._vetting.checkpoint(job, "at once", "Take in the user's edits")
+        if commit.tree == job.base.tree:
+            raise Refusal("INVALID_PARAMS", "The edits undo the whole change. Reject the merge request instead.")
+        before = copy(job)
+        try:
+            await self._vetting.check(job, commit)
+        except BaseException:
+            job.alone = before.alone
+            job.evidence = before.evidence
+            job.proof = before.proof
+            job.log = before.log
+            self._jobs.ledger.save(job)
+            raise
+        mr = await self._offer(job, commit)
+        self._offers.open(mr)
+        return mr
 
     async def _deliver(self, job: Job, commit: Commit, outcome: Outcome) -> Outcome:
         if left := self._jobs.waiting_for(job):
@@ -77,17 +132,25 @@ class Delivery:
             await self._jobs.retire(job, commit.tree)
             return adding(outcome, f"It changed no file, so there is no merge request. {job.kept}")
         worktree = await self._jobs.ready(job)
-        job.message = self._jobs.masked(commit_message(outcome.text, outcome.reason, job.goal))
-        if job.squash:
-            commit = await worktree.repository.commit(commit.tree, job.base.id, job.message)
-            await worktree.repository.set_branch(job.branch, commit.id)
+        report = split_verdict(outcome.text)[0].strip()
+        job.report = self._jobs.masked(f"{report}\n\n{outcome.addendum}".strip())
+        job.message = commit_message(self._jobs.masked(report), self._jobs.masked(outcome.reason), job.goal)
+        self._drafts[job.key] = await self._offer(job, commit)
         if self._jobs.node(job).phase and not await worktree.holds(commit.tree):
             outcome = adding(
                 outcome, f"What it changed after verification is not delivered. It stays in {worktree.path}."
             )
-        job.delivered, job.landing = Change(job.base, commit), None
-        self._drafts[job.key] = await self._offers.describe(job, await self._separating.offer(job))
         return outcome
+
+    async def _offer(self, job: Job, commit: Commit) -> MergeRequest:
+        """Squashing also leaves behind whatever an earlier checkpoint held."""
+        if job.squash:
+            repository = await self._jobs.repository()
+            commit = await repository.commit(commit.tree, job.base.id, job.message)
+            await repository.set_branch(job.branch, commit.id)
+        job.delivered = Change(job.base, commit)
+        job.landing = None
+        return await self._offers.describe(job, await self._separating.offer(job))
 
     def ended(self, job: Job, outcome: Outcome) -> Outcome:
         node, mr = self._jobs.node(job), self._drafts.pop(job.key, None)

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 LEAD = "centurion"
 
 PHASE = (
-    "Move your squad to another phase. implementing freezes the contract; reviewing needs no live child and no open "
-    "MR; verifying needs a reviewer's ok, runs the verify commands, and leads to done. A move back counts as rework."
+    "Move your squad to another phase. implementing freezes the contract. From there, done has Legion run the checks "
+    "and a review; it needs no live child and no open MR. A move back counts as rework."
 )
 
 
@@ -56,7 +56,7 @@ class Squads(Feature):
         return await self.pipeline.merge_open() if self._in_use and self.supervisor.options.merge else []
 
     def failures(self) -> list[str]:
-        """The root's own squads and MRs that stand failed."""
+        """The root's own squads, workers and MRs that stand failed."""
         return self.pipeline.failures() if self._in_use else []
 
     async def tidy(self) -> list[str]:
@@ -88,6 +88,10 @@ class Squads(Feature):
     def continued(self, node: Node) -> None:
         if self._in_use:
             self.pipeline.continued(node)
+
+    def verify_replaced(self, node: Node) -> None:
+        if node.phase == "done":  # what has passed is not what it must pass now
+            self.pipeline.leading.enter(self.pipeline.jobs.all[node.key], "implementing", "its commands were replaced")
 
     async def prepare(self, node: Node) -> None:
         if self._in_use:

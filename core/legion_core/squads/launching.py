@@ -3,8 +3,9 @@
 from legion_core.git.uncommitted import Start, start_from
 from legion_core.merging.errands import Errand
 from legion_core.merging.jobs import PENDING, Jobs
-from legion_core.merging.records import Job
+from legion_core.merging.records import Job, Rules
 from legion_core.merging.reviews import Reviews
+from legion_core.merging.verification import Verification
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node
@@ -15,17 +16,27 @@ from legion_core.supervisor.feature import Draft
 from legion_core.workspace.dependencies.survey import describe
 
 GOAL = 20_000  # characters of a task that stand in for a contract
+JUDGE = (
+    "A task that your first message gives is another agent's, who has done it. Judge the result; don't carry it out."
+)
 
 
 class Launching:
-    def __init__(self, jobs: Jobs, reviews: Reviews) -> None:
-        self._jobs, self._reviews, self._supervisor = jobs, reviews, jobs.supervisor
+    """Amends the draft of each child that works in a worktree."""
+
+    def __init__(self, jobs: Jobs, reviews: Reviews, verification: Verification) -> None:
+        self._jobs = jobs
+        self._reviews = reviews
+        self._verification = verification
+        self._supervisor = jobs.supervisor
 
     async def check(self, draft: Draft) -> None:
         assert draft.parent
         if isinstance(draft.launch, Errand):
             draft.cwd = draft.workspace = draft.launch.folder
-            draft.read_only |= draft.role.name == "reviewer"
+            if draft.role.name == "reviewer":
+                draft.read_only = True
+                draft.instructions.append(JUDGE)
             await self._show_workspace(draft)
             return
         home = self._jobs.home(draft.parent)
@@ -33,16 +44,23 @@ class Launching:
             _check_lead(draft)
         if home and self._jobs.node(home).phase:
             self._join(home, draft)
-        if draft.worktree and draft.launch.verify:
-            besides = ", besides your contract's" * (draft.role.name == LEAD)
-            draft.briefing.append("\n".join([f"Legion runs these on your work{besides}:", *draft.launch.verify]))
         if draft.worktree:
             self._check_name(draft.id, draft.parent)
             draft.extra["job"] = job = await self._cut(draft, home)
             worktree = str(self._jobs.folder / job.name)
             draft.cwd, draft.workspace = worktree + draft.cwd.removeprefix(draft.workspace), worktree
+        if (place := draft.extra.get("job") or home) and not draft.read_only:
+            await self._show_checks(draft, place)
         if draft.workspace != self._supervisor.session.project:
             await self._show_workspace(draft)
+
+    async def _show_checks(self, draft: Draft, job: Job) -> None:
+        project = await self._verification.project_checks(job)
+        if project:
+            where = "" if draft.cwd == draft.workspace else " in the repository's top folder"
+            draft.briefing.append("\n".join([f"The project's checks, which Legion runs on the work{where}:", *project]))
+        if draft.worktree and (own := [command for command in draft.launch.verify if command not in project]):
+            draft.briefing.append("\n".join(["Legion runs these on your work:", *own]))
 
     async def _show_workspace(self, draft: Draft) -> None:
         """Tells it where it is, and what is ready there."""
@@ -124,6 +142,7 @@ class Launching:
             cut=(start.head or start.base).id,
             goal=self._jobs.masked(draft.launch.task[:GOAL]),
             squash=draft.launch.driver is None,
+            rules=Rules(review=draft.launch.review),
         )
 
     def launched(self, node: Node, draft: Draft) -> None:

@@ -4,20 +4,21 @@ import asyncio
 
 from legion_core.git import reading
 from legion_core.merging.jobs import Jobs, binding
-from legion_core.merging.records import Job
+from legion_core.merging.records import Job, LastWord
 from legion_core.merging.reviews import Reviews
-from legion_core.merging.separating import Separating
+from legion_core.merging.verification import Verification
 from legion_core.protocol.describe import duration, names, title_of
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node, Phase
 from legion_core.squads import contract, phases
 from legion_core.squads.phases import LIVE, Facts
+from legion_core.squads.vetting import UNTESTED, Setback, Vetting
 from legion_core.supervisor.feature import Call
 
 REMINDERS = 2
 ADVICE = {
     "planning": f"Edit {contract.FILE}, then move to implementing.",
-    "implementing": "The contract is frozen. When the work is complete, move to reviewing.",
+    "implementing": "The contract is frozen. When the work is complete, move to done: Legion checks and reviews it.",
     "reviewing": "Remove stray files, then launch a `reviewer` and change no more. With its ok, move to verifying.",
     "done": "Verification passed. Change nothing more: end with the merge request's description and your verdict.",
 }
@@ -28,8 +29,13 @@ def contract_text(job: Job) -> str:
 
 
 class Leading:
-    def __init__(self, jobs: Jobs, reviews: Reviews, separating: Separating) -> None:
-        self._jobs, self._reviews, self._separating = jobs, reviews, separating
+    """Makes a lead's moves."""
+
+    def __init__(self, jobs: Jobs, reviews: Reviews, vetting: Vetting, verification: Verification) -> None:
+        self._jobs = jobs
+        self._reviews = reviews
+        self._vetting = vetting
+        self._verification = verification
         self._supervisor, self._tree, self._ledger = jobs.supervisor, jobs.tree, jobs.ledger
         self._timers: dict[int, asyncio.TimerHandle] = {}
 
@@ -39,7 +45,8 @@ class Leading:
             await self._begin_move(job, to, note)
             call.remember(to)
         if lead.phase == "verifying":
-            await self._verify(job, call)
+            call.show("Checking the work", None)
+            await self._verify(job, in_one_move=to == "done", note=note)
         if lead.phase == "failed":
             await self._supervisor.stop(self._live_children(lead), f"the squad of {lead.id} failed")
             return f"The squad has failed: {job.failure}\nEnd with a verdict that is not ok, and say what is left."
@@ -54,7 +61,12 @@ class Leading:
         if job.reworks and phase in ("planning", "implementing"):
             most = self._supervisor.config.settings.subagents.legion.max_reworks
             return [f"Reworks used: {job.reworks} of {most}. One past that fails the squad."]
-        return [f"Passed: {command}" for command in self._jobs.commands(job) if phase == "done"]
+        if phase != "done":
+            return []
+        lines = [f"Passed: {command}" for command in self._jobs.commands(job)]
+        if job.evidence:
+            lines.append(f"{job.evidence.grade}: {job.evidence.sentence}")
+        return lines
 
     async def _begin_move(self, job: Job, to: Phase, note: str) -> None:
         lead = self._jobs.node(job)
@@ -66,8 +78,8 @@ class Leading:
         if to == "failed":
             self.fail(job, note)
             return
-        if to in ("reviewing", "verifying"):
-            commit = await self._jobs.checkpoint(job)
+        if to in ("reviewing", "verifying", "done"):
+            commit = await self._vetting.checkpoint(job)
             if to == "verifying" and commit.tree != tree:
                 raise Refusal("PHASE_REFUSED", f"The files are still changing.\n{phases.next_steps(facts)}")
             job.verifying, job.reruns = commit, job.reruns + 1 if facts.phase == to else 0
@@ -79,7 +91,7 @@ class Leading:
                 self.share_contract(job, node)
         if to == "planning":
             self._mail_parent(lead, f"is back in planning, to change its contract. {note}", urgent=False)
-        self.enter(job, to, note)
+        self.enter(job, "verifying" if to == "done" else to, note)
 
     async def _survey(self, job: Job) -> tuple[Facts, str, str]:
         """The facts, with the draft contract and the tree that they are about."""
@@ -87,7 +99,9 @@ class Leading:
         assert lead.phase
         try:
             if lead.phase == "planning":
-                draft = contract.read((await self._jobs.ready(job)).path, self._jobs.subfolder(job))
+                has_checks = bool(await self._verification.project_checks(job) or self._tree.briefs[job.key].verify)
+                worktree = await self._jobs.ready(job)
+                draft = contract.read(worktree.path, self._jobs.subfolder(job), needs_command=not has_checks)
             elif lead.phase in LIVE:
                 tree = await (await self._jobs.ready(job)).snapshot()
                 await self._jobs.check_resolved(job, tree)
@@ -110,13 +124,28 @@ class Leading:
         )
         return facts, draft, tree
 
-    async def _verify(self, job: Job, call: Call) -> None:
+    async def _verify(self, job: Job, *, in_one_move: bool, note: str = "") -> None:
+        """Ends in `done`, in `failed`, or with a refusal that says what to put right."""
         assert job.verifying
         await self._ledger.flush()
-        call.show("Running the verify commands", None)
-        if fault := await self._separating.verify(job, job.verifying, self._jobs.commands(job)):
-            self._tree.log(self._jobs.node(job), "phase", f"verifying: failed. {title_of(fault)}")
-            raise Refusal("VERIFY_FAILED", f"{fault}\n{phases.next_steps((await self._survey(job))[0])}")
+        try:
+            await self._vetting.vet(job, job.verifying, note)
+        except Setback as setback:
+            self._tree.log(self._jobs.node(job), "phase", f"verifying: failed. {title_of(setback.detail)}")
+            if setback.code == UNTESTED:
+                job.last_word = LastWord(job.verifying.tree)
+                self.enter(job, "implementing", "to add a test")
+                advice = "The phase is implementing. Either way, move to done."
+            elif not in_one_move:
+                advice = phases.next_steps((await self._survey(job))[0])
+            elif self._vetting.count_rework(job, setback.message):
+                self.enter(job, "implementing", setback.reason)
+                used = f"{job.reworks} of {self._vetting.max_reworks(job)}"
+                advice = f"The phase is implementing. Put that right, and move to done again. Reworks used: {used}."
+            else:
+                self.fail(job, f"It needed more than {job.reworks} reworks (maxReworks). {setback.message}")
+                return
+            raise Refusal(setback.code, f"{setback.message}\n{advice}") from None
         self.enter(job, "done")
 
     def _live_children(self, lead: Node) -> list[Node]:
@@ -144,17 +173,28 @@ class Leading:
         job.failure = self._jobs.masked(why[:2000])
         self.enter(job, "failed", job.failure)
 
-    async def reminder(self, job: Job, ok: bool | None) -> str | None:
-        """For a lead that would end before its squad has."""
-        if self._jobs.node(job).phase not in LIVE or ok is False or job.reminders >= REMINDERS:
+    async def before_ending(self, job: Job) -> str | None:
+        """What to tell a lead that would end before its squad has. One that was asked for a test, and has changed
+        nothing, has its move made for it."""
+        if self._jobs.node(job).phase not in LIVE:
             return None
-        steps = phases.next_steps((await self._survey(job))[0])
+        facts, _, tree = await self._survey(job)
+        if job.last_word and job.last_word.tree == tree and facts.same_files and not facts.requests:
+            self.enter(job, "verifying")
+            try:
+                await self._verify(job, in_one_move=True)
+            except Refusal as refusal:
+                return refusal.message
+            return None
+        if job.reminders >= REMINDERS:
+            return None
+        steps = phases.next_steps(facts)
         job.reminders += 1
         self._ledger.save(job)
         return f"Your squad is not done, so nothing would be delivered. Go on with legion_phase. {steps}"
 
     def reopen(self, job: Job) -> None:
-        job.reworks = job.reruns = job.reminders = 0
+        job.reruns = job.reminders = 0
         job.failure, job.verifying = "", None
         self.enter(job, "implementing" if job.contract else "planning")
 

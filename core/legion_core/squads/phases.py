@@ -28,8 +28,10 @@ def obstacle(facts: Facts, to: Phase) -> str | None:
     match facts.phase, to:
         case phase, _ if phase not in LIVE:
             return f"The squad is {phase}."
+        case "implementing", "done":
+            return _unfinished(facts, facts.children) or _objection(facts)
         case _, "done":
-            return "A squad is done only when verification passes."
+            return "The move to done is made from implementing. Step by step, it follows when verification passes."
         case "planning", "planning":
             return "The squad is planning already."
         case (_, "failed" | "planning") | ("reviewing" | "verifying", "implementing"):
@@ -60,7 +62,11 @@ def _unfinished(facts: Facts, live: tuple[str, ...]) -> str | None:
 def _unapproved(facts: Facts) -> str | None:
     if facts.verdict is None:
         return "No reviewer has given a verdict on the files as they are now. Launch a `reviewer`, and wait for it."
-    if not facts.verdict.ok:
+    return _objection(facts)
+
+
+def _objection(facts: Facts) -> str | None:
+    if facts.verdict and not facts.verdict.ok:
         return f"{facts.verdict.reviewer} found fault, which stands until the files change: {facts.verdict.reason}"
     return None
 
@@ -75,7 +81,7 @@ def destination(facts: Facts, to: Phase) -> Phase:
 
 
 def open_moves(facts: Facts) -> list[Phase]:
-    moves: tuple[Phase, ...] = (*LIVE, "failed")
+    moves: tuple[Phase, ...] = ("done", *LIVE, "failed")
     return [to for to in moves if obstacle(facts, to) is None and destination(facts, to) == to]
 
 

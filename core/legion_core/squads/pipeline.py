@@ -1,21 +1,25 @@
 """Puts the parts together, and follows each node through its life.
 
-What is built on it uses `jobs` (records and worktrees), `verification.verify`, `helpers.review` and `merging.merge`.
+What is built on it uses `jobs` (records and worktrees), `vetting` and `merging.merge`.
 A node launched with a `driver` and a worktree gathers its children's MRs, and delivers them unsquashed.
 """
 
+import asyncio
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from legion_core.merging.gate import Gate, forget_refusals
 from legion_core.merging.helpers import Helpers
 from legion_core.merging.jobs import PENDING, Jobs
 from legion_core.merging.offers import Offers
-from legion_core.merging.queue import Merging, Order
+from legion_core.merging.queue import MergeResult, Merging, Order
+from legion_core.merging.records import Job
 from legion_core.merging.requests import Requests
 from legion_core.merging.reviews import Reviews
 from legion_core.merging.separating import Separating
+from legion_core.merging.unseen import clear_to_land
 from legion_core.merging.verification import Verification
 from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
@@ -24,6 +28,7 @@ from legion_core.squads import contract
 from legion_core.squads.delivery import Delivery
 from legion_core.squads.launching import Launching
 from legion_core.squads.leading import Leading
+from legion_core.squads.vetting import Vetting
 from legion_core.supervisor.feature import Outcome
 
 if TYPE_CHECKING:
@@ -33,15 +38,20 @@ WHOLE_REPORT = "Your last message becomes the commit message, so report the whol
 
 
 class Pipeline:
+    """Everything between a child's launch in a worktree and the merge of its work."""
+
     def __init__(self, supervisor: "Supervisor") -> None:
         self._supervisor, self._tree = supervisor, supervisor.tree
         self.jobs = jobs = Jobs(supervisor)
         self.reviews, self.verification = Reviews(jobs), Verification(jobs)
-        self.launching, self.helpers = Launching(jobs, self.reviews), Helpers(jobs, self.reviews)
+        self.launching = Launching(jobs, self.reviews, self.verification)
+        self.gate = Gate(jobs)
+        self.helpers = Helpers(jobs, self.reviews)
         separating = Separating(jobs, self.verification)
-        self.leading = Leading(jobs, self.reviews, separating)
+        self.vetting = Vetting(jobs, self.gate, separating, self.reviews)
+        self.leading = Leading(jobs, self.reviews, self.vetting, self.verification)
         offers = Offers(jobs, separating)
-        self.delivery = Delivery(jobs, self.leading, separating, offers)
+        self.delivery = Delivery(jobs, self.vetting, self.leading, separating, offers)
         self.merging = Merging(jobs, offers, self.verification, self.helpers)
         self.requests = Requests(jobs, self.merging, self.helpers)
         self._refused: set[int] = set()  # MRs that `--merge` could not merge
@@ -81,8 +91,13 @@ class Pipeline:
             self.requests.withdraw(job, "Sent back for more work.")
             job.withdrawn, job.delivered = False, None
             job.dependencies = ()
+            job.reworks = 0
+            job.last_word = None
+            forget_refusals(job)
             if node.phase:
                 self.leading.reopen(job)
+            else:  # its new orders may overrule an objection, as a new contract does for a squad
+                job.verdicts = {bound: verdict for bound, verdict in job.verdicts.items() if verdict.ok}
 
     def check_write(self, node: Node, path: Path) -> None:
         if (job := self.jobs.home(node)) and path.is_relative_to(worktree := self.jobs.folder / job.name):
@@ -92,30 +107,49 @@ class Pipeline:
     def ended(self, node: Node, outcome: Outcome) -> Outcome:
         self.reviews.ended(node, outcome)
         job = self.jobs.all.get(node.key)
-        return self.delivery.ended(job, outcome) if job else outcome
+        if job is None:
+            return outcome
+        self.reviews.dismiss(job)
+        return self.delivery.ended(job, outcome)
 
     def stopped(self, node: Node) -> None:
         """Stopping what has failed withdraws it. An open MR stays open."""
         job, mr = self.jobs.all.get(node.key), self.jobs.mrs.get(node.key)
-        if job and (node.phase == "failed" or (mr and mr.status in ("conflict", "failed"))):
+        if job and (self._stands_failed(job) or (mr and mr.status in ("conflict", "failed"))):
             with suppress(Refusal):
                 self.merging.check_idle(job)
                 self.requests.withdraw(job, "Withdrawn by a stop.")
 
+    async def clear_to_land(self, job: Job) -> None:
+        await clear_to_land(self.jobs, self.reviews, job)
+
     async def merge_open(self) -> list[str]:
-        lines = []
-        for key in sorted(self.jobs.mrs):
-            mr, node = self.jobs.mrs[key], self._tree.nodes[key]
-            if mr.into == ROOT and mr.status in ("open", "merging") and node.ok:
-                try:
-                    lines.append(await self.requests.merge_for_user(self.jobs.all[key], Order()))
-                except Refusal as refusal:
-                    lines.append(f"{mr.id} is not merged. {refusal}")
-                    if refusal.code == "PAUSED":
-                        break
-                    self._refused.add(key)
+        """What `--merge` does as a run ends."""
+        jobs = [
+            self.jobs.all[key]
+            for key, mr in sorted(self.jobs.mrs.items())
+            if mr.into == ROOT and mr.status in ("open", "merging") and self._tree.nodes[key].ok
+        ]
+        held_back = [result for result in await asyncio.gather(*map(self._held_back, jobs)) if result]
+        keys = {result.job.key for result in held_back}
+        merged = await self.requests.merge_all_for_user([(job, Order()) for job in jobs if job.key not in keys])
+        results = [*merged, *held_back]
+        self._refused |= {one.job.key for one in results if one.refusal and one.refusal.code != "PAUSED"}
         await self.tidy()
-        return lines
+        return [result.text for result in results]
+
+    async def _held_back(self, job: Job) -> MergeResult | None:
+        try:
+            await self.clear_to_land(job)
+        except Refusal as refusal:
+            return MergeResult(job, f"{self.jobs.node(job).id} is not merged. {refusal.message}", refusal)
+        return None
+
+    def _stands_failed(self, job: Job) -> bool:
+        """Whether its author was to deliver a merge request, and ended without. A plan speaks for itself."""
+        node = self.jobs.node(job)
+        was_to_deliver = job.squash and not self._tree.briefs[job.key].read_only
+        return node.phase == "failed" or (was_to_deliver and node.has_failed)
 
     def failures(self) -> list[str]:
         lines = []
@@ -125,6 +159,9 @@ class Pipeline:
                 continue
             if node.phase == "failed":
                 lines.append(f"The squad {node.id} failed: {job.failure} Its work is in {node.cwd}.")
+            elif self._stands_failed(job):
+                kept = f" Its work is in {node.cwd}." if job.state == "ready" else ""
+                lines.append(f"{node.id} failed: {node.reason.rstrip('.') or 'it gave no reason'}.{kept}")
             elif mr and mr.status in PENDING and (mr.status in ("conflict", "failed") or job.key in self._refused):
                 lines.append(f"The merge request of {node.id} is not merged ({mr.status}). {mr.detail}")
         return lines

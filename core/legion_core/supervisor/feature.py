@@ -40,6 +40,7 @@ class Launch(Struct, kw_only=True):
     model: str | None = None
     worktree: bool | None = None
     verify: tuple[str, ...] = ()
+    review: bool = False  # Legion has its work reviewed, and sends failures and findings back to it
     # For children that Legion itself needs:
     exempt: bool = False  # from the depth cap and maxChildrenPerNode
     silent: bool = False  # the feature takes the result, with `supervisor.outcome`; the parent is sent no notice
@@ -170,6 +171,9 @@ class Feature:
 
     def continued(self, node: Node) -> None:
         """In the transaction that gives it more work."""
+
+    def verify_replaced(self, node: Node) -> None:
+        """Its parent has given it other commands, with more work."""
 
     async def prepare(self, node: Node) -> None:
         """Before each run of a node, the root too, also after a resume. A refusal fails the node."""

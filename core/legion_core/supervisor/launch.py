@@ -97,6 +97,11 @@ class Launcher:
         if depth > cap and not launch.exempt:
             raise Refusal("BUDGET_EXCEEDED", f"You are at the depth cap ({above.cap}). Do this work yourself.")
         read_only = role.read_only or above.read_only
+        if launch.review:
+            if read_only or launch.worktree is False:
+                why = f"{role.name} is read-only here" if read_only else "`worktree` is false"
+                raise Refusal("INVALID_PARAMS", f"`review` is for a merge request, and {why}. Leave `review` out.")
+            launch.worktree = True
         wishes = (launch.worktree, role.worktree, config.teams.worktree_isolation and not read_only)
         self._tree.last_key += 1
         return Draft(

@@ -37,6 +37,7 @@ class Brief(Record, tag="brief", kw_only=True):
     turns_before: int = 0  # the node's turns when its present task began
     cut: bool = False  # its turn was given up, so its open calls must not carry on
     memos: dict[str, Any] = field(default_factory=dict)  # of tree calls in flight, by call id
+    orders: tuple[str, ...] = ()  # the latest that it was given after its task, for whoever reviews its work
     result: str = ""
     findings: str = ""  # what Legion found wrong with the work of its last run
 

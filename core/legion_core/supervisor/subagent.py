@@ -7,12 +7,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from legion_core.protocol.describe import duration, find_node, listing, names, tree_line
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
 from legion_core.supervisor import teammates
+from legion_core.supervisor.arguments import refuse_idle_commands, refuse_ignored
 from legion_core.supervisor.compose import roles_on_offer
 from legion_core.supervisor.feature import Call, Draft, Feature, Launch, tree_tool
 
@@ -22,6 +24,19 @@ if TYPE_CHECKING:
 Action = Literal["wait", "steer", "continue", "collect", "status", "list", "diagnose", "stop", "release", "shutdown"]
 
 MOST_REPORTS = 60
+FOR_EACH_CHILD = ("model", "worktree", "verify", "review", "async", "timeoutMs")
+ARGUMENTS: dict[Action, tuple[str, ...]] = {
+    "wait": ("name", "all", "timeoutMs"),
+    "steer": ("name", "message", "verify", "async", "timeoutMs"),
+    "continue": ("name", "message", "verify", "async", "timeoutMs"),
+    "collect": ("name",),
+    "status": ("name", "all"),
+    "list": (),
+    "diagnose": (),
+    "stop": ("name", "all", "force"),
+    "release": ("name",),
+    "shutdown": ("name",),
+}
 
 SUBAGENT = (
     "Launch child agents (`agent` and `task`, or `tasks` for several at once), or control yours (`action`). "
@@ -40,6 +55,7 @@ class Child(Arguments, kw_only=True):
     model: str | None = None
     worktree: bool | None = None
     verify: list[str] | None = None
+    review: bool | None = None
 
 
 class Subagent(Arguments):
@@ -48,7 +64,8 @@ class Subagent(Arguments):
     name: Annotated[str, Meta(description="Lower case; optional at launch")] | None = None
     model: Annotated[str, Meta(description="provider/id; normally omit")] | None = None
     worktree: Annotated[bool, Meta(description="Its own git worktree, and an MR; the role has a default")] | None = None
-    verify: Annotated[list[str], Meta(description="Shell commands that must pass when it ends")] | None = None
+    verify: Annotated[list[str], Meta(description="More commands to pass; steer, continue replace")] | None = None
+    review: bool | None = None
     tasks: list[Child] | None = None
     background: Annotated[bool, Meta(description="false: wait for the results")] | None = field(
         default=None, name="async"
@@ -83,6 +100,10 @@ class Delegation(Feature):
 
     async def _subagent(self, call: Call, given: Subagent) -> ToolResult:
         parent = call.node
+        if given.action in ("steer", "continue") and not given.message:
+            given = replace(given, message=given.task, task=None)
+        if given.action and call.memo is None:
+            refuse_ignored(given, given.action, ARGUMENTS[given.action])
         match given.action:
             case None:
                 return await self._launch_children(call, given)
@@ -122,7 +143,7 @@ class Delegation(Feature):
     async def _assign(self, call: Call, child: Node, given: Subagent) -> ToolResult:
         parent, was_live = call.node, child.live
         if call.memo is None:
-            if not (text := given.message or given.task):
+            if not given.message:
                 raise Refusal("INVALID_PARAMS", f"{given.action} needs `message`.")
             if given.action == "steer" and not was_live:
                 raise Refusal(
@@ -130,13 +151,34 @@ class Delegation(Feature):
                 )
             if given.action == "steer":
                 teammates.check_steerable(self.supervisor, child)
-            text = f"[From your parent, {parent.id}]\n{text}{teammates.findings(self.supervisor, child)}"
-            self.supervisor.assign(child, text, parent)
+            if given.background is not False:
+                _refuse_timeout(given)
+            text = f"[From your parent, {parent.id}]\n{given.message}{teammates.findings(self.supervisor, child)}"
+            if given.verify is None:
+                self.supervisor.assign(child, text, parent)
+            else:
+                self._assign_with_commands(child, text, tuple(given.verify))
             call.remember(True)
-        if given.action == "continue" and given.background is False:
+        if given.background is False:
             return answer(await self._wait(parent, [child], given.timeout_ms), nodes=[child.key])
         told = "reads this before its next model call" if was_live else "is back at work; its result will come to you"
         return answer(f"{child.id} {told}.", nodes=[child.key])
+
+    def _assign_with_commands(self, child: Node, text: str, commands: tuple[str, ...]) -> None:
+        """They replace those that its parent gave it before."""
+        brief = self.tree.briefs[child.key]
+        refuse_idle_commands(commands)
+        if brief.driver and commands:
+            raise Refusal("INVALID_PARAMS", f"The commands of {child.id} are the user's. Leave `verify` out.")
+        is_new = not brief.driver and commands != brief.verify
+        if is_new:
+            text += "\n".join(["\n\nYour parent's verify commands are now:", *(commands or ["(none)"])])
+        self.supervisor.assign(child, text, self.tree.parent(child))
+        if is_new:
+            brief.verify = commands
+            self.ledger.save(brief)
+            for feature in self.supervisor.features:
+                feature.verify_replaced(child)
 
     def _child(self, parent: Node, given: Subagent) -> Node:
         children = self.tree.children[parent.key]
@@ -156,8 +198,10 @@ class Delegation(Feature):
 
     async def _launch_children(self, call: Call, given: Subagent) -> ToolResult:
         if given.tasks and not given.task:
+            refuse_ignored(given, "A launch of `tasks`", ("tasks", *FOR_EACH_CHILD))
             wanted = given.tasks
         elif given.agent and given.task and not given.tasks:
+            refuse_ignored(given, "A launch", ("agent", "task", "name", *FOR_EACH_CHILD))
             wanted = [Child(agent=given.agent, task=given.task, name=given.name)]
         else:
             raise Refusal("INVALID_PARAMS", "Give `agent` and `task`, or `tasks`, or an `action`.")
@@ -169,12 +213,17 @@ class Delegation(Feature):
                 model=child.model or given.model or None,
                 worktree=given.worktree if child.worktree is None else child.worktree,
                 verify=tuple(child.verify or given.verify or ()),
+                review=bool(given.review if child.review is None else child.review),
             )
             for child in wanted
         ]
+        for launch in launches:
+            refuse_idle_commands(launch.verify)
         background = given.background
         if background is None:
             background = any(launch.role.background is not False for launch in launches)
+        if background:
+            _refuse_timeout(given)
         return await self._launch(call, launches, wait=not background, timeout_ms=given.timeout_ms)
 
     async def _vexillatio(self, call: Call, given: Vexillatio) -> ToolResult:
@@ -251,6 +300,11 @@ class Delegation(Feature):
             return f"It has no result yet. `wait` returns when it has.\n{self.supervisor.report(child)}"
         self._take_results(parent, [child])
         return "\n".join(filter(None, [tree_line(child), child.reason, self.tree.briefs[child.key].result]))
+
+
+def _refuse_timeout(given: Subagent) -> None:
+    if given.timeout_ms:
+        raise Refusal("INVALID_PARAMS", "`timeoutMs` only ends a wait. Add `async: false`, or leave it out.")
 
 
 def _still_running(children: list[Node], *, interrupted: bool) -> str:

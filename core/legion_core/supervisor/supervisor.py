@@ -41,6 +41,8 @@ from legion_core.system.owner import Owner
 log = logging.getLogger(__name__)
 
 CROWD, AGENTS_A_TURN = 50, 12
+ORDERS_KEPT = 10
+LONGEST_ORDER = 4000  # characters
 NO_MODEL = """No model is configured. There are three ways to get one:
   a key           export ANTHROPIC_API_KEY=... (or OPENAI_API_KEY, GEMINI_API_KEY, OPENROUTER_API_KEY, ...)
   a local server  legion --model ollama/MODEL, or run `legion` and give its address in the set-up dialog
@@ -229,6 +231,10 @@ class Supervisor:
         if not node.live:
             self.launcher.check_continue(node)
         self.send(node, kind, text, sender=sender, images=images)
+        brief = self.tree.briefs[node.key]
+        if brief.worktree and kind == "steer":
+            brief.orders = (*brief.orders, text[:LONGEST_ORDER])[-ORDERS_KEPT:]
+            self.ledger.save(brief)
         if not node.live:
             self._reopen(node, text)
 

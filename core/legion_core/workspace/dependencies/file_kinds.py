@@ -53,8 +53,12 @@ def is_environment(folder: Path) -> bool:
     return holds(folder, ("pyvenv.cfg", "conda-meta"))
 
 
+def is_named_like_dependencies(path: str) -> bool:
+    return bool(_PLAIN_FOLDERS.search(path))
+
+
 def is_plainly_dependencies(top: Path, path: str) -> bool:
-    if _PLAIN_FOLDERS.search(path) or is_environment(top / path):
+    if is_named_like_dependencies(path) or is_environment(top / path):
         return True
     return os.path.basename(path) == "vendor" and holds(top / path, ("composer/installed.json",))
 

@@ -1,0 +1,169 @@
+"""Finds what a change adds that no merge request should carry. What its base had already is not the change's doing."""
+
+import asyncio
+import os
+import posixpath
+import re
+from collections.abc import AsyncIterator, Iterable
+
+from msgspec import Struct
+
+from legion_core.git.program import GitError, output_of
+from legion_core.git.repository import Repository
+from legion_core.system.masking import real_secrets
+from legion_core.workspace.file_kinds import is_named_like_dependencies
+
+LARGEST = 10 * 2**20  # bytes. A file that LFS tracks is a small pointer in the tree.
+AT_ONCE = 32 * 2**20  # bytes of files that are read together
+LINK = "120000"
+FILES = ("100644", "100755", LINK)
+
+_IN_ENVIRONMENT = re.compile(r"(.+?)/(?:pyvenv\.cfg$|conda-meta/)")
+# The header alone is no key: a parser has it too. A line of base64 follows it, or a long one in a quoted string.
+_PRIVATE_KEY = re.compile(
+    rb"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+    rb"(?:(?:\\[rn]|\s|[\w-]{1,30}: [^\n]{0,100}\n){1,80}+[A-Za-z0-9+/=]{4,}+(?=[\r\n\\]|$)"
+    rb"|(?:\\[rn]|[\s\"'+,]){1,80}+[A-Za-z0-9+/]{40,}+)[A-Za-z0-9+/=\s\\]{0,200}"
+)
+
+
+class Unwanted(Struct, frozen=True):
+    """One file or folder, and what is wrong with it."""
+
+    path: str
+    fault: str
+    cure: str
+    blob: str = ""
+
+    @property
+    def key(self) -> str:
+        """The user's leave holds for these contents only."""
+        return f"{self.path} {self.fault} {self.blob}"
+
+
+class _Entry(Struct, frozen=True):
+    path: str
+    mode: str
+    blob: str
+    old_blob: str | None
+
+
+async def find_unwanted(repository: Repository, old: str, new: str, secrets: Iterable[str]) -> list[Unwanted]:
+    """Between two trees."""
+    if old == new:
+        return []
+    changed = await _changed(repository, old, new)
+    written = [entry for entry in changed if entry.mode in FILES]
+    folders = await _dependency_folders(repository, old, written)
+    found = [Unwanted(f"{folder}/", "is a folder of dependencies", "Add it to .gitignore.") for folder in folders]
+    inside = tuple(one.path for one in found)
+    written = [entry for entry in written if not entry.path.startswith(inside)]
+    old_blobs = {entry.old_blob for entry in changed if entry.old_blob}
+    sizes = await _sizes(repository, old_blobs | {entry.blob for entry in written})
+    for entry in written:
+        was_large = entry.blob in old_blobs or (entry.old_blob and sizes[entry.old_blob] > LARGEST)
+        if sizes[entry.blob] > LARGEST and not was_large:
+            fault = f"is over 10 MB ({sizes[entry.blob] / 2**20:.1f} MB), and LFS does not track it"
+            found.append(Unwanted(entry.path, fault, "Delete it, or add it to .gitignore.", entry.blob))
+        if entry.mode == LINK and await _leads_out(repository, new, entry):
+            cure = "Delete it, or give it a relative path that stays inside."
+            found.append(Unwanted(entry.path, "is a symlink out of the repository", cure, entry.blob))
+    readable = {blob: size for blob, size in sizes.items() if size <= LARGEST}
+    return found + await _secrets(repository, written, old_blobs, readable, real_secrets(secrets))
+
+
+async def _changed(repository: Repository, old: str, new: str) -> list[_Entry]:
+    fields = (await repository.git("diff-tree", "-r", "-z", "--raw", "--no-renames", old, new)).split("\0")
+    entries = []
+    for about, path in zip(fields[::2], fields[1::2], strict=False):
+        old_mode, mode, old_blob, blob, _ = about.removeprefix(":").split()
+        entries.append(_Entry(path, mode, blob, old_blob if old_mode in FILES else None))
+    return entries
+
+
+async def _dependency_folders(repository: Repository, old: str, written: list[_Entry]) -> list[str]:
+    folders = {match[1] for entry in written if (match := _IN_ENVIRONMENT.match(entry.path))}
+    for folder in {posixpath.dirname(entry.path) for entry in written}:
+        while folder:
+            if is_named_like_dependencies(folder):
+                folders.add(folder)
+            folder = posixpath.dirname(folder)
+    outermost: list[str] = []
+    for folder in sorted(folders):
+        if not any(folder.startswith(f"{outer}/") for outer in outermost):
+            outermost.append(folder)
+    return [folder for folder in outermost if await repository.git.ask("cat-file", "-e", f"{old}:{folder}") is None]
+
+
+async def _sizes(repository: Repository, blobs: set[str]) -> dict[str, int]:
+    """A partial clone may lack an old one, which then counts as empty."""
+    listing = await repository.git("cat-file", "--batch-check", input="".join(f"{blob}\n" for blob in blobs))
+    lines = (line.split() for line in listing.splitlines())
+    return {words[0]: int(words[2]) if words[1] == "blob" else 0 for words in lines}
+
+
+async def _leads_out(repository: Repository, tree: str, link: _Entry) -> bool:
+    target = await repository.git("cat-file", "blob", link.blob)
+    place = posixpath.normpath(posixpath.join(posixpath.dirname(link.path), target))
+    if place.partition("/")[0] in ("", "..", ".git"):
+        return True
+    if ".." not in target:
+        return False
+    # It may climb out from wherever another link leads.
+    asked = f"{tree}:{link.path}\0"
+    followed = await repository.git("cat-file", "--batch-check", "--follow-symlinks", "-z", input=asked)
+    return followed.startswith("symlink ")
+
+
+async def _secrets(
+    repository: Repository, written: list[_Entry], old_blobs: set[str], sizes: dict[str, int], secrets: list[str]
+) -> list[Unwanted]:
+    values = [os.fsencode(secret) for secret in secrets]
+
+    async def held_by(blobs: set[str]) -> dict[str, set[bytes]]:
+        held = {}
+        async for contents in _read(repository, {blob: sizes[blob] for blob in blobs if sizes.get(blob)}):
+            held.update(await asyncio.to_thread(_search, contents, values))
+        return held
+
+    held = await held_by({entry.blob for entry in written} - old_blobs)
+    known = set().union(*(await held_by(old_blobs)).values()) if held else set()
+    found = []
+    for entry in written:
+        added = held.get(entry.blob, set()) - known
+        if added & set(values) or (not entry.old_blob and any(secret in entry.path for secret in secrets)):
+            cure = "Take it out, and read it from the environment."
+            found.append(Unwanted(entry.path, "holds the value of one of the user's secrets", cure, entry.blob))
+        elif added:
+            cure = "Take it out. A test can make a key as it runs."
+            found.append(Unwanted(entry.path, "holds a private key", cure, entry.blob))
+    return found
+
+
+def _search(contents: dict[str, bytes], values: list[bytes]) -> dict[str, set[bytes]]:
+    held = {}
+    for blob, data in contents.items():
+        if hits := {value for value in values if value in data} | set(_PRIVATE_KEY.findall(data)):
+            held[blob] = hits
+    return held
+
+
+async def _read(repository: Repository, sizes: dict[str, int]) -> AsyncIterator[dict[str, bytes]]:
+    """The contents of these blobs, some at a time."""
+    left = list(sizes)
+    while left:
+        batch: list[str] = []
+        room = AT_ONCE
+        while left and room > 0:
+            batch.append(left.pop())
+            room -= sizes[batch[-1]]
+        done = await repository.git.attempt("cat-file", "--batch", input="\n".join(batch) + "\n")
+        if done.code:
+            raise GitError(f"git cat-file failed: {output_of(done)[-1000:]}")
+        contents = {}
+        end = 0
+        for blob in batch:
+            start = done.stdout.index(b"\n", end + 1) + 1
+            end = start + sizes[blob]
+            contents[blob] = done.stdout[start:end]
+        yield contents
