@@ -12,6 +12,8 @@ from legion_core.merging.jobs import PENDING, Jobs, binding
 from legion_core.merging.offers import evidence_for
 from legion_core.merging.queue import STATUS_AFTER, MergeResult, Merging, Order
 from legion_core.merging.records import Job
+from legion_core.merging.reviews import Reviews
+from legion_core.merging.unseen import clear_to_land
 from legion_core.protocol.commands import MergeAll, MergeOutcome, Review
 from legion_core.protocol.describe import find_node, names
 from legion_core.protocol.describe_mr import assurance, edits_notice, size_text
@@ -23,7 +25,8 @@ from legion_core.supervisor.records import Urgency
 class Requests:
     """`by` is the parent that asks, or None for the user."""
 
-    def __init__(self, jobs: Jobs, merging: Merging, helpers: Helpers) -> None:
+    def __init__(self, jobs: Jobs, merging: Merging, helpers: Helpers, reviews: Reviews) -> None:
+        self._reviews = reviews
         self._jobs, self._merging, self._helpers = jobs, merging, helpers
         self._supervisor, self._tree = jobs.supervisor, jobs.tree
 
@@ -174,6 +177,8 @@ class Requests:
         if job.into == ROOT:
             await self._check_unedited(job)
         try:
+            if self._supervisor.options.merge:
+                await clear_to_land(self._jobs, self._reviews, job)
             return await self._merging.merge(job, Order())
         except Refusal as refusal:
             if refusal.code != "CONSENT_REQUIRED" or not self._supervisor.options.interactive:

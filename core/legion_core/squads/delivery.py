@@ -150,6 +150,7 @@ class Delivery:
             await repository.set_branch(job.branch, commit.id)
         job.delivered = Change(job.base, commit)
         job.landing = None
+        job.left = ""
         return await self._offers.describe(job, await self._separating.offer(job))
 
     def ended(self, job: Job, outcome: Outcome) -> Outcome:
@@ -158,7 +159,8 @@ class Delivery:
             outcome = self._end_squad(job, outcome)
         if mr and node.status == "settled" and (outcome.ok or not job.squash):
             self._offers.open(mr)
-            mine = job.into != ROOT or (self._jobs.supervisor.options.merge and not mr.needs_uncommitted)
+            needs_user = mr.needs_uncommitted or mr.evidence == "unchecked"
+            mine = job.into != ROOT or (self._jobs.supervisor.options.merge and not needs_user)
             then = "Use legion_mr to show, merge or reject it." if mine else "The user reviews and merges it with /mr."
             return adding(outcome, f"Its merge request into {mr.target} is open ({standing(mr)}). {then}")
         if job.state != "ready":

@@ -53,7 +53,7 @@ class Pipeline:
         offers = Offers(jobs, separating)
         self.delivery = Delivery(jobs, self.vetting, self.leading, separating, offers)
         self.merging = Merging(jobs, offers, self.verification, self.helpers)
-        self.requests = Requests(jobs, self.merging, self.helpers)
+        self.requests = Requests(jobs, self.merging, self.helpers, self.reviews)
         self._refused: set[int] = set()  # MRs that `--merge` could not merge
 
     async def restore(self) -> None:

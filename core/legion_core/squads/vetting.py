@@ -73,9 +73,7 @@ class Vetting:
         if evidence and evidence.needs_test and not job.asked_for_test:
             job.asked_for_test = True
             self._jobs.ledger.save(job)
-            cure = (
-                "Add a test that fails without it. If none makes sense, change no file, and the work goes on as it is."
-            )
+            cure = "Add a test that fails without it. If none makes sense, change no file: the work goes on as it is."
             raise Setback(UNTESTED, f"The checks pass, but do not notice your change: {evidence.sentence}", cure)
         if job.rules.review or self._jobs.node(job).phase:
             await self._review(job, commit, evidence, report)
