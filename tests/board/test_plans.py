@@ -125,7 +125,8 @@ async def test_two_tasks_that_break_each_other_never_both_land(project, model):
     )
     assert sorted(task.status for task in tasks.values()) == ["completed", "failed"]
     assert any("fails verification:\n$ ! test -f a" in turn.last for turn in workers(model))
-    assert not reviews(model) and plan_mr(project).verified and not plan_mr(project).reviewed
+    assert not reviews(model) and not plan_mr(project).reviewed
+    assert plan_mr(project).evidence == "untested"  # its command passes, but would with nothing merged
 
 
 async def test_the_whole_is_verified_with_every_tasks_commands(project, model):
@@ -136,7 +137,8 @@ async def test_the_whole_is_verified_with_every_tasks_commands(project, model):
         model.part("fix", lambda turn: call("bash", command="rm b") if job(turn).calls else verdict())
         await engine.handle(RejectMr("plan-0", "<<fix b>>"))
         await engine.until_quiet()
-    assert list(statuses(project).values()) == ["completed"] * 3 and plan_mr(project).verified
+    assert list(statuses(project).values()) == ["completed"] * 3
+    assert plan_mr(project).evidence == "untested"
 
 
 async def test_a_429_halves_the_cap_for_a_while(project, model, monkeypatch):

@@ -24,7 +24,7 @@ from legion_core.evidence.results import Batch, Result
 from legion_core.evidence.running import Report, failing
 from legion_core.git import bundles
 from legion_core.git.repository import Commit, Repository, read_line
-from legion_core.merging.helpers import Errand
+from legion_core.merging.errands import Errand
 from legion_core.merging.records import Job
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node

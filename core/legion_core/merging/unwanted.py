@@ -11,7 +11,7 @@ from msgspec import Struct
 from legion_core.git.program import GitError, output_of
 from legion_core.git.repository import Repository
 from legion_core.system.masking import real_secrets
-from legion_core.workspace.file_kinds import is_named_like_dependencies
+from legion_core.workspace.dependencies.file_kinds import is_named_like_dependencies
 
 LARGEST = 10 * 2**20  # bytes. A file that LFS tracks is a small pointer in the tree.
 AT_ONCE = 32 * 2**20  # bytes of files that are read together
