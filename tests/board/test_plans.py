@@ -102,6 +102,7 @@ async def test_an_unfinished_plan_is_merged_only_by_hand(project, model):
         await engine.handle(Prompt("<<root>>"))
         await engine.until_quiet()
         assert "CONSENT_REQUIRED" in model.of("root")[-1].last and not (project.repo / "a").exists()
+        assert plan_mr(project).unfinished == ("b (blocked): Make b",)
         await engine.handle(MergeMr("plan-0"))
     assert project.read("a") == "a"
 

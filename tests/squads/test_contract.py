@@ -62,3 +62,18 @@ def test_a_commit_message_says_what_and_why_without_the_verdict():
     assert commit_message("", "Add export", "CSV, please") == "Add export\n\nThe task: CSV, please\n"
     subject, _, body = commit_message("word " * 40, "", "goal").partition("\n\n")
     assert len(subject) <= 72 and body.count("word") == 40
+
+
+def test_the_rest_of_a_report_stays_out_of_the_commit_message():
+    report = "## Summary\n\n**Subject:** Add export\n\n- " + "word " * 20 + "\n\n## Tests\n```\n3 passed\n```"
+    body = f"- {' '.join(['word'] * 14)}\n  {' '.join(['word'] * 6)}"
+    assert commit_message(report, "", "goal") == f"Add export\n\n{body}\n"
+    assert len(commit_message("Add export\n" + "A long story.\n" * 1000, "", "goal")) < 1300
+
+
+@pytest.mark.parametrize("line", ["cd api", "export A='b && c'", "source env/bin/activate", "cd a && . ./env; A=1"])
+def test_a_line_that_only_prepares_its_shell_is_refused_with_what_would_work(tmp_path, line):
+    with pytest.raises(Refusal) as refused:
+        draft(tmp_path, f"```legion-verify\n{line}\nmake test\n```".encode())
+    assert draft(tmp_path, f"```legion-verify\n{refused.value.message.rpartition(': ')[2]}\n```".encode())
+    assert f"{line} && make test" in refused.value.message

@@ -70,7 +70,9 @@ async def test_a_lone_worker_is_checked_then_reviewed_and_sent_back(crew, projec
     assert not any(node.has_failed for node in crew.supervisor.tree.nodes.values())
 
 
-@pytest.mark.parametrize("answer,why", [(verdict(False, "wrong"), "review found"), (say("x", status=400), "not be rev")])
+@pytest.mark.parametrize(
+    "answer,why", [(verdict(False, "wrong"), "review found"), (say("x", status=400), "not be rev")]
+)
 async def test_work_that_no_reviewer_approves_opens_nothing_and_fails_the_run(closed, project, model, answer, why):
     project.configure(maxReworks=0)
     reviewed_by(model, "write", answer)
@@ -218,7 +220,9 @@ async def test_a_parent_replaces_the_commands_that_it_gave(crew, model):
     model.part("kid", [call("write", path="a", content="1"), verdict(), verdict()])
     root = await crew.root()
     assert "not ok" in await root.do(launch("worker", "<<kid>>", name="kid", verify=["test -f typo"]))
-    again = call("subagent", action="continue", name="kid", message="My typo.", verify=["test -f a"], **{"async": False})
+    again = call(
+        "subagent", action="continue", name="kid", message="My typo.", verify=["test -f a"], **{"async": False}
+    )
     assert "settled: ok" in await root.do(again)
     assert "test -f a" in model.of("kid")[-1].last
 

@@ -24,6 +24,21 @@ def test_the_verdict_is_the_last_such_object(text, ok, reason):
     assert (outcome.ok, outcome.reason, outcome.text) == (ok, reason, text)
 
 
+@pytest.mark.parametrize(
+    "text,ok,answer",
+    [
+        ('<think>\n{"ok": true}\n</think>\nDo not merge.', None, "Do not merge."),
+        ('I could say {"ok": true}</think>No.', None, "No."),
+        ('{"ok": false}\n<think>Or else {"ok": true}', False, '{"ok": false}'),
+        ('<thinking>{"ok": false}</thinking>{"ok": true}', True, '{"ok": true}'),
+        ('It strips `</think>` and <think>. {"ok": true}', True, 'It strips `</think>` and <think>. {"ok": true}'),
+    ],
+)
+def test_thinking_holds_no_verdict(text, ok, answer):
+    outcome = outcome_of(text)
+    assert (outcome.ok, outcome.text) == (ok, answer)
+
+
 async def test_a_long_result_is_cut_and_can_be_collected(project, model):
     model.part("wordy", [say("word " * 2000 + "THE-END ") + verdict()])
     turn = await project.play(

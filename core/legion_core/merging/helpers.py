@@ -4,6 +4,7 @@ from itertools import count
 
 from legion_core.git.repository import Commit, Merged
 from legion_core.merging.errands import Errands
+from legion_core.merging.gate import Gate
 from legion_core.merging.jobs import Jobs, terms
 from legion_core.merging.records import Change, Job
 from legion_core.merging.reviews import Reviews
@@ -64,6 +65,8 @@ class Helpers:
         tree = await scratch.snapshot()
         if marked := await repository.unresolved(tree, merged.conflicts):
             raise Refusal("NOT_RESOLVED", f"{mediator.id} left conflict markers in {', '.join(marked)}.")
+        if faults := await Gate(self._jobs).faults(job, merged.tree, tree, "never"):
+            raise Refusal("NOT_RESOLVED", f"{mediator.id} added what no merge request may carry:\n{faults}")
         change = Change(onto, await repository.commit(tree, onto.id, job.message))
         verdict = await self._reviews.judge(job, purpose, f"{CHECK_MEDIATION}\n\n{both}", change, scratch.path)
         if not verdict.ok:
