@@ -72,7 +72,12 @@ class Squad(RuleBasedStateMachine):
             assert to not in phases.open_moves(facts)
             return
         reached = phases.destination(facts, to)
-        assert to != "done" and (reached == to) == (to in phases.open_moves(facts))
+        assert (reached == to) == (to in phases.open_moves(facts))
+        if to == "done":  # only Legion's own checks and review can end it there
+            assert facts.phase == "implementing"
+            assert not (facts.children or facts.requests or facts.files_fault)
+            assert facts.verdict is None or facts.verdict.ok
+            return
         if (facts.phase, to) == ("planning", "implementing"):
             assert not facts.contract_fault
         if reached == "verifying":

@@ -13,6 +13,7 @@ from legion_core.protocol.commands import CheckWork
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.evidence import CheckReport
 from legion_core.protocol.records import ROOT
+from legion_core.protocol.verdicts import split_verdict
 from legion_core.squads.pipeline import Pipeline
 from legion_core.supervisor.feature import Outcome
 
@@ -88,7 +89,8 @@ class UsersWork:
             await supervisor.closed([reviewer])
         finally:
             await checkout.remove()
-        report.review = tree.briefs[reviewer.key].result or reviewer.reason
+        findings = split_verdict(tree.briefs[reviewer.key].result)[0]
+        report.review = f"{reviewer.reason}\n{findings.strip()}".strip()
         report.approved = reviewer.ok is True
         report.ok = report.ok and report.approved
 

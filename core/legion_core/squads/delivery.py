@@ -166,9 +166,9 @@ class Delivery:
         if job.state != "ready":
             return outcome
         why = "It gave no verdict, so no merge request is open. " if outcome.ok is None else ""
-        return adding(
-            outcome, f"{why}Its work is kept in {self._jobs.folder / job.name}; `continue` takes it up again."
-        )
+        kept = f"Its work is kept in {self._jobs.folder / job.name}; `continue` takes it up again"
+        give_up = ", and `stop` withdraws the failure" if outcome.ok is False and node.status != "retired" else ""
+        return adding(outcome, f"{why}{kept}{give_up if job.into == ROOT and job.squash else ''}.")
 
     def _end_squad(self, job: Job, outcome: Outcome) -> Outcome:
         node = self._jobs.node(job)

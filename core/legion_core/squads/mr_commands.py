@@ -20,6 +20,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
 from legion_core.squads.feature import Squads
+from legion_core.supervisor.arguments import refuse_ignored
 from legion_core.supervisor.feature import Call, Draft, Feature, Outcome, tree_tool
 
 if TYPE_CHECKING:
@@ -72,6 +73,7 @@ class MrCommands(Feature):
         return outcome
 
     async def _handle(self, call: Call, given: Handle) -> ToolResult:
+        refuse_ignored(given, given.action, {"list": (), "reject": ("name", "message")}.get(given.action, ("name",)))
         requests = self.pipeline.requests
         if given.action == "list":
             return answer(mr_listing(requests.of(call.node)))
