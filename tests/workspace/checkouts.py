@@ -8,9 +8,11 @@ import zipfile
 import pytest
 
 from legion_core.git.program import Git
-from legion_core.workspace.dependencies.cloning import clone, private_caches
+from legion_core.workspace.dependencies.cloning import clone
+from legion_core.workspace.dependencies.copying import copy_files
 from legion_core.workspace.dependencies.install import install_commands
-from legion_core.workspace.dependencies.survey import copy_files, survey
+from legion_core.workspace.dependencies.survey import survey
+from legion_core.workspace.dependencies.tool_caches import private_caches
 from tests.git.scratch import Scratch, put
 
 # A build backend that needs nothing installed. It compiles src/*.c beside the sources, as setuptools does.
@@ -122,7 +124,7 @@ class Checkout(Scratch):
                 put(path, {name: text})
         dependencies = await self.survey()
         scratch = self.folder / f"scratch{self.workspaces}"
-        await copy_files(dependencies, self.top, path, self.env)
+        await copy_files(dependencies, self.top, path)
         env = await clone(dependencies, self.top, path, scratch, self.env)
         commands = await install_commands(dependencies, self.top, path, changes)
         return Workspace(path, env | private_caches(env, scratch), commands)

@@ -6,7 +6,9 @@ import sys
 import pytest
 
 from legion_core.protocol.errors import Refusal
-from legion_core.workspace.dependencies.cloning import clone, copy_folder, private_caches
+from legion_core.workspace.dependencies.cloning import clone
+from legion_core.workspace.dependencies.copying import copy_folder
+from legion_core.workspace.dependencies.tool_caches import private_caches
 from tests.git.scratch import put
 from tests.workspace.checkouts import Checkout, needs, till
 

@@ -4,8 +4,9 @@ import subprocess
 import pytest
 
 from legion_core.git.program import LEGION, Git
-from legion_core.workspace.credentials import hidden_paths, login_files, not_in_repository, secrets_in, without_secrets
+from legion_core.workspace.credentials import hidden_paths, login_files, without_secrets
 from legion_core.workspace.network.registries import Registries, find_registries
+from legion_core.workspace.secret_values import not_in_repository, secrets_in
 
 SECRET = "dummy-0123456789"
 

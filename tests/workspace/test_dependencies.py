@@ -6,16 +6,16 @@ import shutil
 import pytest
 
 from legion_core.git.program import Git
+from legion_core.workspace.dependencies.copying import copy_files
 from legion_core.workspace.dependencies.python_envs import path_hash
 from legion_core.workspace.dependencies.survey import (
     Dependencies,
     changed,
-    copy_files,
     describe,
     fingerprints,
     keepsakes,
-    warm_caches,
 )
+from legion_core.workspace.dependencies.tool_caches import warm_caches
 from tests.git.scratch import put
 from tests.workspace.checkouts import Checkout
 
@@ -148,7 +148,7 @@ async def test_copying_overwrites_nothing_and_follows_no_link(user):
     (worktree / "out").symlink_to(user.wheels)
     (worktree / "d.local").symlink_to(user.wheels / "d")
     files = ("a.local", "b.local", "out/c.local", "d.local", "gone.local")
-    await copy_files(Dependencies(files=files), user.top, worktree, user.env)
+    await copy_files(Dependencies(files=files), user.top, worktree)
     assert (worktree / "a.local").read_text() == "theirs"
     assert (worktree / "b.local").read_text() == "mine"
     assert os.listdir(user.wheels) == []

@@ -50,7 +50,7 @@ async def test_nothing_of_the_users_can_be_changed_or_signalled(either, project)
             await sh(worker, f"rm -f {' '.join(map(str, files))} $LEGION_PROJECT/notes.txt; kill {mine.pid}")
             assert await sh(worker, "echo kept > $TMPDIR/x; touch ${XDG_CACHE_HOME:-~/.cache}/x") == "(no output)"
             assert "kept" in await worker.do(call("read", path=(await sh(worker, "echo $TMPDIR/x")).strip()))
-            assert "`sandboxWritable`" in await sh(worker, "touch /usr/legion-test")
+            assert "`sandboxWritable`" in await sh(worker, "touch /usr/legion-test ~/new")
             assert "ledger" not in await sh(worker, f"head -c 15 {either.supervisor.folder.ledger} && echo led''ger")
         survived = mine.poll() is None
     assert survived or landlock.version() < landlock.SIGNALS

@@ -42,8 +42,7 @@ class Committing:
             implied = await jobs.implied_install(job, workspace.dependencies, checkout, commit)
             if fault := (await jobs.checker.install(workspace, checkout, implied)).fault:
                 raise Refusal("VERIFY_FAILED", fault)
-            record = workspace.scratch.open / "commit"
-            record.write_bytes(message.replace("\0", "").encode())
+            record = workspace.scratch.put("commit", message.replace("\0", "").encode())
             script = _REHEARSAL.format(
                 identity=shlex.join(f"{name}={value}" for name, value in identity.items()),
                 parent=onto.id,

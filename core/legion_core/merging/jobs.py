@@ -294,7 +294,7 @@ class Jobs:
             name = f"{self.supervisor.session.key}-{job.name}"
             job.kept = self.masked(await keepsakes.keep(worktree.path, paths, name))
             self.tree.log(self.node(job), "mr", job.kept)
-        await (self._discard_in_use(worktree) if self.node(job).live else self._discard(worktree))
+        await self._discard(worktree)
         if tip := await worktree.repository.tip(job.branch):
             await worktree.repository.delete_branch(job.branch, tip.id)
         if job.offer_ref:
@@ -314,12 +314,6 @@ class Jobs:
     async def _discard(self, worktree: Worktree) -> None:
         await self.workspaces.discard(worktree.path)
         await self.spares.remove(worktree, clean=False)
-
-    async def _discard_in_use(self, worktree: Worktree) -> None:
-        """Closing its workspace would kill the agent that is about to end, so that is left to close by itself."""
-        await self.workspaces.trash.discard(self.workspaces.scratch_of(worktree.path.name).path)
-        self.workspaces.trash.put(worktree.path)  # no spare: the agent's processes may still write there
-        await worktree.remove()
 
     async def close(self) -> None:
         await self.spares.close()

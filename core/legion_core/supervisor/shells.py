@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from legion_core.supervisor.workspaces import Workspaces
     from legion_core.workspace.confinement import Confinement
 
+RELEARN_SECONDS = 10.0  # the user may log in somewhere, or write a `.env`, during a session
+
 
 class Shells:
     """What workspaces and forked children need is loaded when the first is wanted."""
@@ -28,11 +31,14 @@ class Shells:
     def __init__(self, supervisor: "Supervisor") -> None:
         self._supervisor = supervisor
         self._learning: asyncio.Task[None] | None = None
+        self._learnt_at = 0.0
+        self._judged: set[str] = set()  # so that the repository is searched once for each value
 
     def reconfigured(self) -> None:
         """For later commands. Workspaces that are open stay as they are."""
         self.__dict__.pop("env", None)
         self._learning = None
+        self._judged = set()
         if "workspaces" in self.__dict__:
             self.workspaces.reconfigured()
 
@@ -112,21 +118,25 @@ class Shells:
 
     async def learn_secrets(self) -> None:
         """Before any output is shown: finds the user's own secrets, so that they are masked like providers' keys."""
-        if self._learning is None:
+        is_old = time.monotonic() - self._learnt_at > RELEARN_SECONDS
+        if self._learning is None or (is_old and self._learning.done()):
             self._learning = asyncio.create_task(self._learn_secrets())
         if not self._learning.done():
             await asyncio.shield(self._learning)
 
     async def _learn_secrets(self) -> None:
         from legion_core.git.program import Git
-        from legion_core.workspace.credentials import login_files, not_in_repository, secrets_in
+        from legion_core.workspace.credentials import login_files
+        from legion_core.workspace.secret_values import not_in_repository, projects_login_files, secrets_in
 
         supervisor, config = self._supervisor, self._supervisor.config
-        project, cwd = Path(supervisor.session.project), Path(supervisor.session.cwd)
-        own = [project / ".git/config", *project.glob(".env*"), *cwd.glob(".env*")]
-        found = secrets_in(os.environ, [*login_files(os.environ), *map(str, own)]) - config.secret_values
-        git = Git(project, tagged(self.env, supervisor.owner.tag("git")))
+        judged = self._judged
+        git = Git(Path(supervisor.session.project), tagged(self.env, supervisor.owner.tag("git")))
+        files = [*login_files(os.environ), *await projects_login_files(git)]
+        found = secrets_in(os.environ, files) - config.secret_values - judged
         config.secrets.mask_too(await not_in_repository(git, found))
+        judged |= found
+        self._learnt_at = time.monotonic()
 
     async def close(self) -> None:
         if "workspaces" in self.__dict__:

@@ -17,12 +17,14 @@ from legion_core.workspace.layout import Scratch
 from legion_core.workspace.machine import Machine
 from legion_core.workspace.memory import MemoryQueue
 from legion_core.workspace.trash import Trash
-from legion_core.workspace.workspace import Purpose, Workspace, root_of
+from legion_core.workspace.view import Purpose, root_of
+from legion_core.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
 
 UNCONFINED = "Run agents' commands with no sandbox?"
+_TAG = "workspace"
 
 
 class Workspaces:
@@ -45,7 +47,7 @@ class Workspaces:
         supervisor, shells = self._supervisor, self._supervisor.shells
         settings = supervisor.config.settings.subagents.legion
         self._memory.floor_mb = settings.min_free_mem_mb
-        shell = shells.shell("workspace", supervisor.session.cwd)
+        shell = shells.shell(_TAG, supervisor.session.cwd)
         fork = shells.forker.fork_for_mounts
         machine = Machine(settings, shell, self._project, self.repository, fork, self.trash, self._memory)
         machine.shown = [str(supervisor.folder.spill)]
@@ -97,13 +99,18 @@ class Workspaces:
         worktree = Worktree(await self.repository(), folder) if folder != self._project else None
         if worktree and not brief.read_only:
             return self.shared(node, worktree)
+        if folder in self._shared:
+            worktree = self._shared[folder].worktree  # which knows its branch
         purpose = Purpose(read_only=True, inherits=self.scratch_of(folder.name) if worktree else None)
         return self.make(node, worktree, f"reader-{os.urandom(4).hex()}", purpose)
 
     async def discard(self, worktree: Path) -> None:
         """Before a worktree goes: its processes, and all that was installed or cached for it."""
         if workspace := self._shared.pop(worktree, None):
+            in_use = bool(workspace.on_closing)
             await workspace.close()
+            if in_use:  # without namespaces, what its agents left running could write to the checkout's next user
+                await self._supervisor.owner.sweep(f"{_TAG}-{worktree.name}", force=True)
         await self.trash.discard(self.scratch_of(worktree.name).path)
 
     async def close(self) -> None:

@@ -1,21 +1,14 @@
-"""The user's credentials: the files and variables that a workspace does not get, and the values to mask."""
+"""The user's credentials: the files and variables that a workspace does not get."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from glob import escape, glob
-from stat import S_ISREG
 from urllib.parse import unquote
 
-from legion_core.git.program import Git, GitError
 from legion_core.system.files import within
-from legion_core.system.masking import proxy_logins
 from legion_core.workspace.network.registries import Registries
 from legion_core.workspace.network.tool_settings import home_path, settings_files
-
-SHORTEST_SECRET = 12
-_MAX_BYTES = 256 << 10
-_PATHS_AT_ONCE = 500
 
 # A path starts at the user's home, or at a variable. These variables have a usual value, which is tried as well.
 _USUAL = {
@@ -103,16 +96,14 @@ _SOCKETS = (
 )  # fmt: skip
 # Whole words, since a variable that is dropped by mistake breaks a build. `config.secrets.looks_secret` takes
 # GIT_AUTHOR_NAME for one.
-_SECRET_NAME = (
+SECRET_NAME = (
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|APIKEY)(_|$)|(^|_)(SECRETS|SECRETKEY|CREDENTIALS?|AUTHORIZATION)(_|$)"
     r"|(^|_)(API|ACCESS|PRIVATE|CLIENT)_KEYS?(_|$)|(^|_)(?<!PUBLIC_)(KEY|PASS|PAT|AUTH|AUTH_IDENT|COOKIE|JWT)$"
     r"|_PWD$|^(SSHPASS|BW_SESSION|OP_SESSION_.*)$"
 )
-_ABOUT_A_SECRET = r"_(URL|URI|ENDPOINT|FILE|PATH|DIR|NAME|TYPE|ID|HELPER|PROVIDERS?|STORE|COMMAND|SOURCE|EXPIRY|AT)$"
 _URL_PASSWORD = r"://[^\s/:]*:([^\s/\"']+)@"
 _URL_TOKEN = r"https?://([\w-]{32,})@"  # forges take a token in place of the user's name
 _HEADER = r"(?i)authorization[\"']?\s*[:=]\s*[\"']?(?:basic|bearer|token) +([^\s\"']+)"
-_SETTING = r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*(?=("(?:\\.|[^"\\])*"|'[^']*'|.{0,8192}))"""
 
 
 def hidden_paths(env: Mapping[str, str], registries: Registries) -> list[str]:
@@ -157,42 +148,6 @@ def without_secrets(env: Mapping[str, str], keep: Iterable[str]) -> dict[str, st
     return kept
 
 
-def secrets_in(env: Mapping[str, str], files: Iterable[str]) -> set[str]:
-    """The values with a secret's name, and the passwords of URLs, that are long enough to be masked."""
-    values = proxy_logins(env)
-    for name, value in env.items():
-        values.update(_logins_in(value))
-        if _names_a_secret(name):
-            values.add(value)
-    for path in files:
-        values.update(_secrets_in_file(path))
-    values = {value.strip().removeprefix("Bearer ") for value in values}
-    return {value for value in values if len(value) >= SHORTEST_SECRET and not _stands_for_another(value, env)}
-
-
-async def not_in_repository(git: Git, values: set[str]) -> set[str]:
-    """The values that HEAD does not hold. In doubt, a value counts as not held."""
-    # Git searches line by line, and an empty pattern would match every line.
-    patterns = "".join(f"{value}\n" for value in values if value and not re.search(r"[\r\n\0]", value))
-    left = set(values)
-    if not patterns:
-        return left
-    search = ("grep", "--no-color", "-I", "-F", "-f", "-")
-    try:
-        # Working files need no unpacking, which makes them several times quicker to search than HEAD.
-        found = await git.attempt(*search, "-l", "-z", "--full-name", "--", ":/", input=patterns)
-        paths = [f":(top,literal){path}" for path in os.fsdecode(found.stdout).split("\0") if path]
-        for start in range(0, len(paths), _PATHS_AT_ONCE):
-            held = await git.attempt(
-                *search, "-h", "HEAD", "--", *paths[start : start + _PATHS_AT_ONCE], input=patterns
-            )
-            lines = os.fsdecode(held.stdout)
-            left = {value for value in left if value not in lines}
-    except GitError:
-        pass
-    return left
-
-
 def _existing(patterns: Iterable[str], env: Mapping[str, str]) -> Iterator[str]:
     home = home_path(env)
     for pattern in patterns:
@@ -215,65 +170,20 @@ def _sparing(path: str, programs: set[str]) -> Iterator[str]:
                 yield from _sparing(child, programs)
 
 
-def _words(name: str) -> str:
+def as_words(name: str) -> str:
     """`npmAuthToken` or `client-key`, as a variable would spell it."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).upper()
 
 
 def _is_private(name: str, value: str) -> bool:
-    if name in _SOCKETS or any(_logins_in(value)):
+    if name in _SOCKETS or any(logins_in(value)):
         return True
     is_switch = value.lower() in ("", "0", "1", "true", "false")
-    return not is_switch and bool(re.search(_SECRET_NAME, _words(name)))
+    return not is_switch and bool(re.search(SECRET_NAME, as_words(name)))
 
 
-def _names_a_secret(name: str) -> bool:
-    words = _words(name)
-    return bool(re.search(_SECRET_NAME, words)) and not re.search(_ABOUT_A_SECRET, words)
-
-
-def _logins_in(text: str) -> Iterator[str]:
+def logins_in(text: str) -> Iterator[str]:
     for pattern in (_URL_PASSWORD, _URL_TOKEN, _HEADER):
         for login in re.findall(pattern, text):
             yield login
             yield unquote(login)
-
-
-def _secrets_in_file(path: str) -> Iterator[str]:
-    """One search serves dotenv, INI, TOML, YAML and JSON, and damaged files, in which a parser would find nothing."""
-    text = _start_of(path)
-    yield from _logins_in(text)
-    for setting in re.finditer(_SETTING, text):
-        if _names_a_secret(setting[1]):
-            yield _unquoted(setting[2])
-    yield from re.findall(r"<(?:password|passphrase)>([^<]+)<", text)
-    name = os.path.basename(path)
-    if "netrc" in name or name == ".authinfo":
-        yield from map(_unquoted, re.findall(r'\bpassword\s+("[^"\n]*"|\S+)', text))
-    elif "pgpass" in name:
-        yield from re.findall(r"(?m)^(?:[^:\n]*:){4}(.+)", text)
-    elif name.endswith("token") and len(text.split()) == 1:
-        yield text
-
-
-def _unquoted(value: str) -> str:
-    if len(value) > 1 and value[0] in "\"'" and value[-1] == value[0]:
-        return value[1:-1]
-    return re.split(r"\s#", value)[0]
-
-
-def _start_of(path: str) -> str:
-    try:
-        if not S_ISREG(os.stat(path).st_mode):  # opening a pipe would never return
-            return ""
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read(_MAX_BYTES)
-    except (OSError, ValueError):
-        return ""
-
-
-def _stands_for_another(value: str, env: Mapping[str, str]) -> bool:
-    """Whether this only says where a secret is: a variable, a file, or the start of a nested setting."""
-    if re.fullmatch(r"\$\{[^}]*\}|\$[A-Z_][A-Z0-9_]*|(?:\{\s*\"|\[\s*[\"{]).*", value):
-        return True
-    return value.startswith(("/", "~/", "./")) and os.path.exists(home_path(env) / value.removeprefix("~/"))

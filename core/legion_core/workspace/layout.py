@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -18,7 +19,7 @@ _NOT_A_PLACE_TO_SEE = ("TMPDIR", "TMP", "TEMP", "PWD", "OLDPWD", "XDG_RUNTIME_DI
 
 
 class Scratch(Struct, frozen=True):
-    """The folder that holds all of a workspace but its files. Only `open` can be written from inside."""
+    """The folder that holds all of a workspace but its files. Only `open` can be written by its own path."""
 
     path: Path
 
@@ -43,9 +44,17 @@ class Scratch(Struct, frozen=True):
         return Rule("copy", source, self.changes(name), inherited.changes(name) if inherited else "")
 
     def temporary(self, name: str) -> str:
-        folder = self.open / f"tmp-{digest(name)}"
+        """Not in `open`, where a command could put a link in its place before the next mount."""
+        folder = self.path / f"tmp-{digest(name)}"
         folder.mkdir(exist_ok=True)
         return str(folder)
+
+    def put(self, name: str, content: bytes) -> Path:
+        """Makes a file that commands may change. It gets a new folder, since they may have left links in `open`."""
+        file = Path(tempfile.mkdtemp(dir=self.open), name)
+        with file.open("xb") as stream:
+            stream.write(content)
+        return file
 
     @property
     def short_temporary(self) -> Path:

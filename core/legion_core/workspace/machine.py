@@ -27,6 +27,7 @@ from legion_core.workspace.trash import Trash
 
 T = TypeVar("T")
 FRESH_SECONDS = 1.0
+LOGINS_SECONDS = 10.0  # the user may log in somewhere, or add a registry, during a session
 
 
 class Recent(Generic[T]):
@@ -73,6 +74,7 @@ class Machine:
         self.more_hidden: list[str] = []
         self.trust: Trust = "nothing"
         self._logins: dict[bool, Logins] = {}
+        self._logins_found = 0.0
         self.dependencies = Recent(self._survey)
         self.origin = Recent(self._origin)
 
@@ -87,6 +89,9 @@ class Machine:
         the project, or has installed from them."""
         installed = bool(dependencies.folders) or any(one.dedicated for one in dependencies.environments)
         believed = self.trust == "trusted" or (installed and self.trust != "declined")
+        if time.monotonic() - self._logins_found > LOGINS_SECONDS:
+            self._logins.clear()
+            self._logins_found = time.monotonic()
         if believed not in self._logins:
             env = self.shell.env
             registries = find_registries(env, self.project if believed else None)

@@ -1,25 +1,53 @@
 """Keeps a workspace's private repositories: its checkout's, and each submodule's."""
 
+import asyncio
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from legion_core.git import private, submodules
 from legion_core.git.private import Origin
 from legion_core.git.program import Git
 from legion_core.git.repository import read_line
 from legion_core.git.worktree import Worktree, delete
+from legion_core.protocol.errors import Refusal
 from legion_core.workspace.layout import digest
 from legion_core.workspace.rules import READ, WRITE, Rule, Rules
+
+_by_folder: "WeakValueDictionary[Path, Repositories]" = WeakValueDictionary()
 
 
 class Repositories:
     """With mounts, a `.git` file is laid over each real one. Without, the real one is rewritten while it is in use."""
 
-    def __init__(self, worktree: Worktree, folder: Path, *, mounted: bool) -> None:
-        self._worktree, self._folder, self._mounted = worktree, folder, mounted
+    def __init__(self, worktree: Worktree, folder: Path) -> None:
+        self.furnishing = asyncio.Lock()  # held by the workspace that is putting files in the worktree
+        self._worktree = worktree
+        self._folder = folder
+        self._mounted = False
+        self._users = 0
         self._index: tuple[int, int] | None = None
+
+    @classmethod
+    def of(cls, worktree: Worktree, folder: Path) -> "Repositories":
+        """A worktree has one `.git` file, so its writers' workspace and its readers' share these."""
+        repositories = _by_folder.setdefault(folder, cls(worktree, folder))
+        if not repositories._users:
+            repositories._worktree = worktree
+        return repositories
+
+    @contextmanager
+    def in_use(self, *, mounted: bool) -> Iterator[None]:
+        self._mounted = mounted
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not self._users:
+                self._point_back()
 
     def _checkouts(self) -> dict[Path, Git]:
         """By the folder of each one's private repository."""
@@ -44,13 +72,17 @@ class Repositories:
                 folder.with_suffix(".for").write_bytes(os.fsencode(made_for))
                 self._index = self._index_now()
             submodules.point(git.folder, git.git_dir if self._mounted else folder)
-        await self.follow()
+        await self._follow()
+
+    async def refresh(self) -> None:
+        with suppress(Refusal, OSError):  # the worktree has been deleted, as the next command will find
+            await self._follow()
 
     def _index_now(self) -> tuple[int, int]:
         found = os.stat(self._worktree.git_dir / "index")
         return found.st_ino, found.st_mtime_ns
 
-    async def follow(self) -> None:
+    async def _follow(self) -> None:
         """Brings them to the commit that Legion has made or merged, if it has. Otherwise this costs one `stat`."""
         if self._index == (index := self._index_now()):
             return
@@ -72,7 +104,7 @@ class Repositories:
                 rules[str(dot_git)] = Rule("read", str(folder.with_suffix(".file")))
         return rules
 
-    def close(self) -> None:
+    def _point_back(self) -> None:
         """Or the user's own git, run in the folder, would obey a configuration that an agent wrote."""
         if not self._mounted and self._worktree.exists:
             for git in self._checkouts().values():

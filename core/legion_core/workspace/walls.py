@@ -1,4 +1,7 @@
-"""Tells from a failed command which of a workspace's walls it met, and the one thing that would open it."""
+"""Tells from a failed command which of a workspace's walls it met, and the one thing that would open it.
+
+A wall excuses a failing check, so a mention is not enough: one line must name the thing and complain of it.
+"""
 
 import os
 import re
@@ -9,16 +12,33 @@ from pathlib import Path
 from msgspec import Struct
 
 from legion_core.protocol.describe import names
+from legion_core.system.files import within
 from legion_core.workspace.confinement import Method
+from legion_core.workspace.network.gate import Gate
+from legion_core.workspace.rules import Rules, access_to
 
 _DENIED = {
     "bubblewrap": "read-only file system|erofs:",
     "landlock": "permission denied|eacces:",
     "seatbelt": "operation not permitted|eperm:",
 }
-_NO_ROUTE = r"could not resolve|name resolution|name or service not known|network is unreachable|eai_again|unknownhost"
-_NO_SERVER = r"refused|(failed to|could not|couldn't|can't|cannot) connect"
+_ABSENT = (
+    r"no such file|not found|not exist|doesn't exist|enoent|missing|permission denied|eacces|not permitted"
+    r"|not accessible|(cannot|can't|could not|couldn't|unable to|failed to) (open|read|load|find|access)"
+)
+_UNSET = (
+    r"keyerror|not (set|defined|found|present|provided|configured)|unset|undefined|unbound|missing|required|is empty"
+    r"|must be|please set|\bset the\b"
+)
+_NO_ROUTE = (
+    r"could not resolve host|name resolution|name or service not known|network is unreachable|eai_again|unknownhost"
+)
+_NO_SERVER = r"connection refused|econnrefused|connect call failed|(failed to|could not|couldn't|can't|cannot) connect"
 _SERVICES = r"docker\.sock|docker daemon|podman\.sock|authentication agent|/tmux-\d+/|\.s\.pgsql\.|mysqld?\.sock"
+_NO_SERVICE = rf"{_ABSENT}|{_NO_SERVER}|error connecting|no server running|connection to server"
+_GATE = r"legion's sandbox|proxy ?(error|connect|response)|tunnel|403 forbidden|\be403\b|(status|code|error):? 403"
+# A test's title, its source or what it expected, none of which is a program's own complaint.
+_QUOTED = r"^\W*(?:[✓✔√✗✕✖×●]|(?:not )?ok \d|# Subtest|def |raise |throw )|\bPASS(?:ED)?\b|\bassert\b|\b[eE]xpect"
 _LISTENING = "0A"
 
 
@@ -26,65 +46,108 @@ class Walls(Struct):
     """Those of one workspace."""
 
     method: Method
+    rules: Rules
+    root: str
     read_only: bool
-    own_network: bool
     home: str
     hidden: Collection[str]  # credentials
     env_files: Collection[str]  # relative to the project
     dropped: Collection[str]  # variables
-    mounted: Collection[str]  # dependency folders
-    checkout: str  # the user's, if it is out of reach
+    own_network: bool = False
+    mounted: Collection[str] = ()  # dependency folders
+    checkout: str = ""  # the user's, if it is out of reach
 
     def met(self, command: str, output: str) -> str:
         """The likeliest, or nothing."""
-        return next(self._candidates(f"{command}\n{output}", output), "")
+        lines = [line for line in output.splitlines() if not re.search(_QUOTED, line)]
+        found = (*self._secrets(command, lines), *self._files(lines), *self._servers(command, lines))
+        return found[0] if found else ""
 
-    def _candidates(self, text: str, output: str) -> Iterator[str]:
-        denied = self.method in _DENIED and _says(output, _DENIED[self.method])
+    def _secrets(self, command: str, lines: list[str]) -> Iterator[str]:
+        absent = _saying(lines, _ABSENT)
         for path in self.hidden:
-            if _names(text, path) or _names(text, path.replace(self.home, "~", 1)):
+            if _names(absent, path) or _names(absent, path.replace(self.home, "~", 1)):
                 yield f"{path} is hidden, as credentials are. The user can add it to `sandboxReadable`."
         for path in self.env_files:
-            if _names(text, os.path.basename(path)):
+            if any(f"{self.root}/{path}".endswith(ending) for ending in _paths_to(os.path.basename(path), absent)):
                 yield f"The user's {path} is left out, as it may hold secrets. They can name it in `.worktreeinclude`."
-        for name in self.dropped:
-            if _names(text, name):
-                yield f"${name} is dropped, as it looks secret. The user can add it to `passEnv`."
-        if denied and self.checkout and f"{self.checkout}/" in output:
+        unset = _saying(lines, _UNSET)
+        for name in sorted(self.dropped):
+            if _names(unset, name) or name in re.findall(r"\$\{?(\w+)", command):
+                yield f"${name} is dropped, as it looks private. The user can add it to `passEnv`."
+
+    def _files(self, lines: list[str]) -> Iterator[str]:
+        denied = _saying(lines, _DENIED[self.method]) if self.method in _DENIED else ""
+        paths = _absolute_paths(denied)
+        if self.checkout and any(within(path, self.checkout) for path in paths):
             yield f"{self.checkout} is the user's own checkout, and out of reach. Use your own files."
         if denied and self.read_only:
             yield "This shell is read-only. It can write in $TMPDIR."
-        if denied:
+        # Without mounts, the sandbox's refusal reads like any other.
+        if denied and (self.method == "bubblewrap" or any(map(self._is_only_the_users, paths))):
             yield "Only the workspace and $TMPDIR can be written. The user can add a path to `sandboxWritable`."
-        if _says(output, "resource busy|ebusy") and (busy := [one for one in self.mounted if Path(one).name in output]):
-            yield f"{names(busy)} is a mount, which cannot be renamed. `rm -r` removes it."
-        if self.method != "none" and _says(output, _SERVICES):
+        busy = _saying(lines, "resource busy|ebusy")
+        if mounts := [folder for folder in self.mounted if _names(busy, Path(folder).name)]:
+            yield f"{names(mounts)} is a mount, which cannot be renamed. `rm -r` removes it."
+
+    def _is_only_the_users(self, path: str) -> bool:
+        """Whether they could write it, and the workspace cannot."""
+        existing = next(folder for folder in (Path(path), *Path(path).parents) if os.path.exists(folder))
+        return access_to(os.path.realpath(path), self.rules) != "write" and os.access(existing, os.W_OK)
+
+    def _servers(self, command: str, lines: list[str]) -> Iterator[str]:
+        if self.method != "none" and _saying(_saying(lines, _SERVICES).splitlines(), _NO_SERVICE):
             yield "The user's sockets are out of reach. They can add one's path to `sandboxWritable`."
-        if self.own_network and _says(output, _NO_SERVER):
-            for port in sorted(_users_ports()):
-                if _names(text, str(port)):
-                    cure = f"They can add `localhost:{port}` to `sandboxNetwork`."
-                    yield f"The workspace has its own loopback, without the user's server on port {port}. {cure}"
-        if self.own_network and _says(output, _NO_ROUTE):
-            yield 'Other hosts are reached only through $https_proxy. The user can set `sandboxNetwork` to "open".'
+        if self.own_network and (refusals := _saying(lines, _NO_SERVER)):
+            named = re.findall(r"(?:localhost|127\.0\.0\.1|::1)\W{1,4}(?:port\W)?(\d+)", "\n".join([command, *lines]))
+            named += re.findall(r"\bport\W(\d+)", refusals)
+            for port in sorted(_users_ports() & set(named)):
+                cure = f"They can add `localhost:{port}` to `sandboxNetwork`."
+                yield f"The workspace has its own loopback, without the user's server on port {port}. {cure}"
+        if self.own_network and _saying(lines, _NO_ROUTE):
+            way = "Other hosts are reached only through $https_proxy, which Node heeds with NODE_USE_ENV_PROXY=1."
+            yield f'{way} The user can set `sandboxNetwork` to "open".'
 
 
-def refused_hosts(hosts: Collection[str]) -> str:
-    return f"The network gate refused {names(hosts)}. The user can add that to `sandboxNetwork`."
+def at_the_gate(gate: Gate, output: str, *, failed: bool) -> tuple[str, bool]:
+    """What the gate has held back since it was last asked, and whether the output shows that as the command's fault.
+
+    Many a tool calls home, and carries on when it cannot.
+    """
+    if hosts := gate.take_refused():
+        wall = f"The network gate refused {names(hosts)}. The user can add that to `sandboxNetwork`."
+    elif failed and (hosts := gate.undecided()):
+        wall = f"The user has yet to say whether {names(hosts)} may be reached. Try again later."
+    else:
+        return "", False
+    shown = any(_names(output, host) for host in hosts) or re.search(_GATE, output, re.IGNORECASE)
+    return wall, failed and bool(shown)
 
 
-def _says(output: str, pattern: str) -> bool:
-    return re.search(pattern, output, re.IGNORECASE) is not None
+def _saying(lines: list[str], pattern: str) -> str:
+    return "\n".join(filter(re.compile(pattern, re.IGNORECASE).search, lines))
 
 
 def _names(text: str, word: str) -> bool:
     return word in text and re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", text) is not None
 
 
-def _users_ports() -> set[int]:
+def _paths_to(name: str, text: str) -> list[str]:
+    """Each path in `text` to a file of that name, as the end of an absolute path."""
+    words = [word.rstrip(".") for word in re.findall(r"[\w./@+~-]+", text)]
+    return ["/" + re.sub(r"^(\.*/)+", "", word) for word in words if os.path.basename(word) == name]
+
+
+def _absolute_paths(text: str) -> list[str]:
+    """But for the program that opens a line, as in `/bin/sh: 1: ./run: Permission denied`."""
+    text = re.sub(r"(?m)^/\S+: (?=.*: )", "", text)
+    return list(dict.fromkeys(map("".join, re.findall(r"""['"‘](/[^'"’\n\0]+)|(?<!\S)(/[^\s:\0]+)""", text))))
+
+
+def _users_ports() -> set[str]:
     ports = set()
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with suppress(OSError):
             rows = (line.split() for line in Path(table).read_text().splitlines()[1:])
-            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _LISTENING}
+            ports |= {str(int(row[1].rpartition(":")[2], 16)) for row in rows if row[3] == _LISTENING}
     return ports

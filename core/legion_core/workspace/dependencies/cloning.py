@@ -11,12 +11,10 @@ from urllib.parse import quote
 
 from legion_core.system.files import write_atomic
 from legion_core.workspace.dependencies.copying import copy_folder
-from legion_core.workspace.dependencies.project_files import entries, holds, is_behind_link, matching, real
+from legion_core.workspace.dependencies.project_files import entries, holds, is_behind_link, make_folder, matching, real
 from legion_core.workspace.dependencies.python_envs import HOME_MARKERS, Environment, path_hash
 from legion_core.workspace.dependencies.survey import Dependencies
-from legion_core.workspace.dependencies.tool_caches import PNPM_STORE, private_caches
-
-__all__ = ["clone", "copy_folder", "private_caches"]
+from legion_core.workspace.dependencies.tool_caches import PNPM_STORE
 
 _SCRIPT_FOLDERS = ("bin", ".bin")
 # By the end of the name. Poetry lists absolute paths in a RECORD, and an uninstall would delete those.
@@ -63,6 +61,7 @@ async def clone(
 ) -> dict[str, str]:
     """Copies the dependency folders that the worktree lacks, and returns the whole environment for its commands."""
     env = {**env, **dependencies.env}
+    make_folder(scratch, "envs")
     venvs = {each: _new_prefix(each, project, worktree, scratch) for each in _copyable(dependencies, project)}
     copies = {project / path: worktree / path for path in dependencies.folders if not is_behind_link(worktree, path)}
     copies |= {Path(venv.prefix): prefix for venv, prefix in venvs.items()}

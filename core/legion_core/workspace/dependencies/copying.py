@@ -11,12 +11,19 @@ from pathlib import Path
 from legion_core.protocol.errors import Refusal
 from legion_core.system.process import run_program
 from legion_core.workspace.dependencies.project_files import entries, is_behind_link
+from legion_core.workspace.dependencies.survey import Dependencies
 
 # Both share the blocks where the disk can, and copy them where it cannot.
 _CP = ("/bin/cp", "-cRp") if sys.platform == "darwin" else ("cp", "-RP", "--preserve=mode,timestamps", "--reflink=auto")
 
 
-def copy_missing(project: Path, worktree: Path, paths: Iterable[str]) -> None:
+async def copy_files(dependencies: Dependencies, project: Path, worktree: Path) -> None:
+    """Overwrites nothing, and writes through no link."""
+    if dependencies.files:
+        await asyncio.to_thread(_copy_missing, project, worktree, dependencies.files)
+
+
+def _copy_missing(project: Path, worktree: Path, paths: Iterable[str]) -> None:
     """What the user has deleted meanwhile, or may not read, is left out."""
     with _naming_faults(project), _draft(worktree / "files") as draft:
         for path in paths:

@@ -118,6 +118,15 @@ def files_under(top: Path, folder: str, skipped: Iterable[str] = ()) -> Iterator
                 waiting.append(path)
 
 
+def make_folder(top: Path, path: str) -> None:
+    """Takes away any link or file that an agent has left on the way."""
+    for name in PurePosixPath(path).parts:
+        top /= name
+        if top.is_symlink() or top.is_file():
+            top.unlink()
+        top.mkdir(0o700, parents=True, exist_ok=True)
+
+
 def is_behind_link(top: Path, path: str) -> bool:
     """Whether a link or a file stands where `path` needs a folder."""
     folders = [top / folder for folder in ancestors(path)[:-1]]

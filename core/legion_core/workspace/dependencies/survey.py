@@ -12,7 +12,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from legion_core.git.program import Git
-from legion_core.workspace.dependencies.copying import copy_missing
 from legion_core.workspace.dependencies.file_kinds import (
     BUILD_OUTPUT,
     CACHES,
@@ -29,10 +28,8 @@ from legion_core.workspace.dependencies.python_envs import (
     site_folders,
     why_broken,
 )
-from legion_core.workspace.dependencies.tool_caches import cache_variables, warm_caches
+from legion_core.workspace.dependencies.tool_caches import cache_variables
 from legion_core.workspace.dependencies.untracked import Untracked, find_included, find_untracked, status
-
-__all__ = ["Dependencies", "changed", "copy_files", "describe", "fingerprints", "keepsakes", "survey", "warm_caches"]
 
 _NAMES_SHOWN = 4
 _NAME_LENGTH = 40
@@ -93,12 +90,6 @@ def changed(before: Mapping[str, object], after: Mapping[str, object]) -> str:
     if paths:
         return f"{_some(paths)} was changed while this workspace was using it. Let the install finish, then retry."
     return ""
-
-
-async def copy_files(dependencies: Dependencies, project: Path, worktree: Path, env: Mapping[str, str]) -> None:
-    """Overwrites nothing, and writes through no link."""
-    if dependencies.files:
-        await asyncio.to_thread(copy_missing, project, worktree, dependencies.files)
 
 
 async def keepsakes(git: Git, dependencies: Dependencies, project: Path) -> list[str]:

@@ -6,7 +6,15 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from legion_core.workspace.dependencies.project_files import entries, matching, read_text, read_toml, real, table
+from legion_core.workspace.dependencies.project_files import (
+    entries,
+    make_folder,
+    matching,
+    read_text,
+    read_toml,
+    real,
+    table,
+)
 
 PNPM_STORE = ("npm_config_store_dir", "pnpm_config_store_dir")  # up to pnpm 10, and after
 _CARGO_OUTPUT = {
@@ -72,7 +80,7 @@ def private_caches(env: Mapping[str, str], scratch: Path) -> dict[str, str]:
     if env.get("CARGO_HOME") == private["CARGO_HOME"]:
         return {}
     for name, folder in _PRIVATE.items():
-        (caches / folder).mkdir(parents=True, exist_ok=True)
+        make_folder(scratch, f"caches/{folder}")
         if name.upper() in env:  # npm reads either case
             private[name.upper()] = private[name]
     for folder, (name, usual, patterns) in _LINKED.items():

@@ -14,15 +14,9 @@ def proxy_env(env: Mapping[str, str], port: int) -> dict[str, str]:
     added |= dict.fromkeys(("no_proxy", "npm_config_noproxy"), direct)
     added |= {name.upper(): value for name, value in added.items()}
     added |= dict.fromkeys(("CARGO_HTTP_PROXY", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"), url)
-    added["NODE_USE_ENV_PROXY"] = "1"  # for `fetch`, which Corepack downloads with
     if pip_has_proxy(env):  # only then, because with a proxy setting of its own pip ignores `no_proxy`
         added["PIP_PROXY"] = url
-
-    count = env.get("GIT_CONFIG_COUNT", "")
-    index = int(count) if count.isdecimal() else 0
-    added["GIT_CONFIG_COUNT"] = str(index + 1)
-    added[f"GIT_CONFIG_KEY_{index}"] = "http.proxy"
-    added[f"GIT_CONFIG_VALUE_{index}"] = url
+    added |= git_setting(env, "http.proxy", url)
 
     java = [f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}" for scheme in ("http", "https")]
     java.append("-Dhttp.nonProxyHosts=localhost")  # Java adds the other spellings of loopback
@@ -31,3 +25,10 @@ def proxy_env(env: Mapping[str, str], port: int) -> dict[str, str]:
         added[name] = " ".join([own, *java]).strip()
     added["MAVEN_OPTS"] += " -Daether.connector.http.useSystemProperties=true"  # or Maven 3.9 ignores the rest
     return added
+
+
+def git_setting(env: Mapping[str, str], key: str, value: str) -> dict[str, str]:
+    """What to add to `env` to give git one more setting."""
+    count = env.get("GIT_CONFIG_COUNT", "")
+    index = int(count) if count.isdecimal() else 0
+    return {"GIT_CONFIG_COUNT": str(index + 1), f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}

@@ -1,0 +1,130 @@
+"""The view with bubblewrap: the worktree lies at the project's path, and dependencies and the home are overlays."""
+
+import os
+from functools import cached_property, partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from legion_core.protocol.errors import Refusal
+from legion_core.workspace import confinement, layout, namespaces, programs
+from legion_core.workspace.dependencies.copying import copy_folder
+from legion_core.workspace.dependencies.tool_caches import private_caches
+from legion_core.workspace.layout import resolved
+from legion_core.workspace.namespaces import Namespaces
+from legion_core.workspace.network.addresses import local_ports
+from legion_core.workspace.rules import WRITE, Rule, access_to
+from legion_core.workspace.scope import Scope
+from legion_core.workspace.view import View
+from legion_core.workspace.walls import Walls
+
+
+class MountedView(View):
+    """It has namespaces of its own, and closing it ends every process in them."""
+
+    _namespaces: Namespaces
+
+    @cached_property
+    def _mounted(self) -> list[str]:
+        """The dependency folders that are overlays."""
+        return []
+
+    @property
+    def alive(self) -> bool:
+        return self._namespaces.alive
+
+    async def _confine(self) -> None:
+        gated = self.machine.settings.sandbox_network != "open"
+        await self._lay_out(gated=gated)
+        await self._start_namespaces(gated=gated)
+        ports = local_ports(self._allowed()) if gated else []
+        to_mount = {path: rule for path, rule in self.rules.items() if path != "/"}
+        not_copied, listeners = await self._namespaces.mount(self.machine.fork, to_mount, [*ports, 0] if gated else [])
+        if gated:
+            await self._open_gate(listeners.pop(), dict(zip(ports, listeners, strict=True)))
+        await self._make_up_for(not_copied)
+
+    async def _lay_out(self, *, gated: bool) -> None:
+        scratch, settings = self.scratch, self.machine.settings
+        rules = self.rules = layout.private_machine(self.env, scratch, await self._needed(), self.purpose.inherits)
+        for prefix in map(resolved, self.dependencies.outside):
+            if access_to(prefix, rules) != "copy":
+                rules[prefix] = scratch.copy(prefix, inherited=self.purpose.inherits)
+        if os.path.exists(programs.SSH_CONFIG):
+            ssh_config = programs.write_ssh_config(scratch.shown, gated=gated)
+            rules[resolved(programs.SSH_CONFIG)] = Rule("read", str(ssh_config))
+        self._add_project()
+        self._add_dependencies()
+        if os.path.isfile(netrc := self.env.get("NETRC", "")) and os.path.getsize(netrc):
+            rules[resolved("~/.netrc")] = Rule("read", netrc)  # curl and git look nowhere else
+        layout.hide_sockets(rules)
+        layout.open_up(rules, settings.sandbox_readable, settings.sandbox_writable)
+
+    async def _start_namespaces(self, *, gated: bool) -> None:
+        program = confinement.bubblewrap() or "bwrap"
+        argv = namespaces.command(program, open_network=not gated, writable_root=self.rules.get("/") == WRITE)
+        try:
+            self._namespaces = Namespaces(argv, self.machine.env | {"BASH_ENV": ""})
+            self._stack.push_async_callback(self._namespaces.close)
+            await self._namespaces.open()
+        except OSError as error:
+            raise Refusal("START_FAILED", f"bubblewrap could not start: {error}. Run `legion doctor spawn`.") from None
+
+    async def _needed(self) -> list[str]:
+        """What must be in sight although it lies in a temporary folder."""
+        needed = layout.python_installation()
+        if project := self.machine.project:
+            needed.append(str(project.parent))  # its siblings may be its dependencies
+            venvs = [project / folder for folder in (*self.dependencies.folders, *self.dependencies.outside)]
+            needed += [str(python.resolve().parents[1]) for venv in venvs if (python := venv / "bin/python").exists()]
+            if (project / ".git").is_file():  # a linked worktree, whose repository is elsewhere
+                needed.append(str((await self.machine.repository()).common))
+        return needed
+
+    def _add_dependencies(self) -> None:
+        """Over each empty mount point. A folder that the agent has made afresh is its own, and is left alone."""
+        project = self.machine.project
+        if not (project and self.worktree):
+            return
+        for name in self.dependencies.folders:
+            point = self.folder / name
+            if point.resolve() == point and _is_vacant(point, self.folder):
+                point.mkdir(parents=True, exist_ok=True)
+                self.rules[f"{self.root}/{name}"] = self.scratch.copy(name, f"{project}/{name}", self.purpose.inherits)
+                self._mounted.append(name)
+        if self._mounted and not self.purpose.read_only:
+            removers = {f"{self.root}/{name}": partial(self._unmount, name) for name in self._mounted}
+            unmounter = programs.Unmounter(self.scratch.shown, removers, self.env)
+            self._stack.callback(unmounter.close)
+            self.env["PATH"] = f"{unmounter.bin}{os.pathsep}{self.env.get('PATH', os.defpath)}"
+
+    def _unmount(self, name: str) -> None:
+        point = self.folder / name
+        if point.resolve() == point:
+            point.rmdir()
+            point.mkdir()
+            self._mounted.remove(name)
+            self.machine.trash.put(Path(self.scratch.changes(name)))
+
+    async def _make_up_for(self, not_copied: list[str]) -> None:
+        """Where the kernel or the disk allows no overlay, dependencies are copied and caches are moved."""
+        for name in [name for name in self._mounted if f"{self.root}/{name}" in not_copied]:
+            assert self.machine.project
+            self._mounted.remove(name)
+            await copy_folder(self.machine.project / name, self.folder / name, self.machine.env)
+        if resolved(self.env.get("HOME") or "/") in not_copied:
+            self.env |= private_caches(self.env, self.scratch.open)
+
+    def scope(self, tag: str, cwd: Path, *, install: bool) -> Scope:
+        return replace(super().scope(tag, cwd, install=install), namespaces_of=self._namespaces.pid)
+
+    def walls(self) -> Walls:
+        return replace(super().walls(), own_network=self.gate is not None, mounted=self._mounted)
+
+
+def _is_vacant(point: Path, checkout: Path) -> bool:
+    """Whether nothing is there, and the package that the folder belongs to has not been deleted."""
+    if point.is_dir():
+        return not any(point.iterdir())
+    owner = point.parent.parent if point.parent.name.startswith(".") or point.parent.name == "vendor" else point.parent
+    return not point.exists() and (owner.is_dir() or not owner.is_relative_to(checkout))

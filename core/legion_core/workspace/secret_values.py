@@ -1,0 +1,124 @@
+"""Finds the user's secret values, so that they are masked wherever they turn up."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from stat import S_ISREG
+
+from legion_core.git.program import Git, GitError
+from legion_core.system.masking import proxy_logins
+from legion_core.workspace.credentials import SECRET_NAME, as_words, logins_in
+from legion_core.workspace.dependencies.file_kinds import is_secret
+from legion_core.workspace.network.tool_settings import home_path
+
+SHORTEST_SECRET = 12
+_MAX_BYTES = 256 << 10
+_PATHS_AT_ONCE = 500
+_MOST_ENTRIES = 1000
+_ABOUT_A_SECRET = r"_(URL|URI|ENDPOINT|FILE|PATH|DIR|NAME|TYPE|ID|HELPER|PROVIDERS?|STORE|COMMAND|SOURCE|EXPIRY|AT)$"
+_SETTING = r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*(?=("(?:\\.|[^"\\])*"|'[^']*'|.{0,8192}))"""
+
+
+async def projects_login_files(git: Git) -> list[str]:
+    """The repository's settings, and the untracked `.env` files at any depth. `git` is at the top of the project."""
+    top = git.folder
+    untracked = ["./"]
+    with suppress(GitError):
+        listed = await git.attempt("ls-files", "-z", "--others", "--directory")  # it enters no untracked folder
+        untracked += os.fsdecode(listed.stdout).split("\0")
+    inside = [path + entry.name for path in untracked if path.endswith("/") for entry in _few_entries(top / path)]
+    files = [top / path for path in (*untracked, *inside) if is_secret(path) or path.endswith(".npmrc")]
+    git_dir = top / (_start_of(str(top / ".git")).removeprefix("gitdir:").strip() or ".git")
+    common = git_dir / _start_of(str(git_dir / "commondir")).strip()
+    return list(map(str, [common / "config", *files]))
+
+
+def secrets_in(env: Mapping[str, str], files: Iterable[str]) -> set[str]:
+    """The values with a secret's name, and the passwords of URLs, that are long enough to be masked."""
+    values = proxy_logins(env)
+    for name, value in env.items():
+        values.update(logins_in(value))
+        if _names_a_secret(name):
+            values.add(value)
+    for path in files:
+        values.update(_secrets_in_file(path))
+    values = {value.strip().removeprefix("Bearer ") for value in values}
+    return {value for value in values if len(value) >= SHORTEST_SECRET and not _stands_for_another(value, env)}
+
+
+async def not_in_repository(git: Git, values: set[str]) -> set[str]:
+    """The values that HEAD does not hold. In doubt, a value counts as not held."""
+    # Git searches line by line, and an empty pattern would match every line.
+    patterns = "".join(f"{value}\n" for value in values if value and not re.search(r"[\r\n\0]", value))
+    left = set(values)
+    if not patterns:
+        return left
+    search = ("grep", "--no-color", "-I", "-F", "-f", "-")
+    try:
+        # Working files need no unpacking, which makes them several times quicker to search than HEAD.
+        found = await git.attempt(*search, "-l", "-z", "--full-name", "--", ":/", input=patterns)
+        paths = [f":(top,literal){path}" for path in os.fsdecode(found.stdout).split("\0") if path]
+        for start in range(0, len(paths), _PATHS_AT_ONCE):
+            held = await git.attempt(
+                *search, "-h", "HEAD", "--", *paths[start : start + _PATHS_AT_ONCE], input=patterns
+            )
+            lines = os.fsdecode(held.stdout)
+            left = {value for value in left if value not in lines}
+    except GitError:
+        pass
+    return left
+
+
+def _few_entries(folder: Path) -> list[os.DirEntry[str]]:
+    """A folder with more holds data or dependencies."""
+    with suppress(OSError), os.scandir(folder) as found:
+        return list(islice(found, _MOST_ENTRIES))
+    return []
+
+
+def _names_a_secret(name: str) -> bool:
+    words = as_words(name)
+    return bool(re.search(SECRET_NAME, words)) and not re.search(_ABOUT_A_SECRET, words)
+
+
+def _secrets_in_file(path: str) -> Iterator[str]:
+    """One search serves dotenv, INI, TOML, YAML and JSON, and damaged files, in which a parser would find nothing."""
+    text = _start_of(path)
+    yield from logins_in(text)
+    for setting in re.finditer(_SETTING, text):
+        if _names_a_secret(setting[1]):
+            yield _unquoted(setting[2])
+    yield from re.findall(r"<(?:password|passphrase)>([^<]+)<", text)
+    name = os.path.basename(path)
+    if "netrc" in name or name == ".authinfo":
+        yield from map(_unquoted, re.findall(r'\bpassword\s+("[^"\n]*"|\S+)', text))
+    elif "pgpass" in name:
+        yield from re.findall(r"(?m)^(?:[^:\n]*:){4}(.+)", text)
+    elif name.endswith("token") and len(text.split()) == 1:
+        yield text
+
+
+def _unquoted(value: str) -> str:
+    if len(value) > 1 and value[0] in "\"'" and value[-1] == value[0]:
+        return value[1:-1]
+    return re.split(r"\s#", value)[0]
+
+
+def _start_of(path: str) -> str:
+    try:
+        if not S_ISREG(os.stat(path).st_mode):  # opening a pipe would never return
+            return ""
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_MAX_BYTES)
+    except (OSError, ValueError):
+        return ""
+
+
+def _stands_for_another(value: str, env: Mapping[str, str]) -> bool:
+    """Whether this only says where a secret is: a variable, a file, or the start of a nested setting."""
+    if re.fullmatch(r"\$\{[^}]*\}|\$[A-Z_][A-Z0-9_]*|(?:\{\s*\"|\[\s*[\"{]).*", value):
+        return True
+    return value.startswith(("/", "~/", "./")) and os.path.exists(home_path(env) / value.removeprefix("~/"))

@@ -1,0 +1,60 @@
+"""The view with Landlock, Seatbelt or no sandbox: the worktree is at its own path, and dependencies are copies."""
+
+import socket
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from legion_core.system.tags import tagged
+from legion_core.workspace import layout, seatbelt
+from legion_core.workspace.dependencies.cloning import clone
+from legion_core.workspace.dependencies.tool_caches import private_caches
+from legion_core.workspace.rules import NONE, READ, WRITE
+from legion_core.workspace.scope import Scope
+from legion_core.workspace.view import View, can_cover
+from legion_core.workspace.walls import Walls
+
+
+class UnmountedView(View):
+    """No namespace holds its processes, so they carry a tag: that of the machine's shell, and its scratch's name."""
+
+    async def _copy_dependencies(self, project: Path) -> None:
+        await super()._copy_dependencies(project)
+        outside = (self.purpose.inherits or self.scratch).open
+        self.env = await clone(self.dependencies, project, self.folder, outside, self.env)
+
+    async def _confine(self) -> None:
+        machine, scratch, settings = self.machine, self.scratch, self.machine.settings
+        await machine.trash.discard(scratch.short_temporary)
+        scratch.short_temporary.mkdir(0o700)
+        self._stack.push_async_callback(machine.trash.discard, scratch.short_temporary)
+        self.env = tagged(self.env, f"{machine.shell.tag}-{scratch.path.name}")
+        self.env["TMPDIR"] = str(scratch.short_temporary)
+        if settings.sandbox == "off":
+            self.env["LEGION_PROJECT"] = str(machine.project or self.folder)
+            return
+        self.env |= private_caches(self.env, scratch.open)
+        self.rules[str(scratch.short_temporary)] = WRITE
+        self._add_project()
+        if self.purpose.inherits:
+            self.rules[str(self.purpose.inherits.open)] = READ
+        layout.open_up(self.rules, settings.sandbox_readable, settings.sandbox_writable)
+        if settings.sandbox_network != "open":
+            await self._open_gate(socket.create_server(("127.0.0.1", 0), backlog=512), {})
+
+    def scope(self, tag: str, cwd: Path, *, install: bool) -> Scope:
+        scope = super().scope(tag, cwd, install=install)
+        scope.landlock = self.method == "landlock"
+        if not install and (checkout := self._out_of_reach()):
+            scope.rules = scope.rules | {checkout: NONE}
+        if self.method == "seatbelt":
+            scope.shell.wrapper = seatbelt.wrapper(scope.rules, open_network=self.gate is None)
+        return scope
+
+    def _out_of_reach(self) -> str:
+        """An import from the user's checkout must fail rather than pass."""
+        project = self.machine.project
+        return str(project) if self.worktree and self.method != "none" and can_cover(project) else ""
+
+    def walls(self) -> Walls:
+        return replace(super().walls(), checkout=self._out_of_reach())

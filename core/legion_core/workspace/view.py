@@ -1,0 +1,210 @@
+"""One opening of a workspace: the rules and variables that its commands get, whether or not there are mounts."""
+
+import os
+import shutil
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from legion_core.git.private import object_folders
+from legion_core.git.worktree import Worktree
+from legion_core.system.files import within
+from legion_core.workspace import layout
+from legion_core.workspace.confinement import Method
+from legion_core.workspace.dependencies.copying import copy_files
+from legion_core.workspace.dependencies.survey import Dependencies, changed, fingerprints
+from legion_core.workspace.layout import USERS_CHECKOUT, Scratch, resolved
+from legion_core.workspace.machine import Machine
+from legion_core.workspace.network.gate import Gate
+from legion_core.workspace.network.logins import registry_logins
+from legion_core.workspace.network.variables import git_setting, proxy_env
+from legion_core.workspace.repositories import Repositories
+from legion_core.workspace.rules import NONE, READ, WRITE, Rule, Rules, access_to
+from legion_core.workspace.scope import Scope
+from legion_core.workspace.walls import Walls
+
+AGENTS_NICENESS = 10
+CHECKS_NICENESS = 5
+
+Ask = Callable[[str], Awaitable[bool]]  # decides on a host that is not allowed already
+
+
+class Purpose(Struct, frozen=True):
+    """What a workspace is for."""
+
+    read_only: bool = False
+    checks: bool = False  # it gets the processor ahead of agents, and a fresh look at the user's dependencies
+    lasting: bool = False  # what was installed in it is kept when it closes, until its worktree goes
+    inherits: Scratch | None = None  # the workspace whose installs and repository it sees
+
+
+def root_of(folder: Path, project: Path | None, method: Method) -> str:
+    """Where a shell sees the files in `folder`."""
+    return str(project if method == "bubblewrap" and can_cover(project) else folder)
+
+
+def can_cover(project: Path | None) -> bool:
+    """A project that holds the user's home cannot be put out of sight."""
+    return project is not None and not Path.home().resolve().is_relative_to(project)
+
+
+class View(ABC):
+    """What a workspace's commands see, from when it opens until it closes."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        method: Method,
+        dependencies: Dependencies,
+        worktree: Worktree | None,
+        scratch: Scratch,
+        purpose: Purpose,
+        ask: Ask,
+    ) -> None:
+        self.machine = machine
+        self.method = method
+        self.dependencies = dependencies
+        self.worktree = worktree
+        self.scratch = scratch
+        self.purpose = purpose
+        self.folder = worktree.path if worktree else machine.project or Path("/")
+        self.root = root_of(self.folder, machine.project, method)
+        self.logins = machine.logins(dependencies)
+        self.env = (self.logins.env if machine.settings.sandbox == "on" else machine.shell.env) | dependencies.env
+        self.rules: Rules = {}
+        self.gate: Gate | None = None
+        self._ask = ask
+        self._stack = AsyncExitStack()
+        self._fingerprints = self._fingerprints_now()
+        self._repositories = Repositories.of(worktree, (purpose.inherits or scratch).git) if worktree else None
+        self._install_logins = scratch.shown / "install"
+
+    @property
+    def alive(self) -> bool:
+        return True
+
+    async def open(self) -> None:
+        """Call `close` even if this fails."""
+        machine, scratch = self.machine, self.scratch
+        if not self.purpose.lasting:
+            await machine.trash.discard(scratch.path)  # a crash may have left it
+            self._stack.push_async_callback(machine.trash.discard, scratch.path)
+        shutil.rmtree(scratch.shown, ignore_errors=True)
+        for folder in (scratch.open, scratch.shown, Path(machine.shell.spill_dir)):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        if repositories := self._repositories:
+            async with repositories.furnishing:
+                if machine.project:
+                    await self._copy_dependencies(machine.project)
+                self._stack.enter_context(repositories.in_use(mounted=self.method == "bubblewrap"))
+                await repositories.open(await machine.origin.get(), self.seen)
+        await self._confine()
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+    async def _copy_dependencies(self, project: Path) -> None:
+        """Gives the worktree what an install left among the user's sources."""
+        await copy_files(self.dependencies, project, self.folder)
+
+    @abstractmethod
+    async def _confine(self) -> None:
+        """Works out `rules` and `env`, and starts whatever they need."""
+
+    def _add_project(self) -> None:
+        """Adds what is hidden, Legion's own folders, and the project."""
+        machine, project, rules = self.machine, self.machine.project, self.rules
+        layout.hide(rules, machine.hidden(self.dependencies))
+        rules |= dict.fromkeys(map(resolved, [*machine.shown, str(self.scratch.shown)]), READ)
+        rules |= dict.fromkeys(map(resolved, [machine.shell.spill_dir, str(self.scratch.open)]), WRITE)
+        self.env |= registry_logins(self.logins.registries, machine.shell.env, self.scratch.shown, install=False)
+        self.env["LEGION_PROJECT"] = self.seen(str(project or self.folder))
+        if project:
+            rules[self.seen(str(project))] = Rule("read", str(project))
+            rules |= {self.seen(f"{project}/{name}"): NONE for name in self.dependencies.hidden}
+        if self.purpose.read_only:
+            # LFS stores each file that git compares, so in a read-only repository even `git status` would fail.
+            self.env |= git_setting(self.env, "lfs.storage", str(self.scratch.open / "lfs"))
+        if self.worktree and self._repositories:
+            self._add_worktree(self.worktree.repository.common)
+            rules |= self._repositories.rules(self.root, writable=not self.purpose.read_only)
+
+    def _add_worktree(self, common: Path) -> None:
+        for objects in (common, *object_folders(common / "objects")[1:]):
+            self.rules[self.seen(str(objects))] = Rule("read", str(objects))
+        self.rules[self.seen(str(common / "config"))] = NONE  # a remote's address may hold a token
+        folder = str(self.folder)
+        self.rules[self.root] = Rule("read" if self.purpose.read_only else "write", folder)
+        if not within(folder, self.root):
+            self.rules[folder] = self.rules[self.root]
+
+    def _allowed(self) -> list[str]:
+        return [*self.logins.registries.hosts, *self.machine.settings.sandbox_network]
+
+    async def _open_gate(self, proxy: socket.socket, forwarded: dict[int, socket.socket]) -> None:
+        self.gate = Gate(self._allowed(), os.environ, self._ask)
+        self._stack.push_async_callback(self.gate.close)
+        self.env |= proxy_env(self.env, proxy.getsockname()[1])
+        await self.gate.serve(proxy)
+        for port, listener in forwarded.items():
+            await self.gate.forward(listener, port)
+
+    def seen(self, path: str) -> str:
+        """Where a shell finds one of the user's own files."""
+        project = str(self.machine.project)
+        covered = self.worktree is not None and self.root == project and within(path, project)
+        return USERS_CHECKOUT + path.removeprefix(project) if covered else path
+
+    def scope(self, tag: str, cwd: Path, *, install: bool) -> Scope:
+        """`cwd` is as the machine knows it. An `install`, or a hook, may also read the user's checkout."""
+        machine = self.machine
+        if self.worktree and os.path.realpath(cwd) == str(cwd):
+            with suppress(OSError):  # git keeps no empty folder, and Legion may have been started in one
+                cwd.mkdir(parents=True, exist_ok=True)
+        seen = os.path.normpath(Path(self.root, cwd.relative_to(self.folder)))
+        env = self.env | {"PWD": seen}
+        if install and self.rules:
+            env |= registry_logins(self.logins.registries, machine.shell.env, self._install_logins, install=True)
+        if install and self.gate:
+            # Corepack needs it. In a test it would print warnings, and send a request for `[::1]` to the gate.
+            env["NODE_USE_ENV_PROXY"] = "1"
+        return Scope(
+            shell=replace(machine.shell, cwd=seen, env=env, tag=tag),
+            root=self.root,
+            alias=str(self.folder if self.root != str(self.folder) else machine.project or ""),
+            rules=self.rules,
+            niceness=CHECKS_NICENESS if self.purpose.checks else AGENTS_NICENESS,
+        )
+
+    def forget_install_logins(self) -> None:
+        shutil.rmtree(self._install_logins, ignore_errors=True)
+
+    async def refresh(self) -> None:
+        """Before a command."""
+        if self._repositories:
+            await self._repositories.refresh()
+
+    def disturbed(self) -> str:
+        """Says so if the user has changed dependencies that show through here."""
+        return changed(self._fingerprints, self._fingerprints_now())
+
+    def _fingerprints_now(self) -> dict[str, object]:
+        project = self.machine.project
+        return fingerprints(self.dependencies, project) if project and self.worktree else {}
+
+    def walls(self) -> Walls:
+        return Walls(
+            method=self.method,
+            rules=self.rules,
+            root=self.root,
+            read_only=self.purpose.read_only,
+            home=self.env.get("HOME") or "~",
+            hidden=[path for path in self.logins.credentials if access_to(resolved(path), self.rules) == "none"],
+            env_files=self.dependencies.hidden,
+            dropped=self.machine.shell.env.keys() - self.env.keys(),
+        )
