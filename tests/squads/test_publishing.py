@@ -16,7 +16,11 @@ def remote(project, monkeypatch):
 
 async def test_publishing_pushes_the_users_commit(crew, project):
     await crew.work("w", "a=1")
-    assert "/pull/1\nIt builds on 1 commit of main" in await crew.engine.handle(PublishMr())
+    first = project.git("rev-parse", "HEAD")
+    with pytest.raises(Refusal, match=rf"(?s)none of the history.*--with {first[:12]}`\.$"):
+        await crew.engine.handle(PublishMr())
+    assert not project.git("ls-remote", "origin")
+    assert "/pull/1\nIt builds on 1 commit of main" in await crew.engine.handle(PublishMr(with_commits=(first,)))
     branch = crew.mr("w").branch
     assert project.git("log", "-1", "--format=%an", f"origin/{branch}") == "Test"
     project.git("config", "user.name", "Another commit")
@@ -32,15 +36,16 @@ async def test_publishing_pushes_the_users_commit(crew, project):
 
 
 async def test_a_commit_that_the_user_has_dropped_is_never_pushed(crew, project):
+    project.git("push", "-q", "origin", "main")
     project.commit({"secret": "hunter2"})
     await crew.work("w", "a=1", "test -f secret -o -f example")
     project.git("update-ref", "refs/remotes/private/main", "HEAD")
     project.git("reset", "-q", "--hard", "HEAD^")
     with pytest.raises(Refusal, match=r"Nothing was pushed.*fails verification"):
         await crew.engine.handle(PublishMr())
-    assert not project.git("ls-remote", "origin")
+    assert not project.git("ls-remote", "origin", "legion/*")
     project.commit({"example": ""})
-    await crew.engine.handle(PublishMr())
+    await crew.engine.handle(PublishMr(with_commits=(project.git("rev-parse", "HEAD"),)))
     pushed = project.git("log", "--format=", "--name-only", f"origin/{crew.mr('w').branch}")
     assert pushed.split() == ["a", "example", "notes.txt"]
 
@@ -50,3 +55,31 @@ async def test_only_the_commit_that_was_shown_is_published(crew, project):
     with pytest.raises(Refusal, match="has changed"):
         await crew.engine.handle(PublishMr("w", "0" * 40))
     assert not project.git("ls-remote", "origin")
+
+
+async def test_work_is_put_on_what_the_remote_has_and_verified_there(crew, project):
+    project.git("push", "-q", "origin", "main")
+    project.git("update-ref", "-d", "refs/remotes/origin/main")  # so only the remote knows what it has
+    project.commit({"private": ""})
+    project.git("update-ref", "refs/remotes/backup/main", "HEAD")
+    await crew.work("w", "a=1", "ls; test -f a")
+    offered = crew.mr("w").commit
+    assert "without 1 commit of main" in await crew.engine.handle(PublishMr())
+    pushed = project.git("log", "--format=", "--name-only", f"origin/{crew.mr('w').branch}")
+    assert pushed.split() == ["a", "notes.txt"]
+    assert crew.mr("w").commit == offered
+
+
+@pytest.mark.parametrize(("change", "check"), [("a=1", "test -f a -a -f private"), ("private=theirs", "true")])
+async def test_work_that_needs_unpushed_commits_goes_only_once_each_is_named(crew, project, change, check):
+    project.git("push", "-q", "origin", "main")
+    project.commit({"private": "mine"})
+    project.commit({"more": ""})
+    newer, older = project.git("rev-parse", "HEAD", "HEAD^").split()
+    await crew.work("w", change, check)
+    for named in [(), (newer,), (newer, older[:3]), ("",)]:
+        with pytest.raises(Refusal, match=rf"(?s)UNPUSHED.*Write private.*--with {newer[:12]},{older[:12]}"):
+            await crew.engine.handle(PublishMr(with_commits=named))
+    assert not project.git("ls-remote", "origin", "legion/*")
+    await crew.engine.handle(PublishMr(with_commits=(newer[:7], older)))
+    assert project.git("rev-parse", f"origin/{crew.mr('w').branch}^") == newer

@@ -113,6 +113,7 @@ async def test_publishing_pushes_none_of_it(crew, project, monkeypatch):
     monkeypatch.setattr("legion_core.merging.publishing.open_request", opened)
     project.git("init", "-q", "--bare", str(project.folder / "remote"))
     project.git("remote", "add", "origin", str(project.folder / "remote"))
+    project.git("push", "-q", "origin", "main")
     project.write("draft", "PRIVATE\n")
     await crew.work("w", "a=1")
     await crew.engine.handle(PublishMr())

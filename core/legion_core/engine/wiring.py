@@ -3,6 +3,7 @@
 from legion_core.board.feature import Board
 from legion_core.engine.backends import backends_of
 from legion_core.engine.check import Checks
+from legion_core.engine.conflict_warnings import ConflictWarnings
 from legion_core.engine.controls import Controls, diagnose
 from legion_core.engine.mcp_tools import McpTools
 from legion_core.engine.notify import Notifier
@@ -30,6 +31,7 @@ def features_of(supervisor: Supervisor, squads: Squads) -> list[Feature]:
         *backends_of(supervisor, squads),
         squads,
         MrCommands(squads),
+        ConflictWarnings(squads),
         Checks(squads),
         Board(supervisor, squads),
         Peers(supervisor),

@@ -1,9 +1,10 @@
 """How work reaches a branch: the one fast-forward."""
 
+from functools import partial
 from pathlib import Path
 
 from legion_core.git import updating
-from legion_core.git.program import Git, output_of
+from legion_core.git.program import Git, naming_disk_faults, output_of
 from legion_core.git.reading import changed_paths
 from legion_core.git.repository import HEADS, Repository, read_line, rebasing
 from legion_core.git.status import status_of
@@ -16,6 +17,10 @@ _UNFINISHED = {
     "BISECT_START": "a bisection",
 }
 _UNFINISHED_REFS = {"CHERRY_PICK_HEAD": "a cherry-pick", "REVERT_HEAD": "a revert"}  # not files, in a reftable
+
+
+class Locked(Refusal):
+    """Another git has the checkout's index, so nothing at all can land there."""
 
 
 async def holder_of(repository: Repository, branch: str | None) -> Git | None:
@@ -72,6 +77,7 @@ async def _overlaps(repository: Repository, git: Git, old: str, new: str) -> boo
     return bool(edited) and not (await changed_paths(repository, old, new)).isdisjoint(edited)
 
 
+@naming_disk_faults
 async def fast_forward(repository: Repository, holder: Git | None, branch: str | None, old: str, new: str) -> bool:
     """Moves the branch, and the files of the checkout that holds it. False if it is no longer at `old`.
 
@@ -80,19 +86,23 @@ async def fast_forward(repository: Repository, holder: Git | None, branch: str |
     git = (holder or repository.git).using(repository.spared.env)
     ref = HEADS + branch if branch else "HEAD"
     moves = "HEAD" if holder else ref  # the user may have switched branches since `holder` was found
-    if await git.ask("rev-parse", moves, "--symbolic-full-name", moves) != f"{old}\n{ref}":
+    found = await git.ask("rev-parse", moves, "--symbolic-full-name", moves, "--absolute-git-dir") or ""
+    if not found.startswith(f"{old}\n{ref}\n"):
         return False
+    git_dir = Path(found.split("\n", 2)[2])
     is_users = holder is not None and holder.git_dir is None
     if is_users:
         await _spare_submodules(git, old, new)
-    keep_theirs = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash", "--no-verify-signatures")
-    args = ("merge", "--quiet", *keep_theirs, new) if holder else ("update-ref", "-m", "legion: merge", ref, new, old)
-    if is_users and await _overlaps(repository, git, old, new):
-        done = await updating.land(repository, git, ref, old, new)
+    if holder is None:
+        done = await updating.to_the_end(git.attempt("update-ref", "-m", "legion: merge", ref, new, old))
+    elif is_users and await _overlaps(repository, git, old, new):
+        done = await updating.land(repository, git, git_dir, ref, old, new)
     else:
-        done = await updating.to_the_end(git, *args, env={"GIT_REFLOG_ACTION": "legion"})
+        keep_theirs = ("--no-overwrite-ignore", "--no-autostash", "--no-squash", "--no-verify-signatures")
+        args = ("merge", "--quiet", "--ff-only", *keep_theirs, new)
+        merge = partial(git.attempt, *args, env={"GIT_REFLOG_ACTION": "legion"})
+        done = await updating.all_or_nothing(git, git_dir, old, new, merge)
     if done.code and await git.ask("rev-parse", "--verify", "--quiet", ref) == old:
-        raise Refusal(
-            "MERGE_REFUSED", f"{branch or 'HEAD'} was not moved in {git.folder}. Git says:\n{output_of(done)}"
-        )
+        kind = Locked if "index.lock" in output_of(done) else Refusal
+        raise kind("MERGE_REFUSED", f"{branch or 'HEAD'} was not moved in {git.folder}. Git says:\n{output_of(done)}")
     return done.code == 0

@@ -3,6 +3,9 @@
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from functools import partial
+
+from msgspec import Struct
 
 from legion_core.git.program import output_of
 from legion_core.git.repository import HEADS, Repository
@@ -26,9 +29,35 @@ async def remote_of(repository: Repository, branch: str) -> str:
     raise Refusal("NO_REMOTE", "There is no remote to publish to. Add one with `git remote add origin URL`.")
 
 
-async def unpushed(repository: Repository, commit: str) -> int:
-    """How many commits, this one and those before it, no remote is known to have."""
-    return int(await repository.git("rev-list", "--count", commit, "--not", "--remotes", "--"))
+class Unpushed(Struct, frozen=True):
+    """The commits that a push of some commit would make public."""
+
+    subjects: dict[str, str]  # by hash, newest first
+    beneath: str | None  # the newest commit before them that the remote has
+
+
+async def unpushed(repository: Repository, remote: str, branch: str, commit: str, env: Mapping[str, str]) -> Unpushed:
+    """What is only on some other remote, perhaps a private one, counts too, unless that is `branch`'s upstream."""
+    git = repository.git
+    upstreams = {remote, "upstream", await git.ask("config", "--", f"branch.{branch}.remote") or remote}
+    public = [f"--remotes={name}" for name in upstreams]
+    form = ("--ignore-missing", "--boundary", "--date-order", "--no-commit-header", "--format=%m%H %s")
+    listing = await git("rev-list", *form, commit, "--not", *public, "--")
+    if listing:  # the remote may have more than was last fetched
+        address = await git("remote", "get-url", "--push", "--", remote)
+        heads = (await _reach(repository, remote, env, "ls-remote", "--heads", "--", address)).splitlines()
+        known = "".join(f"^{line.split()[0]}\n" for line in heads)
+        listing = await git("rev-list", *form, "--stdin", commit, "--not", *public, "--", input=known)
+    entries = [line.partition(" ") for line in listing.split("\n") if line]
+    subjects = {name[1:]: subject for name, _, subject in entries if not name.startswith("-")}
+    return Unpushed(subjects, next((name[1:] for name, _, _ in entries if name.startswith("-")), None))
+
+
+async def _reach(repository: Repository, remote: str, env: Mapping[str, str], *args: str) -> str:
+    done = await repository.git.attempt(*args, env=env, hooks=None, timeout=_TIMEOUT)
+    if done.code:
+        raise Refusal("PUBLISH_FAILED", f"The push to {remote} failed:\n{output_of(done)}")
+    return done.stdout.decode(errors="replace")
 
 
 async def push(
@@ -39,13 +68,7 @@ async def push(
     It replaces only one of the `earlier` commits.
     Git's own lease would not do: it is the remote-tracking branch, which any fetch moves and a shallow clone lacks.
     """
-
-    async def reach(*args: str) -> str:
-        done = await repository.git.attempt(*args, env=env, hooks=None, timeout=_TIMEOUT)
-        if done.code:
-            raise Refusal("PUBLISH_FAILED", f"The push to {remote} failed:\n{output_of(done)}")
-        return done.stdout.decode(errors="replace")
-
+    reach = partial(_reach, repository, remote, env)
     ref, there = HEADS + branch, ""
     if earlier:
         address = await repository.git("remote", "get-url", "--push", "--", remote)

@@ -81,6 +81,16 @@ class Repository:
     async def tip(self, branch: str | None) -> Commit | None:
         return await self.find(HEADS + branch if branch else "HEAD")
 
+    async def renamed(self, branch: str, since: float) -> str | None:
+        """The present name of a branch that `git branch -m` has renamed since then, however often. Its reflog tells."""
+        form = ("--date=unix", "--format=%gD %gs", "--no-show-signature")
+        log = await self.git.ask("log", "--walk-reflogs", "--branches", "--grep-reflog=^Branch: renamed ", *form, "--")
+        entry = rf"^(?:{HEADS})?(\S+)@\{{(\d+)\}} Branch: renamed {HEADS}(\S+) to {HEADS}(\S+)$"
+        renames = re.findall(entry, log or "", re.MULTILINE)
+        originals = {name for name, _, _, new in renames if name == new}  # a copy of a branch has its reflog too
+        found = (name for name, when, old, _ in renames if old == branch and int(when) >= int(since))
+        return next((name for name in found if name in originals), None)
+
     async def contains(self, tip: str, commit: str) -> bool:
         return await self.git.ask("merge-base", "--is-ancestor", commit, tip) is not None
 

@@ -5,10 +5,12 @@ Every tree is worked out first, so a conflict changes nothing. One process then 
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
+from legion_core.git.backup import Backup
 from legion_core.git.program import Git, naming_disk_faults, output_of
 from legion_core.git.reading import changed_paths
 from legion_core.git.repository import Commit, Repository
@@ -47,14 +49,32 @@ git update-ref ORIG_HEAD $OLD || true
 """
 
 
-async def to_the_end(git: Git, *args: str, env: dict[str, str], settings: tuple[str, ...] = ()) -> Completed:
-    """Runs a git command that would leave a checkout half-way if it were cut off, and so cannot be cancelled."""
-    running = asyncio.ensure_future(git.attempt(*args, env=env, settings=settings))
+async def to_the_end(work: Awaitable[Completed]) -> Completed:
+    """For what would leave a checkout half-way if it were cut off, and so cannot be cancelled."""
+    running = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
         await asyncio.wait([running])
         raise
+
+
+async def all_or_nothing(
+    git: Git, git_dir: Path, before: str, after: str, write: Callable[[], Awaitable[Completed]]
+) -> Completed:
+    """`write` takes a checkout's files from one tree to another. If it fails, they and the index are put back."""
+
+    async def guarded() -> Completed:
+        with TemporaryDirectory(prefix="legion-") as folder:
+            backup = Backup(git, git_dir, Path(folder))
+            head = await git.ask("rev-parse", "HEAD")
+            await backup.take(before, after)
+            done = await write()
+            if done.code and await git.ask("rev-parse", "HEAD") == head:  # or the user's git wrote those files
+                await backup.restore()
+            return done
+
+    return await to_the_end(guarded())
 
 
 @naming_disk_faults
@@ -70,13 +90,12 @@ async def apply(repository: Repository, base: Commit, change: Commit, receipt: P
 
 
 @naming_disk_faults
-async def land(repository: Repository, git: Git, ref: str, old: str, new: str) -> Completed:
+async def land(repository: Repository, git: Git, git_dir: Path, ref: str, old: str, new: str) -> Completed:
     """Moves the checkout of `git` from `old` to its descendant `new`. What was staged stays so, and what was not."""
-    found = await git("rev-parse", f"{old}^{{tree}}", f"{new}^{{tree}}", "--absolute-git-dir")
-    old_tree, new_tree, git_dir = found.split("\n", 2)
+    old_tree, new_tree = (await git("rev-parse", f"{old}^{{tree}}", f"{new}^{{tree}}")).split()
     head = Commit(old, old_tree)
     with TemporaryDirectory(prefix="legion-") as scratch:
-        update = _Update(repository, git, Path(git_dir), Path(scratch), head, Commit(new, new_tree))
+        update = _Update(repository, git, git_dir, Path(scratch), head, Commit(new, new_tree))
         env = {"INDEX": f"{git_dir}/index", "EXPECTED": f"{old}\n{ref}", "OLD": old, "NEW": new}
         env["STAGED"] = await update.merge_staged()
         env["FILES"] = await update.merge_files(head)
@@ -138,7 +157,9 @@ class _Update:
         crash that would kill whichever step printed it."""
         script = f'said=$(exec 2>&1; set -e\n{steps}); code=$?; rm -rf "$SCRATCH"; printf %s "$said"; exit $code'
         env = env | {"SCRATCH": str(self._scratch), "STEPS": script}
-        return await to_the_end(self._git, "legion-update", env=env, settings=('alias.legion-update=!eval "$STEPS"',))
+        write = partial(self._git.attempt, "legion-update", env=env, settings=('alias.legion-update=!eval "$STEPS"',))
+        before, after = env["FILES"].split()
+        return await all_or_nothing(self._git, self._git_dir, before, after, write)
 
 
 def _occupying(top: Path, paths: set[str]) -> Iterator[str]:

@@ -18,15 +18,19 @@ git log -1 --no-show-signature --pretty='format:%T %P%n%B' >{record}"""
 
 
 class Committing:
+    """Commits with the user's identity, signing and hooks."""
+
     def __init__(self, jobs: Jobs, verification: Verification) -> None:
         self._jobs, self._verification = jobs, verification
 
-    async def as_user(self, job: Job, onto: Commit, tree: str, ssh_auth_sock: str | None) -> Commit:
+    async def committer(self, ssh_auth_sock: str | None) -> Committer:
+        seconds = self._jobs.supervisor.config.settings.subagents.legion.verify_command_timeout_ms / 1000
+        return await Committer.of(await self._jobs.repository(), ssh_auth_sock, seconds)
+
+    async def as_user(self, job: Job, onto: Commit, tree: str, committer: Committer) -> Commit:
         """The commit, or for a gathering node the commits, that take `onto` to `tree`."""
         assert job.delivered
         repository = await self._jobs.repository()
-        seconds = self._jobs.supervisor.config.settings.subagents.legion.verify_command_timeout_ms / 1000
-        committer = await Committer.of(repository, ssh_auth_sock, seconds)
         steps = [(tree, job.message)] if job.squash else await _replay(repository, job.delivered, onto, tree)
         for step, text in steps:
             if committer.hooks:

@@ -123,9 +123,29 @@ class Jobs:
     async def target_tip(self, job: Job) -> Commit:
         if job.into != ROOT:
             return await self.latest(self.all[job.into])
-        if tip := await (await self.repository()).tip(job.target):
+        if tip := await self.find_target(job):
             return tip
         raise Refusal("MERGE_REFUSED", f"The branch {job.target} is gone. Make it again: git branch {job.target}")
+
+    async def find_target(self, job: Job) -> Commit | None:
+        """The tip of its target branch. If the user has renamed that, all work for it follows."""
+        repository = await self.repository()
+        old = job.target
+        tip = await repository.tip(old)
+        if tip or old is None or not (new := await repository.renamed(old, since=self.node(job).created)):
+            return tip
+        records: list[Job | MergeRequest | Landed] = [*self.all.values(), *self.mrs.values(), *self.landed]
+        for record in records:
+            if (record.into, record.target) == (job.into, old):
+                record.target = new
+                self.ledger.save(record)
+        return await repository.tip(new)
+
+    async def snapshot(self, job: Job) -> str:
+        """The tree of its files as they are now, or of its base while it has no worktree."""
+        worktree = await self.worktree(job)
+        async with self._locks[job.key]:
+            return await worktree.snapshot() if job.state == "ready" else job.base.tree
 
     async def _start_again(self, job: Job) -> Start:
         """Its target as it is now, with the user's uncommitted work if they are still on that branch."""

@@ -5,8 +5,6 @@ shell cannot see. In the commit, or elsewhere in the repository, whoever they pu
 """
 
 import asyncio
-import os
-import shlex
 from pathlib import Path
 
 import msgspec
@@ -19,17 +17,13 @@ from legion_core.protocol.errors import Refusal
 
 
 class Obligation(msgspec.Struct, frozen=True):
+    """The commands of one merged MR."""
+
     commands: tuple[str, ...]
     onto: str  # the target's commit before the merge; empty if it did not move
     commit: str  # and after
     subfolder: str = "."  # where they run
-
-    def run_from(self, subfolder: str) -> tuple[str, ...]:
-        """Its commands, for a shell that starts in another folder, as a session begun there has."""
-        if subfolder == self.subfolder:
-            return self.commands
-        way = shlex.quote(os.path.join(".", os.path.relpath(self.subfolder, subfolder)))
-        return tuple(f"cd {way} || exit; {command}" for command in self.commands)
+    author: str = ""  # the id of the agent whose MR it was
 
 
 def _folder() -> Path:

@@ -1,19 +1,21 @@
-"""Offers a merge request as a pull request. It pushes nothing that the user's branch does not have, but the work."""
+"""Offers a merge request as a pull request. It pushes nothing but the work, and commits that the user has named."""
 
 from collections.abc import Sequence
 
-from legion_core.git.publishing import open_request, push, remote_of, unpushed
+from legion_core.git.publishing import Unpushed, open_request, push, remote_of, unpushed
 from legion_core.git.repository import Commit
 from legion_core.merging.jobs import PENDING, Jobs
 from legion_core.merging.queue import Merging
 from legion_core.merging.records import Job
 from legion_core.merging.separating import rests_on_uncommitted
+from legion_core.merging.stacks import Stack, Step
 from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT
 
-
 UNPUSHED = "UNPUSHED_COMMITS"
+MOST_NAMED = 20  # commits in a refusal
+DIGITS = 7  # of a hash, at least, to name a commit
 
 
 async def publish(jobs: Jobs, merging: Merging, job: Job, ssh_auth_sock: str | None, agreed: Sequence[str] = ()) -> str:
@@ -26,35 +28,88 @@ async def publish(jobs: Jobs, merging: Merging, job: Job, ssh_auth_sock: str | N
         raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} is {mr.status}.")
     with merging.claim(job):
         repository = await jobs.repository()
+        tip = await jobs.target_tip(job)
         remote = await remote_of(repository, job.target)
-        onto, tree = await _footing(jobs, merging, job)
-        own = await unpushed(repository, onto.id)
-        commit = await merging.committing.as_user(job, onto, tree, ssh_auth_sock)
+        try:
+            await merging.separating.check_combines(job, tip)
+        except Refusal as refusal:
+            raise Refusal("PUBLISH_FAILED", f"Nothing was pushed. {jobs.masked(refusal.message)}") from None
+        env = {"SSH_AUTH_SOCK": ssh_auth_sock} if ssh_auth_sock else {}
+        assert job.change
+        # Not where it began, if that holds uncommitted work or the user has dropped it, perhaps for a secret in it.
+        onto = job.change.base if await repository.contains(tip.id, job.change.base.id) else tip
+        own = await unpushed(repository, remote, job.target, onto.id, env)
+        is_agreed = all(_is_named(commit, agreed) for commit in own.subjects)
+        if is_agreed:
+            tree = await _with_history(jobs, merging, job, onto)
+        else:
+            onto, tree = await _without_history(jobs, merging, job, remote, own)
+        commit = await merging.committing.as_user(job, onto, tree, await merging.committing.committer(ssh_auth_sock))
         job.pushed.append(commit.id)
         jobs.ledger.save(job)
         await jobs.ledger.flush()
-        env = {"SSH_AUTH_SOCK": ssh_auth_sock} if ssh_auth_sock else {}
         if not await push(repository, remote, commit.id, job.branch, job.pushed[:-1], env):
             mr.url = None  # a pull request is closed when its branch is deleted
             jobs.ledger.save(mr)
         mr.url = mr.url or await open_request(repository, remote, job.branch, job.target, job.message)
     jobs.ledger.save(mr)
     jobs.tree.log(jobs.node(job), "mr", f"published: {mr.url}")
-    beneath = f"\nIt builds on {plural(own, 'commit')} of {job.target} that you had not pushed, now pushed with it."
-    return f"Published {mr.id}: {mr.url}{beneath * bool(own)}"
+    if not own.subjects:
+        return f"Published {mr.id}: {mr.url}"
+    commits = f"{plural(len(own.subjects), 'commit')} of {job.target} that you had not pushed"
+    note = f"It builds on {commits}, now pushed with it." if is_agreed else f"It was put on {remote} without {commits}."
+    return f"Published {mr.id}: {mr.url}\n{note}"
 
 
-async def _footing(jobs: Jobs, merging: Merging, job: Job) -> tuple[Commit, str]:
-    """The parent and the tree of the commit to push. The parent is where the work began, unless the user has since
-    dropped or rewritten that commit, perhaps for a secret in it, or that commit holds their uncommitted work."""
+def _is_named(commit: str, agreed: Sequence[str]) -> bool:
+    return any(len(name) >= DIGITS and commit.startswith(name.lower()) for name in agreed)
+
+
+async def _with_history(jobs: Jobs, merging: Merging, job: Job, onto: Commit) -> str:
+    """The tree to push on a commit of the user's branch."""
     assert job.change
-    tip = await jobs.target_tip(job)
-    if await (await jobs.repository()).contains(tip.id, job.change.base.id):
-        return job.change.base, job.change.commit.tree
+    if onto == job.change.base:
+        return job.change.commit.tree
     try:
-        return tip, (await merging.build(job, tip, tries=0)).tree
+        return await _verified_on(jobs, merging, job, onto)
     except Refusal as refusal:
         why = f"Nothing was pushed: the work began from a commit that {job.target} no longer has."
         if rests_on_uncommitted(job):
             why = "Nothing was pushed."
         raise Refusal("PUBLISH_FAILED", f"{why} {jobs.masked(refusal.message)}") from None
+
+
+async def _without_history(jobs: Jobs, merging: Merging, job: Job, remote: str, own: Unpushed) -> tuple[Commit, str]:
+    """The parent and the tree to push, with the work put on what the remote has."""
+    why = f"{remote} has none of the history of {job.target}."
+    if own.beneath and (onto := await (await jobs.repository()).find(own.beneath)):
+        try:
+            return onto, await _verified_on(jobs, merging, job, onto)
+        except Refusal as refusal:
+            why = f"Without them: {refusal.message}"
+    name = jobs.mrs[job.key].id
+    listed = [f"  {commit[:12]} {subject}" for commit, subject in own.subjects.items()][:MOST_NAMED]
+    cure = f"Push {job.target} yourself first"
+    if len(own.subjects) <= MOST_NAMED:
+        hashes = ",".join(commit[:12] for commit in own.subjects)
+        cure += f", or agree to them: `legion mr publish {name} --with {hashes}`"
+    what = f"Nothing was pushed: {name} builds on {plural(len(own.subjects), 'commit')} that you have not pushed."
+    raise Refusal(UNPUSHED, jobs.masked("\n".join([what, *listed, why, f"{cure}."])))
+
+
+async def _verified_on(jobs: Jobs, merging: Merging, job: Job, onto: Commit) -> str:
+    """The tree of `onto` with the change in it. No mediator is launched, and the MR stays as it is."""
+    assert job.change
+    merged = await (await jobs.repository()).merge(onto, job.change.base, job.change.commit)
+    if merged.conflicts:
+        raise Refusal("CONFLICT", f"It conflicts.\n{merged.account}")
+    if merged.tree == onto.tree:
+        raise Refusal("INVALID_PARAMS", "It changes nothing.")
+    checked = await merging.checks.run(Stack(onto, [Step(job, onto.tree, merged.tree)]), retry=True)
+    if checked.fault:
+        if missing := await merging.separating.missing(job):
+            raise merging.separating.refusal(job, missing, checked.fault)
+        raise Refusal("VERIFY_FAILED", f"It fails verification.\n{checked.fault}")
+    if checked.unanswered and jobs.mrs[job.key].evidence != "unchecked":
+        raise Refusal("VERIFY_FAILED", f"It cannot be verified.\n{checked.unanswered.log}")
+    return merged.tree

@@ -112,6 +112,7 @@ class Job(Record, tag="job", kw_only=True):
     landing: str | None = None  # the commit that the target was last about to move to
     landing_on: str = ""  # and where it stood then
     helpers: dict[str, int] = field(default_factory=dict)  # mediators and reviewers at work, by purpose
+    warned: list[tuple[int, str]] = field(default_factory=list)  # which writer was told of a conflict with whom
 
     # Sent back
     behind: bool = False  # it must take in what its target has gained
@@ -128,6 +129,7 @@ class Landed(Record, tag="landed", kw_only=True):
     commands: tuple[str, ...]
     subfolder: str = "."  # where they run
     terms: str
+    author: str = ""  # its id
     onto: str = ""  # the target's commit before and after, if it moved
     commit: str = ""
 

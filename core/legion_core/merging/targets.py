@@ -15,6 +15,8 @@ from legion_core.protocol.records import DECIDED, ROOT
 
 
 class Targets:
+    """The user's branches and files, and the worktrees of parents."""
+
     def __init__(self, jobs: Jobs) -> None:
         self._jobs, self._ledger = jobs, jobs.ledger
 
@@ -32,26 +34,38 @@ class Targets:
             raise Refusal("TARGET_BUSY", f"Still writing in the worktree of {owner.id}: {who}. Wait, then merge.")
         return (await self._jobs.ready(target)).git
 
-    async def land(self, job: Job, tip: Commit, commit: Commit) -> None:
-        """Afterwards the MR is merged, or is still open because the target had left `tip`."""
-        if commit.tree == tip.tree:  # the target has all of it already
-            if await self._jobs.target_tip(job) == tip:
-                job.landing, job.landing_on = None, ""
-                self._record(job, tip)
-            return None
-        repository = await self._jobs.repository()
-        if job.into == ROOT:
-            commands = tuple(map(self._jobs.masked, self._jobs.commands(job)))
-            await obligations.share(Obligation(commands, tip.id, commit.id, self._jobs.subfolder(job)))
-        holder = await self.holder(job)
-        job.landing, job.landing_on = commit.id, tip.id
-        self._ledger.save(job)
-        self._jobs.mark(self._jobs.mrs[job.key], "merging")
+    async def land(self, holder: Git | None, tip: Commit, batch: list[Job], commits: list[Commit]) -> None:
+        """Moves the target once, to the last of `commits`, of which each MR has one. One that adds nothing repeats the
+        commit before it. Afterwards all are merged, or else need to `settle` because the target had left `tip`."""
+        first = batch[0]
+        for job, onto, commit in zip(batch, [tip, *commits], commits, strict=False):
+            job.landing = commit.id if commit != onto else None
+            job.landing_on = onto.id if commit != onto else ""
+            self._ledger.save(job)
+        if commits[-1] == tip:
+            has_landed = await self._jobs.target_tip(first) == tip
+        else:
+            has_landed = await self._move(holder, tip, batch, commits[-1])
+        if has_landed:
+            for job in batch:
+                self._record(job, commits[-1])
+
+    async def _move(self, holder: Git | None, tip: Commit, batch: list[Job], commit: Commit) -> bool:
+        """The ledger knows every MR's commit first, so that after a crash the target tells which have landed."""
+        for job in batch:
+            if job.into == ROOT and job.landing:
+                commands = tuple(map(self._jobs.masked, self._jobs.commands(job)))
+                author = self._jobs.node(job).id
+                await obligations.share(
+                    Obligation(commands, job.landing_on, job.landing, self._jobs.subfolder(job), author)
+                )
+        for job in batch:
+            self._jobs.mark(self._jobs.mrs[job.key], "merging")
         await self._ledger.flush()
-        target = self._jobs.all.get(job.into)
-        async with (await self._jobs.worktree(target)).lock if target else repository.alone():
-            moved = await fast_forward(repository, holder, job.target, tip.id, commit.id)
-        return self._record(job, commit) if moved else await self.settle(job)
+        repository = await self._jobs.repository()
+        parent = self._jobs.all.get(batch[0].into)
+        async with (await self._jobs.worktree(parent)).lock if parent else repository.alone():
+            return await fast_forward(repository, holder, batch[0].target, tip.id, commit.id)
 
     async def apply(self, job: Job) -> None:
         """Afterwards the user's files have the change, or it is refused and the MR is as it was."""
@@ -92,7 +106,7 @@ class Targets:
         if job.landing is None:
             return None
         repository = await self._jobs.repository()
-        tip = await repository.tip(job.target)
+        tip = await self._jobs.find_target(job)
         return tip if tip and await repository.contains(tip.id, job.landing) else None
 
     def _record_applied(self, job: Job) -> None:
@@ -113,6 +127,7 @@ class Targets:
             commands=self._jobs.commands(job),
             subfolder=self._jobs.subfolder(job),
             terms=terms(job),
+            author=self._jobs.node(job).id,
             onto=job.landing_on,
             commit=job.landing or "",
         )

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from legion_core.merging.foresight import Foresight
 from legion_core.merging.gate import Gate, forget_refusals
 from legion_core.merging.helpers import Helpers
 from legion_core.merging.jobs import PENDING, Jobs
@@ -46,7 +47,8 @@ class Pipeline:
         self.reviews, self.verification = Reviews(jobs), Verification(jobs)
         self.launching = Launching(jobs, self.reviews, self.verification)
         self.gate = Gate(jobs)
-        self.helpers = Helpers(jobs, self.reviews)
+        self.helpers = Helpers(jobs, self.reviews, self.gate, self.verification)
+        self.foresight = Foresight(jobs)
         separating = Separating(jobs, self.verification)
         self.vetting = Vetting(jobs, self.gate, separating, self.reviews)
         self.leading = Leading(jobs, self.reviews, self.vetting, self.verification)
