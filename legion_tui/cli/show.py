@@ -123,7 +123,7 @@ def list_mrs(arguments: Namespace) -> None:
         mrs = folder.view().mrs.values()
     if arguments.json:
         shown = ["id", "status", "branch", "commit", "target", "title", "reviewed", "verified", "detail", "url"]
-        shown.append("evidence")
+        shown += ["evidence", "unfinished"]
         described = [
             {name: getattr(mr, name) for name in shown}
             | {"needsUncommitted": awaits_commit(mr), "evidenceSentence": mr.evidence_sentence}

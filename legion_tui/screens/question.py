@@ -3,6 +3,7 @@
 import os
 import subprocess
 from contextlib import suppress
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from rich.segment import Segment
@@ -38,7 +39,8 @@ def ask(app: "LegionApp", question: Question) -> None:
 
             kind, keys = Checkpoint, "".join(choice[0] for choice in choices)
         at = choices.index(question.default) if question.default in choices else -1
-        dialog = kind(heading, text, [*map(Item, choices)], lambda n: dialog.answer(choices[n]), keys, at)
+        items = [Item(*pair) for pair in zip_longest(choices, question.meanings, fillvalue="")]
+        dialog = kind(heading, text, items, lambda n: dialog.answer(choices[n]), keys, at)
     else:
         dialog = AskedToType(heading, text, lambda typed: dialog.answer(typed or question.default))
     dialog.question = question

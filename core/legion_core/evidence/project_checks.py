@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from legion_core.supervisor.supervisor import Supervisor
 
 TITLE = "Use these checks for every merge request?"
-EXPLANATION = "Legion found them in the project, and runs them unless you edit them. You are asked once."
+EXPLANATION = "Legion found them in the project. You are asked once."
+MEANINGS = ("no agent can skip or change them", "change them in your editor first")
 HEADING = "# One command a line, run in the repository's top folder. With no line, there are no checks.\n"
 
 
@@ -79,7 +80,7 @@ class ProjectChecks:
     async def _ask(self, found: tuple[str, ...]) -> None:
         questions = self._supervisor.questions
         text = "\n".join([*found, "", EXPLANATION])
-        choice = await questions.ask(ROOT, TITLE, text, ("use", "edit"), "use")
+        choice = await questions.ask(ROOT, TITLE, text, ("use", "edit"), "use", meanings=MEANINGS)
         answer = Answer()
         if choice == "edit":
             draft = Path(self._supervisor.folder.path, "checks.txt")

@@ -132,6 +132,7 @@ class Question(Record, tag="question", kw_only=True):
     title: str
     text: str = ""
     choices: tuple[str, ...] = ("yes", "no")
+    meanings: tuple[str, ...] = ()  # of the choices, to show beside them
     default: str = "no"  # the answer when there is no terminal, or the dialog is dismissed
     kind: Literal["plain", "checkpoint"] = "plain"  # a checkpoint's text is a plan's graph
     file: str | None = None  # for the user to change in their editor, before they answer "done"

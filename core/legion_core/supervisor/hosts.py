@@ -8,6 +8,9 @@ from legion_core.config.paths import state_dir
 from legion_core.protocol.errors import BadSetup
 from legion_core.supervisor.questions import Questions
 
+CHOICES = ("now", "always", "no")
+MEANINGS = ("allow it until this session ends", "allow it from now on, in this project", "refuse it for this session")
+
 
 class HostQuestions:
     """A session's answers about hosts, and the ones that the user gave for good in this project."""
@@ -35,16 +38,15 @@ class HostQuestions:
 
     async def _decide(self, node_key: int, who: str, host: str) -> bool:
         text = (
-            f"A command run by {who} wants to connect to {host}, which the sandbox does not allow yet. "
-            "If you allow it, every agent can download from that host and send it data, your code included.\n\n"
-            "now: until this session ends\nalways: from now on, in this project\nno: refuse it for this session"
+            "The sandbox does not allow that host yet. If you allow it, "
+            "every agent can download from it and send it data, your code included."
         )
         try:
             if host in await asyncio.to_thread(self._saved):
                 return True
         except BadSetup as error:
             text += f'\n\nUntil this is put right, "always" lasts only for this session: {error}'
-        answer = await self._questions.ask(node_key, f"Let {who} reach {host}?", text, ("now", "always", "no"), "no")
+        answer = await self._questions.ask(node_key, f"Let {who} reach {host}?", text, CHOICES, "no", meanings=MEANINGS)
         if answer == "always":
             try:
                 await asyncio.to_thread(self._save, host)

@@ -28,6 +28,7 @@ class Questions:
         default: str = "no",
         kind: Literal["plain", "checkpoint"] = "plain",
         file: str | None = None,
+        meanings: tuple[str, ...] = (),
     ) -> str:
         """Waits for as long as it takes, through hang-ups. With no app the answer is the default."""
         if not self._interactive:
@@ -42,6 +43,7 @@ class Questions:
             default=default,
             kind=kind,
             file=file,
+            meanings=meanings,
         )
         answer = asyncio.get_running_loop().create_future()
         self.open[question.key] = question, answer

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 UNCONFINED = "Run agents' commands with no sandbox?"
 _TAG = "workspace"
+UNCONFINED_MEANINGS = ("this session, they can read and change all that you can", "run none of them in this session")
 
 
 class Workspaces:
@@ -73,8 +74,9 @@ class Workspaces:
     async def permit_unconfined(self) -> None:
         problem = (await self._supervisor.shells.confinement()).problem
         if self._unconfined is None or self._unconfined.cancelled():
-            text = f"They could then read and change all that you can. Your answer holds for this session.\n\n{problem}"
-            self._unconfined = self._supervisor.spawn(self._supervisor.questions.ask(ROOT, UNCONFINED, text))
+            text = f"There is no sandbox on this machine. {problem}"
+            asking = self._supervisor.questions.ask(ROOT, UNCONFINED, text, meanings=UNCONFINED_MEANINGS)
+            self._unconfined = self._supervisor.spawn(asking)
         if await asyncio.shield(self._unconfined) != "yes":
             cure = 'Or set subagents.legion.sandbox to "off".'
             raise Refusal("NO_SANDBOX", f"There is no sandbox, so no command was run. {problem} {cure}")
