@@ -130,7 +130,7 @@ def while_away(view: View, now: float) -> str:
         (len(ended) - failed - stopped, "agent", "finished"),
         (failed, "agent", "failed"),
         (stopped, "agent", "stopped"),
-        (kinds.count("mr"), "MR", "opened"),
+        (sum(mr.created > since for mr in view.mrs.values()), "MR", "opened"),
         (kinds.count("merge"), "MR", "merged"),
         (len(view.questions), "question", "waiting"),
     )

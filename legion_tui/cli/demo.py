@@ -9,6 +9,7 @@ from legion_core.demo import story, tally
 from legion_core.demo.root import GOAL
 from legion_core.demo.stage import staged
 from legion_core.protocol.commands import Prompt
+from legion_core.protocol.describe_mr import grade_text
 from legion_core.protocol.events import Event, Logged, MessageEnd, Notice
 from legion_core.protocol.options import Options
 from legion_tui.cli.output import at_terminal, complain, say
@@ -77,6 +78,10 @@ def _account(engine: "Engine", event: Event) -> str | None:
             text = "verification passed"
         case Logged(kind="phase") if ":" in event.text:
             text = f"back to {event.text}"
+        case Logged(kind="mr") if event.text.startswith("asked for a test"):
+            text = f"is {event.text}"
+        case Logged(kind="mr") if event.text.startswith("open"):
+            text = f"MR {event.text}\n{'':<27}  {grade_text(engine.squads.pipeline.jobs.mrs[event.node])}"
         case Logged(kind="mr" | "merge"):
             text = f"MR {event.text}"
     return text and f"{node.id.removeprefix('root.'):<27}{text}"

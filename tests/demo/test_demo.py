@@ -58,6 +58,7 @@ def test_headless_ignores_the_users_set_up_and_needs_no_sandbox(project):
 
     beats = ("scripted", "mails", "asks for rework", "verification failed", "MR merged: Add a monthly", "over by 22.50")
     assert [told.index(beat) for beat in beats] == sorted(told.index(beat) for beat in beats)
+    assert told.index("no check notices") < told.index("proven: 2 new tests fail without this change")
     assert {path: path.stat().st_mtime_ns for path in [*project.repo.rglob("*"), *project.home.rglob("*")]} == before
     assert not (project.folder / "state").exists()
     assert not list(project.tmp.iterdir())

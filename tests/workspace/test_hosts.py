@@ -23,10 +23,10 @@ class User(Questions):
         self.asked = asyncio.Queue()
         self.ended = asyncio.Event()
 
-    async def ask(self, *args):
+    async def ask(self, *args, **more):
         self.asked.put_nowait(args)
         try:
-            return await super().ask(*args)
+            return await super().ask(*args, **more)
         finally:
             self.ended.set()
 

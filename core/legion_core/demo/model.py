@@ -23,7 +23,8 @@ NO_PART = verdict("The demo's script has no part for me. A real model would do t
 def reply_to(turn: Turn) -> Line:
     if "You are the root agent" in turn.system:
         return root_line(turn)
-    part = next((part for part in PARTS if part.task in turn.told[0]), None)
+    reviews = "You are an independent reviewer" in turn.system  # Legion gives a reviewer its author's task
+    part = next((part for part in PARTS if part.task in turn.told[0] and (part.role == "reviewer") == reviews), None)
     return next_line(part, turn) if part else NO_PART
 
 

@@ -27,11 +27,12 @@ The squad is at work, and your checkout stays as it is. Legion holds it to four 
 1. **Plan**: freeze a contract that says who builds what.
 2. **Implement** the parts side by side.
 3. **Review** by an agent that can't change the code.
-4. **Verify** with `{story.TESTS}`, in a fresh checkout.
+4. **Verify** with `{story.TESTS}`, in a fresh checkout, and find out whether that could have failed.
 
 Press `f2` to watch them all, then `o` to look over one's shoulder. `esc` comes back."""
 
 COMMENTS = {
+    story.VACUOUS: "A green suite that proved nothing. In Legion a check counts only if it **could have failed**.",
     story.REWORKED: "The tests had passed, and the **review** caught it. Nothing is merged without one.",
     story.UNVERIFIED: "That is why Legion runs the tests itself, in a **fresh checkout**, and takes no agent's word.",
 }
@@ -39,15 +40,16 @@ COMMENTS = {
 READY = """\
 ## The report is ready for your review
 
-Two mistakes were stopped on the way:
+Three mistakes were stopped on the way:
 
 | Caught by | Mistake |
 |---|---|
+| Evidence | Two tests never ran, so the suite could not fail |
 | Review | A budget of `19.99` was read as `19.98` |
 | Verification | A test needed a file that git ignored |
 
-Both are fixed. Nothing reaches `main` until you say so: press `ctrl+r` to read the diff, then `m` and `y` to merge it.
-After that, type anything and I'll show you how to run it."""
+Both are fixed. Nothing reaches `main` until you say so: press `ctrl+r` to read the diff, `e` for its evidence, then
+`m` and `y` to merge it. After that, type anything and I'll show you how to run it."""
 
 READY_AGAIN = "It is back, reviewed and verified again, with your note in `TODO.md`. `ctrl+r` shows it."
 

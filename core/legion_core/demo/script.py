@@ -14,6 +14,7 @@ _FROM_USER = "[From the user]"
 _SENT_BACK = re.compile(r"(?:\[Your work was sent back by [^]]*\]|\[From the user\])\n(.*)")
 _REOPENED = re.compile(r"\[Your work was sent back|Your squad is not done")
 _MISHAP = re.compile(r"^(?:[A-Z]+(?:_[A-Z]+)+: |FORBIDDEN: |\[root\S+ (?:retired|failed)\] ).*", re.MULTILINE)
+_UNTESTED = "do not notice your change"
 _CUE = re.compile(r"line(\d+)_")
 
 
@@ -35,6 +36,8 @@ class Part(Struct):
     lines: Sequence[Line]
     answer: str = ""  # to a member's question
     encore: Callable[[str], Sequence[Line]] | None = None  # a lead's further lines, given a note that sent work back
+    review: bool = False  # it works alone, and Legion checks and reviews it
+    if_untested: Sequence[Line] = ()  # its further lines, once it is told that no check notices its change
 
 
 class Turn:
@@ -99,6 +102,8 @@ def _reflex(part: Part, turn: Turn) -> Line | None:
 def _from_script(part: Part, turn: Turn) -> Line:
     *lines, result = part.lines
     for index, told in enumerate(turn.told):
+        if _UNTESTED in told:
+            lines += part.if_untested
         if part.encore and index and '{"ok": ' in turn.said[index - 1] and _REOPENED.search(told):
             notes = _SENT_BACK.findall("".join(turn.told[: index + 1]))
             lines += part.encore(notes[-1] if notes else "Look at this again.")

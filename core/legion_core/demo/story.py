@@ -4,7 +4,11 @@ from legion_core.demo import tally
 from legion_core.demo.script import Call, Line, Part, call, say, verdict
 
 TESTS = "python -m unittest"
-REWORKED, UNVERIFIED = "Budgets are in, after one rework", "Verification failed"  # the subjects of mail to the root
+
+# The subjects of mail to the root
+VACUOUS = "Totals are in, with tests that now run"
+REWORKED = "Budgets are in, after one rework"
+UNVERIFIED = "Verification failed"
 
 
 def read(path: str) -> Call:
@@ -28,7 +32,10 @@ def phase(to: str, note: str = "") -> Call:
 
 
 def launch(*parts: Part) -> Call:
-    tasks = [{"agent": part.role, "task": part.task} | ({"name": part.name} if part.name else {}) for part in parts]
+    tasks: list[dict[str, object]] = []
+    for part in parts:
+        given = {"agent": part.role, "task": part.task, "name": part.name, "review": part.review}
+        tasks.append({key: value for key, value in given.items() if value})
     return "subagent", (tasks[0] if len(tasks) == 1 else {"tasks": tasks}) | {"async": False}
 
 
@@ -167,7 +174,7 @@ BUDGETS = Part(
     encore=encore,
 )
 
-# The outer squad, whose work passes in its own worktree and fails in a fresh checkout.
+# The outer squad. One member writes tests that never run, and the whole passes in its worktree but not in a fresh one.
 
 TOTALS = Part(
     "worker",
@@ -182,10 +189,25 @@ TOTALS = Part(
         ),
         say("The tests cover a refund, the month's last day and the same month a year before.",
             write("tests/test_totals.py", tally.TEST_TOTALS)),
-        say("", test("totals")),
+        say("", test()),
         verdict("Total a month by category\n\nLargest first, less refunds. Two tests pass.", "totals are done"),
     ],
+    review=True,
+    if_untested=[
+        say(
+            "Legion broke my function on purpose, and the suite still passed. My tests' names lack `test_`, "
+            "so `unittest` never ran them.",
+            edit("tests/test_totals.py", ("def one_month", "def test_one_month"), ("def a_month", "def test_a_month")),
+        ),
+        say("", test("totals")),
+    ],
 )  # fmt: skip
+
+REVIEW_TOTALS = reviewer(
+    TOTALS.task,
+    say("", read("tally/totals.py")),
+    verdict("The year is matched as well as the month, and refunds are netted off.", "the totals are right"),
+)
 
 CHART = Part(
     "worker",
@@ -218,7 +240,8 @@ REVIEW_REPORT_AGAIN = reviewer(
     "Review the report again: .gitignore has changed.",
     say("", read(".gitignore")),
     verdict(
-        "Only the examples are let in. A real statement is still ignored.",
+        "Only the examples are let in. A real statement is still ignored.\n\n"
+        "Not blocking: a month written as `2025-3` gives an empty report, where an error would be kinder.",
         "meets the contract, and real statements stay out of git",
     ),
 )
@@ -240,7 +263,12 @@ REPORT = Part(
         ),
         say("Budgets are a feature of their own, so they get their own squad.", launch(TOTALS, CHART, BUDGETS)),
         say(
-            "All three are done. I'll merge the budgets and wire up the command.",
+            "All three are done. The totals come first.",
+            call("legion_mr", action="merge", name="totals"),
+            tell_root(VACUOUS, "The suite passed with the totals broken on purpose: their tests had never run."),
+        ),
+        say(
+            "Now I'll merge the budgets and wire up the command.",
             call("legion_mr", action="merge", name="budgets"),
             tell_root(REWORKED, "Their reviewer found that a budget of 19.99 was read as 19.98."),
             edit(
@@ -280,6 +308,6 @@ REPORT = Part(
 )
 
 PARTS = (
-    *(SCOUT_CODE, SCOUT_TESTS, REPORT, TOTALS, CHART, REVIEW_REPORT, REVIEW_REPORT_AGAIN, REVIEW_NOTE),
+    *(SCOUT_CODE, SCOUT_TESTS, REPORT, TOTALS, REVIEW_TOTALS, CHART, REVIEW_REPORT, REVIEW_REPORT_AGAIN, REVIEW_NOTE),
     *(BUDGETS, LIMITS, OVERSPEND, REVIEW_BUDGETS, REVIEW_BUDGETS_AGAIN),
 )

@@ -98,6 +98,7 @@ def by_category(entries, month):
     return dict(totals.most_common())
 '''
 
+# The names lack `test_`, so none of these runs.
 TEST_TOTALS = """\
 import unittest
 from datetime import date
@@ -114,11 +115,11 @@ ENTRIES = [
 
 
 class Totals(unittest.TestCase):
-    def test_one_month_largest_first_less_refunds(self):
+    def one_month_largest_first_less_refunds(self):
         totals = by_category(ENTRIES, "2025-03")
         self.assertEqual(list(totals.items()), [("food", 4000), ("books", 1500)])
 
-    def test_a_month_with_no_spending(self):
+    def a_month_with_no_spending(self):
         self.assertEqual(by_category(ENTRIES, "2025-04"), {})
 """
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from legion_core.git import reading
@@ -213,6 +213,29 @@ class Requests:
         if asking.result() != "yes":
             raise Refusal("CONSENT_REQUIRED", f"The user said no for now. {mr.id} stays open, and they have /mr.")
         return commit
+
+    async def update(self, name: str | None, offer_again: Callable[[Job], Awaitable[MergeRequest]]) -> str:
+        """Takes in the user's edits. If they had seen what they edited, they have seen the result."""
+        job = self.find(name)
+        before = self._jobs.mrs[job.key]
+        if before.status not in PENDING:
+            raise Refusal(
+                "INVALID_PARAMS", f"The merge request of {before.id} is {before.status}, so it takes no edits."
+            )
+        with self._merging.claim(job):
+            edited = await users_edits(self._jobs, job)
+            if not edited:
+                return f"The worktree of {before.id} has no edits. It is in {self._jobs.node(job).cwd}."
+            has_leftovers = job.delivered is not None and job.left not in ("", job.delivered.commit.tree)
+            try:
+                mr = await offer_again(job)
+            except Refusal as refusal:
+                kept = f"Your edits are not taken in, and {before.id} is as it was. Put this right, and update again."
+                raise Refusal(refusal.code, self._jobs.masked(f"{kept}\n{refusal.message}")) from None
+        if job.shown == before.commit and not has_leftovers:
+            self._note_shown(job, mr.commit)
+        self._tell_parent(job, f"The user edited {names(edited)} in {mr.id}, and its merge request now has that.")
+        return f"{mr.id} now has your edits to {names(edited)}, as {mr.commit[:12]}.\n{assurance(mr)}"
 
     async def apply_for_user(self, job: Job) -> str:
         mr = self._jobs.mrs[job.key]

@@ -14,6 +14,7 @@ from legion_core.protocol.commands import (
     RejectMr,
     Review,
     ShowMr,
+    UpdateMr,
 )
 from legion_core.protocol.describe_mr import mr_listing, review_text
 from legion_core.protocol.errors import Refusal
@@ -53,6 +54,7 @@ class MrCommands(Feature):
             MergeMr: self._merge,
             MergeAll: self._merge_all,
             ApplyMr: self._apply,
+            UpdateMr: self._update,
             RejectMr: self._reject,
             PublishMr: self._publish,
         }
@@ -112,6 +114,9 @@ class MrCommands(Feature):
     async def _apply(self, command: ApplyMr) -> str:
         job, _ = await self.pipeline.requests.agreed(command.name, command.commit)
         return await self.pipeline.requests.apply_for_user(job)
+
+    async def _update(self, command: UpdateMr) -> str:
+        return await self.pipeline.requests.update(command.name, self.pipeline.delivery.update)
 
     async def _reject(self, command: RejectMr) -> str:
         return self.pipeline.requests.reject(command.name, command.message)
