@@ -11,7 +11,7 @@ from legion_core.protocol.commands import Review
 from legion_core.protocol.describe import awaits_commit, conflict_notes, names
 from legion_core.protocol.describe_mr import verdict_text, whole_report
 from legion_core.protocol.records import ACCEPTED, DECIDED, ForeseenConflict, MergeRequest
-from legion_tui.lines import Line, cut, hang, paragraph, spread, width_of, wrap
+from legion_tui.lines import Line, cut, hang, paragraph, spread, width_of
 from legion_tui.palette import Palette
 from legion_tui.standing import grade_badge, grade_line, review_marks
 from legion_tui.text import clip, one_line

@@ -73,9 +73,9 @@ async def test_typing_replaces_a_suggestion(typed, answer):
 async def test_a_narrow_screen_still_says_what_a_merge_request_lacks():
     async with staged(recordings.busy(), size=(80, 24)) as pilot:
         mr = next(mr for mr in pilot.app.view.mrs.values() if mr.status == "open")
-        pilot.app.fake.push(replace(mr, reviewed=False, verified=False))
+        pilot.app.fake.push(replace(mr, reviewed=False, verified=False, evidence=None))
         await sees(pilot, "! not")
-        assert "! not reviewed or verified" in shown(pilot.app)
+        assert "! not verified  ! not reviewed" in shown(pilot.app)
 
 
 async def test_the_theme_picker_previews_and_escape_undoes_it():

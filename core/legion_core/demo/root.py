@@ -17,7 +17,7 @@ OPENING = (
     ),
     say(
         "This has three parts, so it goes to a **centurion**: an agent that leads a squad in its own git worktree.",
-        call("subagent", agent="centurion", name=story.REPORT.name, task=story.REPORT.task, verify=[story.TESTS]),
+        call("subagent", agent="centurion", name=story.REPORT.name, task=story.REPORT.task),
     ),
 )
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from legion_core.demo import tally
+from legion_core.demo import story, tally
 from legion_core.protocol.errors import BadSetup
 from legion_core.workspace.confinement import probe
 
@@ -25,11 +25,7 @@ _KEPT = re.compile(
     r"|PYTHONPATH|PYTHONHOME|LD_LIBRARY_PATH|DYLD_\w+|DEVELOPER_DIR|LEGION_OWNER"
 )
 
-SETTINGS = {
-    "defaultProvider": "demo",
-    "defaultModel": "scripted",
-    "subagents": {"legion": {"minFreeMemMb": 0}},
-}
+LEGION_SETTINGS = {"minFreeMemMb": 0, "verify": [story.CHECK]}
 
 
 @contextmanager
@@ -78,9 +74,10 @@ def _furnish(scratch: Path, port: int) -> None:
     free = dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0)
     model = {"id": "scripted", "contextWindow": 200_000, "cost": free}
     provider = {"baseUrl": f"http://127.0.0.1:{port}/v1", "api": "openai-completions", "models": [model]}
-    settings = SETTINGS
+    legion = dict(LEGION_SETTINGS)
     if asyncio.run(probe()).method == "none":  # its commands are its own script's, so there is nothing to ask
-        settings = SETTINGS | {"subagents": {"legion": {"minFreeMemMb": 0, "sandbox": "off"}}}
+        legion["sandbox"] = "off"
+    settings = {"defaultProvider": "demo", "defaultModel": "scripted", "subagents": {"legion": legion}}
     files = {
         "home/.pi/agent/models.json": json.dumps({"providers": {"demo": provider | {"apiKey": "no-key-is-needed"}}}),
         "home/.pi/agent/settings.json": json.dumps(settings),

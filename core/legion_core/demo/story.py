@@ -4,6 +4,7 @@ from legion_core.demo import tally
 from legion_core.demo.script import Call, Line, Part, call, say, verdict
 
 TESTS = "python -m unittest"
+CHECK = f"{TESTS} -v"  # the project's; it names each test
 
 # The subjects of mail to the root
 VACUOUS = "Totals are in, with tests that now run"
@@ -44,7 +45,7 @@ def tell_root(subject: str, body: str) -> Call:
 
 
 def contract(goal: str, interfaces: str, owners: str) -> Call:
-    text = f"# {goal}\n\n{interfaces}\n\n```legion-verify\n{TESTS}\n```\n```legion-owners\n{owners}\n```\n"
+    text = f"# {goal}\n\n{interfaces}\n\n```legion-verify\n{CHECK}\n```\n```legion-owners\n{owners}\n```\n"
     return write(".pi-legion/contract.md", text)
 
 

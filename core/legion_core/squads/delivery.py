@@ -69,7 +69,8 @@ class Delivery:
             if setback.code != UNTESTED:
                 return self._set_back(job, outcome, setback)
             job.last_word = LastWord(commit.tree, outcome.reason, outcome.text)
-            self._jobs.tree.log(self._jobs.node(job), "mr", f"asked for a test: {job.evidence and job.evidence.sentence}")
+            assert job.evidence
+            self._jobs.tree.log(self._jobs.node(job), "mr", f"asked for a test: {job.evidence.sentence}")
             return f"{setback.message} If you add one, report the whole change again."
         if outcome.ok is None and job.rules.sends_back:
             return self._vetting.send_back(job, f"It ended with no verdict. {VERDICT}") or outcome
