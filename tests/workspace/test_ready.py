@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import tempfile
 
 import pytest
 
@@ -183,3 +184,22 @@ async def test_a_folder_that_cannot_be_overlaid_is_copied(mounted, project, tmp_
     assert heard == "the user's\ndownloaded\n"
     assert (project.home / ".cache/kept").exists()
     assert (project.repo / "node_modules/left").exists()
+
+
+async def test_a_hook_that_names_the_project_runs_the_agents_code(either, project):
+    venv = editable_install(project)
+    project.write(".git/hooks/pre-commit", f"#!/bin/sh\nexec {venv}/bin/total\n").chmod(0o755)
+    async with either.open():
+        worker = await either.puppet("worker", "w")
+        assert await sh(worker, "echo TOTAL = 11 > src/till.py; git commit -qam x") == "11\n"
+
+
+async def test_links_in_a_temporary_folder_still_lead_home_and_to_the_project(mounted, project):
+    with tempfile.TemporaryDirectory(dir="/tmp") as links:
+        os.symlink(project.home, f"{links}/home")
+        os.symlink(project.repo, f"{links}/project")
+        os.environ.update(HOME=f"{links}/home", PYTHONPATH=f"{links}/project")
+        async with mounted.open():
+            worker = await mounted.puppet("worker", "w")
+            assert await sh(worker, "echo new | tee ~/new > new; cat ~/new $PYTHONPATH/new") == "new\nnew\n"
+    assert not (project.home / "new").exists()

@@ -12,9 +12,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from legion_core.system.files import within
-from legion_core.workspace.rules import NONE, READ, WRITE, Rule, Rules, access_to
+from legion_core.workspace.rules import NONE, READ, WRITE, Rule, Rules, access_to, outermost_first
 
 USERS_CHECKOUT = "/run/legion/project"  # with mounts, since the workspace's files are at the project's own path
+OWN_PROGRAMS = "/run/legion/bin"  # with mounts; the scratch folder's path may hold a colon, which PATH cannot
 _NOT_A_PLACE_TO_SEE = ("TMPDIR", "TMP", "TEMP", "PWD", "OLDPWD", "XDG_RUNTIME_DIR")
 
 
@@ -36,6 +37,11 @@ class Scratch(Struct, frozen=True):
     def git(self) -> Path:
         """Holds a private repository for the checkout, and one for each submodule."""
         return self.path / "git"
+
+    @property
+    def hooks(self) -> Path:
+        """For where there are no mounts: the user's git hooks, repointed."""
+        return self.path / "hooks"
 
     def changes(self, name: str) -> str:
         return str(self.path / "changes" / digest(name))
@@ -79,10 +85,11 @@ def private_machine(
     if runtime := env.get("XDG_RUNTIME_DIR"):
         rules[resolved(runtime)] = Rule("write", scratch.temporary(runtime))
     emptied = {"/run", *rules}
-    for path in sorted({*map(resolved, needed), *_named_in(env), resolved("/etc/resolv.conf")}, key=len):
+    shown = _in_sight({*needed, *_named_in(env), "/etc/resolv.conf"}, env.get("PWD", "/"))
+    for path, rule in outermost_first(shown).items():
         covering = max((folder for folder in {*emptied, *rules} if within(path, folder)), key=len, default="")
         if covering in emptied and path not in emptied and _is_file_or_folder(path):
-            rules[path] = Rule("read", resolved(path))
+            rules[path] = rule
     home = resolved(env.get("HOME") or "/")
     for folder in sorted({home, *map(resolved, _cache_folders(env))}, key=len):
         if folder != "/" and os.path.isdir(folder) and access_to(folder, rules) != "copy":
@@ -91,13 +98,29 @@ def private_machine(
 
 
 def _named_in(env: Mapping[str, str]) -> Iterator[str]:
-    """Each path in a variable, with the installation that a `bin` folder is part of."""
+    """Each path in a variable."""
     for name, value in env.items():
         for path in value.split(os.pathsep) if name not in _NOT_A_PLACE_TO_SEE else ():
             if os.path.isabs(path):
-                real = resolved(path)
-                yield os.path.normpath(path) if within(path, "/run") else real  # links there would be gone
-                yield os.path.dirname(real) if os.path.basename(real) == "bin" else real
+                yield path
+
+
+def _in_sight(paths: Iterable[str], cwd: str) -> Rules:
+    """Each of `paths` where it really is, and the links by which they and `cwd` are reached."""
+    real = {path: resolved(path) for path in paths}
+    installations = [os.path.dirname(path) for path in real.values() if os.path.basename(path) == "bin"]
+    rules = {path: Rule("read", path) for path in (*real.values(), *installations)}
+    for path in (cwd, *(path for path in real if real[path] != path)):
+        rules |= {link: Rule("read", resolved(link), link=True) for link in _links_on_the_way(path)}
+    return rules
+
+
+def _links_on_the_way(path: str) -> Iterator[str]:
+    for step in filter(os.path.islink, (Path(path), *Path(path).parents)):
+        link = os.path.join(resolved(str(step.parent)), step.name)
+        yield link
+        if os.path.exists(link):  # or it may lead round in a circle
+            yield from _links_on_the_way(os.path.join(os.path.dirname(link), os.readlink(link)))
 
 
 def _cache_folders(env: Mapping[str, str]) -> Iterator[str]:

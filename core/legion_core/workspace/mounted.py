@@ -10,7 +10,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.workspace import confinement, layout, namespaces, programs
 from legion_core.workspace.dependencies.copying import copy_folder
 from legion_core.workspace.dependencies.tool_caches import private_caches
-from legion_core.workspace.layout import resolved
+from legion_core.workspace.layout import OWN_PROGRAMS, resolved
 from legion_core.workspace.namespaces import Namespaces
 from legion_core.workspace.network.addresses import local_ports
 from legion_core.workspace.rules import WRITE, Rule, access_to
@@ -75,6 +75,7 @@ class MountedView(View):
         needed = layout.python_installation()
         if project := self.machine.project:
             needed.append(str(project.parent))  # its siblings may be its dependencies
+            needed += [path for environment in self.dependencies.environments for path in environment.import_paths]
             venvs = [project / folder for folder in (*self.dependencies.folders, *self.dependencies.outside)]
             needed += [str(python.resolve().parents[1]) for venv in venvs if (python := venv / "bin/python").exists()]
             if (project / ".git").is_file():  # a linked worktree, whose repository is elsewhere
@@ -96,7 +97,8 @@ class MountedView(View):
             removers = {f"{self.root}/{name}": partial(self._unmount, name) for name in self._mounted}
             unmounter = programs.Unmounter(self.scratch.shown, removers, self.env)
             self._stack.callback(unmounter.close)
-            self.env["PATH"] = f"{unmounter.bin}{os.pathsep}{self.env.get('PATH', os.defpath)}"
+            self.rules[OWN_PROGRAMS] = Rule("read", str(unmounter.bin))
+            self.env["PATH"] = f"{OWN_PROGRAMS}{os.pathsep}{self.env.get('PATH', os.defpath)}"
 
     def _unmount(self, name: str) -> None:
         point = self.folder / name

@@ -59,6 +59,10 @@ class _Mounter:
                 self._hide(path)
             elif not os.path.exists(READABLE + source) or os.path.realpath(path) != path:
                 continue  # it has gone meanwhile, or an agent has put a link in the way
+            elif rule.link:
+                with suppress(OSError):  # an agent has put something else there
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    os.symlink(source, path)
             elif rule.access != "copy":
                 _bind((WRITABLE if rule.access == "write" else READABLE) + source, path)
             elif not self._copy(source, path, rule):

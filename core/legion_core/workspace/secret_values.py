@@ -29,6 +29,8 @@ async def projects_login_files(git: Git) -> list[str]:
     with suppress(GitError):
         listed = await git.attempt("ls-files", "-z", "--others", "--directory")  # it enters no untracked folder
         untracked += os.fsdecode(listed.stdout).split("\0")
+        if listed.code:  # it is no repository
+            untracked += [f"{entry.name}/" for entry in _few_entries(top)]
     inside = [path + entry.name for path in untracked if path.endswith("/") for entry in _few_entries(top / path)]
     files = [top / path for path in (*untracked, *inside) if is_secret(path) or path.endswith(".npmrc")]
     git_dir = top / (_start_of(str(top / ".git")).removeprefix("gitdir:").strip() or ".git")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from legion_core.system.tags import tagged
 from legion_core.workspace import layout, seatbelt
-from legion_core.workspace.dependencies.cloning import clone
+from legion_core.workspace.dependencies.cloning import clone, clone_hooks
 from legion_core.workspace.dependencies.tool_caches import private_caches
 from legion_core.workspace.rules import NONE, READ, WRITE
 from legion_core.workspace.scope import Scope
@@ -18,10 +18,19 @@ from legion_core.workspace.walls import Walls
 class UnmountedView(View):
     """No namespace holds its processes, so they carry a tag: that of the machine's shell, and its scratch's name."""
 
+    _cloned_hooks: tuple[str, str] | None = None  # the user's folder, and its copy
+
     async def _copy_dependencies(self, project: Path) -> None:
         await super()._copy_dependencies(project)
-        outside = (self.purpose.inherits or self.scratch).open
-        self.env = await clone(self.dependencies, project, self.folder, outside, self.env)
+        assert self.worktree
+        scratch = self.purpose.inherits or self.scratch
+        self.env = await clone(self.dependencies, project, self.folder, scratch.open, self.env)
+        hooks = self.worktree.repository.common / "hooks"
+        if clone_hooks(hooks, scratch.hooks, project, self.folder):
+            self._cloned_hooks = (str(hooks), str(scratch.hooks))
+
+    def seen(self, path: str) -> str:
+        return self._cloned_hooks[1] if self._cloned_hooks and path == self._cloned_hooks[0] else path
 
     async def _confine(self) -> None:
         machine, scratch, settings = self.machine, self.scratch, self.machine.settings
@@ -36,6 +45,8 @@ class UnmountedView(View):
         self.env |= private_caches(self.env, scratch.open)
         self.rules[str(scratch.short_temporary)] = WRITE
         self._add_project()
+        if self._cloned_hooks:
+            self.rules[self._cloned_hooks[1]] = READ
         if self.purpose.inherits:
             self.rules[str(self.purpose.inherits.open)] = READ
         layout.open_up(self.rules, settings.sandbox_readable, settings.sandbox_writable)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,15 @@ from urllib.parse import quote
 
 from legion_core.system.files import write_atomic
 from legion_core.workspace.dependencies.copying import copy_folder
-from legion_core.workspace.dependencies.project_files import entries, holds, is_behind_link, make_folder, matching, real
+from legion_core.workspace.dependencies.project_files import (
+    entries,
+    holds,
+    is_behind_link,
+    make_folder,
+    matching,
+    read_text,
+    real,
+)
 from legion_core.workspace.dependencies.python_envs import HOME_MARKERS, Environment, path_hash
 from legion_core.workspace.dependencies.survey import Dependencies
 from legion_core.workspace.dependencies.tool_caches import PNPM_STORE
@@ -83,6 +92,24 @@ async def clone(
     if len(dedicated) == 1 and dedicated[0] in venvs:  # Poetry and Pipenv use the one that is activated
         moved.setdefault("VIRTUAL_ENV", str(venvs[dedicated[0]]))
     return moved
+
+
+def clone_hooks(hooks: Path, copy: Path, project: Path, worktree: Path) -> bool:
+    """Says whether any names the project's path, as pre-commit's does, and so whether `copy` has been made."""
+    moves = Moves({project: worktree, hooks.parent: hooks.parent})
+    texts = {entry.name: read_text(Path(entry)) for entry in entries(hooks) if not entry.name.endswith(".sample")}
+    moved = {name: new for name, text in texts.items() if "\0" not in text and (new := moves.text(text)) != text}
+    if not moved and not copy.exists():
+        return False
+    copy.mkdir(parents=True, exist_ok=True)  # a workspace that is open may read this very folder, and no successor
+    for old in entries(copy):
+        os.unlink(old)
+    for name in texts.keys() - moved.keys():
+        (copy / name).symlink_to(hooks / name)
+    for name, text in moved.items():
+        (copy / name).write_bytes(os.fsencode(_with_usable_shebang(text)))
+        shutil.copymode(hooks / name, copy / name)
+    return True
 
 
 def _copyable(dependencies: Dependencies, project: Path) -> list[Environment]:
