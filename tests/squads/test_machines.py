@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 from contextlib import AsyncExitStack, suppress
-from itertools import count
+from itertools import count, cycle
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -13,6 +13,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 from msgspec.structs import replace
 
+from legion_core.evidence.results import Result
+from legion_core.merging import targets
+from legion_core.merging.queue import Order
 from legion_core.protocol.commands import RejectMr
 from legion_core.protocol.errors import Refusal
 from legion_core.squads import phases
@@ -102,10 +105,16 @@ def test_phases():
 FILES = st.sampled_from("abc")
 
 
+class Killed(Exception):
+    """Leaves the ledger as it was last written, as a kill would."""
+
+
 @pytest.mark.timeout(120 * TIMES)
-def test_the_merge_queue(closed, project):
+def test_the_merge_queue(closed, project, monkeypatch):
     """Each worker writes one file, and requires that file to be there and another not to be."""
     project.configure(sandbox="off")
+    fast_forward = targets.fast_forward
+    endings = cycle([(0, "after"), (1, None), (0, "before")])
     start, serial, seen = project.git("rev-parse", "HEAD"), count(), set()
 
     class Queue(RuleBasedStateMachine):
@@ -115,11 +124,40 @@ def test_the_merge_queue(closed, project):
                 shutil.rmtree(project.repo / ".git" / leftovers, ignore_errors=True)
             project.git("reset", "-q", "--hard", start)
             self.runner, self.stack, self.rules, self.users = asyncio.Runner(), AsyncExitStack(), {}, 0
-            self.runner.run(self.stack.enter_async_context(closed.open()))
+            self.flakes, self.passed, self.kill = 0, {}, None
+            monkeypatch.setattr(targets, "fast_forward", self.move)
+            self.open()
+
+        def open(self, **options):
+            self.runner.run(self.stack.enter_async_context(closed.open(**options)))
+            self.run_here = closed.pipeline.verification.runner
+            closed.pipeline.verification.runner = self.check
+
+        async def check(self, job, commit, batch):
+            if self.flakes:
+                self.flakes -= 1
+                return tuple(Result(1) for _ in batch.checks)
+            results = await self.run_here(job, commit, batch)
+            passed = {check.command for check, result in zip(batch.checks, results, strict=False) if result.ok}
+            self.passed.setdefault(commit.tree, set()).update(passed)
+            return results
+
+        async def move(self, repository, holder, branch, old, new):
+            """The branch only ever moves to a tree on which the rule of every MR that moves with it has passed."""
+            batch = self.having("merging")
+            rules = {command for name in batch for command in closed.pipeline.jobs.commands(closed.job(name))}
+            assert rules <= self.passed[project.git("rev-parse", f"{new}^{{tree}}")]
+            seen.add("batch" if len(batch) > 1 else "lone")
+            moved = self.kill != "before" and await fast_forward(repository, holder, branch, old, new)
+            if self.kill:
+                seen.add(f"killed {self.kill}")
+                raise Killed
+            return moved
 
         def teardown(self):
             try:  # a sequence may have drawn no merge at all
-                self.merge(self.having("open"))
+                self.deliver("c", "z")
+                self.merge_all(*next(endings))
                 self.the_target_holds_just_what_was_merged_and_verified()
             finally:
                 self.runner.run(self.stack.aclose())
@@ -143,6 +181,19 @@ def test_the_merge_queue(closed, project):
         @rule(data=st.data())
         def merge_at_once(self, data):
             self.merge(data.draw(st.lists(st.sampled_from(self.having("open", "failed", "rejected")), min_size=2)))
+
+        @precondition(lambda self: self.having("open", "failed"))
+        @rule(flakes=st.integers(0, 2), kill=st.sampled_from(["after", "before", None]))
+        def merge_all(self, flakes, kill):
+            jobs = map(closed.job, self.having("open", "failed"))
+            self.flakes, self.kill = flakes, kill
+            try:
+                self.runner.run(closed.pipeline.merging.merge_all([(job, Order(beforehand=True)) for job in jobs]))
+            except* Killed:
+                pass
+            self.flakes, self.kill = 0, None
+            if kill:
+                self.restart()
 
         def merge(self, names):
             async def merge(name):
@@ -170,7 +221,7 @@ def test_the_merge_queue(closed, project):
         def restart(self):
             if self.rules:
                 self.runner.run(self.stack.aclose())
-                self.runner.run(self.stack.enter_async_context(closed.open(again=True)))
+                self.open(again=True)
 
         @invariant()
         def the_target_holds_just_what_was_merged_and_verified(self):
@@ -180,6 +231,7 @@ def test_the_merge_queue(closed, project):
             assert files == {self.rules[name][0] for name in merged} and not self.having("merging")
             assert project.git("rev-list", "--count", "HEAD") == str(1 + self.users + len(files))
             landed = closed.pipeline.jobs.landed
+            assert sorted(entry.author for entry in landed) == sorted(f"root.{name}" for name in merged)
             for name in merged:  # its own rule, and those of all that landed since it was cut, held when it landed
                 job = closed.job(name)
                 if job.landing:
@@ -193,4 +245,4 @@ def test_the_merge_queue(closed, project):
                     assert not then & (shunned | {self.rules[name][1]})
 
     run_machine(Queue, settings=seeded(6, 8))
-    assert {"merged", "failed"} <= seen
+    assert {"merged", "failed", "batch", "lone", "killed after", "killed before"} <= seen

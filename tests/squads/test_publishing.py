@@ -32,7 +32,7 @@ async def test_publishing_pushes_the_users_commit(crew, project):
         await crew.engine.handle(PublishMr())
     assert theirs in project.git("ls-remote", "origin")
     project.git("push", "-q", "origin", f":{branch}")
-    assert "/pull/2" in await crew.engine.handle(PublishMr())
+    assert "/pull/2" in await crew.engine.handle(PublishMr(with_commits=(first,)))
 
 
 async def test_a_commit_that_the_user_has_dropped_is_never_pushed(crew, project):

@@ -10,7 +10,7 @@ import pytest
 
 from legion_core.merging import targets
 from legion_core.merging.offers import Offers
-from legion_core.protocol.commands import MergeMr
+from legion_core.protocol.commands import MergeAll, MergeMr
 from legion_core.protocol.errors import Refusal
 from legion_tui.cli import act
 from tests.squads.crew import mediation, mediator_of
@@ -80,6 +80,29 @@ async def test_a_merge_whose_end_was_not_seen_is_settled_by_the_target(closed, p
         assert len(await crew.engine.squads.tidy()) == moved
         await crew.merge("w")
         assert project.git("rev-list", "--count", "HEAD") == "2" and crew.is_tidy()
+
+
+@pytest.mark.parametrize("moved", [False, True])
+async def test_a_batch_whose_end_was_not_seen_is_settled_for_all_its_members(closed, project, monkeypatch, moved):
+    real = targets.fast_forward
+
+    async def die(*arguments):
+        if moved:
+            await real(*arguments)
+        raise ZeroDivisionError
+
+    async with closed.open() as crew:
+        await asyncio.gather(*(crew.work(name, f"{name}=1") for name in "abc"))
+        with monkeypatch.context() as patch, pytest.raises(ExceptionGroup):
+            patch.setattr(targets, "fast_forward", die)
+            await crew.engine.handle(MergeAll())
+        assert [crew.mr(name).status for name in "abc"] == ["merging"] * 3
+    project.git("branch", "-m", "trunk")
+    async with closed.open(again=True, resume=False) as crew:
+        assert [crew.mr(name).status for name in "abc"] == ["merged" if moved else "open"] * 3
+        await asyncio.gather(*map(crew.merge, "abc"))
+        assert project.git("rev-list", "--count", "trunk") == "4"
+        assert len(crew.pipeline.jobs.landed) == 3
 
 
 def is_legion(process):

@@ -30,19 +30,14 @@ async def publish(jobs: Jobs, merging: Merging, job: Job, ssh_auth_sock: str | N
         repository = await jobs.repository()
         tip = await jobs.target_tip(job)
         remote = await remote_of(repository, job.target)
-        try:
-            await merging.separating.check_combines(job, tip)
-        except Refusal as refusal:
-            raise Refusal("PUBLISH_FAILED", f"Nothing was pushed. {jobs.masked(refusal.message)}") from None
         env = {"SSH_AUTH_SOCK": ssh_auth_sock} if ssh_auth_sock else {}
         assert job.change
         # Not where it began, if that holds uncommitted work or the user has dropped it, perhaps for a secret in it.
         onto = job.change.base if await repository.contains(tip.id, job.change.base.id) else tip
+        tree = await _with_history(jobs, merging, job, onto)
         own = await unpushed(repository, remote, job.target, onto.id, env)
         is_agreed = all(_is_named(commit, agreed) for commit in own.subjects)
-        if is_agreed:
-            tree = await _with_history(jobs, merging, job, onto)
-        else:
+        if not is_agreed:
             onto, tree = await _without_history(jobs, merging, job, remote, own)
         commit = await merging.committing.as_user(job, onto, tree, await merging.committing.committer(ssh_auth_sock))
         job.pushed.append(commit.id)
@@ -71,6 +66,7 @@ async def _with_history(jobs: Jobs, merging: Merging, job: Job, onto: Commit) ->
     if onto == job.change.base:
         return job.change.commit.tree
     try:
+        await merging.separating.check_combines(job, onto)
         return await _verified_on(jobs, merging, job, onto)
     except Refusal as refusal:
         why = f"Nothing was pushed: the work began from a commit that {job.target} no longer has."

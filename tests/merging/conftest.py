@@ -1,0 +1,3 @@
+from tests.squads.conftest import closed, crew
+
+__all__ = ["closed", "crew"]
