@@ -87,6 +87,12 @@ def test_only_the_weightiest_part_of_a_change_is_broken():
     assert b"\nraise " in broken_files(comment)["d.py"]
 
 
+def test_a_changed_macro_is_broken_where_it_is_used():
+    old = "#define ADD(n) n += 4\nint f(int n) { ADD(n); }\nint g(int n) { return n; }\n"
+    broken = broken_files(("a.c", old, old.replace("n += 4", "n = n + 4")))["a.c"]
+    assert [b"Legion broke" in line for line in broken.splitlines()] == [False, True, False]
+
+
 def test_a_change_of_indentation_is_a_change_of_code():
     assert not breaking.same_code("python", b"if a:\n    b\n    c\n", b"if a:\n    b\nc\n")
 

@@ -36,6 +36,10 @@ _RUN_WHEN_LOADED = ("python", "javascript", "typescript", "tsx", "ruby", "bash")
 _NUMBERS = ("integer", "float", "number", "int_literal", "float_literal", "integer_literal", "number_literal")
 _TEXTS = ("string_content", "string_fragment", "interpreted_string_literal_content", "decimal_integer_literal")
 _OPPOSITES = {"true": b"false", "false": b"true", "True": b"False", "False": b"True"}
+_DEFINITIONS = (
+    *("assignment", "variable_declarator", "const_spec", "var_spec", "const_item", "static_item"),
+    *("preproc_def", "preproc_function_def", "macro_definition"),
+)
 _IMPORTS = ("import", "include", "export_statement")
 
 _DIGITS = bytes.maketrans(b"0123456789", b"7777777111")
@@ -100,6 +104,21 @@ def other_constants(language: str, old: bytes, new: bytes) -> bytes:
             edits.append(Edit(node.start_byte, node.end_byte, node.text.translate(_GARBLE)))
         elif opposite := _OPPOSITES.get(syntax.text_of(node)):
             edits.append(Edit(node.start_byte, node.end_byte, opposite))
+    return edited(new, edits)
+
+
+def raising_in_users(language: str, old: bytes, new: bytes) -> bytes:
+    """`new`, with the functions made to raise that use a changed macro or variable, which has no literal to alter."""
+    root = parse(language, new)
+    rows = _changed_rows(old, new)
+    names = set()
+    for node in syntax.own_code(root):
+        if node.type in _DEFINITIONS and any(node.start_point.row <= row <= node.end_point.row for row in rows):
+            names.add(syntax.name_of(node) or syntax.text_of(node.child_by_field_name("left")))
+    edits = []
+    for function in filter(syntax.is_function, syntax.walk(root)):
+        if any(node.type == "identifier" and syntax.text_of(node) in names for node in syntax.own_code(function)):
+            edits += _raise_in(language, function, new)
     return edited(new, edits)
 
 

@@ -150,7 +150,9 @@ class Grading:
             pairs = self._paired(self._witnesses, (yield Trial("broken", batch)))
             tests = tuple(test for test in _failing(pairs) if test not in self._evidence.flaky)
             noticing = [finding for finding, result in pairs if self._notices(result, finding.result)]
-            new = tuple(test for test in tests if test in self._evidence.added)
+            # A test file that is one script fails as a whole.
+            scripts = [test for _, result in pairs if result.met_break for test in result.named("unloaded")]
+            new = tuple(test for test in (*tests, *scripts) if test in self._evidence.added)
             if is_new and new:
                 return self._graded("proven", f"{self._these_fail(new)} without this change", new)
             if is_new and (tests or noticing) and not any(one.result.named("passed") for one in self._witnesses):

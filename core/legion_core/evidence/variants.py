@@ -117,7 +117,9 @@ def _broken(code: list[Edited], tests: list[Edited]) -> tuple[Files, bool]:
     if rewritten := [file for file in sources if not _only_comments(file)]:
         if broken := _each(rewritten, breaking.raising):
             return broken, True
-        return _each(rewritten, breaking.other_constants), False
+        if broken := _each(rewritten, breaking.other_constants):
+            return broken, False
+        return _each(rewritten, breaking.raising_in_users), True
     if broken := _garbled(code, "data"):
         return broken, False
     if any(kind_of(file.path) == "manifest" for file in code):
