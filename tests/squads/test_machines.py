@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 from contextlib import AsyncExitStack, suppress
-from itertools import count, cycle
+from itertools import count
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -114,7 +114,7 @@ def test_the_merge_queue(closed, project, monkeypatch):
     """Each worker writes one file, and requires that file to be there and another not to be."""
     project.configure(sandbox="off")
     fast_forward = targets.fast_forward
-    endings = cycle([(0, "after"), (1, None), (0, "before")])
+    endings = [(1, "after"), (0, "before")]
     start, serial, seen = project.git("rev-parse", "HEAD"), count(), set()
 
     class Queue(RuleBasedStateMachine):
@@ -156,8 +156,11 @@ def test_the_merge_queue(closed, project, monkeypatch):
 
         def teardown(self):
             try:  # a sequence may have drawn no merge at all
-                self.deliver("c", "z")
-                self.merge_all(*next(endings))
+                self.merge(self.having("open"))
+                if endings:
+                    self.deliver("d", "z")
+                    self.deliver("e", "z")
+                    self.merge_all(*endings.pop())
                 self.the_target_holds_just_what_was_merged_and_verified()
             finally:
                 self.runner.run(self.stack.aclose())
@@ -227,7 +230,7 @@ def test_the_merge_queue(closed, project, monkeypatch):
         def the_target_holds_just_what_was_merged_and_verified(self):
             merged = self.having("merged")
             seen.update(mr.status for mr in closed.pipeline.jobs.mrs.values())
-            files = {path.name for path in project.repo.glob("[abc]")}
+            files = {path.name for path in project.repo.glob("[a-e]")}
             assert files == {self.rules[name][0] for name in merged} and not self.having("merging")
             assert project.git("rev-list", "--count", "HEAD") == str(1 + self.users + len(files))
             landed = closed.pipeline.jobs.landed
