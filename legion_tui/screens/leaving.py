@@ -96,7 +96,7 @@ def _way_back(app: "LegionApp", how: str) -> str:
         return f"Paused. `legion -r {session.key}` goes on from here."
     if waiting := awaiting_user(view):
         way = f"{plural(len(waiting), 'MR')} to review: `legion mr list`, or `legion -r {session.key}`."
-        return safe("\n".join([*map(mr_summary, waiting[:_LISTED]), way]))
+        return safe("\n".join([way, *map(mr_summary, waiting[:_LISTED])]))
     return ""
 
 

@@ -105,7 +105,7 @@ def _check(palette: Palette, check: CheckLine, column: int, width: int) -> list[
 
 
 def _tests(palette: Palette, evidence: Evidence, width: int) -> list[Line]:
-    """Those of the change, and those that its grade rests on, by file."""
+    """Those of the change, by file. Those that its grade rests on come first."""
     kinds = (
         (evidence.removed, Segment("− ", palette.error), "removed"),
         (evidence.changed, Segment("~ ", palette.warning), "changed"),
@@ -125,7 +125,8 @@ def _tests(palette: Palette, evidence: Evidence, width: int) -> list[Line]:
     if not signs:
         return []
     by_file: defaultdict[str, list[Line]] = defaultdict(list)
-    for test, sign in signs.items():
+    witnesses = {*evidence.noticing, *evidence.overruled}
+    for test, sign in sorted(signs.items(), key=lambda pair: pair[0] not in witnesses):
         file, _, name = test.partition("::") if "::" in test else ("", "", test)
         label = [space(2 if file else 0), sign, Segment(one_line(name), palette.text)]
         by_file[file].append(spread(label, _outcomes(palette, evidence, test), width))

@@ -48,8 +48,9 @@ Three mistakes were stopped on the way:
 | Review | A budget of `19.99` was read as `19.98` |
 | Verification | A test needed a file that git ignored |
 
-Both are fixed. Nothing reaches `main` until you say so: press `ctrl+r` to read the diff, `e` for its evidence, then
-`m` and `y` to merge it. After that, type anything and I'll show you how to run it."""
+Both are fixed. Nothing reaches `main` until you say so: press `ctrl+r` to read the diff, \
+`e` for its evidence, then `m` and `y` to merge it.
+After that, type anything and I'll show you how to run it."""
 
 READY_AGAIN = "It is back, reviewed and verified again, with your note in `TODO.md`. `ctrl+r` shows it."
 
