@@ -65,7 +65,7 @@ class Team(Roster):
         if node.teammate in _MEMBERSHIP and (not node.live or node.teammate == "recovery"):
             words, style = _MEMBERSHIP[node.teammate or ""]
             standing = [Segment(words, getattr(palette, style))]
-        work = [Segment(occupation(self.view, node), palette.muted if node.live else palette.faint)]
+        work = occupation(self.view, palette, node, palette.muted if node.live else palette.faint)
         return _columns(width, standing, work, [Segment(money(node.cost), palette.faint)])
 
     def picked(self, index: int) -> None:

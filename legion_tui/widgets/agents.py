@@ -6,8 +6,9 @@ from functools import lru_cache
 from rich.segment import Segment
 from rich.style import Style
 
+from legion_core.protocol.describe import conflict_notes
 from legion_core.protocol.fold import View
-from legion_core.protocol.records import ROOT, Node
+from legion_core.protocol.records import DECIDED, ROOT, Node
 from legion_tui import standing
 from legion_tui.lines import Line
 from legion_tui.palette import Palette
@@ -47,10 +48,15 @@ def state(view: View, palette: Palette, node: Node) -> Line:
     return [Segment(f"{mark.text} {node.status}", mark.style)]
 
 
-def occupation(view: View, node: Node) -> str:
-    """Its tool call while it is live and its outcome once it has ended; failing those, its task."""
+def occupation(view: View, palette: Palette, node: Node, style: Style) -> Line:
+    """Its tool call while it is live and its outcome once it has ended; failing those, its task.
+    A foreseen conflict comes before all of those, and so does the grade of work that waits to be merged."""
+    if node.conflicts:
+        return [Segment(one_line(f"! {' '.join(conflict_notes(node.conflicts))}"), palette.warning)]
+    if (mr := view.mrs.get(node.key)) and not node.live and mr.status not in DECIDED:
+        return standing.grade_line(palette, mr)
     activity = view.activity.get(node.key)
-    return one_line((activity and activity.text if node.live else node.reason) or node.task, 300)
+    return [Segment(one_line((activity and activity.text if node.live else node.reason) or node.task, 300), style)]
 
 
 @lru_cache(1024)

@@ -90,8 +90,8 @@ class Galaxy(BusyPane):
         name = [Segment(clip(node.name, 24), palette.role(node.role) + palette.bold)]
         role = [Segment(clip(node.role, 16), palette.muted)] if width > 50 and node.key != ROOT else []
         row = join([name, role, state(self.view, palette, node)], Segment("  "))
-        task = occupation(self.view, node) if width - width_of(row) > 8 else ""
-        return [*row, Segment(f"  {task}", palette.faint)] if task else row
+        task = occupation(self.view, palette, node, palette.faint) if width - width_of(row) > 8 else []
+        return join([row, task], Segment("  "))
 
     def body(self, width: int, height: int) -> list[Line]:
         if ROOT not in self._stars:

@@ -3,10 +3,9 @@
 from rich.cells import cell_len
 from rich.segment import Segment
 
-from legion_core.protocol.describe import conflict_notes
-from legion_core.protocol.records import DECIDED, ROOT, Node
+from legion_core.protocol.records import ROOT, Node
 from legion_tui.lines import Line, pad, spread
-from legion_tui.standing import grade_line, head_count
+from legion_tui.standing import head_count
 from legion_tui.text import clip, duration, fit, money, one_line, tokens
 from legion_tui.widgets.agents import Children, first_child, occupation, state, walk
 from legion_tui.widgets.pane import Move, ScrollPane
@@ -184,11 +183,8 @@ class Roster(Outline):
         ticking = node.status == "running" or (node.live and node.key != ROOT and node.status != "paused")
         until = self.app.now() if ticking else node.ended or self.view.last_active(node)
         figures = (duration(until - node.created), tokens(node.tokens), money(node.cost))
-        role, task = [Segment(clip(node.role, 10), ink)], [Segment(occupation(self.view, node), ink)]
-        if node.conflicts:
-            task = [Segment(one_line(f"! {' '.join(conflict_notes(node.conflicts))}"), palette.warning)]
-        elif (mr := self.view.mrs.get(node.key)) and not node.live and mr.status not in DECIDED:
-            task = grade_line(palette, mr)
+        role = [Segment(clip(node.role, 10), ink)]
+        task = occupation(self.view, palette, node, ink)
         return _table(
             width, role, state(self.view, palette, node), task, [[Segment(figure, ink)] for figure in figures]
         )

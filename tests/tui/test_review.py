@@ -121,7 +121,14 @@ async def test_reject_publish_and_the_papers():
         app = pilot.app
         assert app.fake.sent_of(cmd.RejectMr) == [cmd.RejectMr("root.limits", "no")]
         assert [publish.name for publish in app.fake.sent_of(cmd.PublishMr)] == ["root.limits"]
-        for sign in ("PROVEN", "could starve the rest", "ruff check src", texts.VERDICT[:30], "64 passed", "import Flask"):
+        for sign in (
+            "PROVEN",
+            "could starve the rest",
+            "ruff check src",
+            texts.VERDICT[:30],
+            "64 passed",
+            "import Flask",
+        ):
             await press(pilot, "tab")
             await sees(pilot, sign)
 
@@ -210,5 +217,5 @@ async def test_a_reviewer_that_found_a_fault_is_not_counted_as_failed():
     async with staged(graded(), "/legion --tree") as pilot:
         assert "! found a fault" in shown(pilot.app)
         await perform(pilot, "escape", "/agents")
-        assert "6 done" in shown(pilot.app)
+        await sees(pilot, "6 done", "✓ proven: 3 new tests", "! Will conflict with refunds")
         assert "failed" not in shown(pilot.app)
