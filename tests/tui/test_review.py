@@ -214,8 +214,10 @@ async def test_the_users_own_commits_are_published_only_once_they_are_shown_and_
 
 
 async def test_a_reviewer_that_found_a_fault_is_not_counted_as_failed():
-    async with staged(graded(), "/legion --tree") as pilot:
+    async with staged(graded(), "/legion --tree", size=(80, 24)) as pilot:
         assert "! found a fault" in shown(pilot.app)
         await perform(pilot, "escape", "/agents")
-        await sees(pilot, "6 done", "✓ proven: 3 new tests", "! Will conflict with refunds")
+        await sees(pilot, "6 done")
+        assert "✓ proven: 3 new tests" in shown(pilot.app)
+        assert "! Will conflict with refunds" in shown(pilot.app)
         assert "failed" not in shown(pilot.app)
