@@ -42,7 +42,7 @@ async def test_a_squads_change_stands_alone_with_its_verdict_and_outlasts_git_gc
     assert "now done" in await lead.review_and_verify()
     lead.say(verdict())
     assert "; reviewed, verified" in await crew.result("s")
-    await crew.pipeline.jobs.remove_scratch(crew.job("s"))
+    await crew.pipeline.worktrees.remove_scratch(crew.job("s"))
     project.git("gc", "-q", "--prune=now")
     review = await crew.engine.handle(ShowMr())
     assert review.mr.base == project.git("rev-parse", "HEAD")

@@ -252,3 +252,17 @@ async def test_piped_text_is_never_an_argument(crew, project, model):
     assert not project.view().tasks
     with pytest.raises(Refusal, match="takes no piped text"):
         await crew.engine.handle(Prompt("/plan -c", piped="--merge"))
+
+
+async def test_a_secret_reaches_no_checkpoint_and_no_copy_of_uncommitted_work(crew, project):
+    project.write("private.env", KEY)
+    project.write("draft.txt", "mine")
+    kid = await crew.puppet("centurion", "kid")
+    assert "private.env (a secret)" in await kid.hear()
+    await kid.freeze("test -f draft.txt")
+    await kid.run(f"echo {KEY[:9]}''{KEY[9:]} > config.txt")
+    nested = launch("worker", "<<write a=1>>", worktree=True)
+    assert "config.txt holds the value" in await kid.do(nested)
+    await kid.run("rm config.txt")
+    assert "settled: ok" in await kid.do(nested)
+    assert KEY not in project.git("log", "-p", "--all", "--reflog")

@@ -31,6 +31,7 @@ class Dispatcher:
     def __init__(self, link: NodeLink, plan: Plan, tasks: Tasks, pipeline: Pipeline, desk: Desk) -> None:
         self._link, self._plan, self._tasks, self._jobs, self._desk = link, plan, tasks, pipeline.jobs, desk
         self._supervisor, self._node = link.supervisor, link.node
+        self._worktrees = pipeline.worktrees
         self._reconciler = Reconciler(pipeline, plan, tasks)
         self.flights: dict[str, asyncio.Task[None]] = {}  # by task id
         self._ranked: tuple[int, list[Task]] = -1, []
@@ -126,7 +127,7 @@ class Dispatcher:
         jobs, job = self._jobs, self._jobs.all[self._plan.key]
         for other in [other for other in jobs.all.values() if other.into == job.key]:
             await self._reconciler.put_away(other, "Its task ended without it.")
-        tip, tasks = await jobs.checkpoint(job), self._tasks.of_plan(self._plan.key)
+        tip, tasks = await self._worktrees.latest(job), self._tasks.of_plan(self._plan.key)
         merged = [mr for mr in jobs.mrs.values() if mr.into == job.key and mr.status == "merged"]
         if merged and all(mr.reviewed for mr in merged):
             job.verdicts[binding(job, tip.tree)] = self._joint_verdict([jobs.all[mr.key] for mr in merged])

@@ -89,7 +89,7 @@ class Reconciler:
             if mr and mr.status in PENDING:
                 self._pipeline.requests.withdraw(job, why)
             await self._supervisor.closed([worker])
-            await self._jobs.retire(job, job.base.tree)
+            await self._pipeline.worktrees.retire(job, job.base.tree)
 
     async def _launch(self, task: Task) -> None:
         supervisor, settings = self._supervisor, self._plan.settings
@@ -172,7 +172,7 @@ class Reconciler:
             self._tasks.mark(task, "no_changes", verdict.reason if verdict else "")
 
     async def _merge(self, task: Task, job: Job) -> None:
-        job.message = commit_message(task, job.message)
+        job.message = self._jobs.masked(commit_message(task, job.message))
         try:
             await self._pipeline.merging.merge(job, Order(tries=self._plan.settings.reconciler.mediator_max_retries))
         except Refusal as refusal:

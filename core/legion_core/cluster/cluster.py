@@ -112,7 +112,7 @@ class Cluster:
 
         seat = await self._seat(usher, job, self._place(node.key), link.brief.read_only)
         seat.held = link.held
-        worktree, here = await self._jobs.ready(job), self._supervisor.shells.scope(node)
+        worktree, here = await self._squads.pipeline.worktrees.ready(job), self._supervisor.shells.scope(node)
         await self._supervisor.config.models.credentials(link.model)  # a `!command` key must be known, to be masked
         hands = self._hands[node.key] = RemoteHands(link, seat, worktree, here, wire.workdir(self._place(node.key)))
         self._squads.in_place[node.key] = lambda: self._reported(hands.verify_in_place())

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -41,10 +41,17 @@ class Snapshot(Struct, frozen=True):
 
 
 @naming_disk_faults
-async def start_from(repository: Repository, head: Commit) -> Start:
-    """The files of the user's checkout, whose commit is `head`."""
+async def start_from(
+    repository: Repository, head: Commit, secret_files: Callable[[str], Awaitable[list[str]]] | None = None
+) -> Start:
+    """The files of the user's checkout, whose commit is `head`. `secret_files` names those of a tree to leave out."""
     with TemporaryDirectory(prefix="legion-") as folder:
-        found = await snapshot(repository.git, repository.git_dir, head, Path(folder, "index"))
+        index = Path(folder, "index")
+        found = await snapshot(repository.git, repository.git_dir, head, index)
+        if secret_files and found.tree != head.tree and (paths := await secret_files(found.tree)):
+            found = Snapshot(
+                await _tree_without(repository.git, index, head, paths), found.left_out | {"a secret": paths}
+            )
     reasons = [f"{names(paths)} ({reason})" for reason, paths in found.left_out.items() if paths]
     note = f"Of the user's uncommitted work, the worktree lacks: {'; '.join(reasons)}." if reasons else ""
     if found.tree == head.tree:
@@ -72,8 +79,14 @@ async def snapshot(git: Git, git_dir: Path, head: Commit, index: Path) -> Snapsh
     await _for_paths(git, env, deleted, "update-index", "--force-remove", "-z", "--stdin")
     await _for_paths(git, env, written, "update-index", "--add", "--remove", "--replace", "-z", "--stdin")
     unwanted = submodules + [path for path in status.paths if _is_legions(path) and path not in untracked]
-    await _for_paths(git, env, unwanted, "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", head.id)
-    return Snapshot(await git("write-tree", env=env), left_out)
+    return Snapshot(await _tree_without(git, index, head, unwanted), left_out)
+
+
+async def _tree_without(git: Git, index: Path, head: Commit, paths: list[str]) -> str:
+    """That of `index`, with these paths as `head` has them."""
+    env = {"GIT_INDEX_FILE": str(index), "GIT_LITERAL_PATHSPECS": "1"}
+    await _for_paths(git, env, paths, "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", head.id)
+    return await git("write-tree", env=env)
 
 
 async def copy_index(git_dir: Path, copy: Path) -> None:

@@ -143,11 +143,16 @@ class Worktree:
             return False
 
     @naming_disk_faults
-    async def checkpoint(self, message: str) -> Commit:
-        """Commits every file that is not ignored to the branch, unless it holds just those already."""
+    async def checkpoint(self, message: str, snapshot: str | None = None) -> Commit:
+        """Commits every file that is not ignored, or else an earlier `snapshot`, unless the branch holds just that."""
         async with self.lock:
-            status, tree = await self._stage()
-            commit = await self.repository.find(status.head) if status.paths else Commit(status.head, tree)
+            status, staged = await self._stage()
+            tree = snapshot or staged
+            if tree != staged:
+                await self.git(
+                    "read-tree", "-m", "-i", tree, env={"GIT_INDEX_FILE": str(self.git_dir / "legion-index")}
+                )
+            commit = await self.repository.find(status.head) if status.paths else Commit(status.head, staged)
             if commit is None or commit.tree != tree:
                 commit = await self.repository.commit(tree, status.head, message)
             strayed = self.branch is not None and status.branch != self.branch  # an unconfined shell can switch

@@ -10,6 +10,7 @@ from legion_core.git.reading import changed_paths
 from legion_core.git.repository import Commit
 from legion_core.merging.jobs import PENDING, Jobs
 from legion_core.merging.records import Job
+from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Event
@@ -36,8 +37,9 @@ class Work(Struct, frozen=True):
 class Foresight:
     """Keeps `Node.conflicts` true. It looks only at work that may have changed, and only if that has a rival."""
 
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, jobs: Jobs, worktrees: Worktrees) -> None:
         self._jobs = jobs
+        self._worktrees = worktrees
         self._work: dict[int, Work] = {}
         self._stale: set[int] = set()
         self._looking: asyncio.Task[None] | None = None
@@ -120,7 +122,7 @@ class Foresight:
             tree = job.change.commit.tree
         else:
             base = job.base
-            tree = await self._jobs.snapshot(job)
+            tree = await self._worktrees.snapshot(job)
         if earlier and (earlier.base, earlier.commit.tree) == (base, tree):
             return earlier
         paths = frozenset(await changed_paths(repository, base.tree, tree))

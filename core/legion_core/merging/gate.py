@@ -6,6 +6,7 @@ from legion_core.merging.jobs import Jobs
 from legion_core.merging.records import Job
 from legion_core.merging.unwanted import Unwanted, find_unwanted
 
+UNWANTED = "UNWANTED_FILES"
 LISTED = 20
 
 Asking = Literal["never", "if insisted", "at once"]
@@ -20,10 +21,7 @@ class Gate:
 
     async def faults(self, job: Job, old: str, new: str, asking: Asking) -> str:
         """What the change between two trees may not carry, by name and with the cures. Empty if it may pass."""
-        await self._supervisor.shells.learn_secrets()
-        secrets = tuple(self._supervisor.config.secret_values)
-        found = await find_unwanted(await self._jobs.repository(), old, new, secrets)
-        stopped = [one for one in found if not self._is_allowed(one)]
+        stopped = await self._stopped(old, new)
         if not stopped:
             return ""
         is_insisted = all(self._key(one) in job.refused for one in stopped)
@@ -32,7 +30,7 @@ class Gate:
                 del stopped[0]
         job.refused = tuple(map(self._key, stopped))
         self._jobs.ledger.save(job)
-        lines = [f"- {one.path} {one.fault}. {one.cure}" for one in stopped[:LISTED]]
+        lines = [one.line for one in stopped[:LISTED]]
         if len(stopped) > LISTED:
             lines.append(f"- and {len(stopped) - LISTED} more")
         if stopped and self._key(stopped[0]) in job.answers:
@@ -40,6 +38,16 @@ class Gate:
         elif stopped and asking == "if insisted":
             lines.append("If the task needs one of them, keep it and finish again: the user is then asked.")
         return self._jobs.masked("\n".join(lines))
+
+    async def secrets(self, old: str, new: str) -> list[Unwanted]:
+        """What no commit may hold, even on a branch of Legion's own."""
+        return [one for one in await self._stopped(old, new) if one.is_secret]
+
+    async def _stopped(self, old: str, new: str) -> list[Unwanted]:
+        await self._supervisor.shells.learn_secrets()
+        secrets = tuple(self._supervisor.config.secret_values)
+        found = await find_unwanted(await self._jobs.repository(), old, new, secrets)
+        return [one for one in found if not self._is_allowed(one)]
 
     def _key(self, one: Unwanted) -> str:
         return self._jobs.masked(one.key)

@@ -15,6 +15,7 @@ from legion_core.merging.offers import evidence_for
 from legion_core.merging.records import Change, Job, Landed
 from legion_core.merging.reviews import Reviews, changed_tests, evidence_text
 from legion_core.merging.verification import Verification
+from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 
@@ -34,8 +35,11 @@ the target would gain. Check that it does all that the incoming change was for, 
 class Helpers:
     """A resolution takes the way of any other work: through the gate, the checks and a review."""
 
-    def __init__(self, jobs: Jobs, reviews: Reviews, gate: Gate, verification: Verification) -> None:
+    def __init__(
+        self, jobs: Jobs, worktrees: Worktrees, reviews: Reviews, gate: Gate, verification: Verification
+    ) -> None:
         self._jobs = jobs
+        self._worktrees = worktrees
         self._reviews = reviews
         self._gate = gate
         self._verification = verification
@@ -82,7 +86,7 @@ class Helpers:
             conflict = await repository.commit(merged.tree, onto.id, "A conflict")
             await self._jobs.workspaces.discard(scratch.path)
             await scratch.create(conflict.id)
-            if fault := await self._jobs.install(job, scratch, conflict):  # as with markers in package.json
+            if fault := await self._worktrees.install(job, scratch, conflict):  # as with markers in package.json
                 fault += "\nThe markers may be why. Run it again once they are gone."
             earlier = complaint and f"An earlier attempt was thrown away. {complaint}"
             task = "\n\n".join(filter(None, [MEDIATE, merged.account, both, fault, earlier]))

@@ -28,7 +28,7 @@ async def publish(jobs: Jobs, merging: Merging, job: Job, ssh_auth_sock: str | N
         raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} is {mr.status}.")
     with merging.claim(job):
         repository = await jobs.repository()
-        tip = await jobs.target_tip(job)
+        tip = await merging.worktrees.target_tip(job)
         remote = await remote_of(repository, job.target)
         env = {"SSH_AUTH_SOCK": ssh_auth_sock} if ssh_auth_sock else {}
         assert job.change

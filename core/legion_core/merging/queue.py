@@ -18,6 +18,7 @@ from legion_core.merging.stacks import StackChecks
 from legion_core.merging.targets import Targets
 from legion_core.merging.train import Parts, Ticket, Train
 from legion_core.merging.verification import Verification
+from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.evidence import Grade
 from legion_core.protocol.records import ROOT, MergeRequest, MrStatus
@@ -46,14 +47,17 @@ class MergeResult(Struct, frozen=True):
 class Merging:
     """Merges and applies merge requests. Merges that are asked for together, or during another, go as one batch."""
 
-    def __init__(self, jobs: Jobs, offers: Offers, verification: Verification, helpers: Helpers) -> None:
+    def __init__(
+        self, jobs: Jobs, worktrees: Worktrees, offers: Offers, verification: Verification, helpers: Helpers
+    ) -> None:
         self._jobs = jobs
+        self.worktrees = worktrees
         self._helpers = helpers
-        self.targets = Targets(jobs)
+        self.targets = Targets(jobs, worktrees)
         self.committing = Committing(jobs, verification)
         self.checks = StackChecks(jobs, verification)
         self.separating = Separating(jobs, verification)
-        parts = Parts(jobs, offers, self.separating, helpers, self.checks, self.committing, self.targets)
+        parts = Parts(jobs, worktrees, offers, self.separating, helpers, self.checks, self.committing, self.targets)
         self._trains: defaultdict[tuple[int, str | None], Train] = defaultdict(lambda: Train(parts))
         self._busy: set[int] = set()
         self._cleaning = asyncio.Semaphore(CLEAN_UPS)
@@ -176,7 +180,7 @@ class Merging:
         try:
             await self._jobs.supervisor.closed([self._jobs.node(job), *helpers])
             async with self._cleaning:
-                removed = await self._jobs.retire(job, job.base.tree)
+                removed = await self.worktrees.retire(job, job.base.tree)
         except (Refusal, OSError) as error:
             return f"{path} could not be removed: {error}"
         why = "it or a child's worktree holds work that is not merged, or its branch is checked out elsewhere"

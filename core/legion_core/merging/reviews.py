@@ -9,6 +9,7 @@ from legion_core.merging.errands import VERDICT, Errands
 from legion_core.merging.jobs import Jobs, binding
 from legion_core.merging.offers import evidence_for
 from legion_core.merging.records import Change, Job, Reading, Verdict
+from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.describe import names
 from legion_core.protocol.evidence import Evidence, evidence_lines, some
 from legion_core.protocol.records import Node
@@ -52,8 +53,9 @@ def evidence_text(evidence: Evidence) -> str:
 class Reviews:
     """The reviewers that a lead launches, and those that Legion does."""
 
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, jobs: Jobs, worktrees: Worktrees) -> None:
         self._jobs, self._supervisor, self._ledger = jobs, jobs.supervisor, jobs.ledger
+        self._worktrees = worktrees
         self._readings = {reading.key: reading for reading in jobs.ledger.load(Reading)}
         self._errands = Errands(jobs)
 
@@ -71,7 +73,7 @@ class Reviews:
             parts.append(evidence_text(evidence))
         if job.objection:
             parts.append(f"{EARLIER}\n<findings>\n{job.objection}\n</findings>")
-        folder = (await self._jobs.ready(job)).path
+        folder = (await self._worktrees.ready(job)).path
         verdict = await self.judge(job, "review", "\n\n".join(parts), change, folder, changed_tests(evidence))
         self.dismiss(job)
         return verdict
@@ -123,7 +125,7 @@ class Reviews:
         if reading is None or reading.squad is None:
             return
         job = self._jobs.all[reading.squad]
-        tree = await (await self._jobs.ready(job)).snapshot()
+        tree = await (await self._worktrees.ready(job)).snapshot()
         if reading.binding != (bound := binding(job, tree)):
             shown = await self.diff_text(job.base.tree, tree)
             self._supervisor.send(reviewer, "reminder", f"The whole change under review, as it is now.\n{shown}")

@@ -10,6 +10,7 @@ from legion_core.merging import obligations
 from legion_core.merging.jobs import Jobs, terms
 from legion_core.merging.obligations import Obligation
 from legion_core.merging.records import Job, Landed
+from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import DECIDED, ROOT
 
@@ -17,8 +18,9 @@ from legion_core.protocol.records import DECIDED, ROOT
 class Targets:
     """The user's branches and files, and the worktrees of parents."""
 
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, jobs: Jobs, worktrees: Worktrees) -> None:
         self._jobs, self._ledger = jobs, jobs.ledger
+        self._worktrees = worktrees
 
     async def holder(self, job: Job) -> Git | None:
         """The checkout whose files move with the target. Refused if the target cannot move now."""
@@ -32,7 +34,7 @@ class Targets:
         if writers := self._jobs.writers(target):
             who = ", ".join(writer.name for writer in writers)
             raise Refusal("TARGET_BUSY", f"Still writing in the worktree of {owner.id}: {who}. Wait, then merge.")
-        return (await self._jobs.ready(target)).git
+        return (await self._worktrees.ready(target)).git
 
     async def land(self, holder: Git | None, tip: Commit, batch: list[Job], commits: list[Commit]) -> None:
         """Moves the target once, to the last of `commits`, of which each MR has one. One that adds nothing repeats the
@@ -43,7 +45,7 @@ class Targets:
             job.landing_on = onto.id if commit != onto else ""
             self._ledger.save(job)
         if commits[-1] == tip:
-            has_landed = await self._jobs.target_tip(first) == tip
+            has_landed = await self._worktrees.target_tip(first) == tip
         else:
             has_landed = await self._move(holder, tip, batch, commits[-1])
         if has_landed:

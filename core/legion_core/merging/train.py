@@ -17,6 +17,7 @@ from legion_core.merging.schedule import ROUNDS, Schedule, Turn
 from legion_core.merging.separating import Separating
 from legion_core.merging.stacks import Checked, Stack, StackChecks, Step, log_of
 from legion_core.merging.targets import Targets
+from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ACCEPTED, ROOT
 
@@ -36,6 +37,7 @@ class Parts(Struct, frozen=True):
     """What every train works with."""
 
     jobs: Jobs
+    worktrees: Worktrees
     offers: Offers
     separating: Separating
     helpers: Helpers
@@ -139,7 +141,7 @@ class Train:
         if await self._settle(tickets):
             return
         first = tickets[0].job
-        tip = await self._jobs.target_tip(first)
+        tip = await self._parts.worktrees.target_tip(first)
         await self._parts.targets.holder(first)  # refuse now rather than after a long check
         stack = await self._stack(tickets, tip)
         if stack is None or not await self._check(turn, tickets, stack):

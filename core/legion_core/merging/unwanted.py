@@ -34,6 +34,11 @@ class Unwanted(Struct, frozen=True):
     fault: str
     cure: str
     blob: str = ""
+    is_secret: bool = False
+
+    @property
+    def line(self) -> str:
+        return f"- {self.path} {self.fault}. {self.cure}"
 
     @property
     def key(self) -> str:
@@ -133,10 +138,11 @@ async def _secrets(
         added = held.get(entry.blob, set()) - known
         if added & set(values) or (not entry.old_blob and any(secret in entry.path for secret in secrets)):
             cure = "Take it out, and read it from the environment."
-            found.append(Unwanted(entry.path, "holds the value of one of the user's secrets", cure, entry.blob))
+            fault = "holds the value of one of the user's secrets"
+            found.append(Unwanted(entry.path, fault, cure, entry.blob, is_secret=True))
         elif added:
             cure = "Take it out. A test can make a key as it runs."
-            found.append(Unwanted(entry.path, "holds a private key", cure, entry.blob))
+            found.append(Unwanted(entry.path, "holds a private key", cure, entry.blob, is_secret=True))
     return found
 
 

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 from legion_core.evidence.running import adding, failing
 from legion_core.git.repository import Commit
 from legion_core.merging.errands import VERDICT
-from legion_core.merging.gate import forget_refusals
+from legion_core.merging.gate import UNWANTED, forget_refusals
 from legion_core.merging.jobs import Jobs
 from legion_core.merging.offers import Offers
 from legion_core.merging.records import Change, Job, LastWord
 from legion_core.merging.separating import Separating
+from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.describe import names, plural
 from legion_core.protocol.describe_mr import standing
 from legion_core.protocol.errors import Refusal
@@ -19,7 +20,7 @@ from legion_core.protocol.records import ROOT, MergeRequest
 from legion_core.protocol.verdicts import split_verdict
 from legion_core.squads.commit_messages import commit_message
 from legion_core.squads.leading import Leading
-from legion_core.squads.vetting import NOT_REVIEWED, UNTESTED, UNWANTED, Setback, Vetting
+from legion_core.squads.vetting import NOT_REVIEWED, UNTESTED, Setback, Vetting
 from legion_core.supervisor.feature import Outcome
 
 SAID = 2000  # characters
@@ -28,8 +29,17 @@ SAID = 2000  # characters
 class Delivery:
     """Takes an author's last word and its files to a merge request."""
 
-    def __init__(self, jobs: Jobs, vetting: Vetting, leading: Leading, separating: Separating, offers: Offers) -> None:
+    def __init__(
+        self,
+        jobs: Jobs,
+        worktrees: Worktrees,
+        vetting: Vetting,
+        leading: Leading,
+        separating: Separating,
+        offers: Offers,
+    ) -> None:
         self._jobs = jobs
+        self._worktrees = worktrees
         self._vetting = vetting
         self._leading = leading
         self._separating = separating
@@ -51,7 +61,7 @@ class Delivery:
             return words
         if self._jobs.node(job).phase != "done" or outcome.ok is False:
             return outcome
-        verified = job.verifying if job.verifying and job.proof else job.base  # no proof: it was cut afresh
+        verified = job.verifying or job.base  # without it, the worktree was cut afresh
         return await self._deliver(job, verified, replace(outcome, ok=True))
 
     async def _conclude_alone(self, job: Job, outcome: Outcome) -> Outcome | str:
@@ -124,16 +134,16 @@ class Delivery:
     async def _deliver(self, job: Job, commit: Commit, outcome: Outcome) -> Outcome:
         if left := self._jobs.waiting_for(job):
             outcome = adding(outcome, f"It did not merge the work of {', '.join(mr.id for mr in left)}.")
-        if ignored := await self._jobs.ignored_work(await self._jobs.ready(job)):
+        if ignored := await self._worktrees.ignored_work(await self._worktrees.ready(job)):
             outcome = adding(
                 outcome,
                 self._jobs.masked(f"It made {names(ignored)}, which git ignores, so no merge would deliver that."),
             )
         if commit.tree == job.base.tree:
             job.delivered = job.change = None
-            await self._jobs.retire(job, commit.tree)
+            await self._worktrees.retire(job, commit.tree)
             return adding(outcome, f"It changed no file, so there is no merge request. {job.kept}")
-        worktree = await self._jobs.ready(job)
+        worktree = await self._worktrees.ready(job)
         report = split_verdict(outcome.text)[0].strip()
         job.report = self._jobs.masked(f"{report}\n\n{outcome.addendum}".strip())
         job.message = commit_message(self._jobs.masked(report), self._jobs.masked(outcome.reason), job.goal)

@@ -1,11 +1,12 @@
 """Where a new child works, and what it and its parent are told about that."""
 
-from legion_core.git.uncommitted import Start, start_from
+from legion_core.git.uncommitted import Start
 from legion_core.merging.errands import Errand
 from legion_core.merging.jobs import PENDING, Jobs
 from legion_core.merging.records import Job, Rules
 from legion_core.merging.reviews import Reviews
 from legion_core.merging.verification import Verification
+from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node
@@ -24,8 +25,9 @@ JUDGE = (
 class Launching:
     """Amends the draft of each child that works in a worktree."""
 
-    def __init__(self, jobs: Jobs, reviews: Reviews, verification: Verification) -> None:
+    def __init__(self, jobs: Jobs, worktrees: Worktrees, reviews: Reviews, verification: Verification) -> None:
         self._jobs = jobs
+        self._worktrees = worktrees
         self._reviews = reviews
         self._verification = verification
         self._supervisor = jobs.supervisor
@@ -113,13 +115,13 @@ class Launching:
     async def _start(self, home: Job | None) -> tuple[Start, str | None]:
         """What a child begins from, and the branch that it merges into."""
         if home:
-            return Start(await self._jobs.latest(home)), home.branch
+            return Start(await self._worktrees.latest(home)), home.branch
         repository = await self._jobs.repository()
         head, branch = await repository.head()
         if await repository.tip("legion"):
             cure = "Ask the user to rename it: git branch -m legion NAME"
             raise Refusal("NO_GIT", f"Git cannot make legion/… branches beside one that is called legion. {cure}")
-        return await start_from(repository, head), branch
+        return await self._worktrees.users_files(head), branch
 
     async def _cut(self, draft: Draft, home: Job | None) -> Job:
         since = draft.shared.setdefault("since", len(self._jobs.landed))

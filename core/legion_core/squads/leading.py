@@ -7,6 +7,7 @@ from legion_core.merging.jobs import Jobs, binding
 from legion_core.merging.records import Job, LastWord
 from legion_core.merging.reviews import Reviews
 from legion_core.merging.verification import Verification
+from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.describe import duration, names, title_of
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node, Phase
@@ -31,8 +32,11 @@ def contract_text(job: Job) -> str:
 class Leading:
     """Makes a lead's moves."""
 
-    def __init__(self, jobs: Jobs, reviews: Reviews, vetting: Vetting, verification: Verification) -> None:
+    def __init__(
+        self, jobs: Jobs, worktrees: Worktrees, reviews: Reviews, vetting: Vetting, verification: Verification
+    ) -> None:
         self._jobs = jobs
+        self._worktrees = worktrees
         self._reviews = reviews
         self._vetting = vetting
         self._verification = verification
@@ -100,11 +104,11 @@ class Leading:
         try:
             if lead.phase == "planning":
                 has_checks = bool(await self._verification.project_checks(job) or self._tree.briefs[job.key].verify)
-                worktree = await self._jobs.ready(job)
+                worktree = await self._worktrees.ready(job)
                 draft = contract.read(worktree.path, self._jobs.subfolder(job), needs_command=not has_checks)
             elif lead.phase in LIVE:
-                tree = await (await self._jobs.ready(job)).snapshot()
-                await self._jobs.check_resolved(job, tree)
+                tree = await (await self._worktrees.ready(job)).snapshot()
+                await self._worktrees.check_resolved(job, tree)
         except Refusal as refusal:
             fault = refusal.message
         children = self._live_children(lead)

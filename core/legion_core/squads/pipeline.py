@@ -22,6 +22,7 @@ from legion_core.merging.reviews import Reviews
 from legion_core.merging.separating import Separating
 from legion_core.merging.unseen import clear_to_land
 from legion_core.merging.verification import Verification
+from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ACCEPTED, ROOT, Node
@@ -44,17 +45,18 @@ class Pipeline:
     def __init__(self, supervisor: "Supervisor") -> None:
         self._supervisor, self._tree = supervisor, supervisor.tree
         self.jobs = jobs = Jobs(supervisor)
-        self.reviews, self.verification = Reviews(jobs), Verification(jobs)
-        self.launching = Launching(jobs, self.reviews, self.verification)
         self.gate = Gate(jobs)
-        self.helpers = Helpers(jobs, self.reviews, self.gate, self.verification)
-        self.foresight = Foresight(jobs)
+        self.worktrees = worktrees = Worktrees(jobs, self.gate)
+        self.reviews, self.verification = Reviews(jobs, worktrees), Verification(jobs)
+        self.launching = Launching(jobs, worktrees, self.reviews, self.verification)
+        self.helpers = Helpers(jobs, worktrees, self.reviews, self.gate, self.verification)
+        self.foresight = Foresight(jobs, worktrees)
         separating = Separating(jobs, self.verification)
-        self.vetting = Vetting(jobs, self.gate, separating, self.reviews)
-        self.leading = Leading(jobs, self.reviews, self.vetting, self.verification)
+        self.vetting = Vetting(jobs, worktrees, self.gate, separating, self.reviews)
+        self.leading = Leading(jobs, worktrees, self.reviews, self.vetting, self.verification)
         offers = Offers(jobs, separating)
-        self.delivery = Delivery(jobs, self.vetting, self.leading, separating, offers)
-        self.merging = Merging(jobs, offers, self.verification, self.helpers)
+        self.delivery = Delivery(jobs, worktrees, self.vetting, self.leading, separating, offers)
+        self.merging = Merging(jobs, worktrees, offers, self.verification, self.helpers)
         self.requests = Requests(jobs, self.merging, self.helpers, self.reviews)
         self._refused: set[int] = set()  # MRs that `--merge` could not merge
 
@@ -68,7 +70,7 @@ class Pipeline:
 
     async def prepare(self, node: Node) -> None:
         if job := self.jobs.home(node):
-            await (self.jobs.catch_up(job) if job.key == node.key else self.jobs.ready(job))
+            await (self.worktrees.catch_up(job) if job.key == node.key else self.worktrees.ready(job))
             if job.key == node.key:
                 self.leading.watch(job)
         await self.reviews.show_files(node)
@@ -177,9 +179,9 @@ class Pipeline:
                 continue
             try:
                 with self.merging.claim(job):
-                    if finished and await self.jobs.retire(job, job.base.tree):
+                    if finished and await self.worktrees.retire(job, job.base.tree):
                         lines.append(f"Removed the worktree and the branch of {node.id}, which held nothing unmerged.")
-                    elif count := await self.jobs.remove_scratch(job):
+                    elif count := await self.worktrees.remove_scratch(job):
                         lines.append(f"Removed {plural(count, 'scratch checkout')} of {node.id}. Its work stays.")
             except (Refusal, OSError) as error:
                 lines.append(f"The worktree of {node.id} is kept: {error}")

@@ -7,15 +7,15 @@ or a pause the whole way is simply taken again.
 from collections.abc import Callable
 
 from legion_core.git.repository import Commit
-from legion_core.merging.gate import Asking, Gate
+from legion_core.merging.gate import UNWANTED, Asking, Gate
 from legion_core.merging.jobs import Jobs, binding
 from legion_core.merging.records import Change, Job
 from legion_core.merging.reviews import Reviews, approves
 from legion_core.merging.separating import Separating
+from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.evidence import Evidence
 
-UNWANTED = "UNWANTED_FILES"
 UNTESTED = "UNTESTED"
 NOT_REVIEWED = "NOT_REVIEWED"
 REPORT_AGAIN = (
@@ -36,8 +36,9 @@ class Setback(Refusal):
 class Vetting:
     """Its steps raise a Setback, and leave it to the caller to tell the author."""
 
-    def __init__(self, jobs: Jobs, gate: Gate, separating: Separating, reviews: Reviews) -> None:
+    def __init__(self, jobs: Jobs, worktrees: Worktrees, gate: Gate, separating: Separating, reviews: Reviews) -> None:
         self._jobs = jobs
+        self._worktrees = worktrees
         self._gate = gate
         self._separating = separating
         self._reviews = reviews
@@ -48,18 +49,12 @@ class Vetting:
         """Commits its present files, once they have passed the gate, so that no commit holds what was stopped."""
         if asking == "if insisted" and job.reworks >= self.max_reworks(job):
             asking = "at once"  # it will not get the chance to insist
-        worktree = await self._jobs.ready(job)
+        worktree = await self._worktrees.ready(job)
         tree = await worktree.snapshot()
-        await self._jobs.check_resolved(job, tree)
-        await self._pass_gate(job, tree, asking)
-        commit = await (worktree.checkpoint(message) if message else self._jobs.checkpoint(job))
-        if commit.tree != tree:  # a process that it left running is still writing
-            await self._pass_gate(job, commit.tree, asking)
-        return commit
-
-    async def _pass_gate(self, job: Job, tree: str, asking: Asking) -> None:
+        await self._worktrees.check_resolved(job, tree)
         if faults := await self._gate.faults(job, job.base.tree, tree, asking):
             raise Setback(UNWANTED, "It holds what no merge request may carry.", faults)
+        return await self._worktrees.commit(job, tree, message)
 
     async def check(self, job: Job, commit: Commit) -> None:
         commands = () if self._jobs.tree.briefs[job.key].read_only else self._jobs.commands(job)

@@ -1,0 +1,250 @@
+"""Each job's worktree, from its making to its removal, and the commits on its branch."""
+
+import asyncio
+import time
+from collections import defaultdict
+
+from legion_core.git.program import naming_disk_faults
+from legion_core.git.repository import Commit
+from legion_core.git.uncommitted import Start, start_from
+from legion_core.git.worktree import Worktree
+from legion_core.merging import keepsakes
+from legion_core.merging.gate import UNWANTED, Gate
+from legion_core.merging.jobs import PENDING, Jobs
+from legion_core.merging.records import Job
+from legion_core.protocol.describe import names
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT
+from legion_core.workspace.dependencies import survey
+
+UNTIL_ITS_AGENT = 2  # seconds for which a workspace stays open after its install
+
+
+class Worktrees:
+    """Makes, commits and removes them. No commit that it makes holds a secret."""
+
+    def __init__(self, jobs: Jobs, gate: Gate) -> None:
+        self._jobs = jobs
+        self._gate = gate
+        self._locks: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    # Its commits
+
+    async def checkpoint(self, job: Job) -> Commit:
+        """Of work that is not finished. The rest of the gate can wait until it is."""
+        tree = await (await self.ready(job)).snapshot()
+        if secrets := await self._gate.secrets(job.base.tree, tree):
+            what = f"The files of {self._jobs.node(job).id} must be committed for that, and no commit may hold this:"
+            raise Refusal(UNWANTED, self._jobs.masked("\n".join([what, *(one.line for one in secrets)])))
+        return await self.commit(job, tree)
+
+    async def commit(self, job: Job, tree: str, message: str = "") -> Commit:
+        """A snapshot that has passed the gate, whatever a process has written since."""
+        return await (await self.ready(job)).checkpoint(message or f"Checkpoint of {self._jobs.node(job).id}", tree)
+
+    async def latest(self, job: Job) -> Commit:
+        """What its children start from and merge onto. A gathering node has no writer, so its branch will do."""
+        worktree = await self.ready(job)
+        return (None if job.squash else await worktree.repository.tip(job.branch)) or await self.checkpoint(job)
+
+    async def target_tip(self, job: Job) -> Commit:
+        if job.into != ROOT:
+            return await self.latest(self._jobs.all[job.into])
+        if tip := await self._jobs.find_target(job):
+            return tip
+        raise Refusal("MERGE_REFUSED", f"The branch {job.target} is gone. Make it again: git branch {job.target}")
+
+    async def snapshot(self, job: Job) -> str:
+        """The tree of its files as they are now, or of its base while it has no worktree."""
+        worktree = await self._jobs.worktree(job)
+        async with self._locks[job.key]:
+            return await worktree.snapshot() if job.state == "ready" else job.base.tree
+
+    async def users_files(self, head: Commit) -> Start:
+        async def secret_files(tree: str) -> list[str]:
+            return [one.path for one in await self._gate.secrets(head.tree, tree)]
+
+        return await start_from(await self._jobs.repository(), head, secret_files)
+
+    async def _start_again(self, job: Job) -> Start:
+        """Its target as it is now, with the user's uncommitted work if they are still on that branch."""
+        tip = await self.target_tip(job)
+        repository = await self._jobs.repository()
+        if job.into != ROOT or await repository.git.ask("branch", "--show-current") != (job.target or ""):
+            return Start(tip)
+        start = await self.users_files(tip)
+        if start.note:
+            self._jobs.tell(job, start.note)
+        return start
+
+    # A worktree's life
+
+    async def ready(self, job: Job) -> Worktree:
+        """Its worktree, which is made first if it is new, or was removed after a merge, or has been deleted."""
+        worktree = await self._jobs.worktree(job)
+        async with self._locks[job.key]:
+            if job.state == "leaving":
+                await self._remove(job)
+            if job.state == "gone":
+                since = len(self._jobs.landed)
+                start = await self._start_again(job)
+                job.base, job.since, job.proof, job.state = start.base, since, None, "new"
+                job.head = start.head
+                job.verifying = None
+                job.cut, job.delivered, job.behind = (job.head or job.base).id, None, False
+                self._jobs.ledger.save(job)
+            if job.state == "new":
+                await self._make(job, worktree)
+            elif not worktree.exists:
+                await self._replace(job, worktree)
+        return worktree
+
+    async def _make(self, job: Job, worktree: Worktree) -> None:
+        await self._jobs.ledger.flush()
+        try:
+            await self._fill(job, worktree, job.base)
+        except BaseException:
+            await self._remove(job)
+            job.state = "new"
+            raise
+        job.state = "ready"
+        self._jobs.ledger.save(job)
+        self._jobs.workspaces.trash.empty()  # what earlier sessions left, while the agent waits for its model
+        if worktree.is_large:
+            self._jobs.spares.make_ahead(await self._jobs.worktree(job, "ahead"), job.base.id)
+
+    async def _fill(self, job: Job, worktree: Worktree, commit: Commit) -> None:
+        if empty := await self._jobs.spares.create(worktree, commit.id, clean=False):
+            self._jobs.tell(
+                job, f"These submodules are empty, as the user has not checked them out: {', '.join(empty)}."
+            )
+        (worktree.path / self._jobs.subfolder(job)).mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
+        if not job.squash:
+            return
+        job.dependencies = tuple(
+            map(self._jobs.masked, (await self._jobs.workspaces.machine.dependencies.get()).folders)
+        )
+        fault = await self.install(job, worktree, commit)
+        if not self._jobs.workspaces.machine.settings.worktree_bootstrap:
+            if fault:
+                self._jobs.tell(job, fault)  # its task may be to mend that
+            return
+        if fault:
+            raise Refusal("START_FAILED", fault)
+        if made := await worktree.untracked():
+            cure = "so every merge request would deliver that. The user must add it to .gitignore, and commit."
+            raise Refusal("START_FAILED", f"worktreeBootstrap made {names(made)}, which git does not ignore, {cure}")
+
+    async def install(self, job: Job, worktree: Worktree, commit: Commit) -> str:
+        """Prepares a new worktree of `commit`, if the user's dependencies are not enough. Returns what went wrong."""
+        implied = await self._jobs.implied_install(
+            job, await self._jobs.workspaces.machine.dependencies.get(), worktree, commit
+        )
+        workspace = self._jobs.workspaces.shared(self._jobs.node(job), worktree)
+        if not (implied or workspace.machine.settings.worktree_bootstrap):
+            return ""
+        await workspace.acquire()
+        try:
+            return self._jobs.masked((await self._jobs.checker.install(workspace, worktree, implied)).fault)
+        finally:
+            self._jobs.supervisor.spawn(workspace.release(after=UNTIL_ITS_AGENT))
+
+    async def ignored_work(self, worktree: Worktree) -> list[str]:
+        """The ignored files that were made in it, other than dependencies and build output."""
+        found = await self._jobs.workspaces.machine.dependencies.get()
+        return await survey.keepsakes(worktree.git, found, worktree.repository.top)
+
+    @naming_disk_faults
+    async def _replace(self, job: Job, worktree: Worktree) -> None:
+        lost = "Edits since then are lost."
+        if worktree.path.is_dir() and any(worktree.path.iterdir()):  # git has forgotten it, but it may hold work
+            lost = f"What was left of it is in {worktree.path.rename(f'{worktree.path}-{int(time.time())}')}."
+        await self._fill(job, worktree, await worktree.repository.tip(job.branch) or job.base)
+        self._jobs.tell(job, f"Your worktree was deleted, and has been made again from its last checkpoint. {lost}")
+
+    async def catch_up(self, job: Job) -> None:
+        """Work that is sent back takes in what its target has gained, since its author cannot run a merge."""
+        worktree = await self.ready(job)
+        if job.behind and await self._gate.secrets(job.base.tree, await worktree.snapshot()):
+            job.behind = False  # that would take a commit. The queue merges it instead.
+            self._jobs.ledger.save(job)
+        if job.behind:
+            start = await self._start_again(job)
+            repository, tip = worktree.repository, start.base
+            if tip.tree != job.base.tree:
+                own = await repository.commit((await self.checkpoint(job)).tree, job.base.id, job.message)
+                merged = await repository.merge(tip, job.base, own)
+                job.moving_to = (await repository.commit(merged.tree, tip.id, job.message)).id
+                job.conflicts = tuple(map(self._jobs.masked, merged.conflicts))
+                first = f" First resolve the conflicts, and remove their markers:\n{merged.account}"
+                self._jobs.tell(
+                    job, "Your files now include what the target gained meanwhile." + first * bool(job.conflicts)
+                )
+            job.base = start.base
+            job.head = start.head
+            job.behind = False
+            self._jobs.ledger.save(job)
+        if job.moving_to:
+            await self._jobs.ledger.flush()
+            async with worktree.lock:
+                await worktree.reset(job.moving_to, clean=False)
+            job.moving_to = None
+            self._jobs.ledger.save(job)
+
+    async def check_resolved(self, job: Job, tree: str) -> None:
+        if marked := await (await self._jobs.repository()).unresolved(tree, job.conflicts):
+            raise Refusal("CONFLICT", f"There are still conflict markers in {', '.join(marked)}.")
+
+    async def retire(self, job: Job, tree: str) -> bool:
+        """Removes its worktree and branch if they hold exactly `tree`, which the target has, and no child's work.
+        They also stay while the user has the branch checked out."""
+        async with self._locks[job.key]:
+            was_live = self._jobs.node(job).live
+            await self.remove_scratch(job)
+            if job.state == "ready" and (not await self._holds_only(job, tree) or self._jobs.node(job).live > was_live):
+                return False
+            job.state, job.kept = "leaving", ""
+            self._jobs.ledger.save(job)
+            await self._jobs.ledger.flush()
+            await self._remove(job)
+        return True
+
+    async def _holds_only(self, job: Job, tree: str) -> bool:
+        for child in self._jobs.all.values():
+            mr = self._jobs.mrs.get(child.key)
+            if child.into == job.key and child.state == "ready" and (mr is None or mr.status in PENDING):
+                return False
+        worktree = await self._jobs.worktree(job)
+        tip = await worktree.repository.tip(job.branch)
+        if (tip and tip.tree != tree) or set(await worktree.repository.holders(job.branch)) - {worktree.path}:
+            return False
+        if not worktree.exists:
+            return not worktree.path.exists()
+        return await worktree.holds(tree)
+
+    async def _remove(self, job: Job) -> None:
+        worktree = await self._jobs.worktree(job)
+        if job.state == "leaving" and worktree.exists and (paths := await self.ignored_work(worktree)):
+            name = f"{self._jobs.supervisor.session.key}-{job.name}"
+            job.kept = self._jobs.masked(await keepsakes.keep(worktree.path, paths, name))
+            self._jobs.tree.log(self._jobs.node(job), "mr", job.kept)
+        await self._discard(worktree)
+        if tip := await worktree.repository.tip(job.branch):
+            await worktree.repository.delete_branch(job.branch, tip.id)
+        if job.offer_ref:
+            await worktree.repository.spared("update-ref", "-d", job.offer_ref)
+        job.state = "gone"
+        self._jobs.ledger.save(job)
+
+    async def remove_scratch(self, job: Job) -> int:
+        """Its verification and mediation checkouts. Returns how many there were."""
+        known = {*self._jobs.folder.glob(f"{job.name}.*"), *(await self._jobs.repository()).checkouts()}
+        scratch = [path for path in known if path.parent == self._jobs.folder and path.name.startswith(f"{job.name}.")]
+        scratch = [path for path in scratch if not self._jobs.spares.is_making(path)]
+        for path in scratch:
+            await self._discard(await self._jobs.worktree(job, path.name.partition(".")[2]))
+        return len(scratch)
+
+    async def _discard(self, worktree: Worktree) -> None:
+        await self._jobs.workspaces.discard(worktree.path)
+        await self._jobs.spares.remove(worktree, clean=False)
