@@ -192,6 +192,7 @@ async def test_neither_a_merge_nor_an_exit_waits_for_a_slow_deletion_which_gc_fi
 
     with monkeypatch.context() as patch:
         patch.setattr(trash, "delete", in_the_trash(lambda: asyncio.Event().wait()))
+        patch.setattr(trash, "run_program", mock.AsyncMock())
         patch.setattr(trash, "PATIENCE", 0)
         patch.setattr(trash, "_FINISH", ":")
         async with closed.open() as crew:
