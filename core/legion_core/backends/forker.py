@@ -16,9 +16,12 @@ import sys
 import traceback
 from contextlib import suppress
 
-from legion_core.backends.link import Callee, OnOutput
+import msgspec
+
+from legion_core.backends.link import Callee, Frame, OnOutput
 from legion_core.backends.orders import MAKE_MOUNTS, Begin, Execute, Hold, Run
 from legion_core.system import packing, process
+from legion_core.tools.bash import Bash
 from legion_core.tools.toolbox import run_tool
 from legion_core.workspace import linux, mounts
 from legion_core.workspace.entering import enter
@@ -33,6 +36,7 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, lambda *_: _reap(os.WNOHANG))
     if sys.platform == "linux":
         linux.adopt_orphans()  # a child that enters namespaces is the child of one that has left
+    _warm_up()
     gc.freeze()  # or each child's first collection would copy every page that it shares
     while (received := socket.recv_fds(engine, 1, 1))[1]:
         with socket.socket(fileno=received[1][0]) as link:
@@ -44,6 +48,14 @@ def main() -> None:
                 engine.close()
                 _be_child(received[0], link)
     _reap(os.WNOHANG)
+
+
+def _warm_up() -> None:
+    """What every child would otherwise work out for itself: a third of the cost of a short-lived one."""
+    for shape in (Order, Scope, mounts.Plan, Frame, Bash):
+        msgspec.msgpack.Decoder(shape)
+    process.bash()
+    asyncio.run(asyncio.sleep(0))
 
 
 def _reap(options: int) -> None:

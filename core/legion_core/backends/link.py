@@ -54,6 +54,9 @@ class _Refused(Struct, tag="Refused"):
     message: str
 
 
+Frame = _Asked | _Cancel | _Leave  # what a callee is sent
+
+
 def _packed(value: object) -> Raw:
     try:
         data = msgspec.msgpack.encode(value)
@@ -155,7 +158,7 @@ class Callee:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
         """Until the engine has gone or dismisses it. True if that is to be by force."""
-        async for frame in _frames(reader, _Asked | _Cancel | _Leave):
+        async for frame in _frames(reader, Frame):
             match frame:
                 case _Asked(number):
                     self._running[number] = asyncio.create_task(self._answer(frame, writer))

@@ -24,8 +24,17 @@ class Entry(NamedTuple):
     id: str
 
 
+_tested: dict[str, bool] = {}  # by tree: many changes have one base, and it may have a great many files
+
+
 async def paths_in(repository: Repository, tree: str) -> list[str]:
     return (await repository.git("ls-tree", "-r", "-z", "--name-only", tree)).split("\0")[:-1]
+
+
+async def _has_tests(repository: Repository, tree: str) -> bool:
+    if tree not in _tested:
+        _tested[tree] = await asyncio.to_thread(any, map(is_test_code, await paths_in(repository, tree)))
+    return _tested[tree]
 
 
 class ChangeTrees:
@@ -52,7 +61,7 @@ class ChangeTrees:
             return None if entry.mode == _ABSENT else texts.get(entry.id, unread)
 
         self._changed = {path: Edited(path, content(old), content(new)) for path, (old, new) in self._entries.items()}
-        has_tests = any(map(is_test_code, await paths_in(self._repository, base.tree)))
+        has_tests = await _has_tests(self._repository, base.tree)
         changed = list(self._changed.values())
         self._variants = await asyncio.to_thread(variants_of, changed, has_tests=has_tests, scripts=_scripts(checks))
         return self._variants

@@ -123,7 +123,9 @@ class Worktree:
 
     async def edited(self) -> list[str]:
         """The tracked files that differ from the commit."""
-        return (await status_of(self.git, untracked=False)).paths + await submodules.dirty(self.git, untracked=False)
+        refreshing = {"GIT_OPTIONAL_LOCKS": "1"}  # or files as new as the index are read again every time
+        status = await status_of(self.git, untracked=False, env=refreshing)
+        return status.paths + await submodules.dirty(self.git, untracked=False)
 
     async def untracked(self) -> list[str]:
         """The new files and folders that a checkpoint would take."""

@@ -38,8 +38,8 @@ class Recent(Generic[T]):
         self._task: asyncio.Task[T] | None = None
         self._began = 0.0
 
-    async def get(self, seconds: float = FRESH_SECONDS) -> T:
-        if self._task is None or time.monotonic() - self._began > seconds:
+    async def get(self) -> T:
+        if self._task is None or time.monotonic() - self._began > FRESH_SECONDS:
             self._began = time.monotonic()
             self._task = asyncio.create_task(self._look())
         return await asyncio.shield(self._task)

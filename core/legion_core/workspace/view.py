@@ -38,7 +38,7 @@ class Purpose(Struct, frozen=True):
     """What a workspace is for."""
 
     read_only: bool = False
-    checks: bool = False  # it gets the processor ahead of agents, and a fresh look at the user's dependencies
+    checks: bool = False  # it gets the processor ahead of agents
     lasting: bool = False  # what was installed in it is kept when it closes, until its worktree goes
     inherits: Scratch | None = None  # the workspace whose installs and repository it sees
 

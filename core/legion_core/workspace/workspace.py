@@ -79,7 +79,7 @@ class Workspace:
     async def _open(self) -> View:
         machine = self.machine = self._current_machine()
         method = (await machine.confinement()).method
-        self.dependencies = await (machine.dependencies.get(0) if self.purpose.checks else machine.dependencies.get())
+        self.dependencies = await machine.dependencies.get()
         kind = MountedView if method == "bubblewrap" else UnmountedView
         view = kind(machine, method, self.dependencies, self.worktree, self.scratch, self.purpose, self._ask_and_tell)
         try:
