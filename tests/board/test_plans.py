@@ -125,7 +125,7 @@ async def test_two_tasks_that_break_each_other_never_both_land(project, model):
         project, task("a"), task("b"), max_workers=2, verify=("! test -f a -a -f b",), no_review=True
     )
     assert sorted(task.status for task in tasks.values()) == ["completed", "failed"]
-    assert any("fails verification:\n$ ! test -f a" in turn.last for turn in workers(model))
+    assert any("own command failed:\n$ ! test -f a" in turn.last for turn in workers(model))
     assert not reviews(model) and not plan_mr(project).reviewed
     assert plan_mr(project).evidence == "untested"  # its command passes, but would with nothing merged
 

@@ -18,6 +18,7 @@ from tests.system.support import alive
 KILLS = int(os.environ.get("LEGION_TEST_KILLS", "10"))
 NAMESPACES = ("user", "mnt", "pid", "net", "ipc")
 SQUADS = ("left", "inner", "right")
+LONE = ("one", "two")  # reviewed by the engine, and left for `--merge` to land as a batch
 
 
 def in_order(steps):
@@ -58,8 +59,18 @@ def worker(name):
     ]
 
 
+def lone(turn):
+    """Its reviewer is given its task, and so its cue."""
+    if "write" not in turn.tools:
+        return verdict()
+    return in_order(lambda name: [call("write", path=f"{name}.txt", content=name), verdict()])(turn)
+
+
 def root(_):
     tasks = [{"agent": "centurion", "name": name, "task": f"<<lead {name}>>"} for name in ("left", "right")]
+    for name in LONE:
+        checks = [f"test -f {name}.txt"]
+        tasks.append({"agent": "worker", "name": name, "task": f"<<lone {name}>>", "review": True, "verify": checks})
     merges = [call("legion_mr", action="merge", name=name) for name in ("left", "right")]
     return [call("subagent", tasks=tasks, **{"async": False}), *merges, say("ALL MERGED")]
 
@@ -116,6 +127,7 @@ def test_nothing_is_lost_doubled_or_left_behind(model, tmp_path, monkeypatch):
     chance, kills = random.Random(1), 0
     for name, steps in {"root": root, "lead": lead, "worker": worker, "reviewer": lambda _: [verdict()]}.items():
         model.part(name, in_order(steps))
+    model.part("lone", lone)
     while kills < KILLS:
         model.forget()
         with closing(Project(tmp_path.resolve() / str(kills), model)) as project:
@@ -140,8 +152,8 @@ def crash_until_done(project, model, chance, most):
 
 def check(project, model):
     assert project.legion("--merge", "-c", "-p").stdout == "ALL MERGED\n"
-    assert project.git("ls-files").split() == ["inner.txt", "left.txt", "notes.txt", "right.txt"]
-    assert project.git("rev-list", "--count", "HEAD") == "3" and not project.git("status", "--porcelain")
+    assert project.git("ls-files").split() == ["inner.txt", "left.txt", "notes.txt", "one.txt", "right.txt", "two.txt"]
+    assert project.git("rev-list", "--count", "HEAD") == "5" and not project.git("status", "--porcelain")
     assert project.git("branch") == "* main" and len(project.git("worktree", "list").splitlines()) == 1
     ran = Counter(Path(project.env["SHARED"], "ran").read_text().split())
     for name in SQUADS:
@@ -153,7 +165,9 @@ def check(project, model):
         )
         assert heard.count(f"MAIL-{name}") == heard.count(f"WROTE-{name}") == 1
         assert parent[-1].everything.count(f"LED-{name}") == 1
-    assert len(project.view().nodes) == 10
+    assert len(project.view().nodes) == 14
+    for mr in project.view().mrs.values():
+        assert (mr.status, mr.evidence, mr.reviewed) == ("merged", "proven", True)
     assert not project.processes()
     assert not mounts_in(project.folder)
     assert not list(project.session().worktrees.glob("*"))

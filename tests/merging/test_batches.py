@@ -169,3 +169,33 @@ async def test_a_renamed_target_is_followed_and_a_deleted_one_is_not(crew, proje
     project.git("branch", "-D", "trunk")
     with pytest.raises(Refusal, match="trunk is gone"):
         await crew.merge("b")
+
+
+async def test_work_with_no_grade_gets_one_before_it_lands(closed, project):
+    project.configure(sandbox="off", verify=["echo no database; false"])
+    async with closed.open(merge=True) as crew:
+        await deliver(crew, "a")
+        crew.job("a").evidence = None
+        crew.mr("a").evidence = None
+        (line,) = await crew.engine.squads.merge_open()
+        assert "now unchecked" in line
+        assert crew.mr("a").status == "open"
+
+
+async def test_a_check_that_one_mr_brings_binds_the_rest_of_its_batch(crew, project):
+    await crew.work("a", "Makefile=test:;test ! -f b")
+    await deliver(crew, "b")
+    await merge_all(crew, "ab")
+    assert statuses(crew, "ab") == ["merged", "failed"]
+
+
+async def test_a_resolution_that_fails_its_checks_is_tried_again_and_never_reviewed(crew, project, model):
+    await crew.work("w", "notes.txt=y", "grep y notes.txt")
+    project.commit({"notes.txt": "x\n"})
+    offered = crew.mr("w").commit
+    left = mediation(model, "x\n", "z\n")
+    with pytest.raises(Refusal, match=r"(?s)VERIFY_FAILED.*grep y"):
+        await crew.merge("w")
+    assert not left
+    assert not any(node.role == "reviewer" for node in crew.supervisor.tree.nodes.values())
+    assert (crew.mr("w").commit, crew.mr("w").evidence) == (offered, "proven")

@@ -187,7 +187,7 @@ async def test_changed_tests_land_unseen_only_once_a_reviewer_has_ruled_on_them(
     async with closed.open(merge=True) as crew:
         root = await crew.root()
         kid = Puppet(model, "kid")
-        asked = reviewed_by(model, "kid", verdict(False, "IT-HIDES-A-BREAK"))
+        asked = reviewed_by(model, "kid", verdict(), verdict(False, "IT-HIDES-A-BREAK"))
         root.say(launch("worker", kid.cue, name="kid"))
         await kid.run("sed -i s/10/11/ shop.py test_shop.py")
         kid.say(verdict())
@@ -196,7 +196,8 @@ async def test_changed_tests_land_unseen_only_once_a_reviewer_has_ruled_on_them(
         assert "test_price" in asked[0].last.partition("Rule on each")[2].partition("<diff>")[0]
         (line,) = await crew.engine.squads.merge_open()
         assert "is not merged" in line
-        assert len(asked) == 1
+        assert "not ruled on test_shop.py::test_price" in asked[1].last
+        assert len(asked) == 2
 
 
 def test_merge_lands_untested_work_and_says_so(project, model):

@@ -28,7 +28,7 @@ from legion_core.supervisor.tree import ANY
 
 CONTEXT = 20_000  # characters of the plan's own text that each worker is given
 ALONE = "Other agents do the plan's other tasks, so do only this one."
-LOG = 6000  # characters from the end of a verification's log, where its failure is
+LOG = 6000  # characters from the end of a refusal, where the failure is
 SIBLINGS = 30  # other tasks that a worker is told of
 REVIEW_FIRST = "Your work is to be reviewed before it merges. Give your whole report again, with your verdict."
 BREAKS = "Merged with the work of the plan's other tasks, it fails verification:"
@@ -177,7 +177,8 @@ class Reconciler:
             await self._pipeline.merging.merge(job, Order(tries=self._plan.settings.reconciler.mediator_max_retries))
         except Refusal as refusal:
             if refusal.code == "VERIFY_FAILED":
-                self._send_back(task, job, f"{BREAKS}\n{job.log[-LOG:]}")
+                fault = refusal.message.partition("\n")[2]  # its first line is for a parent
+                self._send_back(task, job, f"{BREAKS}\n{fault[-LOG:]}")
             elif refusal.code == "MR_BUSY":  # the user is merging it by hand
                 await self._tree.until(lambda: self._idle(job), ANY)
             else:

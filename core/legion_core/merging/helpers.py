@@ -47,11 +47,12 @@ class Helpers:
         self._landed_paths: dict[int, set[str]] = {}
 
     async def mediate(self, job: Job, onto: Commit, merged: Merged, tries: int) -> Commit:
-        """A graded and reviewed commit on `onto` that resolves the conflict. Otherwise a CONFLICT refusal.
+        """A graded and reviewed commit on `onto` that resolves the conflict. Otherwise CONFLICT or VERIFY_FAILED.
         Until the caller has saved it and called `dismiss`, asking again gives the same files, with no new helper."""
         if any(onto.id not in purpose for purpose in job.helpers):
             self.dismiss(job)  # they worked on a target that has moved since
         complaint = ""
+        has_failed_checks = False
         for attempt in range(tries):
             try:
                 with self._keeping_evidence(job):
@@ -60,10 +61,12 @@ class Helpers:
                 if refusal.code == "PAUSED":
                     raise
                 complaint = refusal.message
-                if refusal.code != "NOT_RESOLVED":
+                has_failed_checks = refusal.code == "VERIFY_FAILED"
+                if refusal.code not in ("NOT_RESOLVED", "VERIFY_FAILED"):
                     break
         self.dismiss(job)
-        raise Refusal("CONFLICT", f"It conflicts with its target.\n{merged.account}\n{complaint}".strip())
+        code = "VERIFY_FAILED" if has_failed_checks else "CONFLICT"
+        raise Refusal(code, f"It conflicts with its target.\n{merged.account}\n{complaint}".strip())
 
     @contextmanager
     def _keeping_evidence(self, job: Job) -> Iterator[None]:
@@ -103,8 +106,8 @@ class Helpers:
         if faults := await self._gate.faults(job, merged.tree, tree, "never"):
             raise Refusal("NOT_RESOLVED", f"{mediator.id} added what no merge request may carry:\n{faults}")
         change = Change(onto, await repository.commit(tree, onto.id, job.message))
-        # A failure leaves no grade. The queue meets it again, and says whose command it is.
-        await self._verification.verify(job, change.commit, self._jobs.commands(job), onto)
+        if fault := await self._verification.verify(job, change.commit, self._jobs.commands(job), onto):
+            raise Refusal("VERIFY_FAILED", f"As {mediator.id} resolved it, it fails verification:\n{fault}")
         evidence = evidence_for(job, change)
         opening = "\n\n".join([CHECK_MEDIATION, both, evidence_text(evidence) if evidence else ""]).strip()
         verdict = await self._reviews.judge(job, purpose, opening, change, scratch.path, changed_tests(evidence))

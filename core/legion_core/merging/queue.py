@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 
 from msgspec import Struct
 
@@ -20,7 +21,6 @@ from legion_core.merging.train import Parts, Ticket, Train
 from legion_core.merging.verification import Verification
 from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.evidence import Grade
 from legion_core.protocol.records import ROOT, MergeRequest, MrStatus
 
 CLEAN_UPS = 4  # at once
@@ -144,8 +144,8 @@ class Merging:
 
     async def _merge_in_turn(self, job: Job, order: Order) -> list[str]:
         """Returns the notes on its checks."""
-        grade = self._jobs.mrs[job.key].evidence
-        ticket = Ticket(job, order.tries, order.ssh_auth_sock, lambda: self._check_still_agreed(job, order, grade))
+        before = copy(self._jobs.mrs[job.key])
+        ticket = Ticket(job, order.tries, order.ssh_auth_sock, lambda: self._check_still_agreed(job, order, before))
         try:
             await self._trains[job.into, job.target].ride(ticket)
         except Refusal as refusal:
@@ -153,12 +153,14 @@ class Merging:
             said_already = refusal.code == NEEDS_UNCOMMITTED and mr.needs_uncommitted
             self._jobs.mark(mr, STATUS_AFTER.get(refusal.code, "open"), "" if said_already else refusal.message)
             raise Refusal(refusal.code, self._jobs.masked(refusal.message)) from None
+        if _is_lowered(before, mr := self._jobs.mrs[job.key]):
+            ticket.notes.append(f"It is now {mr.evidence}: {mr.evidence_sentence}.")
         return [self._jobs.masked(note) for note in ticket.notes]
 
-    def _check_still_agreed(self, job: Job, order: Order, grade: Grade | None) -> None:
-        """A mediation gives it another commit, and a target that has moved may lower its grade from `grade`."""
+    def _check_still_agreed(self, job: Job, order: Order, before: MergeRequest) -> None:
+        """A mediation gives it another commit, and a target that has moved may lower its grade."""
         mr = self._jobs.mrs[job.key]
-        is_lowered = mr.evidence != grade and not mr.verified
+        is_lowered = _is_lowered(before, mr)
         if mr.commit == order.consent:
             is_agreed = not is_lowered
         else:
@@ -185,6 +187,12 @@ class Merging:
             return f"{path} could not be removed: {error}"
         why = "it or a child's worktree holds work that is not merged, or its branch is checked out elsewhere"
         return job.kept if removed else f"{path} is kept: {why}."
+
+
+def _is_lowered(before: MergeRequest, now: MergeRequest) -> bool:
+    if now.verified or now.evidence == before.evidence:
+        return False
+    return before.verified or now.evidence != "untested"
 
 
 def _is_mediated(job: Job) -> bool:

@@ -141,3 +141,4 @@ class Reading(Record, tag="reading", kw_only=True):
     squad: int | None  # None: Legion asked for the review, and takes the verdict itself
     binding: str = ""  # what it was shown
     reminded: bool = False
+    tests: tuple[str, ...] = ()  # the changed ones that it has yet to be asked about by name

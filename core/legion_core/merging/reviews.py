@@ -1,8 +1,10 @@
 """What a reviewer is shown, and what its verdict is bound to."""
 
 import asyncio
+import re
 from pathlib import Path
 
+from legion_core.evidence.results import function_of
 from legion_core.git.program import naming_disk_faults
 from legion_core.git.reading import patch, size
 from legion_core.merging.errands import VERDICT, Errands
@@ -40,6 +42,11 @@ def changed_tests(evidence: Evidence | None) -> tuple[str, ...]:
 def approves(verdict: Verdict | None, evidence: Evidence | None) -> bool:
     """An ok from a reviewer that was not shown the changed tests is not enough."""
     return verdict is not None and verdict.ok and set(changed_tests(evidence)) <= set(verdict.ruled_on)
+
+
+def _unnamed(tests: tuple[str, ...], review: str) -> tuple[str, ...]:
+    """A test's own name will do, without its file or its parameters."""
+    return tuple(test for test in tests if re.split("::| > ", function_of(test))[-1] not in review)
 
 
 def evidence_text(evidence: Evidence) -> str:
@@ -99,7 +106,8 @@ class Reviews:
         purpose = f"{purpose} {change.commit.tree}"
         if purpose not in job.helpers:
             diff = await self.diff_text(change.base.tree, change.commit.tree)
-            self.assign(await self._errands.launch(job, purpose, "reviewer", f"{opening}\n\n{diff}", folder), None)
+            reviewer = await self._errands.launch(job, purpose, "reviewer", f"{opening}\n\n{diff}", folder)
+            self.assign(reviewer, None, tests)
         reviewer = await self._errands.wait(job, purpose)
         if reviewer.status != "settled" or reviewer.ok is None:
             return Verdict(False, reviewer.reason or "It gave no verdict.", reviewer.id)
@@ -112,8 +120,8 @@ class Reviews:
     def _findings(self, said: str) -> str:
         return self._jobs.masked(split_verdict(said)[0].strip())
 
-    def assign(self, reviewer: Node, squad: Job | None) -> None:
-        self._readings[reviewer.key] = Reading(key=reviewer.key, squad=squad.key if squad else None)
+    def assign(self, reviewer: Node, squad: Job | None, tests: tuple[str, ...] = ()) -> None:
+        self._readings[reviewer.key] = Reading(key=reviewer.key, squad=squad.key if squad else None, tests=tests)
         self._ledger.save(self._readings[reviewer.key])
 
     def is_reviewer(self, node: Node) -> bool:
@@ -147,6 +155,10 @@ class Reviews:
 
     def reminder(self, reviewer: Node, outcome: Outcome) -> str | None:
         reading = self._readings.get(reviewer.key)
+        if reading and outcome.ok and (missed := _unnamed(reading.tests, outcome.text)):
+            reading.tests = ()
+            self._ledger.save(reading)
+            return f"You have not ruled on {some(missed, 200)}. Give your whole review again, with that. {VERDICT}"
         if reading is None or reading.reminded or outcome.ok is not None:
             return None
         reading.reminded = True

@@ -11,6 +11,7 @@ from legion_core.git.repository import Commit
 from legion_core.merging import obligations
 from legion_core.merging.jobs import Jobs
 from legion_core.merging.obligations import Obligation
+from legion_core.merging.offers import evidence_for
 from legion_core.merging.records import Change, Job, Proof
 from legion_core.merging.verification import Verification, proves
 from legion_core.protocol.evidence import Evidence, some
@@ -82,6 +83,14 @@ class StackChecks:
             findings = tuple(_second_try(one, second.get(one.check)) if one in doubted else one for one in findings)
         return await self._judge(stack, sources, findings)
 
+    async def brings_checks(self, stack: Stack) -> bool:
+        """Whether an MR gives the project a check that it lacked, which must bind those behind it."""
+        if len(stack.steps) == 1 or stack.steps[0].job.into != ROOT:
+            return False
+        before_last = Commit(stack.onto.id, stack.steps[-1].before)
+        known = await self._verification.checks_of(stack.onto)
+        return not set(await self._verification.checks_of(before_last)) <= set(known)
+
     async def _judge(self, stack: Stack, sources: dict[Check, Source], findings: tuple[Finding, ...]) -> Checked:
         checked = Checked(findings=findings)
         faults: dict[str, str] = {}  # by log, which all share when nothing could be run
@@ -151,17 +160,36 @@ class StackChecks:
 
     async def record(self, stack: Stack, checked: Checked) -> None:
         """Keeps with each MR what a passing run showed, and lowers a grade that the target has made untrue."""
-        if not checked.findings:
-            return
         for step in stack.steps:
             job = step.job
             own = await self._verification.checks(job, self._jobs.commands(job))
+            await self._grade_if_ungraded(step, stack.onto, own)
+            if not checked.findings:
+                continue
             shown = [one for one in checked.findings if len(stack.steps) == 1 or one.check in own or one.check.project]
             job.log = log_of(shown)
             job.proof = Proof(stack.tree, tuple(one.check.command for one in shown))
             if job.evidence:
                 await self._revise(job.evidence, step, stack.onto, own, checked)
             self._jobs.ledger.save(job)
+
+    async def _grade_if_ungraded(self, step: Step, tip: Commit, own: tuple[Check, ...]) -> None:
+        """An earlier release gave no grade, and a plan's work has none if it failed its checks when it was offered."""
+        job = step.job
+        assert job.change
+        if evidence_for(job, job.change) or step.before == step.after:
+            return
+        found = await self._grade(step, tip, own)
+        job.evidence = replace(found, tree=job.change.commit.tree, base=job.change.base.tree)
+        self._jobs.ledger.save(job)
+        self._show(job, job.evidence)
+
+    def _show(self, job: Job, evidence: Evidence) -> None:
+        mr = self._jobs.mrs[job.key]
+        mr.evidence = evidence.grade
+        mr.evidence_sentence = evidence.sentence
+        mr.verified = evidence.verified
+        self._jobs.ledger.save(mr)
 
     async def _revise(self, old: Evidence, step: Step, tip: Commit, own: tuple[Check, ...], checked: Checked) -> None:
         mr = self._jobs.mrs[step.job.key]
@@ -175,10 +203,7 @@ class StackChecks:
         flaky = (test for one in checked.findings if one.check.project or one.check in own for test in one.flaky)
         step.job.evidence = replace(new, flaky=tuple(dict.fromkeys([*new.flaky, *flaky])))
         if new is not old:
-            mr.evidence = new.grade
-            mr.evidence_sentence = new.sentence
-            mr.verified = new.verified
-            self._jobs.ledger.save(mr)
+            self._show(step.job, new)
 
     async def _grade(self, step: Step, tip: Commit, checks: tuple[Check, ...]) -> Evidence:
         repository = await self._jobs.repository()

@@ -192,6 +192,9 @@ class Train:
 
     async def _check(self, turn: Turn, tickets: list[Ticket], stack: Stack) -> bool:
         """Whether all of them may land."""
+        if await self._parts.checks.brings_checks(stack):
+            self._schedule.failed(turn.keys)  # which splits it, and blames nobody
+            return False
         checked = await self._parts.checks.run(stack, retry=turn.retry)
         if checked.fault or self._hides_a_culprit(turn, checked):
             if self._schedule.failed(turn.keys) is not None:
