@@ -32,6 +32,7 @@ async def test_credentials_are_hidden_from_the_shell_and_the_file_tools(either, 
     async with either.open():
         agent = await either.puppet(role, "a")
         heard = [await agent.do(call("read", path=path)) for path in (".env", "~/.ssh/id_ed25519")]
+        assert "`.worktreeinclude`" in heard[0] or role == "scout"
         heard.append(await agent.do(call("grep", pattern="DUMM.", path="~/.config")))
         heard.append(await sh(agent, f"env; cat .env {project.repo}/.env $LEGION_PROJECT/.env ~/.config/gh/*"))
         assert "`sandboxReadable`" in await sh(agent, "cat ~/.ssh/id_ed25519")

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Protocol
 
@@ -72,15 +72,15 @@ class WorkspaceHands:
             if self._inside is None and (scope := await self._scope_outside(call)):
                 return await LocalHands(scope).run(call, on_output)
             inside, view = await self.enter()
-            if call.name != "bash":
-                return await inside.run(call, on_output)
-            async with self._turn(view):
+            async with self._turn(view) if call.name == "bash" else nullcontext():
                 result = await inside.run(call, on_output)
         except Refusal as refusal:
             return failure(refusal)
         output = result.content[0]
         assert isinstance(output, Text)
-        wall, _ = _wall_met(view, str(call.arguments.get("command")), output.text, failed=result.is_error)
+        if call.name != "bash" and not output.text.startswith("NOT_FOUND"):
+            return result
+        wall, _ = _wall_met(view, str(call.arguments.get("command", "")), output.text, failed=result.is_error)
         if wall:
             output.text += f"\n[Sandbox: {wall}]"
             result.details = {"wall": wall}

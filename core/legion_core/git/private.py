@@ -88,8 +88,13 @@ def create(folder: Path, origin: Origin, git: Git, head: str, branch: str, seen:
     for name, source in copied.items():
         with suppress(FileNotFoundError):
             shutil.copy2(source / name, folder / name)
-    with (folder / "info/exclude").open("a") as exclude:
-        exclude.write(f"\n{PRIVATE}/\n")  # or `git clean` would take a squad's contract
+
+
+def ignore(folder: Path, names: tuple[str, ...]) -> None:
+    """Legion delivers neither these folders nor a squad's contract, so git is not to list them, or clean them away."""
+    patterns = [PRIVATE, *("/" + re.sub(r"[][*?\\]", r"\\\g<0>", name) for name in names)]
+    with (folder / "info/exclude").open("ab") as exclude:
+        exclude.write(os.fsencode("".join(f"\n{pattern}/" for pattern in patterns) + "\n"))
 
 
 def follow(folder: Path, git: Git, head: str) -> None:

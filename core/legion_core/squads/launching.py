@@ -71,7 +71,9 @@ class Launching:
         workspaces = self._jobs.workspaces
         draft.named_cwd = await workspaces.seen_as(draft.cwd, draft.workspace)
         found = await workspaces.machine.dependencies.get()
-        draft.briefing += map(self._jobs.masked, [describe(found), *found.warnings])
+        draft.instructions += map(self._jobs.masked, [describe(found), *found.warnings])
+        if draft.worktree:
+            draft.named_cwd += " (your own copy)"
         draft.notes += map(self._jobs.masked, found.warnings if draft.worktree else ())
 
     def _check_name(self, id: str, parent: Node) -> None:

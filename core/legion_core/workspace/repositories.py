@@ -55,7 +55,7 @@ class Repositories:
         every = (top, *submodules.checked_out(top))
         return {self._folder / digest(str(git.folder.relative_to(top.folder))): git for git in every}
 
-    async def open(self, origin: Origin, seen: Callable[[str], str]) -> None:
+    async def open(self, origin: Origin, seen: Callable[[str], str], dependencies: tuple[str, ...]) -> None:
         """Those of an earlier run are kept, with the agent's stashes and branches."""
         for folder, git in self._checkouts().items():
             assert git.git_dir
@@ -67,6 +67,7 @@ class Repositories:
                 own = origin if is_top else await Origin.of(git, git.git_dir)
                 branch = (self._worktree.branch or "") if is_top else ""
                 private.create(folder, own, git, head, branch, seen)
+                private.ignore(folder, dependencies if is_top else ())
                 folder.with_suffix(".file").write_bytes(b"gitdir: " + os.fsencode(folder) + b"\n")
                 folder.with_suffix(".head").write_text(head)
                 folder.with_suffix(".for").write_bytes(os.fsencode(made_for))

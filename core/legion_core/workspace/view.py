@@ -102,7 +102,7 @@ class View(ABC):
                 if machine.project:
                     await self._copy_dependencies(machine.project)
                 self._stack.enter_context(repositories.in_use(mounted=self.method == "bubblewrap"))
-                await repositories.open(await machine.origin.get(), self.seen)
+                await repositories.open(await machine.origin.get(), self.seen, self.dependencies.folders)
         await self._confine()
 
     async def close(self) -> None:

@@ -42,6 +42,8 @@ def _copy_missing(project: Path, worktree: Path, paths: Iterable[str]) -> None:
             else:
                 continue
             target.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError, PermissionError), (draft / ".gitignore").open("x") as ignored:
+                ignored.write("*\n")  # the project may not ignore it, and it is nobody's work
             draft.rename(target)
 
 

@@ -5,6 +5,7 @@ import filecmp
 import hashlib
 import os
 import shutil
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -56,6 +57,7 @@ class Dependencies(Struct, frozen=True):
     left_out: tuple[str, ...] = ()  # what else is ignored, less the caches of tools
     env: dict[str, str] = {}
     warnings: tuple[str, ...] = ()  # one for each broken virtualenv
+    activated: str = ""  # the prefix of the virtualenv that is
     fault: str = ""  # the warning about the activated one
     environments: tuple[Environment, ...] = ()  # those that work, inside the project and outside
     programs: tuple[str, ...] = ()  # the Python installers on the user's PATH
@@ -71,10 +73,19 @@ async def survey(git: Git, env: Mapping[str, str]) -> Dependencies:
 
 def describe(dependencies: Dependencies) -> str:
     """The line that tells an agent what is ready and what was left out."""
-    ready = [*dependencies.folders, *dependencies.outside, *dependencies.files]
-    left_out = [*dependencies.hidden, *dependencies.left_out]
+    idle = {each.prefix for each in dependencies.environments} - {dependencies.activated}
+    folders = [f"{folder} (not activated)" if folder in idle else folder for folder in dependencies.folders]
+    ready = [*folders, *dependencies.outside, *dependencies.files]
+    left_out = [*dependencies.hidden, *_by_ending(dependencies.left_out)]
     parts = {"Ready, and private to you": ready, "Ignored files left out": left_out}
     return " ".join(f"{label}: {_some(paths)}." for label, paths in parts.items() if paths)
+
+
+def _by_ending(paths: Sequence[str]) -> list[str]:
+    """Files of one kind are counted, as in `36 *.mo`."""
+    counts = Counter(Path(path).suffix for path in paths)
+    kinds = {ending: f"{count} *{ending}" for ending, count in counts.items() if ending and count > 2}
+    return list(dict.fromkeys(kinds.get(Path(path).suffix, path) for path in paths))
 
 
 def fingerprints(dependencies: Dependencies, project: Path) -> dict[str, object]:
@@ -125,6 +136,7 @@ def _assemble(
         left_out=tuple(sorted(set(rest) - hidden, key=_by_depth)),
         env=cache_variables(project, found.folders, env) | outside,
         warnings=tuple(faults.values()),
+        activated=str(activated or "").removeprefix(f"{project}/"),
         fault=faults.get(activated, "") if activated else "",
         environments=tuple(each for each in environments if project / each.prefix not in faults),
         programs=tuple(name for name in LOCKS.values() if shutil.which(name, path=env.get("PATH", ""))),
