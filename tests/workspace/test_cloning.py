@@ -98,7 +98,7 @@ async def test_a_cut_off_copy_is_made_again_and_a_whole_one_is_left(user):
     (worktree / "node_modules").mkdir()
     found = await user.survey()
     await clone(found, user.top, worktree, user.folder / "scratch", user.env)
-    assert os.listdir(worktree / "node_modules") == ["a.js"]
+    assert sorted(os.listdir(worktree / "node_modules")) == [".gitignore", "a.js"]
     assert user.git("status", "--porcelain", "--ignored", cwd=worktree) == "!! node_modules/"
     put(worktree, {"node_modules/a.js": "theirs"})
     await clone(found, user.top, worktree, user.folder / "scratch", user.env)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from legion_core.protocol.errors import Refusal
 from legion_core.workspace import confinement, layout, namespaces, programs
-from legion_core.workspace.dependencies.copying import copy_folder
+from legion_core.workspace.dependencies.copying import copy_folder, ignore_all_in
 from legion_core.workspace.dependencies.tool_caches import private_caches
 from legion_core.workspace.layout import OWN_PROGRAMS, resolved
 from legion_core.workspace.namespaces import Namespaces
@@ -113,7 +113,7 @@ class MountedView(View):
         for name in [name for name in self._mounted if f"{self.root}/{name}" in not_copied]:
             assert self.machine.project
             self._mounted.remove(name)
-            await copy_folder(self.machine.project / name, self.folder / name, self.machine.env)
+            await copy_folder(self.machine.project / name, self.folder / name, self.machine.env, ignore_all_in)
         if resolved(self.env.get("HOME") or "/") in not_copied:
             self.env |= private_caches(self.env, self.scratch.open)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from legion_core.system.files import write_atomic
-from legion_core.workspace.dependencies.copying import copy_folder
+from legion_core.workspace.dependencies.copying import copy_folder, ignore_all_in
 from legion_core.workspace.dependencies.project_files import (
     entries,
     holds,
@@ -144,6 +144,7 @@ def _repoint_links(moves: Moves, dependencies: Dependencies, project: Path, work
 
 
 def _repoint_folder(moves: Moves, source: Path, target: Path, copy: Path) -> None:
+    ignore_all_in(copy)
     waiting = [copy]
     while waiting:
         folder = waiting.pop()

@@ -42,8 +42,6 @@ def _copy_missing(project: Path, worktree: Path, paths: Iterable[str]) -> None:
             else:
                 continue
             target.parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileExistsError, PermissionError), (draft / ".gitignore").open("x") as ignored:
-                ignored.write("*\n")  # the project may not ignore it, and it is nobody's work
             draft.rename(target)
 
 
@@ -99,3 +97,9 @@ def _discard(folder: Path) -> None:
     shutil.rmtree(folder / "copy", ignore_errors=True)  # before the file that hides it from git
     with suppress(FileNotFoundError):
         shutil.rmtree(folder)
+
+
+def ignore_all_in(copy: Path) -> None:
+    """A copied dependency folder is nobody's work, although the project may not ignore it."""
+    with suppress(FileExistsError, PermissionError), (copy / ".gitignore").open("x") as patterns:
+        patterns.write("*\n")
