@@ -70,3 +70,9 @@ def test_a_conflict_shows_in_the_progress_and_a_closed_pipe_stops_nothing(projec
     assert re.search(r"\[1/2\] [ab] conflicts +Make [ab]: \S+ mediates", done.stderr)
     log = project.session().log
     assert project.read("notes.txt") == "both" and not (log.exists() and "Traceback" in log.read_text())
+
+
+def test_the_checkpoint_shows_the_projects_checks(project):
+    project.configure(verify=["test -f notes.txt"])
+    shown = project.legion("plan", plan_file(project, task("a")), code=1).stdout
+    assert "Verify every task: test -f notes.txt" in shown

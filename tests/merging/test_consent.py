@@ -9,7 +9,6 @@ import pytest
 from legion_core.protocol.commands import Answer, ApplyMr, MergeAll, PublishMr, ShowMr, Steer, UpdateMr
 from legion_core.protocol.describe_mr import review_text
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.records import Question
 from tests.squads.crew import Crew
 from tests.support.model import call, launch, verdict
 
@@ -25,14 +24,7 @@ def edit(crew, name, path, text):
 
 
 def questions_of(crew):
-    asked = asyncio.Queue()
-
-    def hear(events):
-        for event in events:
-            if isinstance(event, Question):
-                asked.put_nowait(event)
-
-    crew.supervisor.ledger.subscribers.append(hear)
+    asked = crew.questions()
     return lambda: asyncio.wait_for(asked.get(), 60)
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager
 
 from legion_core.protocol.commands import MergeMr, Prompt
-from legion_core.protocol.records import ROOT
+from legion_core.protocol.records import ROOT, Question
 from legion_core.supervisor.feature import Launch
 from tests.support.model import call, launch, say, verdict
 
@@ -144,6 +144,18 @@ class Crew:
 
     async def merge(self, name, **more):
         return await self.engine.handle(MergeMr(name, **more))
+
+    def questions(self):
+        """A queue of those that the user is asked from now on."""
+        asked = asyncio.Queue()
+
+        def hear(events):
+            for event in events:
+                if isinstance(event, Question):
+                    asked.put_nowait(event)
+
+        self.supervisor.ledger.subscribers.append(hear)
+        return asked
 
     def is_tidy(self):
         git = self.project.git

@@ -8,7 +8,6 @@ import pytest
 
 from legion_core.protocol.commands import Answer, Prompt, ShowMr, Steer, Stop
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.records import Question
 from tests.evidence import conftest
 from tests.evidence.shop import CODE
 from tests.squads.crew import Puppet
@@ -30,18 +29,6 @@ def reviewed_by(model, name, *answers):
         return answers[min(len(asked), len(answers)) - 1]
 
     model.part(name, part)
-    return asked
-
-
-def questions(crew):
-    asked = asyncio.Queue()
-
-    def hear(events):
-        for event in events:
-            if isinstance(event, Question):
-                asked.put_nowait(event)
-
-    crew.supervisor.ledger.subscribers.append(hear)
     return asked
 
 
@@ -135,7 +122,7 @@ async def test_a_secret_goes_back_and_never_enters_a_commit(crew, project):
 
 async def test_the_user_lets_through_what_an_author_insists_on(closed):
     async with closed.open(interactive=True) as crew:
-        asked = questions(crew)
+        asked = crew.questions()
         lead = await crew.puppet("centurion", "lead")
         await lead.freeze("true")
         await lead.run("ln -s /usr/share/dict words")

@@ -28,6 +28,8 @@ ARGUMENTS = {"create": FIELDS, "update": ("id", *FIELDS, "status", "reason"), "e
 
 
 class Actions:
+    """What an agent or the user can do to a task, and who may."""
+
     def __init__(self, supervisor: Supervisor, tasks: Tasks, plans: Callable[[], "Plans"]) -> None:
         self._supervisor, self._tree, self._tasks, self._plans = supervisor, supervisor.tree, tasks, plans
 
@@ -77,7 +79,8 @@ class Actions:
         board = self._tasks.all
         shown = list(board.values()) if len(board) <= SHOWN else [t for t in board.values() if t.status not in DONE]
         left_out = len(board) - len(shown[:SHOWN])
-        return listing(shown[:SHOWN], board) + f"\n{left_out} more are left out; `id` shows one." * bool(left_out)
+        rest = f"\n{left_out} more are left out; `id` shows one." if left_out else ""
+        return listing(shown[:SHOWN], board) + rest
 
     def describe(self, task: Task) -> str:
         head = listing([task], self._tasks.all, whole_reasons=True).rpartition("\n")[0]
@@ -133,7 +136,8 @@ class Actions:
                 self._tasks.hand_over(task, agent, ())
         finally:
             self._tasks.starting.discard(task.key)
-        return " ".join([f"{agent.id} has {task.key}.", *notes, *["Its result will come to you."] * bool(by)])
+        then = ["Its result will come to you."] if by else []
+        return " ".join([f"{agent.id} has {task.key}.", *notes, *then])
 
     def _agent_for(self, task: Task, parent: Node) -> Node | None:
         """The teammate for which it is kept, or the agent that began it, if that is a child of `parent`."""

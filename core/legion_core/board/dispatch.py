@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from legion_core.board import schedule
 from legion_core.board.drafting import Desk, Drafting
-from legion_core.board.reconcile import Reconciler
+from legion_core.board.reconcile import CONTEXT, Reconciler
 from legion_core.board.records import Plan
 from legion_core.board.tasks import UNDER_WAY, Tasks
-from legion_core.board.text import listing, tally, waits_for
+from legion_core.board.text import assignment, listing, tally, waits_for
 from legion_core.merging.jobs import binding
-from legion_core.merging.records import Job, Verdict
+from legion_core.merging.records import Job, Rules, Verdict
 from legion_core.protocol.board import DONE, TASK_ENDS, Task
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.errors import Refusal
@@ -32,6 +32,7 @@ class Dispatcher:
         self._link, self._plan, self._tasks, self._jobs, self._desk = link, plan, tasks, pipeline.jobs, desk
         self._supervisor, self._node = link.supervisor, link.node
         self._worktrees = pipeline.worktrees
+        self._verification = pipeline.verification
         self._reconciler = Reconciler(pipeline, plan, tasks)
         self.flights: dict[str, asyncio.Task[None]] = {}  # by task id
         self._ranked: tuple[int, list[Task]] = -1, []
@@ -39,7 +40,7 @@ class Dispatcher:
     async def turn(self) -> None:
         supervisor, plan = self._supervisor, self._plan
         supervisor.block(self._node)
-        if not plan.dispatched and (why := await Drafting(supervisor, plan, self._tasks, self._desk).settle()):
+        if not plan.dispatched and (why := await self._draft()):
             self._read_letters()  # one that is left unread would give it another turn
             return self._say(why, False, why)
         supervisor.gateway.on_throttle.append(self._throttle)
@@ -48,6 +49,10 @@ class Dispatcher:
         finally:
             supervisor.gateway.on_throttle.remove(self._throttle)
         return await self._deliver()
+
+    async def _draft(self) -> str:
+        checks = await self._verification.project_checks(self._jobs.all[self._plan.key])
+        return await Drafting(self._supervisor, self._plan, self._tasks, self._desk).settle(checks)
 
     async def close(self, *, force: bool = False) -> None:
         """Its agents are nodes, which the supervisor ends."""
@@ -131,6 +136,8 @@ class Dispatcher:
         merged = [mr for mr in jobs.mrs.values() if mr.into == job.key and mr.status == "merged"]
         if merged and all(mr.reviewed for mr in merged):
             job.verdicts[binding(job, tip.tree)] = self._joint_verdict([jobs.all[mr.key] for mr in merged])
+        specs = "\n\n".join(assignment(task) for task in tasks if task.status in DONE)
+        job.rules = Rules(task=jobs.masked(specs[:CONTEXT]))  # for a reviewer who must rule on changed tests
         job.unfinished = tuple(f"{task.key} ({task.status}): {task.title}" for task in tasks if task.status not in DONE)
         self._supervisor.ledger.save(job)
         landed = {mr.key for mr in merged}  # a task that the user accepted has none of its work here

@@ -122,16 +122,18 @@ def _words(outline: Outline) -> set[str]:
 
 
 class Drafting:
+    """Takes a plan from its goal or file to tasks that the user has confirmed."""
+
     def __init__(self, supervisor: Supervisor, plan: Plan, tasks: Tasks, desk: Desk) -> None:
         self._supervisor, self._plan, self._tasks, self._desk = supervisor, plan, tasks, desk
         self._node, self._file = supervisor.tree.nodes[plan.key], TaskFile(supervisor, tasks)
 
-    async def settle(self) -> str:
+    async def settle(self, project_checks: tuple[str, ...]) -> str:
         """Puts the plan's tasks on the board, or returns why not."""
         try:
             if self._plan.outline is None:
                 await self._decompose()
-            if not await self._confirmed():
+            if not await self._confirmed(project_checks):
                 what = "Cancelled." if self._desk.attended else "Nobody can be asked here, so nothing was started."
                 return f"{what} The tasks are in {FILE}; `{self._desk.command} -c --yes` dispatches them."
         except Refusal as refusal:
@@ -171,13 +173,14 @@ class Drafting:
                 plan.outline = outline
                 supervisor.ledger.save(plan)
 
-    async def _confirmed(self) -> bool:
+    async def _confirmed(self, project_checks: tuple[str, ...]) -> bool:
         plan, desk = self._plan, self._desk
+        checks = tuple(dict.fromkeys((*project_checks, *plan.flags.verify)))
         fault = ""
         while True:
             assert plan.outline
             entries, warnings = plan.outline.entries, [*plan.warnings, *await self._file.check(plan.outline)]
-            shown = await asyncio.to_thread(text.checkpoint, entries, plan.settings, plan.flags.verify, warnings)
+            shown = await asyncio.to_thread(text.checkpoint, entries, plan.settings, checks, warnings)
             if not plan.settings.swarm.human_checkpoint_after_decompose:
                 desk.show(shown if plan.flags.yes else f"{shown}\nDispatching without asking, as legion.toml says.")
                 return True

@@ -38,6 +38,8 @@ class Use(Arguments):
 
 
 class Board(Feature):
+    """Passes the supervisor's hooks, the tool and the commands on to the tasks and plans, once there are any."""
+
     def __init__(self, supervisor: Supervisor, squads: Squads) -> None:
         super().__init__(supervisor)
         self.squads = squads
@@ -118,8 +120,9 @@ class Board(Feature):
         if not self._has("tasks") or not (held := self.tasks.ended(node, outcome)):
             return outcome
         states = " ".join(f"{task.key} is {task.status}." for task in held)
-        then = " Accept it, or merge its MR, to complete it." * any(task.status == "in_review" for task in held)
-        return replace(outcome, addendum=f"{outcome.addendum}\n{states}{then}".strip())
+        if any(task.status == "in_review" for task in held):
+            states += " Accept it, or merge its MR, to complete it."
+        return replace(outcome, addendum=f"{outcome.addendum}\n{states}".strip())
 
     def failures(self) -> list[str]:
         return self.plans.failures() if self._has("plans") else []

@@ -35,6 +35,8 @@ _FILE_NAME = re.compile(r"(?!\w+://)\S{0,999}(/\S{0,255}|\.(json|md|markdown|txt
 
 
 class Plans:
+    """A session's plans: starts each, and follows its node and its workers to their ends."""
+
     def __init__(self, pipeline: Pipeline, tasks: Tasks) -> None:
         self._pipeline, self._tasks, self._supervisor = pipeline, tasks, pipeline.jobs.supervisor
         self._tree, self._ledger = self._supervisor.tree, self._supervisor.ledger
@@ -253,7 +255,7 @@ class Plans:
         if not plan.dispatched:
             return outcome.reason
         left = {task.key: task.status for task in self._tasks.of_plan(plan.key) if task.status not in DONE}
-        advice = f" {again} tries the failed and the blocked again." * bool(RETRIED & set(left.values()))
+        advice = f" {again} tries the failed and the blocked again." if RETRIED & set(left.values()) else ""
         own = f"Not completed: {names(left)}.{advice}" if left else ""
         found = self._found.get(plan.key)
         return "\n".join(filter(None, [own, found and f"With all of its tasks together: {found}"]))

@@ -122,8 +122,11 @@ class Reconciler:
         whole = self._plan.goal or (self._plan.outline.context if self._plan.outline else "")
         others = (other for other in self._tasks.of_plan(self._plan.key) if other is not task)
         titles = [f"{other.key}: {other.title}" for other in islice(others, SIBLINGS)]
-        plan = "\n".join(filter(None, [whole[:CONTEXT], *["Its other tasks:"] * bool(titles), *titles]))
-        return assignment(task) + f"\n\nIt is one part of this plan:\n<plan>\n{plan}\n</plan>" * bool(plan)
+        heading = "Its other tasks:" if titles else ""
+        plan = "\n".join(filter(None, [whole[:CONTEXT], heading, *titles]))
+        if not plan:
+            return assignment(task)
+        return f"{assignment(task)}\n\nIt is one part of this plan:\n<plan>\n{plan}\n</plan>"
 
     def set_rules(self, task: Task) -> None:
         """Before each run of its worker, since `-c` can change the plan's settings, and a task outlasts a run."""

@@ -40,6 +40,8 @@ def _fields(entry: Entry) -> dict[str, Any]:
 
 
 class Tasks:
+    """The tasks on a session's board, and their changes of status."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor, self._tree, self._ledger = supervisor, supervisor.tree, supervisor.ledger
         self.all = {task.key: task for task in sorted(self._ledger.load(Task), key=lambda task: task.number)}

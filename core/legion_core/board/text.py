@@ -99,9 +99,9 @@ def checkpoint(
             f"Critical path: {' → '.join(path if len(path) <= 12 else [*path[:6], '…', *path[-5:]])}"
             f" ({_time(sum(schedule.minutes(tasks[key]) for key in path))})",
             f"Estimated wall time: {_time(schedule.wall_minutes(tasks, swarm))} with {workers}{ramp}",
-            *[f"({guessed} with no estimate, taken as {schedule.ASSUMED_MINUTES}m each)"] * bool(guessed),
+            *([f"({guessed} with no estimate, taken as {schedule.ASSUMED_MINUTES}m each)"] if guessed else []),
             *(commands or ["No command verifies this work. --verify CMD adds one."]),
-            *["No reviewer will see it."] * (not settings.review.enabled),
+            *([] if settings.review.enabled else ["No reviewer will see it."]),
             *(f"warning: {warning}" for warning in _some(warnings)),
         ]
     )

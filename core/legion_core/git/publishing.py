@@ -91,7 +91,8 @@ def _arguments(program: str, fork: str, branch: str, target: str, message: str) 
     if program == "gh":
         head = f"{fork.partition('/')[0]}:{branch}" if fork else branch
         return ["pr", "create", f"--head={head}", f"--base={target}", f"--title={title}", f"--body={body.strip()}"]
-    branches = [*[f"--head={fork}"] * bool(fork), f"--source-branch={branch}", f"--target-branch={target}"]
+    source = [f"--head={fork}"] if fork else []
+    branches = [*source, f"--source-branch={branch}", f"--target-branch={target}"]
     return ["mr", "create", "--yes", *branches, f"--title={title}", f"--description={body.strip()}"]
 
 

@@ -176,10 +176,10 @@ class Worktrees:
                 merged = await repository.merge(tip, job.base, own)
                 job.moving_to = (await repository.commit(merged.tree, tip.id, job.message)).id
                 job.conflicts = tuple(map(self._jobs.masked, merged.conflicts))
-                first = f" First resolve the conflicts, and remove their markers:\n{merged.account}"
-                self._jobs.tell(
-                    job, "Your files now include what the target gained meanwhile." + first * bool(job.conflicts)
-                )
+                news = "Your files now include what the target gained meanwhile."
+                if job.conflicts:
+                    news += f" First resolve the conflicts, and remove their markers:\n{merged.account}"
+                self._jobs.tell(job, news)
             job.base = start.base
             job.head = start.head
             job.behind = False

@@ -32,6 +32,8 @@ class Move(Arguments):
 
 
 class Squads(Feature):
+    """Passes the supervisor's hooks on to the `Pipeline`, once there is one."""
+
     def __init__(self, supervisor: "Supervisor") -> None:
         super().__init__(supervisor)
         self.in_place: dict[int, Callable[[], Awaitable[Report]]] = {}  # verifies a node that works on another machine
@@ -75,7 +77,7 @@ class Squads(Feature):
 
     def offer(self, draft: Draft) -> list[str]:
         leads = draft.role.name == LEAD and draft.parent is not None
-        return [] if draft.launch.bare else ["legion_phase"] * leads
+        return ["legion_phase"] if leads and not draft.launch.bare else []
 
     def launched(self, node: Node, draft: Draft) -> None:
         if self._in_use:

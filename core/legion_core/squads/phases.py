@@ -10,6 +10,8 @@ MAX_RERUNS = 2
 
 
 class Facts(Struct, frozen=True, kw_only=True):
+    """All that a squad's next move depends on."""
+
     phase: Phase
     contract_fault: str = ""  # why the draft cannot be frozen
     files_fault: str = ""  # why the files cannot be committed
