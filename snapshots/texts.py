@@ -147,7 +147,7 @@ PROVEN = Evidence(
 )
 TESTS_CHANGED = Evidence(
     "tests-changed",
-    "it passes only because tests changed: tests/test_tax.py::test_half_cents",
+    "1 old test fails unless edited: tests/test_tax.py::test_half_cents",
     checks=(CheckLine("python -m pytest -q", "passed", "60 tests pass, 1 already fails", 2.9, project=True),),
     overruled=("tests/test_tax.py::test_half_cents",),
     changed=("tests/test_tax.py::test_half_cents",),

@@ -1,7 +1,6 @@
 """Merge requests: read one, then merge, apply, reject or publish it."""
 
 import os
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
@@ -17,7 +16,7 @@ from textual.containers import Horizontal, Vertical
 from legion_core.protocol.commands import ApplyMr, MergeAll, MergeOutcome, PublishMr, RejectMr, Review, ShowMr, UpdateMr
 from legion_core.protocol.describe import names, plural
 from legion_core.protocol.describe_mr import merged_text, mr_summary
-from legion_core.protocol.errors import Refusal
+from legion_core.protocol.errors import Refusal, UnpushedCommits
 from legion_core.protocol.records import ROOT, MergeRequest
 from legion_tui.completion import Item
 from legion_tui.lines import Hints, Line, join, plain
@@ -32,7 +31,6 @@ from legion_tui.widgets.review_papers import TABS, Paper, Requests, facts
 
 _UNDERLINE = Style(underline=True)
 _UNDECIDED = ("open", "conflict", "failed")
-_UNPUSHED = re.compile(r"--with ([0-9a-f,]+)\W*\Z")  # how a refusal to publish ends
 _ANSWERS = (Item("yes"), Item("no"))
 _TOO_SOON = "No merge request is showing yet."
 _NONE_YET = ("No merge requests yet", "When an agent's work has passed its checks, it waits here for you.")
@@ -268,13 +266,14 @@ class ReviewScreen(PatchPage):
             try:
                 self.app.report(await self.app.send(command))
             except Refusal as refusal:
-                needed = _UNPUSHED.search(refusal.message) if refusal.code == "UNPUSHED_COMMITS" else None
-                if needed is None or self.app.screen is not self:
+                needed = refusal.subjects if isinstance(refusal, UnpushedCommits) else {}
+                if not needed or self.app.screen is not self:
                     self.app.refused(refusal)
                     return
                 self.said = None
-                agreed = replace(command, with_commits=tuple(needed[1].split(",")))
-                listing = refusal.message.rpartition("\n")[0] or refusal.message
+                agreed = replace(command, with_commits=tuple(needed))
+                commits = [f"  {commit[:12]} {subject}" for commit, subject in needed.items()]
+                listing = "\n".join(["It cannot be published without these, which you have not pushed:", *commits])
                 self._ask_at_length("Push your own commits too?", listing, partial(self._publish, agreed))
 
         self.say("Publishing…")

@@ -8,7 +8,7 @@ from rich.style import Style
 from legion_core.protocol.commands import Review
 from legion_core.protocol.describe import plural
 from legion_core.protocol.describe_mr import MEANINGS
-from legion_core.protocol.evidence import CheckLine, Evidence
+from legion_core.protocol.evidence import CheckLine, Evidence, some
 from legion_tui.lines import NONE, Line, box, centre, hang, join, pad, paragraph, rule, space, spread, width_of, wrap
 from legion_tui.palette import Palette
 from legion_tui.standing import grade_mark
@@ -35,6 +35,8 @@ def evidence_rows(palette: Palette, review: Review, width: int) -> list[Line]:
         _headline(palette, evidence, width),
         _experiment(palette, evidence, width) if width >= NARROW else [],
         section(palette, "Checks, in a clean checkout", _checks(palette, evidence, width), width),
+        _functions(palette, "Changed functions that no test notices", evidence.unreached, width),
+        _functions(palette, "Changed functions that no test was seen to reach", evidence.unseen, width),
         _tests(palette, evidence, width) if width >= NARROW else [],
     ]
     return spaced(parts)
@@ -102,6 +104,12 @@ def _check(palette: Palette, check: CheckLine, column: int, width: int) -> list[
     room = width - 2 - width_of(facts)
     first, *rest = wrap([command, space(2), summary], room)
     return hang([mark, space(1)], [pad(first, room) + facts, *rest])
+
+
+def _functions(palette: Palette, title: str, functions: tuple[str, ...], width: int) -> list[Line]:
+    if not functions or width < NARROW:
+        return []
+    return section(palette, title, paragraph(one_line(some(functions)), palette.warning, width), width)
 
 
 def _tests(palette: Palette, evidence: Evidence, width: int) -> list[Line]:

@@ -9,9 +9,12 @@ import sys
 import pytest
 
 from legion_core.evidence import breaking, reports
+from legion_core.evidence.checking import _needed
 from legion_core.evidence.discovery import find_checks
 from legion_core.evidence.pipelines import strict
+from legion_core.evidence.results import Batch, Check
 from legion_core.evidence.splicing import only_adds_tests, with_tests_of
+from legion_core.evidence.tidying import cleared_functions
 from legion_core.evidence.variants import Edited, variants_of
 from legion_core.git.repository import Repository
 from legion_core.workspace.dependencies.python_envs import Environment
@@ -182,3 +185,29 @@ async def test_finding_a_projects_checks(project, files, commands):
     repository = await Repository.open(project.repo, project.env, project.env)
     found = Dependencies(environments=(Environment(".venv", "venv", ".", dedicated=True),))
     assert await find_checks(repository, project.git("rev-parse", "HEAD^{tree}"), found, {}) == commands
+
+
+@pytest.mark.parametrize(
+    "path,old,new,cleared",
+    [
+        ("a.py", "import os\nimport re\nre.I", "import re\nre.I", set()),
+        ("a.py", "from b import c, d\nc()", "from b import c\nc()", set()),
+        ("a.py", "def f(): pass\ndef g(): pass", "def g(): pass", {"f"}),
+        ("a.js", "import { b, c } from './b'\nc()", "import { c } from './b'\nc()", set()),
+        ("a.py", "import os\ndef f(): os.sep", "def f(): os.sep", None),
+        ("a.py", "from b import c\ndef f(): c()", "from .b import c\ndef f(): c()", None),
+        ("a.py", "from b import *\nc()", "c()", None),
+        ("a.py", "@route\ndef f(): pass\nx = 1", "x = 1", None),
+        ("a.py", "setup()\nx = 1", "x = 1", None),
+        ("a.js", "import './polyfill'\nc()", "c()", None),
+        ("a/__init__.py", "from b import c, d", "from b import c", None),
+    ],
+)
+def test_only_clearing_away_what_is_unused_is_tidying(path, old, new, cleared):
+    assert cleared_functions(path, old.encode(), new.encode()) == cleared
+
+
+@pytest.mark.parametrize("command,left", [("npm test", ()), ("npx tap", ("npm run prepare",))])
+def test_a_build_that_the_check_begins_with_is_not_run_twice(tmp_path, command, left):
+    (tmp_path / "package.json").write_text('{"scripts": {"pretest": "npm run prepare"}}')
+    assert _needed(("npm run prepare",), Batch((Check(command),)), tmp_path) == left

@@ -7,6 +7,7 @@ import pytest
 
 from legion_core.protocol.commands import Answer, Prompt
 from legion_core.protocol.errors import Refusal
+from legion_core.protocol.evidence import report_text
 from legion_core.protocol.records import Question
 from tests.evidence.shop import BREAK, CODE, REFACTOR, TEST, check
 from tests.support.model import call, launch, say, verdict
@@ -156,3 +157,27 @@ async def test_the_app_shows_the_found_checks_once_and_keeps_an_edit(project, mo
     await session()
     assert len(asked) == 2
     assert [mr.evidence for mr in project.view().mrs.values()] == ["proven"]
+
+
+async def test_skipped_tests_and_a_function_that_no_test_reaches_are_named(shop):
+    shop.commit({"test_other.py": "import pytest\n\n\ndef test_other():\n    pytest.skip()\n"})
+    report = await check(shop, {"shop.py": CODE.replace("10", "5 * 2").replace("return RATE", "return -RATE")})
+    assert (report.evidence, report.details.unreached) == ("passed", ("shop.py::tax",))
+    for words in ("no test notices shop.py::tax", "1 passed, 1 skipped", ".worktreeinclude"):
+        assert words in report_text(report)
+
+
+async def test_deleting_a_function_passes_only_if_nothing_names_it(project):
+    project.configure(verify=["python3 -B shop.py"])
+    project.commit({"shop.py": CODE})
+    deleted = {"shop.py": CODE.partition("\n\ndef tax")[0]}
+    assert (await check(project, deleted)).evidence == "passed"
+    assert (await check(project, {"till.py": "# calls tax\n"})).evidence == "untested"
+
+
+async def test_a_failures_own_message_is_not_lost_behind_later_output(shop):
+    shop.commit({"conftest.py": "def pytest_unconfigure():\n    print('timings\\n' * 900)\n"})
+    failure = (await check(shop, BREAK)).failure
+    assert "assert -1 == 10" in failure
+    assert "timings" not in failure
+    assert "the whole output is in /" in failure

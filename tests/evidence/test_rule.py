@@ -4,10 +4,12 @@ import random
 
 import pytest
 
+from legion_core.evidence.breaking import mark_of
 from legion_core.evidence.comparing import compare, judge
 from legion_core.evidence.grading import grade
 from legion_core.evidence.results import Batch, Check, Result
 from legion_core.evidence.variants import Facts
+from legion_core.protocol.evidence import evidence_lines
 
 SUITE = Check("suite", project=True)
 SOURCE = {"has_tests": True, "source": True, "code": True, "breakable": True, "raises": True}
@@ -115,3 +117,30 @@ def test_whatever_the_results_a_verified_change_keeps_the_bases_tests_and_is_not
             assert not results["change"].trouble
             assert any(results[name].failures for name in ("base", "new_tests", "broken"))
     assert grades == {None, "proven", "passed", "tests-changed", "untested", "unchecked"}
+
+
+def test_new_tests_that_cannot_be_imported_on_the_base_are_counted_beside_a_proof():
+    change = Result(0, tests=dict.fromkeys(("a", "b", "new.py::c", "new.py::d"), "passed"))
+    without = Result(1, tests={"b": "failed", "new.py": "unloaded"})
+    evidence, _ = graded(
+        SOURCE | {"new_tests": True}, {"change": change, "base": ran(a="passed"), "new_tests": without}
+    )
+    assert evidence.sentence == "3 new tests fail without this change"
+
+
+def test_the_search_for_unreached_functions_stops_at_its_cost_limit():
+    broken = Result(1, tests={"a": "failed"}, marks=(mark_of("f"),))
+    results = {"change": ran(a="passed"), "base": ran(a="passed"), "broken": broken}
+    evidence, asked = graded(SOURCE | {"functions": ("f", "g", "h")}, results)
+    assert asked.count("broken") == 2
+    assert (evidence.grade, evidence.unreached, evidence.unseen) == ("passed", (), ("g", "h"))
+
+
+@pytest.mark.parametrize("functions", [1, 5])
+def test_edited_tests_are_named_once_with_their_cases_folded(functions):
+    tests = [f"test_{function}[{case}]" for function in range(functions) for case in "ab"]
+    passing = ran(**dict.fromkeys(tests, "passed"))
+    results = {"change": passing, "base": passing, "old_tests": ran(**dict.fromkeys(tests, "failed"))}
+    text = "\n".join(evidence_lines(graded(SOURCE | {"old_tests": True}, results)[0]))
+    assert text.startswith(f"tests-changed: {len(tests)} old tests fail unless edited")
+    assert text.count("test_0") == text.count("test_0 (2 cases)") == 1

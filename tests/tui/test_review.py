@@ -1,9 +1,12 @@
 import asyncio
 
+import msgspec
+import pytest
 from msgspec.structs import replace
 
+from legion_core.engine.frames import Reply, refusing
 from legion_core.protocol import commands as cmd
-from legion_core.protocol.errors import Refusal
+from legion_core.protocol.errors import Refusal, UnpushedCommits
 from snapshots import texts
 from snapshots.conftest import pinned  # noqa: F401
 from snapshots.recorder import Recording
@@ -203,8 +206,10 @@ async def test_edits_are_named_and_u_takes_them_in():
 async def test_the_users_own_commits_are_published_only_once_they_are_shown_and_agreed_to():
     async with staged(busy(), "/mr") as pilot:
         fake = pilot.app.fake
-        listing = "It needs:\n  abc1234 Try --with deadbee\n`legion mr publish root.limits --with abc1234`"
-        fake.answers[cmd.PublishMr] = Refusal("UNPUSHED_COMMITS", listing)
+        refusal = UnpushedCommits("Any words, even --with deadbee", {"abc1234": "Try"})
+        with pytest.raises(UnpushedCommits) as sent:
+            msgspec.json.decode(refusing(1, refusal), type=Reply).unwrap(str)
+        fake.answers[cmd.PublishMr] = sent.value
         await press(pilot, "p", "y")
         await sees(pilot, "Push your own commits too?", "abc1234 Try")
         fake.answers[cmd.PublishMr] = "It is published."

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from legion_core.protocol.commands import Command
-from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.errors import BadSetup, Refusal, UnpushedCommits
 
 LONGEST_ASK = 64 * 2**20
 LONGEST_TOLD = 2**31
@@ -25,10 +25,13 @@ class Reply(Struct, omit_defaults=True):
     id: int
     value: Raw = Raw(b"null")
     refusal: tuple[str, str] | None = None
+    unpushed: dict[str, str] | None = None  # with a refusal to publish
 
     def unwrap(self, shape: Any) -> Any:
         if self.refusal:
             code, message = self.refusal
+            if self.unpushed is not None:
+                raise UnpushedCommits(message, self.unpushed)
             raise BadSetup(message) if code == "BAD_SETUP" else Refusal(code, message)
         return msgspec.json.decode(self.value, type=shape)
 
@@ -38,7 +41,14 @@ def line(value: object) -> bytes:
 
 
 def refusing(id: int, refusal: Refusal) -> bytes:
-    return line(Reply(id, refusal=(refusal.code, refusal.message.encode(errors="replace").decode())))
+    reply = Reply(id, refusal=(refusal.code, _encodable(refusal.message)))
+    if isinstance(refusal, UnpushedCommits):
+        reply.unpushed = {commit: _encodable(subject) for commit, subject in refusal.subjects.items()}
+    return line(reply)
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def answer_type(command: Command[Any]) -> Any:

@@ -1,6 +1,9 @@
 """Breaks the changed part of a file on purpose, in a form that still compiles."""
 
+import re
 import string
+import zlib
+from collections.abc import Mapping
 from difflib import SequenceMatcher
 from typing import TYPE_CHECKING
 
@@ -13,8 +16,10 @@ if TYPE_CHECKING:
 # Broken code says this when it runs. Its source has it in two parts, so a compiler or a linter never quotes it.
 MESSAGE = "Legion broke this on purpose"
 EXIT_CODE = 97  # where nothing can be raised
+_MARKED = re.compile(rf"{MESSAGE} #(\d+)\.")
 
-_PARTS = '"Legion broke ", "this on purpose"'
+_END = "this on purpose"
+_PARTS = f'"Legion broke ", "{_END}"'
 _SUM = _PARTS.replace(",", " +")
 _THROW = f"throw new Error({_SUM});"
 _C = f'__builtin_printf("%s%s\\n", {_PARTS}); __builtin_exit({EXIT_CODE});'
@@ -51,6 +56,30 @@ def raising(language: str, old: bytes, new: bytes) -> bytes:
     """`new`, with every changed function made to raise."""
     functions = syntax.changed_functions(parse(language, old), parse(language, new))
     return edited(new, [edit for function in functions for edit in _raise_in(language, function, new)])
+
+
+def function_names(language: str, old: bytes, new: bytes) -> list[str]:
+    """Of those that changed. One with no name goes by that of what holds it."""
+    return list(map(syntax.full_name, syntax.changed_functions(parse(language, old), parse(language, new))))
+
+
+def raising_marked(language: str, old: bytes, new: bytes, marks: Mapping[str, int]) -> bytes:
+    """`new`, with those changed functions made to raise that have a mark, by name. Each says its own."""
+    edits = []
+    for function in syntax.changed_functions(parse(language, old), parse(language, new)):
+        if (mark := marks.get(syntax.full_name(function))) is not None:
+            for edit in _raise_in(language, function, new):
+                edits.append(edit._replace(text=edit.text.replace(_END.encode(), f"{_END} #{mark}.".encode())))
+    return edited(new, edits)
+
+
+def mark_of(function: str) -> int:
+    """A number, since a name may hold anything, and would have to be quoted for each language."""
+    return zlib.crc32(function.encode(errors="replace"))
+
+
+def marks_in(output: str) -> tuple[int, ...]:
+    return tuple(set(map(int, _MARKED.findall(output))))
 
 
 def _raise_in(language: str, function: "Node", source: bytes) -> list[Edit]:

@@ -15,6 +15,7 @@ from legion_core.evidence.running import Execute, Report, run_in_order
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.describe import names
 from legion_core.system.owner import Owner
+from legion_core.workspace.dependencies.project_files import read_json, table
 from legion_core.workspace.workspace import Workspace
 
 INSTALL_CURE = "If the project is installed some other way, the user can set worktreeBootstrap."
@@ -68,7 +69,7 @@ class Checker:
         async with workspace.opened():
             if workspace.dependencies.fault and not workspace.machine.settings.worktree_bootstrap:
                 return not_run(batch, workspace.dependencies.fault)
-            installed = await self.install(workspace, checkout, implied)
+            installed = await self.install(workspace, checkout, _needed(implied, batch, checkout.path))
             if installed.fault:
                 return not_run(batch, installed.fault)
             results = await self._run_checks(workspace, checkout, batch)
@@ -78,9 +79,10 @@ class Checker:
 
     async def _run_checks(self, workspace: Workspace, checkout: Worktree, batch: Batch) -> list[Result]:
         results = []
+        spill_dir = workspace.machine.shell.spill_dir
         async with self.shell(workspace, checkout.path, seconds=batch.seconds) as execute:
             for check in batch.checks:
-                result = await measure(execute, check, batch, checkout.path, workspace.scratch.open)
+                result = await measure(execute, check, batch, checkout.path, workspace.scratch.open, spill_dir)
                 if edited := await checkout.edited():
                     if result.ok:
                         result = replace(result, trouble=f"it changed tracked files: {names(edited)}")
@@ -91,6 +93,15 @@ class Checker:
                 if not (result.ok or check.project or batch.keep_going):
                     break
         return results
+
+
+def _needed(install: tuple[str, ...], batch: Batch, top: Path) -> tuple[str, ...]:
+    """Less a last step with which the first check begins anyway, as `npm test` does with its `pretest` script."""
+    first = batch.checks[0]
+    if not install or (first.command, first.folder) != ("npm test", "."):
+        return install
+    pretest = table(read_json(top / "package.json"), "scripts").get("pretest")
+    return install[:-1] if pretest == install[-1] else install
 
 
 def not_run(batch: Batch, why: str) -> tuple[Result, ...]:

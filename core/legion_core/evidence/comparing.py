@@ -6,13 +6,15 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from legion_core.evidence.results import Batch, Check, Finding, Result, function_of
+from legion_core.evidence.results import Batch, Check, Finding, Result
+from legion_core.evidence.running import TAIL
 from legion_core.evidence.variants import Variant
 from legion_core.protocol.describe import plural
-from legion_core.protocol.evidence import CheckState, some
+from legion_core.protocol.evidence import CheckState, function_of, some
 
 T = TypeVar("T")
 NO_TEST = "it ran no test"
+MOST_EXPLAINED = 3  # failing tests, which share the room that the output would have
 
 
 class Trial(Struct, frozen=True):
@@ -21,6 +23,7 @@ class Trial(Struct, frozen=True):
     variant: Variant
     batch: Batch
     again: bool = False  # an earlier result will not do
+    functions: tuple[str, ...] = ()  # for `broken`: only these
 
 
 Rule = Generator[Trial, tuple[Result, ...], T]
@@ -88,7 +91,8 @@ def judge(check: Check, result: Result, on_base: Result) -> Finding:
 
 
 def _tally(result: Result) -> str:
-    return f"{plural(result.passes, 'test')} passing" if result.passes else "exit code 0"
+    tally = f"{result.passes:,} passed" if result.passes else "exit code 0"
+    return f"{tally}, {result.skips:,} skipped" if result.skips else tally
 
 
 def _fault(result: Result, failures: tuple[str, ...] = ()) -> str:
@@ -99,11 +103,27 @@ def _fault(result: Result, failures: tuple[str, ...] = ()) -> str:
     return NO_TEST if result.empty and not result.failures else f"exit code {result.code}"
 
 
+def _explained(result: Result, failures: tuple[str, ...]) -> str:
+    """The tests' own messages, where the output is cut: its end may be anything, such as a table of timings."""
+    tests = [test for test in failures if result.messages.get(test)][:MOST_EXPLAINED]
+    if len(result.output) <= TAIL:
+        return ""
+    return "\n\n".join(_shortened(f"{test}\n{result.messages[test]}", TAIL // len(tests)) for test in tests)
+
+
+def _shortened(text: str, room: int) -> str:
+    """Java gives the error first, and pytest last."""
+    return text if len(text) <= room else f"{text[: room // 3]}\n…\n{text[-room * 2 // 3 :]}"
+
+
 def _finding(check: Check, result: Result, state: CheckState, summary: str, new: tuple[str, ...] = ()) -> Finding:
     already = tuple(test for test in result.failures if test not in new) if state != "no-answer" else ()
     if result.code is None:
         return Finding(check, state, summary.partition("\n")[0], summary, result=result)
-    lines = [f"$ {check.command}", result.output, "[passed]" if state == "passed" else f"[failed: {summary}]"]
+    lines = [f"$ {check.command}", _explained(result, new) or result.output]
+    if result.whole_output and state != "passed":
+        lines.append(f"[the whole output is in {result.whole_output}]")
+    lines.append("[passed]" if state == "passed" else f"[failed: {summary}]")
     if already:
         lines.append(f"[these fail without the change too, and blame nobody: {some(already)}]")
     log = "\n".join(filter(None, lines))

@@ -5,18 +5,23 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from legion_core.evidence.breaking import mark_of
 from legion_core.evidence.comparing import NO_TEST, Rule, Trial, compare
-from legion_core.evidence.results import Batch, Finding, Result, function_of
+from legion_core.evidence.results import Batch, Finding, Result
 from legion_core.evidence.variants import Facts
 from legion_core.protocol.describe import plural
-from legion_core.protocol.evidence import CheckLine, Evidence, Grade, some
+from legion_core.protocol.evidence import NAMED, CheckLine, Evidence, Grade, folded, function_of, some
 
 PATIENCE = 30  # seconds, beyond three times a check's own, for a variant: broken code often hangs
+MOST_RUNS = 2  # past which none is made to find unreached functions: of broken code, and of the whole suite
 
 
 def line_of(finding: Finding) -> CheckLine:
     state = "no-answer" if finding.summary == NO_TEST and finding.state == "passed" else finding.state
-    return CheckLine(finding.check.command, state, finding.summary, round(finding.seconds, 2), finding.check.project)
+    check = finding.check
+    return CheckLine(
+        check.command, state, finding.summary, round(finding.seconds, 2), check.project, finding.result.skips
+    )
 
 
 def grade(facts: Facts, findings: tuple[Finding, ...]) -> Rule[Evidence]:
@@ -36,6 +41,9 @@ class Grading:
         has_tests = facts.has_tests or any(finding.result.passes for finding in self._project)
         self._only_tests_count = has_tests and facts.source
         self._witnesses = self._suites if self._only_tests_count else findings
+        self._unseen = facts.functions  # those that no test has yet been seen to reach
+        self._broken_runs = 0
+        self._whole_runs = 0  # but for the base's, which are kept
         self._evidence = Evidence(
             "untested",
             "",
@@ -59,10 +67,20 @@ class Grading:
                 test for test in overruled if test not in self._evidence.changed + self._evidence.removed
             )
             self._evidence = replace(self._evidence, overruled=overruled, changed=changed)
-            return self._graded("tests-changed", f"it passes only because tests changed: {some(overruled, 3)}")
+            return self._graded("tests-changed", self._old_tests_fail(overruled))
         if not self._witnesses:
             return self._unnoticed()
-        return (yield from self._noticed())
+        evidence = yield from self._noticed()
+        if evidence.verified and len(self._facts.functions) > 1:
+            return (yield from self._with_unreached(evidence))
+        return evidence
+
+    def _old_tests_fail(self, tests: tuple[str, ...]) -> str:
+        fail, run = ("fails", "runs") if len(tests) == 1 else ("fail", "run")
+        are_edited = self._facts.old_tests and not set(tests) & set(self._evidence.removed)
+        how = f"{fail} unless edited" if are_edited else f"{fail} or no longer {run}"
+        named = f": {some(tests)}" if len(folded(tests)) <= NAMED else ""
+        return f"{plural(len(tests), 'old test')} {how}{named}"
 
     def _graded(self, grade: Grade, sentence: str, noticing: tuple[str, ...] = ()) -> Evidence:
         return replace(self._evidence, grade=grade, sentence=sentence, noticing=noticing)
@@ -95,6 +113,7 @@ class Grading:
         old = self._findings
         if self._facts.old_tests:
             old = yield from compare("old-tests", batch, retry=False)
+            self._whole_runs += not batch.only
         overruled: list[str] = []
         for index, on_base in before.items():
             result = old[index].result if index < len(old) else Result(None)
@@ -131,9 +150,12 @@ class Grading:
         narrow = self._batch(self._witnesses, facts.only)
         without = Trial("new-tests", narrow) if facts.new_tests else Trial("base", self._batch(self._witnesses))
         pairs = self._paired(self._witnesses, (yield without))
+        self._whole_runs += facts.new_tests and not narrow.only
+        unloaded = self._added_but_unloaded(pairs)
         if narrow.only and not _failing(pairs):  # a test in another file may have failed until now
             pairs += self._paired(self._witnesses, (yield Trial("base", self._batch(self._witnesses))))
         if tests := _failing(pairs):
+            tests = tuple(dict.fromkeys(tests + unloaded))
             return self._graded("proven", f"{self._these_fail(tests)} without this change", tests)
         failed = [finding for finding, result in pairs if _is_worse(result, finding.result)]
         if failed and not self._only_tests_count:
@@ -143,23 +165,54 @@ class Grading:
 
         # That failure may be a compile error or a missing name. It is proof once the tests are seen to run the change.
         is_new = bool(failed and facts.new_tests)
-        batches = [self._batch(self._witnesses, fail_fast=not self._evidence.already_failing)]
+        one_failure_will_do = not self._evidence.already_failing and len(facts.functions) <= 1
+        batches = [self._batch(self._witnesses, fail_fast=one_failure_will_do)]
         if is_new and narrow.only:
             batches.insert(0, narrow)
         for batch in batches:
-            pairs = self._paired(self._witnesses, (yield Trial("broken", batch)))
+            pairs = yield from self._break(batch)
             tests = tuple(test for test in _failing(pairs) if test not in self._evidence.flaky)
             noticing = [finding for finding, result in pairs if self._notices(result, finding.result)]
             # A test file that is one script fails as a whole.
             scripts = [test for _, result in pairs if result.met_break for test in result.named("unloaded")]
             new = tuple(test for test in (*tests, *scripts) if test in self._evidence.added)
             if is_new and new:
+                new = tuple(dict.fromkeys(new + unloaded))
                 return self._graded("proven", f"{self._these_fail(new)} without this change", new)
             if is_new and (tests or noticing) and not any(one.result.named("passed") for one in self._witnesses):
                 return self._graded("proven", "the new tests fail without this change", tests)
             if tests or noticing:
                 return self._graded("passed", "the checks pass, and fail when the change is broken on purpose", tests)
         return self._unnoticed()
+
+    def _added_but_unloaded(self, pairs: list[tuple[Finding, Result]]) -> tuple[str, ...]:
+        """The new tests whose files cannot be imported without the change. They prove nothing, but they do fail."""
+        files = {file for _, result in pairs for file in result.named("unloaded")}
+        passing = {test for finding, _ in pairs for test in finding.result.named("passed")}
+        return tuple(test for test in self._evidence.added if test in passing and test.partition("::")[0] in files)
+
+    def _break(self, batch: Batch, functions: tuple[str, ...] = ()) -> Rule[list[tuple[Finding, Result]]]:
+        results = yield Trial("broken", replace(batch, terse=True), functions=functions)
+        pairs = self._paired(self._witnesses, results)
+        marks = {mark for finding, result in pairs if _is_worse(result, finding.result) for mark in result.marks}
+        self._unseen = tuple(function for function in self._unseen if mark_of(function) not in marks)
+        self._broken_runs += 1
+        self._whole_runs += not batch.only
+        return pairs
+
+    def _with_unreached(self, evidence: Evidence) -> Rule[Evidence]:
+        """A function that raises hides those that it calls, so the ones not yet seen are broken again, alone."""
+        while self._unseen and max(self._broken_runs, self._whole_runs) < MOST_RUNS:
+            functions = self._unseen
+            batch = self._batch(self._witnesses, () if self._broken_runs else self._facts.only)
+            pairs = yield from self._break(batch, functions)
+            ran = pairs and all(result.code is not None and not result.trouble for _, result in pairs)
+            if ran and not batch.only and not any(_is_worse(result, finding.result) for finding, result in pairs):
+                which = some(functions) if len(functions) <= NAMED else plural(len(functions), "changed function")
+                return replace(evidence, unreached=functions, sentence=f"{evidence.sentence}; no test notices {which}")
+            if len(functions) == 1 and _failing(pairs):
+                return evidence
+        return replace(evidence, unseen=self._unseen)
 
     def _notices(self, broken: Result, whole: Result) -> bool:
         """With no failing test to show for it. Then a linter or a compiler must not be what failed."""

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shlex
+import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from legion_core.evidence import breaking, reports
 from legion_core.evidence.pipelines import strict
 from legion_core.evidence.results import Batch, Check, Result
-from legion_core.evidence.running import TIMED_OUT, tail
+from legion_core.evidence.running import TAIL, TIMED_OUT, tail
 from legion_core.protocol.errors import Refusal
 from legion_core.system.capture import SPILL_LIMIT
 from legion_core.system.process import Finished
@@ -22,9 +23,14 @@ _CANNOT_START = (126, 127)  # a shell's exit codes
 
 
 async def measure(
-    execute: Callable[[str], Awaitable[Finished]], check: Check, batch: Batch, checkout: Path, scratch: Path
+    execute: Callable[[str], Awaitable[Finished]],
+    check: Check,
+    batch: Batch,
+    checkout: Path,
+    scratch: Path,
+    spill_dir: str,
 ) -> Result:
-    """`execute` begins in the checkout's top folder. Commands can write in `scratch`."""
+    """`execute` begins in the checkout's top folder. Commands can write in `scratch`; agents can read `spill_dir`."""
     report = scratch / f"report-{os.urandom(4).hex()}.xml"
     folder = checkout / check.folder
     place = shlex.quote(f"./{check.folder}")
@@ -37,7 +43,25 @@ async def measure(
     except Refusal as refusal:
         return Result(None, trouble=f"$ {check.command}\n[failed: {refusal.message}]")
     seconds = time.monotonic() - began
-    return replace(await asyncio.to_thread(_read, done, report, folder, earlier), seconds=seconds)
+    result = replace(await asyncio.to_thread(_read, done, report, folder, earlier), seconds=seconds)
+    if batch.terse:
+        return replace(result, messages={})
+    return await asyncio.to_thread(_with_whole_output, result, done, spill_dir)
+
+
+def _with_whole_output(result: Result, done: Finished, folder: str) -> Result:
+    """Only very long output is in a file already."""
+    if result.ok or done.size <= TAIL:
+        return result
+    if done.spill:
+        return replace(result, whole_output=done.spill)
+    with suppress(OSError):
+        os.makedirs(folder, 0o700, exist_ok=True)
+        descriptor, path = tempfile.mkstemp(".log", "output-", folder)
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(done.output)
+        return replace(result, whole_output=path)
+    return result
 
 
 def _read(done: Finished, report: Path, folder: Path, earlier: dict[Path, int]) -> Result:
@@ -52,9 +76,10 @@ def _read(done: Finished, report: Path, folder: Path, earlier: dict[Path, int]) 
         files.append(report)
     trouble = _trouble(done)
     tests = []
+    messages: dict[str, str] = {}
     try:
         for file in files:
-            tests += reports.from_junit(file, folder)
+            tests += reports.from_junit(file, folder, messages)
     except reports.Damaged as damage:
         trouble = trouble or str(damage)
     if not files:  # beside a report, such lines are only what the tests printed
@@ -68,12 +93,15 @@ def _read(done: Finished, report: Path, folder: Path, earlier: dict[Path, int]) 
         code=done.code,
         output=tail("\n".join(shown)),
         tests=reports.numbered(tests),
+        messages=messages,
         unnamed=unnamed,
+        unnamed_skips=0 if files else reports.unnamed_skips(output),
         empty=not ran and bool(files or tests or reports.says_no_tests(output)),
         narrowable=by_pytest and len(files) == 1,
         trouble=trouble,
         wall=done.wall,
         met_break=breaking.MESSAGE in output or done.code == breaking.EXIT_CODE,
+        marks=breaking.marks_in("\n".join([output, *messages.values()])),
     )
 
 

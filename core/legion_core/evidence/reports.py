@@ -12,6 +12,8 @@ from legion_core.evidence.results import Batch, Status
 
 LARGEST = 64 << 20  # bytes of a report
 LONGEST_NAME = 300
+MOST_MESSAGES = 100
+LONGEST_MESSAGE = 200  # lines
 MOST_NAMES = 200  # to narrow a run to
 
 Named = tuple[str, Status]
@@ -35,6 +37,8 @@ _FAILURES = (
     re.compile(r"^ *✖ (.+) \([\d.]+ms\)$", re.M),  # node --test
 )
 _PASS_COUNTS = re.compile(r"\bTests:? +(?:.*?[|,] )?(\d+) passed|^  (\d+) passing \(|^ℹ pass (\d+)$", re.M)
+_SKIP_COUNTS = re.compile(r"\bTests:? +(?:.*?[|,] )?(\d+) skipped|^  (\d+) pending$|^ℹ skipped (\d+)$", re.M)
+_UNITTEST_SKIPS = re.compile(r"^(?:OK|FAILED) \(.*skipped=(\d+)", re.M)
 _NO_TESTS = re.compile(
     r"^Ran 0 tests|^running 0 tests|\[no test files\]|\[no tests to run\]|^[#ℹ] tests 0$|^  0 passing|^1\.\.0\b"
     r"|No tests? (files )?found|No tests to run|:test NO-SOURCE",
@@ -50,6 +54,8 @@ class Damaged(Exception):
 def asking_for_reports(batch: Batch, report: Path) -> str:
     """Shell lines that reach a runner wherever it is called from. One failure must not hide the tests after it."""
     pytest = [f"--junitxml={report}", "--continue-on-collection-errors", f"--maxfail={int(batch.fail_fast)}"]
+    if batch.terse:
+        pytest.append("--tb=native")
     if 0 < len(batch.only) <= MOST_NAMES and all(re.fullmatch(r"[\w.-]+", name) for name in batch.only):
         pytest += ["-k", " or ".join(batch.only)]
     return (
@@ -76,7 +82,8 @@ def build_reports(folder: Path) -> dict[Path, int]:
     return {path: path.lstat().st_mtime_ns for path in paths if path.resolve().is_relative_to(folder.resolve())}
 
 
-def from_junit(report: Path, folder: Path) -> list[Named]:
+def from_junit(report: Path, folder: Path, messages: dict[str, str] | None = None) -> list[Named]:
+    """What the failing tests said is added to `messages`."""
     from junitparser import JUnitXml, JUnitXmlError, Skipped
 
     try:
@@ -91,7 +98,20 @@ def from_junit(report: Path, folder: Path) -> list[Named]:
             tests.append((f"{_place(case.classname, folder)}::{case.name}", status))
         elif case.name:
             tests.append((_place(case.name, folder), "unloaded" if faults else status))
+        else:
+            continue
+        if faults and messages is not None and len(messages) < MOST_MESSAGES:
+            said = (faults[0].text or faults[0].message or "").replace(f"{folder}/", "")
+            messages[tests[-1][0]] = _ends_of(said)
     return tests
+
+
+def _ends_of(text: str) -> str:
+    """Cut between lines, since a part of a secret would not be masked."""
+    lines = text.strip().splitlines()
+    if len(lines) > LONGEST_MESSAGE:
+        lines[LONGEST_MESSAGE // 2 : -LONGEST_MESSAGE // 2] = ["…"]
+    return "\n".join(lines)
 
 
 def _place(dotted: str, folder: Path) -> str:
@@ -150,8 +170,15 @@ def unnamed_passes(output: str, tests: list[Named]) -> int:
     count = sum(int("".join(numbers)) for numbers in _PASS_COUNTS.findall(output))
     if not _UNITTEST.search(output):
         ran = sum(map(int, re.findall(r"^Ran (\d+) tests? in ", output, re.M)))
-        skipped = sum(map(int, re.findall(r"^(?:OK|FAILED) \(.*skipped=(\d+)", output, re.M)))
+        skipped = sum(map(int, _UNITTEST_SKIPS.findall(output)))
         count += max(ran - skipped - len(tests), 0)
+    return count
+
+
+def unnamed_skips(output: str) -> int:
+    count = sum(int("".join(numbers)) for numbers in _SKIP_COUNTS.findall(output))
+    if not _UNITTEST.search(output):
+        count += sum(map(int, _UNITTEST_SKIPS.findall(output)))
     return count
 
 

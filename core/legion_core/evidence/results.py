@@ -24,6 +24,7 @@ class Batch(Struct, frozen=True):
     keep_going: bool = True  # otherwise it ends at the first command of a model's that fails
     only: tuple[str, ...] = ()  # names of test files or functions. A runner that cannot be told runs all.
     fail_fast: bool = False  # a runner that can be told stops at the first failing test
+    terse: bool = False  # nobody will read its failures, so a runner that can be told spares the time to explain them
     seconds: float | None = None  # for each check, if that is less than the user's limit
 
 
@@ -32,15 +33,19 @@ class Result(Struct, frozen=True):
 
     code: int | None  # None: it was never started
     output: str = ""  # its end
+    whole_output: str = ""  # the path of a file, if it failed and `output` is cut
+    messages: dict[str, str] = {}  # of the failing tests, where a report gives them
     seconds: float = 0
     tests: dict[str, Status] = {}
     unnamed: int = 0  # tests that passed, and that the runner only counted
+    unnamed_skips: int = 0
     empty: bool = False  # a test runner started, and ran no test
     narrowable: bool = False  # its runner heeds `Batch.only`
     trouble: str = ""  # why it is no answer, whatever its exit code
     wall: str = ""
     install_log: str = ""  # for the first of a batch
     met_break: bool = False  # it ran code that had been broken on purpose
+    marks: tuple[int, ...] = ()  # of the broken functions that it was seen to reach
 
     @property
     def ok(self) -> bool:
@@ -53,6 +58,10 @@ class Result(Struct, frozen=True):
     @property
     def passes(self) -> int:
         return len(self.named("passed")) + self.unnamed
+
+    @property
+    def skips(self) -> int:
+        return len(self.named("skipped")) + self.unnamed_skips
 
     def named(self, *statuses: Status) -> tuple[str, ...]:
         return tuple(name for name, status in self.tests.items() if status in statuses)
@@ -74,8 +83,3 @@ class Finding(Struct, frozen=True):
     wall: str = ""
     seconds: float = 0
     result: Result = Result(None)
-
-
-def function_of(test: str) -> str:
-    """Less its parameters, which may differ from run to run."""
-    return test.partition("[")[0].strip() or test

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from legion_core.evidence.kinds import is_test_code, kind_of
 from legion_core.evidence.results import Check
-from legion_core.evidence.variants import Edited, Variant, Variants, variants_of
+from legion_core.evidence.tidying import cleared_functions
+from legion_core.evidence.variants import Edited, Files, Variant, Variants, variants_of, with_raising
 from legion_core.git.program import GitError, naming_disk_faults, output_of
 from legion_core.git.repository import Commit, Repository
 
@@ -63,8 +64,22 @@ class ChangeTrees:
         self._changed = {path: Edited(path, content(old), content(new)) for path, (old, new) in self._entries.items()}
         has_tests = await _has_tests(self._repository, base.tree)
         changed = list(self._changed.values())
-        self._variants = await asyncio.to_thread(variants_of, changed, has_tests=has_tests, scripts=_scripts(checks))
+        tidied = {file.path for file in changed if await self._is_tidied(file)}
+        self._variants = await asyncio.to_thread(
+            variants_of, changed, has_tests=has_tests, scripts=_scripts(checks), tidied=tidied
+        )
         return self._variants
+
+    async def _is_tidied(self, file: Edited) -> bool:
+        """The checks would not notice the loss of a function that only untested code calls, so none may name it."""
+        if kind_of(file.path) != "source" or not file.old or not file.new:
+            return False
+        names = await asyncio.to_thread(cleared_functions, file.path, file.old, file.new)
+        if not names:
+            return names is not None
+        words = [word for name in names for word in ("-e", name)]
+        found = await self._repository.git.attempt("grep", "-qwF", *words, self._commits["change"].tree, "--", ":!*.md")
+        return found.code == 1
 
     async def _texts(self, ids: set[str]) -> dict[str, bytes]:
         sizes = await self._repository.git("cat-file", "--batch-check", input="".join(f"{id}\n" for id in ids))
@@ -81,25 +96,33 @@ class ChangeTrees:
             start += size + 1
         return {id: text for id, text in texts.items() if not text.startswith(b"version https://git-lfs")}
 
-    @naming_disk_faults
-    async def commit(self, variant: Variant) -> Commit:
+    async def commit(self, variant: Variant, functions: tuple[str, ...] = ()) -> Commit:
+        """With `functions`, only those are broken."""
+        if functions:
+            assert self._variants
+            files = await asyncio.to_thread(with_raising, self._variants.rewritten, functions)
+            return await self._commit_with(files, variant)
         if variant not in self._commits:
             assert self._variants
-            git, change = self._repository.git, self._commits["change"]
-            lines = []
-            for path, text in self._variants.files[variant].items():
-                entry, new = self._entries[path]
-                if text != self._changed[path].old:
-                    written = await git("hash-object", "-w", "--no-filters", "--stdin", input=os.fsdecode(text or b""))
-                    entry = Entry(new.mode, written)
-                lines.append(f"{entry.mode} {entry.id}\t{path}\0")
-            with TemporaryDirectory(prefix="legion-") as folder:
-                env = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
-                await git("read-tree", change.tree, env=env)
-                await git("update-index", "--replace", "-z", "--index-info", input="".join(lines), env=env)
-                tree = await git("write-tree", env=env)
-            self._commits[variant] = await self._repository.commit(tree, change.id, f"To be checked: {variant}")
+            self._commits[variant] = await self._commit_with(self._variants.files[variant], variant)
         return self._commits[variant]
+
+    @naming_disk_faults
+    async def _commit_with(self, files: Files, variant: Variant) -> Commit:
+        git, change = self._repository.git, self._commits["change"]
+        lines = []
+        for path, text in files.items():
+            entry, new = self._entries[path]
+            if text != self._changed[path].old:
+                written = await git("hash-object", "-w", "--no-filters", "--stdin", input=os.fsdecode(text or b""))
+                entry = Entry(new.mode, written)
+            lines.append(f"{entry.mode} {entry.id}\t{path}\0")
+        with TemporaryDirectory(prefix="legion-") as folder:
+            env = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
+            await git("read-tree", change.tree, env=env)
+            await git("update-index", "--replace", "-z", "--index-info", input="".join(lines), env=env)
+            tree = await git("write-tree", env=env)
+        return await self._repository.commit(tree, change.id, f"To be checked: {variant}")
 
 
 def _scripts(checks: tuple[Check, ...]) -> set[str]:

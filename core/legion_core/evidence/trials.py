@@ -62,6 +62,7 @@ class Trials:
         self._commit = commit
         self._run = run
         self._results = results
+        self._seconds = 0.0  # that checks have run for, less set-up
 
     async def compare(self, batch: Batch, *, retry: bool) -> tuple[Finding, ...]:
         if not batch.checks:
@@ -69,10 +70,10 @@ class Trials:
         return await self._follow(comparing.compare("change", batch, retry=retry))
 
     async def grade(self, findings: tuple[Finding, ...]) -> Evidence:
-        began = time.monotonic()
+        before = self._seconds
         variants = await self._trees.read(tuple(finding.check for finding in findings))
         evidence = await self._follow(grading.grade(variants.facts, findings))
-        seconds = round(time.monotonic() - began, 2)
+        seconds = round(self._seconds - before, 2)
         return replace(evidence, tree=self._commit.tree, base=self._base.tree, grading_seconds=seconds)
 
     async def _follow(self, rule: Rule[T]) -> T:
@@ -85,5 +86,10 @@ class Trials:
             return answer
 
     async def _try(self, trial: Trial) -> tuple[Result, ...]:
-        commit = await self._trees.commit(trial.variant)
-        return await self._results.get(self._run, commit, trial.batch, again=trial.again)
+        commit = await self._trees.commit(trial.variant, trial.functions)
+        return await self._results.get(self._timed, commit, trial.batch, again=trial.again)
+
+    async def _timed(self, commit: Commit, batch: Batch) -> tuple[Result, ...]:
+        results = await self._run(commit, batch)
+        self._seconds += sum(result.seconds for result in results)
+        return results

@@ -1,6 +1,7 @@
 """The trees on which a change is tried, worked out from the files that it changes. No git, and nothing is run."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -26,11 +27,12 @@ class Facts(Struct, frozen=True, kw_only=True):
 
     has_tests: bool = False  # whether the base has files of them
     source: bool = False  # whether source has changed
-    code: bool = False  # and in more than its comments
+    code: bool = False  # and in more than its comments and what it did not use
     new_tests: bool = False  # whether `new-tests` differs from the base
     old_tests: bool = False  # whether the base's tests may do otherwise than they did on the change
     breakable: bool = False
     raises: bool = False  # whether `broken` says so when it runs. Garbled data cannot.
+    functions: tuple[str, ...] = ()  # the changed ones of the source, as in `shop.py::price`
     only: tuple[str, ...] = ()  # the names of the changed test files, if nothing else of the tests has changed
     edited_tests: tuple[str, ...] = ()  # the names of functions
     added_files: tuple[str, ...] = ()  # of tests, like the next two
@@ -43,10 +45,14 @@ class Variants(Struct, frozen=True):
 
     facts: Facts
     files: dict[Variant, Files]
+    rewritten: list[Edited] = []  # the source files whose code has changed
 
 
-def variants_of(changed: list[Edited], *, has_tests: bool, scripts: Collection[str]) -> Variants:
-    """`scripts` are the files that the project's checks name, which belong to the tests wherever they lie."""
+def variants_of(
+    changed: list[Edited], *, has_tests: bool, scripts: Collection[str], tidied: Collection[str] = ()
+) -> Variants:
+    """`scripts` are the files that the project's checks name, which belong to the tests wherever they lie.
+    `tidied` are those that have only lost code which nothing uses."""
 
     def kind(file: Edited) -> Kind:
         return "support" if file.path in scripts and kind_of(file.path) != "test" else kind_of(file.path)
@@ -68,16 +74,19 @@ def variants_of(changed: list[Edited], *, has_tests: bool, scripts: Collection[s
             code.append(Edited(file.path, without_code, file.new))
 
     sources = [file for file in code if kind(file) == "source"]
-    broken, raises = _broken(code, tests)
+    rewritten = [file for file in sources if file.path not in tidied and not _only_comments(file)]
+    functions = tuple(dict.fromkeys(label for file in rewritten for label in _functions(file).values()))
+    broken, raises = (with_raising(rewritten, functions), True) if functions else _broken(code, rewritten, tests)
     whole_files = all(kind(file) == "test" for file in tests)
     facts = Facts(
         has_tests=has_tests,
         source=bool(sources),
-        code=not all(map(_only_comments, sources)),
+        code=bool(rewritten),
         new_tests=bool(tests),
         old_tests=not all(map(_only_adds_tests, tests)),
         breakable=bool(broken),
         raises=raises,
+        functions=functions,
         only=tuple(file.path.rpartition("/")[2] for file in tests) if whole_files else (),
         edited_tests=tuple(name for file in tests for name in _edited_functions(file)),
         added_files=tuple(file.path for file in tests if file.old is None),
@@ -85,7 +94,26 @@ def variants_of(changed: list[Edited], *, has_tests: bool, scripts: Collection[s
         removed_files=tuple(file.path for file in tests if file.new is None),
     )
     new_tests: Files = {file.path: file.old for file in code}
-    return Variants(facts, {"new-tests": new_tests, "old-tests": old_tests, "broken": broken})
+    return Variants(facts, {"new-tests": new_tests, "old-tests": old_tests, "broken": broken}, rewritten)
+
+
+def with_raising(files: list[Edited], functions: Collection[str]) -> Files:
+    """`functions` are some of `Facts.functions`."""
+    broken: Files = {}
+    for file in files:
+        marks = {name: breaking.mark_of(label) for name, label in _functions(file).items() if label in functions}
+        if marks:
+            broken |= _each([file], partial(breaking.raising_marked, marks=marks))
+    return broken
+
+
+def _functions(file: Edited) -> dict[str, str]:
+    """The changed ones, by their names in the file, as `Facts.functions` has them."""
+    language = syntax.language_of(file.path)
+    if not language or not file.new:
+        return {}
+    names = breaking.function_names(language, file.old or b"", file.new)
+    return {name: f"{file.path}::{name or '(unnamed)'}" for name in names}
 
 
 def _only_comments(file: Edited) -> bool:
@@ -110,13 +138,11 @@ def _edited_functions(file: Edited) -> list[str]:
     return list(filter(None, map(syntax.name_of, functions)))
 
 
-def _broken(code: list[Edited], tests: list[Edited]) -> tuple[Files, bool]:
-    """Only the weightiest part of a change is broken, or a reworded comment could vouch for an untested function.
-    Also says whether it raises."""
+def _broken(code: list[Edited], rewritten: list[Edited], tests: list[Edited]) -> tuple[Files, bool]:
+    """For a change to no function. Only its weightiest part is broken, or a reworded comment could vouch for an
+    untested constant. Also says whether it raises."""
     sources = [file for file in code if kind_of(file.path) == "source"]
-    if rewritten := [file for file in sources if not _only_comments(file)]:
-        if broken := _each(rewritten, breaking.raising):
-            return broken, True
+    if rewritten:
         if broken := _each(rewritten, breaking.other_constants):
             return broken, False
         return _each(rewritten, breaking.raising_in_users), True

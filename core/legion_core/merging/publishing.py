@@ -10,17 +10,16 @@ from legion_core.merging.records import Job
 from legion_core.merging.separating import rests_on_uncommitted
 from legion_core.merging.stacks import Stack, Step
 from legion_core.protocol.describe import plural
-from legion_core.protocol.errors import Refusal
+from legion_core.protocol.errors import Refusal, UnpushedCommits
 from legion_core.protocol.records import ROOT
 
-UNPUSHED = "UNPUSHED_COMMITS"
 MOST_NAMED = 20  # commits in a refusal
 DIGITS = 7  # of a hash, at least, to name a commit
 
 
 async def publish(jobs: Jobs, merging: Merging, job: Job, ssh_auth_sock: str | None, agreed: Sequence[str] = ()) -> str:
     """`agreed` names the user's own unpushed commits that may go too, each by at least 7 digits of its hash. Work that
-    needs others is refused with UNPUSHED, which lists them and ends with `legion mr publish NAME --with A,B`."""
+    needs others is refused with UnpushedCommits, which lists them."""
     mr = jobs.mrs[job.key]
     if job.into != ROOT or job.target is None:
         raise Refusal("INVALID_PARAMS", f"{mr.id} does not merge into one of your branches, as a pull request must.")
@@ -86,11 +85,13 @@ async def _without_history(jobs: Jobs, merging: Merging, job: Job, remote: str, 
     name = jobs.mrs[job.key].id
     listed = [f"  {commit[:12]} {subject}" for commit, subject in own.subjects.items()][:MOST_NAMED]
     cure = f"Push {job.target} yourself first"
+    subjects = {}
     if len(own.subjects) <= MOST_NAMED:
+        subjects = {commit: jobs.masked(subject) for commit, subject in own.subjects.items()}
         hashes = ",".join(commit[:12] for commit in own.subjects)
         cure += f", or agree to them: `legion mr publish {name} --with {hashes}`"
     what = f"Nothing was pushed: {name} builds on {plural(len(own.subjects), 'commit')} that you have not pushed."
-    raise Refusal(UNPUSHED, jobs.masked("\n".join([what, *listed, why, f"{cure}."])))
+    raise UnpushedCommits(jobs.masked("\n".join([what, *listed, why, f"{cure}."])), subjects)
 
 
 async def _verified_on(jobs: Jobs, merging: Merging, job: Job, onto: Commit) -> str:

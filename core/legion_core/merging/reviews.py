@@ -4,7 +4,6 @@ import asyncio
 import re
 from pathlib import Path
 
-from legion_core.evidence.results import function_of
 from legion_core.git.program import naming_disk_faults
 from legion_core.git.reading import patch, size
 from legion_core.merging.errands import VERDICT, Errands
@@ -13,7 +12,7 @@ from legion_core.merging.offers import evidence_for
 from legion_core.merging.records import Change, Job, Reading, Verdict
 from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.describe import names
-from legion_core.protocol.evidence import Evidence, evidence_lines, some
+from legion_core.protocol.evidence import Evidence, evidence_lines, function_of, some
 from legion_core.protocol.records import Node
 from legion_core.protocol.verdicts import split_verdict
 from legion_core.supervisor.feature import Outcome
@@ -27,8 +26,8 @@ UNCHANGED = (
 )
 EARLIER = "An earlier review sent it back with these findings. Check that each is put right, and review the whole:"
 RULE = (
-    "It passes only because tests were edited, skipped or removed. Rule on each of these by name: is that what the "
-    "task calls for, or does it hide a break? If any hides one, your verdict is not ok."
+    "It passes only because tests were edited, skipped or removed. Rule on each of those old tests by name: is that "
+    "what the task calls for, or does it hide a break? If any hides one, your verdict is not ok."
 )
 
 
@@ -52,8 +51,8 @@ def _unnamed(tests: tuple[str, ...], review: str) -> tuple[str, ...]:
 def evidence_text(evidence: Evidence) -> str:
     """For a reviewer."""
     lines = ["Legion has run the checks, so you need not.", *evidence_lines(evidence)]
-    if tests := changed_tests(evidence):
-        lines += ["", RULE, some(tests, 200)]
+    if changed_tests(evidence):
+        lines += ["", RULE]
     return "\n".join(lines)
 
 

@@ -114,6 +114,7 @@ class Verification:
         return replace(
             result,
             output=masked(result.output),
+            messages={masked(test): masked(text) for test, text in result.messages.items()},
             tests=dict(zip(tests, result.tests.values(), strict=False)),
             trouble=masked(result.trouble),
             wall=masked(result.wall),

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from legion_core.protocol.commands import MergeOutcome, Review
 from legion_core.protocol.describe import awaits_commit, conflict_notes, names, plural, uncommitted_notice
-from legion_core.protocol.evidence import Grade, evidence_lines
+from legion_core.protocol.evidence import Evidence, Grade, evidence_lines, skips_note
 from legion_core.protocol.records import MergeRequest
 
 MEANINGS: dict[Grade, str] = {
@@ -53,6 +53,8 @@ def standing(mr: MergeRequest) -> str:
     reviewed = "reviewed" if mr.reviewed else "NOT reviewed"
     verified = "verified" if mr.verified else "NOT verified"
     parts = [size_text(mr), f"{reviewed}, {verified}"]
+    if mr.evidence == "tests-changed":
+        parts[1] = f"checks pass; tests edited, {'reviewer approved' if mr.reviewed else reviewed}"
     if mr.evidence:
         parts.append(grade_text(mr))
     if mr.unfinished:
@@ -95,19 +97,25 @@ def whole_report(review: Review) -> str:
     return review.report.strip() if " ".join(review.report.split()) not in " ".join(review.message.split()) else ""
 
 
+def _evidence_text(evidence: Evidence) -> str:
+    """Less the grade, which is at the head."""
+    return "\n".join([*evidence_lines(evidence)[1:], skips_note(evidence.checks)])
+
+
 def review_text(review: Review) -> str:
     mr = review.mr
     head = f"{mr.id} · {mr.status} · into {mr.target} · {mr.commit[:12]} · {size_text(mr)}\n{assurance(mr)}"
+    report = whole_report(review)
     parts = {
-        "Evidence": "\n".join(evidence_lines(review.evidence)) if review.evidence else "",
+        "Evidence": _evidence_text(review.evidence) if review.evidence else "",
         "Unfinished tasks": "\n".join(mr.unfinished),
         "Review": verdict_text(review),
-        "The author's report": whole_report(review),
+        "The author's report": report,
         "Contract": review.contract,
         "Verification": review.log,
         "Diff": review.patch,
     }
     sections = [f"## {title}\n{text.rstrip()}" for title, text in parts.items() if text.strip()]
     warnings = [edits_notice(mr, review.edited), uncommitted_notice(mr), *conflict_notes(review.conflicts)]
-    opening = [head, *warnings, mr.url, mr.detail, review.message.strip()]
+    opening = [head, *warnings, mr.url, mr.detail, mr.title if report else review.message.strip()]
     return "\n\n".join(filter(None, [*opening, *sections]))

@@ -14,6 +14,14 @@ class Refusal(Exception):
         return f"{self.code}: {self.message}"
 
 
+class UnpushedCommits(Refusal):
+    """A merge request cannot be published without commits of the user's own, to which they may agree."""
+
+    def __init__(self, message: str, subjects: dict[str, str]) -> None:
+        super().__init__("UNPUSHED_COMMITS", message)
+        self.subjects = subjects  # by hash; empty if there are too many to agree to
+
+
 class BadSetup(Refusal):
     """Wrong usage or configuration. The message names the cause and the cure."""
 

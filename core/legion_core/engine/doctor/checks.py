@@ -3,7 +3,7 @@
 from legion_core.engine.doctor.findings import Section, Subject
 from legion_core.protocol.commands import CheckWork
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.evidence import some
+from legion_core.protocol.evidence import skips_note, some
 
 SETTING = "subagents.legion.verify"
 
@@ -29,5 +29,7 @@ async def checks(subject: Subject, section: Section) -> None:
         else:
             why = check.summary.removesuffix(", and it fails without the change too")
             section.flag(f"`{check.command}` does not pass in a workspace: {why}. To see its output:", "legion check")
+    if note := skips_note(report.checks):
+        section.say(note)
     if report.already_failing:
         section.flag(f"These tests fail, and will blame no merge request: {some(report.already_failing)}")
