@@ -59,9 +59,10 @@ async def test_a_swept_ledger_is_not_opened_again_until_something_in_it_is_due(p
 
 async def test_a_merged_worktree_that_had_to_stay_goes_once_it_holds_nothing_more(project, session):
     extra = project.write(f"{project.nodes()['root.worker-0'].cwd}/extra", "")
+    (commit,) = (mr.commit for mr in project.view().mrs.values())
     await hygiene.collect(project.repo)
     async with project.engine(again=True) as engine:
-        assert "is kept" in await engine.handle(MergeMr())
+        assert "is kept" in await engine.handle(MergeMr(f"worker-0@{commit}"))
     assert await hygiene.collect(project.repo) == []
     extra.unlink()
     assert await hygiene.collect(project.repo, only_due=True) == []

@@ -61,7 +61,7 @@ async def test_in_a_worktree_its_docs_are_named_from_there(project, model, cast)
         await engine.until_quiet()
     assert "read: ../notes.txt\n" in model.of("root")[0].system
     assert "read: ../notes.txt\n" in model.of("kid")[0].system
-    assert model.of("kid")[0].system.endswith("/web")
+    assert model.of("kid")[0].system.endswith("/web (your own copy)")
 
 
 async def test_without_personas_the_way_on_is_named(project, cast):

@@ -25,7 +25,7 @@ async def test_a_shell_gives_both_streams_in_order_and_has_no_input(shell, pidfd
     if not pidfd:
         monkeypatch.delattr(os, "pidfd_open", raising=False)
     finished = await run_shell("echo a; echo b >&2; cat; pwd; exit 3", shell, 20)
-    assert finished == Finished(3, f"a\nb\n{shell.cwd}\n")
+    assert finished == Finished(3, f"a\nb\n{shell.cwd}\n", size=len(f"a\nb\n{shell.cwd}\n".encode()))
 
 
 async def test_a_fatal_signal_reads_as_in_a_shell(shell):
@@ -35,7 +35,7 @@ async def test_a_fatal_signal_reads_as_in_a_shell(shell):
 async def test_a_background_process_neither_holds_the_call_nor_dies_of_writing(shell, work):
     os.mkfifo(work / "go")
     finished = await run_shell("(cat go; seq 100000 && echo 1 > wrote) & echo started", shell, 20)
-    assert finished == Finished(0, "started\n")
+    assert finished == Finished(0, "started\n", size=8)
     (work / "go").write_text("")
     assert await pid_in(work / "wrote") == 1
 
