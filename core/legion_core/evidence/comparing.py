@@ -73,7 +73,7 @@ def judge(check: Check, result: Result, on_base: Result) -> Finding:
         return _finding(check, result, "passed", NO_TEST if result.empty else _tally(result))
     new = tuple(test for test in result.failures if test not in on_base.failures)
     regressed = any(map(on_base.passed, new))
-    if result.wall and not regressed and (result.failures or not on_base.ok):
+    if result.wall and not regressed and (result.failures or not (on_base.ok or on_base.passes)):
         return _finding(check, result, "no-answer", f"it fails on a wall of the workspace. {result.wall}")
     if on_base.ok or regressed:
         return _finding(check, result, "failed", _fault(result, new), new)
