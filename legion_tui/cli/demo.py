@@ -66,8 +66,6 @@ def _account(engine: "Engine", event: Event) -> str | None:
         return None
     node, text = nodes[event.node], None
     match event:
-        case Logged(kind="phase") if event.text.startswith("verifying: failed"):
-            text = "verification failed in a fresh checkout"
         case Logged(kind="launch") if node.role in ("centurion", "worker"):
             text = f"starts, as a {node.role}"
         case Logged(kind="mail", other=int(reader)):

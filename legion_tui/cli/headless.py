@@ -51,7 +51,8 @@ class Printer:
             if event.kind == "end" and event.text.startswith("failed: ") and node.status == "failed":
                 return f"[{node.id}] failed: {node.reason}"  # whole, since it ends with the cure
             label = "" if event.kind in ("end", "merge") else f"{event.kind} "  # their texts say it themselves
-            words = " ".join(event.text.split())
+            is_not_ok = event.kind == "end" and node.status == "settled" and node.ok is False
+            words = " ".join((f"settled, not ok: {node.reason}" if is_not_ok else event.text).split())
             return f"[{node.id}] {label}{words if len(words) <= 120 else f'{words[:119]}…'}"
         return None
 

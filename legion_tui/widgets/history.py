@@ -130,7 +130,7 @@ class History(BusyPane, ScrollPane):
     def _words(self, event: Logged, mark: Segment) -> Line:
         palette, text = self.palette, one_line(event.text, 300)
         if event.kind in ("end", "merge"):  # their marks say it
-            text = re.sub(r"^(settled|failed|retired|merged)(: |$)", "", text)
+            text = re.sub(r"^(settled|failed|retired|merged)(:? |$)", "", text)
         elif event.kind == "pause":
             text = _PAUSES.get(text, text)
         if event.kind == "mail" and event.other is not None and (reader := self.view.nodes.get(event.other)):

@@ -11,6 +11,12 @@ from tests.support.model import call, launch, never, say, verdict
 from tests.support.project import eventually
 
 
+def test_a_progress_line_says_when_a_verdict_is_not_ok(project, model):
+    model.part("kid", [verdict(False, "no tests")])
+    model.part("root", [launch("helper", "<<kid>>"), say("The answer")])
+    assert "[root.helper-0] settled, not ok: no tests" in project.legion("-p", "<<root>>").stderr
+
+
 def test_print_puts_the_answer_on_stdout_and_progress_on_stderr(project, model):
     model.part("kid", [verdict(True, "found it")])
     model.part("root", [launch("helper", "<<kid>>", wait=False), say("Waiting."), say("The answer")])

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -56,8 +57,10 @@ def test_headless_ignores_the_users_set_up_and_needs_no_sandbox(project):
 
     told = project.legion("demo").stdout
 
-    beats = ("scripted", "mails", "asks for rework", "verification failed", "MR merged: Add a monthly", "over by 22.50")
+    beats = ("scripted", "mails", "asks for rework", "Verification failed", "(proven): Add a monthly", "over by 22.50")
     assert [told.index(beat) for beat in beats] == sorted(told.index(beat) for beat in beats)
+    assert re.search(r"MR merged [0-9a-f]{7} \(proven\): ", told)
+    assert "9 new tests fail without this change" in told
     assert told.index("no check notices") < told.index("proven: 2 new tests fail without this change")
     assert {path: path.stat().st_mtime_ns for path in [*project.repo.rglob("*"), *project.home.rglob("*")]} == before
     assert not (project.folder / "state").exists()

@@ -1,7 +1,7 @@
 import os
 
 from legion_core.git.repository import Repository
-from legion_core.merging.unwanted import LARGEST, find_unwanted
+from legion_core.merging.unwanted import LARGEST, Unwanted, find_unwanted
 from tests.support.project import KEY
 
 HEADER = "-----BEGIN RSA " + "PRIVATE KEY-----"
@@ -64,3 +64,7 @@ async def test_what_the_base_had_and_what_only_looks_alike_pass(project):
         "docs/a.md": "",
     }
     assert await unwanted_in(project, files, {"docs/notes": "../notes.txt"}) == {}
+
+
+def test_a_large_file_is_named_with_its_size():
+    assert Unwanted("bench.dat", "is over 10 MB", "Delete it.", size=11_950_000).label == "bench.dat (11.4 MB)"

@@ -178,13 +178,16 @@ async def test_changed_tests_land_unseen_only_once_a_reviewer_has_ruled_on_them(
         root.say(launch("worker", kid.cue, name="kid"))
         await kid.run("sed -i s/10/11/ shop.py test_shop.py")
         kid.say(verdict())
-        assert "tests-changed" in await root.hear()
+        assert "checks pass; tests edited, NOT reviewed; tests-changed" in await root.hear()
         assert "IT-HIDES-A-BREAK" in await root.mr("merge", "kid")
-        assert "test_price" in asked[0].last.partition("Rule on each")[2].partition("<diff>")[0]
+        shown, rule, _ = asked[0].last.partition("Rule on each of those old tests by name")
+        assert rule
+        assert shown.partition("1 old test fails unless edited")[2].count("test_price") == 1
         (line,) = await crew.engine.squads.merge_open()
         assert "is not merged" in line
         assert "not ruled on test_shop.py::test_price" in asked[1].last
         assert len(asked) == 2
+        assert crew.node("reviewer-0").task == "Review the work of root.kid"
 
 
 def test_merge_lands_untested_work_and_says_so(project, model):

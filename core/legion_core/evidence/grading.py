@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from legion_core.evidence.breaking import mark_of
 from legion_core.evidence.comparing import NO_TEST, Rule, Trial, compare
+from legion_core.evidence.reports import is_within
 from legion_core.evidence.results import Batch, Finding, Result
 from legion_core.evidence.variants import Facts
 from legion_core.protocol.describe import plural
@@ -189,7 +190,8 @@ class Grading:
         """The new tests whose files cannot be imported without the change. They prove nothing, but they do fail."""
         files = {file for _, result in pairs for file in result.named("unloaded")}
         passing = {test for finding, _ in pairs for test in finding.result.named("passed")}
-        return tuple(test for test in self._evidence.added if test in passing and test.partition("::")[0] in files)
+        added = [test for test in self._evidence.added if test in passing]
+        return tuple(test for test in added if any(is_within(test, file) for file in files))
 
     def _break(self, batch: Batch, functions: tuple[str, ...] = ()) -> Rule[list[tuple[Finding, Result]]]:
         results = yield Trial("broken", replace(batch, terse=True), functions=functions)

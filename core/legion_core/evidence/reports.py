@@ -182,6 +182,14 @@ def unnamed_skips(output: str) -> int:
     return count
 
 
+def is_within(test: str, unloaded: str) -> bool:
+    """Whether it is one of a pytest file, a unittest module or a Go package that could not be loaded."""
+    place = unloaded.rpartition("::")[2]
+    if not place.endswith(".py"):
+        place = place.rpartition("/")[2]
+    return test.startswith((f"{place}::", f"{place}."))
+
+
 def says_no_tests(output: str) -> bool:
     return _NO_TESTS.search(output) is not None
 

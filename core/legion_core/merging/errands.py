@@ -25,9 +25,12 @@ class Errands:
         self._jobs = jobs
         self._supervisor = jobs.supervisor
 
-    async def launch(self, job: Job, purpose: str, role: str, task: str, folder: Path, name: str | None = None) -> Node:
+    async def launch(
+        self, job: Job, purpose: str, role: str, task: str, folder: Path, name: str | None = None, title: str = ""
+    ) -> Node:
         errand = Errand(
             name=name,
+            title=title,
             teammate=False,
             role=self._supervisor.config.roles.get(role, any_roster=True),
             task=self._jobs.masked(f"{task}\n\n{VERDICT}"),

@@ -1,15 +1,23 @@
 """The one gate on what a merge request may carry. Only the user can let something through."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from legion_core.merging.jobs import Jobs
 from legion_core.merging.records import Job
 from legion_core.merging.unwanted import Unwanted, find_unwanted
+from legion_core.protocol.describe import names
 
 UNWANTED = "UNWANTED_FILES"
 LISTED = 20
 
 Asking = Literal["never", "if insisted", "at once"]
+
+
+class Faults(NamedTuple):
+    """What the gate stopped."""
+
+    summary: str  # one line
+    detail: str  # each with its cure
 
 
 class Gate:
@@ -19,25 +27,29 @@ class Gate:
         self._jobs = jobs
         self._supervisor = jobs.supervisor
 
-    async def faults(self, job: Job, old: str, new: str, asking: Asking) -> str:
-        """What the change between two trees may not carry, by name and with the cures. Empty if it may pass."""
+    async def faults(self, job: Job, old: str, new: str, asking: Asking) -> Faults | None:
+        """What the change between two trees may not carry, by name and with the cures. None if it may pass."""
         stopped = await self._stopped(old, new)
         if not stopped:
-            return ""
+            return None
         is_insisted = all(self._key(one) in job.refused for one in stopped)
         if asking == "at once" or (asking == "if insisted" and is_insisted):
             while stopped and await self._ask(job, stopped[0]):
                 del stopped[0]
         job.refused = tuple(map(self._key, stopped))
         self._jobs.ledger.save(job)
+        if not stopped:
+            return None
         lines = [one.line for one in stopped[:LISTED]]
         if len(stopped) > LISTED:
             lines.append(f"- and {len(stopped) - LISTED} more")
-        if stopped and self._key(stopped[0]) in job.answers:
+        if self._key(stopped[0]) in job.answers:
             lines.append(f"The user has not let {stopped[0].path} through.")
-        elif stopped and asking == "if insisted":
+        elif asking == "if insisted":
             lines.append("If the task needs one of them, keep it and finish again: the user is then asked.")
-        return self._jobs.masked("\n".join(lines))
+        need = "Secrets need removing from" if all(one.is_secret for one in stopped) else "Files need removing"
+        summary = f"{need}: {names(one.label for one in stopped)}"
+        return Faults(self._jobs.masked(summary), self._jobs.masked("\n".join(lines)))
 
     async def secrets(self, old: str, new: str) -> list[Unwanted]:
         """What no commit may hold, even on a branch of Legion's own."""

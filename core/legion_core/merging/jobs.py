@@ -11,6 +11,7 @@ from legion_core.git.program import naming_disk_faults
 from legion_core.git.repository import Commit, Repository
 from legion_core.git.worktree import Worktree
 from legion_core.merging.records import Job, Landed
+from legion_core.protocol.describe_mr import grade_word
 from legion_core.protocol.records import ROOT, MergeRequest, MrStatus, Node
 from legion_core.system.masking import mask
 from legion_core.workspace.dependencies.install import install_commands
@@ -82,10 +83,11 @@ class Jobs:
         """Fit for the ledger: no key in it, and no byte of a file name that is not UTF-8."""
         return mask(text, tuple(self.supervisor.config.secret_values)).encode(errors="replace").decode()
 
-    def mark(self, mr: MergeRequest, status: MrStatus, detail: str = "") -> None:
+    def mark(self, mr: MergeRequest, status: MrStatus, detail: str = "", landed_as: str = "") -> None:
         if status != mr.status and status not in ("open", "merging"):
             kind = "merge" if status == "merged" else "mr"
-            self.tree.log(self.tree.nodes[mr.key], kind, f"{status}: {mr.title}", mr.into)
+            what = f"{status} {landed_as[:7]} ({grade_word(mr)})" if landed_as else status
+            self.tree.log(self.tree.nodes[mr.key], kind, f"{what}: {mr.title}", mr.into)
         mr.status, mr.detail = status, self.masked(detail)
         self.ledger.save(mr)
         self.tree.ring(mr.into)

@@ -78,6 +78,7 @@ class Job(Record, tag="job", kw_only=True):
     proof: Proof | None = None
     evidence: Evidence | None = None  # of the tree that last passed `verify`
     log: str = ""  # of its last verification
+    fault_summary: str = ""  # of that too, as in "1 new failure: test_price"
 
     # Its way to an MR
     rules: Rules = Rules()

@@ -105,7 +105,9 @@ class Reviews:
         purpose = f"{purpose} {change.commit.tree}"
         if purpose not in job.helpers:
             diff = await self.diff_text(change.base.tree, change.commit.tree)
-            reviewer = await self._errands.launch(job, purpose, "reviewer", f"{opening}\n\n{diff}", folder)
+            title = f"Review the work of {self._jobs.node(job).id}"
+            task = f"{opening}\n\n{diff}"
+            reviewer = await self._errands.launch(job, purpose, "reviewer", task, folder, title=title)
             self.assign(reviewer, None, tests)
         reviewer = await self._errands.wait(job, purpose)
         if reviewer.status != "settled" or reviewer.ok is None:

@@ -141,4 +141,4 @@ class Targets:
         job.shown = ""
         self._ledger.save(landed)
         self._ledger.save(job)
-        self._jobs.mark(self._jobs.mrs[job.key], "merged")
+        self._jobs.mark(self._jobs.mrs[job.key], "merged", landed_as=job.landing or tip.id)

@@ -35,6 +35,11 @@ class Unwanted(Struct, frozen=True):
     cure: str
     blob: str = ""
     is_secret: bool = False
+    size: int = 0  # bytes, if that is its fault
+
+    @property
+    def label(self) -> str:
+        return f"{self.path} ({self.size / 2**20:.1f} MB)" if self.size else self.path
 
     @property
     def line(self) -> str:
@@ -69,7 +74,9 @@ async def find_unwanted(repository: Repository, old: str, new: str, secrets: Ite
         was_large = entry.blob in old_blobs or (entry.old_blob and sizes[entry.old_blob] > LARGEST)
         if sizes[entry.blob] > LARGEST and not was_large:
             fault = f"is over 10 MB ({sizes[entry.blob] / 2**20:.1f} MB), and LFS does not track it"
-            found.append(Unwanted(entry.path, fault, "Delete it, or add it to .gitignore.", entry.blob))
+            found.append(
+                Unwanted(entry.path, fault, "Delete it, or add it to .gitignore.", entry.blob, size=sizes[entry.blob])
+            )
         if entry.mode == LINK and await _leads_out(repository, new, entry):
             cure = "Delete it, or give it a relative path that stays inside."
             found.append(Unwanted(entry.path, "is a symlink out of the repository", cure, entry.blob))

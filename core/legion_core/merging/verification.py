@@ -17,7 +17,7 @@ from legion_core.git.repository import Commit
 from legion_core.git.worktree import Worktree
 from legion_core.merging.jobs import Jobs
 from legion_core.merging.records import Change, Job, Proof
-from legion_core.protocol.describe import names
+from legion_core.protocol.describe import names, title_of
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT
 from legion_core.workspace.workspace import Purpose, Workspace
@@ -32,6 +32,13 @@ def proves(proof: Proof | None, tree: str, commands: tuple[str, ...]) -> bool:
 def _log(findings: tuple[Finding, ...]) -> str:
     install = [finding.result.install_log for finding in findings]
     return "\n\n".join(dict.fromkeys(filter(None, [*install, *(finding.log for finding in findings)])))
+
+
+def _summary(finding: Finding) -> str:
+    """An exit code says little without its command."""
+    if finding.new_failures or finding.result.code is None:
+        return finding.summary
+    return f"{finding.summary}, from `{title_of(finding.check.command)}`"
 
 
 class Verification:
@@ -80,10 +87,12 @@ class Verification:
             return ""
         trials = await self.trials(job, Change(base, commit))
         findings = await trials.compare(Batch(checks, keep_going=False), retry=True)
-        faults = dict.fromkeys(finding.log for finding in findings if finding.state == "failed")
+        failed = [finding for finding in findings if finding.state == "failed"]
+        faults = dict.fromkeys(finding.log for finding in failed)
         job.evidence = None if faults else await trials.grade(findings)
         job.proof = Proof(commit.tree, commands) if checks and not faults else None
         job.log = _log(findings)
+        job.fault_summary = next(map(_summary, failed), "")
         self._jobs.ledger.save(job)
         return "\n\n".join(faults)
 
@@ -106,6 +115,8 @@ class Verification:
             results = await self.runner(job, commit, batch)
         except Refusal as refusal:
             results = not_run(batch, refusal.message)
+        if job.key == ROOT and not self._jobs.supervisor.options.keep:  # `legion check` leaves no file to read
+            results = tuple(replace(result, whole_output="") for result in results)
         return tuple(map(self._masked, results))
 
     def _masked(self, result: Result) -> Result:

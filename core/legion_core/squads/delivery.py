@@ -173,7 +173,7 @@ class Delivery:
             self._offers.open(mr)
             needs_user = mr.needs_uncommitted or mr.evidence == "unchecked"
             mine = job.into != ROOT or (self._jobs.supervisor.options.merge and not needs_user)
-            then = "Use legion_mr to show, merge or reject it." if mine else "The user reviews and merges it with /mr."
+            then = "You merge or reject it, with legion_mr." if mine else "The user reviews and merges it with /mr."
             return adding(outcome, f"Its merge request into {mr.target} is open ({standing(mr)}). {then}")
         if job.state != "ready":
             return outcome

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 LEAD = "centurion"
 
 PHASE = (
-    "Move your squad to another phase. implementing freezes the contract. From there, done has Legion run the checks "
-    "and a review; it needs no live child and no open MR. A move back counts as rework."
+    "Move your squad to another phase. `implementing` freezes the contract. `done` runs the checks and a review, and "
+    "needs no live child or open MR. A move back counts as rework."
 )
 
 

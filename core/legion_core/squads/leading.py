@@ -8,7 +8,7 @@ from legion_core.merging.records import Job, LastWord
 from legion_core.merging.reviews import Reviews
 from legion_core.merging.verification import Verification
 from legion_core.merging.worktrees import Worktrees
-from legion_core.protocol.describe import duration, names, title_of
+from legion_core.protocol.describe import duration, names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node, Phase
 from legion_core.squads import contract, phases
@@ -17,11 +17,15 @@ from legion_core.squads.vetting import UNTESTED, Setback, Vetting
 from legion_core.supervisor.feature import Call
 
 REMINDERS = 2
+DONE_AGAIN = (
+    "Put that right, and move to done again. A reviewer sees only your latest `note`, so make it cover the whole task, "
+    "not only this fix."
+)
 ADVICE = {
     "planning": f"Edit {contract.FILE}, then move to implementing.",
     "implementing": "The contract is frozen. When the work is complete, move to done: Legion checks and reviews it.",
     "reviewing": "Remove stray files, then launch a `reviewer` and change no more. With its ok, move to verifying.",
-    "done": "Verification passed. Change nothing more: end with the merge request's description and your verdict.",
+    "done": "Checked and reviewed. Change nothing more: end with the merge request's description and your verdict.",
 }
 
 
@@ -135,17 +139,17 @@ class Leading:
         try:
             await self._vetting.vet(job, job.verifying, note)
         except Setback as setback:
-            self._tree.log(self._jobs.node(job), "phase", f"verifying: failed. {title_of(setback.detail)}")
             if setback.code == UNTESTED:
                 job.last_word = LastWord(job.verifying.tree)
                 self.enter(job, "implementing", "to add a test")
                 advice = "The phase is implementing. Either way, move to done."
             elif not in_one_move:
+                self._tree.log(self._jobs.node(job), "mr", f"sent back: {setback.reason}")
                 advice = phases.next_steps((await self._survey(job))[0])
             elif self._vetting.count_rework(job, setback.message):
                 self.enter(job, "implementing", setback.reason)
                 used = f"{job.reworks} of {self._vetting.max_reworks(job)}"
-                advice = f"The phase is implementing. Put that right, and move to done again. Reworks used: {used}."
+                advice = f"The phase is implementing. {DONE_AGAIN} Reworks used: {used}."
             else:
                 self.fail(job, f"It needed more than {job.reworks} reworks (maxReworks). {setback.message}")
                 return

@@ -31,7 +31,7 @@ PATCH_FOR_MODELS = 40_000  # characters
 
 MR = (
     "Your children's merge requests. merge verifies and lands one, mediating conflicts, and retries one that failed; "
-    "for their branch the user is asked. reject with a `message` sends the work back to its author."
+    "the user's branch needs their consent. reject with a `message` sends it back to its author."
 )
 
 

@@ -53,13 +53,13 @@ class Vetting:
         tree = await worktree.snapshot()
         await self._worktrees.check_resolved(job, tree)
         if faults := await self._gate.faults(job, job.base.tree, tree, asking):
-            raise Setback(UNWANTED, "It holds what no merge request may carry.", faults)
+            raise Setback(UNWANTED, faults.summary, faults.detail)
         return await self._worktrees.commit(job, tree, message)
 
     async def check(self, job: Job, commit: Commit) -> None:
         commands = () if self._jobs.tree.briefs[job.key].read_only else self._jobs.commands(job)
         if fault := await self._separating.verify(job, commit, commands):
-            raise Setback("VERIFY_FAILED", "Verification failed.", fault)
+            raise Setback("VERIFY_FAILED", f"Verification failed: {job.fault_summary}", fault)
 
     async def vet(self, job: Job, commit: Commit, report: str = "") -> None:
         """The checks come first, so that no reviewer is paid to read failing code."""

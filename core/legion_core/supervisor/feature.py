@@ -42,6 +42,7 @@ class Launch(Struct, kw_only=True):
     verify: tuple[str, ...] = ()
     review: bool = False  # Legion has its work reviewed, and sends failures and findings back to it
     # For children that Legion itself needs:
+    title: str = ""  # shown in place of the start of its task
     exempt: bool = False  # from the depth cap and maxChildrenPerNode
     silent: bool = False  # the feature takes the result, with `supervisor.outcome`; the parent is sent no notice
     teammate: bool = True  # whether a `name` makes it one

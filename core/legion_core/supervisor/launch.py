@@ -160,7 +160,7 @@ class Launcher:
             spawn_mode=mode,
             cwd=draft.cwd,
             created=time.time(),
-            task=title_of(launch.task),
+            task=title_of(launch.title or launch.task),
             teammate="member" if launch.name and launch.teammate else None,
         )
         brief = Brief(

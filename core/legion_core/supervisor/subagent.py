@@ -40,7 +40,7 @@ ARGUMENTS: dict[Action, tuple[str, ...]] = {
 
 SUBAGENT = (
     "Launch child agents (`agent` and `task`, or `tasks` for several at once), or control yours (`action`). "
-    "A launch returns at once, and each result comes to you when the child ends; launches past the limits queue. "
+    "A launch returns at once; each result comes when its child ends; launches past the limits queue. "
     "Actions take `name`: wait (or `all`), steer a live child or continue an ended one (`message`), "
     "collect (its whole result), status, stop (or `all`), release (clear its context), shutdown (free its name). "
     "list shows the roles; diagnose checks the set-up."
@@ -63,9 +63,9 @@ class Subagent(Arguments):
     task: Annotated[str, Meta(description="All that the child will know")] | None = None
     name: Annotated[str, Meta(description="Lower case; optional at launch")] | None = None
     model: Annotated[str, Meta(description="provider/id; normally omit")] | None = None
-    worktree: Annotated[bool, Meta(description="Its own git worktree, and an MR; the role has a default")] | None = None
-    verify: Annotated[list[str], Meta(description="More commands to pass; steer, continue replace")] | None = None
-    review: bool | None = None
+    worktree: Annotated[bool, Meta(description="Its own worktree and MR; default by role")] | None = None
+    verify: Annotated[list[str], Meta(description="Extra checks; replaced on steer/continue")] | None = None
+    review: Annotated[bool, Meta(description="Legion has it reviewed")] | None = None
     tasks: list[Child] | None = None
     background: Annotated[bool, Meta(description="false: wait for the results")] | None = field(
         default=None, name="async"
