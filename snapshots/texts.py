@@ -139,7 +139,7 @@ PROVEN = Evidence(
     "proven",
     "3 new tests fail without this change",
     checks=(
-        CheckLine("python -m pytest -q", "passed", "64 tests pass", 3.12, project=True),
+        CheckLine("python -m pytest -q", "passed", "64 passed, 2 skipped", 3.12, project=True),
         CheckLine("ruff check src", "passed", "passes", 0.21),
     ),
     noticing=NEW_TESTS,
@@ -148,7 +148,7 @@ PROVEN = Evidence(
 TESTS_CHANGED = Evidence(
     "tests-changed",
     "1 old test fails unless edited: tests/test_tax.py::test_half_cents",
-    checks=(CheckLine("python -m pytest -q", "passed", "60 tests pass, 1 already fails", 2.9, project=True),),
+    checks=(CheckLine("python -m pytest -q", "passed", "60 passed, 1 already failing", 2.9, project=True),),
     overruled=("tests/test_tax.py::test_half_cents",),
     changed=("tests/test_tax.py::test_half_cents",),
     already_failing=("tests/test_mail.py::test_bounce",),
@@ -157,7 +157,7 @@ UNTESTED = Evidence(
     "untested",
     "no check notices when this change is broken on purpose",
     checks=(
-        CheckLine("python -m pytest -q", "passed", "61 tests pass", 2.87, project=True),
+        CheckLine("python -m pytest -q", "passed", "61 passed", 2.87, project=True),
         CheckLine("grep -q 'def refund' src/shop/orders.py", "passed", "passes", 0.01),
     ),
 )
