@@ -135,18 +135,25 @@ class Forker:
         return ours
 
     def _hand_over(self, purpose: bytes, link: socket.socket) -> None:
+        with suppress(ConnectionError):
+            socket.send_fds(self.warm_up(), [purpose], [link.fileno()])
+            return
         if self._control:
-            with suppress(ConnectionError):
-                socket.send_fds(self._control, [purpose], [link.fileno()])
-                return
             self._control.close()
-        self._owner.start_warden()
-        argv, env = own_python("legion_core.backends.forker")
-        self._control, theirs = socket.socketpair()
-        with theirs:
-            socket.send_fds(self._control, [purpose], [link.fileno()])  # first, in case the process dies at once
-            env = tagged(env, self._owner.tag("forker"))
-            self._warm = Child(argv, cwd="/", env=env, stdin=theirs.fileno(), stdout=self._hear)
+        self._control = None
+        with suppress(ConnectionError):  # if it dies at once again, the link closes, and its last words say why
+            socket.send_fds(self.warm_up(), [purpose], [link.fileno()])
+
+    def warm_up(self) -> socket.socket:
+        """Starts the warm process, if there is none, and gives the socket to it."""
+        if self._control is None:
+            self._owner.start_warden()
+            argv, env = own_python("legion_core.backends.forker")
+            self._control, theirs = socket.socketpair()
+            with theirs:
+                env = tagged(env, self._owner.tag("forker"))
+                self._warm = Child(argv, cwd="/", env=env, stdin=theirs.fileno(), stdout=self._hear)
+        return self._control
 
     def _hear(self, chunk: bytes) -> None:
         self._said = (self._said + chunk)[-500:]

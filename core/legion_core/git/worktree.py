@@ -25,6 +25,7 @@ class Worktree:
     def __init__(self, repository: Repository, path: Path, branch: str | None = None) -> None:
         self.repository, self.path, self.branch = repository, path.parent.resolve() / path.name, branch
         self._git: Git | None = None
+        self._staged: tuple[Status, str, tuple[int, int]] | None = None  # the last snapshot, and the index beneath it
         self.lock = asyncio.Lock()  # over its index
 
     @property
@@ -148,7 +149,9 @@ class Worktree:
     async def checkpoint(self, message: str, snapshot: str | None = None) -> Commit:
         """Commits every file that is not ignored, or else an earlier `snapshot`, unless the branch holds just that."""
         async with self.lock:
-            status, staged = await self._stage()
+            is_staged = self._staged and self._staged[1:] == (snapshot, self.index_version())
+            status, staged = self._staged[:2] if self._staged and is_staged else await self._stage()
+            self._staged = None
             tree = snapshot or staged
             if tree != staged:
                 await self.git(
@@ -169,6 +172,7 @@ class Worktree:
     async def _stage(self) -> tuple[Status, str]:
         """Works on a copy of the index, so that it never meets the lock of an agent's own git."""
         git, index = self.git, self.git_dir / "legion-index"
+        self._staged, version = None, self.index_version()
         await asyncio.to_thread(shutil.copy2, self.git_dir / "index", index)  # git trusts the index by its date
         env = {"GIT_INDEX_FILE": str(index), "GIT_OPTIONAL_LOCKS": "1"}
         status = await status_of(git, env=env)
@@ -185,7 +189,13 @@ class Worktree:
                 await git("update-index", *flags, "-z", "--stdin", input="\0".join(paths) + "\0", env=env)
         if len(_public(status.staged)) < len(status.staged):
             await git("reset", "--quiet", "--", f":(glob)**/{PRIVATE}/**", env=env)
-        return status, await git("write-tree", env=env)
+        self._staged = status, await git("write-tree", env=env), version
+        return self._staged[:2]
+
+    def index_version(self) -> tuple[int, int]:
+        """Changes whenever git writes the index, as it does with any commit, merge or reset."""
+        found = (self.git_dir / "index").stat()
+        return found.st_ino, found.st_mtime_ns
 
     @naming_disk_faults
     async def remove(self) -> None:

@@ -1,6 +1,7 @@
 """Worktrees, squads and merge requests, as the supervisor sees them. The rest loads when a first worktree is wanted."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -72,6 +73,9 @@ class Squads(Feature):
             await self.pipeline.restore()
 
     async def check_launch(self, draft: Draft) -> None:
+        if draft.worktree and not self._in_use:
+            with suppress(OSError):  # whoever needs it will meet the same fault, and report it
+                self.supervisor.shells.forker.warm_up()  # beside the pipeline's own loading
         if self._in_use or draft.worktree or draft.role.name == LEAD:
             await self.pipeline.launching.check(draft)
 

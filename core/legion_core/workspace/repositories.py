@@ -71,7 +71,7 @@ class Repositories:
                 folder.with_suffix(".file").write_bytes(b"gitdir: " + os.fsencode(folder) + b"\n")
                 folder.with_suffix(".head").write_text(head)
                 folder.with_suffix(".for").write_bytes(os.fsencode(made_for))
-                self._index = self._index_now()
+                self._index = self._worktree.index_version()
             submodules.point(git.folder, git.git_dir if self._mounted else folder)
         await self._follow()
 
@@ -79,13 +79,9 @@ class Repositories:
         with suppress(Refusal, OSError):  # the worktree has been deleted, as the next command will find
             await self._follow()
 
-    def _index_now(self) -> tuple[int, int]:
-        found = os.stat(self._worktree.git_dir / "index")
-        return found.st_ino, found.st_mtime_ns
-
     async def _follow(self) -> None:
         """Brings them to the commit that Legion has made or merged, if it has. Otherwise this costs one `stat`."""
-        if self._index == (index := self._index_now()):
+        if self._index == (index := self._worktree.index_version()):
             return
         self._index = index
         for folder, git in self._checkouts().items():
