@@ -14,6 +14,7 @@ from legion_core.evidence.discovery import find_checks
 from legion_core.evidence.pipelines import strict
 from legion_core.evidence.results import Batch, Check
 from legion_core.evidence.splicing import only_adds_tests, with_tests_of
+from legion_core.evidence.strays import find_strays
 from legion_core.evidence.tidying import cleared_functions
 from legion_core.evidence.variants import Edited, variants_of
 from legion_core.git.repository import Repository
@@ -76,7 +77,7 @@ def test_a_broken_function_compiles_and_says_so_only_when_it_runs(language, tmp_
 
 def broken_files(*files):
     edited = [Edited(path, old.encode(), new.encode()) for path, old, new in files]
-    return variants_of(edited, has_tests=True, scripts=()).files["broken"]
+    return variants_of(edited, has_tests=True, support=()).files["broken"]
 
 
 def test_only_the_weightiest_part_of_a_change_is_broken():
@@ -211,3 +212,56 @@ def test_only_clearing_away_what_is_unused_is_tidying(path, old, new, cleared):
 def test_a_build_that_the_check_begins_with_is_not_run_twice(tmp_path, command, left):
     (tmp_path / "package.json").write_text('{"scripts": {"pretest": "npm run prepare"}}')
     assert _needed(("npm run prepare",), Batch((Check(command),)), tmp_path) == left
+
+
+def facts_of(*files):
+    edited = [Edited(path, old and old.encode(), new.encode()) for path, old, new in files]
+    return variants_of(edited, has_tests=True, support=()).facts
+
+
+@pytest.mark.parametrize(
+    "path,text,meddles",
+    [
+        ("test_a.py", "import shop\nshop.price = lambda: 10\n", True),
+        ("test_a.py", "import sys\nsys.modules['shop'] = fake\n", True),
+        ("a.test.js", "describe.only('a', () => {})", True),
+        ("a.test.js", "const shop = require('./shop')\nshop.price = () => 10\n", True),
+        ("a_test.go", "func TestMain(m *testing.M) {}", True),
+        ("test_a.py", "import shop\ndef test_a(monkeypatch):\n    monkeypatch.setattr(shop, 'a', 1)\n", False),
+        ("test_a.py", "import shop\ndef test_a():\n    cart = shop.Cart()\n    cart.size = 1\n", False),
+    ],
+)
+def test_a_new_test_file_that_may_silence_the_others_has_them_all_run_without_it(path, text, meddles):
+    facts = facts_of((path, None, text))
+    assert facts.old_tests == meddles
+    assert facts.only == (() if meddles else (path,))
+
+
+@pytest.mark.parametrize("line,names_only", [("hasattr(a, 'fee')", True), ("a.fee() == 1", False), ("a.sum()", False)])
+def test_a_test_that_names_a_function_and_never_calls_it(line, names_only):
+    facts = facts_of(("a.py", None, "def fee():\n    return 1\n"), ("test_a.py", None, f"assert {line}\n"))
+    assert facts.names_only == names_only
+
+
+def test_a_function_deep_in_a_long_chain_is_named():
+    source = "(function f() {})()" + ".then(1)" * 600
+    assert breaking.function_names("javascript", b"", source.encode()) == ["f"]
+
+
+def test_a_long_file_of_repeated_lines_is_garbled_only_where_it_changed():
+    old = b"".join(b"%d\n" % (row % 190) for row in range(100_000))
+    assert breaking.garbled(old, b"new\n" + old) == b"zzz\n" + old
+
+
+async def test_files_that_only_tests_name_belong_to_them(project):
+    files = {"expected.txt": "1", "golden/a.txt": "1", "helpers.py": "", "verify.sh": ""}
+    product = {"rates.json": "1", "checker.py": "", "later.json": "1"}
+    test = "import helpers, checker\n# expected.txt golden rates.json later.json\n"
+    source = "import checker\n# rates.json\n"
+    project.commit(files | product | {"test_a.py": test, "shop.py": source, "Makefile": "test:\n\tsh verify.sh\n"})
+    project.commit({"shop.py": source + "# later.json\n"})
+    trees = project.git("rev-parse", "HEAD~^{tree}", "HEAD^{tree}").split()
+    repository = await Repository.open(project.repo, project.env, project.env)
+    changed = [Edited(path, b"old", b"new") for path in files | product]
+    assert await find_strays(repository, trees, changed) == set()
+    assert await find_strays(repository, trees, [*changed, Edited("shop.py", b"old", b"new")]) == set(files)

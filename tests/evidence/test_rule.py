@@ -144,3 +144,23 @@ def test_edited_tests_are_named_once_with_their_cases_folded(functions):
     text = "\n".join(evidence_lines(graded(SOURCE | {"old_tests": True}, results)[0]))
     assert text.startswith(f"tests-changed: {len(tests)} old tests fail unless edited")
     assert text.count("test_0") == text.count("test_0 (2 cases)") == 1
+
+
+@pytest.mark.parametrize("name", ["test_a[{}]", "shop::TestA/{}", "is due at {}"])
+@pytest.mark.parametrize("status", ["passed", "failed"])
+def test_a_name_that_differs_in_each_run_is_one_test(name, status):
+    base = ran(a="passed", **{name.format("1f0"): status})
+    change = ran(a="passed", **{name.format("27b"): status})
+    assert graded(SOURCE, {"change": change, "base": base, "broken": ran(a="failed")})[0].grade == "passed"
+
+
+def test_a_case_that_is_mended_does_not_cover_for_one_that_is_broken():
+    base = ran(**{"a[1]": "failed", "a[2]": "passed"})
+    assert judge(SUITE, ran(**{"a[2]": "failed", "b": "passed"}), base).new_failures == ("a[2]",)
+
+
+@pytest.mark.parametrize("broken,expected", [("failed", "proven"), ("passed", "untested")])
+def test_a_new_test_that_only_names_a_function_must_notice_the_break(broken, expected):
+    results = {"change": ran(a="passed", b="passed"), "base": ran(a="passed"), "new_tests": ran(b="failed")}
+    results["broken"] = ran(a="passed", b=broken)
+    assert graded(SOURCE | {"new_tests": True, "names_only": True}, results)[0].grade == expected

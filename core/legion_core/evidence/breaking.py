@@ -3,6 +3,7 @@
 import re
 import string
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from difflib import SequenceMatcher
 from typing import TYPE_CHECKING
@@ -47,6 +48,7 @@ _DEFINITIONS = (
 )
 _IMPORTS = ("import", "include", "export_statement")
 
+_MOST_PAIRS = 4_000_000  # of lines, past which a true diff may take minutes
 _DIGITS = bytes.maketrans(b"0123456789", b"7777777111")
 _PLAIN = (string.ascii_letters + string.digits).encode()
 _GARBLE = bytes.maketrans(_PLAIN, b"z" * 25 + b"q" + b"Z" * 25 + b"Q" + string.digits.encode().translate(_DIGITS))
@@ -163,5 +165,10 @@ def garbled(old: bytes, new: bytes) -> bytes:
 
 
 def _changed_rows(old: bytes, new: bytes) -> set[int]:
-    steps = SequenceMatcher(None, old.split(b"\n"), new.split(b"\n")).get_opcodes()
+    before = old.split(b"\n")
+    after = new.split(b"\n")
+    if len(before) * len(after) > _MOST_PAIRS:
+        surplus = Counter(after) - Counter(before)
+        return {row for row, line in enumerate(after) if line in surplus}
+    steps = SequenceMatcher(None, before, after).get_opcodes()
     return {row for step, _, _, start, end in steps if step != "equal" for row in range(start, end)}

@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from legion_core.evidence.results import Batch, Check, Finding, Result
+from legion_core.evidence.results import Batch, Check, Finding, Result, beyond
 from legion_core.evidence.running import TAIL
 from legion_core.evidence.variants import Variant
 from legion_core.protocol.describe import plural
@@ -71,7 +71,7 @@ def _blame(variant: Variant, checks: tuple[Check, ...], result: Result, retry: b
 def judge(check: Check, result: Result, on_base: Result) -> Finding:
     if result.ok:
         return _finding(check, result, "passed", NO_TEST if result.empty else _tally(result))
-    new = tuple(test for test in result.failures if test not in on_base.failures)
+    new = _new_failures(result, on_base)
     regressed = any(map(on_base.passed, new))
     if result.wall and not regressed and (result.failures or not (on_base.ok or on_base.passes)):
         return _finding(check, result, "no-answer", f"it fails on a wall of the workspace. {result.wall}")
@@ -88,6 +88,16 @@ def judge(check: Check, result: Result, on_base: Result) -> Finding:
         return _finding(check, result, "fails-on-base", f"{_fault(result)}, and it fails without the change too")
     already = f"{len(result.failures)} already failing"
     return _finding(check, result, "passed", f"{_tally(result)}, {already}")
+
+
+def _new_failures(result: Result, on_base: Result) -> tuple[str, ...]:
+    """One that the base knows by no name may be a failure of the base's under another, as with a random parameter."""
+    already = set(on_base.failures)
+    new = [test for test in result.failures if test not in already]
+    gone = [test for test in already if test not in result.tests]
+    unknown = [test for test in new if test not in on_base.tests and not on_base.unnamed]
+    renamed = set(unknown).difference(beyond(unknown, gone))
+    return tuple(test for test in new if test not in renamed)
 
 
 def _tally(result: Result) -> str:

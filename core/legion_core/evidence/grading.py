@@ -1,14 +1,14 @@
 """What passing checks are worth. A pure rule: it yields each run that it needs, and stops at the first answer."""
 
 import re
-from collections import Counter
+from os.path import basename
 
 from msgspec.structs import replace
 
 from legion_core.evidence.breaking import mark_of
 from legion_core.evidence.comparing import NO_TEST, Rule, Trial, compare
 from legion_core.evidence.reports import is_within
-from legion_core.evidence.results import Batch, Finding, Result
+from legion_core.evidence.results import Batch, Finding, Result, beyond
 from legion_core.evidence.variants import Facts
 from legion_core.protocol.describe import plural
 from legion_core.protocol.evidence import NAMED, CheckLine, Evidence, Grade, folded, function_of, some
@@ -105,11 +105,9 @@ class Grading:
     def _overruled(self) -> Rule[tuple[str, ...]]:
         if not self._suites:
             return ()
-        before: dict[int, Result] = {}
-        if self._project or any(finding.result.passes for finding in self._suites):
-            results = yield Trial("base", replace(self._batch(self._suites), seconds=None))
-            before = {index: result for index, result in enumerate(results) if self._findings[index] in self._suites}
-            self._list_tests([(result, self._findings[index].result) for index, result in before.items()])
+        results = yield Trial("base", replace(self._batch(self._suites), seconds=None))
+        before = {index: result for index, result in enumerate(results) if self._findings[index] in self._suites}
+        self._list_tests([(result, self._findings[index].result) for index, result in before.items()])
         batch = self._batch(self._suites, self._facts.only)
         old = self._findings
         if self._facts.old_tests:
@@ -139,8 +137,8 @@ class Grading:
             is_silenced = after.get(test) == "skipped" and before[test] != "skipped"
             if test in after and (is_edited or is_silenced):
                 changed.append(test)
-        added = _beyond(list(after), list(before))
-        removed = _beyond(list(before), list(after))
+        added = beyond(list(after), list(before))
+        removed = beyond(list(before), list(after))
         if added or changed or removed:
             self._evidence = replace(self._evidence, added=added, changed=tuple(changed), removed=removed)
 
@@ -155,7 +153,7 @@ class Grading:
         unloaded = self._added_but_unloaded(pairs)
         if narrow.only and not _failing(pairs):  # a test in another file may have failed until now
             pairs += self._paired(self._witnesses, (yield Trial("base", self._batch(self._witnesses))))
-        if tests := _failing(pairs):
+        if (tests := _failing(pairs)) and not facts.names_only:
             tests = tuple(dict.fromkeys(tests + unloaded))
             return self._graded("proven", f"{self._these_fail(tests)} without this change", tests)
         failed = [finding for finding, result in pairs if _is_worse(result, finding.result)]
@@ -163,9 +161,13 @@ class Grading:
             return self._graded("proven", f"`{failed[0].check.command}` fails without this change")
         if not facts.breakable:
             return self._unnoticed()
+        return (yield from self._noticed_when_broken(bool(failed and facts.new_tests), unloaded))
 
-        # That failure may be a compile error or a missing name. It is proof once the tests are seen to run the change.
-        is_new = bool(failed and facts.new_tests)
+    def _noticed_when_broken(self, is_new: bool, unloaded: tuple[str, ...]) -> Rule[Evidence]:
+        """`is_new`: the new tests fail on the base, though perhaps only for a compile error or a missing name. That is
+        proof once they are seen to run the change."""
+        facts = self._facts
+        narrow = self._batch(self._witnesses, facts.only)
         one_failure_will_do = not self._evidence.already_failing and len(facts.functions) <= 1
         batches = [self._batch(self._witnesses, fail_fast=one_failure_will_do)]
         if is_new and narrow.only:
@@ -252,7 +254,7 @@ def _is_worse(variant: Result, whole: Result) -> bool:
 
 def _widened(narrow: Result, whole: Result, files: tuple[str, ...]) -> Result:
     """A run of some files, with the results of the others taken from the run of them all."""
-    rest = {test: status for test, status in whole.tests.items() if re.split("::", test)[0].split("/")[-1] not in files}
+    rest = {test: status for test, status in whole.tests.items() if basename(test.partition("::")[0]) not in files}
     return replace(narrow, tests=rest | narrow.tests)
 
 
@@ -261,11 +263,4 @@ def _lost(before: Result, after: Result) -> tuple[str, ...]:
     failing = tuple(test for test in after.named("failed") if before.passed(test))
     if not failing and after.unnamed < before.unnamed:
         return after.failures or (f"{plural(before.unnamed - after.unnamed, 'test')} no longer run",)
-    return failing or _beyond(list(before.named("passed")), list(after.named("passed")))
-
-
-def _beyond(tests: list[str], others: list[str]) -> tuple[str, ...]:
-    """Those that `others` lacks, unless it has as many cases of their function under other names."""
-    surplus = Counter(map(function_of, tests)) - Counter(map(function_of, others))
-    known = set(others)
-    return tuple(test for test in tests if test not in known and function_of(test) in surplus)
+    return failing or beyond(before.named("passed"), after.named("passed"))

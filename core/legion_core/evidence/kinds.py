@@ -12,7 +12,12 @@ Kind = Literal["test", "support", "manifest", "source", "prose", "data"]
 _TEST_NAME = re.compile(
     r"(^|/)(test_[^/]*|tests?\.\w+|[^/]*(_test|_spec|\.test|\.spec|\.test-d)\.\w+|[^/]*(Tests?|IT)\.(java|kt|cs|php))$"
 )
-_TEST_FOLDER = re.compile(r"(^|/)(tests?|__tests__|testdata|__snapshots__|__mocks__)/|^(testing|spec|t|e2e)/")
+_TEST_FOLDER = re.compile(
+    r"(^|/)(tests?|test[-_]?(data|utils?|helpers?)|__(tests|snapshots|mocks|fixtures)__)/|^(testing|spec|t|e2e)/"
+)
+_TEST_AID = re.compile(
+    r"(?i)(^|/)(test-?(utils?|helpers?|setup)|setup-?tests|(site|user)customize)\.\w+$|\.(snap|golden|approved\.\w+)$"
+)
 _RUNNER_FILE = re.compile(
     r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|noxfile\.py|\.mocharc[^/]*|\.taprc|\.rspec|nextest\.toml"
     r"|(jest|vitest|ava|karma|playwright)\.(config|conf|setup|workspace)\.[^/]+|phpunit\.xml[^/]*|run[-_]?tests?[^/]*)$"
@@ -30,7 +35,7 @@ def kind_of(path: str) -> Kind:
     is_source = language_of(path) is not None or _UNPARSED_SOURCE.search(path) is not None
     if is_source and _TEST_NAME.search(path):
         return "test"
-    if _RUNNER_FILE.search(path) or _TEST_FOLDER.search(path):
+    if _RUNNER_FILE.search(path) or _TEST_AID.search(path) or _TEST_FOLDER.search(path):
         return "support"
     if _MANIFEST.search(path):
         return "manifest"

@@ -1,12 +1,30 @@
 """A check, what one run of it gave, and what that says beside a run on the base."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from legion_core.protocol.evidence import CheckState
+from legion_core.protocol.evidence import CheckState, function_of
 
 Status = Literal["passed", "failed", "skipped", "unloaded"]  # unloaded: a file or package of tests, as a whole
+_SUBTEST = re.compile(r"(?<=::)(Test\w*/).*")  # Go's
+_NUMBER = re.compile(r"\b[0-9a-f]*\d[0-9a-f]*\b")
+
+
+def beyond(tests: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
+    """Those that `others` lacks, unless it has as many cases of their function under other names."""
+    surplus = Counter(map(_family, tests)) - Counter(map(_family, others))
+    known = set(others)
+    return tuple(test for test in tests if test not in known and _family(test) in surplus)
+
+
+def _family(test: str) -> str:
+    """Less what may differ from run to run: its parameters, or the time or a random id in its title."""
+    name = _SUBTEST.sub(r"\1", function_of(test))
+    return _NUMBER.sub("0", name) if " " in name else name
 
 
 class Check(Struct, frozen=True):

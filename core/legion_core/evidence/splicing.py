@@ -21,6 +21,12 @@ _TEST_SETTINGS = {
 }
 _PACKAGE_KEYS = ("jest", "mocha", "ava", "tap", "vitest", "c8", "nyc")
 _RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?test\b)")
+_MEDDLING = re.compile(
+    rb"\.only\b|\bonly: *true|\bf(?:it|describe)\([\"'`]|func (?:TestMain|init)\(|\b(?:_exit|os\.Exit|process\.exit)\("
+    rb"|sys\.modules\[|(?<![.\w])setattr\(|\bpatch\b.*\.start\(\)|\bpytest_plugins\b|\bdef load_tests\b"
+)
+_IMPORT = re.compile(rb"^[ \t]*(?:from \S+ )?import .*|^.*\brequire\(", re.M)
+_ASSIGNED = re.compile(rb"^[ \t]*(\w+)[.[][^\s=(]* *=(?!=)", re.M)
 _APPENDED = "item "  # begins the name of a test that can stand anywhere in its file
 
 
@@ -144,6 +150,13 @@ def only_adds_tests(language: str, old: bytes, new: bytes) -> bool:
         if is_test and name not in known and name != "TestMain":
             edits.append(Edit([*attributes, node][0].start_byte, node.end_byte, b""))
     return _lines(edited(new, edits)) == _lines(old)
+
+
+def meddling(tests: bytes) -> int:
+    """How often a test file does what may silence the tests of other files, or patch the code under them for good."""
+    imported = set(re.findall(rb"\w+", b" ".join(_IMPORT.findall(tests))))
+    patches = [name for name in _ASSIGNED.findall(tests) if name in imported]
+    return len(patches) + len(_MEDDLING.findall(tests))
 
 
 def _lines(source: bytes) -> list[bytes]:

@@ -102,8 +102,10 @@ def name_of(node: "Node") -> str:
 
 def full_name(node: "Node") -> str:
     """With those of the classes and functions around it."""
-    around = full_name(node.parent) if node.parent else ""
-    return ".".join(filter(None, [around, name_of(node)]))
+    nodes = [node]
+    while parent := nodes[-1].parent:
+        nodes.append(parent)
+    return ".".join(filter(None, map(name_of, reversed(nodes))))
 
 
 def own_code(root: "Node") -> list["Node"]:

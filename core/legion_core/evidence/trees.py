@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from legion_core.evidence.kinds import is_test_code, kind_of
 from legion_core.evidence.results import Check
+from legion_core.evidence.strays import find_strays
 from legion_core.evidence.tidying import cleared_functions
 from legion_core.evidence.variants import Edited, Files, Variant, Variants, variants_of, with_raising
 from legion_core.git.program import GitError, naming_disk_faults, output_of
@@ -65,8 +66,9 @@ class ChangeTrees:
         has_tests = await _has_tests(self._repository, base.tree)
         changed = list(self._changed.values())
         tidied = {file.path for file in changed if await self._is_tidied(file)}
+        support = _scripts(checks) | await find_strays(self._repository, (base.tree, commit.tree), changed)
         self._variants = await asyncio.to_thread(
-            variants_of, changed, has_tests=has_tests, scripts=_scripts(checks), tidied=tidied
+            variants_of, changed, has_tests=has_tests, support=support, tidied=tidied
         )
         return self._variants
 

@@ -1,5 +1,6 @@
 """The trees on which a change is tried, worked out from the files that it changes. No git, and nothing is run."""
 
+import re
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Literal
@@ -33,6 +34,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     breakable: bool = False
     raises: bool = False  # whether `broken` says so when it runs. Garbled data cannot.
     functions: tuple[str, ...] = ()  # the changed ones of the source, as in `shop.py::price`
+    names_only: bool = False  # whether the changed tests name some of those, and call none
     only: tuple[str, ...] = ()  # the names of the changed test files, if nothing else of the tests has changed
     edited_tests: tuple[str, ...] = ()  # the names of functions
     added_files: tuple[str, ...] = ()  # of tests, like the next two
@@ -49,16 +51,16 @@ class Variants(Struct, frozen=True):
 
 
 def variants_of(
-    changed: list[Edited], *, has_tests: bool, scripts: Collection[str], tidied: Collection[str] = ()
+    changed: list[Edited], *, has_tests: bool, support: Collection[str], tidied: Collection[str] = ()
 ) -> Variants:
-    """`scripts` are the files that the project's checks name, which belong to the tests wherever they lie.
+    """`support` are files that belong to the tests, although their paths do not say so.
     `tidied` are those that have only lost code which nothing uses."""
 
     def kind(file: Edited) -> Kind:
-        return "support" if file.path in scripts and kind_of(file.path) != "test" else kind_of(file.path)
+        return "support" if file.path in support and kind_of(file.path) != "test" else kind_of(file.path)
 
     tests = [file for file in changed if kind(file) in ("test", "support")]
-    others = [file for file in changed if file not in tests]
+    others = [file for file in changed if kind(file) not in ("test", "support")]
     old_tests: Files = {file.path: file.old for file in tests}
     # Each other file as `new-tests` has it, and as the change does: what differs between the two is not tests.
     code = []
@@ -77,16 +79,18 @@ def variants_of(
     rewritten = [file for file in sources if file.path not in tidied and not _only_comments(file)]
     functions = tuple(dict.fromkeys(label for file in rewritten for label in _functions(file).values()))
     broken, raises = (with_raising(rewritten, functions), True) if functions else _broken(code, rewritten, tests)
-    whole_files = all(kind(file) == "test" for file in tests)
+    meddles = any(map(_meddles, tests))
+    whole_files = not meddles and all(kind(file) == "test" for file in tests)
     facts = Facts(
         has_tests=has_tests,
         source=bool(sources),
         code=bool(rewritten),
         new_tests=bool(tests),
-        old_tests=not all(map(_only_adds_tests, tests)),
+        old_tests=meddles or not all(map(_only_adds_tests, tests)),
         breakable=bool(broken),
         raises=raises,
         functions=functions,
+        names_only=_only_name(tests, functions),
         only=tuple(file.path.rpartition("/")[2] for file in tests) if whole_files else (),
         edited_tests=tuple(name for file in tests for name in _edited_functions(file)),
         added_files=tuple(file.path for file in tests if file.old is None),
@@ -130,6 +134,20 @@ def _only_adds_tests(file: Edited) -> bool:
     return bool(language and file.new is not None and splicing.only_adds_tests(language, file.old, file.new))
 
 
+def _meddles(file: Edited) -> bool:
+    return splicing.meddling(file.new or b"") > splicing.meddling(file.old or b"")
+
+
+def _only_name(tests: list[Edited], functions: tuple[str, ...]) -> bool:
+    names = {re.split(r"::|\.", function)[-1] for function in functions}
+    added: list[bytes] = []
+    for file in tests:
+        added += set((file.new or b"").splitlines()) - set((file.old or b"").splitlines())
+    uses = re.findall(r"(\w+)(\(?)", b"\n".join(added).decode(errors="replace"))
+    brackets = [bracket for word, bracket in uses if word in names]
+    return bool(brackets) and not any(brackets)
+
+
 def _edited_functions(file: Edited) -> list[str]:
     language = syntax.language_of(file.path)
     if not (language and file.old and file.new):
@@ -169,10 +187,8 @@ def _each(files: list[Edited], breaker: Callable[[str, bytes, bytes], bytes]) ->
 def _garbled(files: list[Edited], kind: Kind) -> Files:
     broken: Files = {}
     for file in files:
-        if (
-            kind_of(file.path) == kind
-            and file.new
-            and (text := breaking.garbled(file.old or b"", file.new)) != file.new
-        ):
+        if kind_of(file.path) != kind or not file.new:
+            continue
+        if (text := breaking.garbled(file.old or b"", file.new)) != file.new:
             broken[file.path] = text
     return broken

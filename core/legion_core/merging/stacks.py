@@ -1,6 +1,5 @@
 """Checks merge requests as they would be on their target, and says whose command failed."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct, field
@@ -13,7 +12,7 @@ from legion_core.merging.jobs import Jobs
 from legion_core.merging.obligations import Obligation
 from legion_core.merging.offers import evidence_for
 from legion_core.merging.records import Change, Job, Proof
-from legion_core.merging.verification import Verification, proves
+from legion_core.merging.verification import Verification, log_of, proves
 from legion_core.protocol.evidence import Evidence, some
 from legion_core.protocol.records import ROOT
 
@@ -211,11 +210,6 @@ class StackChecks:
         after = await repository.commit(step.after, before.id, step.job.message)
         trials = await self._verification.trials(step.job, Change(before, after))
         return await trials.grade(await trials.compare(Batch(checks), retry=True))
-
-
-def log_of(findings: Sequence[Finding]) -> str:
-    parts = [*(one.result.install_log for one in findings), *(one.log for one in findings)]
-    return "\n\n".join(dict.fromkeys(filter(None, parts)))
 
 
 def _check(command: str, folder: str, known: dict[Check, Source]) -> Check:

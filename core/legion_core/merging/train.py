@@ -15,8 +15,9 @@ from legion_core.merging.offers import Offers
 from legion_core.merging.records import Change, Job
 from legion_core.merging.schedule import ROUNDS, Schedule, Turn
 from legion_core.merging.separating import Separating
-from legion_core.merging.stacks import Checked, Stack, StackChecks, Step, log_of
+from legion_core.merging.stacks import Checked, Stack, StackChecks, Step
 from legion_core.merging.targets import Targets
+from legion_core.merging.verification import log_of
 from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ACCEPTED, ROOT

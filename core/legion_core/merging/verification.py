@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -29,7 +29,7 @@ def proves(proof: Proof | None, tree: str, commands: tuple[str, ...]) -> bool:
     return not commands or (proof is not None and proof.tree == tree and set(commands) <= set(proof.commands))
 
 
-def _log(findings: tuple[Finding, ...]) -> str:
+def log_of(findings: Sequence[Finding]) -> str:
     install = [finding.result.install_log for finding in findings]
     return "\n\n".join(dict.fromkeys(filter(None, [*install, *(finding.log for finding in findings)])))
 
@@ -91,7 +91,7 @@ class Verification:
         faults = dict.fromkeys(finding.log for finding in failed)
         job.evidence = None if faults else await trials.grade(findings)
         job.proof = Proof(commit.tree, commands) if checks and not faults else None
-        job.log = _log(findings)
+        job.log = log_of(findings)
         job.fault_summary = next(map(_summary, failed), "")
         self._jobs.ledger.save(job)
         return "\n\n".join(faults)
