@@ -109,6 +109,8 @@ def test_a_change_of_indentation_is_a_change_of_code():
         ("a.py", 'def f():\n    """>>> {tests}"""\n    return {code}\n'),
         ("pyproject.toml", '[project]\nname = "{code}"\n\n[tool.pytest.ini_options]\naddopts = "{tests}"\n'),
         ("Makefile", "all:\n\tcc {code}\n\ntest: all\n\t./run {tests}\n"),
+        ("Makefile", "SRC = {code}\nRUN = ./run {tests}\n\ntest:\n\t$(RUN) $(SRC)\n"),
+        ("Makefile", "all:\n\tcc {code}\n\ntest: unit\n\nunit:\n\t./run {tests}\n"),
         ("build.gradle", "version = '{code}'\ntest {{\n    exclude '{tests}'\n}}\n"),
         ("package.json", '{{\n  "name": "{code}",\n  "scripts": {{\n    "test": "{tests}"\n  }}\n}}\n'),
     ],
@@ -212,6 +214,26 @@ def test_only_clearing_away_what_is_unused_is_tidying(path, old, new, cleared):
 def test_a_build_that_the_check_begins_with_is_not_run_twice(tmp_path, command, left):
     (tmp_path / "package.json").write_text('{"scripts": {"pretest": "npm run prepare"}}')
     assert _needed(("npm run prepare",), Batch((Check(command),)), tmp_path) == left
+
+
+def test_a_script_that_the_test_script_calls_belongs_to_the_tests_unless_it_builds():
+    def version(build, unit):
+        return {"scripts": {"test": "npm run build && npm run unit", "build": build, "unit": unit}}
+
+    new, old = (json.dumps(version(age, age)).encode() for age in ("new", "old"))
+    assert json.loads(with_tests_of("package.json", new, old)) == version("new", "old")
+
+
+def test_failures_of_one_name_are_told_apart():
+    jest = "FAIL a.test.js (5.1 s)\n  ● adds\nFAIL b.test.js\n  ● adds\nFAIL c.test.js\n  ● Test suite failed to run\n"
+    expected = [("a.test.js > adds", "failed"), ("b.test.js > adds", "failed"), ("c.test.js", "unloaded")]
+    assert reports.from_output(f"{jest}Summary of all failing tests\n{jest}") == expected
+    assert len(reports.from_output("  1) adds:\n\n  2) adds:\n")) == 2
+
+
+def test_an_assigned_function_goes_by_its_property():
+    source = b"exports.fee = () => 1; module.exports = { tax: () => 2 }"
+    assert breaking.function_names("javascript", b"", source) == ["fee", "tax"]
 
 
 def facts_of(*files):

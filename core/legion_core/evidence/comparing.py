@@ -115,9 +115,9 @@ def _fault(result: Result, failures: tuple[str, ...] = ()) -> str:
 
 def _explained(result: Result, failures: tuple[str, ...]) -> str:
     """The tests' own messages, where the output is cut: its end may be anything, such as a table of timings."""
-    tests = [test for test in failures if result.messages.get(test)][:MOST_EXPLAINED]
     if len(result.output) <= TAIL:
         return ""
+    tests = [test for test in failures if result.messages.get(test)][:MOST_EXPLAINED]
     return "\n\n".join(_shortened(f"{test}\n{result.messages[test]}", TAIL // len(tests)) for test in tests)
 
 

@@ -86,10 +86,8 @@ class ProjectChecks:
             draft = Path(self._supervisor.folder.path, "checks.txt")
             draft.write_text(HEADING + "".join(f"{command}\n" for command in found))
             text = f"Change {draft} in your editor, and save it."
-            if (
-                await questions.ask(ROOT, "Edit the checks", text, ("done", "cancel"), "cancel", file=str(draft))
-                != "done"
-            ):
+            choice = await questions.ask(ROOT, "Edit the checks", text, ("done", "cancel"), "cancel", file=str(draft))
+            if choice != "done":
                 return
             lines = map(str.strip, draft.read_text(errors="replace").splitlines())
             answer = Answer(tuple(line for line in lines if line and not line.startswith("#")))

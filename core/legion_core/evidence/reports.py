@@ -30,10 +30,10 @@ _TAP = re.compile(r"^ *(ok|not ok) \d+ (?:- )?(.*?)(?: # (?:time=.*|((?i:skip|to
 _UNITTEST = re.compile(r"^(\w+) \(([\w.]+)\)(?:\n.*?)?? \.\.\. (skipped|expected failure)?", re.M)
 _UNITTEST_FAILURE = re.compile(r"^(?:FAIL|ERROR): ([\w.]+) \(([\w.]+)\)", re.M)
 # These runners name only the tests that fail, and count the rest. pnpm puts a package's name before each line.
+_JEST = re.compile(r"(?:^|: )(?:FAIL +(?:\S+ )??(\S+\.\w+)(?: \(.*\))?$|  ● (?!Console$)(.+))", re.M)
+_MOCHA = re.compile(r"^  \d+\) ((?:.+\n {7,})*.+):$", re.M)
 _FAILURES = (
     re.compile(r" FAIL  (\S.*? > .+|\S+(?= \[ ))"),  # Vitest
-    re.compile(r"(?:^|: )  ● (?!Console$)(.+)", re.M),  # Jest
-    re.compile(r"^  \d+\) ((?:.+\n {7,})*.+):$", re.M),  # Mocha
     re.compile(r"^ *✖ (.+) \([\d.]+ms\)$", re.M),  # node --test
 )
 _PASS_COUNTS = re.compile(r"\bTests:? +(?:.*?[|,] )?(\d+) passed|^  (\d+) passing \(|^ℹ pass (\d+)$", re.M)
@@ -44,7 +44,8 @@ _NO_TESTS = re.compile(
     r"|No tests? (files )?found|No tests to run|:test NO-SOURCE",
     re.M,
 )
-_WHOLE_FILE = re.compile(r"\S+\.[cm]?[jt]sx?|Test suite failed to run")
+_JEST_UNLOADED = "Test suite failed to run"
+_WHOLE_FILE = re.compile(rf"\S+\.[cm]?[jt]sx?|{_JEST_UNLOADED}")
 
 
 class Damaged(Exception):
@@ -131,9 +132,22 @@ def from_output(output: str) -> list[Named]:
     for word, name, excuse in _TAP.findall(output):
         tests.append(_javascript(name, "skipped" if excuse else _STATUSES[word]))
     if not tests:
-        failures = (" ".join(name.split()) for pattern in _FAILURES for name in pattern.findall(output))
-        tests += [_javascript(name, "failed") for name in dict.fromkeys(failures)]
+        repeated = [*_jest(output), *(name for pattern in _FAILURES for name in pattern.findall(output))]
+        failures = [*dict.fromkeys(repeated), *_MOCHA.findall(output)]  # only Mocha lists each just once
+        tests += [_javascript(" ".join(name.split()), "failed") for name in failures]
     return tests
+
+
+def _jest(output: str) -> Iterator[str]:
+    """With its file, or a test that already fails would cover for its namesake in another."""
+    file = ""
+    for heading, name in _JEST.findall(output):
+        if heading:
+            file = heading
+        elif not file:
+            yield name
+        else:
+            yield file if name == _JEST_UNLOADED else f"{file} > {name}"
 
 
 def _javascript(name: str, status: Status) -> Named:

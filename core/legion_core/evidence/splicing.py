@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 _TEST_SETTINGS = {
     r"pyproject\.toml|setup\.cfg": rb"^\[tool[.:](pytest|tox)",
     r"Cargo\.toml": rb"^\[(\[test\]|profile\.test)|^(autotests|doctest|test|harness|default-members)\s*=",
-    r"(GNUm|M|m)akefile|CMakeLists\.txt": rb"(?i)test|check",
+    r"(GNUm|M|m)akefile|CMakeLists\.txt": rb"(?i)test|check|^(unit|spec|verify|integration|e2e)\b",
     r"pom\.xml": rb"(?i)skipTests|maven\.test|testFailureIgnore|<(test|groups|excludedGroups|excludes|includes|skip)>",
     r"build\.gradle(\.kts)?|vite\.config\.\w+": rb"\b[Tt]est\b(?!.*:.*:)",
 }
 _PACKAGE_KEYS = ("jest", "mocha", "ava", "tap", "vitest", "c8", "nyc")
+_BUILDS = re.compile("build|compile|prepare|generate|clean")
 _RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?test\b)")
 _MEDDLING = re.compile(
     rb"\.only\b|\bonly: *true|\bf(?:it|describe)\([\"'`]|func (?:TestMain|init)\(|\b(?:_exit|os\.Exit|process\.exit)\("
@@ -36,7 +37,7 @@ def with_tests_of(path: str, code: bytes, tests: bytes) -> bytes:
         return _package(code, tests)
     for names, marks in _TEST_SETTINGS.items():
         if re.fullmatch(names, name):
-            return _manifest(code, tests, re.compile(marks))
+            return _manifest(code, tests, _with_runners(re.compile(marks), tests))
     if language := syntax.language_of(path):
         return _source(language, code, tests)
     return code
@@ -48,7 +49,7 @@ def _package(code: bytes, tests: bytes) -> bytes:
         theirs = json.loads(tests)
         scripts = package.get("scripts", {})
         their_scripts = theirs.get("scripts", {})
-        names = [name for name in scripts | their_scripts if "test" in name]
+        names = _test_scripts(their_scripts) + _test_scripts(scripts)
         wanted = _taking(package, theirs, list(_PACKAGE_KEYS))
         if names:
             wanted["scripts"] = _taking(scripts, their_scripts, names)
@@ -57,9 +58,25 @@ def _package(code: bytes, tests: bytes) -> bytes:
     return code if wanted == package else json.dumps(wanted, indent=2).encode() + b"\n"
 
 
+def _test_scripts(scripts: dict[str, str]) -> list[str]:
+    """With those that they call, but for the build, which belongs to the code."""
+    names = [name for name in scripts if "test" in name]
+    for name in names:  # grows as it is read
+        called = re.findall(r"\b(?:run|run-[sp]|yarn|pnpm) +(?!run )([\w:-]+)", scripts[name])
+        names += [one for one in called if one in scripts and one not in names and not _BUILDS.search(one)]
+    return names
+
+
 def _taking(ours: dict[str, Any], theirs: dict[str, Any], keys: list[str]) -> dict[str, Any]:
     kept = {key: value for key, value in ours.items() if key not in keys}
     return kept | {key: theirs[key] for key in keys if key in theirs}
+
+
+def _with_runners(marks: re.Pattern[bytes], text: bytes) -> re.Pattern[bytes]:
+    """Also marks the definition of a Make variable that a test recipe runs, as in `$(RUN) tests`."""
+    recipes = b"\n".join(line for line, marked in _marked(text, marks) if marked)
+    names = re.findall(rb"^\t[@-]*\$[({](\w+)", recipes, re.M)
+    return re.compile(b"|".join([marks.pattern, *(rb"^%s *[:?+]?=" % name for name in names)]))
 
 
 def _manifest(code: bytes, tests: bytes, marks: re.Pattern[bytes]) -> bytes:

@@ -27,6 +27,7 @@ _FUNCTIONS = {
     *("generator_function", "generator_function_declaration", "func_literal", "constructor_declaration"),
     *("method", "method_definition", "method_declaration", "singleton_method"),
 }
+_BINDINGS = ("assignment_expression", "pair")  # as in `exports.f = () => {}` and `{ f: () => {} }`
 
 
 class Edit(NamedTuple):
@@ -96,6 +97,8 @@ def name_of(node: "Node") -> str:
         return text_of(name)
     if node.type == "impl_item":
         return text_of(node.child_by_field_name("type"))
+    if node.type in _BINDINGS and any(map(is_function, node.named_children)):
+        return text_of(node.named_children[0]).rpartition(".")[2]
     title = node.prev_named_sibling if is_function(node) else None
     return text_of(title)[1:-1] if title and title.type == "string" else ""
 

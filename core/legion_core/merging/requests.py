@@ -64,10 +64,11 @@ class Requests:
         base, commit = await repository.find(mr.base), await repository.find(mr.commit)
         patch = await reading.patch(repository, base.tree, commit.tree) if base and commit else ""
         verdict = job.verdicts.get(binding(job, commit.tree)) if commit else None
-        said = f"{verdict.reviewer}: {'ok' if verdict.ok else 'not ok'}. {verdict.reason}" if verdict else ""
+        said = "Not reviewed: no reviewer has seen it."
+        if verdict:
+            said = f"{verdict.reviewer}: {'ok' if verdict.ok else 'not ok'}. {verdict.reason}"
         log = job.log or "Not verified: it was given no verify commands."
         evidence = evidence_for(job, job.change) if job.change else None
-        said = said or "Not reviewed: no reviewer has seen it."
         findings = verdict.findings if verdict else ""
         review = Review(mr, job.message, patch, job.contract, said, log, evidence, findings, job.report)
         review.edited = await users_edits(self._jobs, job)
@@ -270,9 +271,8 @@ class Requests:
             text = f"Rejected {node.id}. Its work stays in {self._jobs.folder / job.name}, on {job.branch}."
         if by is None:
             self._note_shown(job, "")
-            self._tell_parent(
-                job, f"The user rejected the work of {node.id}. {message and f'It was sent back: {message}'}"
-            )
+            sent_back = f"It was sent back: {message}" if message else ""
+            self._tell_parent(job, f"The user rejected the work of {node.id}. {sent_back}")
         return text
 
     def withdraw(self, job: Job, why: str) -> None:

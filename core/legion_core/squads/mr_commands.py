@@ -33,6 +33,7 @@ MR = (
     "Your children's merge requests. merge verifies and lands one, mediating conflicts, and retries one that failed; "
     "the user's branch needs their consent. reject with a `message` sends it back to its author."
 )
+_TAKES = {"list": (), "show": ("name",), "merge": ("name",), "reject": ("name", "message")}
 
 
 class Handle(Arguments):
@@ -75,7 +76,7 @@ class MrCommands(Feature):
         return outcome
 
     async def _handle(self, call: Call, given: Handle) -> ToolResult:
-        refuse_ignored(given, given.action, {"list": (), "reject": ("name", "message")}.get(given.action, ("name",)))
+        refuse_ignored(given, given.action, _TAKES[given.action])
         requests = self.pipeline.requests
         if given.action == "list":
             return answer(mr_listing(requests.of(call.node)))
