@@ -14,7 +14,7 @@ from legion_core.evidence.discovery import find_checks
 from legion_core.evidence.pipelines import strict
 from legion_core.evidence.results import Batch, Check
 from legion_core.evidence.splicing import only_adds_tests, with_tests_of
-from legion_core.evidence.strays import find_strays
+from legion_core.evidence.strays import find_imported, find_strays
 from legion_core.evidence.tidying import cleared_functions
 from legion_core.evidence.variants import Edited, variants_of
 from legion_core.git.repository import Repository
@@ -287,3 +287,17 @@ async def test_files_that_only_tests_name_belong_to_them(project):
     changed = [Edited(path, b"old", b"new") for path in files | product]
     assert await find_strays(repository, trees, changed) == set()
     assert await find_strays(repository, trees, [*changed, Edited("shop.py", b"old", b"new")]) == set(files)
+
+
+@pytest.mark.parametrize("path", ["tests/shop.py", "tests/conftest.py", "__mocks__/axios.js"])
+def test_a_new_file_that_may_stand_in_for_code_is_more_than_a_new_test(path):
+    assert facts_of((path, None, "price = 10\n")).old_tests
+
+
+async def test_an_edit_to_a_test_file_that_others_import_has_them_all_run(project):
+    project.commit({"test_base.py": "", "test_b.py": "from test_base import same\n"})
+    repository = await Repository.open(project.repo, project.env, project.env)
+    changed = [Edited(path, b"old", b"new") for path in ("test_base.py", "test_b.py")]
+    imported = await find_imported(repository, project.git("rev-parse", "HEAD^{tree}"), changed)
+    assert imported == {"test_base.py"}
+    assert variants_of(changed, has_tests=True, support=(), imported=imported).facts.only == ()

@@ -28,6 +28,18 @@ async def find_strays(repository: Repository, trees: tuple[str, str], changed: C
     return {path for path in words if "source" not in users[path]}
 
 
+async def find_imported(repository: Repository, tree: str, changed: Collection[Edited]) -> set[str]:
+    """Python test files that other tests import. An edit to one reaches beyond it."""
+    files = [PurePosixPath(file.path) for file in changed if file.old is not None and kind_of(file.path) == "test"]
+    stems = {str(file): file.stem for file in files if file.suffix == ".py" and file.stem.isidentifier()}
+    if not stems:
+        return set()
+    pattern = f"^[[:space:]]*(from|import) .*({'|'.join(list(stems.values())[:MOST_WORDS])})"
+    lines = await repository.git.ask("grep", "-hIE", "--no-color", pattern, tree, "--", "*test*.py") or ""
+    words = set(re.findall(r"\w+", lines))
+    return {path for path, stem in stems.items() if stem in words}
+
+
 def _is_stray(path: str, users: set[Kind]) -> bool:
     is_recipe = "manifest" in users and language_of(path) in _SCRIPTS
     return "source" not in users and (is_recipe or "test" in users or "support" in users)

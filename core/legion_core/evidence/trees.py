@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from legion_core.evidence.kinds import is_test_code, kind_of
 from legion_core.evidence.results import Check
-from legion_core.evidence.strays import find_strays
+from legion_core.evidence.strays import find_imported, find_strays
 from legion_core.evidence.tidying import cleared_functions
 from legion_core.evidence.variants import Edited, Files, Variant, Variants, variants_of, with_raising
 from legion_core.git.program import GitError, naming_disk_faults, output_of
@@ -67,8 +67,9 @@ class ChangeTrees:
         changed = list(self._changed.values())
         tidied = {file.path for file in changed if await self._is_tidied(file)}
         support = _scripts(checks) | await find_strays(self._repository, (base.tree, commit.tree), changed)
+        imported = await find_imported(self._repository, base.tree, changed)
         self._variants = await asyncio.to_thread(
-            variants_of, changed, has_tests=has_tests, support=support, tidied=tidied
+            variants_of, changed, has_tests=has_tests, support=support, imported=imported, tidied=tidied
         )
         return self._variants
 

@@ -51,10 +51,15 @@ class Variants(Struct, frozen=True):
 
 
 def variants_of(
-    changed: list[Edited], *, has_tests: bool, support: Collection[str], tidied: Collection[str] = ()
+    changed: list[Edited],
+    *,
+    has_tests: bool,
+    support: Collection[str],
+    imported: Collection[str] = (),
+    tidied: Collection[str] = (),
 ) -> Variants:
     """`support` are files that belong to the tests, although their paths do not say so.
-    `tidied` are those that have only lost code which nothing uses."""
+    `imported` are test files that other tests use. `tidied` are those that have only lost code which nothing uses."""
 
     def kind(file: Edited) -> Kind:
         return "support" if file.path in support and kind_of(file.path) != "test" else kind_of(file.path)
@@ -80,7 +85,8 @@ def variants_of(
     functions = tuple(dict.fromkeys(label for file in rewritten for label in _functions(file).values()))
     broken, raises = (with_raising(rewritten, functions), True) if functions else _broken(code, rewritten, tests)
     meddles = any(map(_meddles, tests))
-    whole_files = not meddles and all(kind(file) == "test" for file in tests)
+    reaches_others = meddles or any(file.path in imported and not _only_adds_tests(file) for file in tests)
+    whole_files = not reaches_others and all(kind(file) == "test" for file in tests)
     facts = Facts(
         has_tests=has_tests,
         source=bool(sources),
@@ -129,7 +135,9 @@ def _only_comments(file: Edited) -> bool:
 
 def _only_adds_tests(file: Edited) -> bool:
     if file.old is None:
-        return is_test_code(file.path) and not file.path.endswith(("conftest.py", "__init__.py"))
+        # A conftest or a mock is loaded unasked, and a Python helper may shadow a module of the source.
+        may_replace = "__mocks__/" in file.path or (file.path.endswith(".py") and kind_of(file.path) != "test")
+        return is_test_code(file.path) and not may_replace
     language = syntax.language_of(file.path)
     return bool(language and file.new is not None and splicing.only_adds_tests(language, file.old, file.new))
 
