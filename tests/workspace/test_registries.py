@@ -4,7 +4,11 @@ from pathlib import Path
 import pytest
 
 from legion_core.workspace.network.logins import registry_logins
+from legion_core.workspace.network.readers import NPM
 from legion_core.workspace.network.registries import PUBLIC, find_registries
+
+PYPI = PUBLIC[0]
+NPM_PREFIX = NPM.removeprefix("https:")
 
 
 def put(path, text):
@@ -23,7 +27,7 @@ def added(home, **env):
 
 
 SETTINGS = {
-    ".config/pip/pip.conf": "[global]\nproxy = http://no.test\nextra-index-url =\n  https://pypi.org/\n  https://own.test/",
+    ".config/pip/pip.conf": f"[global]\nproxy = http://no.test\nextra-index-url =\n  https://{PYPI}/\n  https://own.test/",
     ".npmrc": "; registry=https://no.test\n@own:registry=https://own.test/\n//no.test/:_authToken=x",
     ".config/uv/uv.toml": 'index-url = "https://own.test/simple"',
     ".config/go/env": "GOPROXY=https://own.test,direct",
@@ -70,7 +74,7 @@ def test_only_a_private_registrys_variables_are_kept(tmp_path):
     put(
         tmp_path / "project/.npmrc",
         "@own:registry=https://npm.test\n//npm.test/:_authToken=${OWN_TOKEN}\n"
-        "//registry.npmjs.org/:_authToken=${NPM_TOKEN}\n//no.test/:_authToken=${OTHER_TOKEN}",
+        f"{NPM_PREFIX}/:_authToken=${{NPM_TOKEN}}\n//no.test/:_authToken=${{OTHER_TOKEN}}",
     )
     needed = dict.fromkeys(["OWN_TOKEN", "POETRY_HTTP_BASIC_MY_OWN_PASSWORD", "CARGO_REGISTRIES_C_TOKEN"], "dummy")
     needed["PIP_INDEX_URL"] = "https://me:dummy@pip.test/simple"
@@ -88,12 +92,12 @@ def test_the_copies_keep_settings_and_private_logins(tmp_path):
     put(
         tmp_path / ".npmrc",
         "save-exact=true\n@own:registry=https://own.test/\n//own.test/:_authToken=private\n# old=comment\n"
-        "//registry.npmjs.org/:_authToken=public\n_authToken=public\n//no.test/:_password=x\nproxy=http://a:b@no.test",
+        f"{NPM_PREFIX}/:_authToken=public\n_authToken=public\n//no.test/:_password=x\nproxy=http://a:b@no.test",
     )
     put(
         tmp_path / ".netrc",
         '# machine own.test\nmachine github.com login a password machine\nmachine own.test\n login me password "a #b"\n'
-        "default login a password b\nmachine pypi.org login a password public\nmachine gitlab.com password forge",
+        f"default login a password b\nmachine {PYPI} login a password public\nmachine gitlab.com password forge",
     )
     env = {"HOME": str(tmp_path), "UV_INDEX": "https://github.com/a https://gitlab.com/api"}
     registries = find_registries(env, None)
@@ -103,7 +107,7 @@ def test_the_copies_keep_settings_and_private_logins(tmp_path):
     assert npmrc.read_text() == "save-exact=true\n@own:registry=https://own.test/\n//own.test/:_authToken=private\n"
     assert npmrc.stat().st_mode & 0o777 == 0o600
     assert Path(shell["NETRC"]).read_text() == 'machine own.test\nlogin me\npassword "a #b"\n'
-    assert "registry.npmjs.org/:_authToken=public" in Path(install["NPM_CONFIG_USERCONFIG"]).read_text()
+    assert f"{NPM_PREFIX}/:_authToken=public" in Path(install["NPM_CONFIG_USERCONFIG"]).read_text()
     assert "public" in Path(install["NETRC"]).read_text()
     assert "github" not in Path(install["NETRC"]).read_text()
 
