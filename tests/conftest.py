@@ -5,6 +5,12 @@ from unittest import mock
 import pytest
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """A third of the time goes in waiting for other processes."""
+    return min((os.cpu_count() or 1) * 3 // 2, 24)
+
+
 @pytest.fixture
 def model():
     from tests.support.model import ScriptedModel

@@ -359,7 +359,7 @@ TOOLS = {
     "npm": ("npm view --registry URL thing", NPMRC),
     "pnpm": ("pnpm add --registry URL thing", {**NPMRC, "package.json": "{}"}),
     "yarn": ("yarn info --registry URL thing", {}),
-    "corepack": ("COREPACK_NPM_REGISTRY=URL corepack install -g pnpm@9", {}),
+    "corepack": ("NODE_USE_ENV_PROXY=1 COREPACK_NPM_REGISTRY=URL corepack install -g pnpm@9", {}),
     "go": ("GOPROXY=URL GOSUMDB=off go list -m thing.test/thing@latest", {}),
     "cargo": (
         "cargo info --registry own thing",
