@@ -48,7 +48,7 @@ Three mistakes were stopped on the way:
 | Review | A budget of `19.99` was read as `19.98` |
 | Verification | A test needed a file that git ignored |
 
-Both are fixed. Nothing reaches `main` until you say so: press `ctrl+r` to read the diff, \
+All are fixed. Nothing reaches `main` until you say so: press `ctrl+r` to read the diff, \
 `e` for its evidence, then `m` and `y` to merge it.
 After that, type anything and I'll show you how to run it."""
 
