@@ -72,7 +72,7 @@ class Board(Feature):
             self.tasks.follow_merges(self.squads.pipeline.jobs.mrs.values())
 
     def offer(self, draft: Draft) -> list[str]:
-        if draft.launch.bare or not self.supervisor.config.teams.tasks.enabled:
+        if draft.launch.bare or not self.config.teams.tasks.enabled:
             return []
         if draft.parent is None:
             return list(self.tools)
@@ -126,10 +126,9 @@ class Board(Feature):
     async def _slash_plan(self, rest: str, piped: str = "") -> str:
         from legion_core.board.slash import parse
 
-        options = self.supervisor.options
         order, merge = parse(rest, has_piped_goal=bool(piped))
         said = await self.plans.start(order, piped)
         # With no screen, --merge is acted on as the run ends.
-        if (merge or (options.merge and options.interactive)) and self.plans.latest:
+        if (merge or (self.options.merge and self.options.interactive)) and self.plans.latest:
             return await self.plans.merge_when_done(self.plans.latest)
         return said

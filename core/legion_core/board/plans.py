@@ -69,9 +69,9 @@ class Plans(Feature):
             raise BadSetup("--max-workers must be 1 or more.")
         if not all(command.strip() for command in order.verify):
             raise BadSetup("--verify needs a command.")
-        cwd = Path(self.supervisor.session.cwd)
+        cwd = Path(self.session.cwd)
         goal = self._tasks.masked(f"{order.goal}\n\n{piped}".strip())
-        settings, warnings = load_settings(self.supervisor.config, cwd)
+        settings, warnings = load_settings(self.config, cwd)
         if not goal:
             return await self._go_on(order, settings)
         path = cwd / os.path.expanduser(goal)
@@ -218,7 +218,7 @@ class Plans(Feature):
             self._reopen(self.all[task.plan])
 
     async def prepare(self, node: Node) -> None:
-        if self.supervisor.options.for_plan and not node.turns and (conflicted := self._mediated_by(node)):
+        if self.options.for_plan and not node.turns and (conflicted := self._mediated_by(node)):
             self.ledger.emit(PlanNote(f"{node.name} mediates", conflicted.key))
         if (task := self._task_of(node)) and task.plan:
             Reconciler(self._pipeline, self.all[task.plan], self._tasks).set_rules(task)

@@ -116,16 +116,15 @@ class Controls(Feature):
         )
 
     def _roster(self, name: str) -> str:
-        teams = self.supervisor.config.settings.subagents.teams
+        teams = self.config.settings.subagents.teams
         if name:
             if name.lower() not in map(str.lower, teams):
                 raise Refusal("NOT_FOUND", f"No roster team is named {name}. The teams are: {names(teams)}.")
-            self.supervisor.options.team = name
+            self.options.team = name
             self.supervisor.reload()
-        config = self.supervisor.config
-        roles = names(role.name for role in config.roles.offered())
+        roles = names(role.name for role in self.config.roles.offered())
         listed = [f"  {name}: {team.description}" for name, team in teams.items()]
-        return "\n".join([f"The roster team is {config.team or 'not set'}. Roles on offer: {roles}.", *listed])
+        return "\n".join([f"The roster team is {self.config.team or 'not set'}. Roles on offer: {roles}.", *listed])
 
     async def _agents(self, rest: str) -> str:
         match rest.split():

@@ -76,8 +76,8 @@ class Conversation(Feature):
         }
 
     async def restore(self) -> None:
-        options = self.supervisor.options
-        models = self.supervisor.config.models
+        options = self.options
+        models = self.config.models
         named_in_full = "/" in (options.model or "")
         if not named_in_full and (options.model or options.provider or not models.usable()):
             await self.supervisor.gateway.discover(models, options.provider)
@@ -92,14 +92,14 @@ class Conversation(Feature):
         self.tree.root.thinking = options.thinking or self.tree.root.thinking
 
     def _first_of(self, provider: str) -> Model:
-        usable = self.supervisor.config.models.usable()
+        usable = self.config.models.usable()
         for model in usable:
             if model.provider == provider.lower():
                 return model
         raise BadSetup(f"No model of {provider} is usable. Usable providers: {names({m.provider for m in usable})}.")
 
     def reconfigured(self) -> None:
-        if not self.tree.root.model and (default := self.supervisor.config.models.default()):
+        if not self.tree.root.model and (default := self.config.models.default()):
             self._use(*default)
 
     def _use(self, model: Model, level: Level | None) -> None:
@@ -108,7 +108,7 @@ class Conversation(Feature):
         if mode != root.spawn_mode and root.turns:
             raise Refusal("INVALID_PARAMS", f"{model.name} runs on the {mode} backend. Start a /new session for it.")
         usual: Level | None = "medium" if reasons(model) else None
-        default_level = self.supervisor.config.settings.default_thinking_level or usual
+        default_level = self.config.settings.default_thinking_level or usual
         root.model = model.name
         root.thinking = None if mode == "acp" else level or root.thinking or default_level
         root.spawn_mode = mode
@@ -119,7 +119,6 @@ class Conversation(Feature):
     async def _prompt(self, prompt: Prompt) -> str:
         await self.open.wait()
         text = prompt.text.strip()
-        config = self.supervisor.config
 
         def whole(start: str) -> str:
             return "\n\n".join(filter(None, [start, prompt.piped]))
@@ -130,7 +129,7 @@ class Conversation(Feature):
             for feature in self.supervisor.features:
                 if slash[0] in feature.slashes:
                     return await feature.slash(*slash, prompt.piped)
-            expanded = expand_template(config.templates, text) or expand_skill(config.skills, text)
+            expanded = expand_template(self.config.templates, text) or expand_skill(self.config.skills, text)
             text = expanded or _unknown(slash[0])
         elif text.startswith("!") and not text.startswith("!["):  # that is a Markdown image, at the top of a paste
             return await self._shell(text)
@@ -149,16 +148,15 @@ class Conversation(Feature):
         typed = prompt.text if prompt.typed is None else prompt.typed
         if is_addressed:
             typed = typed.lstrip().removeprefix("@")
-        supervisor = self.supervisor
         async with self._attaching:  # so that no later message overtakes one whose files are being read
             if "@" not in typed:
                 return prompt.images
             from legion_core.engine.attachments import attach, check_rules
 
-            await supervisor.shells.learn_secrets()
-            secrets = set(supervisor.config.secret_values)
-            check = partial(check_rules, supervisor)
-            return (*prompt.images, *await asyncio.to_thread(attach, typed, supervisor.session.cwd, secrets, check))
+            await self.supervisor.shells.learn_secrets()
+            secrets = set(self.config.secret_values)
+            check = partial(check_rules, self.supervisor)
+            return (*prompt.images, *await asyncio.to_thread(attach, typed, self.session.cwd, secrets, check))
 
     async def slash(self, name: str, rest: str, piped: str) -> str:
         if name == "compact":
@@ -191,14 +189,14 @@ class Conversation(Feature):
         return output
 
     async def _run_for_user(self, order: RunShell, on_output: Callable[[str], None] | None = None) -> ShellResult:
-        supervisor = self.supervisor
-        supervisor.owner.start_warden()
-        await supervisor.shells.learn_secrets()
-        shell = supervisor.shells.shell("user", supervisor.session.cwd)
+        self.supervisor.owner.start_warden()
+        await self.supervisor.shells.learn_secrets()
+        shell = self.supervisor.shells.shell("user", self.session.cwd)
         finished = await run_shell(order.command, shell, SHELL_SECONDS, on_output)
         if finished.background:
             self.background.track(self.tree.root, order.command, finished.background, unseen=order.unseen)
-        done = ShellResult(finished.output, finished.code, truncated=str(supervisor.folder.spill) in finished.output)
+        is_truncated = str(self.supervisor.folder.spill) in finished.output
+        done = ShellResult(finished.output, finished.code, is_truncated)
         self._tell_of(order, _with_code(done))
         return done
 
@@ -214,7 +212,7 @@ class Conversation(Feature):
     async def _set_model(self, command: SetModel) -> str:
         root = self.tree.root
         if command.model:
-            self._use(*self.supervisor.config.models.resolve(command.model))
+            self._use(*self.config.models.resolve(command.model))
         root.thinking = command.thinking or root.thinking
         self.ledger.save(root)
         if command.save:
@@ -254,27 +252,25 @@ class Conversation(Feature):
         return ""
 
     async def _choices(self, command: ListChoices) -> list[Choice]:
-        config = self.supervisor.config
         if command.of == "roles":
-            return [Choice(role.name, role.description) for role in config.roles.offered()]
-        await self.supervisor.gateway.discover(config.models, self.tree.root.model.partition("/")[0])
-        models = [*(model for model, _ in config.models.enabled()), *config.models.usable()]
+            return [Choice(role.name, role.description) for role in self.config.roles.offered()]
+        await self.supervisor.gateway.discover(self.config.models, self.tree.root.model.partition("/")[0])
+        models = [*(model for model, _ in self.config.models.enabled()), *self.config.models.usable()]
         choices = list({model.name: Choice(model.name, _about(model)) for model in models}.values())
         if self.tree.root.spawn_mode == ACP or not choices:
-            installed = (guest for guest in config.models.guests.values() if guest.is_installed)
+            installed = (guest for guest in self.config.models.guests.values() if guest.is_installed)
             choices += [Choice(f"{ACP}/{guest.name}", guest.title) for guest in installed]
         return choices
 
     async def _slashes(self, command: ListSlashes | None = None) -> list[Slash]:
-        config = self.supervisor.config
         features = self.supervisor.features
         handled = {name for feature in features for name in feature.slashes}
         own = [*SLASHES, *(slash for feature in features for slash in feature.more_slashes())]
         slashes = [replace(slash, source="engine") if slash.name in handled else slash for slash in own]
-        for skill in config.skills:
+        for skill in self.config.skills:
             about = title_of(skill.description)
             slashes.append(Slash(f"skill:{skill.name}", "[REQUEST]", about, source="skill", path=skill.path))
-        for one in config.templates:
+        for one in self.config.templates:
             slashes.append(Slash(one.name, one.argument_hint, one.description, source="prompt", path=one.path))
         return slashes
 

@@ -8,7 +8,7 @@ from legion_core.supervisor.feature import Feature
 
 class FetchGate(Feature):
     async def before_call(self, node: Node, permit: Permit) -> None:
-        settings = self.supervisor.config.settings.subagents.legion
+        settings = self.config.settings.subagents.legion
         if permit.call.name != "fetch" or permit.access == "outside":
             return
         if settings.sandbox == "off" or settings.sandbox_network == "open":

@@ -64,7 +64,7 @@ class FolderRules(Feature):
     def _paths(self, node: Node, call: ToolCall) -> Iterator[str]:
         """Those that a call names, from the top of its agent's workspace."""
         workspace = self.tree.assignments[node.key].workspace
-        if path := named_path(call, node.cwd, self.supervisor.session.project, workspace):
+        if path := named_path(call, node.cwd, self.session.project, workspace):
             named = [str(path)]
         else:
             words = re.findall(r"[\w./@+-]+", str(call.arguments.get("command", ""))[:2000])[:MOST_WORDS]
@@ -73,24 +73,22 @@ class FolderRules(Feature):
         yield from (path.removeprefix(workspace).lstrip("/") for path in named if within(path, workspace))
 
     def _rules_for(self, path: str) -> Iterator[tuple[str, list[Text]]]:
-        config = self.supervisor.config
         folder = ""
         for name in filter(None, path.split("/")):
             if name in ("node_modules", "site-packages", ".claude", ".git"):  # what is there is not the project's word
                 break
             folder += f"{name}/"
-            if os.path.isdir(f"{config.root}/{folder}"):
-                yield folder, self._in_folder(config.root / folder)
-        for rule in config.scoped_rules:
-            if rule.covers(config.root / path):
+            if os.path.isdir(f"{self.config.root}/{folder}"):
+                yield folder, self._in_folder(self.config.root / folder)
+        for rule in self.config.scoped_rules:
+            if rule.covers(self.config.root / path):
                 yield ", ".join(rule.globs), rule.texts
 
     def _in_folder(self, folder: Path) -> list[Text]:
         if folder not in self._by_folder:
-            config = self.supervisor.config
             notes = Notes()
-            texts = Instructions(config.root, notes, trusted=config.may_reach_out).in_deeper(folder)
-            in_prompt = {text for _, text in config.context_files}
+            texts = Instructions(self.config.root, notes, trusted=self.config.may_reach_out).in_deeper(folder)
+            in_prompt = {text for _, text in self.config.context_files}
             self._by_folder[folder] = [(file, text) for file, text in texts if text not in in_prompt]
             for warning in notes.warnings:
                 self.supervisor.warn(warning)

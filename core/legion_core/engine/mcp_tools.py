@@ -13,7 +13,7 @@ from legion_core.protocol.describe import names, plural
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.records import ROOT, Node
-from legion_core.protocol.tools import ToolResult, failure
+from legion_core.protocol.tools import Reach, ToolResult, failure
 from legion_core.supervisor.feature import Call, Draft, Feature, TreeTool
 from legion_core.supervisor.supervisor import Supervisor
 from legion_core.tools.mcp.names import EVERYTHING, concerns, full_name, patterns_in, selects
@@ -39,7 +39,7 @@ class McpTools(Feature):
 
     async def servers(self, patterns: Sequence[str] = (EVERYTHING,)) -> "list[Server]":
         """The servers that these patterns concern, each started, failed or given up waiting for."""
-        servers = [self._server(name) for name in self.supervisor.config.mcp_servers if concerns(patterns, name)]
+        servers = [self._server(name) for name in self.config.mcp_servers if concerns(patterns, name)]
         if servers:
             await self._start(*servers)
         return servers
@@ -51,13 +51,12 @@ class McpTools(Feature):
     def _server(self, name: str, *, afresh: bool = False) -> "Server":
         from legion_core.tools.mcp.server import Host, Server
 
-        supervisor = self.supervisor
-        config = self.supervisor.config
-        if name not in config.mcp_servers:
-            raise Refusal("NOT_FOUND", f"No MCP server is named {name}. Servers: {names(config.mcp_servers)}.")
+        if name not in self.config.mcp_servers:
+            raise Refusal("NOT_FOUND", f"No MCP server is named {name}. Servers: {names(self.config.mcp_servers)}.")
         if afresh or name not in self._servers:
-            host = Host(supervisor.session.cwd, supervisor.shells.env, config.secrets, supervisor.owner, self._warn)
-            self._servers[name] = Server(name, config.mcp_servers[name], host, self._servers.get(name))
+            env = self.supervisor.shells.env
+            host = Host(self.session.cwd, env, self.config.secrets, self.supervisor.owner, self._warn)
+            self._servers[name] = Server(name, self.config.mcp_servers[name], host, self._servers.get(name))
         return self._servers[name]
 
     async def _slash(self, rest: str) -> str:
@@ -71,7 +70,7 @@ class McpTools(Feature):
                     await self._server(name).sign_out()
                 await self._start(server := self._server(name, afresh=True))
                 return _state(server)
-        configured = names(self.supervisor.config.mcp_servers)
+        configured = names(self.config.mcp_servers)
         raise Refusal("INVALID_PARAMS", f"Use /mcp [login | logout | reconnect NAME]. Servers: {configured}.")
 
     async def _sign_in(self, server: "Server") -> bool:
@@ -107,9 +106,8 @@ class McpTools(Feature):
             async with nullcontext() if offer.read_only else snapshots.keeping(call.node, top=snapshots.project):
                 return await server.call(offer.own_name, arguments, lambda text: call.show(text, None), spill)
 
-        return TreeTool(
-            offer.spec, run, lambda call: offer.read_only, INTERRUPTED, "reads" if offer.read_only else "changes"
-        )
+        reach: Reach = "reads" if offer.read_only else "changes"
+        return TreeTool(offer.spec, run, lambda call: offer.read_only, INTERRUPTED, reach)
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:
@@ -117,7 +115,7 @@ class McpTools(Feature):
             self.supervisor.warn(text)
 
     def _wanted(self, draft: Draft) -> list[str]:
-        if draft.parent is None and (only := self.supervisor.options.tools) is not None:
+        if draft.parent is None and (only := self.options.tools) is not None:
             return patterns_in(only)
         if draft.parent is None and not draft.role.tools_stated:  # a persona may state them
             return [EVERYTHING]
@@ -153,7 +151,7 @@ class McpTools(Feature):
         return list(dict.fromkeys(given))[:MOST_TOOLS]
 
     async def prepare(self, node: Node) -> None:
-        if not self.supervisor.config.mcp_servers:
+        if not self.config.mcp_servers:
             return
         await self.servers(self._root_wants if node.key == ROOT else patterns_in(self.tree.assignments[node.key].tools))
         if node.key == ROOT and list(self.tools) != self._root_has:
@@ -164,13 +162,13 @@ class McpTools(Feature):
 
     def _add_editors_servers(self) -> None:
         """One of the same name in the user's own files comes first."""
-        for name, written in (self.supervisor.options.mcp_servers or {}).items():
-            self.supervisor.config.mcp_servers.setdefault(name, msgspec.convert(written, McpServer))
+        for name, written in (self.options.mcp_servers or {}).items():
+            self.config.mcp_servers.setdefault(name, msgspec.convert(written, McpServer))
 
     def reconfigured(self) -> None:
         """A server that has changed, or had failed, starts afresh."""
         self._add_editors_servers()
-        configured = self.supervisor.config.mcp_servers
+        configured = self.config.mcp_servers
         for name, server in list(self._servers.items()):
             if name not in configured:
                 self._retired.append(asyncio.create_task(self._servers.pop(name).close()))

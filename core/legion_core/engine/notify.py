@@ -24,7 +24,7 @@ class Notifier(Feature):
         self.ledger.subscribers.append(self._watch)
 
     def _watch(self, events: list[Event]) -> None:
-        if not (command := self.supervisor.config.settings.subagents.legion.notify_command):
+        if not (command := self.config.settings.subagents.legion.notify_command):
             return
         for event in events:
             if isinstance(event, Question):
@@ -41,11 +41,9 @@ class Notifier(Feature):
 
     async def _run(self, command: str, kind: str, message: str) -> None:
         """The text goes in the environment, so that it never becomes a shell word."""
-        supervisor = self.supervisor
-        session = self.supervisor.session
-        supervisor.owner.start_warden()
-        shell = supervisor.shells.shell("notify", session.cwd)
-        told = {"LEGION_EVENT": kind, "LEGION_MESSAGE": message.replace("\0", ""), "LEGION_SESSION": session.key}
+        self.supervisor.owner.start_warden()
+        shell = self.supervisor.shells.shell("notify", self.session.cwd)
+        told = {"LEGION_EVENT": kind, "LEGION_MESSAGE": message.replace("\0", ""), "LEGION_SESSION": self.session.key}
         done = await run_shell(command, replace(shell, env=shell.env | told), SECONDS)
         if done.code:
             self.supervisor.warn(f"notifyCommand failed with code {done.code}: {done.output[-500:]}")

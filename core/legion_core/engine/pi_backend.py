@@ -43,10 +43,10 @@ class PiBackend(Feature):
             draft.launch.role = replace(role, extensions=tuple(dict.fromkeys(self._find(n, role.path) for n in named)))
 
     def _find(self, name: str, card: str) -> str:
-        options = self.supervisor.options
-        default = self.supervisor.config.settings.default_project_trust
-        path, projects = locate(name, card, self.supervisor.session.project)
-        if projects and decide_trust(Path(options.cwd), options.approve, default) != "trusted":  # it gets the keys
+        default = self.config.settings.default_project_trust
+        path, is_the_projects = locate(name, card, self.session.project)
+        # It gets the keys.
+        if is_the_projects and decide_trust(Path(self.options.cwd), self.options.approve, default) != "trusted":
             why = f"The Pi extension {name} is not beside its card, and the project is not trusted to supply it."
             raise Refusal("FORBIDDEN", f"{why} The user can give its whole path, or run /trust.")
         return path
@@ -64,17 +64,15 @@ class PiBackend(Feature):
         from legion_core.backends.pi_process import PiProcess
         from legion_core.backends.pi_session import PiSession
 
-        supervisor = self.supervisor
         node = context.node
         owner = self.supervisor.owner
         executor = await context.executor()
         dialogs = partial(self._converse, context)
         env = tagged(os.environ, owner.tag(str(node.key)))
-        secrets = supervisor.config.secret_values
+        secrets = self.config.secret_values
         owner.start_warden()
-        config = supervisor.config
-        in_checkout = context.assignment.workspace == supervisor.session.project  # a worktree's files are an agent's
-        approve = config.settings.subagents.rpc.approve and in_checkout and not config.untrusted
+        in_checkout = context.assignment.workspace == self.session.project  # a worktree's files are an agent's
+        approve = self.config.settings.subagents.rpc.approve and in_checkout and not self.config.untrusted
         process = PiProcess(context.model, context.assignment.extensions, node.cwd, env, secrets, dialogs, approve)
         tools = self._tools.get(node.key) or ExtensionTools(key=node.key)
         session = PiSession(process, context, tools.wanted, tools.denied)
@@ -86,20 +84,19 @@ class PiBackend(Feature):
             raise
         process.on_death = context.fail
         node.context_window = node.context_window or session.window
-        return PiAgent(session, context, executor, supervisor.gateway, supervisor.config.settings.compaction)
+        return PiAgent(session, context, executor, self.supervisor.gateway, self.config.settings.compaction)
 
     async def _converse(self, context: NodeContext, request: dict[str, Any]) -> dict[str, Any] | None:
         from legion_core.backends.pi_dialogs import converse
 
-        supervisor = self.supervisor
         node = context.node
 
         async def ask(title: str, text: str, choices: tuple[str, ...], default: str) -> str:
-            title = supervisor.masked(f"{node.id}: {title}")
-            text = supervisor.masked(text)
-            return await supervisor.questions.ask(node.key, title, text, choices, default)
+            title = self.supervisor.masked(f"{node.id}: {title}")
+            text = self.supervisor.masked(text)
+            return await self.supervisor.questions.ask(node.key, title, text, choices, default)
 
         def tell(text: str, level: Literal["info", "warning"]) -> None:
-            self.ledger.emit(Notice(supervisor.masked(f"{node.id}: {text}"), level))
+            self.ledger.emit(Notice(self.supervisor.masked(f"{node.id}: {text}"), level))
 
         return await converse(request, context.assignment.on_blocked, ask, tell)

@@ -48,14 +48,13 @@ class RootCommands(Feature):
         self.slashes = {"name": self._name}
 
     async def _show(self, command: ShowRoot) -> RootState:
-        supervisor = self.supervisor
         root = self.tree.root
         assignment = self.tree.assignments[ROOT]
-        run = supervisor.runs.get(ROOT)
-        queued = supervisor.inboxes.queued()
+        run = self.supervisor.runs.get(ROOT)
+        queued = self.supervisor.inboxes.queued()
         return RootState(
             node=copy.copy(root),
-            title=supervisor.session.title,
+            title=self.session.title,
             in_turn=bool(root.status in ("running", "waiting") and run and run.in_turn),
             interrupted=assignment.cut,
             result=assignment.result,
@@ -63,16 +62,16 @@ class RootCommands(Feature):
             context_from=assignment.context_from,
             steering=queued.steering,
             follow_ups=queued.follow_ups,
-            steering_singly="urgent" in supervisor.inboxes.singly,
-            follow_ups_singly="info" in supervisor.inboxes.singly,
-            auto_compaction=supervisor.config.settings.compaction.enabled,
+            steering_singly="urgent" in self.supervisor.inboxes.singly,
+            follow_ups_singly="info" in self.supervisor.inboxes.singly,
+            auto_compaction=self.config.settings.compaction.enabled,
         )
 
     async def _messages(self) -> list[Message]:
         return await self.ledger.read(lambda reader: reader.messages(ROOT))
 
     async def _models(self, command: DescribeModels) -> list[ModelFacts]:
-        models = self.supervisor.config.models
+        models = self.config.models
         if command.enabled:
             return [_facts(model, 0) for model, _ in models.enabled()]
         if command.all:
@@ -87,28 +86,27 @@ class RootCommands(Feature):
         return [letter.text for letter in taken]
 
     async def _configure(self, command: Configure) -> None:
-        supervisor = self.supervisor
         queues: dict[Urgency, bool | None] = {"urgent": command.steering_singly, "info": command.follow_ups_singly}
         for urgency, singly in queues.items():
             if singly:
-                supervisor.inboxes.singly.add(urgency)
+                self.supervisor.inboxes.singly.add(urgency)
             elif singly is not None:
-                supervisor.inboxes.singly.discard(urgency)
+                self.supervisor.inboxes.singly.discard(urgency)
         if command.auto_compaction is not None:  # in place, because running agents hold these very settings
-            force_setattr(supervisor.config.settings.compaction, "enabled", command.auto_compaction)
+            force_setattr(self.config.settings.compaction, "enabled", command.auto_compaction)
         if command.auto_retry is not None:
-            supervisor.gateway.retry = replace(supervisor.gateway.retry, enabled=command.auto_retry)
+            self.supervisor.gateway.retry = replace(self.supervisor.gateway.retry, enabled=command.auto_retry)
 
     async def _rename(self, command: Rename) -> str:
         if not (title := " ".join(self.supervisor.masked(command.title).split())[:200]):
             raise Refusal("INVALID_PARAMS", "A session's name cannot be empty.")
-        self.supervisor.session.title = title
-        self.supervisor.session.is_named = True
-        self.ledger.save(self.supervisor.session)
+        self.session.title = title
+        self.session.is_named = True
+        self.ledger.save(self.session)
         return title
 
     async def _name(self, rest: str) -> str:
-        title = await self._rename(Rename(rest)) if rest else self.supervisor.session.title
+        title = await self._rename(Rename(rest)) if rest else self.session.title
         return f"This session is called “{title}”." if title else "This session has no name yet."
 
 

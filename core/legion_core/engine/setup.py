@@ -19,6 +19,7 @@ from legion_core.supervisor.supervisor import Supervisor
 from legion_core.system.process import run_program
 
 MOST_WARNINGS = 8  # at a start
+_WHY_TRUST = "It can run commands on this machine and change what agents are told. Until you trust it, it is ignored."
 _TMUX_MEANINGS = {
     "auto": "inside tmux, O in an agent's transcript moves it to a pane of its own",
     "headless": "no tmux pane is ever opened",
@@ -44,44 +45,38 @@ class Setup(Feature):
 
     async def restore(self) -> None:
         if stored := self.ledger.load(ChosenPreset):
-            self._use_preset(stored[0].preset)
+            preset = stored[0].preset
         else:
-            can_tell = not self.supervisor.options.momentary  # `legion check` and doctor change no setting
-            preset, self._notes = await presets.restore_preset(self.supervisor.config, clear=can_tell)
-            self._use_preset(preset)
+            can_tell = not self.options.momentary  # `legion check` and doctor change no setting
+            preset, self._notes = await presets.restore_preset(self.config, clear=can_tell)
+        self._use_preset(preset)
         self.reconfigured()
 
     def reconfigured(self) -> None:
-        session = self.supervisor.session
-        config = self.supervisor.config
-        session.team = config.team
-        session.theme = config.settings.theme
-        if not session.cap_chosen:
-            session.max_cost = config.settings.subagents.legion.max_cost_usd
-        self.ledger.save(session)
+        self.session.team = self.config.team
+        self.session.theme = self.config.settings.theme
+        if not self.session.cap_chosen:
+            self.session.max_cost = self.config.settings.subagents.legion.max_cost_usd
+        self.ledger.save(self.session)
 
     def warnings(self) -> list[str]:
-        config = self.supervisor.config
-        options = self.supervisor.options
-        asking = options.interactive and config.trust == "undecided"
+        asking = self.options.interactive and self.config.trust == "undecided"
         # An MCP server's tools are known only once it has started.
-        unknown = [
-            name for name in options.tools or () if name.isalpha() and name not in self.tree.assignments[ROOT].tools
-        ]
+        given = self.tree.assignments[ROOT].tools
+        unknown = [name for name in self.options.tools or () if name.isalpha() and name not in given]
         notes = [*self._notes, *(f"--tools names {name}, which is no tool." for name in unknown)]
-        if options.interactive and not self.tree.root.model:
-            notes += config.models.missing_keys()
-        warnings = config.warnings[:MOST_WARNINGS]
-        if more := config.warnings[MOST_WARNINGS:]:
+        if self.options.interactive and not self.tree.root.model:
+            notes += self.config.models.missing_keys()
+        warnings = self.config.warnings[:MOST_WARNINGS]
+        if more := self.config.warnings[MOST_WARNINGS:]:
             warnings.append(f"And {len(more)} more, which `legion doctor` lists.")
         return [*warnings, *notes, *([] if asking else self._ignored())]
 
     def _ignored(self) -> list[str]:
-        options = self.supervisor.options
-        if not self.supervisor.config.untrusted or options.approve is False:
+        if not self.config.untrusted or self.options.approve is False:
             return []
-        how = "/trust changes that." if options.interactive else "--approve trusts it for one run."
-        return [f"This project is not trusted, so {self.supervisor.config.untrusted_names} is ignored. {how}"]
+        how = "/trust changes that." if self.options.interactive else "--approve trusts it for one run."
+        return [f"This project is not trusted, so {self.config.untrusted_names} is ignored. {how}"]
 
     async def look_around(self) -> None:
         """What the app's header shows of the machine: the user's branch, and whether there is a sandbox."""
@@ -93,28 +88,23 @@ class Setup(Feature):
             await self._note_branch()
 
     async def _note_branch(self) -> None:
-        session = self.supervisor.session
-        shells = self.supervisor.shells
+        env = self.supervisor.shells.env
         with suppress(OSError):
-            done = await run_program(["git", "branch", "--show-current"], cwd=session.cwd, env=shells.env)
-            session.branch = done.stdout.decode(errors="replace").strip() or None
-            self.ledger.save(session)
+            done = await run_program(["git", "branch", "--show-current"], cwd=self.session.cwd, env=env)
+            self.session.branch = done.stdout.decode(errors="replace").strip() or None
+            self.ledger.save(self.session)
 
     async def ask_for_trust(self) -> None:
-        config = self.supervisor.config
-        if config.trust != "undecided" or not self.supervisor.options.interactive:
+        if self.config.trust != "undecided" or not self.options.interactive:
             return
-        text = (
-            f"{config.root} has configuration of its own: {config.untrusted_names}. It can run commands on this "
-            "machine and change what agents are told. Until you trust it, it is ignored."
-        )
+        text = f"{self.config.root} has configuration of its own: {self.config.untrusted_names}. {_WHY_TRUST}"
         choices = ("trust", "don't trust", "not now")
         answer = await self.supervisor.questions.ask(ROOT, "Trust this project?", text, choices, "not now")
         try:
             if answer == "trust":
                 await self._trust("")
             elif answer == "don't trust":
-                save_trust(config.root, False)
+                save_trust(self.config.root, False)
         except Refusal as refusal:
             self.ledger.emit(Notice(refusal.message, "error"))
 
@@ -122,24 +112,23 @@ class Setup(Feature):
         if rest:  # `/trust no` must not grant it
             how = f"To withdraw trust, set the folder to false in {user_dir() / 'trust.json'}."
             raise Refusal("INVALID_PARAMS", f"/trust takes no argument, and trusts this project. {how}")
-        save_trust(self.supervisor.config.root, True, Path(self.supervisor.session.cwd))
-        self.supervisor.options.approve = None
-        return f"{self.supervisor.config.root} is trusted. {await self._reload('')}"
+        save_trust(self.config.root, True, Path(self.session.cwd))
+        self.options.approve = None
+        return f"{self.config.root} is trusted. {await self._reload('')}"
 
     async def _reload(self, rest: str) -> str:
         self.supervisor.reload()
-        config = self.supervisor.config
+        config = self.config
         found = {"role": len(config.roles.offered()), "skill": len(config.skills), "model": len(config.models.usable())}
         counts = ", ".join(plural(number, noun) for noun, number in found.items())
         return "\n".join([f"Reloaded: {counts}.", *config.warnings, *self._ignored()])
 
     async def _theme(self, name: str) -> str:
-        session = self.supervisor.session
         if name:
             write_setting(user_dir() / "settings.json", ("theme",), name)
-            session.theme = name
-            self.ledger.save(session)
-        return "" if name and self.supervisor.options.interactive else f"The theme is {session.theme or 'the default'}."
+            self.session.theme = name
+            self.ledger.save(self.session)
+        return "" if name and self.options.interactive else f"The theme is {self.session.theme or 'the default'}."
 
     async def _tmux_backend(self, rest: str) -> str:
         """Whether an agent's transcript may be moved to a tmux pane. The app is what opens one."""
@@ -148,29 +137,27 @@ class Setup(Feature):
                 raise BadSetup("Use /teams-backend auto, or /teams-backend headless.")
             write_setting(user_dir() / "teams.json", ("backend",), wanted)
             self.supervisor.reload()
-        config = self.supervisor.config
-        said = f"The backend is {config.teams.backend}: {_TMUX_MEANINGS[config.teams.backend]}."
-        if wanted and wanted != config.teams.backend:
-            return f"Saved as your default, but {config.project_dir}/teams.json overrides it here. {said}"
+        said = f"The backend is {self.config.teams.backend}: {_TMUX_MEANINGS[self.config.teams.backend]}."
+        if wanted and wanted != self.config.teams.backend:
+            return f"Saved as your default, but {self.config.project_dir}/teams.json overrides it here. {said}"
         return said
 
     async def _team_settings(self, rest: str) -> str:
         raise BadSetup(f"Use /teams-settings alone, in the app; or edit {user_dir() / 'teams.json'}.")
 
     async def _preset(self, name: str) -> str:
-        config = self.supervisor.config
-        warnings = presets.reread_presets(config)
+        warnings = presets.reread_presets(self.config)
         if not name:
-            said = [] if self.supervisor.options.interactive else config.warnings  # `-p` has just printed these
-            lines = [self._describe(), *self._validity(), f"Presets: {names([NORMAL, *config.teams.presets])}."]
+            said = [] if self.options.interactive else self.config.warnings  # `-p` has just printed these
+            lines = [self._describe(), *self._validity(), f"Presets: {names([NORMAL, *self.config.teams.presets])}."]
             return "\n".join([*lines, *(warning for warning in warnings if warning not in said)])
         try:
-            preset = presets.find_preset(config, name)
+            preset = presets.find_preset(self.config, name)
             notes = []
         except Refusal as refusal:  # it may be one that was skipped
             raise Refusal(refusal.code, "\n".join([refusal.message, *warnings])) from None
         if preset:
-            notes = await presets.check_preset(config, preset)
+            notes = await presets.check_preset(self.config, preset)
             presets.save_default_preset(preset.name)
         else:
             presets.clear_default_preset()
@@ -179,19 +166,18 @@ class Setup(Feature):
 
     def _validity(self) -> list[str]:
         """What has become of the session's preset since it was picked."""
-        config = self.supervisor.config
-        preset = self.supervisor.preset
-        if preset is None:
+        if (preset := self.supervisor.preset) is None:
             return []
-        edited = [] if config.teams.presets.get(preset.name) == preset else ["teams.json has changed: pick it again."]
         try:
-            return [*presets.validate_preset(config, preset), *edited]
+            notes = presets.validate_preset(self.config, preset)
         except Refusal as refusal:
-            return [refusal.message, *edited]
+            notes = [refusal.message]
+        is_edited = self.config.teams.presets.get(preset.name) != preset
+        return [*notes, "teams.json has changed: pick it again."] if is_edited else notes
 
     async def hear(self, text: str) -> str:
         """A preset's alias, alone or at the start of a message, picks it."""
-        matched = self.supervisor.config.teams.match_alias(text)
+        matched = self.config.teams.match_alias(text)
         plain_word = matched and matched[0] == NORMAL and text.lower().startswith(NORMAL) and not self.supervisor.preset
         if not matched or plain_word:
             return text
@@ -200,9 +186,9 @@ class Setup(Feature):
 
     def _use_preset(self, preset: Preset | None) -> None:
         self.supervisor.preset = preset
-        self.supervisor.session.preset = preset.name if preset else None
+        self.session.preset = preset.name if preset else None
         self.ledger.save(ChosenPreset(preset=preset))
-        self.ledger.save(self.supervisor.session)
+        self.ledger.save(self.session)
 
     def _describe(self) -> str:
         if (preset := self.supervisor.preset) is None:

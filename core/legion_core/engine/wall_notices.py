@@ -38,7 +38,7 @@ class WallNotices(Feature):
         shells = self.supervisor.shells
         if permit.call.name != "bash" or permit.access == "outside" or node.key in self._know_of_tmp:
             return
-        command = str(permit.call.arguments.get("command")).replace(self.supervisor.session.project, ".")
+        command = str(permit.call.arguments.get("command")).replace(self.session.project, ".")
         if _WRITES_TO_TMP.search(command) and not shells.has_workspace(node):
             self._know_of_tmp.add(node.key)
             if (await shells.confinement()).method == "bubblewrap":

@@ -24,7 +24,7 @@ class Peers(Feature):
     @property
     def _enabled(self) -> bool:
         """An engine that is opened for one shell command is nobody's peer."""
-        return self.supervisor.config.teams.peers.enabled and not self.supervisor.options.momentary
+        return self.config.teams.peers.enabled and not self.options.momentary
 
     def exchange(self) -> "Exchange":
         if self._exchange is None:

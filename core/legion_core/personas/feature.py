@@ -41,7 +41,6 @@ class Personas(Feature):
 
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
-        self._session = supervisor.session
         self._participants = Participants(supervisor)
         self._consults = Consults(supervisor, self._participants)
         self.tools = {
@@ -54,7 +53,7 @@ class Personas(Feature):
 
     @property
     def roster(self) -> Roster:
-        return Roster(self.supervisor.config, self._session.cwd)
+        return Roster(self.config, self.session.cwd)
 
     def _set_up(self) -> "Onboarding":
         if self._onboarding is None:
@@ -72,7 +71,7 @@ class Personas(Feature):
 
     async def restore(self) -> None:
         self.reconfigured()
-        if self.supervisor.config.roles.personas() or self._onboarding:
+        if self.config.roles.personas() or self._onboarding:
             backend_named(os.environ.get(BACKEND_VARIABLE) or "native", BACKEND_VARIABLE)
 
     def reconfigured(self) -> None:
@@ -80,11 +79,11 @@ class Personas(Feature):
         self.slashes |= {slash.name: partial(self._use, slash.name) for slash in self.more_slashes()}
 
     def more_slashes(self) -> list[Slash]:
-        config = self.supervisor.config
-        taken = {*ALIASES, *(slash.name for slash in SLASHES), *(prompt.name.lower() for prompt in config.templates)}
+        templates = (prompt.name.lower() for prompt in self.config.templates)
+        taken = {*ALIASES, *(slash.name for slash in SLASHES), *templates}
         return [
             Slash(name, "[REQUEST]", title_of(persona.description))
-            for persona in config.roles.personas()
+            for persona in self.config.roles.personas()
             if (name := persona.name.lower()) not in taken and re.fullmatch(r"[\w.-]+", name)
         ]
 
@@ -113,12 +112,12 @@ class Personas(Feature):
             draft.instructions.append(template("persona-onboarding"))
             return ["persona_setup"]
         roster = self.roster
-        if not (persona := roster.find(self._session.persona or "")):
+        if not (persona := roster.find(self.session.persona or "")):
             # An untrusted project may yet be trusted, and then the persona is back.
-            if self._session.persona and not roster.config.untrusted:
-                self.ledger.emit(Notice(f"The persona {self._session.persona} is gone.", "warning"))
-                self._session.persona = None
-                self.ledger.save(self._session)
+            if self.session.persona and not roster.config.untrusted:
+                self.ledger.emit(Notice(f"The persona {self.session.persona} is gone.", "warning"))
+                self.session.persona = None
+                self.ledger.save(self.session)
             return []
         role = roster.whole(persona)
         others = describe_personas([other for other in roster.personas if other is not persona])
@@ -131,8 +130,8 @@ class Personas(Feature):
 
     def _dress_child(self, draft: Draft) -> None:
         """Its docs are named from where it works, which in a worktree is not where the user does."""
-        cwd = os.path.join(self._session.project, os.path.relpath(draft.cwd, draft.workspace))
-        draft.launch.role = Roster(self.supervisor.config, cwd).whole(draft.role)
+        cwd = os.path.join(self.session.project, os.path.relpath(draft.cwd, draft.workspace))
+        draft.launch.role = Roster(self.config, cwd).whole(draft.role)
 
     # Commands
 
@@ -179,8 +178,8 @@ class Personas(Feature):
     def _switch(self, persona: Role | None, request: str) -> str:
         if self._onboarding:
             self._onboarding.leave()
-        self._session.persona = persona.name if persona else None
-        self.ledger.save(self._session)
+        self.session.persona = persona.name if persona else None
+        self.ledger.save(self.session)
         self.supervisor.refresh_root()
         if not request:
             return self._status()
@@ -199,7 +198,7 @@ class Personas(Feature):
     def _status(self) -> str:
         if self._interviewing:
             return "Onboarding is under way. /persona clear sets it aside."
-        if persona := self.roster.find(self._session.persona or ""):
+        if persona := self.roster.find(self.session.persona or ""):
             return f"The active persona is {persona.name} ({persona.persona}): {title_of(persona.description)}"
         return "No persona is active. " + ("/persona-list shows them." if self.roster.personas else self.roster.absence)
 
@@ -218,7 +217,7 @@ class Personas(Feature):
             facts: list[str] = [role.persona or ""]
             if role.primary and role in roster.generalists:
                 facts.append("primary")
-            if role.name == self._session.persona:
+            if role.name == self.session.persona:
                 facts.append("active")
             command = commands.get(role.name.lower(), f"/persona use {role.name}")
             lines.append(f"{command} ({', '.join(facts)}): {title_of(role.description)}")

@@ -17,6 +17,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from legion_core.config.load import Config
 from legion_core.config.role import Role
 from legion_core.protocol.commands import Command
 from legion_core.protocol.errors import Refusal
@@ -92,9 +93,16 @@ class Feature:
         self.supervisor = supervisor
         self.tree = supervisor.tree
         self.ledger = supervisor.ledger
+        self.session = supervisor.session
+        self.options = supervisor.options
         self.tools: dict[str, TreeTool] = {}
         self.commands: dict[type[Command[Any]], Callable[[Any], Awaitable[Any]]] = {}
         self.slashes: dict[str, Callable[[str], Awaitable[str]]] = {}  # given the rest of the line; returns text
+
+    @property
+    def config(self) -> Config:
+        """As it is now: a reload replaces it."""
+        return self.supervisor.config
 
     async def restore(self) -> None:
         """Once, when the engine opens, before any node goes on."""
