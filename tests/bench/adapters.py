@@ -67,7 +67,7 @@ async def converse(model, agents, turns):
             messages += [reply, *(result(call.id, "A line of a file.\n" * 50) for call in reply.calls)]
 
     await asyncio.gather(*(agent() for _ in range(agents)))
-    await gateway.close()
+    await gateway.aclose()
 
 
 def sdk_stream(api, url):

@@ -16,9 +16,10 @@ from functools import partial
 import pytest
 
 from legion_core.cluster import cluster as clusters
-from legion_core.cluster.checks import check_cluster
 from legion_core.cluster.host_channel import HostChannel
 from legion_core.engine.cluster_backend import ClusterBackend
+from legion_core.engine.doctor.cluster import check_cluster
+from legion_core.engine.doctor.findings import Section
 from legion_core.protocol.commands import Answer, Diff, MergeMr, Prompt, Steer, Stop
 from legion_core.protocol.records import Question
 from legion_core.system.masking import MASK
@@ -594,14 +595,22 @@ if 'relay' in str(sys.orig_argv):
     uv._get_uv_run_cmdline, uv.hook = lambda: ['uv', 'run', 'legion'], None
 """
     pretend(project, "sitecustomize.py", code)
-    assert [ok for ok, _ in await check_cluster(ADDRESS)] == [True] * 3
+    assert not (await examined(ADDRESS)).issues
+
+
+async def examined(address):
+    section = Section("cluster")
+    await check_cluster(address, section, wants_sandbox=True)
+    return section
 
 
 async def test_doctor(project):
-    found = await check_cluster(ADDRESS)
-    assert [ok for ok, _ in found] == [True] * 3 and "north has 1 CPU" in found[1][1]
-    ((ok, text),) = await check_cluster("127.0.0.1:1")
-    assert not ok and "unreachable" in text
+    found = await examined(ADDRESS)
+    assert len(found.facts) == 3
+    assert "north has 1 CPU" in found.facts[1]
+    assert not found.issues
+    (issue,) = (await examined("127.0.0.1:1")).issues
+    assert "unreachable" in issue.text
 
 
 @pytest.fixture(scope="module")
@@ -613,10 +622,10 @@ def bare_head(started):
 
 
 async def test_a_head_that_checks_no_token_is_refused_unless_it_is_on_loopback(bare_head, monkeypatch):
-    assert (await check_cluster(bare_head))[0][0]
+    assert "answers" in (await examined(bare_head)).facts[0]
     monkeypatch.setattr("legion_core.cluster.connection.is_loopback", lambda host: False)
-    ((ok, text),) = await check_cluster(bare_head)
-    assert not ok and "RAY_AUTH_MODE=token" in text
+    (issue,) = (await examined(bare_head)).issues
+    assert "RAY_AUTH_MODE=token" in issue.text
 
 
 async def test_a_cluster_with_no_cpu_is_waited_for_once(project, model, bare_head, monkeypatch):

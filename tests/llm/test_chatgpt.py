@@ -125,7 +125,7 @@ async def ask_at_once(project, engines=1, agents=1):
         replies = await asyncio.gather(*(gateway.complete(asked, Heard()) for gateway in gateways * agents))
     finally:
         for gateway in gateways:
-            await gateway.close()
+            await gateway.aclose()
     return config, replies[0]
 
 

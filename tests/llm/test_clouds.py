@@ -43,7 +43,7 @@ def call(project, provider, monkeypatch):
         try:
             replies = await asyncio.gather(*(gateway.complete(request(model), Heard()) for _ in range(times)))
         finally:
-            await gateway.close()
+            await gateway.aclose()
         return config, replies[0]
 
     return call

@@ -89,7 +89,7 @@ async def test_a_gateway_s_key_goes_to_the_gateway(
     provider.answers = [stream(STREAMS[model.api]())]
     gateway = Gateway(config.settings.retry, config.models.credentials)
     await gateway.complete(request(model), heard)
-    await gateway.close()
+    await gateway.aclose()
     (sent,) = provider.requests
     assert (sent.path, sent.headers[header].removeprefix("Bearer ")) == (f"/gate{path}", "own-key")
 

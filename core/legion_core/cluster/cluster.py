@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from legion_core.agent.context import Driver
 from legion_core.cluster import wire
-from legion_core.cluster.connection import Connection, unavailable
+from legion_core.cluster.connection import COUNT, Connection, unavailable
 from legion_core.cluster.executor import RemoteExecutor
 from legion_core.cluster.host_channel import HostChannel
 from legion_core.cluster.mirror import Courier
@@ -28,10 +28,10 @@ from legion_core.merging.errands import Errand
 from legion_core.merging.records import Job
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
-from legion_core.squads.feature import Squads
-from legion_core.supervisor.feature import Draft
+from legion_core.squads.pipeline import Pipeline
+from legion_core.supervisor.feature import Draft, Feature
 from legion_core.supervisor.node_context import NodeContext
-from legion_core.supervisor.supervisor import Outcome, Supervisor
+from legion_core.supervisor.supervisor import Outcome
 from legion_core.workspace.dependencies.install import fresh_install
 from legion_core.workspace.dependencies.survey import Dependencies
 
@@ -62,13 +62,13 @@ def _activated(dependencies: Dependencies, project: Path) -> str:
     return ""
 
 
-class Cluster:
+class Cluster(Feature):
     """Gives each cluster agent a CPU and a checkout on some host, and runs the checks of its work there."""
 
-    def __init__(self, supervisor: Supervisor, squads: Squads) -> None:
-        self._supervisor = supervisor
-        self._squads = squads
-        self._jobs = squads.pipeline.jobs
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__(pipeline.supervisor)
+        self._worktrees = pipeline.worktrees
+        self._jobs = pipeline.jobs
         self._connections: dict[str, Connection] = {}  # a change of address leaves those at work where they are
         self._courier: Courier | None = None
         self._executors: dict[int, RemoteExecutor] = {}
@@ -76,21 +76,20 @@ class Cluster:
 
     @property
     def _connection(self) -> Connection:
-        if not (address := (self._supervisor.config.settings.subagents.cluster.address or "").strip()):
+        if not (address := (self.config.settings.subagents.cluster.address or "").strip()):
             raise Refusal("CLUSTER_UNAVAILABLE", NO_ADDRESS)
-        return self._connections.setdefault(address, Connection(self._supervisor.owner, address))
+        return self._connections.setdefault(address, Connection(self.supervisor.owner, address))
 
     def _place(self, key: int) -> str:
-        return f"{self._supervisor.session.key}-{key}"
+        return f"{self.session.key}-{key}"
 
-    async def check_launch(self, draft: Draft) -> None:
+    async def admit(self, draft: Draft) -> None:
         if isinstance(draft.launch, Errand):  # Legion's own mediators and reviewers belong to a merge, which is here
             draft.spawn_mode = None
             return
         if draft.launch.worktree is False:
-            raise Refusal(
-                "INVALID_PARAMS", f"{draft.role.name} runs on the cluster, so it needs a worktree of its own."
-            )
+            why = f"{draft.role.name} runs on the cluster, so it needs a worktree of its own."
+            raise Refusal("INVALID_PARAMS", why)
         draft.worktree = draft.launch.worktree = True
         draft.named_cwd = wire.workdir(self._place(draft.key)) + draft.cwd.removeprefix(draft.workspace)
         repository = await self._jobs.repository()
@@ -113,16 +112,13 @@ class Cluster:
             context.show(doing)
             return channel
 
-        async def find_secrets(tree: str) -> list[str]:
-            return await self._squads.pipeline.worktrees.secret_files(job.base.tree, tree)
-
-        slot = await self._slot(connect, job, self._place(node.key), context.assignment.read_only)
+        place = self._place(node.key)
+        slot = await self._slot(connect, job, place, context.assignment.read_only)
         slot.held = context.held
-        worktree = await self._squads.pipeline.worktrees.ready(job)
-        here = self._supervisor.shells.scope(node)
-        await self._supervisor.config.models.credentials(context.model)  # a `!command` key must be known, to be masked
+        worktree = await self._worktrees.ready(job)
+        await self.config.models.credentials(context.model)  # a `!command` key must be known, to be masked
         executor = self._executors[node.key] = RemoteExecutor(
-            context, slot, worktree, here, wire.workdir(self._place(node.key)), find_secrets
+            context, slot, worktree, wire.workdir(place), lambda tree: self._worktrees.secret_files(job.base.tree, tree)
         )
         try:
             await executor.start()
@@ -131,15 +127,13 @@ class Cluster:
             if isinstance(error, Refusal):
                 raise Refusal(error.code, self._jobs.masked(error.message)) from None
             raise
-        context.alias = wire.workdir(self._place(node.key))
+        context.alias = wire.workdir(place)
         return context.agent(executor)
 
     async def _slot(
         self, connect: Callable[[], Awaitable[HostChannel]], job: Job, place: str, read_only: bool = False
     ) -> Slot:
-        config = self._supervisor.config
         repository = await self._jobs.repository()
-        settings = config.settings.subagents.legion
         shallow = read_line(repository.common / "shallow")
         dependencies = await self._jobs.workspaces.machine.dependencies.get()
         order = wire.Open(
@@ -148,16 +142,16 @@ class Cluster:
             object_format=await repository.git("rev-parse", "--show-object-format"),
             shallow=shallow and f"{shallow}\n",
             ignored=await _ignore_rules(repository),
-            settings=replace(settings, notify_command=None),
+            settings=replace(self.config.settings.subagents.legion, notify_command=None),
             subfolder=self._jobs.subfolder(job),
             read_only=read_only,
-            secret_names=tuple(config.secret_names),
+            secret_names=tuple(self.config.secret_names),
             base=job.base.id,
             install=fresh_install(dependencies, repository.top),
             denial=self._jobs.workspaces.denial(),
             virtualenv=_activated(dependencies, repository.top),
         )
-        self._courier = self._courier or Courier(repository, self._supervisor.folder.path)
+        self._courier = self._courier or Courier(repository, self.supervisor.folder.path)
         node = self._jobs.node(job)
         ask = partial(self._jobs.workspaces.hosts.allows, node.key, node.id)
         return Slot(connect, self._courier, order, dependencies.included, ask)
@@ -171,14 +165,14 @@ class Cluster:
             while not (await asyncio.wait([placing], timeout=PATIENCE))[0]:
                 if not self._idle(since) and time.monotonic() - had_cpus < COUNT_SECONDS:
                     continue
-                cpus, free = await connection.cpus()
-                if cpus:
+                count = await connection.query(COUNT)
+                if count.cpus:
                     had_cpus = time.monotonic()
                 elif time.monotonic() - had_cpus > NO_CPU_SECONDS:
                     why = f"it has had no CPU for {NO_CPU_SECONDS / 60:g} minutes. Join a worker to it."
                     raise unavailable(connection.address, why)
-                if free < 1 and not placing.done() and (idle := self._idle(since)):
-                    await asyncio.shield(self._supervisor.spawn(idle.step_aside()))
+                if count.free < 1 and not placing.done() and (idle := self._idle(since)):
+                    await asyncio.shield(self.supervisor.spawn(idle.step_aside()))
         except BaseException:
             if not placing.cancel() and not placing.cancelled() and not placing.exception():
                 placing.result()[2].close()
@@ -187,21 +181,20 @@ class Cluster:
 
     def _idle(self, since: float) -> RemoteExecutor | None:
         last_resort = time.monotonic() - since > LONG_PATIENCE
-        idle = (
-            executor
-            for executor in self._executors.values()
-            if executor.idle and (last_resort or not executor.stranded)
-        )
+        idle = (one for one in self._executors.values() if one.idle and (last_resort or not one.stranded))
         return min(idle, key=lambda executor: executor.stranded, default=None)
 
     async def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
+        if node.spawn_mode != "cluster":
+            return outcome
         try:
             return await self._executors[node.key].finish() or outcome
         except Refusal as refusal:
             return failing(outcome, "Its work could not be brought back.", self._jobs.masked(refusal.message))
 
-    def ended(self, node: Node) -> None:
+    def ended(self, node: Node, outcome: Outcome) -> Outcome:
         self._executors.pop(node.key, None)
+        return outcome
 
     async def run_checks(self, job: Job, commit: Commit, batch: Batch) -> tuple[Result, ...]:
         if job.key in self._executors and self._jobs.node(job).live:

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import os
+import re
 import socket
 from contextlib import suppress
 from importlib.util import find_spec
@@ -21,15 +22,12 @@ from legion_core.system.tags import tagged
 DIAL_SECONDS = 5
 START_SECONDS = 45
 TOKEN = "Copy ~/.ray/auth_token from its head to this machine, or set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH."
-_FOR_RAY = (
-    "RAY_AUTH_",
-    "RAY_USE_TLS",
-    "RAY_TLS_",
-    "RAY_TMPDIR",
-    "RAY_gcs_",
-    "RAY_DEFAULT_PYTHON_",
-    "RAY_ENABLE_WINDOWS_OR_OSX_",
-)
+_FOR_RAY = re.compile(r"RAY_(AUTH_|USE_TLS|TLS_|TMPDIR|gcs_|DEFAULT_PYTHON_|ENABLE_WINDOWS_OR_OSX_)")
+
+# What the relay can be asked for
+PLACE = b"+"
+SURVEY = b"?"  # the machines that have CPUs
+COUNT = b"#"  # how many CPUs there are, and how many are free
 
 
 class Host(Struct):
@@ -90,7 +88,7 @@ class Relay:
 
     def __init__(self, owner: Owner, address: str, *, token: bool) -> None:
         argv, env = own_python("legion_core.cluster.relay", address)
-        env |= {name: value for name, value in os.environ.items() if name.startswith(_FOR_RAY)}
+        env |= {name: value for name, value in os.environ.items() if _FOR_RAY.match(name)}
         env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token" if token else "disabled"}
         env["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # or under `uv run`, Ray sends workers all of the working directory
         owner.start_warden()
@@ -196,23 +194,14 @@ class Connection:
 
     async def place(self) -> tuple[Host, asyncio.StreamReader, asyncio.StreamWriter]:
         """Waits for a CPU. It is held until the writer is closed."""
-        greeting, reader, writer = await self._ask(b"+")
+        greeting, reader, writer = await self._ask(PLACE)
         (host,) = greeting.hosts
         if why := mismatch(self.here, host):
             writer.close()
             raise unavailable(self.address, why)
         return host, reader, writer
 
-    async def survey(self) -> list[Host]:
-        """The machines that have CPUs."""
-        return (await self._query(b"?")).hosts
-
-    async def cpus(self) -> tuple[float, float]:
-        """How many it has, and how many are free."""
-        greeting = await self._query(b"#")
-        return greeting.cpus, greeting.free
-
-    async def _query(self, wish: bytes) -> Greeting:
+    async def query(self, wish: bytes) -> Greeting:
         greeting, _, writer = await self._ask(wish)
         writer.close()
         return greeting

@@ -25,7 +25,6 @@ from legion_core.system.files import within
 from legion_core.system.masking import MASK
 from legion_core.tools.change import keep_keys, load_text
 from legion_core.tools.toolbox import written_path
-from legion_core.workspace.scope import Scope
 
 CHANGING = WRITING_TOOLS | SHELL_TOOLS
 SAVE_SECONDS = 10  # for a last checkpoint, as it is stopped or paused
@@ -39,9 +38,7 @@ DROPPED = "[You have left the machine that you were on, and the changes that wer
 class RemoteExecutor:
     """Runs an agent's tools on a host, and mirrors its files into its worktree here."""
 
-    def __init__(
-        self, context: NodeContext, slot: Slot, worktree: Worktree, here: Scope, workdir: str, find_secrets: FindSecrets
-    ) -> None:
+    def __init__(self, context: NodeContext, slot: Slot, worktree: Worktree, workdir: str, find: FindSecrets) -> None:
         self.pid: int | None = None
         self.slot = slot
         self.node = context.node
@@ -49,12 +46,13 @@ class RemoteExecutor:
         self._supervisor = context.supervisor
         self._worktree = worktree
         self._workdir = workdir
-        self._find_secrets = find_secrets
-        self._local = LocalExecutor(here)
+        self._find_secrets = find
+        self._local = LocalExecutor(context.supervisor.shells.scope(context.node))
         self._subfolder = os.path.relpath(self.node.cwd, worktree.path)
         self._mirror: Mirror | None = None
         self._news: list[str] = []  # what it must hear before it may end
-        self._moved = self._unsaved = False
+        self._moved = False
+        self._unsaved = False
         self.stranded = False  # a checkpoint was refused, so some of its work is only on the host
 
     async def start(self) -> None:
@@ -83,7 +81,7 @@ class RemoteExecutor:
                 return failure(f"{INTERRUPTED} Your machine was lost. You go on elsewhere, from your last checkpoint.")
             except BadBundle as refusal:
                 return await self._give_up(refusal)
-        result.content += [Text(text) for text in (MOVED * moved, self._take_news()) if text]
+        result.content += [Text(text) for text in (MOVED if moved else "", self._take_news()) if text]
         if result.details:  # the host knows no key, so it could mask none
             result.details = {k: self._mask(v) if isinstance(v, str) else v for k, v in result.details.items()}
         return result
@@ -116,7 +114,7 @@ class RemoteExecutor:
 
     def _take_news(self) -> str:
         news = "\n".join(self._news)
-        self._news[:] = []
+        self._news.clear()
         return self._mask(news)
 
     async def _catch_up(self, channel: HostChannel) -> HostChannel:
@@ -208,10 +206,7 @@ class RemoteExecutor:
     @property
     def idle(self) -> bool:
         """It holds a CPU, and waits for others."""
-        channel = self.slot.channel
-        return (
-            self.node.status == "waiting" and channel is not None and not channel.gone and not self.slot.busy.locked()
-        )
+        return self.node.status == "waiting" and self.slot.is_idle
 
     async def step_aside(self) -> None:
         """Gives its CPU to those that it may be waiting for. Its next call takes another."""

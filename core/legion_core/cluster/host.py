@@ -21,21 +21,22 @@ from legion_core.system.owner import Owner
 class Server:
     """Answers the engine's requests for one checkout, and removes it when they end."""
 
-    def __init__(self, writer: asyncio.StreamWriter, hidden: list[str]) -> None:
-        self._writer = writer
+    def __init__(self, hidden: list[str]) -> None:
         self._hidden = hidden
         self._owner = Owner()
         self._callee = Callee(wire.Request, self._handle)
         self._checkout: HostCheckout | None = None
         self._folder: Path | None = None
 
-    async def serve(self, reader: asyncio.StreamReader) -> None:
+    async def serve(self, sock: socket.socket) -> None:
+        reader, writer = await asyncio.open_unix_connection(sock=sock)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, writer.transport.abort)
         self._owner.start_warden()
         force = False
         try:
-            force = await self._callee.serve(reader, self._writer)
+            force = await self._callee.serve(reader, writer)
         finally:
-            await self._leave(force)
+            await self._leave(writer, force)
 
     async def _handle(self, request: wire.Request, on_output: OnOutput) -> object:
         if isinstance(request, wire.Open):
@@ -45,7 +46,7 @@ class Server:
         assert self._checkout
         return await self._checkout.handle(request, on_output)
 
-    async def _leave(self, force: bool) -> None:
+    async def _leave(self, writer: asyncio.StreamWriter, force: bool) -> None:
         await asyncio.gather(self._callee.end_calls(), self._owner.sweep(force=force), return_exceptions=True)
         if self._checkout:
             await self._checkout.close(force=force)
@@ -53,15 +54,9 @@ class Server:
         gone = None
         with suppress(OSError):
             gone = self._folder and places.vacate(self._folder)
-        self._writer.close()  # which tells the engine that nothing runs here any more
+        writer.close()  # which tells the engine that nothing runs here any more
         if gone:
             await asyncio.to_thread(places.delete, gone)
-
-
-async def _serve(sock: socket.socket, hidden: list[str]) -> None:
-    reader, writer = await asyncio.open_unix_connection(sock=sock)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, writer.transport.abort)
-    await Server(writer, hidden).serve(reader)
 
 
 def main(hidden: list[str]) -> None:
@@ -73,7 +68,7 @@ def main(hidden: list[str]) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     sock = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    asyncio.run(_serve(sock, hidden))
+    asyncio.run(Server(hidden).serve(sock))
 
 
 if __name__ == "__main__":

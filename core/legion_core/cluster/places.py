@@ -86,6 +86,5 @@ async def take(cache: Repository, bundle: Path, commit: str) -> None:
         old = "".join(f"delete refs/tips/{tip}\n" for tip in (await tips(cache))[TIPS - 1 :] if tip != commit)
         await cache.git("update-ref", "--stdin", input=f"update refs/tips/{commit} {commit}\n{old}")
         # Each bundle adds a pack, and repacking a large repository holds up a launch.
-        await cache.git.ask(
-            "-c", "gc.auto=6700", "-c", "gc.autoPackLimit=500", "-c", "gc.autoDetach=false", "gc", "--auto"
-        )
+        limits = ("-c", "gc.auto=6700", "-c", "gc.autoPackLimit=500", "-c", "gc.autoDetach=false")
+        await cache.git.ask(*limits, "gc", "--auto")

@@ -38,6 +38,10 @@ class Slot:
         self.busy = asyncio.Lock()
         self.held: Callable[[str], None] = lambda why: None  # told what a command waits for; then, with "", no longer
 
+    @property
+    def is_idle(self) -> bool:
+        return self.channel is not None and not self.channel.gone and not self.busy.locked()
+
     async def persist(self, work: Callable[[HostChannel], Awaitable[T]]) -> T:
         """For work that may be repeated: it starts again on another host if its own is lost."""
         for _ in range(TRIES):

@@ -1,5 +1,7 @@
 """Asks the user's own servers for their models, with no session."""
 
+from contextlib import aclosing
+
 from legion_core.config.load import Config
 from legion_core.config.model import Credentials, Model
 from legion_core.config.settings import RetrySettings
@@ -7,11 +9,8 @@ from legion_core.llm.gateway import Gateway
 
 
 async def discover_models(config: Config) -> None:
-    gateway = Gateway(config.settings.retry, config.models.credentials)
-    try:
+    async with aclosing(Gateway(config.settings.retry, config.models.credentials)) as gateway:
         await gateway.discover(config.models)
-    finally:
-        await gateway.close()
 
 
 async def models_at(base_url: str) -> list[str]:
@@ -20,8 +19,5 @@ async def models_at(base_url: str) -> list[str]:
     async def no_key(model: Model) -> Credentials:
         return Credentials(None, {})
 
-    gateway = Gateway(RetrySettings(), no_key)
-    try:
+    async with aclosing(Gateway(RetrySettings(), no_key)) as gateway:
         return await gateway.served_models(Model(provider="", id="", api="", base_url=base_url))
-    finally:
-        await gateway.close()

@@ -45,7 +45,7 @@ def wire(supervisor: Lifecycle, conversation: Conversation, setup: Setup, squads
         "rpc": _forked,
         "pi": pi.start,
         "acp": guests.start,
-        "cluster": cluster.start,
+        "cluster": lambda context: cluster.cluster.start(context),
         "plan": board.drive,
         "race": races.drive,
     }

@@ -166,7 +166,7 @@ class Gateway:
         except (Failure, Refusal):  # a call to the model will say what is wrong
             return None
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for asking in self._windows.values():
             asking.cancel()
         for account in self._accounts.values():
@@ -176,7 +176,7 @@ class Gateway:
 
     @cached_property
     def _transport(self) -> "Transport":
-        """aiohttp is most of an engine's start-up, and one that only shows or merges work calls no model."""
+        """libcurl takes 15 ms to load, and an engine that only shows or merges work calls no model."""
         from legion_core.llm.transport import Transport
 
         return Transport()

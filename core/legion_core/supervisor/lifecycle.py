@@ -465,7 +465,7 @@ class Lifecycle(Supervisor):
         if "workspaces" in vars(self):
             await self.workspaces.close()
         await self.shells.close()
-        await asyncio.gather(self.gateway.close(), self.owner.close())
+        await asyncio.gather(self.gateway.aclose(), self.owner.close())
 
 
 def _forget_ending(node: Node) -> None:

@@ -5,6 +5,7 @@ import re
 import shlex
 import textwrap
 from collections import Counter
+from contextlib import suppress
 
 from legion_core.engine.doctor.findings import Section, Subject
 from legion_core.ledger.reader import Unwritten, reading
@@ -29,17 +30,16 @@ def code_of(result: ToolResultMessage) -> str:
 async def errors(subject: Subject, section: Section) -> None:
     if subject.supervisor:
         await subject.supervisor.ledger.flush_within(1)
-    try:
+    with suppress(Unwritten):
         if subject.folder:
             return await asyncio.to_thread(_read, subject.folder, section)
-    except Unwritten:
-        pass
     return section.say("There is no session yet.")
 
 
 def _read(folder: Folder, section: Section) -> None:
     with reading(folder.ledger) as reader:
-        nodes, failures = {node.key: node for node in reader.records(Node)}, reader.failed_calls()
+        nodes = {node.key: node for node in reader.records(Node)}
+        failures = reader.failed_calls()
     tally = Counter(code_of(result) for _, result in failures)
     section.say(f"{plural(len(failures), 'failed tool call')} in session {folder.id}")
     for code, number in tally.most_common():

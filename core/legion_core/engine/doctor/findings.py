@@ -29,7 +29,7 @@ class Subject(Struct, kw_only=True):
     """A project, with or without a session."""
 
     cwd: Path
-    loaded: Config | None
+    loaded: Config | None = None
     fault: str = ""  # why the configuration on disk does not load
     folder: Folder | None = None  # the present session, or the latest
     approve: bool | None = None  # as given on the command line
@@ -50,6 +50,8 @@ class Issue(Struct):
 
 
 class Section(Struct):
+    """What one part of the report has found."""
+
     name: str
     facts: list[str] = field(default_factory=list)
     issues: list[Issue] = field(default_factory=list)

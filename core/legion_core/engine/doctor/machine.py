@@ -1,6 +1,5 @@
 """Checks of the machine: launching, memory, disk, and the programs that Legion runs."""
 
-import asyncio
 import os
 import platform
 import shlex
@@ -18,7 +17,7 @@ from legion_core.git.program import MINIMUM, Git
 from legion_core.ledger import sessions
 from legion_core.ledger.inbox import summarise
 from legion_core.ledger.reader import Unwritten, reading
-from legion_core.protocol.describe import names, plural
+from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.system.memory import available_mb
 from legion_core.system.process import command_env
@@ -31,12 +30,9 @@ LOWEST_FLOOR_MB = 128
 
 
 async def spawn(subject: Subject, section: Section) -> None:
-    config = subject.config
-    limits, roles = config.settings.subagents.legion, config.roles.offered()
-    section.say(
-        f"Limits: depth {limits.max_depth}, {limits.max_children_per_node} children each, "
-        f"{limits.max_active_nodes} active"
-    )
+    limits = subject.config.settings.subagents.legion
+    children = limits.max_children_per_node
+    section.say(f"Limits: depth {limits.max_depth}, {children} children each, {limits.max_active_nodes} active")
     for key, limit, usual in (
         ("maxDepth", limits.max_depth, 4),
         ("maxChildrenPerNode", limits.max_children_per_node, 8),
@@ -44,7 +40,7 @@ async def spawn(subject: Subject, section: Section) -> None:
     ):
         if not limit:
             section.suggest(f"{key} is 0, so no child can be launched.", f"subagents.legion.{key}", usual)
-    for role in roles:
+    for role in subject.config.roles.offered():
         if role.kind != "pi":
             section.flag(f"The role {role.name} has `kind: {role.kind}`; only `pi` can be run.", edit(role.path))
         if role.spawn_mode == "inprocess" and role.worktree:
@@ -70,9 +66,8 @@ async def _sandbox(settings: LegionSettings, section: Section) -> None:
     found = await probe()
     fix = _install("bubblewrap") if "not installed" in found.problem else ""
     if found.method == "none":
-        section.flag(
-            f"No sandbox: read-only roles have no shell, and the others' needs your word. {found.problem}", fix
-        )
+        text = f"No sandbox: read-only roles have no shell, and the others' needs your word. {found.problem}"
+        section.flag(text, fix)
         return
     section.say(f"Sandbox: works, with {found.method if found.method == 'bubblewrap' else found.method.title()}")
     for lack in found.lacking():
@@ -103,11 +98,7 @@ async def memory(subject: Subject, section: Section) -> None:
         section.suggest(text, "subagents.legion.minFreeMemMb", free // 2 // LOWEST_FLOOR_MB * LOWEST_FLOOR_MB)
 
 
-async def storage(subject: Subject, section: Section) -> None:
-    await asyncio.to_thread(_storage, subject, section)
-
-
-def _storage(subject: Subject, section: Section) -> None:
+def storage(subject: Subject, section: Section) -> None:
     state = state_dir()
     nearest = next(folder for folder in (state, *state.parents) if os.path.exists(folder))
     free = shutil.disk_usage(nearest).free >> 20
@@ -152,9 +143,8 @@ async def _git(git: Git, section: Section) -> None:
     elif (found := await git.attempt("rev-parse", "--git-dir")).code:
         why = found.stderr.decode(errors="replace").partition("\n")[0].removeprefix("fatal: ")
         trust = f"git config --global --add safe.directory {shlex.quote(str(git.folder))}"
-        section.flag(
-            f"Worktrees and merge requests need a repository: {why}", trust if "dubious" in why else "git init"
-        )
+        fix = trust if "dubious" in why else "git init"
+        section.flag(f"Worktrees and merge requests need a repository: {why}", fix)
     elif not await git.ask("rev-parse", "--verify", "--quiet", "HEAD"):
         section.flag("The repository has no commit to cut a worktree from.", 'git add -A && git commit -m "Begin"')
     elif not await git.ask("var", "GIT_COMMITTER_IDENT"):
@@ -164,17 +154,3 @@ async def _git(git: Git, section: Section) -> None:
 
 def _install(package: str) -> str:
     return f"brew install {package}" if sys.platform == "darwin" else f"sudo apt install {package}"
-
-
-async def cluster(subject: Subject, section: Section) -> None:
-    settings = subject.config.settings.subagents
-    if not settings.cluster.address:
-        section.say("None is configured.")
-        if remote := [role.name for role in subject.config.roles.offered() if role.spawn_mode == "cluster"]:
-            text = f"These roles need a cluster, and cannot be launched: {names(remote)}."
-            section.suggest(text, "subagents.cluster.address", "HEAD:6379")
-        return
-    from legion_core.cluster.checks import check_cluster
-
-    for good, text in await check_cluster(settings.cluster.address, sandbox=settings.legion.sandbox == "on"):
-        (section.say if good else section.flag)(text)

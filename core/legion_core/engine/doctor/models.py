@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from contextlib import aclosing
 from importlib.metadata import PackageNotFoundError, distribution
 from urllib.parse import urlsplit
 
@@ -57,13 +58,10 @@ async def models(subject: Subject, section: Section) -> None:
     for model in {model.provider: model for model in reversed(in_use.values())}.values():
         await _reach(model, section, needed=model.name == root.name)
         _account(model, config.models.has_key(model), section, needed=model.name == root.name)
-    gateway = Gateway(config.settings.retry, config.models.credentials)
-    try:
+    async with aclosing(Gateway(config.settings.retry, config.models.credentials)) as gateway:
         for model in in_use.values():
             if model.api in WIRE_APIS:
                 await _describe(gateway, model, section)
-    finally:
-        await gateway.close()
 
 
 async def _describe(gateway: Gateway, model: Model, section: Section) -> None:
@@ -95,7 +93,8 @@ def _account(model: Model, has_key: bool, section: Section, *, needed: bool) -> 
 
 
 def _root_model(subject: Subject, section: Section) -> Model | None:
-    catalog, chosen = subject.config.models, subject.supervisor and subject.supervisor.tree.root.model
+    catalog = subject.config.models
+    chosen = subject.supervisor and subject.supervisor.tree.root.model
     try:
         if chosen:
             return catalog.find(chosen)

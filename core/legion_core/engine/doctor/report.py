@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from legion_core.config.load import Config, load_config
-from legion_core.engine.doctor import checks, errors, files, guests, machine, models, permissions, pi, setup
+from legion_core.config.load import load_config
+from legion_core.engine.doctor import agents, checks, cluster, errors, files, machine, models, setup
 from legion_core.engine.doctor.findings import CheckAlone, Section, Subject, Unconfigured, render
 from legion_core.ledger import sessions
 from legion_core.protocol.describe import plural
@@ -22,13 +22,13 @@ CHECKS: tuple[tuple[str, Check], ...] = (
     ("extensions", setup.extensions),
     ("models", models.models),
     ("spawn", machine.spawn),
-    ("spawn", pi.pi),
-    ("spawn", guests.guests),
-    ("cluster", machine.cluster),
+    ("spawn", agents.pi),
+    ("spawn", agents.guests),
+    ("cluster", cluster.cluster),
     ("memory", machine.memory),
     ("tools", setup.tools),
-    ("permissions", permissions.permissions),
-    ("storage", machine.storage),
+    ("permissions", setup.permissions),
+    ("storage", lambda subject, section: asyncio.to_thread(machine.storage, subject, section)),
     ("runtime", machine.runtime),
     ("runtime", machine.virtualenvs),
     ("checks", checks.checks),
@@ -41,19 +41,20 @@ ADVISED_ISSUES = 3
 def subject_in(
     cwd: Path, approve: bool | None = None, team: str | None = None, check_alone: CheckAlone | None = None
 ) -> Subject:
-    config: Config | None
     set_aside = finish_watches(can_tell=False)  # doctor starts the project's MCP servers
-    try:
-        config, fault = load_config(cwd, approve=approve, team=team), ""
-        config.warnings[:0] = set_aside
-    except BadSetup as error:
-        config, fault = None, error.message
     latest = next((folder for folder in sessions.folders(cwd) if folder.last_used()), None)
-    return Subject(cwd=cwd, loaded=config, fault=fault, folder=latest, approve=approve, check_alone=check_alone)
+    subject = Subject(cwd=cwd, folder=latest, approve=approve, check_alone=check_alone)
+    try:
+        subject.loaded = load_config(cwd, approve=approve, team=team)
+        subject.loaded.warnings[:0] = set_aside
+    except BadSetup as error:
+        subject.fault = error.message
+    return subject
 
 
 def _subject_of(supervisor: Lifecycle, fault: str = "") -> Subject:
-    cwd, fault = Path(supervisor.session.cwd), fault and f"{fault} This session keeps the configuration that it has."
+    cwd = Path(supervisor.session.cwd)
+    fault = fault and f"{fault} This session keeps the configuration that it has."
     return Subject(cwd=cwd, loaded=supervisor.config, fault=fault, folder=supervisor.folder, supervisor=supervisor)
 
 

@@ -1,4 +1,4 @@
-"""Checks of what the user has configured: settings, extensions and the tools of roles."""
+"""Checks of what the user has configured: settings, extensions, the tools of roles, and permissions."""
 
 import asyncio
 import shutil
@@ -10,7 +10,7 @@ from legion_core.config.paths import user_dir
 from legion_core.config.skills import skill_named
 from legion_core.engine.doctor.findings import Section, Subject, edit, edit_file_in
 from legion_core.engine.mcp_tools import McpTools
-from legion_core.protocol.describe import names, plural
+from legion_core.protocol.describe import names, plural, title_of
 from legion_core.system.owner import Owner
 from legion_core.system.process import command_env
 from legion_core.tools.mcp.names import concerns, patterns_in
@@ -61,7 +61,8 @@ async def _servers(subject: Subject) -> AsyncIterator[list[Server]]:
     if subject.supervisor:
         yield await next(each for each in subject.supervisor.features if isinstance(each, McpTools)).servers()
         return
-    config, owner = subject.config, Owner()
+    config = subject.config
+    owner = Owner()
     env = command_env(config.secret_names, config.secret_values, config.settings.subagents.legion.pass_env)
     host = Host(str(subject.cwd), env, config.secrets, owner, warn=lambda text: None)
     servers = [Server(name, written, host) for name, written in config.mcp_servers.items()]
@@ -91,3 +92,26 @@ async def tools(subject: Subject, section: Section) -> None:
             if (wanted := patterns_in([entry])) and not any(concerns(wanted, name) for name in config.mcp_servers):
                 text = f"The role {role.name} lists {entry}, but no such MCP server is configured."
                 section.flag(text, edit(user_dir() / "mcp.json"))
+
+
+async def permissions(subject: Subject, section: Section) -> None:
+    """The rules and hooks that are in force. Those that cannot be read are among the settings' warnings."""
+    config = subject.config
+    rules = [rule for rule in config.rules if not rule.problem]
+    for source, effect in dict.fromkeys((rule.source, rule.effect) for rule in rules):
+        texts = [rule.text for rule in rules if (rule.source, rule.effect) == (source, effect)]
+        section.say(f"{effect.title()}, from {source}: {', '.join(texts)}")
+    if not rules:
+        section.say("Rules: none. Local git and commands outside the sandbox ask first")
+    for hook in config.hooks.usable:
+        event = f"{hook.event} on {hook.matcher}" if hook.matcher else hook.event
+        section.say(f"Hook for {event}, from {hook.source}, with {hook.seconds:g} s: {title_of(hook.command)}")
+    if not config.hooks.usable:
+        section.say("Hooks: none")
+    for unsupported in config.hooks.unsupported:
+        section.say(f"Not run: {unsupported}")
+    if config.untrusted:
+        section.say("The project's allow rules and hooks wait for your trust; its deny and ask rules are in force")
+    for rule in rules:
+        if rule.effect == "allow" and rule.kind is None and "bash" in rule.tools:
+            section.flag(f"{rule.source} allows {rule.text}, so any command may leave the sandbox unasked.")

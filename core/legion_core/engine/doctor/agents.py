@@ -1,8 +1,9 @@
-"""Checks of the roles that run in Pi: that it starts, and that their extensions exist."""
+"""Checks of the other programs that do agents' work: Pi, and other vendors' agents."""
 
 import shutil
 
 from legion_core.backends import pi_setup
+from legion_core.config.guests import KNOWN
 from legion_core.engine.doctor.findings import Section, Subject, edit
 from legion_core.protocol.describe import names
 from legion_core.system.process import command_env
@@ -12,12 +13,11 @@ PATIENCE = 10  # seconds
 
 
 async def pi(subject: Subject, section: Section) -> None:
-    config, common = subject.config, pi_setup.extensions_for_every_child()
-    roles = [
-        role
-        for role in config.roles.offered()
-        if role.spawn_mode == "pi" or (not role.spawn_mode and (role.extensions or common))
-    ]
+    """That it starts, and that the extensions of the roles that run in it exist."""
+    config = subject.config
+    common = pi_setup.extensions_for_every_child()
+    by_extensions = [role for role in config.roles.offered() if not role.spawn_mode and (role.extensions or common)]
+    roles = [role for role in config.roles.offered() if role.spawn_mode == "pi" or role in by_extensions]
     if not roles:
         return
     for role in roles:
@@ -43,3 +43,12 @@ async def _version(program: str, env: dict[str, str]) -> str:
     except OSError:  # a time-out too
         return ""
     return "" if code else said.decode(errors="replace").strip().rpartition("\n")[2]
+
+
+async def guests(subject: Subject, section: Section) -> None:
+    """Which are installed, and how to add the rest. None is started, and no login is read."""
+    for guest in KNOWN:
+        if guest.is_installed:
+            section.say(f"{guest.title} is installed: the role {guest.name}, or `legion --agent {guest.name}`")
+        else:
+            section.say(f"To add {guest.title}: {guest.install}")
