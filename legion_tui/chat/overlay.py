@@ -54,7 +54,7 @@ class Dossier(Canvas):
         if node.reason and not node.live:
             rows.append([Segment(one_line(node.reason), palette.mark(node).style)])
         if mr := self.view.mrs.get(node.key):
-            rows.append([Segment(f"MR {mr.standing}  ", palette.status(mr.status).style), *grade_line(palette, mr)])
+            rows.append([Segment(f"MR {mr.status_text}  ", palette.status(mr.status).style), *grade_line(palette, mr)])
         rows += [[Segment(f"! {one_line(note)}", palette.warning)] for note in conflict_notes(node.conflicts[:2])]
         return [
             styled([space(1), Segment("┃ ", colour), *pad(row, width - 2), space(1)], palette.surface) for row in rows

@@ -26,7 +26,7 @@ def export(arguments: Namespace) -> None:
             raise Refusal("NOT_FOUND", f"{node.id} has {'not been rewound' if arguments.rewound else 'no transcript'}.")
     name, wrote = arguments.output or "-", f"Wrote {plural(len(messages), 'message')} of {node.id}"
     if name.lower().endswith((".html", ".htm")):
-        mrs = [f"{mr.standing}, {mr_summary(mr)}" for mr in delivered]
+        mrs = [f"{mr.status_text}, {mr_summary(mr)}" for mr in delivered]
         save(Path(name), page(f"{node.id}: {node.task or session.title}", messages, mrs))
         return complain(f"{wrote} to {name}.")
     data = session_file(session, node, messages, context_from)

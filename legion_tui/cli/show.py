@@ -62,7 +62,7 @@ def status(arguments: Namespace) -> None:
     elif arguments.name:
         say(node_report(nodes[0], time.time()))
         if mr := view.mrs.get(nodes[0].key):
-            say(f"MR {mr.standing}, {mr_summary(mr)}")
+            say(f"MR {mr.status_text}, {mr_summary(mr)}")
     else:
         say(f"session {folder.id} · {f'live (pid {pid})' if pid else 'not running'} · {dollars(view.cost)}")
         say(tree_report(nodes))
@@ -70,7 +70,7 @@ def status(arguments: Namespace) -> None:
             say("\n".join(f"{node.id}: {note}" for note in conflict_notes(node.conflicts)))
         for mr in view.mrs.values():
             if mr.status not in DECIDED:
-                say(f"MR {mr.standing}, {mr_summary(mr)}")
+                say(f"MR {mr.status_text}, {mr_summary(mr)}")
         for question in view.questions.values():
             say(f"Waiting for you: {question.title} `legion attach` answers it.")
         if any(node.status == "paused" for node in nodes):
@@ -145,7 +145,7 @@ def list_mrs(arguments: Namespace) -> None:
             for mr in mrs
         ]
         return say_json(described)
-    rows = [(mr.id, mr.standing, f"+{mr.insertions} -{mr.deletions}", f"into {mr.target}", mr.title) for mr in mrs]
+    rows = [(mr.id, mr.status_text, f"+{mr.insertions} -{mr.deletions}", f"into {mr.target}", mr.title) for mr in mrs]
     for mr, line in zip(mrs, table(rows), strict=True):
         notes = [assurance(mr), publication(mr), *conflict_notes(view.nodes[mr.key].conflicts)]
         say("\n  ".join([line, *filter(None, notes)]))

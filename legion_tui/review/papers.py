@@ -75,7 +75,7 @@ def facts(
     route = Segment(f"{clip(mr.id.removeprefix('root.'), 30)} → {clip(mr.target, 24)}", palette.muted)
     # A merge makes a commit of its own, so once it is made this one would only mislead.
     commit = [] if mr.status in ACCEPTED else [[Segment(clip(mr.commit[:7], 7), palette.faint)]]
-    items = [[Segment(mr.standing, status.style)], [route], *commit, *review_marks(palette, mr)]
+    items = [[Segment(mr.status_text, status.style)], [route], *commit, *review_marks(palette, mr)]
     items += [[Segment(clip(mr.url, width), palette.info)]] if mr.url else []
     if mr.is_ahead:
         items.append([Segment("! has changes to push", palette.warning)])
@@ -220,7 +220,7 @@ class Requests(ScrollPane):
     def row(self, index: int, width: int) -> Line:
         palette, mr = self.palette, self.mrs[index]
         status, name = palette.status(mr.status), clip(mr.id.removeprefix("root."), width)
-        state = grade_badge(palette, mr) if mr.status == "open" else [Segment(mr.standing, status.style)]
+        state = grade_badge(palette, mr) if mr.status == "open" else [Segment(mr.status_text, status.style)]
         row = spread([status, Segment(f" {name}", palette.text)], state, width)
         return self.marked(row, width) if index == self.index else row
 

@@ -235,7 +235,7 @@ class RequestPage(PatchPage):
         if not self.review or not self.mr:
             self.say(TOO_SOON)
         elif self.mr.status not in UNDECIDED:
-            self.say(f"This merge request is already {self.mr.standing}.")
+            self.say(f"This merge request is already {self.mr.status_text}.")
         else:
             return self.review.mr
         return None

@@ -91,7 +91,7 @@ class Jobs:
         mr.detail = self.masked(detail)
         if is_news:
             kind = "merge" if status == "merged" else "mr"
-            what = f"{status} {landed_as[:7]} ({grade_word(mr)})" if landed_as else mr.standing
+            what = f"{status} {landed_as[:7]} ({grade_word(mr)})" if landed_as else mr.status_text
             self.tree.log(self.tree.nodes[mr.key], kind, f"{what}: {mr.title}", mr.into)
         self.ledger.save(mr)
         self.tree.ring(mr.into)

@@ -27,7 +27,7 @@ async def publish(
     if job.into != ROOT or job.target is None:
         raise Refusal("INVALID_PARAMS", f"{mr.id} does not merge into one of your branches, as a pull request must.")
     if mr.status not in PENDING:
-        raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} is {mr.standing}.")
+        raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} is {mr.status_text}.")
     if each and job.squash:
         raise Refusal("INVALID_PARAMS", f"{mr.id} is one change. Only a plan has a pull request for each task.")
     if each and mr.url and not job.pulls:

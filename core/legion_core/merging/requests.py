@@ -254,7 +254,7 @@ class Requests:
         before = self._jobs.mrs[job.key]
         if before.status not in PENDING:
             raise Refusal(
-                "INVALID_PARAMS", f"The merge request of {before.id} is {before.standing}, so it takes no edits."
+                "INVALID_PARAMS", f"The merge request of {before.id} is {before.status_text}, so it takes no edits."
             )
         with self._merging.claim(job):
             edited = await users_edits(self._jobs, job)

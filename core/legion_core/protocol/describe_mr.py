@@ -74,7 +74,7 @@ def checks_and_review(mr: MergeRequest) -> str:
 
 
 def mr_listing(mrs: Iterable[MergeRequest]) -> str:
-    lines = [f"{mr.id} {mr.standing} → {mr.target}: {mr.title} ({checks_and_review(mr)})" for mr in mrs]
+    lines = [f"{mr.id} {mr.status_text} → {mr.target}: {mr.title} ({checks_and_review(mr)})" for mr in mrs]
     return "\n".join(lines) or "There are no merge requests."
 
 
@@ -113,7 +113,7 @@ def _evidence_text(evidence: Evidence) -> str:
 
 def review_text(review: Review) -> str:
     mr = review.mr
-    head = f"{mr.id} · {mr.standing} · into {mr.target} · {mr.commit[:12]} · {size_text(mr)}\n{assurance(mr)}"
+    head = f"{mr.id} · {mr.status_text} · into {mr.target} · {mr.commit[:12]} · {size_text(mr)}\n{assurance(mr)}"
     report = whole_report(review)
     parts = {
         "Evidence": _evidence_text(review.evidence) if review.evidence else "",

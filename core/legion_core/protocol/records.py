@@ -33,6 +33,8 @@ class Record(Struct, rename="camel", omit_defaults=True, kw_only=True):
 
 
 class Session(Record, tag="session", kw_only=True):
+    """What clients know of the session as a whole."""
+
     public: ClassVar[bool] = True
     key: str  # its id
     cwd: str
@@ -137,7 +139,7 @@ class MergeRequest(Record, tag="mr", kw_only=True):
     published: str = ""  # the `commit` that the pull request was last given
 
     @property
-    def standing(self) -> str:
+    def status_text(self) -> str:
         """Its status, for people to read."""
         return "sent back" if self.detail == SENT_BACK else self.status
 

@@ -68,7 +68,7 @@ async def restore(pipeline: Pipeline, name: NodeName | None) -> str:
 async def _check_editable(pipeline: Pipeline, job: Job) -> None:
     mr = pipeline.jobs.mrs[job.key]
     if mr.status not in PENDING:
-        raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} is {mr.standing}, so it takes no edits.")
+        raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} is {mr.status_text}, so it takes no edits.")
     if edited := await users_edits(pipeline.jobs, job):
         raise Refusal("WORKTREE_EDITED", edits_notice(mr, edited))
 
