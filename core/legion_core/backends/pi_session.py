@@ -105,7 +105,7 @@ class PiSession:
                     self._answer(record, list(map(for_pi, request.messages)))
                 case {"want": "notice", "status": status, "headers": headers}:
                     failed = from_response(status, {name.title(): value for name, value in headers.items()}, b"")
-                    gateway.spread_word(request.model, await gateway.credentials(request.model), failed)
+                    gateway.share_limit(request.model, await gateway.credentials(request.model), failed)
                     self._answer(record, True)
                 case {"want": _}:  # for a call that the engine has dealt with
                     self._answer(record, False)

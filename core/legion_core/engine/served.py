@@ -20,4 +20,4 @@ async def models_at(base_url: str) -> list[str]:
         return Credentials(None, {})
 
     async with aclosing(Gateway(RetrySettings(), no_key)) as gateway:
-        return await gateway.served_models(Model(provider="", id="", api="", base_url=base_url))
+        return await gateway.discovery.models_of(Model(provider="", id="", api="", base_url=base_url))

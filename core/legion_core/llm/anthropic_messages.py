@@ -25,7 +25,7 @@ _LEAST_BUDGET = 1024
 
 def post(request: Request, key: str | None) -> HttpRequest:
     model = request.model
-    compat = compat_of(request.model)
+    compat = compat_of(model)
     limit = output_limit(request)
     thinking, betas = _thinking(request, compat, limit)
     body: Json = {"model": model.id, "stream": True, **thinking}

@@ -1,18 +1,23 @@
 """Asks a server of the user's own which models it has, and what context each is really loaded with."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
 from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct, field
+
+from legion_core.config.model import Credentials, Model
+from legion_core.llm.failures import Failure
+from legion_core.llm.request import Outgoing, bearer
+from legion_core.llm.transport import Transport
+from legion_core.protocol.errors import Refusal
 
 NO_TOOLS = (
     "{model} cannot use tools: its chat template has no place for them, so its server drops them. "
     "Choose another model, or give llama.cpp a template with --chat-template-file."
 )
 
-Get = Callable[[str], Awaitable[Any]]  # the JSON at a URL, or None
+SECONDS = 2  # for each request
 
 
 class _Settings(Struct):
@@ -49,26 +54,33 @@ class _Answer(Struct):
     chat_template_caps: _Template = field(default_factory=_Template)  # llama.cpp
 
 
-async def _ask(get: Get, url: str) -> _Answer:
-    try:
-        return msgspec.convert(await get(url), _Answer)
-    except msgspec.ValidationError:  # it is another kind of server
-        return _Answer()
+class Discovery:
+    """A server that does not answer, or answers otherwise, has nothing to tell: a call to its model will say why."""
 
+    def __init__(self, transport: Transport, credentials: Callable[[Model], Awaitable[Credentials]]) -> None:
+        self._transport = transport
+        self._credentials = credentials
 
-async def models_of(get: Get, base_url: str) -> list[str]:
-    answer = await _ask(get, f"{base_url}/models")
-    return [entry.id for entry in answer.data or () if entry.id.isprintable() and "embed" not in entry.id.lower()]
+    async def models_of(self, server: Model) -> list[str]:
+        entries = (await self._ask(server, f"{server.base_url}/models")).data or ()
+        return [entry.id for entry in entries if entry.id.isprintable() and "embed" not in entry.id.lower()]
 
+    async def served(self, model: Model) -> Served:
+        """The window is not the one it was trained for, which may be far more. Some servers know it once it runs."""
+        root = model.base_url.removesuffix("/v1")
+        for path in ("/v1/models", f"/props?model={quote(model.id)}", "/api/ps", "/api/v0/models"):
+            answer = await self._ask(model, root + path)
+            if answer.default_generation_settings and answer.default_generation_settings.n_ctx:
+                return Served(answer.default_generation_settings.n_ctx, answer.chat_template_caps.supports_tools)
+            for entry in answer.data or answer.models or ():
+                if entry.window and (entry.id or entry.name) in (model.id, f"{model.id}:latest"):
+                    return Served(entry.window)
+        return Served()
 
-async def served(get: Get, base_url: str, model_id: str) -> Served:
-    """The window is never the one it was trained for, which may be far more. Ollama and LM Studio know once it runs."""
-    root = base_url.removesuffix("/v1")
-    for path in ("/v1/models", f"/props?model={quote(model_id)}", "/api/ps", "/api/v0/models"):
-        answer = await _ask(get, root + path)
-        if answer.default_generation_settings and answer.default_generation_settings.n_ctx:
-            return Served(answer.default_generation_settings.n_ctx, answer.chat_template_caps.supports_tools)
-        for entry in answer.data or answer.models or ():
-            if entry.window and (entry.id or entry.name) in (model_id, f"{model_id}:latest"):
-                return Served(entry.window)
-    return Served()
+    async def _ask(self, model: Model, url: str) -> _Answer:
+        try:
+            credentials = await self._credentials(model)
+            outgoing = Outgoing(url, bearer(credentials.key) | credentials.headers)
+            return msgspec.convert(await self._transport.json("GET", outgoing, SECONDS), _Answer)
+        except (Failure, Refusal, msgspec.ValidationError):
+            return _Answer()

@@ -78,9 +78,8 @@ def from_stray(body: bytes) -> Failure:
     parsed = _parsed(body)
     if isinstance(parsed, dict) and parsed.get("error"):
         return from_error(parsed)
-    return Failure(
-        "useless", f"the reply is not an event stream; check the provider's baseUrl and api: {_text(parsed)}"
-    )
+    cure = "check the provider's baseUrl and api"
+    return Failure("useless", f"the reply is not an event stream; {cure}: {_text(parsed)}")
 
 
 def from_error(error: Any, status: int | None = None) -> Failure:

@@ -1,7 +1,7 @@
 """What can be told of a model from its id, and how a thinking level is put to it. Whatever is stated overrides this."""
 
 import re
-from functools import cache
+from functools import cache, partial
 from string import ascii_lowercase
 from typing import Any, cast, get_args
 
@@ -30,20 +30,18 @@ class Family(Struct, frozen=True):
 
 _WHOLE = r"(?![-.]\d\b)"  # no minor version follows
 _CLAUDE = 200_000
+_recent_claude = partial(Family, max_tokens=64_000, window=_CLAUDE)
 _GEMINI = 1_048_576
 # The first match wins, and a name must hold the letters that a pattern begins with.
 # Each maker's last line is for its newest models, so that it also serves for the next ones.
 _FAMILIES = (
     (r"claude-3(?![-.]7)", Family(max_tokens=4096, window=_CLAUDE)),
     (r"claude-(3|\w+-4(?![-.][6-9]\b))", Family(_USUAL, budgeted=True, max_tokens=32_000, window=_CLAUDE)),
-    (r"claude-\w+-4[-.]6", Family("off low medium high max", max_tokens=64_000, window=_CLAUDE)),
-    (rf"claude-(\w+-4|sonnet-5{_WHOLE})", Family("off low medium high xhigh max", max_tokens=64_000, window=_CLAUDE)),
-    (rf"claude-fable-5{_WHOLE}", Family("low medium high xhigh max", max_tokens=64_000, window=_CLAUDE)),
-    (
-        rf"claude-(haiku|opus-5{_WHOLE})",
-        Family("off low medium high xhigh max", bound=True, max_tokens=64_000, window=_CLAUDE),
-    ),
-    (r"claude-", Family("low medium high xhigh max", bound=True, max_tokens=64_000, window=_CLAUDE)),
+    (r"claude-\w+-4[-.]6", _recent_claude("off low medium high max")),
+    (rf"claude-(\w+-4|sonnet-5{_WHOLE})", _recent_claude("off low medium high xhigh max")),
+    (rf"claude-fable-5{_WHOLE}", _recent_claude("low medium high xhigh max")),
+    (rf"claude-(haiku|opus-5{_WHOLE})", _recent_claude("off low medium high xhigh max", bound=True)),
+    (r"claude-", _recent_claude("low medium high xhigh max", bound=True)),
     (r"gpt-oss", Family("low medium high", images=False)),
     (r"gpt-([34]|.*chat)", Family()),
     (r"(^|/)o[134](-|$)", Family("low medium high")),

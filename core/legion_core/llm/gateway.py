@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from legion_core.config.catalog import Catalog
 from legion_core.config.model import Credentials, Model
 from legion_core.config.settings import RetrySettings
 from legion_core.llm.accounts.account import Account
-from legion_core.llm.accounts.choice import open_account
 from legion_core.llm.codec import Json
 from legion_core.llm.failures import Failure, masked
 from legion_core.llm.families import family_of, reasons
@@ -19,21 +18,19 @@ from legion_core.llm.hosts import compat_of
 from legion_core.llm.lessons import Lessons
 from legion_core.llm.prices import Prices
 from legion_core.llm.reply import Reply
-from legion_core.llm.request import Listener, ModelError, Outgoing, Renew, Request, bearer
+from legion_core.llm.request import Listener, ModelError, Outgoing, Renew, Request
 from legion_core.llm.reservations import Reservations
 from legion_core.llm.retry import Backoff, longest_hold, spread, stall_limit
 from legion_core.llm.wires import wire_for
-from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import AssistantMessage
 
 if TYPE_CHECKING:
-    from legion_core.llm.discovery import Served
+    from legion_core.llm.discovery import Discovery
     from legion_core.llm.transport import Transport
 
 DEFAULT_WINDOW = 128_000
 _OPENAI_WINDOW = 272_000  # a longer prompt is refused, or billed at twice the rate
 
-_DISCOVERY_SECONDS = 2
 _MOST_PARTS = 8  # of one reply
 
 _Holder = tuple[str, str | None]  # a provider or a model, and a key: a new key does not inherit the old one's limits
@@ -74,7 +71,7 @@ class Gateway:
                     continue
                 if self._lessons.learn(request, failure):
                     continue
-                why = self.spread_word(model, credentials, failure)
+                why = self.share_limit(model, credentials, failure)
                 wait = self._delay(model, failure, why, backoff, monotonic() - began), why
             await _pause(listener, max(backoff.failures, 1), *wait)
             request = await renew() if renew else request
@@ -95,7 +92,7 @@ class Gateway:
                 return spread(left), why
         return None
 
-    def spread_word(self, model: Model, credentials: Credentials, failure: Failure) -> str:
+    def share_limit(self, model: Model, credentials: Credentials, failure: Failure) -> str:
         """Passes on a provider's call to slow down. Returns the failure in words that may be shown."""
         why = f"{model.name}: {masked(failure.words, credentials)}"
         if failure.wait and failure.kind == "transient":
@@ -125,16 +122,18 @@ class Gateway:
         self._lessons.forget_models()
         self._windows.clear()
 
+    @cached_property
+    def discovery(self) -> "Discovery":
+        from legion_core.llm.discovery import Discovery
+
+        return Discovery(self._transport, self.credentials)
+
     async def discover(self, catalog: Catalog, also: str | None = None) -> None:
         """Adds the models that the user's servers say they have. `also` names a provider that the user asked for."""
         servers = catalog.servers(also)
-        for server, ids in zip(servers, await asyncio.gather(*map(self.served_models, servers)), strict=True):
+        listings = await asyncio.gather(*(self.discovery.models_of(server) for server in servers))
+        for server, ids in zip(servers, listings, strict=True):
             catalog.add_served(server.provider, ids)
-
-    async def served_models(self, server: Model) -> list[str]:
-        from legion_core.llm.discovery import models_of
-
-        return await models_of(partial(self._get, server), server.base_url)
 
     async def _served_window(self, model: Model) -> int | None:
         """Asked again after the model's first answer, since some servers load it only then."""
@@ -146,25 +145,12 @@ class Gateway:
     async def _learn_window(self, model: Model) -> int | None:
         from legion_core.llm.discovery import NO_TOOLS
 
-        served = await self.served(model)
+        served = await self.discovery.served(model)
         if served.window:
             self._lessons.change(model, context_window=served.window)
         if not served.takes_tools:
             self.warn(NO_TOOLS.format(model=model.name))
         return served.window
-
-    async def served(self, model: Model) -> "Served":
-        from legion_core.llm import discovery
-
-        return await discovery.served(partial(self._get, model), model.base_url, model.id)
-
-    async def _get(self, model: Model, url: str) -> Any:
-        try:
-            credentials = await self.credentials(model)
-            outgoing = Outgoing(url, bearer(credentials.key) | credentials.headers)
-            return await self._transport.json("GET", outgoing, _DISCOVERY_SECONDS)
-        except (Failure, Refusal):  # a call to the model will say what is wrong
-            return None
 
     async def aclose(self) -> None:
         for asking in self._windows.values():
@@ -183,7 +169,7 @@ class Gateway:
 
     def _account(self, model: Model) -> Account:
         if model.account not in self._accounts:
-            self._accounts[model.account] = open_account(model.account, self._transport)
+            self._accounts[model.account] = _open_account(model.account, self._transport)
         return self._accounts[model.account]
 
     async def attempt(self, request: Request, credentials: Credentials, listener: Listener) -> AssistantMessage:
@@ -231,7 +217,7 @@ class Gateway:
 
     def _delay(self, model: Model, failure: Failure, why: str, backoff: Backoff, took: float) -> float:
         """How long to wait before trying again. Raises if there is to be no other try."""
-        if failure.words == "400: (no body)" and compat_of(model).get("overflows_silently"):
+        if failure.status == 400 and not failure.body and compat_of(model).get("overflows_silently"):
             raise ModelError("overflow", why) from None
         if failure.kind in ("refused", "blind", "stale"):
             raise ModelError("refused", why) from None
@@ -249,3 +235,25 @@ class Gateway:
 async def _pause(listener: Listener, attempt: int, delay: float, why: str) -> None:
     listener.retrying(attempt, delay, why)
     await listener.permitted(delay)
+
+
+def _open_account(name: str | None, transport: "Transport") -> Account:
+    """Only a plain key's is imported by someone who uses no other."""
+    match name:
+        case "amazon-bedrock":
+            from legion_core.llm.accounts.bedrock import Bedrock
+
+            return Bedrock()
+        case "google-vertex":
+            from legion_core.llm.accounts.vertex import Vertex
+
+            return Vertex()
+        case "azure":
+            from legion_core.llm.accounts.azure import Azure
+
+            return Azure()
+        case "chatgpt":
+            from legion_core.llm.accounts.chatgpt import ChatGpt
+
+            return ChatGpt(transport)
+    return Account()

@@ -90,9 +90,8 @@ def _said(step: Step, modern: bool, with_ids: bool) -> list[Json]:
             part = {"text": block.thinking, "thought": True}
             signature = block.thinking_signature
         else:
-            part = {
-                "functionCall": {"name": block.name, "args": block.arguments} | ({"id": block.id} if with_ids else {})
-            }
+            named = {"id": block.id} if with_ids else {}
+            part = {"functionCall": {"name": block.name, "args": block.arguments, **named}}
             first = block is step.results[0].call  # of parallel calls, only the first is signed
             signature = block.thought_signature or (_UNSIGNED if modern and first else None)
         parts.append(part | {"thoughtSignature": signature} if signature else part)

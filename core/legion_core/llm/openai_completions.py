@@ -12,7 +12,7 @@ from legion_core.llm.failures import Failure, declined, from_error
 from legion_core.llm.families import effort_of, reasons, sampling
 from legion_core.llm.history import PLAIN_ID, Parts, Step, Turn, converted, data_url, shown_after
 from legion_core.llm.hosts import Compat, affinity, cache_key, compat_of
-from legion_core.llm.reply import Block, Reply, parse_object
+from legion_core.llm.reply import Block, CachedTokens, Reply, parse_object
 from legion_core.llm.request import HttpRequest, Request, bearer
 from legion_core.llm.tags import THINKING_TAGS
 from legion_core.llm.tokens import output_limit
@@ -27,7 +27,7 @@ _CHUNK = "content"
 
 def post(request: Request, key: str | None) -> HttpRequest:
     model = request.model
-    compat = compat_of(request.model)
+    compat = compat_of(model)
     body: Json = {"model": model.id, "stream": True}
     if compat.get("supportsUsageInStreaming", True):
         body["stream_options"] = {"include_usage": True}
@@ -161,16 +161,11 @@ class _Delta(Struct, gc=False):
     tool_calls: list[_Fragment] | None = None
 
 
-class _Cached(Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-
-
 class _Usage(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
-    prompt_tokens_details: _Cached | None = None
+    prompt_tokens_details: CachedTokens | None = None
     prompt_cache_hit_tokens: int | None = None  # DeepSeek
     cached_tokens: int | None = None  # Moonshot, Together
     cost: Any = None  # OpenRouter
@@ -308,7 +303,7 @@ class Reader(Reply):
     def _note(self, part: _Event | _Choice) -> None:
         if usage := part.usage:
             prompt = usage.prompt_tokens or 0
-            details = usage.prompt_tokens_details or _Cached()
+            details = usage.prompt_tokens_details or CachedTokens()
             # xAI and Google leave reasoning out of `completion_tokens`, and charge for it.
             output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt)
             read = details.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens

@@ -10,7 +10,7 @@ from legion_core.llm.failures import declined, from_error
 from legion_core.llm.families import effort_of, reasons, sampling
 from legion_core.llm.history import Parts, Step, Turn, converted, data_url
 from legion_core.llm.hosts import affinity, cache_key, compat_of
-from legion_core.llm.reply import Block, Reply, parse_object
+from legion_core.llm.reply import Block, CachedTokens, Reply, parse_object
 from legion_core.llm.request import HttpRequest, Request, bearer
 from legion_core.llm.tokens import longest_reply, output_limit
 from legion_core.protocol.messages import Text, Thinking, ToolCall
@@ -20,7 +20,7 @@ _LEAST_LIMIT = 16
 
 def post(request: Request, key: str | None) -> HttpRequest:
     model = request.model
-    compat = compat_of(request.model)
+    compat = compat_of(model)
     body: Json = {"model": model.id, "stream": True, "store": False}
     if request.cache_key and compat.get("promptCacheKeyMode") != "disabled":
         body["prompt_cache_key"] = cache_key(request)
@@ -104,15 +104,10 @@ class _Item(Struct):
     encrypted_content: str | None = None
 
 
-class _Cached(Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-
-
 class _Usage(Struct):
     input_tokens: int | None = None
     output_tokens: int | None = None
-    input_tokens_details: _Cached | None = None
+    input_tokens_details: CachedTokens | None = None
 
 
 class _Response(Struct):
@@ -207,10 +202,9 @@ class Reader(Reply):
 
     def _finish(self, kind: str, response: _Response) -> None:
         if usage := response.usage:
-            cached = usage.input_tokens_details or _Cached()
-            self.count(
-                usage.input_tokens or 0, usage.output_tokens or 0, cached.cached_tokens, cached.cache_write_tokens
-            )
+            cached = usage.input_tokens_details or CachedTokens()
+            prompt = usage.input_tokens or 0
+            self.count(prompt, usage.output_tokens or 0, cached.cached_tokens, cached.cache_write_tokens)
         if response.error or kind == "response.failed":
             raise from_error(response.error or "the response failed")
         reason = (response.incomplete_details or {}).get("reason")
@@ -221,9 +215,8 @@ class Reader(Reply):
             item = self.decode(_ITEM, raw)
             block = self._open.get(item.id)
             # Some servers stream no items, and Azure gives encrypted reasoning only here.
-            if not streamed or (
-                block and item.encrypted_content and "encrypted_content" not in (block.signature or "")
-            ):
+            lacks_reasoning = block and item.encrypted_content and "encrypted_content" not in (block.signature or "")
+            if not streamed or lacks_reasoning:
                 self._item(None, raw, done=True)
         self.response_id = response.id
         self.ended = True

@@ -48,6 +48,13 @@ class Block(Struct):
         return ToolCall(self.id, self.name, arguments, self.signature, malformed)
 
 
+class CachedTokens(Struct):
+    """As both of OpenAI's APIs count them."""
+
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
 def parse_object(text: str) -> tuple[dict[str, Any], str | None]:
     """A call's arguments, or why they cannot be read."""
     try:
@@ -145,12 +152,11 @@ class Reply:
         calls = any(isinstance(block, ToolCall) for block in content)
         spoke = calls or any(isinstance(block, Text) and block.text.strip() for block in content)
         model = self.request.model
-        usage = self.usage
-        if not spoke and self.stop == "length" and not usage.output and not content:
+        if self.stop == "length" and not self.usage.output and not content:
             raise Failure("overflow", "the conversation leaves no room for a reply")
         if not spoke and self.stop == "stop":
             raise Failure("useless", "the reply was empty")
-        if not usage.total_tokens:  # caps and compaction must work on a server that does not count
+        if not self.usage.total_tokens:  # caps and compaction must work on a server that does not count
             self.count(estimate(self.request), self._streamed_tokens(), 0)
         stop: Literal["stop", "length", "toolUse"] = "toolUse" if calls and self.stop == "stop" else self.stop
         return AssistantMessage(content, model.api, model.provider, model.id, self.usage, stop, None, self.response_id)

@@ -84,12 +84,9 @@ class ModelError(Exception):
     """
 
     def __init__(self, kind: Literal["refused", "overflow", "exhausted"], message: str) -> None:
-        super().__init__(kind, message)
+        super().__init__(message)
         self.kind = kind
         self.message = message
-
-    def __str__(self) -> str:
-        return self.message
 
 
 class Listener(Protocol):

@@ -16,15 +16,15 @@ class Splitter:
         self.stray = b""  # lines that belong to no event: some servers put an error there
         self._unfinished: list[bytes] = []
         self._data: list[bytes] = []
-        self._since_event = self._total = 0
+        self._since_event = 0
+        self._total = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
         self._total += len(chunk)
         self._since_event += len(chunk)
         if self._since_event > MAX_EVENT or self._total > MAX_STREAM:
-            raise Failure(
-                "refused", f"the reply passed {MAX_EVENT >> 20} MB in one event, or {MAX_STREAM >> 20} in all"
-            )
+            why = f"the reply passed {MAX_EVENT >> 20} MB in one event, or {MAX_STREAM >> 20} in all"
+            raise Failure("refused", why)
         cut = chunk.rfind(b"\n") + 1
         if not cut:
             self._unfinished.append(chunk)

@@ -70,7 +70,7 @@ async def _describe(gateway: Gateway, model: Model, section: Section) -> None:
         section.flag(UNLISTED.format(model=model.name), edit(user_dir() / "models.json"))
     if await gateway.prices.hosting.is_hosted(model):
         return
-    served = await gateway.served(model)
+    served = await gateway.discovery.served(model)
     if served.window:
         section.say(f"{model.name} is loaded with a context of {served.window:,} tokens.")
     if served.window and (model.context_window or 0) > served.window:

@@ -15,10 +15,7 @@ class Bedrock(CloudAccount):
 
     extra = CLOUDS["amazon-bedrock"].extra
     cure = "Run `aws sso login` or `aws configure`, or set AWS_BEARER_TOKEN_BEDROCK."
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._session: Any = None
+    _session: Any = None
 
     async def authorised(self, model: Model, post: HttpRequest, credentials: Credentials) -> Outgoing:
         region = credentials.env.get("AWS_REGION") or credentials.env.get("AWS_DEFAULT_REGION")

@@ -17,11 +17,8 @@ class Vertex(CloudAccount):
 
     extra = CLOUDS["google-vertex"].extra
     cure = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._identity: Any = None
-        self._project: str | None = None
+    _identity: Any = None
+    _project: str | None = None
 
     async def authorised(self, model: Model, post: HttpRequest, credentials: Credentials) -> Outgoing:
         claude = model.api == "anthropic-messages"
