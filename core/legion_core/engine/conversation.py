@@ -25,13 +25,13 @@ from legion_core.protocol.commands import (
     Prompt,
     RunShell,
     SetModel,
+    ShellResult,
 )
 from legion_core.protocol.describe import names, title_of
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.messages import Attached, Level, Text
 from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.slash import SLASHES, Slash, split_slash
-from legion_core.protocol.state import ShellResult
 from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.launch import LONGEST_TASK, default_mode
 from legion_core.supervisor.lifecycle import Lifecycle

@@ -23,12 +23,11 @@ from legion_core.ledger.ledger import Ledger
 from legion_core.ledger.reader import Unwritten, reading
 from legion_core.ledger.sessions import Folder
 from legion_core.protocol.board import Task
-from legion_core.protocol.commands import Command, MergeAgreed, Pause, R, ShowEnding
+from legion_core.protocol.commands import Command, Ending, MergeAgreed, Pause, R, ShowEnding
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.events import Event, Logged, MessageEnd, Notice
 from legion_core.protocol.options import Options
 from legion_core.protocol.records import PauseReason, Session
-from legion_core.protocol.state import Ending
 from legion_core.squads.feature import Squads
 from legion_core.supervisor.lifecycle import Lifecycle
 from legion_core.supervisor.tree import ANY

@@ -1,6 +1,6 @@
 """Everything that a client can ask of an engine. `Command[R]` is answered with an R, or refused."""
 
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -10,9 +10,8 @@ from legion_core.protocol.messages import Image, Level, Message
 from legion_core.protocol.patch_lines import Cut
 from legion_core.protocol.permissions import Mode
 from legion_core.protocol.races import Race
-from legion_core.protocol.records import ROOT, ForeseenConflict, MergeRequest, NodeName
+from legion_core.protocol.records import ROOT, ForeseenConflict, MergeRequest, Node, NodeName, PauseReason
 from legion_core.protocol.slash import Slash
-from legion_core.protocol.state import Ending, ModelFacts, RootState, ShellResult
 
 R = TypeVar("R")
 
@@ -119,6 +118,53 @@ class Compact(Command[str]):
     instructions: str = ""
 
 
+class RootState(Struct):
+    node: Node
+    title: str  # the session's
+    in_turn: bool  # rather than resting while its children work
+    interrupted: bool  # its turn has been given up, and is yet to be closed
+    result: str  # its last word
+    messages: int
+    context_from: int  # the first of them that the model still sees
+    steering: list[str]  # what the user has sent, and it has yet to read
+    follow_ups: list[str]
+    steering_singly: bool
+    follow_ups_singly: bool
+    auto_compaction: bool
+
+
+class ModelFacts(Struct, rename="camel"):
+    """But for `levels`, as Pi describes a model."""
+
+    id: str
+    name: str
+    api: str
+    provider: str
+    base_url: str
+    reasoning: bool
+    input: list[str]
+    context_window: int
+    max_tokens: int
+    cost: dict[str, Any]
+    levels: list[Level]  # of thinking
+
+
+class ShellResult(Struct):
+    output: str
+    code: int | None
+    truncated: bool
+
+
+class Ending(Struct):
+    """How a run with no screen came out."""
+
+    root: Node
+    paused: PauseReason | None
+    spent: str
+    way_on: str  # past the limit that was reached. Empty if the session will not be kept.
+    failures: list[str]
+
+
 class RunShell(Command[ShellResult]):
     """The user's own. The root reads its output with the next message, unless it is `unseen`."""
 
@@ -175,7 +221,7 @@ class MergeAgreed(Command[list[str]]):
 
 
 class Reload(Command[str]):
-    pass
+    """Reads the configuration again."""
 
 
 class Choice(Struct):

@@ -10,10 +10,10 @@ from legion_core.protocol.records import DECIDED, ForeseenConflict, MergeRequest
 LISTED = 40
 
 
-def names(items: Iterable[str]) -> str:
+def names(items: Iterable[str], most: int = LISTED) -> str:
     listed = list(items)
-    more = f" and {len(listed) - LISTED} more" if len(listed) > LISTED else ""
-    return ", ".join(listed[:LISTED]) + more or "none"
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more or "none"
 
 
 def title_of(text: str) -> str:
@@ -34,9 +34,8 @@ def find_node(nodes: Iterable[Node], name: NodeName) -> Node:
         return newest[name]
     matches = [node for path, node in newest.items() if path.endswith(f".{name}")]
     if len(matches) > 1:
-        raise Refusal(
-            "INVALID_PARAMS", f"{name} could be any of {names(node.id for node in matches)}. Give the whole id."
-        )
+        meant = names(node.id for node in matches)
+        raise Refusal("INVALID_PARAMS", f"{name} could be any of {meant}. Give the whole id.")
     if not matches:
         raise Refusal("NOT_FOUND", f"No agent is called {name}. There are: {names(newest)}.")
     return matches[0]
@@ -104,22 +103,17 @@ def node_report(node: Node, now: float, doing: str = "", stale_seconds: float = 
         patience = " (a model can think for minutes)" if node.status == "running" and quiet > stale_seconds else ""
         lines.append(f"alive · quiet {int(quiet)}s{patience}" + (f" · {doing}" if doing else ""))
     elif not node.live:
-        verdict = {True: "ok", False: "not ok", None: "no verdict"}[node.ok]
-        if found_fault(node):
-            verdict = "found a fault"
+        verdict = "found a fault" if found_fault(node) else {True: "ok", False: "not ok", None: "no verdict"}[node.ok]
         lines.append(f"{verdict}: {node.reason}" if node.reason else verdict)
     lines += conflict_notes(node.conflicts)
     if node.teammate:
         lines.append(f"teammate: {TEAMMATE_STATES[node.teammate]}")
     if node.task:
         lines.append(f"task: {node.task}")
-    where = (
-        f"{node.spawn_mode}" + (f" on {node.host}" if node.host else "") + (f" (pid {node.pid})" if node.pid else "")
-    )
-    lines.append(
-        f"{where} · {plural(node.turns, 'turn')} · {node.tokens:,} tokens · cost {dollars(node.cost)} · {node.cwd}"
-    )
-    return "\n".join(lines)
+    host = f" on {node.host}" if node.host else ""
+    pid = f" (pid {node.pid})" if node.pid else ""
+    spent = f"{plural(node.turns, 'turn')} · {node.tokens:,} tokens · cost {dollars(node.cost)}"
+    return "\n".join([*lines, f"{node.spawn_mode}{host}{pid} · {spent} · {node.cwd}"])
 
 
 TEAMMATE_STATES = {

@@ -14,9 +14,8 @@ def waits_for(task: Task, board: Mapping[str, Task]) -> list[str]:
 def _note(task: Task, board: Mapping[str, Task]) -> str:
     """What holds it up, who has it, or why it ended."""
     if task.status == "pending" and (deps := waits_for(task, board)):
-        return "waits for " + names(
-            f"{dep} ({board[dep].status})" if board[dep].status in TASK_ENDS else dep for dep in deps
-        )
+        awaited = (f"{dep} ({board[dep].status})" if board[dep].status in TASK_ENDS else dep for dep in deps)
+        return f"waits for {names(awaited)}"
     if task.status in ("in_progress", "in_review"):
         return task.assignee + (f" on the cluster: {task.why_there}" if task.where == "cluster" else "")
     return task.reason or (f"kept for {task.assignee}" if task.status == "pending" and task.assignee else "")

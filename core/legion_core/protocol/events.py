@@ -170,26 +170,8 @@ class CompactionStart(AgentEvent, tag="compaction_start"):
     reason: Literal["manual", "threshold", "overflow"]
 
 
-Event = (
-    Public
-    | Logged
-    | Spent
-    | Removed
-    | Pulse
-    | Activity
-    | Notice
-    | PlanNote
-    | Snapshot
-    | Closed
-    | Transcript
-    | AgentStart
-    | AgentEnd
-    | MessageStart
-    | MessageUpdate
-    | MessageEnd
-    | ToolStart
-    | ToolUpdate
-    | Queued
-    | RetryStart
-    | CompactionStart
-)
+_Stored = Public | Logged | Spent
+_Passing = Removed | Pulse | Activity | Notice | PlanNote | Snapshot | Closed
+_OfRun = Transcript | AgentStart | AgentEnd | Queued | RetryStart | CompactionStart
+_OfTurn = MessageStart | MessageUpdate | MessageEnd | ToolStart | ToolUpdate
+Event = _Stored | _Passing | _OfRun | _OfTurn

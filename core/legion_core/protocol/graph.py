@@ -35,7 +35,6 @@ class Spot(Struct, frozen=True):
 
     row: int
     column: int
-    layer: int
     undrawn: tuple[str, ...] = ()  # deps for whose rails there was no room; its label should name them
 
 
@@ -92,7 +91,7 @@ def layout(deps: Mapping[str, Sequence[str]], widest: int = 40) -> Layout:
             undrawn = tuple(dep for dep in needs[key] if dep not in rails)
             rails = {dep: lane for dep, lane in rails.items() if waiting[dep]}
             lane = _lane_for(joined, set(rails.values()))
-            spots[key] = Spot(len(lines), 2 * lane, depth, undrawn)
+            spots[key] = Spot(len(lines), 2 * lane, undrawn)
             lines.append(_row(rails, joined, lane))
             if waiting[key] and len(rails) < room:
                 rails[key] = lane

@@ -13,6 +13,7 @@ _HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})(?:,\d+)? @@ ?")
 _NOTES = ("Binary files", "GIT binary patch", "old mode", "new mode", "rename from", "copy from")
 _STATUSES = {"new file": "added", "deleted file": "deleted", "rename to": "renamed", "copy to": "copied"}
 _ODD_MODES = {"100755": "executable", "120000": "symbolic link", "160000": "submodule"}
+_REACH = 20  # rows that are searched for a line's counterpart, each way
 
 
 class File(Struct):
@@ -40,15 +41,16 @@ class Cut(Struct, frozen=True):
 
 
 class Patch(Struct):
+    """Its files, and the rows of them all in one list."""
+
     files: list[File] = []
     rows: list[Row] = []
     digits: int = 1  # of the highest line number
 
     def span_of(self, file: int) -> range:
         """That file's rows."""
-        return range(
-            self.files[file].start, self.files[file + 1].start if file + 1 < len(self.files) else len(self.rows)
-        )
+        end = self.files[file + 1].start if file + 1 < len(self.files) else len(self.rows)
+        return range(self.files[file].start, end)
 
     def rows_of(self, file: int) -> list[Row]:
         span = self.span_of(file)
@@ -91,8 +93,9 @@ def read_patch(text: str) -> Patch:
     for line in text.removesuffix("\n").split("\n") if text else ():
         sign = line[:1]
         if in_hunk and sign in "+- ":
-            rows.append(Row(sign or " ", line[1:], old * (sign != "+"), new * (sign != "-")))
-            old, new = old + (sign != "+"), new + (sign != "-")
+            rows.append(Row(sign or " ", line[1:], 0 if sign == "+" else old, 0 if sign == "-" else new))
+            old += sign != "+"
+            new += sign != "-"
             files[-1].added += sign == "+"
             files[-1].removed += sign == "-"
             highest = max(highest, old, new)
@@ -102,7 +105,8 @@ def read_patch(text: str) -> Patch:
             rows.append(Row("file", ""))
             in_hunk = False
         elif files and (hunk := _HUNK.match(line)):
-            old, new, in_hunk = int(hunk[1]), int(hunk[2]), True
+            old, new = map(int, hunk.groups())
+            in_hunk = True
             if max(old, new) > 1:
                 rows.append(Row("hunk", line[hunk.end() :]))
         elif in_hunk or not files or _read_header(line, files[-1]):
@@ -143,13 +147,14 @@ def _alike(one: str, other: str) -> int:
     return same
 
 
-def changed_span(rows: list[Row], index: int, reach: int = 20) -> tuple[int, int] | None:
+def changed_span(rows: list[Row], index: int) -> tuple[int, int] | None:
     """The part of a line that differs from its counterpart, where some lines were replaced by as many others."""
-    first = max(0, index - reach)
-    kinds = "".join(row.kind if row.kind in "+-" else " " for row in rows[first : index + reach])
+    first = max(0, index - _REACH)
+    kinds = "".join(row.kind if row.kind in "+-" else " " for row in rows[first : index + _REACH])
     for match in re.finditer(r"(-+)(\++)", kinds):
         if match.start() <= index - first < match.end() and (size := len(match[1])) == len(match[2]):
-            own, other = rows[index].text, rows[index + (size if rows[index].kind == "-" else -size)].text
+            own = rows[index].text
+            other = rows[index + (size if rows[index].kind == "-" else -size)].text
             if max(len(own), len(other)) > 2000:
                 return None
             start = _alike(own, other)

@@ -120,7 +120,8 @@ class Narrator:
 
     def _start_run(self) -> Iterator[Json]:
         if self._run is None:
-            self._run, self.unsettled = [], True
+            self._run = []
+            self.unsettled = True
             yield {"type": "agent_start"}
 
     def _end_run(self, error: str | None) -> Iterator[Json]:

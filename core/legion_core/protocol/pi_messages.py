@@ -43,7 +43,8 @@ def result_for(result: ToolResult) -> Json:
 
 def _body(raw: Json) -> Json:
     """Pi also takes a bare string as content, and any value as details."""
-    content, details = raw.get("content") or [], raw.get("details")
+    content = raw.get("content") or []
+    details = raw.get("details")
     return {
         "content": [{"type": "text", "text": content}] if isinstance(content, str) else content,
         "details": details if details and isinstance(details, dict) else None,

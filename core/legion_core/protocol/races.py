@@ -59,17 +59,10 @@ def race_table(race: Race) -> list[list[str]]:
     rows = [["", "Author", "Grade", *(f"{name}'s tests" for name in race.suites), "Size", "Time", "Cost"]]
     for attempt in race.attempts:
         scores = [attempt.scores[name].text if name in attempt.scores else "-" for name in race.suites]
-        rows.append(
-            [
-                attempt.name,
-                attempt.author,
-                "dropped" if attempt.dropped else attempt.grade or "",
-                *scores,
-                "" if attempt.dropped else f"+{attempt.insertions} -{attempt.deletions}",
-                duration(attempt.seconds),
-                dollars(attempt.cost),
-            ]
-        )
+        grade = "dropped" if attempt.dropped else attempt.grade or ""
+        size = "" if attempt.dropped else f"+{attempt.insertions} -{attempt.deletions}"
+        spent = duration(attempt.seconds), dollars(attempt.cost)
+        rows.append([attempt.name, attempt.author, grade, *scores, size, *spent])
     return rows
 
 

@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Callable
 from typing import Protocol
 
-from legion_core.protocol.commands import Command, ListSlashes, R, ShowRoot
+from legion_core.protocol.commands import Command, ListSlashes, R, RootState, ShowRoot
 from legion_core.protocol.events import Event
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import ROOT, Node, Question, Session
 from legion_core.protocol.slash import Slash
-from legion_core.protocol.state import RootState
 
 
 class Sender(Protocol):

@@ -2,28 +2,17 @@
 
 from collections import Counter
 
+import msgspec
+
+from legion_core.protocol.commands import ModelFacts
 from legion_core.protocol.messages import AssistantMessage, Message, ToolResultMessage, UserMessage, text_of
 from legion_core.protocol.pi_messages import Json
 from legion_core.protocol.slash import Slash
-from legion_core.protocol.state import ModelFacts
 from legion_core.servers.follower import Follower
-
-DEFAULT_MAX_TOKENS = 16_384  # what Pi says of a model that states none
 
 
 def model_object(model: ModelFacts) -> Json:
-    return {
-        "id": model.id,
-        "name": model.id,
-        "api": model.api,
-        "provider": model.provider,
-        "baseUrl": model.base_url,
-        "reasoning": model.reasons,
-        "input": ["text", "image"] if model.images else ["text"],
-        "contextWindow": model.context_window,
-        "maxTokens": model.max_tokens or DEFAULT_MAX_TOKENS,
-        "cost": model.price,
-    }
+    return {name: value for name, value in msgspec.to_builtins(model).items() if name != "levels"}
 
 
 def last_answer(messages: list[Message]) -> str | None:

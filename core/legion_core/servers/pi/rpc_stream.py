@@ -15,6 +15,8 @@ NOTHING = object()  # a response with no `data`, which is not the same as null
 
 
 class RpcStream(Stream):
+    """A stream that also carries responses, and keeps them in the order that Pi's clients expect."""
+
     def __init__(self, engine: Local, put: Put) -> None:
         super().__init__(engine, put)
         self._held: list[Json] | None = None

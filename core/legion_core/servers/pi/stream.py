@@ -22,6 +22,8 @@ WRITER = ThreadPoolExecutor(1)
 
 
 class Stream(Follower):
+    """Follows a session, and writes what it hears as lines of JSON."""
+
     def __init__(self, engine: "Local", put: Put) -> None:
         super().__init__(engine.send)
         self.narrator = Narrator(self._model)
