@@ -140,7 +140,7 @@ class TaskForm(Dialog):
         app, task = self.app, self._edited
         try:
             fields = {name: _read(name, text) for name, text in self._changes().items()}
-            answer = await app.send(EditTask(task.key, **fields) if task else NewTask(**fields))
+            answer = await app.send(EditTask(task.key, fields) if task else NewTask(fields))
         except Refusal as refusal:
             self.error, self._saving = refusal.message, False
             self.redraw()

@@ -1,12 +1,12 @@
 """The Hub's Tasks tab: the board, its dependency graph, and the selected task."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Container
 
-from legion_core.protocol.board import DONE, AcceptTask, CancelTask, RunTask, StopTask, Task
+from legion_core.protocol.board import DONE, ActOnTask, Task
 from legion_tui.hub.screen import AIRY, HubPage
 from legion_tui.hub.task_form import TaskForm
 from legion_tui.hub.task_graph import TaskGraph
@@ -124,17 +124,17 @@ class TasksTab(HubPage):
 
     def action_run(self) -> None:
         if task := self.board.chosen:
-            self.app.do(RunTask(task.key))
+            self.app.do(ActOnTask(task.key, "run"))
 
     def action_accept(self) -> None:
         """It can't be undone, so it is confirmed unless there is finished work to accept."""
         if not (task := self.board.chosen):
             return
         if task.status in ("in_review", "in_progress", *DONE):
-            self.app.do(AcceptTask(task.key))
+            self.app.do(ActOnTask(task.key, "accept"))
         else:
             word = stage(task, self.view.tasks)
-            self.confirm_command(f"{task.key} is {word}. Count it as done?", AcceptTask(task.key))
+            self.confirm_command(f"{task.key} is {word}. Count it as done?", ActOnTask(task.key, "accept"))
 
     def action_open(self) -> None:
         if (task := self.board.chosen) and task.node is not None:
@@ -146,8 +146,8 @@ class TasksTab(HubPage):
         if (task := self.board.chosen) and task.status in (*DONE, "cancelled"):
             self.say(f"{task.key} has already ended.")
         elif task:
-            verb, command = ("Stop", StopTask(task.key)) if _under_way(task) else ("Cancel", CancelTask(task.key))
-            self.confirm_command(f"{verb} {task.key}?", command)
+            action: Literal["stop", "cancel"] = "stop" if _under_way(task) else "cancel"
+            self.confirm_command(f"{action.title()} {task.key}?", ActOnTask(task.key, action))
 
 
 def _under_way(task: Task) -> bool:

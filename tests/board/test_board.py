@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from legion_core.protocol.board import AcceptTask, CancelTask, EditTask, NewTask, RunTask, StopTask
+from legion_core.protocol.board import ActOnTask, EditTask, NewTask
 from legion_core.protocol.commands import MergeMr, Prompt
 from legion_core.protocol.errors import Refusal
 from tests.board.crew import job, statuses
@@ -73,28 +73,28 @@ async def test_the_users_commands(project, model):
     model.part("", [say("seen")])
     model.part("slow", [never()])
     async with project.engine() as engine:
-        assert await engine.handle(NewTask("One", "<<slow>>", agent="helper")) == "T-001"
-        await engine.handle(NewTask("Two", deps=("T-001",)))
+        assert await engine.handle(NewTask({"title": "One", "spec": "<<slow>>", "agent": "helper"})) == "T-001"
+        await engine.handle(NewTask({"title": "Two", "deps": ("T-001",)}))
         for command, cause in (
-            (NewTask(" "), "neither a title"),
-            (NewTask("x", deps=("T-009",)), "no task T-009"),
-            (NewTask("x", agent="nobody"), "No role"),
-            (EditTask("T-001", deps=("T-002",)), "wait for each other"),
-            (RunTask("T-002"), "waits for T-001"),
-            (StopTask("T-001"), "nothing to stop"),
+            (NewTask({"title": " "}), "neither a title"),
+            (NewTask({"title": "x", "deps": ("T-009",)}), "no task T-009"),
+            (NewTask({"title": "x", "agent": "nobody"}), "No role"),
+            (EditTask("T-001", {"deps": ("T-002",)}), "wait for each other"),
+            (ActOnTask("T-002", "run"), "waits for T-001"),
+            (ActOnTask("T-001", "stop"), "nothing to stop"),
         ):
             with pytest.raises(Refusal, match=cause):
                 await engine.handle(command)
-        both = await asyncio.gather(*(engine.handle(RunTask("T-001")) for _ in "ab"), return_exceptions=True)
+        both = await asyncio.gather(*(engine.handle(ActOnTask("T-001", "run")) for _ in "ab"), return_exceptions=True)
         assert sum(isinstance(answer, Refusal) for answer in both) == 1
-        for command in (EditTask("T-001", title="x"), AcceptTask("T-001")):
+        for command in (EditTask("T-001", {"title": "x"}), ActOnTask("T-001", "accept")):
             with pytest.raises(Refusal, match="being worked on"):
                 await engine.handle(command)
-        await engine.handle(StopTask("T-001"))
+        await engine.handle(ActOnTask("T-001", "stop"))
         assert statuses(project)["T-001"] == "pending" and project.nodes()["root.helper-0"].status == "retired"
-        await engine.handle(EditTask("T-001", title="First"))
-        assert "T-002" in await engine.handle(AcceptTask("T-001"))
-        await engine.handle(CancelTask("T-002"))
+        await engine.handle(EditTask("T-001", {"title": "First"}))
+        assert "T-002" in await engine.handle(ActOnTask("T-001", "accept"))
+        await engine.handle(ActOnTask("T-002", "cancel"))
         assert (await engine.handle(Prompt("/tasks"))).splitlines()[0].startswith("T-001  completed    First")
     assert statuses(project) == {"T-001": "completed", "T-002": "cancelled"}
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from legion_core.board.drafting import TaskFile
-from legion_core.protocol.board import AcceptTask, EditTask, RunTask, StartPlan
+from legion_core.protocol.board import ActOnTask, EditTask, StartPlan
 from legion_core.protocol.commands import Prompt, RejectMr, Stop
 from legion_core.protocol.errors import BadSetup, Refusal
 from tests.board.crew import go_on, is_worker, job, plan_file, plan_mr, planning, reached, run_plan, statuses, task
@@ -35,8 +35,8 @@ async def test_a_task_that_gains_a_dep_runs_on_its_work(project, model):
     async with planning(project, task("a", verify=["test -f b"]), task("b"), max_workers=1) as engine:
         await engine.until_quiet()
         assert statuses(project) == {"a": "failed", "b": "completed"}
-        await engine.handle(EditTask("a", deps=("b",)))
-        await engine.handle(RunTask("a"))
+        await engine.handle(EditTask("a", {"deps": ("b",)}))
+        await engine.handle(ActOnTask("a", "run"))
         await engine.until_quiet()
     assert statuses(project) == {"a": "completed", "b": "completed"}
 
@@ -97,7 +97,7 @@ async def test_accepting_a_task_of_an_ended_plan_says_how_to_go_on(project, mode
     model.part("stuck", [verdict(False, "no")])
     async with planning(project, task("a", part="stuck"), task("b", "a")) as engine:
         await engine.until_quiet()
-        assert "/plan -c" in await engine.handle(AcceptTask("a"))
+        assert "/plan -c" in await engine.handle(ActOnTask("a", "accept"))
 
 
 async def test_c_never_dispatches_another_plans_tasks_unasked(project, model):

@@ -8,7 +8,7 @@ import pytest
 from legion_core.board import schedule
 from legion_core.board.feature import Board
 from legion_core.ledger.reader import reading
-from legion_core.protocol.board import CancelTask, RunTask, StartPlan, StopTask
+from legion_core.protocol.board import ActOnTask, StartPlan
 from legion_core.protocol.commands import Answer, MergeMr, Prompt, RejectMr, Steer
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.events import Notice
@@ -163,14 +163,14 @@ async def test_one_task_is_stopped_cancelled_or_run_again(project, model):
     model.part("held", lambda turn: job(turn).once(gate))
     async with planning(project, task("a", part="held"), task("b", part="held"), max_workers=2) as engine:
         await reached(model, "held", times=2)
-        await engine.handle(StopTask("a"))
-        await engine.handle(CancelTask("b"))
+        await engine.handle(ActOnTask("a", "stop"))
+        await engine.handle(ActOnTask("b", "cancel"))
         await engine.until_quiet()
         assert statuses(project) == {"a": "blocked", "b": "cancelled"} and plan_mr(project) is None
         with pytest.raises(Refusal, match="is over"):
             await engine.handle(Steer("b", "go"))
         gate.set()
-        await engine.handle(RunTask("a"))
+        await engine.handle(ActOnTask("a", "run"))
         await engine.until_quiet()
     assert statuses(project) == {"a": "completed", "b": "cancelled"} and plan_mr(project).status == "open"
 

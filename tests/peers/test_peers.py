@@ -41,7 +41,7 @@ class Side:
     def __init__(self, engine):
         self.engine, self.supervisor, self.folder = engine, engine.supervisor, engine.supervisor.folder
         feature = next(feature for feature in self.supervisor.features if isinstance(feature, Peers))
-        self.exchange, self.messages, self.id = feature.exchange(), feature.inbox.messages, self.folder.id
+        self.exchange, self.messages, self.id = feature.exchange, feature.inbox.messages, self.folder.id
 
     async def play(self, model, *script, part="sender"):
         await self.engine.handle(Prompt(model.part(part, [*script, say("done")])))

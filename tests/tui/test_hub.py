@@ -64,11 +64,10 @@ async def test_tasks_are_followed_found_and_acted_on():
         fake, tasks = pilot.app.fake, pilot.app.screen.board
         assert tasks.cursor == "T-004"
         await press(pilot, "r", "a", "n", "right", "x", "y")
-        assert await sent(pilot, board.CancelTask) == board.CancelTask("T-007")
-        assert fake.sent_of(board.RunTask) == [board.RunTask("T-004")]
-        assert not fake.sent_of(board.AcceptTask)
+        assert await sent(pilot, board.ActOnTask) == board.ActOnTask("T-007", "cancel")
+        assert fake.sent_of(board.ActOnTask) == [board.ActOnTask("T-004", "run"), board.ActOnTask("T-007", "cancel")]
         await press(pilot, "f", "f", "x", "y")
-        assert await sent(pilot, board.StopTask) == board.StopTask("T-005")
+        assert await sent(pilot, board.ActOnTask) == board.ActOnTask("T-005", "stop")
         await press(pilot, "escape", "slash", *"purge", "enter")
         assert tasks.keys == ["T-009"]
         await press(pilot, "slash", "z", "enter", *"raoxe")
@@ -92,13 +91,15 @@ async def test_a_refused_task_stays_in_its_form_and_an_edit_sends_only_changes()
         fake.answers[board.NewTask] = "T-013"
         await press(pilot, "enter")
         await sees(pilot, "Created T-013.")
-        assert fake.sent_of(board.NewTask)[-1] == board.NewTask("Ship", "one\ntwo", ("T-1", "T-99"))
+        assert fake.sent_of(board.NewTask)[-1] == board.NewTask(
+            {"title": "Ship", "spec": "one\ntwo", "deps": ("T-1", "T-99")}
+        )
         fake.push(board.Task(key="T-013", title="Ship", status="pending", number=13))
         await until(pilot, lambda: pilot.app.screen.board.cursor == "T-013")
         await press(pilot, "e", "up", "up", "up", *"nan", "enter")
         await sees(pilot, "Minutes takes a number")
         await press(pilot, "ctrl+u", *"7.5", "enter")
-        assert await sent(pilot, board.EditTask) == board.EditTask("T-013", estimated_minutes=7.5)
+        assert await sent(pilot, board.EditTask) == board.EditTask("T-013", {"estimated_minutes": 7.5})
 
 
 async def test_editing_a_tasks_commands_keeps_a_script_whole():
@@ -107,7 +108,7 @@ async def test_editing_a_tasks_commands_keeps_a_script_whole():
         pilot.app.fake.push(board.Task(key="T-001", title="Ship", status="pending", verify=(script, "pytest")))
         await sees(pilot, "Ship")
         await press(pilot, "e", *["tab"] * 4, "end", *" -q", "enter")
-        assert await sent(pilot, board.EditTask) == board.EditTask("T-001", verify=("pytest -q", script))
+        assert await sent(pilot, board.EditTask) == board.EditTask("T-001", {"verify": ("pytest -q", script)})
 
 
 async def test_a_peers_message_is_plain_text_and_approval_is_for_the_one_shown():

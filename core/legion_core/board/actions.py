@@ -69,18 +69,21 @@ class Actions:
                 return self._claim(given.id, by)
         task = self._tasks.find(given.id)
         self._check_allowed(task, by, given.action)
-        if given.action == "accept":
-            return self.accept(task, by)
-        if given.action == "cancel":
-            return await self.stop(task, by, cancel=True)
+        if given.action in ("accept", "cancel"):
+            return await self.act(task, given.action, by)
         changes = {name: value for name, value in fields.items() if name not in ("action", "id", "status", "reason")}
         if changes:
             self._tasks.edit(task, changes)
         if given.action == "execute":
-            return await self.run(task, by)
+            return await self._run(task, by)
         if given.status:
             self._hand_back(task, given, by)
         return f"{task.key} is {task.status}."
+
+    async def act(self, task: Task, action: str, by: Node | None) -> str:
+        if action == "accept":
+            return self._accept(task, by)
+        return await (self._run(task, by) if action == "run" else self._stop(task, by, cancel=action == "cancel"))
 
     def _check_allowed(self, task: Task, by: Node, action: str) -> None:
         if task.plan and (by.key != ROOT or action == "accept"):
@@ -130,7 +133,7 @@ class Actions:
             raise invalid(f"{task.key} is {task.status}, and its status is not yours to set. `cancel` gives it up.")
         self._tasks.mark(task, given.status, given.reason or "")
 
-    async def run(self, task: Task, by: Node | None) -> str:
+    async def _run(self, task: Task, by: Node | None) -> str:
         if by is None:
             self._supervisor.go_on()
         self._tasks.check_free(task)
@@ -168,12 +171,11 @@ class Actions:
         if task.node != agent.key and not agent.teammate and task.assignee == agent.id:
             return None  # the task has been rewritten since this agent had it
         if self._tree.assignments[agent.key].silent or (agent.live and not began):
-            raise Refusal(
-                "TASK_TAKEN", f"{agent.id}, for which {task.key} is kept, is busy. Wait, or change `assignee`."
-            )
+            busy = f"{agent.id}, for which {task.key} is kept, is busy."
+            raise Refusal("TASK_TAKEN", f"{busy} Wait, or change `assignee`.")
         return None if agent.live else agent
 
-    def accept(self, task: Task, by: Node | None) -> str:
+    def _accept(self, task: Task, by: Node | None) -> str:
         if task.status in DONE:
             return f"{task.key} is {task.status} already."
         own = task.status == "in_progress" and task.node == (by.key if by else ROOT)
@@ -183,15 +185,13 @@ class Actions:
             raise Refusal("TASK_WAITING", f"{task.key} waits for {names(deps)}. Accept that first.")
         unmerged = ", with none of its work merged" if task.plan else ""
         self._tasks.mark(task, "completed", f"accepted by {by.id if by else 'the user'}{unmerged}")
-        board = self._tasks.all
-        freed = [
-            t.key for t in board.values() if task.key in t.deps and t.status == "pending" and not waits_for(t, board)
-        ]
+        waiting = (other for other in self._tasks.all.values() if task.key in other.deps and other.status == "pending")
+        freed = [other.key for other in waiting if not waits_for(other, self._tasks.all)]
         said = f"Accepted {task.key}{unmerged}." + (f" Now free to start: {names(freed)}." if freed else "")
         ended = task.plan and not self._tree.nodes[task.plan].live
         return f"{said} Its plan has ended; /plan -c goes on." if ended else said
 
-    async def stop(self, task: Task, by: Node | None, *, cancel: bool) -> str:
+    async def _stop(self, task: Task, by: Node | None, *, cancel: bool) -> str:
         if task.status in DONE or (not cancel and task.status not in UNDER_WAY):
             raise invalid(f"{task.key} is {task.status}, so there is nothing to {'cancel' if cancel else 'stop'}.")
         if task.key in self._tasks.starting:

@@ -76,7 +76,7 @@ class Dispatcher:
         """It has no model to read why its work was sent back, so that becomes one more task."""
         for letter in self._supervisor.inboxes.take(self._node, lambda letter: True):
             if letter.kind == "steer":
-                words = letter.text.partition("\n")[2]  # the first line says who sent it
+                words = letter.text.removeprefix(letter.envelope.heading if letter.envelope else "")
                 try:
                     self._tasks.create({"spec": words}, self._plan.key)
                 except Refusal as refusal:
@@ -119,10 +119,10 @@ class Dispatcher:
     def _due(self) -> list[Task]:
         """Those that were under way when it last ran, and as many more as there is room for."""
         mine = self._mine()
-        plan = self._plan
         finished = sum(task.status in TASK_ENDS for task in mine)
         under_way = [t for t in mine if t.status in UNDER_WAY]
-        room = schedule.cap(plan.settings.swarm, finished, time.time() < plan.throttled_until) - len(under_way)
+        is_throttled = time.time() < self._plan.throttled_until
+        room = schedule.cap(self._plan.settings.swarm, finished, is_throttled) - len(under_way)
         ready = (task for task in mine if task.status == "pending" and not waits_for(task, self._tasks.all))
         return [task for task in (*under_way, *islice(ready, max(0, room))) if task.key not in self.flights]
 
@@ -136,17 +136,16 @@ class Dispatcher:
 
     async def _deliver(self) -> None:
         """Its last word. The pipeline then verifies its branch, and opens the merge request."""
-        jobs = self._jobs
         job = self._jobs.all[self._plan.key]
-        for other in [other for other in jobs.all.values() if other.into == job.key]:
+        for other in [other for other in self._jobs.all.values() if other.into == job.key]:
             await self._reconciler.put_away(other, "Its task ended without it.")
         tip = await self._worktrees.latest(job)
         tasks = self._tasks.of_plan(self._plan.key)
-        merged = [mr for mr in jobs.mrs.values() if mr.into == job.key and mr.status == "merged"]
+        merged = [mr for mr in self._jobs.mrs.values() if mr.into == job.key and mr.status == "merged"]
         if merged and all(mr.reviewed for mr in merged) and await self._holds_only_tasks(job, tip):
-            job.verdicts[binding(job, tip.tree)] = self._joint_verdict([jobs.all[mr.key] for mr in merged])
+            job.verdicts[binding(job, tip.tree)] = self._joint_verdict([self._jobs.all[mr.key] for mr in merged])
         specs = "\n\n".join(assignment(task) for task in tasks if task.status in DONE)
-        job.rules = Rules(task=jobs.masked(specs[:CONTEXT]))  # for a reviewer who must rule on changed tests
+        job.rules = Rules(task=self._jobs.masked(specs[:CONTEXT]))  # for a reviewer who must rule on changed tests
         job.unfinished = tuple(f"{task.key} ({task.status}): {task.title}" for task in tasks if task.status not in DONE)
         self._supervisor.ledger.save(job)
         landed = {mr.key for mr in merged}  # a task that the user accepted has none of its work here

@@ -18,6 +18,7 @@ LONGEST_SPEC = 200_000
 MOST_MINUTES = 100_000
 
 _NOTHING = ("", "-", "–", "—", "none", "nothing", "n/a", "[]")
+_WORDS_FOR_DEPS = "dep dependencies dependency depends depends_on after blocked_by requires"
 _LITTER = re.compile(r"\x1b\[[0-9;]{0,64}m|\0")
 _DURATION = re.compile(  # of a range, its end
     r"[~≈]?\s*(?:[\d.]+ ?[-–] ?)?(?:([\d.]+)\s*h(?:ours?|rs?)?)?\s*(?:([\d.]+)\s*(?:m|mins?|minutes?)?)?\.?", re.I
@@ -56,12 +57,7 @@ class WrittenTask(Struct, frozen=True):
     id: Annotated[Text, About("Unset, T-001 and so on", "task_id")] = ""
     title: Annotated[Text, About("Unset, the first line of the spec", "name task")] = ""
     spec: Annotated[Text, About("What its worker is told", "specification description details prompt")] = ""
-    deps: Annotated[
-        Items,
-        About(
-            "The tasks that it waits for", "dep dependencies dependency depends depends_on after blocked_by requires"
-        ),
-    ] = ()
+    deps: Annotated[Items, About("The tasks that it waits for", _WORDS_FOR_DEPS)] = ()
     estimated_minutes: Annotated[Minutes, About("How long it should take", "minutes estimate estimated_time")] = 0
     files_touched: Annotated[Items, About("The files that it changes", "files file")] = ()
     acceptance: Annotated[Text, About("When it is done", "acceptance_criteria")] = ""

@@ -3,27 +3,16 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from legion_core.agent.context import Driver
 from legion_core.board.actions import Actions, TaskArguments
 from legion_core.board.tasks import Tasks
-from legion_core.protocol.board import (
-    AcceptTask,
-    CancelTask,
-    EditTask,
-    NewTask,
-    ReportPlan,
-    RunTask,
-    StartPlan,
-    StopTask,
-)
+from legion_core.protocol.board import ActOnTask, EditTask, NewTask, ReportPlan, StartPlan
 from legion_core.protocol.describe_task import listing
 from legion_core.protocol.records import Node
 from legion_core.protocol.tools import ToolResult, answer
 from legion_core.squads.feature import Squads
 from legion_core.supervisor.feature import Call, Draft, Feature, tree_tool
-from legion_core.supervisor.node_context import NodeContext
 from legion_core.supervisor.supervisor import Outcome, Supervisor
 
 if TYPE_CHECKING:
@@ -37,17 +26,14 @@ class Board(Feature):
 
     def __init__(self, supervisor: Supervisor, squads: Squads) -> None:
         super().__init__(supervisor)
-        self.squads = squads
+        self._squads = squads
         self.tasks = Tasks(supervisor)
         self.actions = Actions(supervisor, self.tasks, lambda: self.plans)
         self.tools = {"legion_task": tree_tool("legion_task", TASK, TaskArguments, self._use)}
         self.commands = {
             NewTask: self._new,
             EditTask: self._edit,
-            RunTask: lambda command: self.actions.run(self.tasks.find(command.id), None),
-            AcceptTask: self._accept,
-            StopTask: lambda command: self.actions.stop(self.tasks.find(command.id), None, cancel=False),
-            CancelTask: lambda command: self.actions.stop(self.tasks.find(command.id), None, cancel=True),
+            ActOnTask: self._act,
             ReportPlan: lambda command: self.plans.report_latest(),
             StartPlan: lambda command: self.plans.start(command),
         }
@@ -57,11 +43,8 @@ class Board(Feature):
     def plans(self) -> "Plans":
         from legion_core.board.plans import Plans
 
-        plans = self.part = Plans(self.squads.pipeline, self.tasks)
+        plans = self.part = Plans(self._squads.pipeline, self.tasks)
         return plans
-
-    async def drive(self, context: NodeContext) -> Driver:
-        return await self.plans.drive(context)
 
     # Hooks
 
@@ -69,16 +52,15 @@ class Board(Feature):
         if self.ledger.holds("plan"):
             _ = self.plans
         if self.part or self.tasks.all:
-            self.tasks.follow_merges(self.squads.pipeline.jobs.mrs.values())
+            self.tasks.follow_merges(self._squads.pipeline.jobs.mrs.values())
 
     def offer(self, draft: Draft) -> list[str]:
         if draft.launch.bare or not self.config.teams.tasks.enabled:
             return []
         if draft.parent is None:
             return list(self.tools)
-        in_plan = any(
-            self.tree.assignments[node.key].driver for node in (draft.parent, *self.tree.ancestors(draft.parent))
-        )
+        leads = (draft.parent, *self.tree.ancestors(draft.parent))
+        in_plan = any(self.tree.assignments[node.key].driver for node in leads)
         return list(self.tools) if self.tasks.all and not in_plan else []
 
     def continued(self, node: Node) -> None:
@@ -104,16 +86,15 @@ class Board(Feature):
         return answer(await self.actions.use(given, call.node))
 
     async def _new(self, command: NewTask) -> str:
-        return self.tasks.create(asdict(command)).key
+        return self.tasks.create(command.fields).key
 
     async def _edit(self, command: EditTask) -> str:
-        changes = {name: value for name, value in asdict(command).items() if value is not None}
         task = self.tasks.find(command.id)
-        self.tasks.edit(task, changes)
+        self.tasks.edit(task, command.fields)
         return f"Saved {task.key}."
 
-    async def _accept(self, command: AcceptTask) -> str:
-        return self.actions.accept(self.tasks.find(command.id), None)
+    async def _act(self, command: ActOnTask) -> str:
+        return await self.actions.act(self.tasks.find(command.id), command.action, None)
 
     async def _slash_tasks(self, rest: str) -> str:
         if rest:

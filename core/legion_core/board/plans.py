@@ -56,10 +56,9 @@ class Plans(Feature):
         return next(reversed(self.all.values()), None)
 
     async def drive(self, context: NodeContext) -> Dispatcher:
-        self._dispatchers[context.key] = Dispatcher(
-            context, self.all[context.key], self._tasks, self._pipeline, self.approver
-        )
-        return self._dispatchers[context.key]
+        dispatcher = Dispatcher(context, self.all[context.key], self._tasks, self._pipeline, self.approver)
+        self._dispatchers[context.key] = dispatcher
+        return dispatcher
 
     # Starting
 
@@ -254,9 +253,8 @@ class Plans(Feature):
         self._faults[plan.key] = "" if outcome.ok else self._fault(plan, node, outcome)
         self.approver.report(report := self.report(plan), self._faults[plan.key])
         if plan.dispatched:
-            self.supervisor.send(
-                self.tree.root, "mail", f"The user's plan has ended. {report[:4000]}", "quiet", envelope=FROM_LEGION
-            )
+            news = f"The user's plan has ended. {report[:4000]}"
+            self.supervisor.send(self.tree.root, "mail", news, "quiet", envelope=FROM_LEGION)
 
     def _fault(self, plan: Plan, node: Node, outcome: Outcome) -> str:
         again = f"`{self.approver.command} -c`"

@@ -88,9 +88,8 @@ def _find_json(text: str, *, numbered: bool) -> object:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             if whole or _ONLY_IN_PLANS.search(text, start, error.pos + 200):
-                raise invalid(
-                    f"It is not valid JSON: line {error.lineno}, column {error.colno}: {error.msg}."
-                ) from None
+                where = f"line {error.lineno}, column {error.colno}"
+                raise invalid(f"It is not valid JSON: {where}: {error.msg}.") from None
         except (ValueError, RecursionError) as error:
             raise invalid(f"It is not valid JSON: {error}.") from None
         else:

@@ -51,23 +51,25 @@ class Reconciler:
 
     def take_up(self, task: Task) -> None:
         """Starts a pending task. A worker that had begun it goes on, unless its work only awaits review or merging."""
-        worker = self._tree.nodes[task.node] if task.node else None
+        if not task.node:
+            self._tasks.mark(task, "in_progress")
+            return
+        worker = self._tree.nodes[task.node]
         earlier = task.reason
-        if worker is None:
-            return self._tasks.mark(task, "in_progress")
         self._tasks.give(task, worker)
-        if not worker.live and not ((mr := self._jobs.mrs.get(worker.key)) and mr.status in (*PENDING, "merged")):
-            self._tree.set_verify(worker, self.commands(task))
-            try:
-                self._supervisor.assign(worker, f"Take up your task again. It had ended: {earlier}", self._node)
-            except Refusal:
-                task.node = None  # it was shut down, so another starts afresh
-            else:
-                # What it lacked may have merged since. But a second catch-up would hide the first one's markers.
-                job = self._jobs.all[worker.key]
-                job.behind = job.behind or not job.conflicts
-                self._supervisor.ledger.save(job)
-        return None
+        mr = self._jobs.mrs.get(worker.key)
+        if worker.live or (mr and mr.status in (*PENDING, "merged")):
+            return
+        self._tree.set_verify(worker, self.commands(task))
+        try:
+            self._supervisor.assign(worker, f"Take up your task again. It had ended: {earlier}", self._node)
+        except Refusal:
+            task.node = None  # it was shut down, so another starts afresh
+            return
+        # What it lacked may have merged since. But a second catch-up would hide the first one's markers.
+        job = self._jobs.all[worker.key]
+        job.behind = job.behind or not job.conflicts
+        self._supervisor.ledger.save(job)
 
     async def carry(self, task: Task) -> None:
         """Until it has ended."""

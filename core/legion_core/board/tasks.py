@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import count
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -80,17 +81,12 @@ class Tasks:
 
     # Writing
 
-    def next_id(self) -> str:
-        number = len(self.all) + 1
-        taken = {key.lower() for key in self.all}
-        while id_for(number).lower() in taken:
-            number += 1
-        return id_for(number)
-
     def create(self, given: Mapping[str, Any], plan: int | None = None) -> Task:
         if len(self.all) >= MOST_TASKS:
             raise Refusal("TOO_LARGE", f"A board holds {MOST_TASKS:,} tasks. Start a new session.")
-        return self.add(self._checked(given, self.next_id()), plan)
+        taken = {key.lower() for key in self.all}
+        key = next(key for key in map(id_for, count(len(self.all) + 1)) if key.lower() not in taken)
+        return self.add(self._checked(given, key), plan)
 
     def add(self, entry: Entry, plan: int | None) -> Task:
         task = Task(key=entry.id, status="pending", number=len(self.all), plan=plan, **_fields(entry))
@@ -156,9 +152,8 @@ class Tasks:
             raise invalid(f"{task.key} is {task.status} already.")
         if deps := waits_for(task, self.all):
             listed = names(f"{dep} ({self.all[dep].status})" for dep in deps)
-            raise Refusal(
-                "TASK_WAITING", f"{task.key} waits for {listed}. A task counts once it is accepted or merged."
-            )
+            why = f"{task.key} waits for {listed}. A task counts once it is accepted or merged."
+            raise Refusal("TASK_WAITING", why)
 
     def give(self, task: Task, node: Node) -> None:
         task.node = node.key

@@ -37,6 +37,7 @@ def wire(supervisor: Lifecycle, conversation: Conversation, setup: Setup, squads
     cluster = ClusterBackend(squads)
     board = Board(supervisor, squads)
     races = Races(squads)
+    peers = Peers(supervisor)
     modes = Modes(supervisor, dispatch=lambda plan: board.plans.start(StartPlan(goal=""), plan))
     guests = Guests(supervisor, modes.wait_out_plan)
     squads.remote["cluster"] = lambda: cluster.cluster
@@ -46,7 +47,7 @@ def wire(supervisor: Lifecycle, conversation: Conversation, setup: Setup, squads
         "pi": pi.start,
         "acp": guests.start,
         "cluster": lambda context: cluster.cluster.start(context),
-        "plan": board.drive,
+        "plan": lambda context: board.plans.drive(context),
         "race": races.drive,
     }
     # Each hook is called on the features in this order, which is also the order of their tools in a request.
@@ -70,7 +71,8 @@ def wire(supervisor: Lifecycle, conversation: Conversation, setup: Setup, squads
         MrCommands(squads),
         Checks(squads),
         board,  # after squads: a task follows from how its worker's checks and review came out
-        Peers(supervisor),
+        peers.inbox,  # before the exchange, which as it closes tells senders of what the inbox has refused
+        peers,
         McpTools(supervisor),
         guests,
         UndoFeature(supervisor),

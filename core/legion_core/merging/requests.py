@@ -20,7 +20,7 @@ from legion_core.protocol.comments import Comment, comment_text, drafts
 from legion_core.protocol.describe import find_node, names, plural
 from legion_core.protocol.describe_mr import assurance, edits_notice, size_text
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.messages import FROM_LEGION
+from legion_core.protocol.messages import FROM_LEGION, Envelope
 from legion_core.protocol.records import ACCEPTED, ROOT, MergeRequest, Node, NodeName
 from legion_core.supervisor.records import Urgency
 
@@ -319,12 +319,13 @@ class Requests:
         """After a refusal the comments are still drafts."""
         self._check_undecided(job)
         mr = self._jobs.mrs.get(job.key)
-        parts = [f"[Your work was sent back by {who}]\n{self._comments.letter(note, comments)}"]
+        envelope = Envelope(f"[Your work was sent back by {who}]\n", f"sent back by {who}")
+        parts = [self._comments.letter(note, comments)]
         if mr and mr.status in ("conflict", "failed"):
             parts.append(f"What the merge found:\n{mr.detail}")
         if job.drops:
             parts.append(drops_notice(job))
-        self._supervisor.assign(self._jobs.node(job), "\n\n".join(parts), by)
+        self._supervisor.assign(self._jobs.node(job), "\n\n".join(parts), by, envelope=envelope)
         self._comments.mark_sent(comments)
 
     def _check_undecided(self, job: Job) -> None:

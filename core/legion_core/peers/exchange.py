@@ -17,6 +17,7 @@ from legion_core.peers.notes import Answer, Envelope, Identity, Message, Note, R
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.peers import PeerMessage
+from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.supervisor import Supervisor
 from legion_core.system.files import write_atomic
 from legion_core.system.owner import peer_pid
@@ -50,11 +51,11 @@ def _connect(sock: socket.socket, name: str) -> None:
     sock.connect(name)
 
 
-class Exchange:
+class Exchange(Feature):
     """Sends this session's notes to other sessions, and hands theirs to its inbox."""
 
     def __init__(self, supervisor: Supervisor, inbox: Inbox) -> None:
-        self.supervisor = supervisor
+        super().__init__(supervisor)
         self.inbox = inbox
         self._folder = supervisor.folder
         self.identity = Identity()
@@ -68,15 +69,15 @@ class Exchange:
     async def follow_settings(self) -> None:
         async with self._switching:
             try:
-                await self._listen() if self.supervisor.config.teams.peers.enabled else self._withdraw()
+                await self._listen() if self.config.teams.peers.enabled else self._withdraw()
             except OSError as error:
                 self._withdraw()
                 self.supervisor.warn(f"Peers cannot reach this session: {error}.")
 
     async def _listen(self) -> None:
-        scope = self.supervisor.config.teams.peers.scope
         repository = self._card.repository if self._card else await self._repository()
-        self._card = Card(self.identity.public, os.getpid(), self.supervisor.session.cwd, repository, scope)
+        scope = self.config.teams.peers.scope
+        self._card = Card(self.identity.public, os.getpid(), self.session.cwd, repository, scope)
         if self._server is None:
             socket_path(self._folder).unlink(missing_ok=True)
             sock = at_path(socket_path(self._folder), socket.socket.bind)
@@ -85,17 +86,17 @@ class Exchange:
         write_atomic(card_path(self._folder), msgspec.json.encode(self._card), mode=0o600)
 
     async def _repository(self) -> str:
-        project = self.supervisor.session.project
-        common = None
+        git = Git(Path(self.session.project), self.supervisor.shells.env)
         with suppress(GitError):
-            git = Git(Path(project), self.supervisor.shells.env)
-            common = await git.ask("rev-parse", "--path-format=absolute", "--git-common-dir")
-        return os.path.realpath(common or project)
+            if common := await git.ask("rev-parse", "--path-format=absolute", "--git-common-dir"):
+                return os.path.realpath(common)
+        return os.path.realpath(self.session.project)
 
     def _withdraw(self) -> None:
         if self._server:
             self._server.close()
-        self._card = self._server = None
+        self._card = None
+        self._server = None
         for path in (card_path(self._folder), socket_path(self._folder)):
             path.unlink(missing_ok=True)
 
@@ -113,16 +114,16 @@ class Exchange:
     # Calling
 
     async def _tell(self, peer: Peer, content: Message | Receipts) -> Receipt | None:
-        await self.supervisor.ledger.flush()
+        await self.ledger.flush()
         envelope = self.identity.seal(Note(self._folder.id, peer.card.key, content))
         answer = await post(peer, msgspec.json.encode(envelope))
         if answer.refusal:
             raise Refusal(*answer.refusal)
         return answer.receipt
 
-    async def offer(self, message: PeerMessage, peer: Peer) -> Receipt:
+    async def send(self, message: PeerMessage, peer: Peer) -> Receipt:
         """Safe to repeat: a peer that has the message only says how it stands."""
-        title = self.supervisor.masked(self.supervisor.session.title)
+        title = self.supervisor.masked(self.session.title)
         content = Message(message.key, message.text, message.sent, title)
         try:
             return await self._tell(peer, content) or Receipt(message.key, "queued")
@@ -139,14 +140,12 @@ class Exchange:
         await self.ask_after()
 
     async def ask_after(self) -> None:
-        """Offer again each outgoing message whose fate is open."""
-        waiting = [
-            message for message in self.inbox.messages.values() if message.direction == "out" and message.pending
-        ]
+        """Send again each outgoing message whose fate is open."""
+        waiting = self.inbox.pending("out")
         for peer in await self.peers() if waiting else ():
             with suppress(Unanswered):
                 for message in (message for message in waiting if message.peer == peer.id):
-                    receipt = await self.offer(message, peer)
+                    receipt = await self.send(message, peer)
                     self.inbox.receipt(message, receipt.status, receipt.reason)
 
     def _owe(self, message: PeerMessage) -> None:
@@ -188,7 +187,7 @@ class Exchange:
                 answer = Answer(refusal=("INVALID_PARAMS", "That is not a note."))
             except Refusal as refusal:
                 answer = Answer(refusal=(refusal.code, refusal.message))
-            await self.supervisor.ledger.flush()  # a receipt speaks of what is on disk
+            await self.ledger.flush()  # a receipt speaks of what is on disk
             if not writer.is_closing():
                 writer.write(msgspec.json.encode(answer) + b"\n")
 

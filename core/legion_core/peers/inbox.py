@@ -13,7 +13,8 @@ from legion_core.protocol.describe import duration, title_of
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.events import Event, MessageEnd, Notice
 from legion_core.protocol.messages import CustomMessage, Envelope
-from legion_core.protocol.peers import PeerMessage, PeerStatus
+from legion_core.protocol.peers import DecidePeerMessage, PeerMessage, PeerStatus
+from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.records import Letter
 from legion_core.supervisor.supervisor import Supervisor
 
@@ -68,40 +69,42 @@ def summary(message: PeerMessage) -> str:
     return f"{message.key} {way} {message.peer}: {message.status}{reason}"
 
 
-class Inbox:
+class Inbox(Feature):
     """The stored peer messages, and the decision whether the root may read each that arrives."""
 
     def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self._ledger = supervisor.ledger
-        self._root = supervisor.tree.root
-        stored = sorted(self._ledger.load(PeerMessage), key=lambda message: message.sent)
+        super().__init__(supervisor)
+        self.commands = {DecidePeerMessage: self._decide}
+        self.slashes = {"peer-inbox": self._slash}
+        stored = sorted(self.ledger.load(PeerMessage), key=lambda message: message.sent)
         self.messages = {message.key: message for message in stored}
         self.send_receipt: Callable[[PeerMessage], None] = lambda message: None
         self._arrivals: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=BURST))
         self._timer: asyncio.TimerHandle | None = None
-        self._ledger.subscribers.append(self._watch)
+        self.ledger.subscribers.append(self._watch)
         self.tidy()
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self.tidy()
-        if not self._supervisor.folder.last_used():  # the session will be discarded, so nobody will ever read them
-            for message in self.messages.values():
-                if message.direction == "in" and message.pending:
-                    self.mark(message, "refused", "its session closed")
-        self._ledger.subscribers.remove(self._watch)
+        if not self.supervisor.folder.last_used():  # the session will be discarded, so nobody will ever read them
+            for message in self.pending("in"):
+                self.mark(message, "refused", "its session closed")
+        self.ledger.subscribers.remove(self._watch)
         if self._timer:
             self._timer.cancel()
 
+    def pending(self, direction: str) -> list[PeerMessage]:
+        return [message for message in self.messages.values() if message.direction == direction and message.pending]
+
     def add(self, message: PeerMessage) -> None:
-        message.text = self._supervisor.masked(message.text)
+        message.text = self.supervisor.masked(message.text)
         self.messages[message.key] = message
-        self._ledger.save(message)
+        self.ledger.save(message)
 
     def mark(self, message: PeerMessage, status: PeerStatus, reason: str = "") -> None:
         message.status = status
         message.reason = title_of(visible(reason[:400]))
-        self._ledger.save(message)
+        self.ledger.save(message)
         if message.direction == "in":
             self.send_receipt(message)
 
@@ -110,21 +113,21 @@ class Inbox:
         check_text(message.text)
         self._check_quota(message.peer)
         message.text = visible(message.text)
-        policy = self._supervisor.config.teams.peers.policy
+        policy = self.config.teams.peers.policy
         if policy == "refuse":
             message.status = "refused"
             message.reason = "it takes no messages"
             message.text = title_of(message.text)
         elif policy == "hold":
             message.status = "held"
-            self._ledger.emit(Notice(f"Session {message.peer} has sent a message. It waits in /peer-inbox."))
+            self.ledger.emit(Notice(f"Session {message.peer} has sent a message. It waits in /peer-inbox."))
         self.add(message)
         if policy == "accept":
             self._hand_to_root(message)
         self.tidy()
 
     def _check_quota(self, sender: str) -> None:
-        if sum(message.direction == "in" and message.pending for message in self.messages.values()) >= MOST_WAITING:
+        if len(self.pending("in")) >= MOST_WAITING:
             raise Refusal("QUOTA", f"{MOST_WAITING} messages are waiting there already.")
         arrivals = self._arrivals[sender]
         now = time.monotonic()
@@ -134,19 +137,18 @@ class Inbox:
 
     def _hand_to_root(self, message: PeerMessage) -> None:
         """Straight to its inbox, past all that reads a user's line for commands."""
-        envelope = Envelope(
-            f"{heading(message)}\n", f"untrusted message from session {message.peer}", words=message.text
-        )
-        self._supervisor.send(self._root, "peer", f"{quoted(message.text)}\n[{WARNING}]", envelope=envelope)
+        label = f"untrusted message from session {message.peer}"
+        envelope = Envelope(f"{heading(message)}\n", label, words=message.text)
+        self.supervisor.send(self.tree.root, "peer", f"{quoted(message.text)}\n[{WARNING}]", envelope=envelope)
 
-    def decide(self, key: str, approve: bool) -> str:
+    async def _decide(self, command: DecidePeerMessage) -> str:
         self.tidy()
-        message = self.messages.get(key.lower())
+        message = self.messages.get(command.key.lower())
         if message is None or message.direction == "out":
-            raise Refusal("NOT_FOUND", f"No message {key[:40]} has come in. /peer-inbox lists them.")
+            raise Refusal("NOT_FOUND", f"No message {command.key[:40]} has come in. /peer-inbox lists them.")
         if not message.awaits_user:
             raise Refusal("INVALID_PARAMS", f"Message {message.key} is {message.status}, not held.")
-        if not approve:
+        if not command.approve:
             self.mark(message, "refused", "by its user")
             return f"Refused {message.key}."
         self.mark(message, "queued")
@@ -159,8 +161,10 @@ class Inbox:
             return
         self.mark(message, status, reason)
         if not message.pending:
-            self._ledger.emit(Notice(f"Peer message {summary(message)}."))
-            self._supervisor.send(self._root, "peer", f"[Receipt] {message.key} to {message.peer}: {status}", "quiet")
+            self.ledger.emit(Notice(f"Peer message {summary(message)}."))
+            self.supervisor.send(
+                self.tree.root, "peer", f"[Receipt] {message.key} to {message.peer}: {status}", "quiet"
+            )
 
     def _watch(self, events: list[Event]) -> None:
         told = (event.message for event in events if isinstance(event, MessageEnd))
@@ -174,7 +178,7 @@ class Inbox:
             self._update(message, now)
         old = [message for message in self.messages.values() if not message.pending and message.expires < now]
         for message in old[:-KEPT]:
-            self._ledger.drop(self.messages.pop(message.key))
+            self.ledger.drop(self.messages.pop(message.key))
         if self._timer:
             self._timer.cancel()
         if due := [message.expires for message in self.messages.values() if message.pending]:
@@ -184,29 +188,29 @@ class Inbox:
         def carries_it(letter: Letter) -> bool:
             return letter.kind == "peer" and letter.text.startswith(heading(message))
 
-        inboxes = self._supervisor.inboxes
+        inboxes = self.supervisor.inboxes
         if message.direction == "out":
             if now >= message.expires:
                 self.receipt(message, "expired", "")
-        elif message.status == "queued" and not any(map(carries_it, inboxes.letters(self._root))):
+        elif message.status == "queued" and not any(map(carries_it, inboxes.letters(self.tree.root))):
             self.mark(message, "delivered")
         elif now >= message.expires:
-            inboxes.take(self._root, carries_it)
+            inboxes.take(self.tree.root, carries_it)
             self.mark(message, "expired")
 
-    def command(self, rest: str) -> str:
+    async def _slash(self, rest: str) -> str:
         match rest.lower().split():
             case []:
                 return self._listing()
             case ["approve" | "refuse" as action, key]:
-                return self.decide(key, action == "approve")
+                return await self._decide(DecidePeerMessage(key, action == "approve"))
         raise BadSetup("Use /peer-inbox, or /peer-inbox approve|refuse KEY.")
 
     def _listing(self) -> str:
         self.tidy()
-        peers = self._supervisor.config.teams.peers
+        peers = self.config.teams.peers
         now = time.time()
-        on = f"This is session {self._supervisor.session.key}. Scope: {peers.scope}. Policy: {peers.policy}."
+        on = f"This is session {self.session.key}. Scope: {peers.scope}. Policy: {peers.policy}."
         parts = [on if peers.enabled else 'Peers are off. "peers": {"enabled": true} in your teams.json turns them on.']
         held = [message for message in self.messages.values() if message.awaits_user]
         for message in held:

@@ -1,6 +1,6 @@
 """The task board's records and commands. Each command is answered with a line to show, or refused."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from legion_core.protocol.commands import Command
 from legion_core.protocol.records import Record
@@ -12,6 +12,8 @@ TASK_ENDS = DONE | {"failed", "blocked", "cancelled"}
 
 
 class Task(Record, tag="task", kw_only=True):
+    """A piece of work on the board, which an agent or a plan carries out."""
+
     public: ClassVar[bool] = True
     key: str  # its id, as in T-001
     title: str
@@ -36,54 +38,24 @@ class Task(Record, tag="task", kw_only=True):
 class NewTask(Command[str]):
     """The answer is its id."""
 
-    title: str
-    spec: str = ""
-    deps: tuple[str, ...] = ()
-    estimated_minutes: float = 0
-    files_touched: tuple[str, ...] = ()
-    acceptance: str = ""
-    verify: tuple[str, ...] = ()
-    agent: str = ""
-    assignee: str = ""
+    fields: dict[str, Any]  # those of a task in a plan's file
 
 
 class EditTask(Command[str]):
-    """None leaves a field as it is. Refused while an agent runs the task, and once it is done."""
+    """Refused while an agent runs the task, and once it is done."""
 
     id: str
-    title: str | None = None
-    spec: str | None = None
-    deps: tuple[str, ...] | None = None
-    estimated_minutes: float | None = None
-    files_touched: tuple[str, ...] | None = None
-    acceptance: str | None = None
-    verify: tuple[str, ...] | None = None
-    agent: str | None = None
-    assignee: str | None = None
+    fields: dict[str, Any]  # only those that change
 
 
-class RunTask(Command[str]):
-    """Gives it to an agent, also after it has failed. A plan's task goes back to its plan."""
+class ActOnTask(Command[str]):
+    """`run` gives it to an agent, or back to its plan. `accept` completes it, so that its dependents can start.
+
+    `stop` stops its agent, and it can be run again. `cancel` also gives it up.
+    """
 
     id: str
-
-
-class AcceptTask(Command[str]):
-    """Completes it, so that its dependents can start."""
-
-    id: str
-
-
-class StopTask(Command[str]):
-    """Stops its agent. The task can be run again."""
-
-    id: str
-
-
-class CancelTask(Command[str]):
-    """Gives it up, stopping its agent if it has one."""
-
-    id: str
+    action: Literal["run", "accept", "stop", "cancel"]
 
 
 class StartPlan(Command[str]):
