@@ -51,22 +51,30 @@ def command(project, *words, runs=3):
 
 
 @asynccontextmanager
-async def timed(what):
-    """The loop's own thread time is what counts as held: the scripted model shares this process."""
-    longest = 0.0
+async def watching_loop():
+    """Gives each hold of the loop. Its own thread time is what counts: the scripted model shares this process."""
+    holds = []
 
     async def watch():
-        nonlocal longest
         while True:
             before = time.thread_time()
             await asyncio.sleep(0.002)
-            longest = max(longest, time.thread_time() - before)
+            holds.append(time.thread_time() - before)
 
-    watching, began = asyncio.create_task(watch()), time.perf_counter()
+    watching = asyncio.create_task(watch())
     await asyncio.sleep(0)
-    yield
-    report(what, time.perf_counter() - began, max(longest, 1e-9))
+    yield holds
+    await asyncio.sleep(0.003)  # for the last one
     watching.cancel()
+
+
+@asynccontextmanager
+async def timed(what):
+    async with watching_loop() as holds:
+        began = time.perf_counter()
+        yield
+        took = time.perf_counter() - began
+    report(what, took, max(holds))
 
 
 async def use(engine, model, what, answer):
