@@ -4,8 +4,9 @@ import re
 import string
 import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
+from itertools import zip_longest
 
 from tree_sitter import Node
 
@@ -106,11 +107,11 @@ def _raise_in(language: str, function: Node, source: bytes) -> list[Edit]:
 def same_code(language: str, old: bytes, new: bytes) -> bool:
     """Whether they differ only in comments and layout."""
 
-    def shapes(source: bytes) -> list[str]:
+    def shapes(source: bytes) -> Iterator[str]:
         nodes = syntax.walk(parse(language, source), lambda node: not syntax.is_comment(node))
-        return [syntax.shape_of(node) for node in nodes if not syntax.is_comment(node)]
+        return (syntax.shape_of(node) for node in nodes if not syntax.is_comment(node))
 
-    return shapes(old) == shapes(new)
+    return all(before == after for before, after in zip_longest(shapes(old), shapes(new)))
 
 
 def unloadable(language: str, new: bytes) -> bytes:

@@ -125,7 +125,7 @@ def inline_tests(language: str, source: bytes) -> dict[str, Edit]:
         found[name] = Edit(first.start_byte, last.end_byte, source[first.start_byte : last.end_byte])
 
     if language == "python" and b">>>" in source:
-        for node in syntax.walk(parse(language, source)):
+        for node in syntax.walk(parse(language, source), lambda node: b">>>" in (node.text or b"")):
             if syntax.is_docstring(node) and ">>>" in syntax.text_of(node):
                 add(syntax.full_name(node), node, node)
     if language == "rust":

@@ -1,7 +1,9 @@
 """Finds the changed files that belong to the tests although they lie among the source: helpers and golden files."""
 
+import asyncio
 import re
 from collections.abc import Collection
+from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -116,7 +118,8 @@ async def _used_by_tests(repository: Repository, tree: str, files: dict[str, byt
         return {}
     users = await users_of(repository, tree, files)
     sources = {path: [user for user in users[path] if user.kind == "source"] for path in files}
-    hopeful = [path for path in files if all(map(_may_help, sources[path]))]
+    may_help = cache(_may_help)
+    hopeful = await asyncio.to_thread(lambda: [path for path in files if all(map(may_help, sources[path]))])
     between = {user.path: user.text for path in hopeful for user in sources[path]}
     found = await _used_by_tests(repository, tree, between, depth - 1)
     helpers = {path: suspect for path, suspect in found.items() if not suspect.is_product}

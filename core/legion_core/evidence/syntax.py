@@ -128,5 +128,17 @@ def changed_functions(old: Node, new: Node) -> list[Node]:
     def identity(function: Node) -> tuple[str, ...]:
         return full_name(function), *map(shape_of, own_code(function))
 
-    before = {identity(node) for node in walk(old) if is_function(node)}
-    return [node for node in walk(new) if is_function(node) and identity(node) not in before]
+    def outermost(root: Node) -> set[tuple[str, bytes | None]]:
+        nodes = walk(root, lambda node: not is_function(node))
+        return {(full_name(node), node.text) for node in nodes if is_function(node)}
+
+    untouched = outermost(old) & outermost(new)  # most of a file, which need not be read node by node
+
+    def is_touched(node: Node) -> bool:
+        return not is_function(node) or (full_name(node), node.text) not in untouched
+
+    def touched(root: Node) -> list[Node]:
+        return [node for node in walk(root, is_touched) if is_function(node) and is_touched(node)]
+
+    before = set(map(identity, touched(old)))
+    return [node for node in touched(new) if identity(node) not in before]

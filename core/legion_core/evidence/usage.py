@@ -3,7 +3,9 @@
 import asyncio
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Mapping
+from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -20,6 +22,8 @@ _FOLDERS_OWN = ("__init__", "index", "mod")
 _DEFINED = re.compile(r"^(?:(?:type|var|const|#define) +(\w+)|(?!func \()\w[^\n(]*?\b(\w+)\()", re.M)
 _COMMENT = re.compile(r"^[ \t]*(?:#(?!\w|\[)|//|/?\*).*", re.M)
 _PYTHON_IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|.*)", re.M)
+_ENDING = re.compile(r"(/index)?(\.[cm]?[jt]sx?)?$")
+_WORD = re.compile(r"\w+")
 _QUOTED = re.compile(r"""["'`]([\w@~#./:-]+)["'`]""")
 
 
@@ -50,7 +54,7 @@ async def users_of(repository: Repository, tree: str, files: Mapping[str, bytes]
     found = await repository.git.ask("grep", "-IlzwF", "--no-color", *patterns, tree) if wanted else None
     names = [name for name in (found or "").split("\0")[:-1] if kind_of(name.partition(":")[2]) != "prose"]
     texts = {name.partition(":")[2]: text for name, text in (await small_blobs(repository, names, LARGEST)).items()}
-    return await asyncio.to_thread(lambda: {path: _users(path, words[path], texts) for path in files})
+    return await asyncio.to_thread(_users, words, texts)
 
 
 def _words(path: str, text: bytes) -> list[str]:
@@ -63,33 +67,62 @@ def _words(path: str, text: bytes) -> list[str]:
     return sorted(defined_in(text)) if language_of(path) in _BY_NAME else [module_of(path).name]
 
 
-def _users(path: str, words: list[str], texts: dict[str, bytes]) -> list[User]:
-    users = []
-    for user, text in texts.items():
-        is_its_header = language_of(path) in _BY_NAME and module_of(user) == module_of(path)
-        if user == path or is_its_header or not _uses(user, text, path, words):
-            continue
-        kind = kind_of(user)
-        no_tests = b"{}" if user.endswith(".json") else b""
-        if kind in ("source", "manifest") and not _uses(user, with_tests_of(user, text, no_tests), path, words):
-            kind = "test"
-        users.append(User(user, kind, text))
+def _users(words: dict[str, list[str]], texts: dict[str, bytes]) -> dict[str, list[User]]:
+    """Each text is read once, and is asked only about the files that it may name."""
+    seekers = defaultdict(list)
+    for path, its_words in words.items():
+        for word in its_words:
+            seekers[max(_WORD.findall(word), key=len, default="")].append(path)
+    users: dict[str, list[User]] = {path: [] for path in words}
+    for user, source in texts.items():
+        text = _Text(user, source)
+        said = seekers.keys() & {"", *_WORD.findall(source.decode(errors="replace"))}
+        for path in {path for word in said for path in seekers[word]}:
+            is_its_header = language_of(path) in _BY_NAME and module_of(user) == module_of(path)
+            if user == path or is_its_header or not text.uses(path, words[path]):
+                continue
+            kind = kind_of(user)
+            if kind in ("source", "manifest") and not text.without_tests.uses(path, words[path]):
+                kind = "test"
+            users[path].append(User(user, kind, source))
     return users
 
 
-def _uses(user: str, source: bytes, path: str, words: list[str]) -> bool:
-    text = source.decode(errors="replace")
-    if not any(word in text for word in words):
-        return False
-    text = _COMMENT.sub("", text)
-    language = language_of(path)
-    if language == "python" and language_of(user) == "python":
-        return any(_leads_to(path, user, name) for name in _python_imports(text))
-    if language in ("javascript", "typescript", "tsx") and kind_of(user) != "manifest":
-        return any(_leads_to(path, user, name) for name in _QUOTED.findall(text))
-    if language == "go" and posixpath.dirname(user) != posixpath.dirname(path):
-        words = [f".{word}" for word in words if word[0].isupper()]
-    return any(re.search(rf"(?<!\w(?=\w)){re.escape(word)}(?!\w)", text) for word in words)
+class _Text:
+    """A file that may use others."""
+
+    def __init__(self, path: str, source: bytes) -> None:
+        self._path = path
+        self._source = source
+        self._text = source.decode(errors="replace")
+
+    def uses(self, path: str, words: list[str]) -> bool:
+        language = language_of(path)
+        is_python = language == "python" and language_of(self._path) == "python"
+        if is_python or (language in ("javascript", "typescript", "tsx") and kind_of(self._path) != "manifest"):
+            ends = self._python_modules if is_python else self._quoted_modules
+            return not ends.isdisjoint(_ends_of(path)) and any(word in self._text for word in words)
+        if language == "go" and posixpath.dirname(self._path) != posixpath.dirname(path):
+            words = [f".{word}" for word in words if word[0].isupper()]
+        code = self._code
+        return any(word in code and re.search(rf"(?<!\w(?=\w)){re.escape(word)}(?!\w)", code) for word in words)
+
+    @cached_property
+    def without_tests(self) -> "_Text":
+        source = with_tests_of(self._path, self._source, b"{}" if self._path.endswith(".json") else b"")
+        return self if source == self._source else _Text(self._path, source)
+
+    @cached_property
+    def _code(self) -> str:
+        return _COMMENT.sub("", self._text)
+
+    @cached_property
+    def _python_modules(self) -> set[str]:
+        return {_imported(self._path, name) for name in set(_python_imports(self._code))}
+
+    @cached_property
+    def _quoted_modules(self) -> set[str]:
+        return {_imported(self._path, name) for name in set(_QUOTED.findall(self._code))}
 
 
 def _python_imports(text: str) -> list[str]:
@@ -106,13 +139,20 @@ def _python_imports(text: str) -> list[str]:
     return paths
 
 
-def _leads_to(path: str, user: str, imported: str) -> bool:
-    """A name that is not relative may begin in any folder, and so may one that goes through an alias or a build."""
-    module = f"/{module_of(path)}"
-    imported = re.sub(r"(/index)?(\.[cm]?[jt]sx?)?$", "", imported)
-    if imported.startswith("."):
-        imported = posixpath.normpath(posixpath.join("/", posixpath.dirname(user), imported))
-        if not re.match("/(dist|build|out)/", imported):
-            return imported == module
-        imported = posixpath.basename(imported)
-    return module.endswith("/" + imported.lstrip("@~#/"))
+def _imported(user: str, name: str) -> str:
+    """A module's whole path, from `/`, or else its end. A name that is not relative may begin in any folder, and so
+    may one that goes through an alias or a build."""
+    name = _ENDING.sub("", name)
+    if name.startswith("."):
+        name = posixpath.normpath(posixpath.join("/", posixpath.dirname(user), name))
+        if not re.match("/(dist|build|out)/", name):
+            return name
+        name = posixpath.basename(name)
+    return name.lstrip("@~#/")
+
+
+@lru_cache(maxsize=4096)
+def _ends_of(path: str) -> list[str]:
+    """What `_imported` gives for the names that lead to it."""
+    parts = module_of(path).parts
+    return ["/" + "/".join(parts), *("/".join(parts[start:]) for start in range(len(parts)))]
