@@ -131,7 +131,7 @@ async def test_a_local_presets_server_is_probed(home):
     async def probe(key):
         provider = {"baseUrl": url, "api": "openai-completions", "apiKey": key, "models": [{"id": "m"}]}
         home.put("models.json", {"providers": {"localllm-a": provider}})
-        await presets.probe_preset(home.load(), Preset("p", "localllm-a/m"))
+        await presets.check_preset(home.load(), Preset("p", "localllm-a/m"))
 
     app = web.Application()
     app.router.add_get("/v1/models", models)

@@ -27,10 +27,11 @@ def read_all(paths: list[str], kind: type[T], parse: Callable[[str, str], T], wa
     # Named after the first file, so that each folder has a cache of its own and projects don't evict each other.
     store = _store(kind, os.path.dirname(paths[0]))
     known = _load(store, _version(kind), dict[str, tuple[int, kind | str]]) or {}  # type: ignore[valid-type]
-    results, kept = [], {}
+    results = []
+    kept = {}
     for path in paths:
-        identity, entry = _identity(path), known.get(path)
-        if entry is None or entry[0] != identity:
+        identity = _identity(path)
+        if (entry := known.get(path)) is None or entry[0] != identity:
             entry = identity, _parsed(path, parse)
         if identity:
             kept[path] = entry

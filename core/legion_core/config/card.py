@@ -238,7 +238,9 @@ def _limit(role: Role, permission: str | dict[str, str | dict[str, str]]) -> Non
 
 
 def _grant(role: Role, names: list[str]) -> None:
-    own, other, restricted = list[str](), list[str](), list[str]()
+    own: list[str] = []
+    other = []
+    restricted = []
     for name in names:
         key = _tool_key(name)
         if "(" in name and not name.endswith("(*)"):

@@ -22,12 +22,13 @@ from legion_core.config.providers import (
 from legion_core.config.role import Role
 from legion_core.config.secrets import Secrets, looks_secret, unset
 from legion_core.config.settings import Settings
+from legion_core.protocol.describe import names
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.messages import Level
 
 THROUGH_PI = "pi"  # the `api` of a model that Legion can't call itself
 _GATEWAY_TOKEN = "$ANTHROPIC_AUTH_TOKEN"  # how gateways for Claude are given their key
-_LISTED = 20  # how many models an error names
+_ADDRESS = 'a baseUrl and an api, such as "openai-completions"'
 
 
 class _Provider:
@@ -147,11 +148,8 @@ class Catalog:
         if not plan.api:  # else it is the user's own name for a server
             self._providers[chatgpt.PROVIDER] = signed_in = _Plan(plan, self._file, settings)
             secrets.values.update(signed_in.sign_in.tokens)
-        for name in entries:
-            if self._providers[name].lacks_address():
-                errors.append(
-                    f'{self._file}: providers.{name} needs a baseUrl and an api, such as "openai-completions"'
-                )
+        lacking = (name for name in entries if self._providers[name].lacks_address())
+        errors += (f"{self._file}: providers.{name} needs {_ADDRESS}" for name in lacking)
         self._record_secrets(logins)
         self.guests = {guest.name: guest for guest in KNOWN}
 
@@ -184,7 +182,7 @@ class Catalog:
         if matches:
             raise Refusal("MODEL_NOT_FOUND", f"{name!r} could be any of {_names(matches)}. Give the whole name.")
         provider = self._provider(name.partition("/")[0]) if "/" in name else None
-        cure = f"Usable: {_names(self.usable()) or 'none'}. More can be added in {self._file}."
+        cure = f"Usable: {_names(self.usable())}. More can be added in {self._file}."
         if provider and provider.problem:
             cure = provider.problem
         raise Refusal("MODEL_NOT_FOUND", f"No usable model is named {name!r}. {cure}")
@@ -216,17 +214,14 @@ class Catalog:
         ids = {provider: list(provider.ids) for provider in self._providers.values()}
         if chosen and chosen.open and default_id:
             ids.setdefault(chosen, []).append(split_level(default_id)[0].removeprefix(chosen.name + "/"))
-        return [own.model(name) for own, names in ids.items() if not own.problem for name in dict.fromkeys(names)]
+        return [own.model(name) for own, known in ids.items() if not own.problem for name in dict.fromkeys(known)]
 
     def servers(self, also: str | None = None) -> list[Model]:
         """A nameless model of each server that the user has pointed to and whose models no file lists."""
-        chosen = (self._settings.default_provider, also)
-        found = []
-        for own in self._providers.values():
-            is_ollama = own.name == "ollama" and (own.base_url or own.name in chosen)
-            if (own.is_server or is_ollama) and not own.problem:
-                found.append(own.model(""))
-        return found
+        ollama = self._providers["ollama"]
+        wants_ollama = ollama.base_url or ollama.name in (self._settings.default_provider, also)
+        asked = (own for own in self._providers.values() if own.is_server or (own is ollama and wants_ollama))
+        return [own.model("") for own in asked if not own.problem]
 
     def add_served(self, provider: str, ids: list[str]) -> None:
         own = self._providers[provider]
@@ -251,8 +246,8 @@ class Catalog:
         for written in self._settings.enabled_models:
             pattern, level = split_level(written)
             if "*" in pattern or "?" in pattern:
-                names = ((model, (model.name.lower(), model.id.lower())) for model in self.usable())
-                matches = [model for model, both in names if fnmatch.filter(both, pattern.lower())]
+                spellings = ((model, (model.name.lower(), model.id.lower())) for model in self.usable())
+                matches = [model for model, both in spellings if fnmatch.filter(both, pattern.lower())]
             else:
                 matches = self.matches(pattern)[:1]
             for model in matches:
@@ -333,5 +328,4 @@ class Catalog:
 
 
 def _names(models: list[Model]) -> str:
-    more = f" and {len(models) - _LISTED} more" if len(models) > _LISTED else ""
-    return ", ".join(model.name for model in models[:_LISTED]) + more
+    return names((model.name for model in models), most=20)

@@ -27,13 +27,14 @@ def choose_model(
 ) -> Choice:
     """`asked` is the launch call's model; `parent` is the parent's model, as `provider/id`, and its level."""
     parent_name, parent_level = parent
-    settings, notes = config.settings.subagents, []
+    settings = config.settings.subagents
+    notes = []
     if role.command:
-        name, level = _guests_model(role, asked), None
+        name = _guests_model(role, asked)
+        level = None
     elif preset:
-        name, level = preset.target(
-            next((one for one in (role.name, *role.aliases) if one.lower() in preset.agents), "")
-        )
+        listed_as = next((one for one in (role.name, *role.aliases) if one.lower() in preset.agents), "")
+        name, level = preset.target(listed_as)
         level = level or parent_level
         if asked and split_level(asked) not in ((name, None), (name, level)):
             notes.append(f"The preset {preset.name} gives {role.name} the model {name}, which overrode {asked}.")

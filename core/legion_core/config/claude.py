@@ -4,16 +4,15 @@ import os
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from legion_core.config.fields import Section
 from legion_core.config.files import read_json
 from legion_core.config.mcp import Declared, declared_in
-from legion_core.config.notes import Notes
+from legion_core.config.notes import Notes, skipping
 from legion_core.config.paths import claude_dir, claude_state_file
 from legion_core.config.permissions import SettingsFile
 from legion_core.config.validation import validate
-from legion_core.protocol.errors import BadSetup
 
 S = TypeVar("S", bound=Struct)
 
@@ -47,7 +46,7 @@ class ClaudeCode:
     def __init__(self, project_folders: list[Path], settings_files: list[SettingsFile], notes: Notes) -> None:
         self._folders = [os.path.realpath(folder) for folder in project_folders]
         self._notes = notes
-        self._settings = [self._valid(file.data, _Settings, file.path) for file in settings_files]
+        self._settings = [self._read(file.path, _Settings, file.data) for file in settings_files]
 
     def plugins(self) -> dict[str, Path]:
         """The folders of the enabled ones, by name."""
@@ -72,7 +71,7 @@ class ClaudeCode:
         state = claude_state_file()
         user = self._read(state, _Scope)
         folder = next((folder for folder in self._folders if folder in user.projects), "")
-        local = self._valid(user.projects.get(folder, {}), _Scope, state)
+        local = self._read(state, _Scope, user.projects.get(folder, {}))
         variables = {"CLAUDE_PROJECT_DIR": self._folders[-1]}
         rejected = {name for settings in self._settings for name in settings.disabled_mcpjson_servers}
         rejected.update(local.disabled_mcpjson_servers)
@@ -93,16 +92,8 @@ class ClaudeCode:
             self._notes.unused[f"the MCP server {name}"] = "it is switched off in Claude Code"
         return declared
 
-    def _read(self, file: Path, kind: type[S]) -> S:
-        try:
-            return self._valid(read_json(file), kind, file)
-        except BadSetup as error:
-            self._notes.warnings.append(f"Skipped a file of Claude Code's: {error}")
-            return kind()
-
-    def _valid(self, data: object, kind: type[S], file: Path) -> S:
-        try:
-            return validate(data, kind, file).value
-        except BadSetup as error:
-            self._notes.warnings.append(f"Skipped a file of Claude Code's: {error}")
-            return kind()
+    def _read(self, file: Path, kind: type[S], part: object = UNSET) -> S:
+        """All of a file, or a `part` of it that has been read already."""
+        with skipping("a file of Claude Code's", self._notes.warnings):
+            return validate(read_json(file) if part is UNSET else part, kind, file).value
+        return kind()

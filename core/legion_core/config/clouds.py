@@ -59,14 +59,13 @@ def cloud_route(name: str, model_id: str, base_url: str | None, env: Mapping[str
     claude = "claude" in model_id.lower()
     if name == "amazon-bedrock":
         # The region may be an AWS profile's, so it is filled in when the model is called.
-        root = (
-            base_url or env.get("AWS_ENDPOINT_URL_BEDROCK_RUNTIME") or "https://bedrock-runtime.{region}.amazonaws.com"
-        )
+        usual = "https://bedrock-runtime.{region}.amazonaws.com"
+        root = (base_url or env.get("AWS_ENDPOINT_URL_BEDROCK_RUNTIME") or usual).rstrip("/")
         if claude:
-            return "anthropic-messages", f"{root.rstrip('/')}/anthropic"
+            return "anthropic-messages", f"{root}/anthropic"
         if "openai." in model_id:
             api = "openai-completions" if "gpt-oss" in model_id else "openai-responses"
-            return api, f"{root.rstrip('/')}/openai/v1"
+            return api, f"{root}/openai/v1"
     elif name == "google-vertex":
         if claude or model_id.startswith("gemini"):
             api = "anthropic-messages" if claude else "google-generative-ai"

@@ -63,7 +63,8 @@ def _split(lines: list[str], wanted: Container[str]) -> tuple[list[str], list[st
         return [], lines
     fences = (lines[start].rstrip(), "---", "...")
     end = next((n for n in range(start + 1, len(lines)) if lines[n].rstrip() in fences), None)
-    above, block = lines[:start], lines[start + 1 : end]
+    above = lines[:start]
+    block = lines[start + 1 : end]
     if any(line.strip() for line in above):
         # Below a heading, `---` may be just a rule, or part of an example.
         keys = (plain_key(match[1]) for line in block if (match := _KEY.match(line)))
@@ -96,7 +97,8 @@ def _entries(block: list[str], wanted: Container[str]) -> list[tuple[str, list[s
 
 
 def _value(key: str, lines: list[str]) -> object:
-    first, prose = lines[0], plain_key(key) in _PROSE
+    first = lines[0]
+    prose = plain_key(key) in _PROSE
     if prose and not "".join(lines).lstrip().startswith(("'", '"', "|", ">")):
         return " ".join(line.strip() for line in lines if line.strip())
     if not any(line.strip() for line in lines[1:]) and not first.startswith(tuple("'\"[{|>&!#")):

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct, field
 
+from legion_core.config.notes import skipping
 from legion_core.config.permissions import Rule, SettingsFile, parse_rule
 from legion_core.config.validation import validate
 from legion_core.protocol.errors import BadSetup
@@ -77,20 +78,15 @@ def load_hooks(files: list[SettingsFile], warnings: list[str]) -> Hooks:
 
 
 def _add_group(hooks: Hooks, event: HookEvent, written: object, file: SettingsFile, warnings: list[str]) -> None:
-    try:
+    with skipping("a hook", warnings):
         group = validate(written, _Group, file.path, f"hooks.{event}").value
-    except BadSetup as error:
-        warnings.append(f"Skipped a hook: {error}")
-        return
-    for entry in group.hooks:
-        try:
-            handler = validate(entry, _Handler, file.path, f"hooks.{event}.hooks").value
-            if handler.type == "command":
-                hooks.usable.append(_hook(event, (group.matcher or "").strip(), handler, file))
-            else:
-                hooks.unsupported.append(f"{file.path}: a {event} hook of the type {handler.type}")
-        except BadSetup as error:
-            warnings.append(f"Skipped a hook: {error}")
+        for entry in group.hooks:
+            with skipping("a hook", warnings):
+                handler = validate(entry, _Handler, file.path, f"hooks.{event}.hooks").value
+                if handler.type == "command":
+                    hooks.usable.append(_hook(event, (group.matcher or "").strip(), handler, file))
+                else:
+                    hooks.unsupported.append(f"{file.path}: a {event} hook of the type {handler.type}")
 
 
 def _hook(event: HookEvent, matcher: str, handler: _Handler, file: SettingsFile) -> Hook:

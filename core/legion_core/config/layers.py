@@ -57,7 +57,8 @@ def combine(layers: list[Layer], max_concurrent: int | None, errors: list[str]) 
     settings = top.settings
     if len(layers) > 1:
         settings = msgspec.convert(merged(layers[0].data, top.data), Settings, strict=False)
-    legion, scope = settings.subagents.legion, settings.subagents.model_scope
+    legion = settings.subagents.legion
+    scope = settings.subagents.model_scope
     if scope.enforce and not scope.allow and not scope.agents:
         errors.append(f"{top.file}: subagents.modelScope is enforced, so it needs an `allow` list")
     depth = os.environ.get("PI_SUBAGENT_MAX_DEPTH", "").strip() or str(HARD_MAX_DEPTH)
@@ -66,8 +67,8 @@ def combine(layers: list[Layer], max_concurrent: int | None, errors: list[str]) 
         depth = str(HARD_MAX_DEPTH)
     active = legion.max_active_nodes if max_concurrent is None else min(legion.max_active_nodes, max_concurrent)
     legion = replace(legion, max_depth=min(legion.max_depth, int(depth), HARD_MAX_DEPTH), max_active_nodes=active)
-    retry, idle = settings.retry, settings.http_idle_timeout_ms
-    if idle is not None and retry.provider.timeout_ms is None:
+    retry = settings.retry
+    if (idle := settings.http_idle_timeout_ms) is not None and retry.provider.timeout_ms is None:
         retry = replace(retry, provider=replace(retry.provider, timeout_ms=0 if idle == "disabled" else idle))
     subagents = replace(settings.subagents, legion=legion)
     return replace(settings, retry=retry, subagents=subagents, shell_path=_shell(layers, errors))

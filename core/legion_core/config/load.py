@@ -103,7 +103,8 @@ class _Claude(Struct):
 
 def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = None) -> Config:
     """`approve` decides trust for this run; `team` names a roster team. Raises BadSetup."""
-    cwd, user = Path(os.path.abspath(cwd)), user_dir()
+    cwd = Path(os.path.abspath(cwd))
+    user = user_dir()
     errors: list[str] = []
     notes = Notes()
     warnings = notes.warnings
@@ -130,15 +131,14 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
         raise BadSetup("\n".join(errors))
     team = _roster_name(settings, team, warnings)
     roster = settings.subagents.teams[team] if team else None
-    settings_files = [layer.file for layer in layers]
-    for_root = prompt_file("APPEND_SYSTEM.md", settings_files), _side_context("parent", layers, team)
+    for_root = prompt_file("APPEND_SYSTEM.md", layers), side_context("parent", layers, team)
     trusted_files = [*users_files, *projects_files] if trust == "trusted" else users_files
     claude = _find_claude(folders, project, trusted_files, notes)
     instructions = Instructions(folders[-1], notes, trusted=trust == "trusted")
     context_files = instructions.at_start([user, claude_dir()], cwd, claude.folders)
     untrusted = [] if trust == "trusted" else [*found.places(), *instructions.need_trust]
     templates = [group for layer in layers[::-1] for group in resource_groups(layer, "prompts", template_files, notes)]
-    in_pi = [Declared(file, declared_in(file, notes)) for file in (one.with_name("mcp.json") for one in settings_files)]
+    in_pi = [Declared(file, declared_in(file, notes)) for file in (one.file.with_name("mcp.json") for one in layers)]
     mcp_servers, mcp_files = load_servers([*claude.servers, *in_pi], secrets, notes)
     _export_proxy(settings, secrets)
     untrusted_files = [] if trust == "trusted" else projects_files
@@ -157,11 +157,11 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
         context_files=context_files,
         scoped_rules=instructions.scoped,
         may_reach_out=trust == "trusted",
-        system_prompt=prompt_file("SYSTEM.md", settings_files),
+        system_prompt=prompt_file("SYSTEM.md", layers),
         root_tools=root_tools(layers, notes),
         claude_settings=claude.settings,
         parent_context="\n\n".join(filter(None, for_root)),
-        child_context=_side_context("child", layers, team),
+        child_context=side_context("child", layers, team),
         skills=load_skills([*_skill_groups(layers, project, notes), *claude.groups("skills", skill_files)], notes),
         templates=load_templates([*templates, *claude.groups("commands", template_files)], notes),
         mcp_servers=mcp_servers,
@@ -190,11 +190,8 @@ def _find_project(folders: list[Path], user: Path) -> _Project:
         return [folder / name for folder in folders if os.path.exists(folder / name)]
 
     # In the home folder, these are the user's own and not a project's.
-    own = (
-        user,
-        claude_dir(),
-        *(Path.home() / name for name in (".pi/agent", ".agents/skills", ".claude", ".mcp.json")),
-    )
+    at_home = (Path.home() / name for name in (".pi/agent", ".agents/skills", ".claude", ".mcp.json"))
+    own = (user, claude_dir(), *at_home)
     pi = next(iter(existing(".pi")), None)
     if pi and (pi == user or all(Path(entry) in own for entry in list_folder(pi))):
         pi = None
@@ -221,7 +218,8 @@ def _find_claude(folders: list[Path], project: _Project, files: list[SettingsFil
 
 
 def _roster_name(settings: Settings, asked: str | None, warnings: list[str]) -> str | None:
-    name, teams = asked or os.environ.get("PI_SUBAGENTS_TEAM") or settings.subagents.team, settings.subagents.teams
+    name = asked or os.environ.get("PI_SUBAGENTS_TEAM") or settings.subagents.team
+    teams = settings.subagents.teams
     known = next((known for known in teams if name and known.lower() == name.lower()), None)
     if name and known is None:
         warnings.append(f"No team is named {name!r}, so every role is on offer. Teams: {', '.join(teams) or 'none'}.")
@@ -239,13 +237,6 @@ def _role_folders(user: Path, project: _Project, claude: _Claude) -> list[tuple[
     if project.pi:
         folders.append(("project", project.pi / "agents"))
     return folders
-
-
-def _side_context(side: str, layers: list[Layer], team: str | None) -> str:
-    sections = [(layer.file, layer.settings.subagents) for layer in layers]
-    key = f"{side}_context"
-    of_team = [(file, getattr(section.teams[team], key)) for file, section in sections if team in section.teams]
-    return side_context(side, [(file, getattr(section, key)) for file, section in sections], of_team)
 
 
 def _skill_groups(layers: list[Layer], project: _Project, notes: Notes) -> list[Group]:

@@ -11,13 +11,15 @@ from msgspec.structs import replace
 from legion_core.config.addresses import address_problem
 from legion_core.config.fields import About, Amount, Count, Section, plain_key
 from legion_core.config.files import read_json
-from legion_core.config.notes import Notes
+from legion_core.config.notes import Notes, skipping
 from legion_core.config.secrets import Secrets, looks_secret
 from legion_core.config.validation import validate
 from legion_core.protocol.errors import BadSetup
 from legion_core.system.masking import real_secrets
 
 _VARIABLE = r"(?a)\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}"
+# The keys with which a later file may change an earlier one's server, and the field that each sets.
+_SWITCHES = {"enabled": "enabled", "disabled": "enabled", "exposure": "exposure", "toolExposure": "tool_exposure"}
 
 Exposure = Literal["direct", "hidden", "codemode", "codemode-deferred", "deferred"]  # all but `hidden` mean `direct`
 
@@ -76,7 +78,7 @@ class Declared(Struct):
 
 def declared_in(file: Path, notes: Notes) -> dict[str, Any]:
     """Under `mcpServers`, or `servers` as VS Code has them, or with no wrapper."""
-    try:
+    with skipping("its MCP servers", notes.warnings):
         data = read_json(file)
         wrapper = next((key for key in data if plain_key(key) in ("mcpservers", "servers")), None)
         if wrapper is None:
@@ -84,9 +86,7 @@ def declared_in(file: Path, notes: Notes) -> dict[str, Any]:
         if not isinstance(data[wrapper], dict):
             raise BadSetup(f"{file}: {wrapper} should be an object")
         return dict(data[wrapper])
-    except BadSetup as error:
-        notes.warnings.append(f"Skipped its MCP servers: {error}")
-        return {}
+    return {}
 
 
 def load_servers(files: list[Declared], secrets: Secrets, notes: Notes) -> tuple[dict[str, McpServer], dict[str, Path]]:
@@ -95,14 +95,11 @@ def load_servers(files: list[Declared], secrets: Secrets, notes: Notes) -> tuple
     sources: dict[str, Path] = {}
     for declared in files:
         for name, raw in declared.servers.items():
-            try:
+            with skipping(f"the MCP server {name}", notes.warnings):
                 servers[name] = _server(name, raw, servers, declared, secrets)
-            except BadSetup as error:
-                notes.warnings.append(f"Skipped the MCP server {name}: {error}")
-                continue
-            if name in sources:
-                notes.unused[f"the MCP server {name} of {sources[name]}"] = f"{declared.file} overrides it"
-            sources[name] = declared.file
+                if name in sources:
+                    notes.unused[f"the MCP server {name} of {sources[name]}"] = f"{declared.file} overrides it"
+                sources[name] = declared.file
     for name, server in servers.items():
         if not server.enabled:
             notes.unused[f"the MCP server {name}"] = f"it is switched off in {sources[name]}"
@@ -114,13 +111,7 @@ def _server(name: str, raw: Any, earlier: dict[str, McpServer], declared: Declar
     written = validate(raw, McpServer, file, f"mcpServers.{name}")
     server = replace(written.value, enabled=written.value.enabled and not written.value.disabled)
     if name in earlier and not (server.command or server.url or server.type):
-        switches = {
-            "enabled": "enabled",
-            "disabled": "enabled",
-            "exposure": "exposure",
-            "toolExposure": "tool_exposure",
-        }
-        stated = {own: getattr(server, own) for key, own in switches.items() if key in written.stated}
+        stated = {own: getattr(server, own) for key, own in _SWITCHES.items() if key in written.stated}
         return replace(earlier[name], **stated)
     if not (server.enabled or server.command or server.url):  # a project may switch off what only some users have
         return server
@@ -146,7 +137,8 @@ def _expanded(server: McpServer, declared: Declared, secrets: Secrets) -> McpSer
         return match[0] if found is None else found
 
     def filled(text: str) -> str:
-        return _at_home(re.sub(_VARIABLE, value, text) if "${" in text else text)
+        text = re.sub(_VARIABLE, value, text) if "${" in text else text
+        return os.path.expanduser(text) if text.startswith("~/") else text
 
     def literal(values: dict[str, str]) -> dict[str, str]:
         """To Claude Code, a leading `!` and a bare `$` are plain text."""
@@ -179,7 +171,3 @@ def _problem(name: str, server: McpServer, earlier: dict[str, McpServer]) -> str
     if server.url and (problem := address_problem(server.url)):
         return f"its url {problem}"
     return None
-
-
-def _at_home(path: str) -> str:
-    return os.path.expanduser(path) if path.startswith("~/") else path

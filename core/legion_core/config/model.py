@@ -21,6 +21,8 @@ class Price(Struct, rename="camel", frozen=True):
 
 
 class Model(Struct, kw_only=True):
+    """What the files say of one model, and where it is served."""
+
     provider: str
     id: str
     api: str  # a wire API's name; any other value means that only the `pi` backend can reach it

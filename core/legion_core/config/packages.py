@@ -15,6 +15,7 @@ from legion_core.protocol.errors import BadSetup
 
 # Legion takes the place of these, and their skills teach tools of the same names with other parameters.
 _REPLACED = r"subagent|^pi-(legion|teams|persona)$"
+_GIT_ADDRESS = r"(?:git:\s*)?(?:\w+://)?(?:[^@/]+@)?([^:/]+)(?::\d+)?[:/]([^@#]+?)(?:\.git)?/?([@#].*)?"
 
 
 def package_groups(layer: Layer, kind: str, files_in: FilesIn, notes: Notes) -> list[Group]:
@@ -47,9 +48,7 @@ def package_groups(layer: Layer, kind: str, files_in: FilesIn, notes: Notes) -> 
 def _installed(source: str, folder: Path) -> Path:
     if npm := re.match(r"npm:\s*(@?[^@]+)", source):
         return folder / "npm/node_modules" / npm[1]
-    git = re.fullmatch(
-        r"(?:git:\s*)?(?:\w+://)?(?:[^@/]+@)?([^:/]+)(?::\d+)?[:/]([^@#]+?)(?:\.git)?/?([@#].*)?", source
-    )
+    git = re.fullmatch(_GIT_ADDRESS, source)
     if git and (source.startswith("git:") or "://" in source):
         return folder / "git" / git[1] / git[2]
     return Path(os.path.normpath(folder / os.path.expanduser(source)))

@@ -37,12 +37,6 @@ def find_preset(config: Config, name: str) -> Preset | None:
     raise Refusal("NOT_FOUND", f"No preset in teams.json is named {name!r}. The presets are: {', '.join(presets)}.")
 
 
-async def check_preset(config: Config, preset: Preset) -> list[str]:
-    notes = validate_preset(config, preset)
-    await probe_preset(config, preset)
-    return notes
-
-
 def validate_preset(config: Config, preset: Preset) -> list[str]:
     """Refuses a preset that has an unusable model. Returns what the user should know about one that passes."""
     notes = []
@@ -58,12 +52,14 @@ def validate_preset(config: Config, preset: Preset) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-async def probe_preset(config: Config, preset: Preset) -> None:
-    """Refuses a preset if the server of one of its `localllm-*` providers is down, or rejects the key."""
+async def check_preset(config: Config, preset: Preset) -> list[str]:
+    """As `validate_preset`. It also refuses one whose `localllm-*` provider's server is down, or rejects the key."""
+    notes = validate_preset(config, preset)
     models = (config.models.find(preset.target(role)[0]) for role in ("", *preset.agents))
     for model in {model.base_url: model for model in models if model.provider.startswith("localllm-")}.values():
         if problem := await _probe(config, model):
             raise Refusal("MODEL_NOT_FOUND", f"The preset {preset.name} can't be used: {model.provider} {problem}.")
+    return notes
 
 
 async def _probe(config: Config, model: Model) -> str | None:

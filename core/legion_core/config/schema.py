@@ -85,7 +85,8 @@ def _field_of(field: FieldInfo) -> Any:
 
 
 def _type_of(declared: Any) -> Any:
-    origin, inner = get_origin(declared), get_args(declared)
+    origin = get_origin(declared)
+    inner = get_args(declared)
     if origin is Annotated:
         # A limit must come before any validator, or the JSON Schema loses it.
         base = _type_of(inner[0])

@@ -44,6 +44,8 @@ def looks_secret(name: str) -> bool:
 
 
 class Secrets:
+    """The credentials that a configuration refers to: what is masked, and what each `!command` gave."""
+
     def __init__(self) -> None:
         self.names: set[str] = set()
         self.values: set[str] = set()  # grows as commands are run

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import field
+from msgspec.structs import asdict, replace
 
 from legion_core.config.addresses import address_problem
 from legion_core.config.card import Card
@@ -45,12 +46,8 @@ class CompactionSettings(Section, frozen=True):
 
     def for_model(self, name: str) -> "CompactionSettings":
         """These settings, with the overrides for the model `provider/id` applied."""
-        own = self.model_overrides.get(name, CompactionTokens())
-        return CompactionSettings(
-            self.enabled,
-            self.reserve_tokens if own.reserve_tokens is None else own.reserve_tokens,
-            self.keep_recent_tokens if own.keep_recent_tokens is None else own.keep_recent_tokens,
-        )
+        own = asdict(self.model_overrides.get(name, CompactionTokens()))
+        return replace(self, **{key: tokens for key, tokens in own.items() if tokens is not None})
 
 
 class PhaseTimeouts(Section, frozen=True):

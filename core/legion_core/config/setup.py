@@ -1,6 +1,7 @@
 """What the first-run dialog offers and saves."""
 
 from contextlib import suppress
+from itertools import chain, count
 from urllib.parse import urlsplit
 
 from legion_core.config.addresses import address_problem
@@ -27,15 +28,14 @@ def save_key(provider: str, key: str) -> None:
 
 def save_local_server(base_url: str, model_id: str) -> str:
     """Add a model of an OpenAI-compatible server to `models.json`. Returns its name, as `provider/id`."""
-    base_url, model_id, file = server_url(base_url), model_id.strip(), user_dir() / "models.json"
-    if not model_id:
+    base_url = server_url(base_url)
+    file = user_dir() / "models.json"
+    if not (model_id := model_id.strip()):
         raise BadSetup("Give the id of a model that the server has.")
     with editing(file) as data:
         providers = data["providers"] = convert(data.get("providers", {}), dict[str, Json], file, "providers")
         same = (name for name, entry in providers.items() if str(entry.get("baseUrl")).rstrip("/") == base_url)
-        free = (
-            name for n in range(len(providers) + 1) if (name := f"local-{n + 1}" if n else "local") not in providers
-        )
+        free = (name for name in chain(["local"], (f"local-{number}" for number in count(2))) if name not in providers)
         name = next(same, None) or next(free)
         # Pi offers a model only if its provider has a key, so there is a dummy one.
         entry = providers.setdefault(name, {"baseUrl": base_url, "api": "openai-completions", "apiKey": "none"})

@@ -49,7 +49,9 @@ def skill_files(place: str, seen: set[str] | None = None) -> Iterator[str]:
     elif seen is None and os.path.isfile(place):
         yield place
     else:
-        entries, top, seen = list_folder(place), seen is None, set() if seen is None else seen
+        entries = list_folder(place)
+        top = seen is None
+        seen = set() if seen is None else seen
         yield from (one.path for one in entries if one.name.lower() == "skill.md" or (top and is_markdown(one.name)))
         for folder in subfolders(entries, seen):
             yield from skill_files(folder, seen)

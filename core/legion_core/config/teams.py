@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from legion_core.config.fields import About, Amount, Count, Section
 from legion_core.config.files import Json, merged
 from legion_core.config.model import split_level
+from legion_core.config.notes import skipping
 from legion_core.config.validation import read_valid, validate
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.messages import Level
@@ -102,10 +103,8 @@ def load_teams(user_file: Path, project_file: Path | None, errors: list[str], wa
     for file in filter(None, (user_file, project_file)):
         own = read_valid(file, _Written, errors).stated
         for name, raw in own.pop("teams", {}).items():
-            try:
+            with skipping(f"the preset {name}", warnings):
                 presets[name] = _preset(name, raw, file)
-            except BadSetup as error:
-                warnings.append(f"Skipped the preset {name}: {error}")
         allowed = teams.peers
         data = merged(data, own)
         teams = msgspec.convert(data, TeamsFile, strict=False)

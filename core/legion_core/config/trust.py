@@ -14,9 +14,8 @@ def decide_trust(cwd: Path, approve: bool | None, default: Literal["ask", "alway
     """The flag, else the decision saved for the nearest folder, else the user's default."""
     if approve is None:
         file = user_dir() / "trust.json"
-        saved = {
-            folder: convert(value, bool, file, folder) for folder, value in read_json(file).items() if value is not None
-        }
+        stated = {folder: value for folder, value in read_json(file).items() if value is not None}
+        saved = {folder: convert(value, bool, file, folder) for folder, value in stated.items()}
         cwd = Path(os.path.realpath(cwd))
         decisions = (saved[str(folder)] for folder in (cwd, *cwd.parents) if str(folder) in saved)
         approve = next(decisions, {"ask": None, "always": True, "never": False}[default])
@@ -25,7 +24,8 @@ def decide_trust(cwd: Path, approve: bool | None, default: Literal["ask", "alway
 
 def save_trust(project: Path, trusted: bool, cwd: Path | None = None) -> None:
     """Record a decision for a folder and all below it, in place of any that lies nearer to `cwd`."""
-    project, cwd = Path(os.path.realpath(project)), Path(os.path.realpath(cwd or project))
+    project = Path(os.path.realpath(project))
+    cwd = Path(os.path.realpath(cwd or project))
     with editing(user_dir() / "trust.json") as saved:
         for folder in (cwd, *cwd.parents):
             if folder.is_relative_to(project):

@@ -44,7 +44,7 @@ def validate(data: Any, kind: type[S], file: Path | None = None, key: str = "") 
     try:
         stated, problems = remembered(f"{file}:{key}", kind, data, ask_pydantic) if file else ask_pydantic()
     except (RecursionError, ValueError):  # the second is pydantic's word for the first
-        stated, problems = None, [("", "is nested too deeply")]
+        problems = [("", "is nested too deeply")]
     if problems:
         lines = [f"{(key + where).lstrip('.')} {complaint}".strip() for where, complaint in problems[:MOST_PROBLEMS]]
         if len(problems) > MOST_PROBLEMS:

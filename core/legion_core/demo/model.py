@@ -13,7 +13,8 @@ from legion_core.demo.script import Line, Turn, next_line, verdict
 from legion_core.demo.story import PARTS
 
 THINKING = 0.5  # seconds before a reply begins
-PROSE, CODE = 110, 380  # characters a second
+PROSE = 110  # characters a second
+CODE = 380
 PIECE = 40  # characters of a call's arguments in one chunk
 CHARACTERS_A_TOKEN = 4
 
@@ -37,10 +38,8 @@ def deltas(line: Line, serial: int) -> Iterator[tuple[dict[str, Any], float]]:
         yield {"tool_calls": [{"index": index, "id": id, "type": "function", "function": {"name": name}}]}, 0
         text = json.dumps(arguments)
         for start in range(0, len(text), PIECE):
-            yield (
-                {"tool_calls": [{"index": index, "function": {"arguments": text[start : start + PIECE]}}]},
-                PIECE / CODE,
-            )
+            function = {"arguments": text[start : start + PIECE]}
+            yield {"tool_calls": [{"index": index, "function": function}]}, PIECE / CODE
 
 
 def application(*, paced: bool) -> web.Application:

@@ -54,7 +54,7 @@ def staged(*, paced: bool) -> Iterator[Path]:
                 start_new_session=True,
             )
         stack.callback(server.communicate)
-        _furnish(scratch, port)
+        _write_files(scratch, port)
         os.chdir(scratch / "tally")
         yield scratch / "tally"
 
@@ -71,7 +71,7 @@ def environment(scratch: Path, outer: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _furnish(scratch: Path, port: int) -> None:
+def _write_files(scratch: Path, port: int) -> None:
     free = dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0)
     model = {"id": "scripted", "contextWindow": 200_000, "cost": free}
     provider = {"baseUrl": f"http://127.0.0.1:{port}/v1", "api": "openai-completions", "models": [model]}
