@@ -224,7 +224,7 @@ async def test_a_file_that_both_wrote_during_a_command_needs_the_users_word(proj
 
 
 async def test_with_no_witness_what_a_long_command_wrote_needs_the_users_word(project, model, monkeypatch):
-    monkeypatch.setattr("legion_core.workspace.snapshots.history.BRIEF", -1)
+    monkeypatch.setattr("legion_core.workspace.snapshots.recorder.BRIEF", -1)
     project.configure(sandbox="off")
     await project.play([sh("echo two > notes.txt"), say("done")])
     assert "--all" in project.legion("undo", code=1).stderr

@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pygit2
 from msgspec import msgpack
 
 from legion_core.workspace.snapshots.records import Call, Change, Entry, Keeping, Kind, Recorded, Restore, Turn
 from legion_core.workspace.snapshots.testimony import Testimony
 
+FAULTS = (OSError, sqlite3.Error, pygit2.GitError)  # with which anything in the store may fail
 _SCHEMA = """
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;

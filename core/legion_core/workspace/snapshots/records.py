@@ -52,6 +52,10 @@ class Change(Struct, frozen=True, array_like=True):
     def name(self) -> str:
         return printable(self.path)
 
+    @property
+    def is_working_file(self) -> bool:
+        return self.kind == "file" and not self.path.startswith(b".git/")
+
     def reversed(self) -> "Change":
         return Change(self.kind, self.path, self.after, self.before, self.inode)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from legion_core.system import lock
 from legion_core.workspace.snapshots.git_state import GitState, git_folders
-from legion_core.workspace.snapshots.history import FAULTS, History, locked, not_kept
-from legion_core.workspace.snapshots.journal import Journal
+from legion_core.workspace.snapshots.history import History, locked, not_kept
+from legion_core.workspace.snapshots.journal import FAULTS, Journal
 from legion_core.workspace.snapshots.leases import Lease
 from legion_core.workspace.snapshots.objects import Objects, ids_in
 from legion_core.workspace.snapshots.places import DAY, KEEP_DAYS, journal_name, store_of

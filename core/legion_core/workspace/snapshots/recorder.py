@@ -1,0 +1,126 @@
+"""Takes snapshots of a checkout, and tells whose each change was."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cache
+from math import inf
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from legion_core.workspace.snapshots.git_state import GitState
+from legion_core.workspace.snapshots.journal import Journal
+from legion_core.workspace.snapshots.leases import Lease
+from legion_core.workspace.snapshots.records import Call, Change
+from legion_core.workspace.snapshots.scanner import Scanner
+from legion_core.workspace.snapshots.testimony import Testimony, ended_logs
+from legion_core.workspace.witness import written_at
+
+BRIEF = 2.0  # seconds into a call that has no witness, within which what is written is taken for its work
+
+
+class Recorder:
+    """What a sandbox's witness saw it change is an agent's, and so is what appears during a call that has no witness.
+    Any other change is the user's, and is not recorded. Its caller holds the checkout's lock."""
+
+    def __init__(
+        self, top: Path, journal: Journal, scanner: Scanner, lease: Lease, git: GitState, witnesses: Path | None
+    ) -> None:
+        """`witnesses`: the folder of their logs. A worktree has none, and its refs and index are Legion's own."""
+        self._top = top
+        self._journal = journal
+        self._scanner = scanner
+        self._lease = lease
+        self._git = git
+        self._witnesses = witnesses
+        self.over: dict[int, float] = {}  # calls that have ended, and when, which no snapshot has yet followed
+        self.seen_at = 0  # when the latest snapshot began, in nanoseconds
+        self.true_since = -inf  # the same, by the monotonic clock
+
+    def snapshot(self, *, everything: bool = False, ending: int = 0, restored: Collection[Change] = ()) -> None:
+        """`restored`: what an undo has just written."""
+        began = time.monotonic()
+        self.seen_at = time.time_ns()
+        ended = ended_logs(self._witnesses) if self._witnesses else []
+        with self._journal.transaction():
+            changes = self._scanner.scan(everything=everything)
+            if self._witnesses:
+                changes += self._git.refresh(self._journal)
+            own = {(change.key, entry) for change in restored for entry in (change.before, change.after)}
+            changes = [change for change in changes if (change.key, change.after) not in own]
+            testimony = self._journal.testimony()
+            watched = testimony.read(self._witnesses) if self._witnesses else set()
+            closed = self._attribute(changes, ending, testimony, watched)
+            testimony.move_on(self.seen_at)
+            self._journal.set_testimony(testimony)
+        for log in ended:
+            log.unlink()
+        self._scanner.in_step = True
+        self.true_since = began
+        for number in closed:
+            self.over.pop(number, None)
+
+    def _attribute(self, changes: list[Change], ending: int, testimony: Testimony, watched: set[str]) -> list[int]:
+        """Records each change for the call that most likely made it. Returns the calls that are over."""
+        calls = self._journal.calls()
+        ends = {number: self.over.get(number) or self._lease.ended(lease) for number, lease, _ in calls}
+        calls.sort(key=lambda each: (each[2].path is None, each[0] != ending))
+        made: defaultdict[Call, list[Change]] = defaultdict(list)
+        background = cache(self._journal.background_call)
+        for change in changes:
+            author = testimony.author(self._top, change) if change.is_working_file else None
+            for number, _, call in calls:
+                end = ends[number]
+                session = call.turn.session
+                is_in_time = end is None or number == ending or self._is_before(change, end)
+                if author and call.path is None:
+                    if session == author[0]:
+                        made[call].append(_doubted(change, author[1] or not is_in_time))
+                        break
+                elif session in watched and _would_be_seen(change, call):
+                    continue
+                elif call.may_change(change) and is_in_time:
+                    made[call].append(_doubted(change, self._may_be_users(change, call)))
+                    break
+            else:
+                if author and (last := background(author[0])):
+                    made[last].append(_doubted(change, author[1]))
+        for call, own in made.items():
+            self._journal.record(call, own)
+        over = [number for number, end in ends.items() if end is not None]
+        for number in over:
+            self._journal.close_call(number)
+        return over
+
+    def _may_be_users(self, change: Change, call: Call) -> bool:
+        """With no witness: whether they have had time to save it since the call began, or a merge had no cause to."""
+        if not self._witnesses or call.path or not change.is_working_file:
+            return False
+        if call.turn.is_merge:
+            return change.path not in call.merged
+        return written_at(os.fsencode(self._top) + b"/" + change.path) / 1e9 > call.began + BRIEF
+
+    def _is_before(self, change: Change, moment: float) -> bool:
+        """A deletion has no time. It counts as the agent's, since putting a file back costs nobody any work."""
+        if change.kind != "file":
+            return self._git.written_at(change.kind) <= moment
+        if change.after is None or change.after.is_folder:
+            return True
+        try:
+            return os.lstat(self._top / os.fsdecode(change.path)).st_ctime <= moment
+        except OSError:
+            return False
+
+
+def _would_be_seen(change: Change, call: Call) -> bool:
+    """Whether a witness's silence clears the call. It does not see a file's other names, nor git's own files."""
+    if call.access == "outside":
+        return False
+    return not change.inode if change.is_working_file else call.access != "git"
+
+
+def _doubted(change: Change, is_unsure: bool) -> Change:
+    """Putting back what has gone costs nobody any work."""
+    return replace(change, is_unsure=True) if is_unsure and change.after and not change.after.is_folder else change
