@@ -188,9 +188,18 @@ class RewindScreen(PatchPage):
         self.app.spawn(send)
 
     def _ask_to_skip(self, command: Rewind, refusal: EditsOverlap) -> None:
+        title = "Your edits overlap"
         text = f"Later edits overlap with what would be taken back, in {names(refusal.files)}."
-        items = [Item("Leave those files as they are, and rewind the rest"), Item("Change nothing")]
-        skipping = replace(command, skip_overlaps=True)
-        self.app.push_screen(
-            Choices("Your edits overlap", text, items, lambda no: None if no else self._send(skipping), at=1)
-        )
+        ways = {"Leave those files as they are, and rewind the rest": replace(command, skip_overlaps=True)}
+        if refusal.code == "WRITER_UNKNOWN":
+            title = "Were these yours?"
+            text = f"You or an agent's command changed {names(refusal.files)}."
+            ways["Take those back too"] = replace(command, unsure_too=True)
+        commands = list(ways.values())
+
+        def chosen(index: int) -> None:
+            if index < len(commands):
+                self._send(commands[index])
+
+        items = [*map(Item, ways), Item("Change nothing")]
+        self.app.push_screen(Choices(title, text, items, chosen, at=len(ways)))

@@ -47,7 +47,7 @@ class Checkout:
     @contextmanager
     def call(self, turn=None, path=None):
         turn = turn or self.new_turn()
-        number = self.history.begin(Call(turn, turn, path))
+        number = self.history.begin(Call(turn, turn, path, grace=math.inf))
         yield
         self.history.end(number)
 

@@ -216,19 +216,50 @@ async def test_a_file_that_both_wrote_during_a_command_needs_the_users_word(proj
         project.write("notes.txt", "mine\n")
         project.write("go", "")
         await engine.until_quiet()
-        with pytest.raises(EditsOverlap, match=r"you may have saved notes\.txt"):
+        with pytest.raises(EditsOverlap, match=r"you may have changed notes\.txt"):
             await prompt(engine, "/undo")
         await prompt(engine, "/undo --skip-overlaps")
         assert project.read("notes.txt") == "minE\n"
         assert not (project.repo / "began").exists()
 
 
-async def test_with_no_witness_what_a_long_command_wrote_needs_the_users_word(project, model, monkeypatch):
-    monkeypatch.setattr("legion_core.workspace.snapshots.recorder.BRIEF", -1)
-    project.configure(sandbox="off")
-    await project.play([sh("echo two > notes.txt"), say("done")])
-    assert "--all" in project.legion("undo", code=1).stderr
-    project.legion("undo", "--all")
+async def test_a_save_while_a_command_has_the_file_open_needs_the_users_word(project, model):
+    await need_bubblewrap()
+    own = "(echo x >> /dev/stdout; mv log moved) > log"
+    command = f"exec 3>> notes.txt 4> renamed; {own}; touch began; {until('go')}"
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", [sh(command), say("done")])))
+        await asyncio.to_thread(eventually, (project.repo / "began").exists)
+        project.write("notes.txt", "mine\n")
+        project.write("draft", "mine\n").rename(project.repo / "renamed")
+        project.write("go", "")
+        await engine.until_quiet()
+        with pytest.raises(EditsOverlap) as refused:
+            await prompt(engine, "/undo")
+    assert refused.value.files == ["notes.txt", "renamed"]
+
+
+async def test_a_save_in_the_moment_of_an_edit_needs_the_users_word(project, model, monkeypatch):
+    monkeypatch.setattr("legion_core.tools.change.diff", lambda *_: str(project.write("notes.txt", "mine\n")))
+    await project.play([write("two\n"), say("done")])
+    assert "you may have changed notes.txt" in project.legion("undo", code=1).stderr
+
+
+@pytest.mark.parametrize("sandbox", ["on", "off"])
+async def test_what_no_witness_saw_needs_the_users_word(project, model, monkeypatch, sandbox):
+    if sandbox == "on":
+        await need_bubblewrap()
+    else:
+        monkeypatch.setattr("legion_core.supervisor.snapshots.GRACE", -1)
+    project.configure(sandbox=sandbox)
+    async with project.engine(allow=("Bash",)) as engine:
+        command = call("bash", command="echo two > notes.txt", outside="to try")
+        await prompt(engine, model.part("root", [command, say("done")]))
+        with pytest.raises(EditsOverlap, match="--all"):
+            await prompt(engine, "/undo")
+        await prompt(engine, "/undo --all")
+        await prompt(engine, "/redo")
+        await engine.handle(Rewind("root", 0, unsure_too=True))
     assert project.read("notes.txt") == "one\n"
 
 

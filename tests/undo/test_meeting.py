@@ -73,7 +73,7 @@ async def test_an_undo_waits_for_a_merge_to_land_and_spares_what_was_saved_meanw
             await engine.handle(Prompt("/undo"))
         project.write("../go", "")
         await merging
-        with pytest.raises(Refusal, match="you may have saved saved"):
+        with pytest.raises(Refusal, match="you may have changed saved"):
             await prompt(engine, "/undo")
         assert "is open again" in await prompt(engine, "/undo --skip-overlaps")
     assert project.git("status", "--porcelain") == "?? saved"

@@ -75,7 +75,7 @@ class Game:
     def agent(self, killed=False):
         before = self.checkout.files()
         turn = self.checkout.new_turn()
-        number = self.checkout.history.begin(Call(turn, turn))
+        number = self.checkout.history.begin(Call(turn, turn, grace=60))
         for _ in range(self.random.randint(1, 5)):
             self.mutate()
         if killed:

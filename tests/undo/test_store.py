@@ -151,7 +151,7 @@ def test_a_branch_that_was_moved_or_pushed_stays(checkout, since, why):
 def test_after_a_kill_later_edits_are_the_users(checkout, monkeypatch):
     monkeypatch.setattr(leases, "AFTERLIFE", 0.001)
     turn = checkout.new_turn()
-    checkout.history.begin(Call(turn, turn))
+    checkout.history.begin(Call(turn, turn, grace=60))
     checkout.sh("echo 0 > price.txt")
     checkout.store.lease.renew()
     checkout.restart()
@@ -285,7 +285,7 @@ def test_a_fresh_checkout_reads_only_the_files_in_which_it_differs_from_a_pristi
     history = checkout.store.history(checkout.top.with_name("two"))
     assert history.start_from(pristine, [b"edited", b"gone/file", b"linked", b"linked/deep/file", b"a/b/c"])
     turn = checkout.new_turn()
-    number = history.begin(Call(turn, turn))
+    number = history.begin(Call(turn, turn, grace=60))
     assert len(read) == 2
     checkout.sh("cd ../two; echo broken > same/deep/file; rm -r a edited linked")
     history.end(number)
@@ -305,7 +305,7 @@ def test_calls_that_wait_together_share_a_snapshot_and_lose_nothing(checkout, mo
     turn = checkout.new_turn()
     checkout.sh("echo mine > users")
     asked = time.monotonic()
-    numbers = [history.begin(Call(turn, turn), asked) for _ in range(3)]
+    numbers = [history.begin(Call(turn, turn, grace=60), asked) for _ in range(3)]
     checkout.sh("touch one two")
     asked = time.monotonic()
     history.end(numbers[0], asked)

@@ -34,7 +34,7 @@ class Reply(Struct, omit_defaults=True):
             if self.unpushed is not None:
                 raise UnpushedCommits(message, self.unpushed)
             if self.overlaps:
-                raise EditsOverlap(message, self.overlaps)
+                raise EditsOverlap(message, self.overlaps, is_unsure=code == "WRITER_UNKNOWN")
             raise BadSetup(message) if code == "BAD_SETUP" else Refusal(code, message)
         return msgspec.json.decode(self.value, type=shape)
 

@@ -286,6 +286,7 @@ class Rewind(Command[Rewound]):
     files: bool = True
     conversation: bool = True
     skip_overlaps: bool = False
+    unsure_too: bool = False
 
 
 class Forked(Struct):

@@ -29,8 +29,9 @@ class UnpushedCommits(Refusal):
 class EditsOverlap(Refusal):
     """An undo would take back lines that were edited again since. The user may agree to leave those files."""
 
-    def __init__(self, message: str, files: list[str]) -> None:
-        super().__init__("EDITS_OVERLAP", message)
+    def __init__(self, message: str, files: list[str], *, is_unsure: bool = False) -> None:
+        """`is_unsure`: it is not known who wrote them, so the user may also have them taken back."""
+        super().__init__("WRITER_UNKNOWN" if is_unsure else "EDITS_OVERLAP", message)
         self.files = files
 
 

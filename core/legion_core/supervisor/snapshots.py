@@ -18,7 +18,7 @@ from legion_core.protocol.tools import Access
 from legion_core.supervisor.services import Services
 from legion_core.supervisor.shells import Shells
 from legion_core.workspace.snapshots.leases import BEAT
-from legion_core.workspace.snapshots.records import Call, Recorded, Turn
+from legion_core.workspace.snapshots.records import Call, Recorded, Rewrites, Turn
 
 if TYPE_CHECKING:
     from legion_core.git.worktree import Worktree
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+GRACE = 2.0  # seconds into a call, on a machine without bubblewrap, within which all that changes is its work
 THREADS = 3  # of its own, so that a long first snapshot holds up nothing else that needs a thread
 
 
@@ -89,9 +90,16 @@ class Snapshots:
 
     # Around a change
 
-    def keeping(
-        self, node: Node, path: Path | None = None, *, top: Path | None = None, access: Access = "outside"
-    ) -> AbstractAsyncContextManager[None]:
+    @asynccontextmanager
+    async def keeping(
+        self,
+        node: Node,
+        path: Path | None = None,
+        *,
+        top: Path | None = None,
+        access: Access = "outside",
+        rewrites: Rewrites | None = None,
+    ) -> AsyncIterator[None]:
         """What changes inside this block is the node's work. Refused, before the block, if files cannot be kept.
 
         `path`: the one file that will be written. `top`: where, if not in the node's own workspace.
@@ -100,7 +108,9 @@ class Snapshots:
         turn = self.turn_of(node)
         step = self.turn_of(self._services.tree.root) if top == self.project else turn
         name = os.fsencode(path.relative_to(top)) if path else None
-        return self._keeping(top, Call(turn, step, name, access=access))
+        has_grace = not path and (await self._shells.confinement()).method != "bubblewrap"
+        async with self._keeping(top, Call(turn, step, name, access=access, grace=GRACE if has_grace else 0), rewrites):
+            yield
 
     def merging(self, title: str, step: int, paths: Iterable[str]) -> AbstractAsyncContextManager[None]:
         """For Legion's own change to the user's branch or files, which is undone by itself."""
@@ -109,8 +119,8 @@ class Snapshots:
         return self._keeping(self.project, Call(turn, turn, merged=frozenset(map(os.fsencode, paths))))
 
     @asynccontextmanager
-    async def _keeping(self, top: Path, call: Call) -> AsyncIterator[None]:
-        begun = self._threads.submit(self._begin, top, call, time.monotonic())
+    async def _keeping(self, top: Path, call: Call, rewrites: Rewrites | None = None) -> AsyncIterator[None]:
+        begun = self._threads.submit(self._begin, top, call, time.monotonic(), rewrites)
 
         def end(asked: float) -> None:
             if not begun.exception():
@@ -128,9 +138,9 @@ class Snapshots:
             ending.add_done_callback(self._ended)
             await asyncio.wait([ending])
 
-    def _begin(self, top: Path, call: Call, asked: float) -> int:
+    def _begin(self, top: Path, call: Call, asked: float, rewrites: Rewrites | None) -> int:
         history = self._history(top)
-        number = history.begin(call, asked)
+        number = history.begin(call, asked, rewrites)
         if top == self.project:
             try:
                 self._shells.unkept[:] = map(str, history.unkept(call.turn.session))

@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from contextvars import ContextVar
 
 from legion_core.protocol.errors import Refusal
 from legion_core.system.files import within, write_atomic
@@ -29,6 +30,9 @@ _NOT_UTF8 = "[\udc80-\udcff]"  # how such a byte is decoded
 _BEYOND_ASCII = "[^\x00-\x7f\udc80-\udcff]"
 _WIDE_BOMS = ("\udcff\udcfe", "\udcfe\udcff", "\0\0\udcfe\udcff")
 
+# What each change read and wrote, for a caller that must tell it from a save of the user's in the same moment.
+rewrites: ContextVar[list[tuple[bytes, bytes]] | None] = ContextVar("rewrites", default=None)
+
 
 async def change(path: str, context: Context, rewrite: Callable[[str], str], *, size: int, create: bool) -> str:
     """Replaces a file's text with `rewrite` of it, and returns the diff. `size` is about how much text is brought."""
@@ -46,7 +50,10 @@ async def change(path: str, context: Context, rewrite: Callable[[str], str], *, 
             _keep_bytes(old, new)
             _keep_encoding(old, new)
             if new != old or not exists:
-                _save(target, new.encode(errors="surrogateescape"))
+                data = new.encode(errors="surrogateescape")
+                if (noted := rewrites.get()) is not None:
+                    noted.append((old.encode(errors="surrogateescape"), data))
+                _save(target, data)
         name = os.path.relpath(target, os.path.realpath(context.scope.root))
         return diff(name, mask(old, context.shell.secrets), mask(new, context.shell.secrets))
 

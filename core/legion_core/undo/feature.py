@@ -149,7 +149,7 @@ class UndoFeature(Feature):
                 yield
         else:
             await self._ask_if_unkept(node, path)
-            async with self._readings.around_write(node, call, path), snapshots.keeping(node, path):
+            async with self._readings.around_write(node, call, path):
                 yield
 
     async def _ask_if_unkept(self, node: Node, path: Path) -> None:

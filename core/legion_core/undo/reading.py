@@ -15,7 +15,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import ToolCall, ToolResultMessage, text_of
 from legion_core.protocol.records import Node
 from legion_core.supervisor.supervisor import Supervisor
-from legion_core.tools.change import MAX_FILE
+from legion_core.tools.change import MAX_FILE, rewrites
 from legion_core.tools.tool import open_file
 from legion_core.tools.toolbox import named_path
 
@@ -69,7 +69,11 @@ class Readings:
         is_known = digest is None or reading == Reading(digest, _WHOLE)
         if call.name == "write" and not is_known and not await self._is_safe(node, path):
             raise Refusal("UNREAD_FILE", _why(call.arguments.get("path") or path, reading, digest))
-        yield
+        is_here = node.spawn_mode != "pi" and (node.spawn_mode == "inprocess" or self._supervisor.shells.confines)
+        rewrites.set([] if is_here else None)
+        async with self._supervisor.snapshots.keeping(node, path, rewrites=rewrites.get()):
+            yield
+        rewrites.set(None)
         written = await _digest(path)
         if written and written != digest and (is_known or call.name == "write"):
             self._read[node.key, path] = Reading(written, _WHOLE)

@@ -43,8 +43,9 @@ async def rewind(supervisor: Supervisor, node: Node, command: Rewind) -> Rewound
     since = began(request)
     snapshots = supervisor.snapshots
     top = snapshots.top_of(node)
+    leeway = {"skip_overlaps": command.skip_overlaps, "unsure_too": command.unsure_too}
     if command.files and (changes := await _changes_since(supervisor, node, since)):
-        await snapshots.use(top, lambda history: history.check_undo(changes, skip_overlaps=command.skip_overlaps))
+        await snapshots.use(top, lambda history: history.check_undo(changes, **leeway))
     _check(supervisor, node, command)
 
     lines = await _stop_later_work(supervisor, node, since) if command.conversation else []
@@ -55,7 +56,7 @@ async def rewind(supervisor: Supervisor, node: Node, command: Rewind) -> Rewound
         key=time.time_ns(), node=node.key, position=command.position, context=node.context, assignment=assignment
     )
     if command.files and changes:
-        restore = await snapshots.use(top, lambda history: history.undo(changes, skip_overlaps=command.skip_overlaps))
+        restore = await snapshots.use(top, lambda history: history.undo(changes, **leeway))
         restored = [*what_changed(restore), *await supervisor.files_restored()]
         record.has_files = True
     record.undone_at, record.undone_in_checkout_at = await _undone_at(supervisor, node)

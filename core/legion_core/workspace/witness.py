@@ -8,6 +8,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import re
 import select
 import socket
 import stat
@@ -20,6 +21,7 @@ from typing import NamedTuple
 from msgspec import Struct, msgpack
 
 from legion_core.workspace import linux
+from legion_core.workspace.tally import CLOSED, REPLACED, Tally
 
 TOOLS_NAME = b"legion-tools"
 
@@ -35,12 +37,22 @@ class Held(Struct, array_like=True, tag=0):
 class Freed(Struct, array_like=True, tag=1):
     path: bytes
     at: int
+    written: int
+
+
+class Shared(Struct, array_like=True, tag=3):
+    """Someone else has saved a path that is held."""
+
+    path: bytes
 
 
 class Blind(Struct, array_like=True, tag=2):
     """The sandbox has changed something, and there is no telling what."""
 
     for_good: bool = False
+
+
+Observation = Held | Freed | Shared | Blind
 
 
 class _Call(NamedTuple):
@@ -51,6 +63,7 @@ class _Call(NamedTuple):
     paths: tuple[tuple[int | None, int | None], ...]  # each as a descriptor to start from, and a name
     follows: bool = False  # a link at the end
     flags: int | None = None  # of an `open`
+    opens: int = 0  # the flags that it implies
     moves: bool = False
 
 
@@ -58,11 +71,12 @@ _PLAIN = ((None, 0),)
 _AT = ((0, 1),)
 _FCHMOD = _Call(91, 52, ((0, None),), follows=True)
 _OPENAT2 = _Call(437, 437, _AT, follows=True)
+_RENAMEAT2 = _Call(316, 276, ((0, 1), (2, 3)), moves=True)
 _CALLS = (
     _Call(2, None, _PLAIN, follows=True, flags=1),  # open
     _Call(257, 56, _AT, follows=True, flags=2),  # openat
     _OPENAT2,
-    _Call(85, None, _PLAIN, follows=True),  # creat
+    _Call(85, None, _PLAIN, follows=True, opens=os.O_WRONLY),  # creat
     _Call(76, 45, _PLAIN, follows=True),  # truncate
     _Call(90, None, _PLAIN, follows=True),  # chmod
     _FCHMOD,
@@ -83,7 +97,7 @@ _CALLS = (
     _Call(266, 36, ((1, 2),)),  # symlinkat
     _Call(82, None, ((None, 0), (None, 1)), moves=True),  # rename
     _Call(264, 38, ((0, 1), (2, 3)), moves=True),  # renameat
-    _Call(316, 276, ((0, 1), (2, 3)), moves=True),  # renameat2
+    _RENAMEAT2,
 )
 _MACHINE = os.uname().machine
 _ARCH, _SECCOMP = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}.get(_MACHINE, (0, 0))
@@ -91,6 +105,8 @@ _BY_NUMBER = {number: call for call in _CALLS if (number := getattr(call, _MACHI
 _IO_URING_SETUP = 425
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _AT_FDCWD = -100
+_NO_REPLACE = 1
+_OWN_FILES = {b"/dev/stdout": b"/dev/fd/1", b"/dev/stderr": b"/dev/fd/2"}
 
 _LOAD, _IF_EQUAL, _IF_ANY, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x50000
@@ -145,12 +161,15 @@ class Witness:
         self._held: dict[bytes, tuple[int, float]] = {}  # by which thread, and since when
         self._pause = _SOONEST
         self._next_look = 0.0
+        self._tally: Tally | None = None
 
     def close(self) -> None:
         for descriptor in (self._log, self._proc, *self._listeners):
             os.close(descriptor)
+        if self._tally:
+            self._tally.close()
 
-    def note(self, entry: Held | Freed | Blind) -> None:
+    def note(self, entry: Observation) -> None:
         with suppress(OSError):  # on a full disk no snapshot is taken either
             os.write(self._log, framed(entry))
 
@@ -202,15 +221,38 @@ class Witness:
         if call is _FCHMOD and _as_int(arguments[0]) == -1:
             self._free()
             return
-        if call is _OPENAT2 and not struct.unpack("Q", self._read(thread, "mem", arguments[2])[:8])[0] & _WRITES:
-            return
+        flags = arguments[call.flags] if call.flags else call.opens
+        if call is _OPENAT2:
+            flags = struct.unpack("Q", self._read(thread, "mem", arguments[2])[:8])[0]
+            if not flags & _WRITES:
+                return
         paths = []
         for start, name in call.paths:
             folder = _AT_FDCWD if start is None else _as_int(arguments[start])
             text = b"" if name is None else self._read(thread, "mem", arguments[name]).partition(b"\0")[0]
             paths.append(self._resolve(thread, folder, text, follows=call.follows))
+        spares_existing = flags & os.O_EXCL or (call is _RENAMEAT2 and arguments[4] & _NO_REPLACE)
+        if spares_existing and os.path.lexists(paths[-1]):
+            return  # the call will fail
+        self._note_saves()
         for path in paths:
-            self._hold(thread, path, paths[0].removeprefix(self._top) if call.moves else None)
+            if path.startswith(self._top) and not path.startswith(self._top + b".git/"):
+                is_target = call.moves and path is paths[-1]
+                self._expect(path, REPLACED if is_target else CLOSED if flags & os.O_ACCMODE else 0)
+                self._hold(thread, path, paths[0].removeprefix(self._top) if call.moves else None)
+        if call.moves and self._tally:
+            self._tally.move(*paths)
+
+    def _expect(self, path: bytes, event: int) -> None:
+        try:
+            self._tally = self._tally or Tally()
+            self._tally.expect(path, event)
+        except OSError:
+            self.note(Blind())
+
+    def _note_saves(self) -> None:
+        for path in self._tally.saved_by_others() if self._tally else ():
+            self.note(Shared(path.removeprefix(self._top)))
 
     def _read(self, thread: int, name: str, offset: int = 0) -> bytes:
         descriptor = os.open(f"{thread}/{name}", os.O_RDONLY, dir_fd=self._proc)
@@ -220,6 +262,7 @@ class Witness:
             os.close(descriptor)
 
     def _resolve(self, thread: int, folder: int, name: bytes, *, follows: bool) -> bytes:
+        name = re.sub(b"^/dev/fd/", b"/proc/self/fd/", _OWN_FILES.get(name, name))
         if name.startswith(b"/proc/self/"):
             name = os.readlink(b"%d/%s" % (thread, name.removeprefix(b"/proc/self/")), dir_fd=self._proc)
         elif not name.startswith(b"/"):
@@ -238,8 +281,6 @@ class Witness:
             os.close(descriptor)
 
     def _hold(self, thread: int, path: bytes, source: bytes | None) -> None:
-        if not path.startswith(self._top) or path.startswith(self._top + b".git/"):
-            return
         now = time.monotonic()
         if path not in self._held or source is not None:
             self.note(Held(path.removeprefix(self._top), written_at(path), source))
@@ -256,7 +297,10 @@ class Witness:
         for path, (thread, since) in list(self._held.items()):
             if path not in still_open and not (thread in running and now - since < _UNDER_WAY):
                 del self._held[path]
-                self.note(Freed(path.removeprefix(self._top), time.time_ns()))
+                self.note(Freed(path.removeprefix(self._top), time.time_ns(), written_at(path)))
+        self._note_saves()
+        if self._tally:
+            self._tally.keep_only(still_open.union(self._held))
         self._pause = min(2 * self._pause, _LATEST)
         self._next_look = time.monotonic() + max(self._pause, 10 * (time.monotonic() - now))
 
@@ -267,7 +311,7 @@ class Witness:
             return False
 
 
-def framed(entry: Held | Freed | Blind) -> bytes:
+def framed(entry: Observation) -> bytes:
     packed = msgpack.encode(entry)
     return len(packed).to_bytes(2) + packed
 

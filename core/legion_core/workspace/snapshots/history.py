@@ -19,7 +19,7 @@ from legion_core.workspace.snapshots.patches import patch_of
 from legion_core.workspace.snapshots.places import WITNESSES
 from legion_core.workspace.snapshots.planning import joined
 from legion_core.workspace.snapshots.recorder import Recorder
-from legion_core.workspace.snapshots.records import Call, Recorded, Restore, printable
+from legion_core.workspace.snapshots.records import Call, Recorded, Restore, Rewrites, printable
 from legion_core.workspace.snapshots.restorer import Restorer
 from legion_core.workspace.snapshots.scanner import Scanner
 
@@ -109,7 +109,7 @@ class History:
         with self._alone():
             self._recorder.snapshot(everything=everything)
 
-    def begin(self, call: Call, asked: float = inf) -> int:
+    def begin(self, call: Call, asked: float = inf, rewrites: Rewrites | None = None) -> int:
         """Before a call. Returns the number to `end` it with. Refused if the files cannot be kept."""
         with self._alone():
             if asked >= self._recorder.true_since:
@@ -119,7 +119,10 @@ class History:
                 what = f"{names(map(printable, unreadable))} cannot be read, so a change could not be undone"
                 raise Refusal("NO_SNAPSHOT", f"Nothing was run: {what}. The user must make it readable, or move it.")
             self._lease.renew()
-            return self._journal.open_call(self._lease.name, call)
+            number = self._journal.open_call(self._lease.name, call)
+            if rewrites is not None:
+                self._recorder.rewrites[number] = rewrites
+            return number
 
     def end(self, number: int, asked: float = inf) -> None:
         """After it. If this fails, the next snapshot tells the call's changes from later ones by their times."""
@@ -129,7 +132,7 @@ class History:
                 self._recorder.snapshot(ending=number)
             else:
                 self._journal.close_call(number)
-                self._recorder.over.pop(number, None)
+                self._recorder.forget(number)
 
     def unkept(self, session: str, asked: float | None = None) -> list[Path]:
         """What was too large to keep, when `asked` or else at the last snapshot; less what the session made."""
@@ -190,9 +193,9 @@ class History:
         with self._alone():
             return self._restorer.undo(recorded, skip_overlaps=skip_overlaps, unsure_too=unsure_too)
 
-    def check_undo(self, recorded: list[Recorded], *, skip_overlaps: bool = False) -> None:
+    def check_undo(self, recorded: list[Recorded], *, skip_overlaps: bool = False, unsure_too: bool = False) -> None:
         with self._alone():
-            self._restorer.check_undo(recorded, skip_overlaps=skip_overlaps)
+            self._restorer.check_undo(recorded, skip_overlaps=skip_overlaps, unsure_too=unsure_too)
 
     def redo(self, *, skip_overlaps: bool = False) -> Restore:
         with self._alone():

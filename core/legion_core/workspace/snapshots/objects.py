@@ -21,6 +21,15 @@ def ids_in(content: bytes) -> Iterator[bytes]:
     return (content[start : start + _ID] for start in range(0, len(content), _ID))
 
 
+def content_of(data: bytes) -> bytes:
+    """As `Objects.add` gives it."""
+    return b"".join(_id_of(data[start : start + PIECE]) for start in range(0, len(data), PIECE))
+
+
+def _id_of(piece: bytes) -> bytes:
+    return hashlib.sha1(b"blob %d\0" % len(piece) + piece).digest()
+
+
 class Objects:
     """Blobs, stored as they are on disk, with no filter.
 
@@ -49,11 +58,11 @@ class Objects:
         return b"".join(ids)
 
     def _add_piece(self, piece: bytes) -> bytes:
-        digest = hashlib.sha1(b"blob %d\0" % len(piece) + piece)
-        name = digest.hexdigest()
+        blob = _id_of(piece)
+        name = blob.hex()
         if not self._odb.exists(name) and not self._borrow(name):
             self._odb.write(ObjectType.BLOB, piece)
-        return digest.digest()
+        return blob
 
     def _borrow(self, name: str) -> bool:
         loose = f"{name[:2]}/{name[2:]}"

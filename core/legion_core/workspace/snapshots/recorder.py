@@ -13,17 +13,16 @@ from msgspec.structs import replace
 from legion_core.workspace.snapshots.git_state import GitState
 from legion_core.workspace.snapshots.journal import Journal
 from legion_core.workspace.snapshots.leases import Lease
-from legion_core.workspace.snapshots.records import Call, Change
+from legion_core.workspace.snapshots.objects import content_of
+from legion_core.workspace.snapshots.records import Call, Change, Rewrites
 from legion_core.workspace.snapshots.scanner import Scanner
 from legion_core.workspace.snapshots.testimony import Testimony, ended_logs
 from legion_core.workspace.witness import written_at
 
-BRIEF = 2.0  # seconds into a call that has no witness, within which what is written is taken for its work
-
 
 class Recorder:
-    """What a sandbox's witness saw it change is an agent's, and so is what appears during a call that has no witness.
-    Any other change is the user's, and is not recorded. Its caller holds the checkout's lock."""
+    """What a sandbox's witness saw it change is an agent's. What appears during a call that has no witness is recorded
+    as unsure. Any other change is the user's, and is not recorded. Its caller holds the checkout's lock."""
 
     def __init__(
         self, top: Path, journal: Journal, scanner: Scanner, lease: Lease, git: GitState, witnesses: Path | None
@@ -36,6 +35,7 @@ class Recorder:
         self._git = git
         self._witnesses = witnesses
         self.over: dict[int, float] = {}  # calls that have ended, and when, which no snapshot has yet followed
+        self.rewrites: dict[int, Rewrites] = {}  # of the calls whose tool keeps such a list
         self.seen_at = 0  # when the latest snapshot began, in nanoseconds
         self.true_since = -inf  # the same, by the monotonic clock
 
@@ -53,14 +53,18 @@ class Recorder:
             testimony = self._journal.testimony()
             watched = testimony.read(self._witnesses) if self._witnesses else set()
             closed = self._attribute(changes, ending, testimony, watched)
-            testimony.move_on(self.seen_at)
+            testimony.move_on(self.seen_at, self._scanner.read)
             self._journal.set_testimony(testimony)
         for log in ended:
             log.unlink()
         self._scanner.in_step = True
         self.true_since = began
         for number in closed:
-            self.over.pop(number, None)
+            self.forget(number)
+
+    def forget(self, number: int) -> None:
+        self.over.pop(number, None)
+        self.rewrites.pop(number, None)
 
     def _attribute(self, changes: list[Change], ending: int, testimony: Testimony, watched: set[str]) -> list[int]:
         """Records each change for the call that most likely made it. Returns the calls that are over."""
@@ -82,7 +86,7 @@ class Recorder:
                 elif session in watched and _would_be_seen(change, call):
                     continue
                 elif call.may_change(change) and is_in_time:
-                    made[call].append(_doubted(change, self._may_be_users(change, call)))
+                    made[call].append(_doubted(change, self._may_be_users(change, number, call)))
                     break
             else:
                 if author and (last := background(author[0])):
@@ -94,13 +98,17 @@ class Recorder:
             self._journal.close_call(number)
         return over
 
-    def _may_be_users(self, change: Change, call: Call) -> bool:
-        """With no witness: whether they have had time to save it since the call began, or a merge had no cause to."""
-        if not self._witnesses or call.path or not change.is_working_file:
+    def _may_be_users(self, change: Change, number: int, call: Call) -> bool:
+        """Of a change that no witness has seen."""
+        if not self._witnesses:
             return False
+        if call.path:
+            return number in self.rewrites and change.path == call.path and not _is_among(change, self.rewrites[number])
         if call.turn.is_merge:
-            return change.path not in call.merged
-        return written_at(os.fsencode(self._top) + b"/" + change.path) / 1e9 > call.began + BRIEF
+            return change.is_working_file and change.path not in call.merged
+        if not change.is_working_file:
+            return call.access != "git" and not call.grace
+        return not call.grace or written_at(os.fsencode(self._top) + b"/" + change.path) / 1e9 > call.began + call.grace
 
     def _is_before(self, change: Change, moment: float) -> bool:
         """A deletion has no time. It counts as the agent's, since putting a file back costs nobody any work."""
@@ -121,6 +129,14 @@ def _would_be_seen(change: Change, call: Call) -> bool:
     return not change.inode if change.is_working_file else call.access != "git"
 
 
+def _is_among(change: Change, rewrites: Rewrites) -> bool:
+    if any(entry and entry.keeping == "large" for entry in (change.before, change.after)):
+        return True
+    made = [entry.content if entry else b"" for entry in (change.before, change.after)]
+    return any(made == list(map(content_of, rewrite)) for rewrite in rewrites)
+
+
 def _doubted(change: Change, is_unsure: bool) -> Change:
     """Putting back what has gone costs nobody any work."""
-    return replace(change, is_unsure=True) if is_unsure and change.after and not change.after.is_folder else change
+    holds_work = not change.is_working_file or (change.after and not change.after.is_folder)
+    return replace(change, is_unsure=True) if is_unsure and holds_work else change

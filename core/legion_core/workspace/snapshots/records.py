@@ -12,6 +12,7 @@ from legion_core.protocol.tools import Access
 Kind = Literal["file", "ref", "staged"]
 Keeping = Literal["kept", "large", "unreadable", "left out"]  # left out: a dependency or build folder
 Key = tuple[Kind, bytes]
+Rewrites = list[tuple[bytes, bytes]]  # what a file tool read, and what it wrote in its place
 
 
 class Entry(Struct, frozen=True, array_like=True):
@@ -79,6 +80,7 @@ class Call(Struct, frozen=True, array_like=True):
     began: float = field(default_factory=time.time)
     access: Access = "outside"  # with any other it is a command in a sandbox, which may have a witness
     merged: frozenset[bytes] = frozenset()  # the files that a merge is to change
+    grace: float = 0  # seconds for which all that changes is taken for its work, on a machine that has no witnesses
 
     def may_change(self, change: Change) -> bool:
         if self.path is None:

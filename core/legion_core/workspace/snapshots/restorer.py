@@ -36,13 +36,12 @@ class Restorer:
         recorded = self._journal.latest_step() if recorded is None else recorded
         if not recorded:
             raise Refusal("NOTHING_TO_UNDO", "There is nothing to undo: no change by an agent is on record here.")
-        changes = [replace(each.change, is_unsure=False) if unsure_too else each.change for each in recorded]
-        return self._take_back(_undo_of(recorded), changes, skip_overlaps)
+        return self._take_back(_undo_of(recorded), _changes_of(recorded, unsure_too), skip_overlaps)
 
-    def check_undo(self, recorded: list[Recorded], *, skip_overlaps: bool = False) -> None:
+    def check_undo(self, recorded: list[Recorded], *, skip_overlaps: bool, unsure_too: bool) -> None:
         """Refuses as `undo` would, and changes nothing."""
         self._recorder.snapshot()
-        self._plan(_undo_of(recorded), [each.change for each in recorded], skip_overlaps)
+        self._plan(_undo_of(recorded), _changes_of(recorded, unsure_too), skip_overlaps)
 
     def redo(self, *, skip_overlaps: bool = False) -> Restore:
         resumed = self._get_ready()
@@ -72,12 +71,12 @@ class Restorer:
         """Fills in what `restore` will write, and its notes."""
         planned = plan(self._journal, self._objects, (change.reversed() for change in reversed(changes)))
         doubted = {change.key for change in changes if change.is_unsure}
-        if unsure := [change.name for change in planned.changes if change.key in doubted]:
+        if unsure := sorted({_name_of(change) for change in planned.changes if change.key in doubted}):
             if not skip_overlaps:
-                what = f"you may have saved {names(unsure)} yourself while an agent's command ran"
+                what = f"you may have changed {names(unsure)} yourself while an agent's command ran"
                 cure = "Undo with --skip-overlaps to leave that as it is, or with --all to take it back too."
-                raise EditsOverlap(f"Nothing was changed: {what}. {cure}", unsure)
-            restore.notes.append(f"Left, since you may have edited them: {names(unsure)}.")
+                raise EditsOverlap(f"Nothing was changed: {what}. {cure}", unsure, is_unsure=True)
+            restore.notes.append(f"Left, since you may have changed them: {names(unsure)}.")
             sure = (change.reversed() for change in reversed(changes) if change.key not in doubted)
             planned = plan(self._journal, self._objects, sure)
         restore.changes = planned.changes
@@ -140,9 +139,17 @@ class Restorer:
         return Writer(self._top, self._objects, self._recorder.seen_at).write(files)
 
 
+def _changes_of(recorded: list[Recorded], unsure_too: bool) -> list[Change]:
+    return [replace(each.change, is_unsure=False) if unsure_too else each.change for each in recorded]
+
+
 def _undo_of(recorded: list[Recorded]) -> Restore:
     has_merge = any(each.step.is_merge for each in recorded)
     return Restore(recorded[0].step, [], undoes=[each.id for each in recorded], has_merge=has_merge)
+
+
+def _name_of(change: Change) -> str:
+    return {"file": change.name, "ref": _short(change.path), "staged": "the index"}[change.kind]
 
 
 def _short(ref: bytes) -> str:

@@ -43,6 +43,7 @@ class Scanner:
         self._linked: set[bytes] = set()  # files with hard links: a write by another name is not reported
         self._selection = Selection(top, git)
         self._changes: list[Change] = []
+        self.read: dict[bytes, int] = {}  # the files that the latest scan read, and when each had been written
         self._is_first = True
         self.in_step = False  # whether the journal holds all that the watcher has reported so far
 
@@ -50,6 +51,7 @@ class Scanner:
         """The caller sets `in_step` once it has committed the journal."""
         self._selection = Selection(self._top, self._git)
         self._changes = []
+        self.read = {}
         reported = self._watcher.changed() if self._watcher else None
         trusted = self.in_step and not everything
         self.in_step = False
@@ -183,6 +185,7 @@ class Scanner:
     def _read(self, path: bytes, found: os.stat_result, seen: Seen | None) -> Seen | None:
         absolute = self._prefix + path
         stamp = stamp_of(found) + (b"?" if is_recent(found) else b"")  # a doubtful one matches nothing
+        self.read[path] = min(found.st_mtime_ns, found.st_ctime_ns)
         if stat.S_ISLNK(found.st_mode):
             return Seen(found.st_mode, os.readlink(absolute), "kept", stamp)
         if not stat.S_ISREG(found.st_mode):

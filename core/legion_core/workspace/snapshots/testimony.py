@@ -7,12 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from msgspec import DecodeError, Struct, msgpack
+from msgspec.structs import replace
 
 from legion_core.workspace.snapshots.records import Change, parent_of
-from legion_core.workspace.witness import Blind, Freed, Held, written_at
+from legion_core.workspace.witness import Blind, Freed, Held, Observation, Shared, written_at
 
 _STILL = 1 << 62  # nanoseconds
-_decode = msgpack.Decoder(Held | Freed | Blind).decode
+_TICK = 10_000_000  # by which the times of files may lag the clock
+_decode = msgpack.Decoder(Observation).decode
 
 
 class Claim(Struct, array_like=True):
@@ -21,6 +23,7 @@ class Claim(Struct, array_like=True):
     until: int = _STILL
     is_tree: bool = False
     is_shared: bool = False  # someone else has written to it too
+    written: int = _STILL  # when the path itself had last been written, as it was let go
 
 
 class Log(Struct, array_like=True):
@@ -36,6 +39,7 @@ class Testimony(Struct, array_like=True):
 
     since: int = 0
     logs: dict[str, Log] = {}  # by file name, which begins with the session's key
+    fresh: dict[bytes, int] = {}  # the files that a snapshot has seen written after `since`, and when
 
     def read(self, folder: Path) -> set[str]:
         """After a scan. Returns the sessions whose sandboxes have been fully watched."""
@@ -51,17 +55,20 @@ class Testimony(Struct, array_like=True):
                 blind.add(_session_of(name))
         return set(map(_session_of, self.logs)) - blind
 
-    def _hear(self, log: Log, entry: Held | Freed | Blind) -> None:
+    def _hear(self, log: Log, entry: Observation) -> None:
         match entry:
             case Held(path, written, source):
                 earlier = [claim for _, claim in self._claims_on(path)]
                 moved = log.claims.get(source) if source else None
-                is_shared = written > max([self.since, *(claim.until for claim in earlier)])
+                is_shared = written > max(self.fresh.get(path, self.since), self._last_own_write(path))
                 is_shared |= any(claim.is_shared for claim in (*earlier, moved) if claim)
                 was_tree = path in log.claims and log.claims[path].is_tree
                 log.claims[path] = Claim(_STILL, was_tree or source is not None, is_shared)
-            case Freed(path, at) if path in log.claims:
+            case Freed(path, at, written) if path in log.claims:
                 log.claims[path].until = at
+                log.claims[path].written = written
+            case Shared(path) if path in log.claims:
+                log.claims[path].is_shared = True
             case Blind(for_good):
                 log.is_blind |= for_good
 
@@ -73,20 +80,30 @@ class Testimony(Struct, array_like=True):
                     yield name, claim
             above = parent_of(above)
 
+    def _last_own_write(self, path: bytes) -> int:
+        """What was written there later is not a sandbox's work."""
+        times = (
+            claim.written if self.logs[name].claims.get(path) is claim else claim.until
+            for name, claim in self._claims_on(path)
+        )
+        return max(times, default=0)
+
     def author(self, top: Path, change: Change) -> tuple[str, bool] | None:
         """The session whose sandbox made a change, and whether it is unsure that nobody else had a part in it."""
         claims = list(self._claims_on(change.path))
         if not claims:
             return None
-        name, last = max(claims, key=lambda each: each[1].until)
+        name, _ = max(claims, key=lambda each: each[1].until)
         is_shared = any(claim.is_shared for _, claim in claims)
-        return _session_of(name), is_shared or written_at(os.fsencode(top) + b"/" + change.path) > last.until
+        is_written_since = written_at(os.fsencode(top) + b"/" + change.path) > self._last_own_write(change.path)
+        return _session_of(name), is_shared or is_written_since
 
-    def move_on(self, began: int) -> None:
-        """After the snapshot that began then."""
-        self.since = began
+    def move_on(self, began: int, read: dict[bytes, int]) -> None:
+        """After the snapshot that began then. `read`: the files that it read, and when each had been written."""
+        self.since = began - _TICK
+        self.fresh = {path: written for path, written in (self.fresh | read).items() if written > self.since}
         for log in self.logs.values():
-            log.claims = {path: Claim(one.until, one.is_tree) for path, one in log.claims.items() if one.until > began}
+            log.claims = {path: replace(one, is_shared=False) for path, one in log.claims.items() if one.until > began}
 
 
 def ended_logs(folder: Path) -> list[Path]:
@@ -106,7 +123,7 @@ def _logs_in(folder: Path) -> list[str]:
         return []
 
 
-def _entries(log: Log, data: bytes) -> Iterator[Held | Freed | Blind]:
+def _entries(log: Log, data: bytes) -> Iterator[Observation]:
     start = 0
     while (end := start + 2 + int.from_bytes(data[start : start + 2])) <= len(data):
         try:
