@@ -169,7 +169,10 @@ class Paper(ScrollPane):
 
     def show(self, review: Review | None, patch: Patch, tab: str) -> None:
         if (showing := (review, patch, tab) if review else None) != self._showing:
-            self._showing, self._written, self._for, self.top = showing, None, None, 0
+            self._showing = showing
+            self._written = None
+            self._for = None
+            self.top = 0
             self.redraw()
 
     def title(self) -> Line:
@@ -203,7 +206,8 @@ class Requests(ScrollPane):
 
     def __init__(self, choose: Callable[[int], object]) -> None:
         super().__init__(id="requests")
-        self.active, self._choose = False, choose
+        self.active = False
+        self._choose = choose
         self.mrs: list[MergeRequest] = []
         self.index = 0
 
@@ -218,8 +222,10 @@ class Requests(ScrollPane):
         return super().body(width, height)
 
     def row(self, index: int, width: int) -> Line:
-        palette, mr = self.palette, self.mrs[index]
-        status, name = palette.status(mr.status), clip(mr.id.removeprefix("root."), width)
+        palette = self.palette
+        mr = self.mrs[index]
+        status = palette.status(mr.status)
+        name = clip(mr.id.removeprefix("root."), width)
         state = grade_badge(palette, mr) if mr.status == "open" else [Segment(mr.status_text, status.style)]
         row = spread([status, Segment(f" {name}", palette.text)], state, width)
         return self.marked(row, width) if index == self.index else row

@@ -40,8 +40,8 @@ async def load_patch(text: str, palette: Palette) -> Patch:
 
 
 def tally(palette: Palette, added: int, removed: int) -> Line:
-    parts = [Segment(f" +{added:,}", palette.ok)] * bool(added)
-    return parts + [Segment(f" −{removed:,}", palette.error)] * bool(removed)
+    sums = [("+", added, palette.ok), ("−", removed, palette.error)]
+    return [Segment(f" {sign}{count:,}", style) for sign, count, style in sums if count]
 
 
 def path_line(palette: Palette, path: str, width: int, style: Style) -> Line:
@@ -68,7 +68,8 @@ class PatchPane(ScrollPane):
 
     def __init__(self, name: Callable[[], Line]) -> None:
         super().__init__()
-        self.patch, self.shift = Patch(), 0
+        self.patch = Patch()
+        self.shift = 0
         self.nothing = READING
         self.moved: Callable[[], object] = lambda: None
         self._name_of = name
@@ -80,7 +81,10 @@ class PatchPane(ScrollPane):
     def show(self, patch: Patch, nothing: tuple[str, str], top: int = 0) -> None:
         self.patch = patch
         self.nothing = nothing
-        self.top, self.shift, self._chosen, self._colours = top, 0, None, {}
+        self.top = top
+        self.shift = 0
+        self._chosen = None
+        self._colours = {}
         self.redraw()
         self.moved()
 
@@ -95,13 +99,17 @@ class PatchPane(ScrollPane):
 
     def go_to(self, file: int) -> None:
         if 0 <= file < len(self.patch.files):
-            self.top, self.shift, self._chosen = self.patch.files[file].start, 0, file
+            self.top = self.patch.files[file].start
+            self.shift = 0
+            self._chosen = file
             self.redraw()
             self.moved()
 
     def move(self, move: Move) -> None:
-        if move in ("left", "right"):
-            self.shift = max(0, self.shift - _SHIFT) if move == "left" else self.shift + _SHIFT * self._cropped
+        if move == "left":
+            self.shift = max(0, self.shift - _SHIFT)
+        elif move == "right":
+            self.shift += _SHIFT if self._cropped else 0
         else:
             self._chosen = None
         super().move(move)
@@ -144,11 +152,12 @@ class PatchPane(ScrollPane):
         return super().body(width, height)
 
     def row(self, index: int, width: int) -> Line:
-        palette, row, digits = self.palette, self.patch.rows[index], self.patch.digits
+        palette = self.palette
+        row = self.patch.rows[index]
         if row.kind == "file":
             return self._heading(self.patch.files[self.patch.file_at(index)], width)
         numbers = [row.old, row.new] if width >= self.BOTH_NUMBERS else [row.new or row.old]
-        margin = "".join(f"{number or '':>{digits}} " for number in numbers)
+        margin = "".join(f"{number or '':>{self.patch.digits}} " for number in numbers)
         if row.kind not in "+- ":
             mark = f"{'⋮' if row.kind == 'hunk' else '':>{len(margin) - 1}}   "
             return [Segment(mark + clip(row.text, width), palette.faint if row.kind == "hunk" else palette.warning)]
@@ -173,7 +182,8 @@ class PatchPane(ScrollPane):
         if len(text) > _LONG:
             return [Segment(_visible(text[self.shift : self.shift + width * 4]), self.palette.text)]
         if self._coloured_in is not self.palette:
-            self._coloured_in, self._colours = self.palette, {}
+            self._coloured_in = self.palette
+            self._colours = {}
         if index not in self._colours:
             self._colour(index)
         code = self._emphasised(self._colours[index], index)
@@ -208,7 +218,8 @@ class PatchPane(ScrollPane):
         return rows[index].text[:80].lstrip().startswith(_DEFINITIONS) and not rows[index - 1].text[:80].strip()
 
     def _emphasised(self, code: Line, index: int) -> Line:
-        row, palette = self.patch.rows[index], self.palette
+        palette = self.palette
+        row = self.patch.rows[index]
         if row.kind == " " or palette.ansi or not (span := changed_span(self.patch.rows, index)):
             return code
         start, end = (cell_len(_visible(row.text[:at])) for at in span)

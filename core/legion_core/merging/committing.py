@@ -21,7 +21,8 @@ class Committing:
     """Commits with the user's identity, signing and hooks."""
 
     def __init__(self, jobs: Jobs, verification: Verification) -> None:
-        self._jobs, self._verification = jobs, verification
+        self._jobs = jobs
+        self._verification = verification
 
     async def committer(self, ssh_auth_sock: str | None) -> Committer:
         seconds = self._jobs.supervisor.config.settings.subagents.legion.verify_command_timeout_ms / 1000
@@ -40,7 +41,8 @@ class Committing:
     async def _run_hooks(self, job: Job, committer: Committer, commit: Commit, onto: Commit, message: str) -> str:
         """They run an agent's files, so the commit is rehearsed in a workspace. Returns the message that they leave."""
         assert committer.hooks
-        jobs, identity = self._jobs, await committer.identity()
+        jobs = self._jobs
+        identity = await committer.identity()
         async with self._verification.workspace(job, commit) as (workspace, checkout):
             implied = await jobs.implied_install(job, workspace.dependencies, checkout, commit)
             if fault := (await jobs.checker.install(workspace, checkout, implied)).fault:
@@ -80,7 +82,8 @@ async def _replay(repository: Repository, job: Job, onto: Commit, tree: str) -> 
     while len(entries) > 1 and not (merged := await repository.merge(onto, base, entries[0].commit)).conflicts:
         entry = entries.pop(0)
         steps.append((merged.tree, entry.message))
-        onto, base = Commit(onto.id, merged.tree), entry.commit
+        onto = Commit(onto.id, merged.tree)
+        base = entry.commit
     return [*steps, (tree, "\n".join(entry.message for entry in entries))]
 
 

@@ -33,8 +33,11 @@ class Requests:
     def __init__(self, jobs: Jobs, merging: Merging, helpers: Helpers, reviews: Reviews, comments: Comments) -> None:
         self._comments = comments
         self._reviews = reviews
-        self._jobs, self._merging, self._helpers = jobs, merging, helpers
-        self._supervisor, self._tree = jobs.supervisor, jobs.tree
+        self._jobs = jobs
+        self._merging = merging
+        self._helpers = helpers
+        self._supervisor = jobs.supervisor
+        self._tree = jobs.tree
 
     def of(self, by: Node | None) -> list[MergeRequest]:
         return [
@@ -68,8 +71,10 @@ class Requests:
         return self._jobs.all[node.key]
 
     async def show(self, job: Job) -> Review:
-        mr, repository = self._jobs.mrs[job.key], await self._jobs.repository()
-        base, commit = await repository.find(mr.base), await repository.find(mr.commit)
+        mr = self._jobs.mrs[job.key]
+        repository = await self._jobs.repository()
+        base = await repository.find(mr.base)
+        commit = await repository.find(mr.commit)
         patch = await reading.patch(repository, base.tree, commit.tree) if base and commit else ""
         verdict = job.verdicts.get(binding(job, commit.tree)) if commit else None
         said = f"Not reviewed: {'it has changed since its review' if job.verdicts else 'no reviewer has seen it'}."
@@ -141,7 +146,8 @@ class Requests:
                 "INVALID_PARAMS", "After the @ goes the commit that `legion mr show` prints on its first line."
             )
         job = self.find(name)
-        mr, seen = self._jobs.mrs[job.key], commit or prefix or job.shown
+        mr = self._jobs.mrs[job.key]
+        seen = commit or prefix or job.shown
         again = f"Look at it with /mr or `legion mr show {mr.id}`."
         if not mr.commit.startswith(seen) and mr.status in ACCEPTED:
             raise Refusal("INVALID_PARAMS", f"The work of {mr.id} is {mr.status} already. It was {mr.commit[:12]}.")
@@ -346,10 +352,12 @@ class Requests:
 
     async def diff(self, node: Node) -> str:
         """All that has changed in the worktree where it works."""
-        job, repository = self._jobs.home(node), await self._jobs.repository()
+        job = self._jobs.home(node)
+        repository = await self._jobs.repository()
         if job is None:
             raise Refusal("NOT_FOUND", f"{node.id} helps with a merge. Its result will show in the merge request.")
-        worktree, mr = await self._jobs.worktree(job), self._jobs.mrs.get(job.key)
+        worktree = await self._jobs.worktree(job)
+        mr = self._jobs.mrs.get(job.key)
         if mr and mr.status in ACCEPTED and job.state == "gone":
             return (await self.show(job)).patch
         if job.state == "ready" and worktree.exists:

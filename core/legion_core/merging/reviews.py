@@ -61,7 +61,9 @@ class Reviews:
     """The reviewers that a lead launches, and those that Legion does."""
 
     def __init__(self, jobs: Jobs, worktrees: Worktrees, comments: Comments) -> None:
-        self._jobs, self._supervisor, self._ledger = jobs, jobs.supervisor, jobs.ledger
+        self._jobs = jobs
+        self._supervisor = jobs.supervisor
+        self._ledger = jobs.ledger
         self._worktrees = worktrees
         self._comments = comments
         self._readings = {reading.key: reading for reading in jobs.ledger.load(Reading)}
@@ -146,7 +148,8 @@ class Reviews:
         if reading.binding != (bound := binding(job, tree)):
             shown = await self.diff_text(job.base.tree, tree)
             self._supervisor.send(reviewer, "reminder", f"The whole change under review, as it is now.\n{shown}")
-            reading.binding, reading.reminded = bound, False
+            reading.binding = bound
+            reading.reminded = False
             self._ledger.save(reading)
 
     @naming_disk_faults
