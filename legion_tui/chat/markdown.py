@@ -108,6 +108,8 @@ def _inline(parent: Tree, palette: Palette, style: Style) -> Line:
             line.append(Segment(node.content, style + palette.function))
         elif node.type in ("softbreak", "hardbreak"):
             line.append(Segment("\n"))
+        elif node.markup == "__":  # far more often part of a name, as in __repr__, than a way to write bold
+            line += [Segment("__", style), *_inline(node, palette, style), Segment("__", style)]
         else:
             inner = _inline(node, palette, style + _MARKS.get(node.type))
             address = one_line(str(node.attrs.get("href") or node.attrs.get("src") or ""))

@@ -156,3 +156,8 @@ async def test_a_foreign_tools_details_may_be_of_any_shape():
             )
             pilot.app.fake.push(ev.MessageEnd(ROOT, result))
         await sees(pilot, "graph0", "graph1", "graph2")
+
+
+def test_underscores_in_a_name_are_not_bold():
+    (row,) = markdown("Fix Result.__repr__ and __init__.py", PALETTE, 80)
+    assert plain(row) == "Fix Result.__repr__ and __init__.py"
