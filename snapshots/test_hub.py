@@ -14,14 +14,15 @@ from snapshots import recordings, teams
 from snapshots.test_home import staging
 
 
-async def asking(pilot):
+async def asking(pilot, is_revised=False):
     entries = [
         entry_of({"id": key, "title": task.title, "deps": task.deps, "estimated_minutes": task.estimated_minutes}, key)
         for key, task in pilot.app.view.tasks.items()
     ]
+    seen = [*entries[:2], *entries[3:], replace(entries[0], id="T-013")] if is_revised else []
     entries[0] = replace(entries[0], spec="One class, with a field for each column. Dates are ISO strings.")
     entries[1] = replace(entries[1], spec="Quote as RFC 4180 says.\nStream the rows.", acceptance="a million rows fit")
-    plan = checkpoint(entries, PlanSettings(), ["pytest -q"], ["T-004 and T-005 both touch src/shop/export.py"])
+    plan = checkpoint(entries, PlanSettings(), ["pytest -q"], ["T-004 and T-005 both touch src/shop/export.py"], seen)
     choices = {"choices": ("yes", "edit", "cancel"), "default": "cancel", "plan": plan}
     pilot.app.fake.push(Question(key=1, node=1, title="Dispatch these 12 tasks?", text=preview_text(plan), **choices))
 
@@ -52,6 +53,7 @@ SCENES = {
     "settings": (recordings.empty, configured, "/teams-settings"),
     "plan": (teams.planned,),
     "checkpoint": (teams.planned, asking),
+    "checkpoint-revised": (teams.planned, partial(asking, is_revised=True)),
     "checkpoint-revise": (teams.planned, asking, revising),
     "round-table": (teams.round_table,),
     "round-table-done": (partial(teams.round_table, "done"),),

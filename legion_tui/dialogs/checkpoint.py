@@ -22,7 +22,12 @@ def _graph_row(palette: Palette, row: GraphRow, width: int) -> Line:
     before, dot, after = row.rails.partition("●")
     left = [Segment(before, palette.faint), Segment(dot, palette.info)]
     left += [Segment(safe(f"{after}  {row.key}  "), palette.faint), Segment(one_line(row.title), palette.text)]
-    return spread(left, cut([Segment(one_line(row.notes), palette.muted)], width // 3), width)
+    notes = cut([Segment(one_line(row.notes), palette.muted)], width // 3)
+    return spread(left, [*_revision(palette, row.revision), space(2), *notes] if row.revision else notes, width)
+
+
+def _revision(palette: Palette, word: str) -> Line:
+    return [Segment(f"  {word}", palette.warning + palette.bold)] if word else []
 
 
 def _tightened(rows: list[GraphRow]) -> list[GraphRow]:
@@ -41,7 +46,11 @@ def _fact_rows(palette: Palette, fact: Fact, width: int) -> list[Line]:
 
 def _spec_rows(palette: Palette, task: TaskSpec, width: int) -> list[Line]:
     title = [Segment(f"{one_line(task.key)}  ", palette.info), Segment(one_line(task.title), palette.strong)]
-    return [[], *wrap(title, width), *hang([space(2)], paragraph(task.spec, palette.muted, width - 2))]
+    return [
+        [],
+        *wrap(title + _revision(palette, task.revision), width),
+        *hang([space(2)], paragraph(task.spec, palette.muted, width - 2)),
+    ]
 
 
 class Checkpoint(AskedToChoose):

@@ -312,11 +312,12 @@ async def test_a_plan_shows_its_specs_and_takes_changes_in_words(project, model)
         assert "The plan is as it was. There is no task T-009." in question.text
         question = await answer("Drop B.")
         assert [(one["id"], one["deps"]) for one in json.loads(project.read(".legion/tasks.json"))][1] == ("c", ["a"])
+        assert "Revised: changed c (deps); dropped b" in question.text
         assert not model.of("job")
         job = model.parts["job"]
         model.parts["job"] = model.parts["replan"]  # the planner is shown the tasks, and so their cue
         question = await answer("add one for d")
-        assert [one.key for one in question.plan.specs] == ["a", "c", "d"]
+        assert [(one.key, one.revision) for one in question.plan.specs] == [("a", ""), ("c", ""), ("d", "new")]
         assert "add one for d" in model.of("job")[0].last
         question = await answer("and more")
         assert "The plan is as it was. The planner gave no plan" in question.text

@@ -246,6 +246,7 @@ class Drafting:
         checks = tuple(dict.fromkeys((*project_checks, *plan.flags.verify)))
         fault = ""
         unchanged = ""  # why the user's last words had no effect
+        seen = plan.outline.entries if plan.outline and plan.revising else ()
         while True:
             if plan.revising:
                 unchanged = await self._await_revision()
@@ -257,7 +258,8 @@ class Drafting:
             if unchanged:
                 warnings.insert(0, f"The plan is as it was. {unchanged[:300]}")
                 unchanged = ""
-            preview = await asyncio.to_thread(text.checkpoint, entries, plan.settings, checks, warnings)
+            preview = await asyncio.to_thread(text.checkpoint, entries, plan.settings, checks, warnings, seen)
+            seen = entries
             shown = text.preview_text(preview)
             if not plan.settings.swarm.human_checkpoint_after_decompose:
                 approver.show(shown if plan.flags.yes else f"{shown}\nDispatching without asking, as legion.toml says.")

@@ -1,11 +1,12 @@
-"""Changes to a plan, said in words, that need no model."""
+"""Changes to a plan: those in words that need no model, and what a revision came to."""
 
 import re
 from collections.abc import Collection, Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from legion_core.board.entry import Entry, invalid
+from legion_core.protocol.describe import names
 from legion_core.protocol.graph import layers
 
 _DROP = re.compile(r"(?:drop|remove|delete|skip)\s+(?:tasks?\s+)?(.+?)\.?", re.IGNORECASE | re.DOTALL)
@@ -31,3 +32,26 @@ def without(entries: Sequence[Entry], dropped: Collection[str]) -> tuple[Entry, 
             groups = (deps[dep] if dep in dropped else (dep,) for dep in deps[key])
             deps[key] = tuple(dict.fromkeys(dep for group in groups for dep in group))
     return tuple(replace(entry, deps=deps[entry.id]) for entry in entries if entry.id not in dropped)
+
+
+def revisions(before: Sequence[Entry], after: Sequence[Entry]) -> dict[str, str]:
+    """Which tasks are "new" or "changed". In a first draft none is."""
+    old = {entry.id: entry for entry in before}
+    return {entry.id: "changed" if entry.id in old else "new" for entry in after if old and old.get(entry.id) != entry}
+
+
+def summary(before: Sequence[Entry], after: Sequence[Entry]) -> str:
+    """As in `changed T-002 (spec, deps); dropped T-003`."""
+    old = {entry.id: asdict(entry) for entry in before}
+    new = {entry.id: asdict(entry) for entry in after}
+    changed = []
+    for key, fields in new.items():
+        if key in old and fields != old[key]:
+            parts = (name.replace("_", " ") for name, value in fields.items() if value != old[key][name])
+            changed.append(f"{key} ({', '.join(parts)})")
+    groups = {
+        "added": [key for key in new if key not in old],
+        "changed": changed,
+        "dropped": [key for key in old if key not in new],
+    }
+    return "; ".join(f"{verb} {names(keys)}" for verb, keys in groups.items() if keys) or "nothing has changed"

@@ -43,12 +43,18 @@ def _some(facts: list[Fact]) -> list[Fact]:
 
 
 def checkpoint(
-    entries: Sequence["Entry"], settings: "PlanSettings", verify: Sequence[str], warnings: Sequence[str]
+    entries: Sequence["Entry"],
+    settings: "PlanSettings",
+    verify: Sequence[str],
+    warnings: Sequence[str],
+    seen: Sequence["Entry"] = (),
 ) -> PlanPreview:
-    from legion_core.board import schedule
+    """`seen` is the plan as the user last saw it, if they have."""
+    from legion_core.board import revising, schedule
     from legion_core.protocol.graph import layout
 
     tasks = {entry.id: entry for entry in entries}
+    revisions = revising.revisions(seen, entries)
     swarm = settings.swarm
     drawn = layout({key: task.deps for key, task in tasks.items()}, 24)
     path = schedule.critical_path(tasks)
@@ -59,12 +65,14 @@ def checkpoint(
         title = task.title if len(task.title) <= TITLE else f"{task.title[: TITLE - 1]}…"
         notes = [_time(task.estimated_minutes) if task.estimated_minutes else "", task.agent]
         notes.append(f"after {names(spot.undrawn)}" if spot.undrawn else "")
-        graph[spot.row] = GraphRow(drawn.lines[spot.row], key.ljust(width), title, " · ".join(filter(None, notes)))
+        noted = " · ".join(filter(None, notes))
+        graph[spot.row] = GraphRow(drawn.lines[spot.row], key.ljust(width), title, noted, revisions.get(key, ""))
     guessed = sum(not task.estimated_minutes for task in entries)
     workers = plural(swarm.max_workers, "worker")
     ramp = ", starting with one" if swarm.ramp_first_run and swarm.max_workers > 1 else ""
     steps = " → ".join(path if len(path) <= 12 else [*path[:6], "…", *path[-5:]])
-    facts = [
+    facts = [Fact("Revised: ", revising.summary(seen, entries))] if seen else []
+    facts += [
         Fact("Critical path: ", f"{steps} ({_time(sum(schedule.minutes(tasks[key]) for key in path))})"),
         Fact("Estimated wall time: ", f"{_time(schedule.wall_minutes(tasks, swarm))} with {workers}{ramp}"),
     ]
@@ -76,17 +84,18 @@ def checkpoint(
     if not settings.review.enabled:
         facts.append(Fact("", "No reviewer will see it.", is_caution=True))
     facts += _some([Fact("warning: ", warning, is_caution=True) for warning in warnings])
-    return PlanPreview(graph, facts, _specs(entries))
+    return PlanPreview(graph, facts, _specs(entries, revisions))
 
 
-def _specs(entries: Sequence["Entry"]) -> list[TaskSpec]:
+def _specs(entries: Sequence["Entry"], revisions: dict[str, str]) -> list[TaskSpec]:
     """Those that say more than their titles."""
     specs = []
     room = SPECS_SHOWN
     for task in entries:
         spec = "\n".join(filter(None, [task.spec.strip(), task.acceptance and f"Done when: {task.acceptance}"]))
         if spec != task.title:
-            specs.append(TaskSpec(task.id, task.title, spec if len(spec) <= room else spec[:room] + _SPECS_CUT))
+            shown = spec if len(spec) <= room else spec[:room] + _SPECS_CUT
+            specs.append(TaskSpec(task.id, task.title, shown, revisions.get(task.id, "")))
             if (room := room - len(spec)) < 0:
                 break
     return specs

@@ -167,6 +167,7 @@ class GraphRow(Struct, frozen=True):
     key: str = ""
     title: str = ""
     notes: str = ""
+    revision: str = ""  # "new" or "changed", since the user last saw the plan
 
 
 class Fact(Struct, frozen=True):
@@ -179,6 +180,7 @@ class TaskSpec(Struct, frozen=True):
     key: str
     title: str
     spec: str
+    revision: str = ""
 
 
 class PlanPreview(Struct, frozen=True):
