@@ -3,7 +3,9 @@ import random
 
 import pytest
 
-from legion_core.protocol.commands import Prompt
+from legion_core.protocol.commands import Answer, Prompt
+from legion_core.protocol.records import Question
+from tests.support.events import Ear
 from tests.support.model import call, launch, say, verdict
 
 
@@ -28,6 +30,23 @@ async def test_a_question_that_is_read_and_ignored_frees_its_sender(project, mod
     model.part("kid", [mail("parent", kind="question"), verdict()])
     await project.play([launch("helper", "<<kid>>"), call("subagent", action="wait"), say("ok")])
     assert "not answered" in model.of("kid")[-1].last
+
+
+async def test_a_question_that_is_passed_up_waits_for_the_user(project, model):
+    project.role("lead", "allowNestedSubagents: true\nmaxSubagentDepth: 2")
+    model.part("kid", [mail("parent", kind="question"), verdict()])
+    passing_on = [launch("helper", "<<kid>>", name="kid"), mail("parent", "WHICH?", kind="question")]
+    model.part("lead", [*passing_on, mail("kid", "RED"), verdict()])
+    async with project.engine(interactive=True) as engine:
+        ear = Ear(engine)
+        await engine.handle(Prompt(model.part("root", [launch("lead", "<<lead>>"), say("You choose.")])))
+        question = await ear.next(Question, lambda asked: asked.title == "subject")
+        assert question.text == "WHICH?\n\nThe root says: You choose."
+        await engine.handle(Answer(question.key, "red"))
+        await engine.until_quiet()
+    assert "The user answers: red" in model.of("lead", step=2)[0].last
+    assert "RED" in model.of("kid", step=1)[0].last
+    assert "The user answered root.lead-0: red" in model.of("root")[-1].everything
 
 
 async def test_two_who_ask_each_other_both_go_on(project, model):

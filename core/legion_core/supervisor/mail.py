@@ -2,13 +2,14 @@
 
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from legion_core.protocol.describe import in_tree_order, listing, tree_line
+from legion_core.protocol.describe import in_tree_order, listing, title_of, tree_line
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.messages import FROM_LEGION, Envelope
+from legion_core.protocol.messages import FROM_LEGION, AssistantMessage, Envelope, text_of
 from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
 from legion_core.supervisor.feature import Call, Draft, Feature, tree_tool
@@ -19,6 +20,7 @@ SOFT_BYTES = 4096
 HARD_BYTES = 32768
 RATE_SECONDS = 300
 MOST_LINES = 400
+LET_IT_DECIDE = "let it decide"
 
 MAIL = "Write to your parent, children or siblings. A question waits for the answer. Mail a file's path, not its text."
 
@@ -42,6 +44,7 @@ class Mailbox(Feature):
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
         self._sent: defaultdict[int, deque[float]] = defaultdict(deque)
+        self._asking: set[int] = set()  # who waits for an answer
         self.tools = {
             "legion_mail": tree_tool("legion_mail", MAIL, Mail, self._mail),
             "legion_tree": tree_tool("legion_tree", "List agents, with their status.", TreeArguments, self._look),
@@ -75,7 +78,13 @@ class Mailbox(Feature):
             memo = call.memo
         report, asked, since = memo
         if asked:
-            report += "\n" + await self._await_answer(call.node, [self.tree.nodes[key] for key in asked], since)
+            self._asking.add(call.node.key)
+            try:
+                readers = [self.tree.nodes[key] for key in asked]
+                report += "\n" + await self._await_answer(call.node, mail, readers, since)
+                await self.supervisor.hold(call.node)  # until it runs, it would seem to ignore those who ask it
+            finally:
+                self._asking.discard(call.node.key)
         return answer(report)
 
     def _post(self, sender: Node, mail: Mail) -> tuple[str, list[int], int]:
@@ -141,21 +150,26 @@ class Mailbox(Feature):
             return f"Sent to {reader.id}."
         return f"Held for {reader.id}, which has ended and reads it only if it is continued."
 
-    async def _await_answer(self, asker: Node, asked: list[Node], since: int) -> str:
+    async def _await_answer(self, asker: Node, mail: Mail, asked: list[Node], since: int) -> str:
         inboxes = self.supervisor.inboxes
 
         def answered(reader: Node) -> bool:
             return any(letter.sender == reader.key and letter.key > since for letter in inboxes.letters(asker))
 
         def passed_over(reader: Node) -> bool:
+            """One that has a question of its own out may have passed this one on."""
             unread = any(one.sender == asker.key and one.urgency == "urgent" for one in inboxes.letters(reader))
-            return not reader.live or (reader.status == "waiting" and not unread)
+            return not reader.live or (reader.status == "waiting" and not unread and reader.key not in self._asking)
 
         def over() -> bool:
             return inboxes.ends_wait(asker) or all(answered(reader) or passed_over(reader) for reader in asked)
 
         self.supervisor.block(asker)
         await self.tree.until(over, asker.key, *(reader.key for reader in asked))
+        if self.tree.root in asked and self.supervisor.options.interactive:
+            said = await self._ask_user(asker, mail, lambda: inboxes.ends_wait(asker) or any(map(answered, asked)))
+            if said:
+                return f"The user answers: {said}"
         if any(map(answered, asked)):
             return "The answer follows."
         if inboxes.ends_wait(asker):
@@ -163,3 +177,20 @@ class Mailbox(Feature):
         if any(not reader.live and reader.parent == asker.key for reader in asked):
             return "It has ended, and its result follows."
         return "It was not answered. Go on with your best judgement, and say so in your result."
+
+    async def _ask_user(self, asker: Node, mail: Mail, is_moot: Callable[[], bool]) -> str:
+        """The root has left the question to them. Empty if they leave it to the asker, or it is answered otherwise."""
+        if is_moot():
+            return ""
+        supervisor = self.supervisor
+        root = self.tree.root
+        last = supervisor.messages(root)[-1]
+        words = text_of(last).strip() if isinstance(last, AssistantMessage) else ""
+        text = supervisor.masked(f"{mail.body}\n\nThe root says: {words}" if words else mail.body)
+        title = supervisor.masked(title_of(mail.subject))
+        asking = supervisor.questions.ask(asker.key, title, text, (), LET_IT_DECIDE)
+        if not (said := await self.tree.unless(is_moot, asker.key, asking)):
+            return ""
+        said = supervisor.masked(said)
+        supervisor.send(root, "mail", f"The user answered {asker.id}: {said}", "quiet", envelope=FROM_LEGION)
+        return "" if said == LET_IT_DECIDE else said

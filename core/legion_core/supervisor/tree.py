@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -108,6 +108,17 @@ class Tree:
         for topic in (key, ANY):
             for waiter in self._waiters.get(topic, ()):
                 waiter.set()
+
+    async def unless(self, is_moot: Callable[[], bool], key: int, asking: Coroutine[Any, Any, str]) -> str | None:
+        """The answer to a question, which is withdrawn if it is moot when `key` rings."""
+        task = asyncio.create_task(asking)
+        task.add_done_callback(lambda _: self.ring(key))
+        try:
+            await self.until(lambda: task.done() or is_moot(), key)
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
 
     async def until_within(self, seconds: float | None, condition: Callable[[], object], *keys: int) -> None:
         """As `until`, but it gives up after that long."""
