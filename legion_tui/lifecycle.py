@@ -64,6 +64,7 @@ class Lifecycle:
             app.connection.close()
         app.connection = connection
         app.options = connection.options or app.options
+        app.is_visiting |= connection.options is not None
         self._coming = None
         if not same_session:
             app.view = View()

@@ -147,35 +147,40 @@ class Routes:
         app = self._app
         return app.options.interactive and (isinstance(app.screen, ReviewScreen) or not awaiting_user(app.view))
 
-    def _open_inbox(self) -> None:
+    def _open_inbox(self, is_everywhere: bool = False) -> None:
         from legion_tui.home.inbox import InboxScreen
 
-        self._show(InboxScreen, lambda: InboxScreen(self._visit))
+        self._show(InboxScreen, lambda: InboxScreen(self._visit, is_everywhere))
 
-    def _visit(self, summary: "Summary", one: Waiting) -> None:
+    def _visit(self, summary: "Summary", one: Waiting, is_everywhere: bool) -> None:
         session = self._app.view.session
+        open_it = partial(self._open_waiting, one, is_everywhere)
         if session and session.key == summary.id:
-            self._open_waiting(one)
+            open_it()
         else:
             # A look must not set paused work going, nor retry a root that failed.
             resume = one.kind == "paused" or not (summary.paused or one.kind == "failure")
-            self._lifecycle.visit(summary.id, summary.project, resume, partial(self._open_waiting, one))
+            self._lifecycle.visit(summary.id, summary.project, resume, open_it)
 
-    def _open_waiting(self, one: Waiting) -> None:
+    def _open_waiting(self, one: Waiting, is_everywhere: bool) -> None:
         """Over the inbox, so that Esc leads back to it. A question opens by itself."""
         app = self._app
-        if one.kind in ("paused", "question") or one.name == "root":
+        if one.kind == "paused" or (one.kind == "failure" and one.name == "root"):
             self._home.return_here()
             if one.kind == "paused" and app.view.session:
                 self._lifecycle.switch(app.view.session.key)
             return
-        self._open_inbox()
+        self._open_inbox(is_everywhere)
         if one.kind == "mr":
             self.follow("/mr", one.name)
         elif one.kind == "failure":
             app.open_agent(one.name)
-        else:
-            self.follow("/tasks" if one.kind == "task" else "/peer-inbox", "")
+        elif one.kind == "task":
+            from legion_tui.hub.tasks_tab import TasksTab
+
+            self._open_hub("/tasks", partial(TasksTab, one.name))
+        elif one.kind == "message":
+            self.follow("/peer-inbox", "")
 
     def open_overlay(self, node: int) -> None:
         from legion_tui.chat.overlay import OverlayScreen

@@ -107,7 +107,10 @@ class Details(Sheet):
             return []
         palette = self.palette
         summary, one = self._things.chosen
-        session = [Segment(f"{summary.id}  ", palette.faint), Segment(one_line(summary.title), palette.muted)]
+        session = [
+            Segment(f"{one_line(PurePath(summary.project).name)} · {summary.id}  ", palette.faint),
+            Segment(one_line(summary.title), palette.muted),
+        ]
         rows = paragraph(one.title, palette.text + palette.bold, width)[:1]
         rows += [*paragraph(one.detail, palette.text, width), [], []][:3]
         return [*rows, spread(session, [Segment(f"  {money(summary.cost)}", palette.text)], width)]
@@ -121,10 +124,11 @@ class InboxScreen(PanesPage):
     SAYS_RATE = False
     subject = "inbox"
 
-    def __init__(self, visit: Callable[[Summary, Waiting], object]) -> None:
+    def __init__(self, visit: Callable[[Summary, Waiting, bool], object], is_everywhere: bool) -> None:
         super().__init__()
         self._visit = visit
         self.pane = self.things = Things(self._moved)
+        self.things.is_everywhere = is_everywhere
         self.details = Details(self.things).add_class("under")
 
     def compose(self) -> ComposeResult:
@@ -176,7 +180,7 @@ class InboxScreen(PanesPage):
         elif not Path(summary.project).is_dir():
             self.say(f"{summary.project} is gone. If it has moved, run `legion` in its new place.", error=True)
         else:
-            self._visit(summary, one)
+            self._visit(summary, one, self.things.is_everywhere)
 
     def action_dismiss_thing(self) -> None:
         if not self.things.chosen:

@@ -10,7 +10,7 @@ from legion_core.protocol.describe import awaits_commit, plural
 from legion_core.protocol.describe_task import waits_for
 from legion_tui.render.lines import Line, cut, hang, join, pad, paragraph, space, spread, wrap
 from legion_tui.render.text import clip, fit, money, one_line, tokens
-from legion_tui.state.board import TROUBLES, estimate, holder, mark, stage
+from legion_tui.state.board import TROUBLES, estimate, holder, mark, next_step, stage
 from legion_tui.state.status import doing, grade_line
 from legion_tui.widgets.listing import Listing, Sheet
 
@@ -126,6 +126,7 @@ class TaskSheet(Sheet):
         head = paragraph(one_line(task.title), palette.strong, width)
         if task.reason:
             head += paragraph(task.reason, mark(palette, word).style or palette.text, width)
+        head += [row for words in next_step(task, self.view.tasks) for row in paragraph(words, palette.text, width)]
         facts = [
             row
             for label, rows in self._facts(task).items()

@@ -31,9 +31,10 @@ class TasksTab(HubPage):
     ]
     tab = "Tasks"
 
-    def __init__(self) -> None:
+    def __init__(self, chosen: str | None = None) -> None:
         super().__init__()
         self.board = TaskList(self._moved)
+        self.board.cursor = chosen
         self.sheet, self.graph = TaskSheet(self.board), TaskGraph(self.board)
         self.pane: Pane = self.board  # any other has the whole screen
         self._upper = Container(self.board, self.sheet)

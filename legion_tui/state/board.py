@@ -39,6 +39,15 @@ def stage(task: Task, board: Mapping[str, Task]) -> str:
     return _WORDS.get(task.status, task.status)
 
 
+def next_step(task: Task, board: Mapping[str, Task]) -> list[str]:
+    """What a task that stands still is waiting for."""
+    if task.status in TROUBLES:
+        return ["It waits for you: e edits its spec, r runs it again, and x gives it up."]
+    if task.status == "pending":
+        return [f"It waits for {key} ({stage(board[key], board)})." for key in waits_for(task, board)[:3]]
+    return []
+
+
 def mark(palette: Palette, stage: str) -> Segment:
     glyph, style = STAGES[stage]
     return Segment(glyph, getattr(palette, style))

@@ -31,6 +31,7 @@ class Host(TextualApp):
     now: Callable[[], float]  # the clock of every screen
     connection: EngineConnection
     handed_back_at = 0.0  # when another program last gave up the terminal
+    is_visiting = False  # it has been to another project than the one that it was started in
     slashes: Sequence[Slash] = SLASHES
 
     async def send(self, command: Command[R]) -> R:

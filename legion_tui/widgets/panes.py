@@ -1,5 +1,6 @@
 """The base of the screens that are made of panes."""
 
+from pathlib import PurePath
 from typing import ClassVar
 
 from rich.segment import Segment
@@ -54,6 +55,8 @@ class PanesPage(Page):
         view = self.view
         facts = self.facts(width)
         left = [Segment("⚔ legion  ", palette.title), Segment(one_line(self.subject), palette.text)]
+        if view.session and self.app.is_visiting and facts:
+            left.append(Segment(f" in {one_line(PurePath(view.session.project).name)}", palette.strong))
         if banner := self.app.options.banner:
             left.append(Segment(f" · {one_line(banner)}", palette.warning))
         elif view.session and view.session.title and width > 90 and facts:
