@@ -63,6 +63,8 @@ class FakeConnection:
                 if isinstance(command, cmd.Diff):
                     return found[0].patch if found else ""
                 return found[0] if found else Refusal("NOT_FOUND", "There is no such merge request.")
+            case cmd.KeepTyping(name=name):
+                return self._answer(cmd.ShowMr(name)).comments
             case cmd.ListTurns():
                 return [cmd.TurnSummary(n, self.recording.now - age, *rest) for n, (age, *rest) in enumerate(TURNS)]
             case cmd.Changes():

@@ -209,6 +209,19 @@ def raced():
     return r.finish(320)
 
 
+def gathered():
+    """A merge request of several commits, as a plan's is, with a comment and a note that were left unfinished."""
+    recording = busy()
+    review = recording.reviews["root.limits"]
+    first = "T-001: Count each key's requests\n\nA sliding window, kept in memory.\n"
+    review.commits = (first, "T-002: Answer 429 over the limit\n")
+    review.comments = [
+        Comment(key=1, mr=review.mr.key, text="", typing="Why not in the", place=Place("src/shop/app.py", 4, 4)),
+        Comment(key=2, mr=review.mr.key, text="", typing="Nearly there, but", token="note"),
+    ]
+    return recording
+
+
 def returned():
     """Work that went back with comments, and is open again."""
     recording = busy()

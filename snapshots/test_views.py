@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from snapshots.recordings import busy, empty, failed, graded, needs_uncommitted, raced, returned, seeded
+from snapshots.recordings import busy, empty, failed, gathered, graded, needs_uncommitted, raced, returned, seeded
 from snapshots.stage import app_for, perform, replay_for
 
 SMALL, USUAL, WIDE, TALL = (60, 16), (80, 24), (150, 45), (72, 44)
@@ -44,6 +44,10 @@ SCENES = {
     "review-commenting": (busy, "dark", USUAL, "/mr", "J", "J", "v", "j", "c", "W", "h", "y"),
     "review-dropping": (busy, "16-colour", USUAL, "/mr", "J", "v", "d", "J", "v", "j"),
     "review-send-back": (returned, "dark", USUAL, "/mr", "r"),
+    "review-unfinished": (gathered, "dark", USUAL, "/mr"),
+    "review-commits": (gathered, "dark", USUAL, "/mr", "e", "tab"),
+    "review-reword": (gathered, "dark", USUAL, "/mr", "w", "1"),
+    "review-publish": (gathered, "dark", USUAL, "/mr", "p"),
     "review-keys": (busy, "dark", USUAL, "/mr", "question_mark"),
     "review-log": (failed, "dark", SMALL, "/mr", "shift+tab"),
 }

@@ -27,6 +27,8 @@ from legion_core.protocol.commands import (
     R,
     RejectMr,
     RestoreToMr,
+    ReviewMr,
+    RewordMr,
     ShowMr,
     Stop,
     SyncMr,
@@ -172,7 +174,7 @@ def mr(arguments: Namespace) -> int | None:
         return _sync_all()
     if arguments.action in _NEEDS and not arguments.what:
         raise BadSetup(f"Say what to {arguments.action}: legion mr {arguments.action} NAME {_NEEDS[arguments.action]}")
-    if arguments.what and arguments.action not in (*_NEEDS, "comment"):
+    if arguments.what and arguments.action not in (*_NEEDS, "comment", "reword"):
         raise BadSetup(f"legion mr {arguments.action} takes nothing after the name.")
     try:
         if arguments.all:
@@ -227,11 +229,16 @@ def _mr(arguments: Namespace) -> None:
         return say(f"{plural(len(drafts(comments)), 'comment')} to send. `legion mr reject` sends the work back.")
     if arguments.action == "drop":
         return say(send(folder, _drop(folder, name, _place(arguments.what))))
+    if arguments.action == "reword":
+        if not (arguments.message and (arguments.what or "0").isdecimal()):
+            raise BadSetup("Give the message, and in a plan the commit's number: legion mr reword NAME [N] -m TEXT")
+        return say(send(folder, RewordMr(name, arguments.message, int(arguments.what or 0))))
     with_commits = tuple(arguments.with_commits.replace(",", " ").split())
     commands: dict[str, Command[str]] = {
         "merge": MergeMr(name, ssh_auth_sock=agent),
         "apply": ApplyMr(name),
         "update": UpdateMr(name),
+        "review": ReviewMr(name),
         "pick": PickAttempt(name, arguments.what),
         "restore": RestoreToMr(name),
         "reject": RejectMr(name, arguments.message),

@@ -88,7 +88,8 @@ MAIN = (
 )
 UNSURE_TOO = flag("--all", help="also take back the files that you may have saved during a command")
 MR_ACTIONS = (
-    "list", "show", "comment", "drop", "restore", "update", "merge", "apply", "reject", "publish", "sync", "pick",
+    "list", "show", "comment", "drop", "restore", "update", "reword", "review",
+    "merge", "apply", "reject", "publish", "sync", "pick",
 )  # fmt: skip
 SKIP_OVERLAPS = flag("--skip-overlaps", help="leave the files in which your later edits overlap, and do the rest")
 
@@ -131,7 +132,12 @@ SUBCOMMANDS = {
         (
             argument("action", choices=MR_ACTIONS, nargs="?", default="list"),
             argument("name", metavar="NAME", nargs="?", help="its agent; NAME@COMMIT takes only that commit"),
-            argument("what", metavar="WHAT", nargs="?", help="an attempt to pick; FILE[:LINES] to comment on or drop"),
+            argument(
+                "what",
+                metavar="WHAT",
+                nargs="?",
+                help="FILE[:LINES], a race's attempt, or a plan's commit",
+            ),
             flag("--all", help="with merge: every one that is open for your branch"),
             flag("--each", help="with publish: a pull request for each of a plan's tasks"),
             argument(
@@ -141,7 +147,12 @@ SUBCOMMANDS = {
                 default="",
                 help="with publish: your unpushed commits that may go too",
             ),
-            argument("-m", "--message", default="", help="a comment; or a note with which reject sends the work back"),
+            argument(
+                "-m",
+                "--message",
+                default="",
+                help="a comment, a commit message, or a note that sends the work back",
+            ),
             SESSION,
             JSON,
         ),

@@ -72,10 +72,12 @@ REVIEW_KEYS = {
     "Take it": (
         ("m M", "Merge it; merge all"),
         ("a", "Apply, with no commit"),
-        ("p", "Open a pull request"),
+        ("p", "Open pull requests"),
+        ("w", "Reword its commit"),
     ),
     "Or not": (
         ("r", "Send back, or reject"),
+        ("R", "Have it reviewed anew"),
         ("P", "Pick another attempt"),
     ),
 }

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from rich.segment import Segment
+from textual import events
 
 from legion_tui.dialogs.dialog import Dialog
 from legion_tui.input.draft import Draft
@@ -26,19 +27,28 @@ class Note(Dialog):
         done: Callable[[str], object],
         invitation: str,
         action: Callable[[str], str] = lambda text: "ok",
+        keep: Callable[[str], object] | None = None,
     ) -> None:
-        """`action` says what Enter would do with a text."""
+        """`action` says what Enter would do with a text. `keep` hears of each change, and of "" once it is done."""
         super().__init__(heading)
         self._about = about
         self._draft = draft
         self._done = done
         self._invitation = invitation
         self._action = action
+        self._keep = keep
         self._width = self.WIDTH
 
     def hints(self) -> Hints:
         enter = ("enter", self._action(self._draft.text.strip()))
-        return [enter, ("ctrl+j", "new line"), ("alt+e", "editor"), ("esc", "cancel")]
+        return [enter, ("ctrl+j", "new line"), ("alt+e", "editor"), ("esc", "later" if self._keep else "cancel")]
+
+    def intercept(self, event: events.Key | events.Paste) -> bool:
+        before = self._draft.text
+        is_used = super().intercept(event)
+        if self._keep and self._draft.text != before:
+            self._keep(self._draft.expanded(self._draft.text))
+        return is_used
 
     def body(self, width: int, height: int) -> list[Line]:
         self._width = width - 3

@@ -11,6 +11,11 @@ from legion_tui.render.text import clip, one_line, safe
 from legion_tui.review.evidence import spaced
 
 
+def proper(comments: list[Comment]) -> list[Comment]:
+    """Less an unfinished note or commit message."""
+    return [comment for comment in comments if comment.text or comment.place]
+
+
 def comment_rows(palette: Palette, comment: Comment, width: int, *, in_place: bool, quotes: bool = True) -> list[Line]:
     """Away from its lines, or once they have changed, it says what it was about, unless the old lines show."""
     place = comment.place
@@ -19,10 +24,12 @@ def comment_rows(palette: Palette, comment: Comment, width: int, *, in_place: bo
     else:
         where = f"lines {place.first}–{place.last}" if place and place.last > place.first else ""
     state = "" if comment.answer else "no answer" if comment.is_sent else "not sent yet"
+    if comment.typing and not comment.is_sent:
+        state = "not sent yet, and your edit is unfinished" if comment.text else "unfinished"
     facts = [where, "on lines that have since changed" if comment.is_outdated else "", state]
     quote = comment.quote if (comment.is_outdated and quotes) or not in_place else ""
     heading = (comment.by or "you", " · ".join(filter(None, facts)))
-    return _laid_out(palette, width, heading, quote, comment.text, comment.answer, comment.is_sent)
+    return _laid_out(palette, width, heading, quote, comment.text or comment.typing, comment.answer, comment.is_sent)
 
 
 @lru_cache(1024)  # one new comment must not cost the layout of all the others

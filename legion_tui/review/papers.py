@@ -8,7 +8,7 @@ from functools import partial
 from rich.segment import Segment
 
 from legion_core.protocol.commands import Review
-from legion_core.protocol.comments import drafts
+from legion_core.protocol.comments import Comment, drafts
 from legion_core.protocol.describe import awaits_commit, conflict_notes, names, plural
 from legion_core.protocol.describe_mr import verdict_text, whole_report
 from legion_core.protocol.patch_lines import Patch
@@ -16,7 +16,7 @@ from legion_core.protocol.records import ACCEPTED, DECIDED, SENT_BACK, ForeseenC
 from legion_tui.render.lines import Line, cut, hang, join, paragraph, spread, width_of
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import clip, one_line
-from legion_tui.review.comments import all_comments
+from legion_tui.review.comments import all_comments, proper
 from legion_tui.review.evidence import WIDEST, evidence_rows, section, spaced
 from legion_tui.review.patch import path_line, tally
 from legion_tui.review.race import race_rows
@@ -29,6 +29,7 @@ _MOST = 100_000  # characters of one paper
 _FENCES = re.compile(r"^```legion-(verify|owners)\b", re.MULTILINE)
 _CAPTIONS = {"verify": "**Verified by**\n\n```sh", "owners": "**Owners**\n\n```yaml"}
 _NEEDS_UNCOMMITTED = "! Needs your uncommitted work: commit that and merge, or apply this (a)."
+_ASIDES = {"note": "an unfinished note (r)", "message": "an unfinished commit message (w)"}
 _MISSING = {
     "Contract": ("No contract", "This work did not come from a squad."),
     "Verdict": ("Not reviewed", "No reviewer has judged this work."),
@@ -41,7 +42,7 @@ def tabs_of(review: Review | None) -> tuple[str, ...]:
     present = {
         "Diff": True,
         "New": review and review.since,
-        "Comments": review and review.comments,
+        "Comments": review and proper(review.comments),
         "Race": is_race,
         "Evidence": True,
         "Summary": True,
@@ -55,16 +56,26 @@ def tabs_of(review: Review | None) -> tuple[str, ...]:
 def _progress(palette: Palette, review: Review) -> Line:
     """Where the user's own review stands."""
     unsent = len(drafts(review.comments))
-    sent = len(review.comments) - unsent
+    sent = sum(comment.is_sent for comment in review.comments)
     answered = sum(bool(comment.answer) for comment in review.comments)
     said = [
         ("changed since you looked" if review.since else "", palette.info),
         ("unchanged since you looked" if review.since == "" else "", palette.muted),
         (f"{answered} of {sent} answered" if sent else "", palette.info),
         (f"{plural(unsent, 'comment')} to send" if unsent else "", palette.accent),
+        *((words, palette.warning) for words in _unfinished(review.comments)),
         (f"you dropped {one_line(names(review.dropped), 60)}" if review.dropped else "", palette.muted),
     ]
     return join(([Segment(text, style)] for text, style in said if text), Segment(" · ", palette.faint))
+
+
+def _unfinished(comments: list[Comment]) -> list[str]:
+    """Each with the key that leads to it."""
+    typed = [comment for comment in comments if comment.typing and not comment.is_sent]
+    count = len(proper(typed))
+    tokens = {comment.token.partition(" ")[0] for comment in typed}
+    said = [f"{plural(count, 'unfinished comment')} (}})"] if count else []
+    return said + [words for token, words in _ASIDES.items() if token in tokens]
 
 
 def facts(
@@ -99,7 +110,7 @@ def paper(palette: Palette, review: Review, patch: Patch, tab: str, width: int) 
     if tab == "Log":
         return _log(palette, review.log, width)
     if tab == "Comments":
-        return all_comments(palette, review.comments, width)
+        return all_comments(palette, proper(review.comments), width)
     if tab == "Race" and review.race:
         return race_rows(palette, review.race, width)
     if tab == "Evidence":
@@ -113,10 +124,10 @@ def paper(palette: Palette, review: Review, patch: Patch, tab: str, width: int) 
             else _FENCES.sub(lambda fence: _CAPTIONS[fence[1]], review.contract)
         )
         return markdown(text[:_MOST], palette, width) + _left_out(palette, text)
-    title, _, why = review.message[:_MOST].strip().partition("\n")
-    rows = [*paragraph(title, palette.strong, width), []]
-    for text, style in ((why.strip(), palette.text), (review.mr.detail[:_MOST], palette.error)):
-        rows += [*paragraph(text, style, width), []] if text else []
+    messages = spaced([_message(palette, message, width) for message in review.commits or [review.message]])
+    rows = [*section(palette, "Commit messages" if review.commits else "Commit message", messages, width), []]
+    if review.mr.detail:
+        rows += [*paragraph(review.mr.detail[:_MOST], palette.error, width), []]
     for file in patch.files:
         sums = tally(palette, file.added, file.removed)
         rows.append(
@@ -126,6 +137,11 @@ def paper(palette: Palette, review: Review, patch: Patch, tab: str, width: int) 
         whole = paragraph(report[:_MOST], palette.text, width) + _left_out(palette, report)
         rows += [[], *section(palette, "The author's report", whole, width)]
     return [*rows, [], *paragraph(f"{review.mr.branch}\n{review.mr.commit}", palette.faint, width)]
+
+
+def _message(palette: Palette, message: str, width: int) -> list[Line]:
+    subject, _, body = message[:_MOST].strip().partition("\n")
+    return paragraph(subject, palette.strong, width) + (paragraph(body, palette.text, width) if body else [])
 
 
 def _evidence(palette: Palette, review: Review, patch: Patch, width: int) -> list[Line]:

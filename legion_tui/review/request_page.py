@@ -14,6 +14,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.patch_lines import Patch
 from legion_core.protocol.records import ROOT, MergeRequest, NodeName
 from legion_tui.render.lines import Line, plain
+from legion_tui.review.comments import proper
 from legion_tui.review.diff import PatchPage, tabs
 from legion_tui.review.marking import MarkedPatch
 from legion_tui.review.papers import PATCH_TABS, Paper, Requests, facts, tabs_of
@@ -162,8 +163,8 @@ class RequestPage(PatchPage):
     def present(self, review: Review) -> None:
         """Its patches are loaded already."""
         self.review = review
-        self.whole.show_comments(review.comments)
-        self.news.show_comments(review.comments)
+        self.whole.show_comments(proper(review.comments))
+        self.news.show_comments(proper(review.comments))
         self.digest.show(review, self.whole.patch, "Evidence")
         self.view_changed()
         self.turn_to(self.tab_after(0))

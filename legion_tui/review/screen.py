@@ -15,6 +15,7 @@ from legion_core.protocol.commands import (
     PickAttempt,
     PublishMr,
     RejectMr,
+    ReviewMr,
 )
 from legion_core.protocol.comments import Comment, drafts
 from legion_core.protocol.describe import names, plural
@@ -23,7 +24,6 @@ from legion_core.protocol.errors import Refusal, UnpushedCommits
 from legion_core.protocol.records import ROOT, MergeRequest
 from legion_tui.dialogs.dialog import Choices
 from legion_tui.dialogs.help import ReviewKeys
-from legion_tui.dialogs.note import Note
 from legion_tui.render.lines import Hints, Line
 from legion_tui.render.menu import Item
 from legion_tui.render.text import clip
@@ -44,6 +44,7 @@ class ReviewScreen(WorkingPage):
         ("M", "merge_all"),
         ("a", "apply"),
         ("r", "reject"),
+        ("R", "review"),
         ("p", "publish"),
         ("P", "pick"),
         ("question_mark", "keys"),
@@ -67,6 +68,8 @@ class ReviewScreen(WorkingPage):
             (review and review.since, "s", "whole diff" if self.tab == "New" else "what is new"),
             (decides and not is_marked, "m", "merge"),
             (decides and self.tab == "Race", "P", "pick another"),
+            (decides and self.tab == "Summary", "w", "reword"),
+            (decides and self.tab in ("Verdict", "Evidence"), "R", "review anew"),
             (self.app.options.interactive and len(self._open()) > 1, "M", "all"),
             (in_patch and not is_on_draft, "c", "comment"),
             (decides and not is_marked, "r", "send back"),
@@ -78,6 +81,7 @@ class ReviewScreen(WorkingPage):
             (decides and review and review.dropped and not is_marked, "z", "put back"),
             (decides, "a", "apply"),
             (decides, "p", "publish"),
+            (decides and self.tab != "Summary", "w", "reword"),
             (review, "n N", "file"),
             (True, "esc", "back"),
             (review, "?", "keys"),
@@ -168,13 +172,29 @@ class ReviewScreen(WorkingPage):
 
         heading = f"Send back with {plural(len(comments), 'comment')}" if comments else "Send back, or reject"
         invitation = "A note to go with them, if you like." if comments else "A note sends it back to its author."
-        self.app.push_screen(Note(heading, about, self.unfinished[mr.key, None], done, invitation, action))
+        self.open_note(heading, about, self.aside(mr, "note"), done, invitation, action)
 
     def action_publish(self) -> None:
-        if mr := self._as_marked():
-            publish = PublishMr(mr.key, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
+        if not (mr := self._as_marked()):
+            return
+        assert self.review
+        publish = PublishMr(mr.key, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
+        count = len(self.review.commits)
+        if mr.url or count < 2:
             question = "Push it to its pull request?" if mr.url else "Push it and open a pull request?"
             self.confirm(question, partial(self._publish, publish))
+            return
+        items = [Item("one pull request", f"with {count} commits"), Item("one for each task", f"a stack of {count}")]
+        self.app.push_screen(
+            Choices(
+                "Push it, and open", "", items, lambda each: self._publish(replace(publish, each=bool(each))), at=-1
+            )
+        )
+
+    def action_review(self) -> None:
+        if mr := self._as_marked():
+            review = partial(self.run_and_refresh, ReviewMr(mr.key), "A reviewer is reading it…")
+            self.confirm("Have a new reviewer read it?", review)
 
     def _publish(self, command: PublishMr) -> None:
         """If commits of the user's own would be pushed with it, they are shown those and asked again."""

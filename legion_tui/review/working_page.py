@@ -1,8 +1,8 @@
 """What the user does to a merge request before deciding on it: comments, drops, edits, and a try."""
 
+import os
 import subprocess
 import sys
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,14 +13,26 @@ from msgspec.structs import replace
 from textual.app import SuspendNotSupported
 from textual.binding import BindingType
 
-from legion_core.protocol.commands import AddComment, Command, DropFromMr, EditComment, RestoreToMr, UpdateMr
+from legion_core.protocol.commands import (
+    AddComment,
+    Command,
+    DropFromMr,
+    EditComment,
+    KeepTyping,
+    RestoreToMr,
+    RewordMr,
+    UpdateMr,
+)
 from legion_core.protocol.comments import Comment, Place
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.records import MergeRequest
+from legion_core.protocol.records import MergeRequest, NodeName
+from legion_tui.dialogs.dialog import Choices
 from legion_tui.dialogs.note import Note
 from legion_tui.input.draft import Draft
+from legion_tui.render.lines import Line
+from legion_tui.render.menu import Item
 from legion_tui.render.text import clip
-from legion_tui.review.comments import quoted
+from legion_tui.review.comments import proper, quoted
 from legion_tui.review.request_page import RequestPage
 from legion_tui.widgets.editor import edit_file, editor, handing_over
 from legion_tui.widgets.pane import Move
@@ -46,13 +58,13 @@ class WorkingPage(RequestPage):
         ("D", "drop(True)"),
         ("u", "update"),
         ("z", "restore"),
+        ("w", "reword"),
         ("o", "open"),
         ("t", "try"),
     ]
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
-        self.unfinished: defaultdict[object, Draft] = defaultdict(Draft)  # what Esc left, by what it was about
         self.is_checking = False
 
     def _at_a_line(self) -> MergeRequest | None:
@@ -100,41 +112,75 @@ class WorkingPage(RequestPage):
     def action_comment(self) -> None:
         if not (mr := self._at_a_line()):
             return
-        if comment := self.own_comment():
-            draft = self.unfinished[comment.key]
-            draft.set(draft.text or comment.text)
-            self._write(comment.place, comment.quote, draft, partial(EditComment, mr.key, comment.key))
-            return
         place = self.patch.place()
+        comments = proper(self.review.comments) if self.review else []
+        left = (comment for comment in comments if not comment.text and comment.place == place)
+        if comment := self.own_comment() or next(left, None):
+            typing = KeepTyping(
+                mr.key, comment.key, comment.typing or comment.text, comment.place, comment.commit, comment.quote
+            )
+            self._write(typing, partial(EditComment, mr.key, comment.key))
+            return
         quote = self.patch.quote()
         commit = mr.base if place.is_removed else mr.commit
-        add = partial(AddComment, mr.key, place=place, commit=commit, quote=quote)
-        self._write(place, quote, self.unfinished[mr.key, place], add)
+        token = os.urandom(6).hex()
+        add = partial(AddComment, mr.key, place=place, commit=commit, quote=quote, token=token)
+        self._write(KeepTyping(mr.key, token, "", place, commit, quote), add)
 
-    def _write(self, place: Place | None, quote: str, draft: Draft, save: Callable[[str], Saving]) -> None:
+    def _write(self, typing: KeepTyping, save: Callable[[str], Saving]) -> None:
         def done(text: str) -> None:
             self.patch.selected_from = None
             command = save(text)
             if text or isinstance(command, EditComment):
                 self._save(command)
 
-        heading = f"Comment on {place or 'the whole change'}"
-        about = partial(quoted, self.palette, "\n".join(quote.split("\n")[:12]))
+        heading = f"Comment on {typing.place or 'the whole change'}"
+        about = partial(quoted, self.palette, "\n".join(typing.quote.split("\n")[:12]))
         invitation = "It goes to the author with your other comments, when you press r."
-        self.app.push_screen(Note(heading, about, draft, done, invitation, lambda text: "save"))
+        self.open_note(heading, about, typing, done, invitation)
+
+    def aside(self, mr: MergeRequest, token: str, text: str = "") -> KeepTyping:
+        """For words that are no comment: as the user left them, or else `text`."""
+        left = (comment.typing for comment in (self.review.comments if self.review else ()) if comment.token == token)
+        return KeepTyping(mr.key, token, next(left, text))
+
+    def open_note(
+        self,
+        heading: str,
+        about: Callable[[int], list[Line]],
+        typing: KeepTyping,
+        done: Callable[[str], object],
+        invitation: str,
+        action: Callable[[str], str] = lambda text: "save",
+    ) -> None:
+        """The engine is told of every key, so neither Esc nor a crash loses any."""
+
+        async def keep(text: str) -> None:
+            with suppress(Refusal):  # the engine is gone, and the next key tells its successor
+                self._take_comments(typing.name, await self.app.send(replace(typing, text=text)))
+
+        draft = Draft()
+        draft.set(typing.text)
+        note = Note(heading, about, draft, done, invitation, action, lambda text: self.app.spawn(partial(keep, text)))
+        self.app.push_screen(note)
 
     def _save(self, command: Saving) -> None:
-        def saved(comments: list[Comment]) -> None:
-            if self.is_attached and self.review and self.review.mr.key == command.name:
-                self.present(replace(self.review, comments=comments))
+        self.app.do(command, partial(self._take_comments, command.name), command.text)
 
-        self.app.do(command, saved, command.text)
+    def _take_comments(self, name: NodeName | None, comments: list[Comment]) -> None:
+        if self.is_attached and self.review and self.review.mr.key == name:
+            self.review = replace(self.review, comments=comments)
+            if self.app.screen is self:
+                self.present(self.review)
+
+    def on_screen_resume(self) -> None:
+        if self.review:
+            self.present(self.review)
 
     def action_delete_comment(self) -> None:
         if not (mr := self._at_a_line()):
             return
         if comment := self.own_comment():
-            self.unfinished.pop(comment.key, None)
             self.confirm("Delete this comment?", partial(self._save, EditComment(mr.key, comment.key, "")))
         else:
             self.say("x deletes the unsent comment under the cursor. } goes to the next one.")
@@ -172,6 +218,38 @@ class WorkingPage(RequestPage):
             self.confirm(f"Put back {clip(self.review.dropped[-1], 40)}?", restore)
         else:
             self.say("Nothing has been dropped.")
+
+    def action_reword(self) -> None:
+        if not (mr := self.undecided()):
+            return
+        assert self.review
+        messages = [self.review.message, *self.review.commits]
+
+        def reword(number: int) -> None:
+            def done(text: str) -> None:
+                if text not in ("", messages[number].strip()):
+                    self.run_and_refresh(RewordMr(mr.key, text, number), "Rewording…", text)
+
+            typing = self.aside(mr, f"message {number}", messages[number].strip())
+            self.open_note("Commit message", lambda width: [], typing, done, "Left empty, it stays as it was.")
+
+        if self.review.commits:
+            items = [Item(clip(message.partition("\n")[0], 56)) for message in self.review.commits]
+            items.append(Item("The whole plan", "as one pull request"))
+            self.app.push_screen(Choices("Reword", "", items, lambda index: reword((index + 1) % len(items))))
+        else:
+            reword(0)
+
+    def run_and_refresh(self, command: Command[str], doing: str, words: str = "") -> None:
+        """For a change that leaves its commit as it is."""
+
+        def done(answer: str) -> None:
+            self.app.report(answer)
+            if self.is_attached and self.mr:
+                self.fetch(self.mr.key)
+
+        self.say(doing)
+        self.app.do(command, done, words)
 
     def _change(self, mr: MergeRequest, command: Command[str], doing: str) -> None:
         async def send() -> None:

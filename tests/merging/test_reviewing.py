@@ -15,7 +15,18 @@ import pytest
 from legion_core.engine.marked_shell import marked
 from legion_core.git.reverting import reverted
 from legion_core.merging.comments import moved
-from legion_core.protocol.commands import AddComment, DropFromMr, EditComment, Prompt, RejectMr, RestoreToMr, ShowMr
+from legion_core.protocol.commands import (
+    AddComment,
+    DropFromMr,
+    EditComment,
+    Prompt,
+    RejectMr,
+    RestoreToMr,
+    ReviewMr,
+    RewordMr,
+    ShowMr,
+    UpdateMr,
+)
 from legion_core.protocol.comments import Place
 from legion_core.protocol.describe_mr import mr_listing
 from legion_core.protocol.errors import Refusal
@@ -118,7 +129,7 @@ async def test_comments_outlast_a_restart_and_come_back_answered_beside_what_is_
     assert re.findall(r"(?m)^[-+]\w+", review.since) == ["+top", "-five", "+FIVE"]
 
 
-async def test_a_drop_is_checked_kept_and_can_be_put_back(crew, project):
+async def test_a_drop_is_checked_kept_and_can_be_put_back(crew, project, model):
     project.commit({"code.txt": LINES, "old.txt": LINES.upper(), "gone.txt": "kept\n"})
     project.write("code.txt", LINES.replace("line 17\n", "the user's own\n"))
     worker = await crew.puppet("worker", "w", verify=("test -f needed",))
@@ -137,7 +148,7 @@ async def test_a_drop_is_checked_kept_and_can_be_put_back(crew, project):
     said = await crew.engine.handle(DropFromMr("w", cuts, whole.mr.commit))
     review = await crew.engine.handle(ShowMr("w"))
     assert re.findall(r"(?m)^[-+]\w+", review.patch) == ["-line", "+five", "+x"]
-    assert "+thirty" in Path(said.rpartition(" in ")[2].rstrip(".")).read_text()
+    assert "+thirty" in Path(said.splitlines()[-2].rpartition(" in ")[2].rstrip(".")).read_text()
     assert review.message.endswith("Left out in review: part of code.txt, new.txt, gone.txt, blob.\n")
     assert review.since is None
     with pytest.raises(Refusal, match="has changed"):
@@ -146,6 +157,14 @@ async def test_a_drop_is_checked_kept_and_can_be_put_back(crew, project):
     await crew.engine.handle(RestoreToMr("w"))
     review = await crew.engine.handle(ShowMr("w"))
     assert (review.patch, review.message) == (whole.patch, whole.message)
+
+    await crew.engine.handle(RewordMr("w", "My own words"))
+    model.part("judge", [verdict(False, "It has no test")])
+    crew.engine.squads.pipeline.jobs.all[review.mr.key].goal = "<<judge>>"
+    assert "is not approved" in await crew.engine.handle(ReviewMr("w"))
+    review = await crew.engine.handle(ShowMr("w"))
+    assert (review.mr.title, review.mr.status) == ("My own words", "open")
+    assert "It has no test" in review.verdict
 
 
 async def test_a_plan_takes_a_drop_and_answers_comments(project, model):
@@ -169,6 +188,28 @@ async def test_a_plan_takes_a_drop_and_answers_comments(project, model):
     assert "taken out b" in model.of("mend")[0].everything
     project.legion("mr", "merge", "plan-0")
     assert project.git("ls-files") == "a\nnotes.txt"
+
+
+async def test_what_the_user_does_to_a_plan_becomes_part_of_its_tasks_commits(project):
+    async with planning(project, task("a"), task("b", "a")) as engine:
+        await engine.until_quiet()
+        await engine.handle(DropFromMr("plan-0", (Cut("b"),)))
+        await engine.handle(RestoreToMr("plan-0"))
+        await engine.handle(RewordMr("plan-0", "Begin", 1))
+        project.write(Path((await engine.handle(ShowMr("plan-0"))).worktree, "a"), "edited\n")
+        await engine.handle(UpdateMr("plan-0"))
+        with pytest.raises(Refusal, match="has no commit 3"):
+            await engine.handle(RewordMr("plan-0", "End", 3))
+    project.legion("mr", "merge", "plan-0")
+    assert project.git("log", "-2", "--format=%s", "--name-only").split("\n") == [
+        "b: Make b",
+        "",
+        "b",
+        "Begin",
+        "",
+        "a",
+    ]
+    assert project.git("show", "HEAD^:a") == "edited"
 
 
 async def test_a_race_takes_a_drop_and_answers_comments(crew, project, model):

@@ -12,10 +12,10 @@ from tests.tui.keys import click, enter, paste, press
 
 
 @asynccontextmanager
-async def opened(project, script, **options):
+async def opened(project, script, again=False, **options):
     """With the root told to play its part."""
     options["interactive"] = True
-    async with project.engine(**options) as engine:
+    async with project.engine(again=again, **options) as engine:
         ours, theirs = socket.socketpair()
         await engine.server.adopt(theirs)
         app = LegionApp(Options(cwd=str(project.repo), **options), Opener(await Client.over(ours)), None)
@@ -44,6 +44,24 @@ async def test_esc_esc_rewinds_a_turn_and_asks_about_the_users_own_edit(project,
         assert "Rewound" in shown(pilot.app)
         assert pilot.app.home.prompt.draft.text == "<<root>>"
     assert project.git("status", "--porcelain") == "M notes.txt"
+
+
+async def test_what_is_being_typed_in_a_review_is_there_for_the_next_app(project, model):
+    author = launch("worker", model.part("author", [call("write", path="a", content="one\n"), verdict()]))
+    async with opened(project, [author, say("Ready.")]) as pilot:
+        await sees(pilot, "Ready.")
+        await perform(pilot, "/mr")
+        await sees(pilot, "+ one")
+        await press(pilot, "r", "N", "o", "escape", "J", "c", "W", "h")
+        await until(pilot, lambda: pilot.app.screen_stack[-2].review.comments[-1].typing == "Wh")
+    async with opened(project, [say("Again.")], again=True) as pilot:
+        await perform(pilot, "/mr")
+        await sees(pilot, "1 unfinished comment", "an unfinished note")
+        await pilot.press("}", "c", "y", "enter")
+        await sees(pilot, "1 comment to send")
+        await press(pilot, "r", "w", "enter")
+        await until(pilot, lambda: len(model.of("author")) > 2)
+    assert "]\nNow\n\nComment 2, on a:1:\n  | +one\n  Why" in model.of("author")[2].everything
 
 
 async def test_the_hub_by_mouse_and_a_teammate_released_and_shut_down(project, model):

@@ -14,7 +14,7 @@ from legion_core.protocol.patch_lines import Cut
 from snapshots import texts
 from snapshots.conftest import pinned  # noqa: F401
 from snapshots.recorder import Recording
-from snapshots.recordings import busy, graded, needs_uncommitted, returned
+from snapshots.recordings import busy, gathered, graded, needs_uncommitted, returned
 from snapshots.stage import perform, sees, shown, staged, until
 from tests.tui.keys import press
 
@@ -232,7 +232,7 @@ async def test_a_reviewer_that_found_a_fault_is_not_counted_as_failed():
         assert "failed" not in shown(pilot.app)
 
 
-async def test_comments_go_with_their_places_and_an_unfinished_one_is_kept():
+async def test_comments_go_with_their_places():
     recording = returned()
     review = recording.reviews["root.limits"]
     mr = review.mr
@@ -240,7 +240,7 @@ async def test_comments_go_with_their_places_and_an_unfinished_one_is_kept():
         fake = pilot.app.fake
         fake.answers[cmd.AddComment] = review.comments
         fake.answers[cmd.EditComment] = review.comments[:2]
-        await press(pilot, "c", "N", "o", "escape", "c", "ctrl+j", "!", "enter", "v", "j", "c", "?", "enter")
+        await press(pilot, "c", "N", "o", "ctrl+j", "!", "enter", "v", "j", "c", "?", "enter")
         await until(pilot, lambda: len(fake.sent_of(cmd.AddComment)) == 2)
         removed, both = fake.sent_of(cmd.AddComment)
         assert (removed.text, removed.place, removed.commit) == ("No\n!", Place("src/shop/app.py", 6, 6, True), mr.base)
@@ -249,6 +249,14 @@ async def test_comments_go_with_their_places_and_an_unfinished_one_is_kept():
         await pilot.press("g", "{", "x", "y")
         await until(pilot, lambda: "to send" not in shown(pilot.app))
         assert fake.sent_of(cmd.EditComment) == [cmd.EditComment(mr.key, 3, "")]
+
+
+async def test_a_plan_is_published_whole_or_task_by_task_and_each_commit_can_be_reworded():
+    async with staged(gathered(), "/mr", "p", "2", "w", "2", "!", "enter", "R", "y") as pilot:
+        fake = pilot.app.fake
+        await until(pilot, lambda: fake.sent_of(cmd.ReviewMr))
+        assert [publish.each for publish in fake.sent_of(cmd.PublishMr)] == [True]
+        assert fake.sent_of(cmd.RewordMr) == [cmd.RewordMr(3, "T-002: Answer 429 over the limit!", 2)]
 
 
 async def test_what_is_marked_is_dropped_together_and_is_never_merged():

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from legion_core.git import reading
 from legion_core.merging.jobs import Jobs
 from legion_core.merging.records import Job
+from legion_core.protocol.commands import KeepTyping
 from legion_core.protocol.comments import LONGEST_COMMENT, Comment, Place, comment_text
 from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
@@ -35,26 +36,56 @@ class Comments:
         return [comment for comment in self._all.values() if comment.mr == job.key]
 
     async def add(
-        self, job: Job, text: str, place: Place | None = None, commit: str = "", quote: str = "", by: str = ""
+        self,
+        job: Job,
+        text: str,
+        place: Place | None = None,
+        commit: str = "",
+        quote: str = "",
+        by: str = "",
+        token: str = "",
     ) -> Comment:
         """A draft. `place` is counted in `commit`, by default the merge request's own or, if removed, its base."""
         text = self._checked(text)
         if place:
             commit = commit or self._side(job, place)
             quote = quote or await self._read(place, commit)
+        comment = self._find(job, token) or self._new(job, place, commit, quote)
+        comment.text = text
+        comment.typing = ""
+        comment.by = by
+        self._ledger.save(comment)
+        return comment
+
+    def keep_typing(self, job: Job, typed: KeepTyping) -> None:
+        comment = self._find(job, typed.which)
+        if comment is None:
+            comment = self._new(job, typed.place, typed.commit, typed.quote)
+            comment.token = str(typed.which)
+        comment.typing = self._jobs.masked(typed.text)[:LONGEST_LETTER]
+        if comment.text or comment.typing:
+            self._ledger.save(comment)
+        else:
+            self._ledger.drop(self._all.pop(comment.key))
+
+    def _find(self, job: Job, which: int | str) -> Comment | None:
+        """An unsent one, by its key or its token."""
+        unsent = (comment for comment in self.of(job) if not comment.is_sent)
+        return next((comment for comment in unsent if which and str(which) in (str(comment.key), comment.token)), None)
+
+    def _new(self, job: Job, place: Place | None, commit: str, quote: str) -> Comment:
         key = max(self._all, default=0) + 1
         quote = self._jobs.masked(_shortened(quote))
-        self._all[key] = Comment(key=key, mr=job.key, text=text, place=place, commit=commit, quote=quote, by=by)
-        self._ledger.save(self._all[key])
+        self._all[key] = Comment(key=key, mr=job.key, text="", place=place, commit=commit, quote=quote)
         return self._all[key]
 
     def edit(self, job: Job, key: int, text: str) -> None:
         """With no text it is deleted."""
-        comment = self._all.get(key)
-        if comment is None or comment.mr != job.key or comment.is_sent:
+        if (comment := self._find(job, key)) is None:
             raise Refusal("NOT_FOUND", f"Comment {key} has been sent or deleted.")
         if text.strip():
             comment.text = self._checked(text)
+            comment.typing = ""
             self._ledger.save(comment)
         else:
             self._ledger.drop(self._all.pop(key))

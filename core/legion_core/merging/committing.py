@@ -73,18 +73,54 @@ async def _replay(repository: Repository, job: Job, onto: Commit, tree: str) -> 
     assert job.delivered
     base = job.delivered.base
     steps = []
-    entries: list[reading.Entry] = []
-    for entry in await reading.log(repository, base.id, job.delivered.commit.id):
-        if entries and entry.commit.id in job.drop_commits:
-            entries = await _after_drop(repository, base, entries, entry.commit)
-        else:
-            entries.append(entry)
+    entries = await gathered(repository, job)
     while len(entries) > 1 and not (merged := await repository.merge(onto, base, entries[0].commit)).conflicts:
         entry = entries.pop(0)
         steps.append((merged.tree, entry.message))
         onto = Commit(onto.id, merged.tree)
         base = entry.commit
     return [*steps, (tree, "\n".join(entry.message for entry in entries))]
+
+
+async def gathered(repository: Repository, job: Job) -> list[reading.Entry]:
+    """A gathering node's commits, with what the user has dropped, put back, edited and reworded worked into them."""
+    assert job.delivered
+    base = job.delivered.base
+    entries: list[reading.Entry] = []
+    earlier: dict[str, list[reading.Entry]] = {}  # by the tree that they led to
+    for entry in await reading.log(repository, base.id, job.delivered.commit.id):
+        if not entries or entry.commit.id not in job.edit_commits:
+            entries = [*entries, entry]
+        elif entry.commit.id in job.drop_commits:
+            entries = await _after_drop(repository, base, entries, entry.commit)
+        else:
+            entries = earlier.get(entry.commit.tree) or await _after_edit(repository, base, entries, entry.commit)
+        earlier[entry.commit.tree] = entries
+    for old, new in job.rewordings:  # a message may since have been joined to another
+        entries = [reading.Entry(entry.commit, entry.message.replace(old, new)) for entry in entries]
+    return entries
+
+
+async def _after_edit(
+    repository: Repository, base: Commit, entries: list[reading.Entry], edit: Commit
+) -> list[reading.Entry]:
+    """It becomes part of the last commit that changed any of its files, or else of the last of all."""
+    whole = entries[-1].commit
+    paths = await reading.changed_paths(repository, whole.tree, edit.tree)
+    parents = [base, *(entry.commit for entry in entries)]
+    first = len(entries) - 1
+    for index in reversed(range(len(entries))):
+        if paths & await reading.changed_paths(repository, parents[index].tree, entries[index].commit.tree):
+            first = index
+            break
+    kept = entries[:first]
+    last = parents[first]
+    for entry in entries[first:]:
+        tree = (await repository.merge(entry.commit, whole, edit)).tree
+        if tree != last.tree:
+            last = await repository.commit(tree, last.id, "A task")
+            kept.append(reading.Entry(last, entry.message))
+    return kept
 
 
 async def _after_drop(

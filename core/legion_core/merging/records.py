@@ -136,7 +136,11 @@ class Job(Record, tag="job", kw_only=True):
     looked: Change | None = None  # the same, but it outlasts a rejection
     looked_before: Change | None = None  # and the author's version that they looked at before that
     drops: list[Drop] = field(default_factory=list)
-    drop_commits: list[str] = field(default_factory=list)  # on a gathering node's branch; they land as no commit
+    is_reworded: bool = False  # `message` is the user's own
+    # On a gathering node's branch: the user's commits, which land as part of others, and their words for a message.
+    drop_commits: list[str] = field(default_factory=list)
+    edit_commits: list[str] = field(default_factory=list)
+    rewordings: list[tuple[str, str]] = field(default_factory=list)
     pushed: list[str] = field(default_factory=list)  # the commits that publishing has made, which it may replace
     pulls: dict[str, str] = field(default_factory=dict)  # by branch, if each task is published as a pull request
     merged_pulls: list[str] = field(default_factory=list)  # those of them that were merged

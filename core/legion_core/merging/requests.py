@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from legion_core.git import reading
 from legion_core.merging.comments import Comments
+from legion_core.merging.committing import gathered
 from legion_core.merging.edits import users_edits
 from legion_core.merging.helpers import Helpers
 from legion_core.merging.jobs import PENDING, Jobs, binding, drops_notice
@@ -15,8 +16,8 @@ from legion_core.merging.queue import STATUS_AFTER, MergeResult, Merging, Order
 from legion_core.merging.records import Change, Job
 from legion_core.merging.reviews import Reviews
 from legion_core.merging.unseen import clear_to_land
-from legion_core.protocol.commands import MergeAll, MergeOutcome, Review
-from legion_core.protocol.comments import Comment, comment_text, drafts
+from legion_core.protocol.commands import MergeAll, MergeOutcome, Review, RewordMr
+from legion_core.protocol.comments import LONGEST_COMMENT, Comment, comment_text, drafts
 from legion_core.protocol.describe import find_node, names, plural
 from legion_core.protocol.describe_mr import assurance, edits_notice, size_text
 from legion_core.protocol.errors import Refusal
@@ -99,6 +100,8 @@ class Requests:
         if review.mr.status in PENDING:
             self._note_shown(job, commit)
             self._note_look(job, change)
+        if not job.squash and job.delivered and review.mr.status in PENDING:
+            review.commits = tuple(entry.message for entry in await gathered(await self._jobs.repository(), job))
         review.comments = await self._comments.follow(job)
         if job.looked_before and change:
             review.since = await self._between(job.looked_before, change)
@@ -235,33 +238,60 @@ class Requests:
         facts = f"{mr.id} · {commit[:7]} · {size_text(mr)}"
         text = f"{mr.title}\n{facts}\n{assurance(mr)}\n\nTo read it first, answer no: it stays open, in /mr."
         title = f"Merge {self._jobs.node(job).name} into {mr.target}?"
-        asking = asyncio.create_task(self._supervisor.questions.ask(parent.key, title, text, mr=mr.key))
-        asking.add_done_callback(lambda _: self._tree.ring(ROOT))
+        asking = self._supervisor.questions.ask(parent.key, title, text, mr=mr.key)
 
         def has_moved() -> bool:
             now = self._jobs.mrs[job.key]
             return now.commit != commit or now.status not in (status, "merging")
 
-        try:
-            await self._tree.until(lambda: asking.done() or has_moved(), ROOT)
-        finally:
-            asking.cancel()
-            await asyncio.wait([asking])
+        answer = await self._tree.unless(has_moved, ROOT, asking)
         if has_moved():
             now = self._jobs.mrs[job.key].status
             raise Refusal("CONSENT_REQUIRED", f"{mr.id} changed while the user was being asked. It is {now} now.")
-        if asking.result() != "yes":
+        if answer != "yes":
             raise Refusal("CONSENT_REQUIRED", f"The user said no for now. {mr.id} stays open, and they have /mr.")
         return commit
+
+    def pending(self, job: Job) -> MergeRequest:
+        mr = self._jobs.mrs[job.key]
+        if mr.status not in PENDING:
+            raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} is {mr.status_text}, so it can't change.")
+        return mr
+
+    async def reword(self, command: RewordMr) -> str:
+        job = self.find(command.name)
+        mr = self.pending(job)
+        message = self._jobs.masked(command.message.replace("\0", "").strip()) + "\n"
+        if not 1 < len(message) <= LONGEST_COMMENT:
+            raise Refusal("INVALID_PARAMS", f"A commit message has from 1 to {LONGEST_COMMENT:,} characters.")
+        with self._merging.claim(job):
+            if command.number:
+                commits = [] if job.squash else await gathered(await self._jobs.repository(), job)
+                if not 0 < command.number <= len(commits):
+                    raise Refusal(
+                        "NOT_FOUND", f"{mr.id} has no commit {command.number}. `legion mr show` lists a plan's."
+                    )
+                job.rewordings.append((commits[command.number - 1].message, message))
+            else:
+                job.message = message
+                job.is_reworded = True
+                mr.title = message.partition("\n")[0]
+                self._jobs.ledger.save(mr)
+            self._jobs.ledger.save(job)
+        return f"Reworded {mr.id}.{' Its pull request has the old message until you publish again.' if mr.url else ''}"
+
+    async def review_again(self, name: NodeName | None) -> str:
+        """An objection changes nothing but the verdict: the user decides what follows from it."""
+        job = self.find(name)
+        mr = self.pending(job)
+        with self._merging.claim(job):
+            verdict = await self._reviews.review_offer(job)
+        return f"{mr.id} is {'approved' if verdict.ok else 'not approved'} by {verdict.reviewer}. {verdict.reason}"
 
     async def update(self, name: NodeName | None, offer_again: Callable[[Job], Awaitable[MergeRequest]]) -> str:
         """Takes in the user's edits."""
         job = self.find(name)
-        before = self._jobs.mrs[job.key]
-        if before.status not in PENDING:
-            raise Refusal(
-                "INVALID_PARAMS", f"The merge request of {before.id} is {before.status_text}, so it takes no edits."
-            )
+        before = self.pending(job)
         with self._merging.claim(job):
             edited = await users_edits(self._jobs, job)
             if not edited:

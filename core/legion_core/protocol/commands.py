@@ -327,6 +327,7 @@ class Review(Struct):
     since: str | None = None  # what has changed since the version that the user looked at before, if there was one
     worktree: str = ""
     dropped: tuple[str, ...] = ()  # what the user has taken out of it
+    commits: tuple[str, ...] = ()  # the messages of a plan's, each of which lands by itself
 
 
 class ShowMr(Query[Review]):
@@ -341,6 +342,18 @@ class AddComment(Command[list[Comment]]):
     text: str
     place: Place | None = None
     commit: str = ""  # in which `place` is counted, if the merge request may have changed since it was shown
+    quote: str = ""
+    token: str = ""  # if it was being typed under one
+
+
+class KeepTyping(Command[list[Comment]]):
+    """What has been typed so far, so that it outlasts a crash. With no place it is a note, or the like."""
+
+    name: NodeName
+    which: int | str  # a comment's key, or a token
+    text: str
+    place: Place | None = None
+    commit: str = ""
     quote: str = ""
 
 
@@ -394,6 +407,18 @@ class DropFromMr(Command[str]):
 
 class RestoreToMr(Command[str]):
     """Puts back what was last dropped."""
+
+    name: NodeName | None = None
+
+
+class RewordMr(Command[str]):
+    name: NodeName | None
+    message: str
+    number: int = 0  # of one of a plan's commits, from 1; otherwise it is the merge request's own message
+
+
+class ReviewMr(Command[str]):
+    """Has a new reviewer judge it as it now is."""
 
     name: NodeName | None = None
 

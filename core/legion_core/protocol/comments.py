@@ -36,10 +36,16 @@ class Comment(Record, tag="comment", kw_only=True):
     is_sent: bool = False
     was_asked_twice: bool = False
     answer: str = ""
+    typing: str = ""  # what the user has typed since, and not saved. Until they first save, there is no `text`
+    token: str = ""  # by which their app knows it before it has heard the key
+
+
+def saved(comments: list[Comment]) -> list[Comment]:
+    return [comment for comment in comments if comment.text]
 
 
 def drafts(comments: list[Comment]) -> list[Comment]:
-    return [comment for comment in comments if not comment.is_sent]
+    return [comment for comment in saved(comments) if not comment.is_sent]
 
 
 def comment_text(comment: Comment) -> str:

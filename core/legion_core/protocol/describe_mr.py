@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from legion_core.protocol.commands import MergeOutcome, Review
-from legion_core.protocol.comments import comment_text
+from legion_core.protocol.comments import comment_text, saved
 from legion_core.protocol.describe import awaits_commit, conflict_notes, names, plural, uncommitted_notice
 from legion_core.protocol.evidence import Evidence, Grade, evidence_lines, skips_note
 from legion_core.protocol.races import race_text
@@ -120,7 +120,8 @@ def review_text(review: Review) -> str:
         "Race": race_text(review.race) if review.race else "",
         "Unfinished tasks": "\n".join(mr.unfinished),
         "Review": verdict_text(review),
-        "Comments": "\n\n".join(map(comment_text, review.comments)),
+        "Comments": "\n\n".join(map(comment_text, saved(review.comments))),
+        "Commits": "\n".join(f"{number}. {message}" for number, message in enumerate(review.commits, 1)),
         "The author's report": report,
         "Contract": review.contract,
         "Verification": review.log,
@@ -128,5 +129,5 @@ def review_text(review: Review) -> str:
     }
     sections = [f"## {title}\n{text.rstrip()}" for title, text in parts.items() if text.strip()]
     warnings = [edits_notice(mr, review.edited), uncommitted_notice(mr), *conflict_notes(review.conflicts)]
-    opening = [head, *warnings, publication(mr), mr.detail, mr.title if report else review.message.strip()]
+    opening = [head, *warnings, publication(mr), mr.detail, review.message.strip()]
     return "\n\n".join(filter(None, [*opening, *sections]))

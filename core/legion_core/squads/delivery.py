@@ -114,7 +114,10 @@ class Delivery:
     async def update(self, job: Job) -> MergeRequest:
         """Offers its present files in place of what it delivered. After a refusal its MR is as it was."""
         forget_refusals(job)
-        commit = await self._vetting.checkpoint(job, "at once", "Take in the user's edits")
+        commit = await self._vetting.checkpoint(job, "at once", "Make the changes that review called for")
+        is_new = job.delivered and commit != job.delivered.commit
+        if is_new and not (job.squash or job.pulls):  # pull requests in a stack are known by their places
+            job.edit_commits.append(commit.id)
         if commit.tree == job.base.tree:
             raise Refusal("INVALID_PARAMS", "The edits undo the whole change. Reject the merge request instead.")
         before = copy(job)
@@ -147,6 +150,7 @@ class Delivery:
         report = split_verdict(outcome.text)[0].strip()
         if not job.race:  # which has its winner's
             job.report = self._jobs.masked(f"{report}\n\n{outcome.addendum}".strip())
+        if not (job.race or job.is_reworded):
             job.message = commit_message(self._jobs.masked(report), self._jobs.masked(outcome.reason), job.goal)
         self._drafts[job.key] = await self._offer(job, commit)
         if self._jobs.node(job).phase and not await worktree.holds(commit.tree):

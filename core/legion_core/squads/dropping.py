@@ -7,7 +7,6 @@ from legion_core.git import reverting
 from legion_core.git.program import LEGION, naming_disk_faults
 from legion_core.merging import keepsakes
 from legion_core.merging.edits import users_edits
-from legion_core.merging.jobs import PENDING
 from legion_core.merging.records import Drop, Job
 from legion_core.protocol.commands import DropFromMr
 from legion_core.protocol.describe import names
@@ -17,6 +16,7 @@ from legion_core.protocol.records import MergeRequest, NodeName
 from legion_core.squads.pipeline import Pipeline
 
 _LEFT_OUT = "\nLeft out in review: {}.\n"  # since the author's commit message may describe it
+_REWORD = "If its commit message is out of date now, w in /mr or `legion mr reword` changes it."
 
 
 @naming_disk_faults
@@ -39,11 +39,11 @@ async def drop(pipeline: Pipeline, command: DropFromMr) -> str:
         mr = await _offer(pipeline, job, tree, "Nothing is dropped, since the rest does not pass without it.")
         job.drops.append(Drop(jobs.masked(what), str(file)))
         job.message += _LEFT_OUT.format(job.drops[-1].what)
-        if job.delivered and not (job.squash or job.pulls):  # pull requests in a stack are known by their places
+        if job.delivered and job.delivered.commit.id in job.edit_commits:
             job.drop_commits.append(job.delivered.commit.id)
         jobs.ledger.save(job)
     pipeline.requests.tell_parent(job, f"The user dropped {what} from {mr.id}.")
-    return f"Dropped {what} from {mr.id}. {assurance(mr)}\nIt is kept for {keepsakes.DAYS} days, in {file}."
+    return f"Dropped {what} from {mr.id}. {assurance(mr)}\nIt is kept for {keepsakes.DAYS} days, in {file}.\n{_REWORD}"
 
 
 async def restore(pipeline: Pipeline, name: NodeName | None) -> str:
@@ -66,9 +66,7 @@ async def restore(pipeline: Pipeline, name: NodeName | None) -> str:
 
 
 async def _check_editable(pipeline: Pipeline, job: Job) -> None:
-    mr = pipeline.jobs.mrs[job.key]
-    if mr.status not in PENDING:
-        raise Refusal("INVALID_PARAMS", f"The merge request of {mr.id} is {mr.status_text}, so it takes no edits.")
+    mr = pipeline.requests.pending(job)
     if edited := await users_edits(pipeline.jobs, job):
         raise Refusal("WORKTREE_EDITED", edits_notice(mr, edited))
 

@@ -12,6 +12,7 @@ from legion_core.protocol.commands import (
     Diff,
     DropFromMr,
     EditComment,
+    KeepTyping,
     MergeAll,
     MergeMr,
     MergeOutcome,
@@ -19,6 +20,8 @@ from legion_core.protocol.commands import (
     RejectMr,
     RestoreToMr,
     Review,
+    ReviewMr,
+    RewordMr,
     ShowMr,
     SyncMr,
     UpdateMr,
@@ -64,6 +67,9 @@ class MrCommands(Feature):
             ShowMr: self._show,
             AddComment: self._add_comment,
             EditComment: self._edit_comment,
+            KeepTyping: self._keep_typing,
+            RewordMr: self._reword,
+            ReviewMr: self._review,
             MergeMr: self._merge,
             MergeAll: self._merge_all,
             ApplyMr: self._apply,
@@ -133,13 +139,26 @@ class MrCommands(Feature):
 
     async def _add_comment(self, command: AddComment) -> list[Comment]:
         job = self.pipeline.requests.find(command.name)
-        await self.pipeline.comments.add(job, command.text, command.place, command.commit, command.quote)
+        await self.pipeline.comments.add(
+            job, command.text, command.place, command.commit, command.quote, token=command.token
+        )
         return await self.pipeline.comments.follow(job)
 
     async def _edit_comment(self, command: EditComment) -> list[Comment]:
         job = self.pipeline.requests.find(command.name)
         self.pipeline.comments.edit(job, command.key, command.text)
         return await self.pipeline.comments.follow(job)
+
+    async def _keep_typing(self, command: KeepTyping) -> list[Comment]:
+        job = self.pipeline.requests.find(command.name)
+        self.pipeline.comments.keep_typing(job, command)
+        return await self.pipeline.comments.follow(job)
+
+    async def _reword(self, command: RewordMr) -> str:
+        return await self.pipeline.requests.reword(command)
+
+    async def _review(self, command: ReviewMr) -> str:
+        return await self.pipeline.requests.review_again(command.name)
 
     async def _merge(self, command: MergeMr) -> str:
         from legion_core.merging.queue import Order

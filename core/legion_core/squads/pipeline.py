@@ -100,6 +100,7 @@ class Pipeline(Feature):
             if merged:
                 job.looked = job.looked_before = None
                 job.drops = []
+                job.is_reworded = False
                 self.comments.forget_sent(job)
             else:
                 job.was_sent_back = True
