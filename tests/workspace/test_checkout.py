@@ -45,6 +45,7 @@ async def test_it_writes_the_checkout_and_nothing_else_of_the_users(either, proj
     project.write(".env", "STRIPE_SECRET_KEY=DUMMY-IN-DOTENV\n")
     project.commit({".gitignore": ".env\n"})
     project.write(project.folder / "backend/.env", "API_KEY=DUMMY-NEXT-DOOR\n")
+    project.write(project.home / "code/other/api/.env.prod", "API_KEY=DUMMY-FAR-AWAY\n")
     os.environ["GITHUB_TOKEN"] = "DUMMY-IN-A-VARIABLE"
     async with either.open():
         root = await either.root()
@@ -56,6 +57,10 @@ async def test_it_writes_the_checkout_and_nothing_else_of_the_users(either, proj
         heard.append(await sh(root, "env; cat .env"))
         assert MASK in await sh(root, "base64 .env")
         assert f"API_KEY={MASK}" in await root.do(call("read", path="../backend/.env"))
+        await until(either.supervisor.shells._other_projects.done)
+        assert await sh(root, "cat ~/code/other/api/.env.prod") == f"API_KEY={MASK}\n"
+        pulled = "mkdir -p dist/app && echo TOKEN=$RANDOM-DUMMY-PULLED > dist/app/.env && cat dist/app/.env"
+        assert await sh(root, pulled) == f"TOKEN={MASK}\n"
         temporary = await sh(root, "echo kept > $TMPDIR/x; printf $TMPDIR/x")
         assert "kept" in await root.do(call("read", path=temporary))
 

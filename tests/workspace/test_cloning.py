@@ -107,7 +107,7 @@ async def test_a_cut_off_copy_is_made_again_and_a_whole_one_is_left(user):
 
 async def test_a_failed_copy_names_the_cure(user):
     with pytest.raises(Refusal, match="Check that it is readable"):
-        await copy_folder(user.top / "gone", user.wheels / "copy", user.env)
+        await copy_folder(user.top / "gone", user.wheels / "copy", user.env, ())
     assert os.listdir(user.wheels) == []
 
 

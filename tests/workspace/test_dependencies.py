@@ -2,12 +2,12 @@
 
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 
 from legion_core.git.program import Git
 from legion_core.workspace.dependencies.copying import copy_files
-from legion_core.workspace.dependencies.file_kinds import secrets_below
 from legion_core.workspace.dependencies.python_envs import Environment, path_hash
 from legion_core.workspace.dependencies.survey import (
     Dependencies,
@@ -17,6 +17,8 @@ from legion_core.workspace.dependencies.survey import (
     keepsakes,
 )
 from legion_core.workspace.dependencies.tool_caches import warm_caches
+from legion_core.workspace.dependencies.untracked import withheld
+from legion_core.workspace.env_files import EnvFiles
 from tests.git.scratch import put
 from tests.workspace.checkouts import Checkout
 
@@ -55,8 +57,7 @@ async def test_what_an_install_made_is_told_from_build_output_and_secrets(user):
         *("src/about.py", "src/a.cpython-311-x86_64-linux-gnu.so", "src/till.egg-info"),
         *(".husky/_/h", ".husky/_/.gitignore"),
     }
-    assert found.hidden == (".env",)
-    assert set(found.left_out) == {"src/libx.so", "a.o", "dist", ".env.example"}
+    assert set(found.left_out) == {"src/libx.so", "a.o", "dist", ".env", ".env.example"}
 
 
 async def test_worktreeinclude_names_ignored_files_and_big_folders(user):
@@ -64,7 +65,7 @@ async def test_worktreeinclude_names_ignored_files_and_big_folders(user):
     user.put(empty(".env .env.prod data/a.cfg data/no.cfg unignored.cfg"))
     found = await user.survey()
     assert found.files == (".env", "data/a.cfg")
-    assert found.hidden == (".env.prod",)
+    assert await withheld(Git(user.top, user.env), [".env", ".env.prod", ".gitignore"]) == [".env.prod"]
     user.put({f"data/big/{number}": "" for number in range(300)})
     found = await user.survey()
     assert found.folders == ("data/big",)
@@ -178,10 +179,24 @@ async def test_a_shared_cargo_target_is_replaced(user):
     assert (await user.survey()).env["CARGO_TARGET_DIR"] == f"{user.folder}/home/.cache/cargo-workspace-target-dir"
 
 
-def test_neither_caches_nor_a_tree_of_data_end_the_search_for_env_files(tmp_path, monkeypatch):
-    monkeypatch.setattr("legion_core.workspace.dependencies.file_kinds._MOST_FOLDERS", 10)
-    caches = [f"package{number}/__pycache__" for number in range(20)]
-    for folder in (*caches, *(f"data/{number}" for number in range(20)), "local/deploy/eu/prod"):
-        (tmp_path / folder).mkdir(parents=True)
-    (tmp_path / "local/deploy/eu/prod/.env").touch()
-    assert list(secrets_below(tmp_path, [*caches, "data", "local"])) == ["local/deploy/eu/prod/.env"]
+@pytest.mark.parametrize("watches", [0, 3, 1000])
+async def test_env_files_are_found_at_any_depth_whenever_they_come(tmp_path, monkeypatch, watches):
+    top = tmp_path / "project"
+    put(top, empty("a/b/c/d/.env node_modules/left/.env.local dist/.env .git/.env a/.env.example a/environment.py"))
+    env_files = EnvFiles(top, {})
+    env_files._most_watches = min(watches, env_files._most_watches)
+
+    async def found():
+        env_files._next_poll = 0
+        return " ".join(path.removeprefix(f"{top}/") for path in await env_files.current())
+
+    with closing(env_files):
+        assert await found() == "a/b/c/d/.env dist/.env node_modules/left/.env.local"
+        shutil.rmtree(top / "node_modules")
+        put(top, empty("a/b/c/.envrc new/deep/er/prod.env"))
+        assert await found() == "a/b/c/.envrc a/b/c/d/.env dist/.env new/deep/er/prod.env"
+        put(tmp_path, empty("other/b/c/d/.flaskenv"))
+        (top / "a").rename(tmp_path / "old")
+        (tmp_path / "other").rename(top / "a")
+        put(top, empty("new/deep/er/.env"))
+        assert await found() == "a/b/c/d/.flaskenv dist/.env new/deep/er/.env new/deep/er/prod.env"

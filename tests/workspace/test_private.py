@@ -199,20 +199,26 @@ def test_the_macos_profile_puts_specific_rules_after_general_ones():
     assert [line for line in seatbelt.profile(rules, open_network=False).splitlines() if line in in_order] == in_order
 
 
-async def test_a_deep_env_file_and_a_login_made_meanwhile_are_hidden(either, project):
-    project.commit({".gitignore": "local/\n"})
+async def test_env_files_anywhere_and_logins_made_meanwhile_are_hidden(either, project):
+    project.commit({".gitignore": "local/\nnode_modules/\n"})
     project.write("local/deploy/prod/.env", "HOST=DUMMY\n")
+    project.write("node_modules/app/.env", "PASSWORD=DUMMY\n")
+    project.write("node_modules/left/.env", "HOST=packaged\n")
     project.write(project.home / ".config/other", "")
     netrc = project.write(project.home / ".netrc", "DUMMY\n")
-    show = "cat $LEGION_PROJECT/local/deploy/prod/.env ~/.config/gh/* ~/.netrc"
+    show = "grep -rhs DUMM. $LEGION_PROJECT/{local,node_modules} node_modules ~/.config/gh ~/.netrc"
     async with either.open():
         agents = [await either.puppet("worker", "w"), await either.puppet("scout", "s")]
-        heard = [await sh(agent, "true") for agent in agents]
+        heard = [await sh(agent, show) for agent in agents]
         project.write(project.home / ".config/gh/hosts.yml", "DUMMY\n")
         project.write(project.home / "new", "DUMMY\n").replace(netrc)
+        project.write("local/later/.env", "HOST=DUMMY\n")
+        project.write("node_modules/later/.env", "TOKEN=DUMMY\n")
         heard += [await agent.do(call("read", path="~/.config/gh/hosts.yml")) for agent in agents]
         heard += [await sh(agent, show) for agent in agents]
+        assert await sh(agents[0], "cat node_modules/left/.env && rm -r node_modules/app") == "HOST=packaged\n"
     assert "DUMMY" not in "".join(heard)
+    assert (project.repo / "node_modules/app/.env").exists()
 
 
 async def test_without_mounts_tmp_is_shared_and_gos_cache_lasts(unmounted, project, monkeypatch):

@@ -215,7 +215,8 @@ class WorkspaceExecutor:
         if not (path.isprintable() and within(resolve(path, shell.cwd), project)) or machine.settings.sandbox_readable:
             return None
         found = await machine.dependencies.get()
-        hidden = [*machine.hidden(found), *machine.unreadable(), *(f"{project}/{name}" for name in found.hidden)]
+        env_files = [f"{project}/{name}" for name in await machine.withheld(found)]
+        hidden = [*machine.hidden(found), *machine.unreadable(), *env_files]
         return Scope(shell, project, rules=dict.fromkeys(map(os.path.realpath, hidden), NONE))
 
     async def execute(self, command: str, seconds: float) -> Finished:

@@ -50,14 +50,14 @@ async def try_out(jobs: Jobs, mr: MergeRequest, argv: list[str], greet: Tell, te
             greet("Installing its dependencies…")
         if fault := (await jobs.checker.install(workspace, checkout, implied)).fault:
             tell(fault)
-        _copy_settings(workspace.dependencies.hidden, repository.top, checkout.path)
+        _copy_settings(await workspace.machine.withheld(workspace.dependencies), repository.top, checkout.path)
         stack.push_async_callback(_keep_edits, checkout, commit, await checkout.snapshot(), tell)
         if not argv:
             greet(f"A copy of {mr.id} ({commit.id[:7]}), with its servers on localhost. `exit` leaves.")
         return await _visit(jobs, workspace, mr, argv)
 
 
-def _copy_settings(names: tuple[str, ...], project: Path, checkout: Path) -> None:
+def _copy_settings(names: list[str], project: Path, checkout: Path) -> None:
     """Files such as `.env`, without which the project would not start."""
     for name in names:
         copy = checkout / name

@@ -295,6 +295,11 @@ class NodeContext:
             self.supervisor.owner.start_warden()
 
     async def after_call(self, permit: Permit, result: ToolResult) -> None:
+        if permit.call.name == "bash":  # it may have made a `.env`, and shown it
+            await self.supervisor.shells.learn_secrets()
+            for block in result.content:
+                if isinstance(block, Text):
+                    block.text = self.supervisor.masked(block.text)
         for feature in self.features:
             await feature.after_call(self.node, permit, result)
 

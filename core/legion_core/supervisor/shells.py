@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,8 +19,10 @@ from legion_core.workspace.scope import Scope
 if TYPE_CHECKING:
     from legion_core.backends.rpc import Forker
     from legion_core.workspace.confinement import Confinement
+    from legion_core.workspace.env_files import EnvFiles
 
 RELEARN_SECONDS = 10.0  # the user may log in somewhere, or write a `.env`, during a session
+PATIENCE = 0.3  # seconds that the first call waits for the search of the user's other projects
 
 
 class Shells:
@@ -28,15 +31,16 @@ class Shells:
     def __init__(self, services: Services) -> None:
         self._services = services
         self.unkept: list[str] = []  # too large for a snapshot of the checkout; changed in place
-        self._learning: asyncio.Task[None] | None = None
-        self._learnt_at = 0.0
+        self._learning = asyncio.Lock()
+        self._learnt_at = -inf
         self._sources: dict[str, float] = {}  # when each file that may hold a secret was modified
+        self._env_files: list[str] = []  # as they were then
         self._judged: set[str] = set()  # so that the repository is searched once for each value
 
     def reconfigured(self) -> None:
         """For later commands. Workspaces that are open stay as they are."""
         self.__dict__.pop("env", None)
-        self._learning = None
+        self._learnt_at = -inf
         self._judged = set()
 
     @cached_property
@@ -57,6 +61,18 @@ class Shells:
         from legion_core.backends.rpc import Forker
 
         return Forker(self._services.owner)
+
+    @cached_property
+    def env_files(self) -> "EnvFiles":
+        from legion_core.workspace.env_files import EnvFiles
+
+        return EnvFiles(self.git.folder, self.git.env)
+
+    @cached_property
+    def _other_projects(self) -> asyncio.Task[list[str]]:
+        from legion_core.workspace.env_files import other_projects
+
+        return asyncio.create_task(other_projects(self.git.folder, self.git.env))
 
     async def confinement(self) -> "Confinement":
         """The user is told once if there should be a sandbox and is none."""
@@ -100,31 +116,36 @@ class Shells:
 
     async def learn_secrets(self) -> None:
         """Before any output is shown: finds the user's own secrets, so that they are masked like providers' keys."""
-        is_old = time.monotonic() - self._learnt_at > RELEARN_SECONDS
-        is_old = is_old or any(modified(path) != when for path, when in self._sources.items())
-        if self._learning is None or (is_old and self._learning.done()):
-            self._learning = asyncio.create_task(self._learn_secrets())
-        if not self._learning.done():
-            await asyncio.shield(self._learning)
+        async with self._learning:
+            if "_other_projects" not in self.__dict__:
+                await asyncio.gather(self.env_files.current(), asyncio.wait([self._other_projects], timeout=PATIENCE))
+            others = self._other_projects.result() if self._other_projects.done() else []
+            env_files = [*await self.env_files.current(), *others]
+            is_old = time.monotonic() - self._learnt_at > RELEARN_SECONDS or env_files != self._env_files
+            if is_old or any(modified(path) != when for path, when in self._sources.items()):
+                await self._learn_secrets(env_files)
 
-    async def _learn_secrets(self) -> None:
+    async def _learn_secrets(self, env_files: list[str]) -> None:
         from legion_core.workspace.credentials import login_files
         from legion_core.workspace.secret_values import in_base64, not_in_repository, projects_login_files, secrets_in
 
-        services, config = self._services, self._services.config
+        config = self._services.config
         judged = self._judged
-        git = self.git
-        files = [*login_files(os.environ), *await projects_login_files(git)]
-        likely = [
-            f"{folder}/{name}" for folder in (git.folder, services.session.cwd) for name in (".env", ".env.local")
-        ]
-        self._sources = {path: modified(path) for path in (*files, *likely)}
+        files = [*login_files(os.environ), *await asyncio.to_thread(projects_login_files, self.git.folder), *env_files]
+        sources = {path: modified(path) for path in files}
         found = secrets_in(os.environ, files) - config.secret_values - judged
-        secrets = await not_in_repository(git, found)
+        secrets = await not_in_repository(self.git, found)
         config.secrets.mask_too(secrets.union(*map(in_base64, secrets)))
         judged |= found
+        self._sources = sources
+        self._env_files = env_files
         self._learnt_at = time.monotonic()
 
     async def close(self) -> None:
+        if "_other_projects" in self.__dict__:
+            self._other_projects.cancel()
+            await asyncio.wait([self._other_projects])
+        if "env_files" in self.__dict__:
+            self.env_files.close()
         if "forker" in self.__dict__:
             await self.forker.close()

@@ -75,6 +75,7 @@ class Workspaces:
         machine = Machine(settings, shell, self._project, self.repository, fork, self.trash, self._memory)
         machine.shown = [str(services.folder.spill)]
         machine.worktrees = [str(services.folder.worktrees)]
+        machine.env_files = shells.env_files
         machine.unkept = shells.unkept
         machine.witness = str(store_of(self._project) / WITNESSES / services.session.key)
         machine.denial = self.denial

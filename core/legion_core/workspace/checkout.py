@@ -63,10 +63,11 @@ class CheckoutView(View):
         self._protected = await Protected.find(Git(self.folder, self.machine.env), self.machine.shell.cwd)
         self._replaceable = self._protected.replaceable()
 
+    async def _find_withheld(self) -> list[str]:
+        return []  # the project's own programs need them
+
     def _add_project(self) -> None:
         super()._add_project()
-        for name in self.dependencies.hidden:  # the project's own programs need them
-            del self.rules[f"{self.root}/{name}"]
         self.rules[self.root] = WRITE
         self.rules |= self._protection()
         self.rules |= {resolved(path): READ for path in self.machine.worktrees if os.path.isdir(path)}
@@ -148,7 +149,7 @@ class CheckoutView(View):
             earlier.end()
 
     def walls(self) -> Walls:
-        return replace(super().walls(), in_checkout=True, env_files=(), unkept=self._unkept)
+        return replace(super().walls(), in_checkout=True, unkept=self._unkept)
 
 
 class MountedCheckout(CheckoutView, SharingView):

@@ -22,12 +22,16 @@ from legion_core.workspace import confinement
 from legion_core.workspace.confinement import Confinement
 from legion_core.workspace.credentials import hidden_paths, login_folders, without_secrets
 from legion_core.workspace.denied import Denial, Search
+from legion_core.workspace.dependencies.file_kinds import is_secret
 from legion_core.workspace.dependencies.survey import Dependencies, survey
+from legion_core.workspace.dependencies.untracked import INCLUDE, withheld
+from legion_core.workspace.env_files import EnvFiles
 from legion_core.workspace.memory import MemoryQueue
 from legion_core.workspace.namespaces import Fork
 from legion_core.workspace.network.addresses import is_listed, parse_entry
 from legion_core.workspace.network.registries import Registries, find_registries
 from legion_core.workspace.rules import PathAccess
+from legion_core.workspace.secret_values import holds_secrets
 from legion_core.workspace.trash import Trash
 
 T = TypeVar("T")
@@ -80,6 +84,8 @@ class Machine:
         self.worktrees: list[str] = []  # where they are; agents in the checkout may read them
         self.unkept: list[str] = []  # what no snapshot holds of the user's checkout
         self.witness = ""  # where to log what the sandbox changes in it, less the name's ending
+        self.env_files: EnvFiles | None = None  # the checkout's
+        self._withheld: tuple[object, list[str]] = None, []
         self.more_hidden: list[str] = []
         self.denial: Callable[[], Denial | None] = lambda: None  # the rules may change at any time
         self._searches: dict[Path, Search] = {}
@@ -124,6 +130,21 @@ class Machine:
 
     def hidden(self, dependencies: Dependencies) -> list[str]:
         return [*self.logins(dependencies).credentials, str(state_dir()), str(spaceless_dir()), *self.more_hidden]
+
+    async def withheld(self, dependencies: Dependencies) -> list[str]:
+        """The checkout's `.env` files that no workspace sees. One of a package's own stays, if it holds no secret."""
+        project = self.project
+        if not (project and self.env_files and (found := list(filter(is_secret, await self.env_files.current())))):
+            return []
+        stamp = (
+            dependencies.folders,
+            {path: modified(path) for path in (*found, f"{project}/{INCLUDE}", f"{project}/.gitignore")},
+        )
+        if stamp != self._withheld[0] and (project / ".git").exists():
+            names = await withheld((await self.repository()).git, [os.path.relpath(path, project) for path in found])
+            kept = [name for name in names if dependencies.holds(name) and not holds_secrets(f"{project}/{name}")]
+            self._withheld = stamp, [name for name in names if name not in kept]
+        return self._withheld[1]
 
     def denied(self, top: Path) -> dict[str, PathAccess]:
         """What deny rules leave of the access to files, in that checkout and outside the project."""

@@ -10,12 +10,13 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.tools import Access
 from legion_core.system.spawn import bare
 from legion_core.workspace import confinement, layout, namespaces, programs
-from legion_core.workspace.dependencies.copying import copy_folder, ignore_all_in
+from legion_core.workspace.dependencies.copying import copy_folder
+from legion_core.workspace.dependencies.project_files import is_under
 from legion_core.workspace.dependencies.tool_caches import private_caches
 from legion_core.workspace.layout import OWN_PROGRAMS, resolved
 from legion_core.workspace.namespaces import Namespaces
 from legion_core.workspace.network.addresses import local_ports
-from legion_core.workspace.rules import WRITE, Rule, Rules, access_to
+from legion_core.workspace.rules import DELETED, WRITE, Rule, Rules, access_to
 from legion_core.workspace.scope import Scope
 from legion_core.workspace.view import View
 from legion_core.workspace.walls import Walls
@@ -68,6 +69,10 @@ class MountedView(View):
             if access_to(prefix, rules) != "copy":
                 rules[prefix] = self.scratch.copy(prefix, inherited=self.purpose.inherits)
         return rules
+
+    def _changing_rules(self) -> Rules:
+        shown = [name for name in self.withheld if any(is_under(name, folder) for folder in self._mounted)]
+        return super()._changing_rules() | {f"{self.root}/{name}": DELETED for name in shown}
 
     def _hide_sockets(self) -> None:
         layout.hide(self.rules, layout.sockets_in_sight(self.rules, ("read", "copy")))
@@ -139,7 +144,8 @@ class MountedView(View):
         for name in [name for name in self._mounted if f"{self.root}/{name}" in not_copied]:
             assert self.machine.project
             self._mounted.remove(name)
-            await copy_folder(self.machine.project / name, self.folder / name, self.machine.env, ignore_all_in)
+            secrets = [self.machine.project / path for path in self.withheld]
+            await copy_folder(self.machine.project / name, self.folder / name, self.machine.env, secrets)
         if resolved(self.env.get("HOME") or "/") in not_copied:
             self.env |= private_caches(self.env, self.scratch.open)
 

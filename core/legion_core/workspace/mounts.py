@@ -63,7 +63,9 @@ def amend(rules: Rules) -> None:
     for path, rule in outermost_first(rules).items():
         with suppress(FileNotFoundError, NotADirectoryError):
             is_read_only = bool(os.statvfs(path).f_flag & os.ST_RDONLY)
-            if rule.access == "none":
+            if rule.deleted:
+                os.unlink(path)
+            elif rule.access == "none":
                 if not (is_read_only and _is_blank(path)):
                     _cover(path, rule)
             elif is_read_only != (rule.access == "read"):
@@ -138,7 +140,9 @@ class _Mounter:
         return not_copied
 
     def _hide(self, path: str, rule: Rule) -> None:
-        if os.path.isdir(path):
+        if rule.deleted:
+            amend({path: rule})
+        elif os.path.isdir(path):
             linux.mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, _mode_of(rule))
             self._covers.append(path)
         elif rule.sealed and os.path.exists(path):

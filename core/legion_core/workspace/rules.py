@@ -20,6 +20,7 @@ class Rule(Struct, frozen=True):
     otherwise: str = ""  # the folder that is shown, writable, if no "copy" can be made
     sockets: bool = True  # whether those in a writable folder can be reached
     sealed: bool = False  # it looks as it did, so that git finds no change, but cannot be opened
+    deleted: bool = False  # from the "copy" that it lies in, where a mount would be in an install's way
     link: bool = False  # the path is a link to `source`
 
 
@@ -27,6 +28,7 @@ Rules = dict[str, Rule]  # by resolved path. The most specific one decides, and 
 
 WRITE, READ, NONE = Rule("write"), Rule("read"), Rule("none")
 SEALED = Rule("none", sealed=True)
+DELETED = Rule("none", deleted=True)
 
 
 def access_to(path: str, rules: Rules) -> PathAccess:

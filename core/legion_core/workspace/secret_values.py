@@ -1,18 +1,16 @@
 """Finds the user's secret values, so that they are masked wherever they turn up."""
 
-import asyncio
 import os
 import re
 from binascii import b2a_base64
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from stat import S_ISREG
 
 from legion_core.git.program import Git, GitError
 from legion_core.system.masking import proxy_logins
 from legion_core.workspace.credentials import SECRET_NAME, as_words, logins_in
-from legion_core.workspace.dependencies.file_kinds import few_entries, is_secret, secrets_below
+from legion_core.workspace.dependencies.project_files import entries
 from legion_core.workspace.network.tool_settings import home_path
 
 SHORTEST_SECRET = 12
@@ -22,30 +20,17 @@ _ABOUT_A_SECRET = r"_(URL|URI|ENDPOINT|FILE|PATH|DIR|NAME|TYPE|ID|HELPER|PROVIDE
 _SETTING = r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*(?=("(?:\\.|[^"\\])*"|'[^']*'|.{0,8192}))"""
 
 
-async def projects_login_files(git: Git) -> list[str]:
-    """The repository's settings, and the untracked `.env` files in or near it. `git` is at the top of the project."""
-    top = git.folder
-    untracked = ["./"]
-    with suppress(GitError):
-        listed = await git.attempt("ls-files", "-z", "--others", "--directory")  # it enters no untracked folder
-        untracked += os.fsdecode(listed.stdout).split("\0")
-        if listed.code:  # it is no repository
-            untracked += [f"{entry.name}/" for entry in few_entries(top)]
-    inside = [path + entry.name for path in untracked if path.endswith("/") for entry in few_entries(top / path)]
-    files = [top / path for path in (*untracked, *inside) if is_secret(path) or path.endswith(".npmrc")]
-    folders = [path.rstrip("/") for path in untracked[1:] if path.endswith("/")]
-    files += [top / path for path in await asyncio.to_thread(list, secrets_below(top, folders))]
-    files += await asyncio.to_thread(_neighbours, top)
+def projects_login_files(top: Path) -> list[str]:
+    """The repository's settings, and the `.env` files above the project and in the folders beside it."""
     git_dir = top / (_start_of(str(top / ".git")).removeprefix("gitdir:").strip() or ".git")
     common = git_dir / _start_of(str(git_dir / "commondir")).strip()
-    return list(map(str, [common / "config", *files]))
+    folders = [*top.parents, *(entry.path for entry in entries(top.parent))]
+    near = [f"{folder}/{name}" for folder in folders for name in (".env", ".env.local", ".envrc")]
+    return [str(common / "config"), *filter(os.path.isfile, near)]
 
 
-def _neighbours(top: Path) -> list[Path]:
-    """The `.env` files above the project and in the folders beside it, where an agent may well look."""
-    beside = [entry.path for entry in few_entries(top.parent) if entry.name != top.name]
-    paths = [f"{folder}/{name}" for folder in (*top.parents, *beside) for name in (".env", ".env.local", ".envrc")]
-    return [Path(path) for path in paths if os.path.isfile(path)]
+def holds_secrets(path: str) -> bool:
+    return any(value.strip() for value in _secrets_in_file(path))
 
 
 def secrets_in(env: Mapping[str, str], files: Iterable[str]) -> set[str]:

@@ -29,7 +29,7 @@ class UnmountedView(View):
         await super()._copy_dependencies(project)
         assert self.worktree
         scratch = self.purpose.inherits or self.scratch
-        self.env = await clone(self.dependencies, project, self.folder, scratch.open, self.env)
+        self.env = await clone(self.dependencies, project, self.folder, scratch.open, self.env, self.withheld)
         hooks = self.worktree.repository.common / "hooks"
         if clone_hooks(hooks, scratch.hooks, project, self.folder):
             self._cloned_hooks = (str(hooks), str(scratch.hooks))

@@ -90,6 +90,7 @@ class View(ABC):
         self.logins = machine.logins(dependencies)
         self.env = (self.logins.env if machine.settings.sandbox == "on" else machine.shell.env) | dependencies.env
         self.rules: Rules = {}
+        self.withheld: list[str] = []  # the user's `.env` files
         self.gate: Gate | None = None
         self.gate_port = 0
         self.edition = 0  # grows when a process that has entered no longer has the right rules
@@ -117,6 +118,7 @@ class View(ABC):
         shutil.rmtree(scratch.shown, ignore_errors=True)
         for folder in (scratch.open, scratch.shown, Path(machine.shell.spill_dir)):
             folder.mkdir(0o700, parents=True, exist_ok=True)
+        self.withheld = await self._find_withheld()
         if repositories := self._repositories:
             async with repositories.furnishing:
                 if machine.project:
@@ -129,6 +131,9 @@ class View(ABC):
         if self._looking:
             self._looking.cancel()
         await self._stack.aclose()
+
+    async def _find_withheld(self) -> list[str]:
+        return await self.machine.withheld(self.dependencies) if self.machine.settings.sandbox == "on" else []
 
     async def _copy_dependencies(self, project: Path) -> None:
         """Gives the worktree what an install left among the user's sources."""
@@ -151,7 +156,6 @@ class View(ABC):
         self.env["LEGION_PROJECT"] = self.seen(str(project or self.folder))
         if project:
             rules[self.seen(str(project))] = Rule("read", str(project))
-            rules |= {self.seen(f"{project}/{name}"): NONE for name in self.dependencies.hidden}
         if machine.denial():  # what stands in for a denied file has only its size and its date
             self.env |= git_setting(self.env, "core.checkStat", "minimal")
             self.env |= git_setting(self.env, "core.trustctime", "false")
@@ -250,6 +254,7 @@ class View(ABC):
     async def refresh(self) -> None:
         """Catches up with what the user has done meanwhile, such as logging in somewhere."""
         async with self._refreshing:
+            self.withheld = await self._find_withheld()
             if self.rules and (stamp := self._stamp()) != self._stamped:
                 self.logins = self.machine.logins(self.dependencies)
                 rules = self._changing_rules()
@@ -264,12 +269,14 @@ class View(ABC):
             self.machine.logins(self.dependencies).identities,
             denied,
             inodes_of([one.source for one in denied.values()]),
+            inodes_of([f"{self.machine.project}/{name}" for name in self.withheld]),
         )
 
     def _changing_rules(self) -> Rules:
         settings = self.machine.settings
         opened = [resolved(path) for path in (*settings.sandbox_readable, *settings.sandbox_writable)]
         hidden = [resolved(path) for path in self.logins.credentials if not self._is_guests(path)]
+        hidden += [self.seen(resolved(f"{self.machine.project}/{name}")) for name in self.withheld]
         rules = {path: NONE for path in hidden if path not in opened and self.rules.get(path, NONE) == NONE}
         for path, rule in outermost_first(self._denied()).items():
             access = access_to(path, self.rules | rules)
@@ -352,6 +359,6 @@ class View(ABC):
             read_only=self.purpose.read_only,
             home=self.env.get("HOME") or "~",
             hidden=[path for path in self.logins.credentials if access_to(resolved(path), self.rules) == "none"],
-            env_files=self.dependencies.hidden,
+            env_files=self.withheld,
             dropped=self.machine.shell.env.keys() - self.env.keys(),
         )

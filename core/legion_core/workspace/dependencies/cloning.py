@@ -5,13 +5,13 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 from legion_core.system.files import write_atomic
-from legion_core.workspace.dependencies.copying import copy_folder, ignore_all_in
+from legion_core.workspace.dependencies.copying import copy_folder
 from legion_core.workspace.dependencies.project_files import (
     entries,
     holds,
@@ -66,7 +66,12 @@ class Moves:
 
 
 async def clone(
-    dependencies: Dependencies, project: Path, worktree: Path, scratch: Path, env: Mapping[str, str]
+    dependencies: Dependencies,
+    project: Path,
+    worktree: Path,
+    scratch: Path,
+    env: Mapping[str, str],
+    withheld: Sequence[str] = (),
 ) -> dict[str, str]:
     """Copies the dependency folders that the worktree lacks, and returns the whole environment for its commands."""
     env = {**env, **dependencies.env}
@@ -79,8 +84,9 @@ async def clone(
     if store := dependencies.env.get(PNPM_STORE[0]):
         places[Path(store)] = scratch / "caches/pnpm"
     moves = Moves({worktree: worktree, scratch: scratch, **places})
+    secrets = [project / name for name in withheld]
     for source, target in copies.items():
-        await copy_folder(source, target, env, partial(_repoint_folder, moves, source, target))
+        await copy_folder(source, target, env, secrets, partial(_repoint_folder, moves, source, target))
     await asyncio.to_thread(_repoint_links, moves, dependencies, project, worktree)
 
     moved = {name: value if name in _UNMOVED else moves.text(value) for name, value in env.items()}
@@ -144,7 +150,6 @@ def _repoint_links(moves: Moves, dependencies: Dependencies, project: Path, work
 
 
 def _repoint_folder(moves: Moves, source: Path, target: Path, copy: Path) -> None:
-    ignore_all_in(copy)
     waiting = [copy]
     while waiting:
         folder = waiting.pop()

@@ -46,7 +46,11 @@ def _copy_missing(project: Path, worktree: Path, paths: Iterable[str]) -> None:
 
 
 async def copy_folder(
-    source: Path, target: Path, env: Mapping[str, str], finish: Callable[[Path], None] | None = None
+    source: Path,
+    target: Path,
+    env: Mapping[str, str],
+    without: Iterable[Path],
+    finish: Callable[[Path], None] | None = None,
 ) -> None:
     """Does nothing if `target` is there, unless as an empty folder. `finish` may alter the copy before it is moved."""
     if os.path.islink(target) or os.path.isfile(target) or entries(target):
@@ -57,6 +61,10 @@ async def copy_folder(
             done = await run_program([*_CP, source, draft], cwd=None, env=env)
             if done.code:
                 raise OSError(done.stderr.decode(errors="replace").partition("\n")[0])
+            _ignore_all_in(draft)
+            for file in without:
+                if file.is_relative_to(source):
+                    (draft / file.relative_to(source)).unlink(missing_ok=True)
             if finish:
                 await asyncio.to_thread(finish, draft)
             draft.rename(target)
@@ -99,7 +107,7 @@ def _discard(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-def ignore_all_in(copy: Path) -> None:
+def _ignore_all_in(copy: Path) -> None:
     """A copied dependency folder is nobody's work, although the project may not ignore it."""
     with suppress(FileExistsError, PermissionError), (copy / ".gitignore").open("x") as patterns:
         patterns.write("*\n")

@@ -2,10 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from heapq import heappop, heappush
-from itertools import islice
 from pathlib import Path
 
 from legion_core.workspace.dependencies.project_files import ancestors, holds, joined, read_toml, table
@@ -39,8 +35,6 @@ _VERSION_SETTINGS = (
     ("tool", "pdm", "version", "write_to"),
 )
 _SECRETS = any_of(".env .env.* .env-* *.env .envrc .envrc.* .flaskenv .dev.vars .dev.vars.*")
-_MOST_FOLDERS = 2000
-_MOST_ENTRIES = 1000  # of one folder
 _SAMPLES = any_of("*example* *sample* *template* *.dist *.defaults *.schema")
 EXTENSIONS = any_of("*.cpython-*.so *.pypy*.so *.abi3.so")
 CACHES = any_of(
@@ -78,35 +72,6 @@ def is_dependencies(top: Path, path: str) -> bool:
 
 def is_secret(path: str) -> bool:
     return bool(_SECRETS.search(path)) and not _SAMPLES.search(path)
-
-
-def secrets_below(top: Path, folders: Iterable[str]) -> Iterator[str]:
-    """The `.env` files in untracked folders. Where the search must stop, it is in the bushiest tree, which is data."""
-
-    def is_searched(folder: str) -> bool:
-        return not (folder.endswith("/.git") or CACHES.search(folder) or is_named_like_dependencies(folder))
-
-    waiting = sorted((1, folder) for folder in folders if is_searched(folder) and not os.path.islink(top / folder))
-    for _ in range(len(waiting) + _MOST_FOLDERS):
-        if not waiting:
-            return
-        breadth, folder = heappop(waiting)
-        if is_plainly_dependencies(top, folder):
-            continue
-        entries = few_entries(top / folder)
-        inner = [joined(folder, entry.name) for entry in entries if entry.is_dir(follow_symlinks=False)]
-        for path in filter(is_searched, inner):
-            heappush(waiting, (breadth * (len(inner) + 1), path))
-        names = {".env", *(entry.name for entry in entries if "env" in entry.name or "vars" in entry.name)}
-        paths = [joined(folder, name) for name in names]
-        yield from (path for path in paths if is_secret(path) and os.path.isfile(top / path))
-
-
-def few_entries(folder: Path) -> list[os.DirEntry[str]]:
-    """A folder with more holds data or dependencies."""
-    with suppress(OSError), os.scandir(folder) as found:
-        return list(islice(found, _MOST_ENTRIES))
-    return []
 
 
 def installed_among(top: Path, paths: list[str]) -> set[str]:

@@ -22,9 +22,8 @@ from legion_core.workspace.dependencies.file_kinds import (
     installed_among,
     is_dependencies,
     is_secret,
-    secrets_below,
 )
-from legion_core.workspace.dependencies.project_files import ancestors, entries, files_under, real
+from legion_core.workspace.dependencies.project_files import ancestors, entries, files_under, is_under, real
 from legion_core.workspace.dependencies.python_envs import (
     LOCKS,
     Environment,
@@ -58,7 +57,6 @@ class Dependencies(Struct, frozen=True):
     files: tuple[str, ...] = ()  # files, links and small folders to copy
     included: tuple[str, ...] = ()  # those of the above that `.worktreeinclude` names
     outside: tuple[str, ...] = ()  # the prefixes of Python environments
-    hidden: tuple[str, ...] = ()  # ignored files that hold secrets
     left_out: tuple[str, ...] = ()  # what else is ignored, less the caches of tools
     env: dict[str, str] = {}
     warnings: tuple[str, ...] = ()  # one for each broken virtualenv
@@ -66,6 +64,10 @@ class Dependencies(Struct, frozen=True):
     fault: str = ""  # the warning about the activated one
     environments: tuple[Environment, ...] = ()  # those that work, inside the project and outside
     programs: tuple[str, ...] = ()  # the Python installers on the user's PATH
+
+    def holds(self, path: str) -> bool:
+        """Whether it lies in one of the folders."""
+        return any(is_under(path, folder) for folder in self.folders)
 
 
 async def survey(git: Git, env: Mapping[str, str]) -> Dependencies:
@@ -82,7 +84,7 @@ def describe(dependencies: Dependencies) -> str:
     foreign = {each.prefix for each in dependencies.environments if not each.dedicated}  # merely on PATH
     folders = [f"{folder} (run its bin/python)" if folder in idle else folder for folder in dependencies.folders]
     ready = [*folders, *(prefix for prefix in dependencies.outside if prefix not in foreign), *dependencies.files]
-    left_out = [*dependencies.hidden, *_by_ending(dependencies.left_out)]
+    left_out = _by_ending(sorted(dependencies.left_out, key=lambda path: not is_secret(path)))
     parts = {"Already set up for you": ready, "Ignored files left out": left_out}
     return " ".join(f"{label}: {_some(paths)}." for label, paths in parts.items() if paths)
 
@@ -125,11 +127,6 @@ def _assemble(
     given = folders | files
     given |= {folder for path in given for folder in ancestors(path)}
     rest = [path for path in found.ignored if path not in given]
-    hidden = {path for path in rest if is_secret(path) and os.path.isfile(project / path)}
-    searched = [path for path in found.ignored if os.path.isdir(project / path)]
-    hidden |= {
-        path for path in secrets_below(project, searched) if (folders | files).isdisjoint([path, *ancestors(path)])
-    }
 
     environments = find_environments(project, [*found.folders, *found.links, *found.other_links], env)
     venvs = [project / environment.prefix for environment in environments if environment.kind == "venv"]
@@ -143,8 +140,7 @@ def _assemble(
         files=tuple(sorted(files, key=_by_depth)),
         included=(*big, *named),
         outside=tuple(outside.values()),
-        hidden=tuple(sorted(hidden)),
-        left_out=tuple(sorted(set(rest) - hidden, key=_by_depth)),
+        left_out=tuple(sorted(rest, key=_by_depth)),
         env=cache_variables(project, found.folders, env) | outside,
         warnings=tuple(faults.values()),
         activated=str(activated or "").removeprefix(f"{project}/"),

@@ -17,7 +17,7 @@ from legion_core.workspace.dependencies.file_kinds import (
 )
 from legion_core.workspace.dependencies.project_files import ancestors, entries, files_under, is_under, joined
 
-_INCLUDE = ".worktreeinclude"
+INCLUDE = ".worktreeinclude"
 _KEEPS_FOLDER = any_of(".gitignore .gitkeep .keep")
 _PATHS_AT_ONCE = 500
 _FEW_FILES = 200
@@ -54,10 +54,22 @@ async def find_untracked(git: Git, project: Path) -> Untracked:
 
 async def find_included(git: Git, project: Path, ignored: list[str]) -> tuple[list[str], list[str]]:
     """What `.worktreeinclude` names in `ignored`: the folders that are too big to copy, and the other files."""
-    if not os.path.isfile(project / _INCLUDE) or not os.access(project / _INCLUDE, os.R_OK):
-        return [], []
-    named = await _list(git, ignored, "--others", "--ignored", f"--exclude-from={_INCLUDE}")
-    return await asyncio.to_thread(_split_by_size, project, set(ignored), named)
+    named = await _included(git, ignored)
+    return await asyncio.to_thread(_split_by_size, project, set(ignored), named) if named else ([], [])
+
+
+async def withheld(git: Git, paths: list[str]) -> list[str]:
+    """Those of these files that a worktree does not get."""
+    given = {*await _list(git, paths, "--cached", "--others", "--exclude-standard"), *await _included(git, paths)}
+    if os.path.exists(git.folder / ".gitmodules"):
+        given.update(await _list(git, paths, "--recurse-submodules"))
+    return [path for path in paths if path not in given]
+
+
+async def _included(git: Git, paths: list[str]) -> list[str]:
+    if not os.path.isfile(git.folder / INCLUDE) or not os.access(git.folder / INCLUDE, os.R_OK):
+        return []
+    return await _list(git, paths, "--others", "--ignored", f"--exclude-from={INCLUDE}")
 
 
 async def _list(git: Git, paths: list[str], *options: str) -> list[str]:
