@@ -1,0 +1,177 @@
+"""What Legion adds to the real Codex's CPU, and how long a race takes. Linux, as root, in under two minutes:
+
+    npm install -g @agentclientprotocol/codex-acp@2.14.1
+    python -m tests.bench.guests [cpu] [race] [PROJECT]
+
+cpu: Codex does the same work alone, under a client that only reads its lines, and as Legion's worker, sandboxed and
+unwatched. Each step is some words and a command. CPU is that of every process, ended ones too, up to Codex's last
+request. Legion's is all but Codex's and its commands': the engine, git, the sandbox's processes and the MCP relay.
+The session's own start, up to the root's first request, is given apart, since it is paid with or without a guest.
+What the sandbox costs inside Codex's processes shows only beside the run alone, whose time varies by a tenth.
+
+race: four workers add a function and a test, with 7 to 10 s of the model's time each, and a reviewer picks at once. It
+is timed from the launch to its result, beside the slowest of them launched alone with a review. PROJECT is a Python
+project's clone with a .venv and pytest, in which it leaves branches. Without one, it makes a tiny project.
+"""
+
+import asyncio
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from tests.cluster.rig import only_loopback
+from tests.guests.codex import model_for_codex
+from tests.support.model import ScriptedModel, call, launch, say, verdict
+from tests.support.project import Project
+
+# Steps, words in each, and seconds between words.
+WORKLOADS = {"100 instant steps": (100, 60, 0), "6 steps at 60 tokens a second": (6, 150, 1 / 60)}
+ATTEMPTS = {"a": 7, "b": 8, "c": 9, "d": 10}  # seconds
+
+
+@contextmanager
+def scratch_project():
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(ScriptedModel()) as model,
+        closing(Project(Path(folder).resolve(), model)) as project,
+    ):
+        yield project
+
+
+def cpu_of(process):
+    """With its children that have ended. Its own is read to the nanosecond, from its POSIX clock."""
+    times = process.cpu_times()
+    return time.clock_gettime(~process.pid << 3 | 2) + times.children_user + times.children_system
+
+
+def cpu_so_far():
+    """Legion's and Codex's."""
+    everyone = psutil.Process().children(recursive=True)
+    codex = set()
+    spent = {"legion": 0.0, "codex": 0.0}
+    for process in everyone:  # parents come first
+        with suppress(psutil.Error, OSError):
+            words = " ".join(process.cmdline())
+            if "bin/codex-acp" in words or (process.ppid() in codex and "relay.py" not in words):
+                codex.add(process.pid)
+            spent["codex" if process.pid in codex else "legion"] += cpu_of(process)
+    return spent
+
+
+def alone(project, marks):
+    env = project.env | {"INITIAL_AGENT_MODE": "agent-full-access"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(["codex-acp"], cwd=project.repo, env=env, text=True, **pipes) as agent:
+
+        def ask(method, **params):
+            request = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+            print(json.dumps(request), file=agent.stdin, flush=True)
+            return next(line for line in map(json.loads, agent.stdout) if line.get("id") == method)["result"]
+
+        ask("initialize", protocolVersion=1)
+        session = ask("session/new", cwd=str(project.repo), mcpServers=[])["sessionId"]
+        ask("session/prompt", sessionId=session, prompt=[{"type": "text", "text": "Work."}])
+
+
+def under_legion(project, marks):
+    def delegate(turn):
+        marks["session"] = cpu_so_far()
+        return launch("codex", "Work.")
+
+    project.legion("-p", project.model.part("root", [delegate, say("Done.")]))
+
+
+def run_codex(client, steps, words, pause):
+    """The CPU so far, at the session's start and at Codex's first and last requests."""
+    marks = {}
+
+    def script(step, body):
+        if not body.get("tools"):
+            return say("A title")
+        if step in (0, steps):
+            marks["last" if step else "first"] = cpu_so_far()
+        if step == steps:
+            return verdict()
+        return say("word " * words) + call("exec_command", cmd=f"echo {step} >> notes.txt; tail notes.txt")
+
+    with scratch_project() as project, model_for_codex(project, script, pause) as port:
+        project.configure(sandboxNetwork=[f"localhost:{port}"])
+        project.legion("-p", project.model.part("hello", [say("Hello.")]))  # which fills its caches
+        client(project, marks)
+    return marks
+
+
+def cpu():
+    for name, workload in WORKLOADS.items():
+        own = run_codex(alone, *workload)
+        marks = run_codex(under_legion, *workload)
+        session = marks["session"]["legion"]
+        start = marks["first"]["legion"] - session
+        work = marks["last"]["legion"] - marks["first"]["legion"]
+        whole = own["last"]["codex"]
+        working = whole - own["first"]["codex"]
+        print(f"{name}: Codex takes {whole:.2f} s alone, and {marks['last']['codex']:.2f} s under Legion")
+        print(f"  at work, Legion adds {work:.3f} s to its {working:.2f} s: {work / working:.1%}")
+        print(f"  with {start:.3f} s to start it: {(start + work) / whole:.1%}")
+        print(f"  and with {session:.3f} s for the session's own start: {(session + start + work) / whole:.1%}")
+
+
+def run_attempts(clone, **how):
+    """The seconds from the launch to the last author's last reply, and from that to the result."""
+    marks = {}
+
+    async def author(turn):
+        if "write" not in turn.tools:
+            return say(json.dumps({"ok": True, "reason": "plainest", "pick": "a"}))
+        await asyncio.sleep(ATTEMPTS[turn.model] / 4)
+        number = ATTEMPTS[turn.model]
+        test = f"from twice import twice\n\n\ndef test_{number}():\n    assert twice({number}) == {2 * number}\n"
+        marks["written"] = time.perf_counter()
+        return [
+            call("bash", command="git log -1; ls"),
+            call("write", path="twice.py", content=f"def twice(n{number}):\n    return 2 * n{number}\n"),
+            call("write", path="tests/test_twice.py", content=test),
+            say("Add twice\n") + verdict(),
+        ][turn.step]
+
+    def root(turn):
+        marks["result" if turn.step else "launch"] = time.perf_counter()
+        return say(turn.last) if turn.step else launch("worker", "<<author>>", **how)
+
+    with scratch_project() as project:
+        if clone:
+            project.repo = clone
+        else:
+            project.commit({"tests/test_one.py": "def test_one():\n    assert 1\n"})
+            how["verify"] = [f"{sys.executable} -m pytest -q"]
+        project.models([{"id": name} for name in ("main", *ATTEMPTS)])
+        project.model.part("author", author)
+        result = project.legion("-p", project.model.part("root", root)).stdout
+    assert "proven" in result, result
+    return marks["written"] - marks["launch"], marks["result"] - marks["written"]
+
+
+def race(clone):
+    attempt, checks = run_attempts(clone, model="test/d", review=True)
+    slowest, choosing = run_attempts(clone, attempts=[f"test/{name}" for name in ATTEMPTS])
+    took = slowest + choosing
+    print(f"The slowest attempt alone takes {attempt:.1f} s, and its checks {checks:.1f} s")
+    print(f"  the race of four takes {took:.1f} s: {(took - checks) / attempt:.2f} times that attempt, plus its checks")
+    print(f"  of which {choosing:.1f} s come after its last author's last word")
+
+
+if __name__ == "__main__":
+    wanted = [word for word in sys.argv[1:] if word in ("cpu", "race")] or ["cpu", "race"]
+    clones = [Path(word).resolve() for word in sys.argv[1:] if word not in wanted]
+    with only_loopback():
+        if "cpu" in wanted:
+            cpu()
+        if "race" in wanted:
+            race(clones[0] if clones else None)
