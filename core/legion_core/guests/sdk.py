@@ -1,32 +1,19 @@
-"""The protocol library's connection, without its 350 models: they cost half a second, and a client needs none."""
+"""The `agent-client-protocol` package's JSON-RPC modules, without its `__init__`.
 
-import sys
-from importlib.machinery import SourceFileLoader
-from importlib.util import find_spec, module_from_spec
+That builds 350 models, which takes half a second, and a client needs none. The package itself is left as it is.
+"""
 
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-def _postpone(name: str) -> None:
-    """Lets a package's modules be imported before its `__init__` has run. That runs when something of it is asked for.
-
-    `importlib.util.LazyLoader` will not do: importing a module of the package sets it off.
-    """
-    spec = None if name in sys.modules else find_spec(name)
-    if not (spec and isinstance(loader := spec.loader, SourceFileLoader)):
-        return
-    package = sys.modules[name] = module_from_spec(spec)
-
-    def finish(attribute: str) -> object:
-        del vars(package)["__getattr__"]
-        loader.exec_module(package)
-        return getattr(package, attribute)
-
-    vars(package)["__getattr__"] = finish
-
-
-_postpone("acp")
-
-from acp.connection import Connection  # noqa: E402
-from acp.exceptions import RequestError  # noqa: E402
-from acp.meta import PROTOCOL_VERSION  # noqa: E402
+if TYPE_CHECKING:
+    from acp.connection import Connection
+    from acp.exceptions import RequestError
+    from acp.meta import PROTOCOL_VERSION
+else:
+    __path__ = find_spec("acp").submodule_search_locations  # so its modules are this one's
+    from legion_core.guests.sdk.connection import Connection
+    from legion_core.guests.sdk.exceptions import RequestError
+    from legion_core.guests.sdk.meta import PROTOCOL_VERSION
 
 __all__ = ["PROTOCOL_VERSION", "Connection", "RequestError"]
