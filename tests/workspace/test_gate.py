@@ -9,7 +9,7 @@ import psutil
 import pytest
 import uvloop
 
-from legion_core.workspace.network import addresses, users_proxy
+from legion_core.workspace.network import addresses, streams, users_proxy
 from legion_core.workspace.network import gate as gate_module
 from legion_core.workspace.network.addresses import local_ports, parse_entry
 from legion_core.workspace.network.gate import Gate
@@ -313,6 +313,33 @@ async def test_a_slow_reader_holds_the_server_back_and_loses_nothing(net):
         size -= len(data)
     writer.close()
     assert size == 0
+
+
+async def test_a_reply_that_trickles_is_gathered_until_the_client_speaks(net, monkeypatch):
+    monkeypatch.setattr(streams, "_SHORTEST_REST", 600)
+    monkeypatch.setattr(streams, "_LONGEST_REST", 600)
+    accepted = asyncio.Queue()
+
+    async def hold(reader, writer):
+        accepted.put_nowait(writer)
+        await reader.read()
+
+    port = await net.server(hold)
+    await net.start_gate([f"localhost:{port}"])
+    reader, writer = await asyncio.open_connection("127.0.0.1", net.port)
+    writer.write(f"CONNECT localhost:{port} HTTP/1.1\r\n\r\n".encode())
+    await reader.readuntil(b"\r\n\r\n")
+    server = await accepted.get()
+    for _ in range(streams._TRICKLE + 1):
+        server.write(b"token")
+        assert await reader.read(100) == b"token"
+    server.write(b"last")
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(reader.read(100), 0.02)
+    writer.write(b"next")
+    writer.write_eof()
+    assert await reader.read() == b"last"
+    writer.close()
 
 
 async def test_closing_ends_connections_and_their_questions(net):

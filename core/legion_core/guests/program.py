@@ -1,10 +1,13 @@
 """A guest's process in its workspace, as a transport for the protocol's library. All that it says is outside data."""
 
 import asyncio
+import fcntl
 import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec import DecodeError
 
@@ -18,9 +21,9 @@ from legion_core.workspace.scope import Scope
 MOST_A_MINUTE = {"bytes": 128 << 20, "messages": 200_000, "requests": 2000, "calls": 2000, "notices": 200}
 MOST_NOISE = 100  # lines in a row that are no messages
 NOISE_SECONDS = 10.0  # for a message to follow one. A wrapper script may well print a banner.
-_CHUNK = 1 << 16
+_CHUNK = 256 << 10 if sys.platform == "linux" else 64 << 10  # what its pipe holds
 _CHUNKS = ("agent_message_chunk", "agent_thought_chunk")
-_REST_SECONDS = 0.2
+_REST_SECONDS = 0.4
 _SHORT_REST_SECONDS = 0.025  # when the user is reading along, or it would wait: for answers, or for room to write
 
 
@@ -50,6 +53,9 @@ class Program:
         self._noise_timer: asyncio.TimerHandle | None = None
         source, to_it = os.pipe()
         self._from_it, sink = os.pipe()
+        if sys.platform == "linux":
+            with suppress(PermissionError):  # the user's pipes hold all that they may
+                fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _CHUNK)
         self._theirs: tuple[int, ...] = (source, sink)
         self._lines = JsonLines(to_it, self._route, self._hear_noise)
         os.set_blocking(self._from_it, False)
@@ -126,7 +132,7 @@ class Program:
             self._full_at = self.heard_at
         elif self._is_streaming and not self.fault.done():
             self._loop.remove_reader(self._from_it)
-            is_urgent = self._has_asked or self._is_watched() or self.heard_at - self._full_at < _REST_SECONDS
+            is_urgent = self._has_asked or self._is_watched() or self.heard_at - self._full_at < _REST_SECONDS / 4
             self._loop.call_later(_SHORT_REST_SECONDS if is_urgent else _REST_SECONDS, self._listen)
 
     def _read(self) -> int:

@@ -22,10 +22,10 @@ from legion_core.workspace.network.streams import (
     WAIT_SECONDS,
     Stream,
     connect,
-    copy,
     discard,
     drop,
     exchange,
+    join,
 )
 from legion_core.workspace.network.users_proxy import Proxy, proxy_for, through
 
@@ -55,8 +55,7 @@ class Gate:
         """Start piping each connection to one that `reach` makes. The gate owns `listener` from now on."""
 
         async def pipe(client: Stream) -> None:
-            server = await reach()
-            await exchange(server, copy(client[0], server[1]), copy(server[0], client[1]))
+            await join(client, await reach())
 
         return await self._listen(listener, pipe)
 
@@ -119,12 +118,10 @@ class Gate:
                 await discard(reader)  # closing on an unread upload would reset the connection, and lose the answer
             return
         if request.method == "CONNECT":
-            upload = copy(reader, server[1])
-            download = copy(server[0], writer, first=encode(["HTTP/1.1 200 Connection established"]))
+            await join(client, server, first=encode(["HTTP/1.1 200 Connection established"]))
         else:
             upload = request.send(reader, server[1], proxy.login if proxy else None)
-            download = relay_response(server[0], writer)
-        await exchange(server, upload, download)
+            await exchange(server, upload, relay_response(server, writer))
 
     async def _open(self, request: Request) -> tuple[Stream, Proxy | None]:
         """A connection for a request, if it is allowed, and the proxy that it goes through."""

@@ -8,6 +8,8 @@ from legion_core.workspace.network.addresses import (
     parse_address,
 )
 from legion_core.workspace.network.streams import (
+    Pace,
+    Stream,
     copy,
     copy_exactly,
     discard,
@@ -85,15 +87,15 @@ async def _chunk_size(reader: StreamReader) -> int:
     return int(size[0], 16)
 
 
-async def relay_response(server: StreamReader, client: StreamWriter) -> None:
+async def relay_response(server: Stream, client: StreamWriter) -> None:
     """Pass a response on, telling the client that its next request needs a new connection."""
-    head = await server.readuntil(b"\r\n\r\n")
+    head = await server[0].readuntil(b"\r\n\r\n")
     while status_of(head) // 100 == 1:
         client.write(head)
         await client.drain()
-        head = await server.readuntil(b"\r\n\r\n")
+        head = await server[0].readuntil(b"\r\n\r\n")
     first, *headers = head.decode("latin-1").split("\r\n")[:-2]
-    await copy(server, client, first=encode([first, *_closing(headers)]))
+    await copy(server[0], client, Pace(server).hear_server, first=encode([first, *_closing(headers)]))
 
 
 def status_of(head: bytes) -> int:

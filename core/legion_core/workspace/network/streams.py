@@ -1,15 +1,20 @@
 """Moves bytes between two connections."""
 
 import asyncio
+import time
 from asyncio import StreamReader, StreamWriter
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 BUFFER = 256 << 10  # also the limit on a request's headers
 WAIT_SECONDS = 60
 # uvloop raises RuntimeError for a write to a connection that has just gone.
 BROKEN = (OSError, EOFError, RuntimeError, asyncio.LimitOverrunError)
+_SMALL = 16 << 10  # bytes
+_TRICKLE = 4  # small pieces in a row
+_SHORTEST_REST = 0.002
+_LONGEST_REST = 0.1
 
 Stream = tuple[StreamReader, StreamWriter]
 
@@ -44,11 +49,52 @@ def drop(writer: StreamWriter) -> None:
         writer.transport.abort()
 
 
-async def copy(reader: StreamReader, writer: StreamWriter, first: bytes = b"") -> None:
+class Pace:
+    """Lets a reply that trickles, as a model's does, gather between reads: waking for each token is most of the cost.
+
+    A rest is a twentieth of the time that the reply has taken, and ends when the client speaks.
+    """
+
+    def __init__(self, server: Stream) -> None:
+        self._transport = cast(asyncio.ReadTransport, server[1].transport)
+        self._pieces = 0  # small ones in a row
+        self._began = 0.0
+        self._rest: asyncio.TimerHandle | None = None
+
+    def hear_server(self, size: int) -> None:
+        self._pieces = self._pieces + 1 if size < _SMALL else 0
+        if self._pieces == 1:
+            self._began = time.monotonic()
+        if self._pieces > _TRICKLE and not self._rest:
+            seconds = min(max((time.monotonic() - self._began) / 20, _SHORTEST_REST), _LONGEST_REST)
+            self._transport.pause_reading()
+            self._rest = asyncio.get_running_loop().call_later(seconds, self._wake)
+
+    def hear_client(self, size: int) -> None:
+        self._pieces = 0
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._rest and not self._transport.is_closing():
+            self._rest.cancel()
+            self._transport.resume_reading()
+        self._rest = None
+
+
+async def join(client: Stream, server: Stream, first: bytes = b"") -> None:
+    """Passes on all that each says, to the end. The client is sent `first` before it."""
+    pace = Pace(server)
+    upload = copy(client[0], server[1], pace.hear_client)
+    download = copy(server[0], client[1], pace.hear_server, first)
+    await exchange(server, upload, download)
+
+
+async def copy(reader: StreamReader, writer: StreamWriter, on_read: Callable[[int], None], first: bytes = b"") -> None:
     writer.transport.set_write_buffer_limits(0)  # so that nothing read is still unsent if the other side breaks off
     writer.write(first)
     while data := await reader.read(BUFFER):
         writer.write(data)
+        on_read(len(data))
         await writer.drain()
     writer.write_eof()
 
