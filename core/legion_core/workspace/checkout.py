@@ -41,6 +41,7 @@ class CheckoutView(View):
     _protected: Protected
     _replaceable: dict[str, str]
     _unkept: Sequence[str] = ()  # read-only, since a change to them could not be undone
+    _taken: tuple[Path, ...] = ()  # all that has been set aside
     _watch: Watch | None = None
     _users_changes = 0  # under way outside it, with the user's word
     _lingering = False  # at the last look, something that a command started was still running
@@ -100,10 +101,12 @@ class CheckoutView(View):
     async def command(self) -> AsyncIterator[list[str]]:
         async with super().command() as walls:
             self._keep_watch()
+            earlier = len(self._taken)
             try:
                 yield walls
             finally:
-                walls += [_was_set_aside(path) for path in self._set_aside()]
+                self._set_aside()
+                walls += map(_was_set_aside, self._taken[earlier:])
 
     @asynccontextmanager
     async def users_change(self) -> AsyncIterator[None]:
@@ -118,7 +121,7 @@ class CheckoutView(View):
             self._users_changes -= 1
             self._keep_watch()
 
-    def _set_aside(self) -> list[Path]:
+    def _set_aside(self) -> None:
         """A file that does not exist cannot be made read-only. So one that a command may have made is taken away."""
         could_be_an_agents = self._could_be_an_agents()
         self._lingering = self.alive and self._has_processes()
@@ -131,7 +134,7 @@ class CheckoutView(View):
         for path, kept in taken.items():
             self.on_set_aside(path, kept)
         self._keep_watch()
-        return list(taken)
+        self._taken += tuple(taken)
 
     def _could_be_an_agents(self) -> bool:
         return bool(self._commands or self._lingering) and not self._users_changes
