@@ -12,7 +12,6 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     # Start-up is nearly all imports, whose objects live for ever: collecting while they are made finds nothing.
     gc.disable()
     import_module("legion_core.engine.engine")
-    import_module("legion_core.llm.transport")
     import uvloop
 
     gc.freeze()

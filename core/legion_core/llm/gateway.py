@@ -160,6 +160,10 @@ class Gateway:
         if "_transport" in self.__dict__:
             await self._transport.close()
 
+    def warm_up(self) -> None:
+        """Loads what the first request needs."""
+        self._transport.open()
+
     @cached_property
     def _transport(self) -> "Transport":
         """libcurl takes 15 ms to load, and an engine that only shows or merges work calls no model."""

@@ -6,7 +6,6 @@ The outcome for a message depends only on what came before it, so that each requ
 import re
 from base64 import b32encode
 from collections.abc import Callable
-from hashlib import sha256
 from itertools import islice
 
 from msgspec import Raw, Struct
@@ -173,6 +172,8 @@ def shown_after(results: list[Result]) -> Parts:
 
 def portable_id(seed: bytes) -> str:
     """Nine letters and digits: the only form that Mistral takes, and one that every other provider does."""
+    from hashlib import sha256
+
     return b32encode(sha256(seed).digest()[:10])[:9].decode()
 
 

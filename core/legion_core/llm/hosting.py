@@ -1,6 +1,7 @@
 """Whether a model runs on a server of the user's own, or on one that somebody charges for."""
 
 import asyncio
+from contextlib import suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -31,6 +32,8 @@ async def _is_public(url: str) -> bool:
         host = urlsplit(url).hostname
         if not host:
             return True
+        with suppress(ValueError):  # it is a name
+            return ip_address(host).is_global
         found = await asyncio.get_running_loop().getaddrinfo(host, None)
     except (OSError, ValueError):
         return True

@@ -50,6 +50,12 @@ class Transport:
         except (ValueError, RecursionError):
             return None
 
+    def open(self) -> pycurl.AsyncCurlMulti:
+        if self._pool is None:
+            self._pool = pycurl.AsyncCurlMulti()
+            self._pool.setopt(pycurl.M_MAXCONNECTS, _MAX_IDLE)
+        return self._pool
+
     async def close(self) -> None:
         pool = self._pool
         self._pool = None
@@ -57,14 +63,11 @@ class Transport:
             await pool.aclose()
 
     def _send(self, method: str, outgoing: Outgoing, *, keeps_body: bool = True) -> Exchange:
-        if self._pool is None:
-            self._pool = pycurl.AsyncCurlMulti()
-            self._pool.setopt(pycurl.M_MAXCONNECTS, _MAX_IDLE)
         url = outgoing.url
         try:
             if url not in self._routes:
                 self._routes[url] = Route(url)
-            return Exchange(self._pool, self._routes[url], method, outgoing, keeps_body=keeps_body)
+            return Exchange(self.open(), self._routes[url], method, outgoing, keeps_body=keeps_body)
         except ValueError as error:
             raise Failure("refused", f"cannot send a request to {url}: {error}") from None
 

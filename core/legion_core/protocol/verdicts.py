@@ -1,6 +1,5 @@
 """The one reader of a model's verdict: the last {"ok": …, "reason": …} in its answer, fenced or bare."""
 
-import json
 import re
 from collections import deque
 
@@ -10,7 +9,6 @@ CANDIDATES = 500  # the last openings are tried, so that a message of a million 
 
 _OPENING = re.compile(r'\{\s*"')
 _NUMBER = re.compile(r"(?:comment ?)?#?([0-9]{1,9})", re.IGNORECASE)
-_DECODER = json.JSONDecoder(strict=False)
 _THINKING_TAG = re.compile(r"(?<!`)<(/?)think(?:ing)?>", re.IGNORECASE)  # in backticks it is only spoken of
 
 
@@ -56,6 +54,9 @@ def _answers(verdict: dict[str, object]) -> dict[int, str]:
 
 def split_verdict(text: str) -> tuple[str, Verdict | None]:
     """The answer without its verdict, and that verdict."""
+    from json import JSONDecoder
+
+    decoder = JSONDecoder(strict=False)
     text = without_thinking(text)
     verdict = None
     start = end = 0
@@ -63,7 +64,7 @@ def split_verdict(text: str) -> tuple[str, Verdict | None]:
         if opening.start() < end:
             continue  # an object inside a verdict is only its detail
         try:
-            found, found_end = _DECODER.raw_decode(text, opening.start())
+            found, found_end = decoder.raw_decode(text, opening.start())
         except (ValueError, RecursionError):
             continue
         if isinstance(found.get("ok"), bool):

@@ -1,6 +1,6 @@
 """The engine's side of a running agent: its transcript, its inbox and its gates."""
 
-import json
+import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -11,6 +11,7 @@ from legion_core.agent.loop import Agent
 from legion_core.agent.prompt import join
 from legion_core.backends.inprocess import LocalExecutor
 from legion_core.config.model import Model
+from legion_core.llm.codec import dumps
 from legion_core.llm.request import Request
 from legion_core.llm.tokens import estimate
 from legion_core.protocol.describe import call_title
@@ -203,7 +204,7 @@ class NodeContext:
     async def ready(self) -> list[Message]:
         urgencies = [letter.urgency for letter in self.supervisor.inboxes.letters(self.node) if letter.kind == "user"]
         if "urgent" in urgencies or (urgencies and at_rest(self.messages)):
-            self._situation = await roots_situation(self.supervisor) if self.key == ROOT else childs_situation()
+            self._situation = await self._roots_situation() if self.key == ROOT else childs_situation()
         await self.supervisor.hold(self.node)
         await self.supervisor.budget.permit(self.node)
         self.allowance.count_turn()
@@ -216,6 +217,11 @@ class NodeContext:
         self._deliver(letters)
         await self.flush()
         return self.messages[seen:]
+
+    async def _roots_situation(self) -> str:
+        if self.node.spawn_mode != "acp":  # libcurl loads while git works on another core
+            asyncio.get_running_loop().call_soon(self.supervisor.gateway.warm_up)
+        return await roots_situation(self.supervisor)
 
     def _deliver(self, letters: list[Letter]) -> None:
         for letter in letters:
@@ -278,7 +284,7 @@ class NodeContext:
         finally:
             self.allowance.hold(False)
         if is_foreign and permit.call is not call:
-            raise Refusal("FORBIDDEN", f"A hook wants other arguments: {json.dumps(permit.call.arguments)}")
+            raise Refusal("FORBIDDEN", f"A hook wants other arguments: {dumps(permit.call.arguments).decode()}")
         if path := self._written_path(permit.call):
             for feature in self.features:
                 feature.check_write(self.node, path)
