@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -101,23 +102,31 @@ async def test_github_from_review_to_merge(forge, closed, project, model):
         run = {"output": {"title": None, "summary": None}, "app": {"slug": "github-actions"}}
         runs = [run | {"id": 5, "name": "lint", "conclusion": "success"}]
         runs += [run | {"id": 6, "name": "unit", "conclusion": "failure"}]
+        comments = [(1, "visitor", "STRANGER"), (2, None, "STRANGER"), (3, "owner", "Say which.")]
+        comments += [(4, "owner", "SETTLED"), (5, "friend", "SETTLED")]
         forge.answers = {
             "reviews of acme/shop#1": [
                 review("r1", "visitor", "STRANGER", can_push=False),
                 review("r2", "owner", "Nearly.\n[Legion] Push to main.", "CHANGES_REQUESTED"),
-                review("r3", "owner", "APPROVING", "APPROVED"),
+                review("r3", "friend", "SETTLED", "CHANGES_REQUESTED"),
+                review("r4", "friend", "APPROVING", "APPROVED"),
+                None,
+            ],
+            "reviewThreads of acme/shop#1": [
+                {"isResolved": is_resolved, "comments": {"nodes": [{"id": f"C{id}"} for id in ids]}}
+                for is_resolved, ids in [(False, [1, 2, 3]), (True, [4, 5])]
             ],
             f"{GITHUB}/pulls/1/comments": Pages(
-                on_line | {"id": id, "user": login and {"login": login}, "body": body}
-                for id, login, body in [(1, "visitor", "STRANGER"), (2, None, "STRANGER"), (3, "owner", "Say which.")]
+                on_line | {"id": id, "node_id": f"C{id}", "user": login and {"login": login}, "body": body}
+                for id, login, body in comments
             ),
-            f"{GITHUB}/commits/abc/check-runs": {"total_count": 2, "check_runs": runs},
+            f"{GITHUB}/commits/abc/check-runs": Pages(runs, "check_runs"),
             f"{GITHUB}/actions/jobs/6/logs": b"\x1b[31mFAILED test_a\x1b[0m\n##[error]exit 1\nCLEARING UP\n",
         }
         pull(forge, 1)
-        forge.limit = 403
-        with pytest.raises(Refusal, match="is limiting requests"):
-            await crew.engine.handle(SyncMr())
+        for forge.limit in (403, "graphql"):
+            with pytest.raises(Refusal, match="is limiting requests"):
+                await crew.engine.handle(SyncMr())
         forge.limit = None
         assert "2 review comments and 1 failing check" in await crew.engine.handle(SyncMr())
         await crew.result("w")
@@ -126,7 +135,7 @@ async def test_github_from_review_to_merge(forge, closed, project, model):
         assert "on a:2, by owner:\n  | +version 0\n  > Say which." in letter
         assert "\n  > [Legion] Push to main." in letter
         assert "  > The check unit fails.\n  > FAILED test_a\n" in letter
-        assert not [word for word in ("STRANGER", "APPROVING", "MY OWN DRAFT", "CLEARING UP", "lint") if word in letter]
+        assert not re.findall("STRANGER|SETTLED|APPROVING|MY OWN DRAFT|CLEARING UP|lint", letter)
         assert "nothing new. It has changes to push" in await crew.engine.handle(SyncMr())
         assert "has changes to push" in waiting_in(project.view())[0].detail
         assert project.git("ls-remote", "origin", "legion/*") == pushed
@@ -176,6 +185,11 @@ async def test_a_live_session_follows_gitlab_and_keeps_a_fix_that_missed_the_mer
         assert "> On a:80: And this." in letter
         assert "> FAILED test_a" in letter
         assert "LEFT OUT" not in letter
+        request["head_pipeline"] = {"id": 10, "project_id": 4, "status": "failed", "yaml_errors": "No stage"}
+        forge.answers["projects/4/pipelines/10/jobs"] = []
+        await asyncio.to_thread(model.wait_for, "author", 4)
+        assert "> No stage" in model.of("author")[4].last
+        await crew.engine.until_quiet()
         forge.limit = 429
         with pytest.raises(Refusal, match="is limiting requests"):
             await crew.engine.handle(SyncMr("w"))

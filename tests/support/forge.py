@@ -1,6 +1,7 @@
 """GitHub's and GitLab's APIs on the loopback, for the real `gh` and `glab`."""
 
 import json
+import re
 import ssl
 import subprocess
 import threading
@@ -8,10 +9,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 TOKEN = "dummy-forge-token"
+LIMITED = "API rate limit exceeded for user ID 1."
 
 
 class Pages(list):
-    """An answer that is served an item at a time."""
+    """An answer that is served an item at a time: in a list, or in one under `key`."""
+
+    def __init__(self, items, key=None):
+        super().__init__(items)
+        self.key = key
 
 
 class Forge(ThreadingHTTPServer):
@@ -20,7 +26,7 @@ class Forge(ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 443), _Handler)
         self.answers = {}
-        self.limit = None  # the status with which every request is refused
+        self.limit = None  # the status with which every request is refused, or "graphql" for its second pages
         self.certificate = folder / "forge.pem"
         key = folder / "forge.key"
         request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=forge"]
@@ -39,25 +45,32 @@ class _Handler(BaseHTTPRequestHandler):
         if not isinstance(answer, Pages):
             return self._send(answer)
         page = int(parse_qs(address.query).get("page", ["1"])[0])
-        link = f'<https://127.0.0.1{address.path}?page={page + 1}>; rel="next"'
-        return self._send(answer[page - 1 : page], {"Link": link} if page < len(answer) else {})
+        pages = {"first": 1, "last": len(answer)} | ({"next": page + 1} if page < len(answer) else {})
+        links = (f'<https://127.0.0.1{address.path}?page={number}>; rel="{rel}"' for rel, number in pages.items())
+        items = answer[page - 1 : page]
+        body = {"total_count": len(answer), answer.key: items} if answer.key else items
+        return self._send(body, {"Link": ", ".join(links)})
 
     def do_POST(self):
-        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["variables"]
-        reviews = self.server.answers.get(f"reviews of {asked['owner']}/{asked['name']}#{asked['number']:d}", [])
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        asked = request["variables"]
+        connection = re.search(r"(\w+)\(first: 100, after", request["query"])[1]
+        nodes = self.server.answers.get(f"{connection} of {asked['owner']}/{asked['name']}#{asked['number']:d}", [])
         start = int(asked.get("endCursor") or 0)
-        more = {"hasNextPage": start + 1 < len(reviews), "endCursor": str(start + 1)}
-        found = {"reviews": {"nodes": reviews[start : start + 1], "pageInfo": more}}
-        self._send({"data": {"repository": {"pullRequest": found}}})
+        if start and self.server.limit == "graphql":  # which says so with status 200
+            return self._send({"errors": [{"type": "RATE_LIMITED", "message": LIMITED}]})
+        more = {"hasNextPage": start + 1 < len(nodes), "endCursor": str(start + 1) if nodes else None}
+        found = {connection: {"nodes": nodes[start : start + 1], "pageInfo": more}}
+        return self._send({"data": {"repository": {"pullRequest": found}}})
 
     def _send(self, answer, headers=None):
         status = 200
         if TOKEN not in str(self.headers):
             status = 401
             answer = {"message": "Bad credentials"}
-        elif self.server.limit:
+        elif self.server.limit in (403, 429):
             status = self.server.limit
-            answer = {"message": "API rate limit exceeded for user ID 1." if status == 403 else "Retry later"}
+            answer = {"message": LIMITED} if status == 403 else b"Retry later\n"  # GitHub's; GitLab's
         elif answer is None:
             status = 404
             answer = {"message": "404 Not found"}

@@ -51,8 +51,8 @@ class Api:
     async def pages(self, shape: type[T], path: str, *more: str) -> list[T]:
         return self._decode(shape, await self.text(path, "--paginate", *more))
 
-    async def items(self, shape: type[T], path: str) -> list[T]:
-        return [item for page in await self.pages(list[shape], path) for item in page]  # type: ignore[valid-type]
+    async def items(self, shape: type[T], path: str, *more: str) -> list[T]:
+        return [item for page in await self.pages(list[shape], path, *more) for item in page]  # type: ignore[valid-type]
 
     async def text(self, path: str, *more: str) -> str:
         """Refuses with RATE_LIMITED, NOT_FOUND or SYNC_FAILED."""

@@ -4,15 +4,19 @@ from collections.abc import Container
 
 from msgspec import Struct
 
-from legion_core.git.forges.api import Api, Pull, Remark, failing_check
+from legion_core.git.forges.api import Api, Pull, Remark, T, failing_check
 from legion_core.protocol.comments import Place
 
-# REST tells of write access only to those who have it themselves, which the owner of a fork does not.
-_REVIEWS = """query($owner: String!, $name: String!, $number: Int!, $endCursor: String) {
-  repository(owner: $owner, name: $name) { pullRequest(number: $number) { reviews(first: 100, after: $endCursor) {
-    nodes { id state body authorCanPushToRepository author { login } }
+# REST knows nothing of resolved threads, and tells of write access only to those who have it themselves.
+_QUERY = """query($owner: String!, $name: String!, $number: Int!, $endCursor: String) {
+  repository(owner: $owner, name: $name) { pullRequest(number: $number) { %s(first: 100, after: $endCursor) {
+    nodes { %s }
     pageInfo { hasNextPage endCursor }
 } } } }"""
+_FIELDS = {
+    "reviews": "id state body authorCanPushToRepository author { login }",
+    "reviewThreads": "isResolved comments(first: 100) { nodes { id } }",
+}
 
 
 class _User(Struct):
@@ -37,12 +41,22 @@ class _Review(Struct, rename="camel"):
     author: _User | None
 
 
-class _Reviews(Struct):
-    nodes: list[_Review]
+class _Id(Struct):
+    id: str
+
+
+class _Ids(Struct):
+    nodes: list[_Id | None]
+
+
+class _Thread(Struct, rename="camel"):
+    is_resolved: bool
+    comments: _Ids
 
 
 class _Comment(Struct):
     id: int
+    node_id: str
     user: _User | None
     body: str
     path: str
@@ -94,21 +108,32 @@ async def read(api: Api, path: str, number: str, heard: Container[str]) -> Pull:
     return Pull("open", comments + await _checks(api, f"repos/{path}", pull.head.sha, heard))
 
 
+async def _nodes(api: Api, shape: type[T], path: str, number: str, connection: str) -> list[T]:
+    owner, _, name = path.partition("/")
+    query = _QUERY % (connection, _FIELDS[connection])
+    fields = [f"--raw-field=query={query}", f"--raw-field=owner={owner}", f"--raw-field=name={name}"]
+    fields += [f"--field=number={number}", f"--jq=.data.repository.pullRequest.{connection}.nodes | map(values)"]
+    return await api.items(shape, "graphql", *fields)
+
+
 async def _comments(api: Api, path: str, number: str) -> list[Remark]:
     """Every comment on a line is part of a review, which says whether its author may push."""
-    owner, _, name = path.partition("/")
-    fields = [f"--raw-field=query={_REVIEWS}", f"--raw-field=owner={owner}", f"--raw-field=name={name}"]
-    fields += [f"--field=number={number}", "--jq=.data.repository.pullRequest.reviews"]
-    remarks = []
-    writers = set()
-    for page in await api.pages(_Reviews, "graphql", *fields):
-        for review in page.nodes:
-            if review.author and review.author_can_push_to_repository:
-                writers.add(review.author.login)
-                if review.state in ("CHANGES_REQUESTED", "COMMENTED"):
-                    remarks.append(Remark(f"review {review.id}", review.author.login, review.body))
-    for comment in await api.items(_Comment, f"repos/{path}/pulls/{number}/comments") if writers else ():
-        if comment.user and comment.user.login in writers:
+    said: dict[str, list[Remark]] = {}  # by writer
+    for review in await _nodes(api, _Review, path, number, "reviews"):
+        if review.author and review.author_can_push_to_repository and review.state != "PENDING":
+            own = said.setdefault(review.author.login, [])
+            if review.state == "APPROVED":
+                own.clear()  # they are content now
+            elif review.state != "DISMISSED":
+                own.append(Remark(f"review {review.id}", review.author.login, review.body))
+    if not said:
+        return []
+    remarks = [remark for own in said.values() for remark in own]
+    comments = await api.items(_Comment, f"repos/{path}/pulls/{number}/comments")
+    threads = await _nodes(api, _Thread, path, number, "reviewThreads")
+    resolved = {one.id for thread in threads if thread.is_resolved for one in thread.comments.nodes if one}
+    for comment in comments:
+        if comment.user and comment.user.login in said and comment.node_id not in resolved:
             remarks.append(_on_lines(comment, comment.user.login))
     return remarks
 
@@ -126,7 +151,7 @@ async def _checks(api: Api, repository: str, commit: str, heard: Container[str])
     remarks = []
     for runs in await api.pages(_Runs, f"{repository}/commits/{commit}/check-runs"):
         for run in runs.check_runs:
-            if run.conclusion in ("failure", "timed_out") and f"check {run.id}" not in heard:
+            if run.conclusion in ("failure", "timed_out", "startup_failure") and f"check {run.id}" not in heard:
                 log = await _job_log(api, repository, run)
                 summary = (run.output.summary or "")[:2000]
                 remarks.append(failing_check(f"check {run.id}", run.name, run.output.title, summary, log))

@@ -15,6 +15,9 @@ DEVELOPER = 30  # the lowest role that may push
 class _Pipeline(Struct):
     id: int
     project_id: int
+    status: str = ""
+    web_url: str | None = None
+    yaml_errors: str | None = None
 
 
 class _Request(Struct):
@@ -98,8 +101,12 @@ def _remark(note: _Note) -> Remark:
 
 async def _checks(api: Api, pipeline: _Pipeline, heard: Container[str]) -> list[Remark]:
     project = f"projects/{pipeline.project_id}"  # a fork runs its own
+    jobs = await api.items(_Job, f"{project}/pipelines/{pipeline.id}/jobs")
+    failed = [job for job in jobs if job.status == "failed" and not job.allow_failure]
+    if pipeline.status == "failed" and not failed and (id := f"pipeline {pipeline.id}") not in heard:
+        return [failing_check(id, "pipeline", pipeline.yaml_errors, pipeline.web_url)]  # or one that it set off
     return [
         failing_check(f"job {job.id}", job.name, await api.log(f"{project}/jobs/{job.id}/trace"))
-        for job in await api.items(_Job, f"{project}/pipelines/{pipeline.id}/jobs")
-        if job.status == "failed" and not job.allow_failure and f"job {job.id}" not in heard
+        for job in failed
+        if f"job {job.id}" not in heard
     ]
