@@ -1,11 +1,12 @@
 import base64
+import io
 import os
 import re
 
 import pytest
+from PIL import Image as Pictures
 
 from legion_core.system.masking import MASK
-from legion_core.tools.read import MAX_IMAGE
 from legion_core.tools.tool import MAX_BYTES
 from tests.system.support import KEY, use
 
@@ -56,13 +57,12 @@ async def test_a_long_line_is_cut_after_it_is_masked(ok, work):
     assert await ok("read", path="f", offset=2) == "next"
 
 
-async def test_an_image_goes_as_an_image_whatever_its_name(executor, refused, work):
-    data = b"\x89PNG\r\n\x1a\n\0\0"
-    (work / "f").write_bytes(data)
+async def test_an_image_is_scaled_to_fit_whatever_its_name(executor, refused, work):
+    Pictures.new("RGB", (8000, 40)).save(work / "f", "png")
     image = (await use(executor, "read", path="f")).content[1]
-    assert (image.mime_type, base64.b64decode(image.data)) == ("image/png", data)
-    os.truncate(work / "f", MAX_IMAGE + 1)
-    assert (await refused("read", path="f")).startswith("TOO_LARGE")
+    assert (image.mime_type, Pictures.open(io.BytesIO(base64.b64decode(image.data))).size) == ("image/png", (2000, 10))
+    os.truncate(work / "f", 10)
+    assert "damaged" in await refused("read", path="f")
 
 
 @pytest.mark.parametrize(

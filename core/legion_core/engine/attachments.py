@@ -1,6 +1,5 @@
 """Reads the files, folders and images that a message names, so that the model need not ask for them."""
 
-import base64
 import io
 import os
 import re
@@ -16,7 +15,8 @@ from legion_core.protocol.messages import Attached, Image, Text
 from legion_core.supervisor.supervisor import Supervisor
 from legion_core.system.files import within
 from legion_core.system.masking import mask
-from legion_core.tools.read import MAX_IMAGE, skip_lines
+from legion_core.tools.images import fitted
+from legion_core.tools.read import skip_lines
 from legion_core.tools.tool import open_file
 from legion_core.workspace.credentials import hidden_paths
 from legion_core.workspace.dependencies.file_kinds import is_secret
@@ -25,8 +25,6 @@ from legion_core.workspace.network.registries import Registries
 MOST_TEXT = 256_000  # bytes in one message: some 64,000 tokens
 MOST_IMAGES = 8
 MOST_ENTRIES = 500  # of a folder
-LONGEST_EDGE = 2000  # pixels: the strictest of the providers' limits
-MOST_PIXELS = 80_000_000
 
 # A word that ends so was meant as a file. `@alice` and `@pytest.fixture` were not.
 _FILE_NAME = (
@@ -108,7 +106,7 @@ def _read(mention: Mention, named: str, hidden: list[str]) -> Iterator[Text | Im
         raise Refusal("FORBIDDEN", "It holds secrets, which are never sent to a model.")
     with open_file(path) as file:
         if path.lower().endswith(IMAGE_SUFFIXES):
-            image, size = _image(file)
+            image, size = fitted(file)
             yield Text(f'<image path="{mention.path}"/>', attachment=f"{os.path.basename(named)} · {size}")
             yield image
         else:
@@ -146,33 +144,3 @@ def _lines(mention: Mention, file: BinaryIO) -> Text:
     span = f' lines="{first}-{first + len(lines) - 1}"' if mention.first else ""
     count = f"{len(lines):,} {'line' if len(lines) == 1 else 'lines'}"
     return Text(f'<file path="{mention.path}"{span}>\n{text}\n</file>', attachment=f"{mention} · {count}")
-
-
-def _image(file: BinaryIO) -> tuple[Image, str]:
-    """Upright, scaled to fit, and without its metadata, which may say where it was taken. Also its size."""
-    from PIL import Image as Pictures
-    from PIL import ImageOps
-
-    try:
-        opened = Pictures.open(file, formats=("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"))
-        if opened.width * opened.height > MOST_PIXELS:
-            raise Pictures.DecompressionBombError
-        picture = ImageOps.exif_transpose(opened)
-        if picture.mode.startswith("I"):  # 16 bits of grey, which a plain conversion would turn white
-            picture = picture.point(lambda level: level / 256)
-        picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
-    except Pictures.DecompressionBombError:
-        raise Refusal("TOO_LARGE", f"It has over {MOST_PIXELS // 1_000_000} million pixels.") from None
-    except (OSError, ValueError, SyntaxError):
-        raise Refusal("INVALID_PARAMS", "It is damaged, or no image.") from None
-    picture.thumbnail((LONGEST_EDGE, LONGEST_EDGE))
-    picture.info.clear()
-    kind = "jpeg" if opened.format in ("JPEG", "MPO") else "png"
-    data = io.BytesIO()
-    picture.save(data, kind, quality=90)
-    if data.tell() > MAX_IMAGE // 2:  # so that several fit in one request
-        kind = "jpeg"
-        data = io.BytesIO()
-        white = Pictures.new("RGBA", picture.size, "white")
-        Pictures.alpha_composite(white, picture.convert("RGBA")).convert("RGB").save(data, kind, quality=80)
-    return Image(base64.b64encode(data.getvalue()).decode(), f"image/{kind}"), f"{picture.width}×{picture.height}"

@@ -1,7 +1,6 @@
 """The `read` tool."""
 
 import asyncio
-import base64
 import os
 import re
 from collections.abc import Collection
@@ -10,17 +9,15 @@ from typing import Annotated, BinaryIO
 from msgspec import Meta
 
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.messages import Image, Text
+from legion_core.protocol.messages import Text
 from legion_core.protocol.tools import Arguments, ToolResult, answer
 from legion_core.system.masking import StreamMask
+from legion_core.tools.images import fitted
 from legion_core.tools.tool import MAX_BYTES, MAX_LINES, Context, Tool, cut, fitting, open_file
 
-MAX_IMAGE = 3_900_000  # 5 MiB in base64, the most that every provider takes
 MAX_SKIP = 1 << 30
 _BLOCK = 1 << 16
-_IMAGE = re.compile(
-    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)", re.S
-)
+_IMAGE = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP", re.S)
 
 
 class Read(Arguments):
@@ -31,7 +28,7 @@ class Read(Arguments):
 
 async def read(arguments: Read, context: Context) -> ToolResult:
     path = context.visible(arguments.path)
-    if arguments.offset > 1 and os.path.getsize(path) > 1 << 20:
+    if os.path.getsize(path) > 1 << 20:  # to scale, or to skip through
         return await asyncio.to_thread(_read, path, arguments, context.shell.secrets)
     return _read(path, arguments, context.shell.secrets)
 
@@ -40,13 +37,12 @@ def _read(path: str, arguments: Read, secrets: Collection[str]) -> ToolResult:
     if arguments.offset < 0:
         raise Refusal("INVALID_PARAMS", "offset counts lines from the start of the file, from 1.")
     with open_file(path) as file:
-        size, start = os.fstat(file.fileno()).st_size, file.read(8000)
+        size = os.fstat(file.fileno()).st_size
+        start = file.read(8000)
         file.seek(0)
-        if image := _IMAGE.match(start):
-            if size > MAX_IMAGE:
-                raise Refusal("TOO_LARGE", f"The image is {size:,} bytes, over {MAX_IMAGE:,}. Read a smaller copy.")
-            kind = f"image/{image.lastgroup}"
-            return ToolResult([Text(f"{arguments.path} ({kind})"), Image(base64.b64encode(file.read()).decode(), kind)])
+        if _IMAGE.match(start):
+            image, shown_at = fitted(file)
+            return ToolResult([Text(f"{arguments.path} (shown at {shown_at})"), image])
         if b"\0" in start:
             return answer(f"{arguments.path} is a binary file of {size:,} bytes, not an image or UTF-8 text.")
         first = max(arguments.offset, 1)

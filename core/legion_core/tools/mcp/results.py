@@ -12,7 +12,7 @@ from legion_core.protocol.messages import Image, Text
 from legion_core.protocol.tools import ToolResult
 from legion_core.system.capture import SPILL_LIMIT
 from legion_core.system.masking import mask
-from legion_core.tools.read import MAX_IMAGE
+from legion_core.tools.images import MAX_IMAGE
 from legion_core.tools.tool import cut, fitting
 
 Contents = types.TextResourceContents | types.BlobResourceContents
