@@ -20,8 +20,8 @@ from legion_core.cluster.host_channel import HostChannel
 from legion_core.engine.cluster_backend import ClusterBackend
 from legion_core.engine.doctor.cluster import check_cluster
 from legion_core.engine.doctor.findings import Section
-from legion_core.protocol.commands import Answer, Diff, MergeMr, Prompt, Steer, Stop
-from legion_core.protocol.records import Question
+from legion_core.protocol.commands import Answer, Diff, MergeMr, Prompt, ReadBackground, Steer, Stop, StopBackground
+from legion_core.protocol.records import BackgroundCommand, Question
 from legion_core.system.masking import MASK
 from tests.cluster import rig as rigs
 from tests.cluster.rig import ADDRESS, SLOW, TOKEN, enrol, kill
@@ -79,6 +79,18 @@ async def until(condition):
 
 def cluster_of(engine):
     return next(feature for feature in engine.supervisor.features if isinstance(feature, ClusterBackend)).cluster
+
+
+async def test_a_background_command_on_a_worker_is_shown_read_and_stopped(project, model):
+    async with project.engine() as engine:
+        ear = Ear(engine)
+        await engine.handle(
+            Prompt(model.part("root", one(model.part("work", [bash("hostname; sleep 600 &"), never()]))))
+        )
+        record = await ear.next(BackgroundCommand, seconds=SLOW)
+        assert await engine.handle(ReadBackground(record.key)) in ("north\n", "south\n")
+        assert (await engine.handle(StopBackground(record.key))).startswith("Stopped")
+        assert not await engine.supervisor.leftovers[record.node].is_running(record.key)
 
 
 async def test_deny_rules_bind_on_a_worker(project, model, rig):

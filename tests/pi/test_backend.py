@@ -10,9 +10,10 @@ import pytest
 
 from legion_core.backends.pi_dialogs import converse
 from legion_core.ledger.reader import reading
-from legion_core.protocol.commands import Answer, Interrupt, Prompt, SetModel, Steer, Stop
+from legion_core.protocol.commands import Answer, Interrupt, Prompt, ReadBackground, SetModel, Steer, Stop
 from legion_core.protocol.events import MessageUpdate, Notice, Question
-from legion_core.protocol.records import ROOT
+from legion_core.protocol.records import ROOT, BackgroundCommand
+from tests.support.events import Ear
 from tests.support.model import call, launch, never, say, verdict
 from tests.support.project import KEY, eventually
 from tests.support.sandboxes import need_bubblewrap
@@ -79,6 +80,16 @@ async def test_a_worktree_confines_it(project, model, pi):
     assert set(os.listdir(project.nodes()["root.guest-0"].cwd)) == {".git", "notes.txt", "c", "d"}
     assert not (project.home / "b").exists()
     assert project.git("status", "--porcelain") == ""
+
+
+async def test_its_background_command_is_shown(project, model, pi):
+    project.write(project.user / "agents/mine.js", EXTENSION)
+    project.role("guest", "spawnMode: pi\nextensions: mine.js")
+    model.part("guest", [call("bash", command="echo up; sleep 600 &"), never()])
+    async with project.engine() as engine:
+        ear = Ear(engine)
+        await engine.handle(Prompt(model.part("root", [launch("guest", "<<guest>>"), say("ok")])))
+        assert await engine.handle(ReadBackground((await ear.next(BackgroundCommand)).key)) == "up\n"
 
 
 async def test_a_user_s_extension(project, model, pi):

@@ -23,6 +23,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.system.owner import Owner
 from legion_core.system.process import Shell, command_env
 from legion_core.system.tags import tagged
+from legion_core.tools.leftovers import LocalLeftovers
 from legion_core.workspace.confinement import probe
 from legion_core.workspace.dependencies.install import install_commands
 from legion_core.workspace.layout import Scratch
@@ -52,6 +53,7 @@ class HostCheckout:
         self._checker = Checker(self._forker, owner, self._refuse_unconfined)
         env = command_env(order.secret_names, (), order.settings.pass_env)
         self._shell = Shell("/", env, owner.tag("workspace"), set(), str(folder / "spill"))
+        self._leftovers = LocalLeftovers(owner, folder / "spill")
         self._memory = MemoryQueue(order.settings.min_free_mem_mb)
         self._trash = Trash(env)
         self._hidden = [*hidden, wire.PLACES]
@@ -112,6 +114,14 @@ class HostCheckout:
         match request:
             case wire.RunTool(call, access):
                 return await self._executor.run(call, on_output, access=access)
+            case wire.IsRunning(name):
+                return await self._leftovers.is_running(name)
+            case wire.AwaitEnd(name):
+                await self._leftovers.ended(name)
+            case wire.ReadLog(log, most):
+                return await self._leftovers.read(log, most)
+            case wire.Stop(name):
+                return await self._leftovers.stop(name)
             case wire.NextHost():
                 return await self._hosts.get()
             case wire.Allow(host, allowed):

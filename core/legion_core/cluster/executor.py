@@ -10,7 +10,7 @@ from legion_core.agent.history import INTERRUPTED
 from legion_core.backends.channel import Lost
 from legion_core.backends.inprocess import LocalExecutor
 from legion_core.cluster import wire
-from legion_core.cluster.host_channel import HostChannel
+from legion_core.cluster.host_channel import HostChannel, HostLeftovers
 from legion_core.cluster.mirror import FindSecrets, Mirror
 from legion_core.cluster.slot import Slot
 from legion_core.config.role import SHELL_TOOLS, WRITING_TOOLS
@@ -140,6 +140,7 @@ class RemoteExecutor:
             self._moved = self._mirror is not None or self.node.turns > 0
             self._unsaved = False
             self._mirror = mirror
+            self._supervisor.leftovers[self.node.key] = HostLeftovers(channel)
             self.node.host = self._mask(channel.host.name)
             self._supervisor.ledger.save(self.node)
             self._context.show(doing)

@@ -80,6 +80,25 @@ class RunTool(Struct, tag=True):
     access: Access = "confined"
 
 
+class IsRunning(Struct, tag=True):
+    """Asks of what a command has left in the background, as do the next three."""
+
+    name: str
+
+
+class AwaitEnd(Struct, tag=True):
+    name: str
+
+
+class ReadLog(Struct, tag=True):
+    log: str
+    most: int
+
+
+class Stop(Struct, tag=True):
+    name: str
+
+
 class Collect(Struct, tag=True):
     """Answered with Work: what has changed since `base`, in a bundle that offers `ref`."""
 
@@ -110,4 +129,6 @@ class RunChecks(Struct, tag=True):
     batch: Batch
 
 
-Request = Open | NextHost | Allow | Tips | Put | Take | Include | Hold | RunTool | Collect | Get | Verify | RunChecks
+_Background = IsRunning | AwaitEnd | ReadLog | Stop
+_Files = Tips | Put | Take | Include | Hold | Collect | Get
+Request = Open | NextHost | Allow | RunTool | Verify | RunChecks | _Files | _Background

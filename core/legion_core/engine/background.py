@@ -1,9 +1,6 @@
 """Keeps track of what commands leave running, such as a development server."""
 
-import asyncio
-import os
 import time
-from contextlib import suppress
 
 from legion_core.protocol.commands import ReadBackground, StopBackground
 from legion_core.protocol.describe import duration, title_of
@@ -12,11 +9,8 @@ from legion_core.protocol.messages import FROM_LEGION, ToolResultMessage
 from legion_core.protocol.records import BackgroundCommand, Node
 from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.supervisor import Supervisor
-from legion_core.system import census
 from legion_core.system.process import Background
-from legion_core.tools.tool import open_file
-
-POLL = 1.0  # seconds
+from legion_core.tools.leftovers import Leftovers, LocalLeftovers
 
 
 class BackgroundCommands(Feature):
@@ -24,6 +18,7 @@ class BackgroundCommands(Feature):
 
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
+        self._here = LocalLeftovers(supervisor.owner, supervisor.folder.output)
         self._running: dict[str, BackgroundCommand] = {}
         self._unseen: set[str] = set()  # the user's own, of which no model is told
         self.commands = {ReadBackground: self._read, StopBackground: self._stop}
@@ -39,26 +34,23 @@ class BackgroundCommands(Feature):
                 self.track(node, command, Background(name, log))
 
     def track(self, node: Node, command: str, left: Background, *, unseen: bool = False) -> None:
-        """`left` may come from a sandbox, so it can name only a command's processes, and a file of output."""
-        if left.name.startswith("command-"):
-            log = str(self.supervisor.folder.output / os.path.basename(left.log))
-            command = self.supervisor.masked(command)
-            record = BackgroundCommand(key=left.name, node=node.key, command=command, started=time.time(), log=log)
-            if unseen:
-                self._unseen.add(record.key)
-            self.supervisor.spawn(self._watch(record))
+        command = self.supervisor.masked(command)
+        log = self.supervisor.masked(left.log)
+        record = BackgroundCommand(key=left.name, node=node.key, command=command, started=time.time(), log=log)
+        if unseen:
+            self._unseen.add(record.key)
+        self.supervisor.spawn(self._watch(record))
+
+    def _machine(self, record: BackgroundCommand) -> Leftovers:
+        return self.supervisor.leftovers.get(record.node, self._here)
 
     async def _watch(self, record: BackgroundCommand) -> None:
-        owner = self.supervisor.owner
-        if not (processes := await owner.find(record.key)):
-            return
-        self._running[record.key] = record
-        self.ledger.save(record)
-        while processes:
-            await asyncio.sleep(POLL)
-            if not any(map(census.is_running, processes)):
-                processes = await owner.find(record.key)  # they may have started others
-        self._forget(record, "has ended")
+        machine = self._machine(record)
+        if await machine.is_running(record.key):
+            self._running[record.key] = record
+            self.ledger.save(record)
+            await machine.ended(record.key)
+            self._forget(record, "has ended")
 
     def _forget(self, record: BackgroundCommand, why: str) -> None:
         if not self._running.pop(record.key, None):
@@ -75,15 +67,12 @@ class BackgroundCommands(Feature):
         return self._running[key]
 
     async def _read(self, query: ReadBackground) -> str:
-        with suppress(OSError), open_file(self._named(query.key).log) as file:
-            start = file.seek(max(0, os.fstat(file.fileno()).st_size - query.most))
-            text = file.read(query.most).decode(errors="replace")
-            return self.supervisor.masked(text.split("\n", 1)[-1] if start else text)
-        return ""
+        record = self._named(query.key)
+        return self.supervisor.masked(await self._machine(record).read(record.log, query.most))
 
     async def _stop(self, command: StopBackground) -> str:
         record = self._named(command.key)
-        if not await self.supervisor.owner.sweep(record.key):
+        if not await self._machine(record).stop(record.key):
             raise Refusal("IO_ERROR", f"A process of `{title_of(record.command)}` would not end.")
         self._forget(record, "was stopped by the user")
         return f"Stopped `{title_of(record.command)}`."

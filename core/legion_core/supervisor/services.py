@@ -22,6 +22,7 @@ from legion_core.supervisor.questions import Questions
 from legion_core.supervisor.tree import Tree
 from legion_core.system.masking import mask
 from legion_core.system.owner import Owner
+from legion_core.tools.leftovers import Leftovers
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class Services:
         self.questions = Questions(ledger, options.interactive or options.answers == "all")
         self.pulses = Pulses(ledger)
         self.owner = Owner()
+        self.leftovers: dict[int, Leftovers] = {}  # by node, if its commands run on another machine
         self.gateway = Gateway(config.settings.retry, config.models.credentials)
         self._tasks: set[asyncio.Task[Any]] = set()
 
