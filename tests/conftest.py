@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from unittest import mock
@@ -9,6 +10,18 @@ import pytest
 def pytest_xdist_auto_num_workers():
     """A third of the time goes in waiting for other processes."""
     return min((os.cpu_count() or 1) * 3 // 2, 24)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays to the end. Looking for garbage among it took a quarter of the screens' tests' time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.fixture

@@ -188,7 +188,7 @@ async def requests(number):
     """That many are open, each for a file of its own."""
     with scratch() as (project, model):
         paths = fill(project, 300)
-        model.part("writer", [lambda turn: call("bash", command=f"echo x >> {paths[int(turn.arg)]}"), verdict()])
+        model.part("writer", [lambda turn: call("bash", command=f"echo added >> {paths[int(turn.arg)]}"), verdict()])
         tasks = [{"agent": "worker", "task": f"<<writer {n}>>"} for n in range(number)]
         obey(model, iter([call("subagent", tasks=tasks, **{"async": False})]))
         async with project.engine() as engine:
@@ -198,7 +198,7 @@ async def requests(number):
         commands(project, "mr list", "mr show worker-3", "try worker-3 true", "inbox", "stats", "doctor", "gc")
         rpc(project, "/mr")
         await acp(project, "/mr")
-        app(project, ("/inbox\r", "worker-1"), ("/mr worker-3\r", "@@"))
+        app(project, ("/inbox\r", "worker-1"), ("/mr worker-3\r", "added"))
         commands(project, "mr merge worker-3")
         async with project.engine(again=True) as engine:
             await ask(project, engine, "/mr merge --all", cmd.MergeAll())
