@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import sys
 import tempfile
 
 import pytest
@@ -51,15 +52,22 @@ async def test_dependencies_are_private_and_verification_has_the_users(either, p
     assert users.read_text() == "the user's\n"
 
 
-@pytest.mark.parametrize(
-    "removal", ["rm -rf node_modules", "rm -r ./node_modules/", "mkdir a && cd a && rm -Rf ../node_*"]
-)
-async def test_a_dependency_folder_can_be_deleted_and_made_again(mounted, project, removal):
+async def test_a_dependency_folder_can_be_renamed_or_deleted_by_any_program(mounted, project):
     users = node_modules(project)
+    project.commit({f"{package}/package.json": "{}" for package in "abc"})
+    for package in "abc":
+        project.write(f"{package}/node_modules/left/index.js", "")
     async with mounted.open():
         worker = await mounted.puppet("worker", "w")
-        assert await sh(worker, f"({removal}) && mkdir node_modules && touch node_modules/own") == "(no output)"
-        assert await sh(worker, "ls node_modules") == "own\n"
+        assert "not empty" in await sh(worker, "rmdir node_modules")
+        moving = "touch node_modules/own && mv node_modules/ old && mkdir node_modules && ls old && git status -s"
+        assert await sh(worker, moving) == "left\nown\n"
+        assert await sh(worker, "cat old/left/index.js") == "the user's\n"
+        rmtree = f"{sys.executable} -c 'import shutil; shutil.rmtree(\"node_modules\")'"
+        assert await sh(worker, f"(cd a && {rmtree}) && rm -r $PWD/b/node_modules && ls a b") == (
+            "a:\npackage.json\n\nb:\npackage.json\n"
+        )
+        assert await sh(worker, "mv c d && rm -r d") == "(no output)"
     assert users.exists()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from legion_core.system.files import within
-from legion_core.workspace import landlock, linux, mounts, witness
+from legion_core.workspace import landlock, linux, mounts, unmounting, witness
 from legion_core.workspace.scope import Post, Scope
 from legion_core.workspace.witness import Blind, Witness
 
@@ -31,6 +31,8 @@ def enter(scope: Scope) -> int:
             amend_mounts(scope)
         pid = _fork_into_namespace()
     _restrict(scope)
+    if scope.removable:
+        unmounting.stand_by(scope.removable)
     return pid
 
 

@@ -15,7 +15,6 @@ from legion_core.system.files import within
 from legion_core.workspace.rules import NONE, READ, WRITE, PathAccess, Rule, Rules, access_to, outermost_first
 
 USERS_CHECKOUT = "/run/legion/project"  # with mounts, since the workspace's files are at the project's own path
-OWN_PROGRAMS = "/run/legion/bin"  # with mounts; the scratch folder's path may hold a colon, which PATH cannot
 _NOT_A_PLACE_TO_SEE = ("TMPDIR", "TMP", "TEMP", "PWD", "OLDPWD", "XDG_RUNTIME_DIR")
 
 

@@ -1,7 +1,7 @@
 """The view with bubblewrap: the worktree lies at the project's path, and dependencies and the home are overlays."""
 
 import os
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.tools import Access
 from legion_core.system.spawn import bare
-from legion_core.workspace import confinement, layout, namespaces, programs
+from legion_core.workspace import confinement, layout, namespaces, programs, unmounting
 from legion_core.workspace.dependencies.copying import copy_folder
 from legion_core.workspace.dependencies.project_files import is_under
 from legion_core.workspace.dependencies.tool_caches import private_caches
-from legion_core.workspace.layout import OWN_PROGRAMS, resolved
+from legion_core.workspace.layout import resolved
 from legion_core.workspace.namespaces import Namespaces
 from legion_core.workspace.network.addresses import local_ports
 from legion_core.workspace.rules import DELETED, WRITE, Rule, Rules, access_to
@@ -29,9 +29,9 @@ class MountedView(View):
     _namespaces: Namespaces
 
     @cached_property
-    def _mounted(self) -> list[str]:
-        """The dependency folders that are overlays."""
-        return []
+    def _mounted(self) -> dict[str, int]:
+        """The dependency folders that are overlays, each with the inode of its mount point."""
+        return {}
 
     @property
     def alive(self) -> bool:
@@ -123,34 +123,37 @@ class MountedView(View):
             if point.resolve() == point and _is_vacant(point, self.folder):
                 point.mkdir(parents=True, exist_ok=True)
                 self.rules[f"{self.root}/{name}"] = self.scratch.copy(name, f"{project}/{name}", self.purpose.inherits)
-                self._mounted.append(name)
+                self._mounted[name] = point.stat().st_ino
         if self._mounted and not self.purpose.read_only:
-            removers = {f"{self.root}/{name}": partial(self._unmount, name) for name in self._mounted}
-            unmounter = programs.Unmounter(self.scratch.shown, removers, self.env)
-            self._stack.callback(unmounter.close)
-            self.rules[OWN_PROGRAMS] = Rule("read", str(unmounter.bin))
-            self.env["PATH"] = f"{OWN_PROGRAMS}{os.pathsep}{self.env.get('PATH', os.defpath)}"
+            pipe = self.scratch.shown / "unmount"
+            self._stack.callback(unmounting.Unmounter(pipe, self._unmount).close)
+            self.rules[unmounting.PIPE] = Rule("read", str(pipe))
 
-    def _unmount(self, name: str) -> None:
-        point = self.folder / name
-        if point.resolve() == point:
+    def _unmount(self, seen: str) -> None:
+        """It is known by its mount point, since a folder above may have been renamed."""
+        point = self.folder / os.path.relpath(seen, self.root)
+        names = {inode: name for name, inode in self._mounted.items()}
+        if point.resolve() == point and (name := names.get(point.stat().st_ino)):
             point.rmdir()
             point.mkdir()
-            self._mounted.remove(name)
+            del self._mounted[name]
             self.machine.trash.put(Path(self.scratch.changes(name)))
 
     async def _make_up_for(self, not_copied: list[str]) -> None:
         """Where the kernel or the disk allows no overlay, dependencies are copied and caches are moved."""
         for name in [name for name in self._mounted if f"{self.root}/{name}" in not_copied]:
             assert self.machine.project
-            self._mounted.remove(name)
+            del self._mounted[name]
             secrets = [self.machine.project / path for path in self.withheld]
             await copy_folder(self.machine.project / name, self.folder / name, self.machine.env, secrets)
         if resolved(self.env.get("HOME") or "/") in not_copied:
             self.env |= private_caches(self.env, self.scratch.open)
 
     def scope(self, tag: str, cwd: Path, *, install: bool, access: Access = "confined") -> Scope:
-        return replace(super().scope(tag, cwd, install=install, access=access), namespaces_of=self._namespaces.pid)
+        scope = super().scope(tag, cwd, install=install, access=access)
+        scope.namespaces_of = self._namespaces.pid
+        scope.removable = () if scope.read_only else tuple(self._mounted)
+        return scope
 
     def walls(self) -> Walls:
         gated = self.gate is not None

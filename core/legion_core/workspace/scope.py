@@ -16,6 +16,7 @@ class Scope(Struct):
     rules: Rules = field(default_factory=dict)
     namespaces_of: int = 0  # the process whose namespaces are joined
     amendments: Rules = field(default_factory=dict)  # those of `rules` that the mounts there do not enforce
+    removable: tuple[str, ...] = ()  # the mounts that a command may remove or rename
     read_only: bool = False  # a sandbox keeps its commands from changing `root`
     landlock: bool = False  # whether Landlock enforces the rules
     niceness: int = 0

@@ -49,6 +49,10 @@ def main() -> int:
         signal.signal(number, lambda number, _: _pass_on(pid, number))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, PASSED_ON)
     status = os.waitpid(pid, 0)[1] if outer is None else _relay(outer, pid)
+    return _code_of(status)
+
+
+def _code_of(status: int) -> int:
     code = os.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code
 
@@ -61,6 +65,8 @@ def _become(visit: Visit, terminal: int | None, telling: int) -> None:
             os.setsid()
         if terminal is not None:
             os.login_tty(terminal)
+        if visit.scope.removable and (child := os.fork()):  # its thread for unmounting would not outlast an exec
+            os._exit(_code_of(os.waitpid(child, 0)[1]))
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):  # which Python has taken
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, PASSED_ON)

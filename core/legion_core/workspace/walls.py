@@ -110,7 +110,7 @@ class Walls(Struct):
             yield "Only the workspace and $TMPDIR can be written. The user can add a path to `sandboxWritable`."
         busy = _saying(lines, "resource busy|ebusy")
         if mounts := [folder for folder in self.mounted if _names(busy, Path(folder).name)]:
-            yield f"{names(mounts)} is a mount, which cannot be renamed. `rm -r` removes it."
+            yield f"{names(mounts)} is a mount, which cannot be removed or renamed here. Delete what is in it."
 
     def _is_only_the_users(self, path: str) -> bool:
         """Whether they could write it, and the workspace cannot."""

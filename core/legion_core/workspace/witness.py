@@ -4,7 +4,6 @@ Neither inotify nor fanotify tells an unprivileged user who wrote. So a seccomp 
 to write, or changes a name or a mode, until this process has noted the path. It is a record, and no wall.
 """
 
-import ctypes
 import errno
 import fcntl
 import os
@@ -20,7 +19,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, msgpack
 
-from legion_core.workspace import linux
+from legion_core.workspace import seccomp
 from legion_core.workspace.tally import CLOSED, REPLACED, Tally
 
 TOOLS_NAME = b"legion-tools"
@@ -99,22 +98,11 @@ _CALLS = (
     _Call(264, 38, ((0, 1), (2, 3)), moves=True),  # renameat
     _RENAMEAT2,
 )
-_MACHINE = os.uname().machine
-_ARCH, _SECCOMP = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}.get(_MACHINE, (0, 0))
-_BY_NUMBER = {number: call for call in _CALLS if (number := getattr(call, _MACHINE, None))}
+_BY_NUMBER = {number: call for call in _CALLS if (number := getattr(call, seccomp.MACHINE, None))}
 _IO_URING_SETUP = 425
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_AT_FDCWD = -100
 _NO_REPLACE = 1
 _OWN_FILES = {b"/dev/stdout": b"/dev/fd/1", b"/dev/stderr": b"/dev/fd/2"}
-
-_LOAD, _IF_EQUAL, _IF_ANY, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _NOTIFY, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x50000
-_SET_FILTER = 1
-_FILTER_FLAGS = 4 | 8 | 32  # no slower speculation; a listener; and no signal interrupts a call that it has taken up
-_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
-_CONTINUE = _WAKE_ON_SAME_CPU = 1
-_NOTICE = struct.Struct("QIIiIQ6Q")
 
 _SOONEST, _LATEST = 0.02, 0.5  # seconds until it looks which files are still open
 _UNDER_WAY = 1.0  # seconds for which a call that was let through may still be waiting for the processor
@@ -122,22 +110,11 @@ _UNDER_WAY = 1.0  # seconds for which a call that was let through may still be w
 
 def install() -> int:
     """For this process and all that it starts. Returns the listener's descriptor. Raises OSError before Linux 5.19."""
-    if not _ARCH:
-        raise OSError(f"{_MACHINE}'s system calls are not known")
-    notify = (_RETURN, 0, 0, _NOTIFY)
-    allow = (_RETURN, 0, 0, _ALLOW)
-    steps = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _ARCH), notify, (_LOAD, 0, 0, 0)]
     # What io_uring does passes no filter. Programs do without it, as they must in Docker.
-    steps += [(_IF_EQUAL, 0, 1, _IO_URING_SETUP), (_RETURN, 0, 0, _ERRNO | errno.ENOSYS)]
+    steps = seccomp.on_call(_IO_URING_SETUP, seccomp.FAIL | errno.ENOSYS)
     for number, call in _BY_NUMBER.items():
-        then = [notify]
-        if call.flags:
-            then = [(_LOAD, 0, 0, 16 + 8 * call.flags), (_IF_ANY, 0, 1, _WRITES), notify, allow]
-        steps += [(_IF_EQUAL, 0, len(then), number), *then]
-    steps.append(allow)
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    return linux.call("syscall", _SECCOMP, _SET_FILTER, _FILTER_FLAGS, program)
+        steps += seccomp.on_flags(number, call.flags, _WRITES) if call.flags else seccomp.on_call(number)
+    return seccomp.install(steps, foreign=seccomp.HOLD)
 
 
 def settle() -> None:
@@ -174,8 +151,6 @@ class Witness:
             os.write(self._log, framed(entry))
 
     def listen(self, listener: int) -> None:
-        with suppress(OSError):  # before Linux 6.6
-            fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_SAME_CPU)
         self._listeners.add(listener)
 
     def work_until(self, sockets: Collection[socket.socket]) -> socket.socket | None:
@@ -202,23 +177,21 @@ class Witness:
         return None
 
     def _answer(self, listener: int) -> None:
-        key, thread, _, number, arch, _, *arguments = _NOTICE.unpack(
-            fcntl.ioctl(listener, _RECEIVE, bytes(_NOTICE.size))
-        )
+        notice = seccomp.receive(listener)
         try:
-            if arch != _ARCH:
+            if notice.arch != seccomp.ARCH:
                 raise PermissionError
-            self._hear(thread, _BY_NUMBER[number], arguments)
+            self._hear(notice.thread, _BY_NUMBER[notice.number], notice.arguments)
         except PermissionError:  # a program that guards its memory, as Legion's own does, or a 32-bit one
-            if self._read(thread, "comm").strip() != TOOLS_NAME:
+            if self._read(notice.thread, "comm").strip() != TOOLS_NAME:
                 self.note(Blind())
         except (OSError, OverflowError):
             pass  # the call will fail too
         finally:
-            fcntl.ioctl(listener, _SEND, struct.pack("QqiI", key, 0, 0, _CONTINUE))
+            seccomp.answer(listener, notice)
 
     def _hear(self, thread: int, call: _Call, arguments: list[int]) -> None:
-        if call is _FCHMOD and _as_int(arguments[0]) == -1:
+        if call is _FCHMOD and seccomp.as_descriptor(arguments[0]) == -1:
             self._free()
             return
         flags = arguments[call.flags] if call.flags else call.opens
@@ -228,7 +201,7 @@ class Witness:
                 return
         paths = []
         for start, name in call.paths:
-            folder = _AT_FDCWD if start is None else _as_int(arguments[start])
+            folder = seccomp.AT_FDCWD if start is None else seccomp.as_descriptor(arguments[start])
             text = b"" if name is None else self._read(thread, "mem", arguments[name]).partition(b"\0")[0]
             paths.append(self._resolve(thread, folder, text, follows=call.follows))
         spares_existing = flags & os.O_EXCL or (call is _RENAMEAT2 and arguments[4] & _NO_REPLACE)
@@ -266,7 +239,7 @@ class Witness:
         if name.startswith(b"/proc/self/"):
             name = os.readlink(b"%d/%s" % (thread, name.removeprefix(b"/proc/self/")), dir_fd=self._proc)
         elif not name.startswith(b"/"):
-            start = b"cwd" if folder == _AT_FDCWD else b"fd/%d" % folder
+            start = b"cwd" if folder == seccomp.AT_FDCWD else b"fd/%d" % folder
             name = os.readlink(b"%d/%s" % (thread, start), dir_fd=self._proc) + b"/" + name
         above, last = os.path.split(name.rstrip(b"/") or b"/")
         if last in (b".", b"..") or (follows and os.path.islink(name)):
@@ -323,10 +296,6 @@ def written_at(path: bytes) -> int:
     except OSError:
         return 0
     return 0 if stat.S_ISDIR(found.st_mode) else min(found.st_mtime_ns, found.st_ctime_ns)
-
-
-def _as_int(argument: int) -> int:
-    return ctypes.c_int(argument).value
 
 
 def _open_to_write() -> set[bytes]:
