@@ -9,7 +9,7 @@ from typing import Self, cast
 
 import msgspec
 
-from legion_core.engine.frames import LONGEST_ASK, LONGEST_TOLD, OPENED, Ask, Reply, answer_type, line
+from legion_core.engine.frames import LONGEST_ASK, LONGEST_TOLD, OPENED, Ask, Reply, answer_type, encoded
 from legion_core.ledger.sessions import Folder
 from legion_core.protocol.commands import Command, R, Watch
 from legion_core.protocol.errors import Refusal
@@ -62,11 +62,10 @@ class Client:
         if self._listening.done():
             raise _gone()
         id = next(self._ids)
-        text = line(Ask(id, msgspec.Raw(msgspec.json.encode(command))))
+        text = encoded(Ask(id, msgspec.Raw(msgspec.json.encode(command))))
         if len(text) > LONGEST_ASK:
-            raise Refusal(
-                "TOO_LARGE", f"That is over the limit of {LONGEST_ASK >> 20} MB. Put it in a file, and name that."
-            )
+            why = f"That is over the limit of {LONGEST_ASK >> 20} MB. Put it in a file, and name that."
+            raise Refusal("TOO_LARGE", why)
         future = self._asked[id] = asyncio.get_running_loop().create_future()
         self._writer.write(text)
         if (reply := await future) is None:

@@ -53,9 +53,8 @@ class Controls(Feature):
     def _child(self, name: NodeName) -> Node:
         node = self.tree.find(name)
         if node.key == ROOT:
-            raise Refusal(
-                "INVALID_PARAMS", "That is the root. Esc interrupts it, and `legion pause` pauses everything."
-            )
+            cure = "Esc interrupts it, and `legion pause` pauses everything."
+            raise Refusal("INVALID_PARAMS", f"That is the root. {cure}")
         return node
 
     async def _steer(self, command: Steer) -> str:
@@ -106,14 +105,13 @@ class Controls(Feature):
             case ["stop", *name] if len(name) < 2:
                 return await self._stop(Stop(next(iter(name), None), "--force" in words))
             case ["doctor", *section] if len(section) < 2:
-                return await diagnose(self.supervisor, next(iter(section), None))
+                return await diagnose(self.supervisor, *section)
             case ["team", *name]:
                 return self._roster(" ".join(name))
             case ["status", one] | [one]:
                 return self.supervisor.report(self.tree.find(one))
-        raise BadSetup(
-            "Use /legion [NAME | --tree | status [NAME] | stop [NAME|all] [--force] | doctor | team [NAME]]."
-        )
+        usage = "[NAME | --tree | status [NAME] | stop [NAME|all] [--force] | doctor | team [NAME]]"
+        raise BadSetup(f"Use /legion {usage}.")
 
     def _roster(self, name: str) -> str:
         teams = self.config.settings.subagents.teams

@@ -93,9 +93,8 @@ class Conversation(Feature):
 
     def _first_of(self, provider: str) -> Model:
         usable = self.config.models.usable()
-        for model in usable:
-            if model.provider == provider.lower():
-                return model
+        if model := next((model for model in usable if model.provider == provider.lower()), None):
+            return model
         raise BadSetup(f"No model of {provider} is usable. Usable providers: {names({m.provider for m in usable})}.")
 
     def reconfigured(self) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from legion_core.engine.frames import OPENED, Reply, line, refusing
+from legion_core.engine.frames import OPENED, Reply, encoded, refusing
 from legion_core.engine.runtime import run
 from legion_core.ledger.sessions import Folder
 from legion_core.protocol.errors import Refusal
@@ -24,7 +24,7 @@ async def serve(first: socket.socket, folder: Folder, options: Options) -> int:
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, engine.end, "user")
             with suppress(BrokenPipeError):
-                first.sendall(line(Reply(OPENED)))
+                first.sendall(encoded(Reply(OPENED)))
             await engine.server.adopt(first)
             await engine.start()
             await engine.until_abandoned()

@@ -64,8 +64,8 @@ class Engine:
     async def start(self) -> None:
         """Let unfinished work go on. Subscribe to the ledger first, so as to miss nothing."""
         supervisor = self.supervisor
-        options = self.supervisor.options
-        supervisor.spawn(self._watch_ground())
+        options = supervisor.options
+        supervisor.spawn(self._watch_paths())
         if not options.resume:
             self.conversation.open.set()
             return
@@ -86,7 +86,7 @@ class Engine:
             self.conversation.open.set()
         self.supervisor.resume()
 
-    async def _watch_ground(self) -> None:
+    async def _watch_paths(self) -> None:
         """Pauses if its own code is replaced, or the project is moved."""
         session = self.supervisor.session
         while not installation.is_replaced() and os.path.exists(session.project):
@@ -169,7 +169,7 @@ class Engine:
 
         await self.supervisor.tree.until(lambda: self.ending or not needed(), ANY)
 
-    def company_changed(self) -> None:
+    def clients_changed(self) -> None:
         supervisor = self.supervisor
         attached = any(client.attached for client in self.server.clients)
         marker = supervisor.folder.detached
@@ -210,16 +210,15 @@ class Engine:
 
     def disposable(self) -> bool:
         """Unmerged work keeps even a --no-session session."""
-        assignments = self.supervisor.tree.assignments.values()
+        supervisor = self.supervisor
+        assignments = supervisor.tree.assignments.values()
         if any(assignment.worktree and Path(assignment.workspace).exists() for assignment in assignments):
-            if not self.supervisor.options.keep:
-                self.supervisor.folder.mark_used()
+            if not supervisor.options.keep:
+                supervisor.folder.mark_used()
             return False
-        unused = not self._used and not any(self.supervisor.ledger.lengths.values()) and len(assignments) == 1
-        is_unkept_fork = bool(self.supervisor.session.forked_from) and not self.supervisor.folder.last_used()
-        return (self.supervisor.options.session is None or is_unkept_fork) and (
-            unused or not self.supervisor.options.keep
-        )
+        unused = not self._used and not any(supervisor.ledger.lengths.values()) and len(assignments) == 1
+        is_unkept_fork = bool(supervisor.session.forked_from) and not supervisor.folder.last_used()
+        return (supervisor.options.session is None or is_unkept_fork) and (unused or not supervisor.options.keep)
 
 
 @asynccontextmanager

@@ -39,7 +39,7 @@ class Reply(Struct, omit_defaults=True):
         return msgspec.json.decode(self.value, type=shape)
 
 
-def line(value: object) -> bytes:
+def encoded(value: object) -> bytes:
     return msgspec.json.encode(value) + b"\n"
 
 
@@ -49,7 +49,7 @@ def refusing(id: int, refusal: Refusal) -> bytes:
         reply.unpushed = {commit: _encodable(subject) for commit, subject in refusal.subjects.items()}
     if isinstance(refusal, EditsOverlap):
         reply.overlaps = refusal.files
-    return line(reply)
+    return encoded(reply)
 
 
 def _encodable(text: str) -> str:

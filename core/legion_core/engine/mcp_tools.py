@@ -77,16 +77,14 @@ class McpTools(Feature):
         """False if a later sign-in took its place. One whose page was closed would hold its port for minutes."""
         if (earlier := self._signing_in) and earlier.cancel():
             await asyncio.wait([earlier])
-        task = self._signing_in = asyncio.create_task(server.sign_in(self._show_sign_in))
+        signing_in = server.sign_in(lambda page: self.ledger.emit(Notice(f"Sign in within five minutes, at {page}")))
+        task = self._signing_in = asyncio.create_task(signing_in)
         try:
             await task
         except asyncio.CancelledError:
             if (caller := asyncio.current_task()) and caller.cancelling():
                 raise
         return not task.cancelled()
-
-    def _show_sign_in(self, page: str) -> None:
-        self.ledger.emit(Notice(f"Sign in within five minutes, at {page}"))
 
     def _publish(self) -> None:
         self.tools = {
@@ -158,17 +156,13 @@ class McpTools(Feature):
             self.supervisor.refresh_root()
 
     async def restore(self) -> None:
-        self._add_editors_servers()
-
-    def _add_editors_servers(self) -> None:
-        """One of the same name in the user's own files comes first."""
-        for name, written in (self.options.mcp_servers or {}).items():
-            self.config.mcp_servers.setdefault(name, msgspec.convert(written, McpServer))
+        self.reconfigured()
 
     def reconfigured(self) -> None:
         """A server that has changed, or had failed, starts afresh."""
-        self._add_editors_servers()
         configured = self.config.mcp_servers
+        for name, written in (self.options.mcp_servers or {}).items():
+            configured.setdefault(name, msgspec.convert(written, McpServer))  # the user's own beats an editor's
         for name, server in list(self._servers.items()):
             if name not in configured:
                 self._retired.append(asyncio.create_task(self._servers.pop(name).close()))

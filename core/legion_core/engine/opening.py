@@ -20,6 +20,8 @@ LISTED = 4  # of the things that wait in other sessions
 
 
 class Opening:
+    """A session on its way to being open: its engine is starting, or runs already."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self.folder = sessions.folder_for(options)
@@ -31,16 +33,9 @@ class Opening:
         ours, theirs = socket.socketpair()
         with theirs, self.folder.log.open("ab") as log:
             # -P: a module in the user's project must not be taken for one of Python's or Legion's.
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "legion_core.engine.daemon",
-                str(theirs.fileno()),
-                str(self.folder.path),
-            ]
+            daemon = [sys.executable, "-P", "-m", "legion_core.engine.daemon"]
             self._engine = subprocess.Popen(
-                command,
+                [*daemon, str(theirs.fileno()), str(self.folder.path)],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

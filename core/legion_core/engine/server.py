@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from legion_core.engine.frames import LONGEST_ASK, Ask, Reply, command_decoder, line, refusing
+from legion_core.engine.frames import LONGEST_ASK, Ask, Reply, command_decoder, encoded, refusing
 from legion_core.engine.guard import vetted
 from legion_core.engine.setup import Setup
 from legion_core.ledger.reader import Reader
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 LAG_BYTES = 8 * 2**20  # of events that a client has not read, beyond its last snapshot
 
 
-class Served(Protocol):
+class EngineSide(Protocol):
     """What the socket needs of the engine."""
 
     supervisor: Lifecycle
@@ -35,13 +35,13 @@ class Served(Protocol):
 
     async def handle(self, command: Command[R]) -> R: ...
 
-    def company_changed(self) -> None: ...
+    def clients_changed(self) -> None: ...
 
 
 class Server:
     """Listens on the session's socket, and keeps the set of its clients."""
 
-    def __init__(self, engine: Served) -> None:
+    def __init__(self, engine: EngineSide) -> None:
         self._engine = engine
         self.clients: set[Client] = set()
         self._server: asyncio.Server | None = None
@@ -68,7 +68,7 @@ class Server:
             return  # the engine is closing, and `close` says goodbye
         client.leave()
         self.clients.discard(client)
-        self._engine.company_changed()
+        self._engine.clients_changed()
 
     def stop_listening(self) -> None:
         if self._server:
@@ -87,7 +87,7 @@ class Server:
 class Client:
     """One connected client."""
 
-    def __init__(self, engine: Served, writer: asyncio.StreamWriter) -> None:
+    def __init__(self, engine: EngineSide, writer: asyncio.StreamWriter) -> None:
         self._engine = engine
         self._supervisor = engine.supervisor
         self._ledger = engine.supervisor.ledger
@@ -125,7 +125,7 @@ class Client:
             self._following = False
             self._supervisor.spawn(self._catch_up())
         elif wanted := [event for event in events if not isinstance(event, AgentEvent) or event.node in self._watching]:
-            self._write(line(wanted))
+            self._write(encoded(wanted))
 
     def _write(self, text: bytes) -> None:
         if not self.writer.is_closing():
@@ -135,7 +135,7 @@ class Client:
         try:
             command = command_decoder(Attach, Watch, *self._engine.handlers)(ask.command)
             value = await self._run(vetted(command, self._pid))
-            self._write(line(Reply(ask.id, msgspec.Raw(msgspec.json.encode(value)))))
+            self._write(encoded(Reply(ask.id, msgspec.Raw(msgspec.json.encode(value)))))
         except Refusal as refusal:
             self._write(refusing(ask.id, refusal))
         except msgspec.ValidationError as error:
@@ -155,8 +155,8 @@ class Client:
         await self._send_snapshot()
         self.tell([Notice(text, "warning") for text in self._engine.setup.warnings()])
         self.tell([self._ledger.stalled] if self._ledger.stalled else [])
-        self._engine.company_changed()
-        self._supervisor.spawn(self._engine.setup.look_around())
+        self._engine.clients_changed()
+        self._supervisor.spawn(self._engine.setup.inspect_machine())
 
     async def _send_snapshot(self) -> None:
         self._send_whole(await self._ledger.snapshot())
@@ -165,7 +165,7 @@ class Client:
         self.tell([Activity(key, context.node.active or 0, context.doing) for key, context in doing])
 
     def _send_whole(self, event: Event) -> None:
-        self._write(line([event]))
+        self._write(encoded([event]))
         self._allowance = LAG_BYTES + self.writer.transport.get_write_buffer_size()
 
     async def _catch_up(self) -> None:

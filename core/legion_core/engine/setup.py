@@ -78,7 +78,7 @@ class Setup(Feature):
         how = "/trust changes that." if self.options.interactive else "--approve trusts it for one run."
         return [f"This project is not trusted, so {self.config.untrusted_names} is ignored. {how}"]
 
-    async def look_around(self) -> None:
+    async def inspect_machine(self) -> None:
         """What the app's header shows of the machine: the user's branch, and whether there is a sandbox."""
         await self._note_branch()
         await self.supervisor.shells.confinement()

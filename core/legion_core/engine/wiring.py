@@ -6,14 +6,13 @@ from legion_core.engine.check import Checks
 from legion_core.engine.cluster_backend import ClusterBackend
 from legion_core.engine.controls import Controls, diagnose
 from legion_core.engine.conversation import Conversation
-from legion_core.engine.fetch_gate import FetchGate
 from legion_core.engine.folder_rules import FolderRules
 from legion_core.engine.mcp_tools import McpTools
 from legion_core.engine.notify import Notifier
 from legion_core.engine.pi_backend import PiBackend
 from legion_core.engine.root_state import RootCommands
 from legion_core.engine.setup import Setup
-from legion_core.engine.wall_notices import WallNotices
+from legion_core.engine.walls import Walls
 from legion_core.guests.feature import Guests
 from legion_core.peers.feature import Peers
 from legion_core.permissions.feature import Permissions
@@ -58,8 +57,7 @@ def wire(supervisor: Lifecycle, conversation: Conversation, setup: Setup, squads
         HookFeature(supervisor),  # before the rules, which judge a call as a hook has amended it
         modes,
         Permissions(supervisor, modes),
-        FetchGate(supervisor),  # after the rules, which may allow a host
-        WallNotices(supervisor),
+        Walls(supervisor),  # after the rules, which may allow a host
         Delegation(supervisor, lambda: diagnose(supervisor)),
         Mailbox(supervisor),
         ScoutGuard(supervisor),

@@ -1,7 +1,8 @@
-"""Only the user can open a workspace's wall, so they hear once of each that stops a writer."""
+"""A workspace's walls, where the engine has a part in them: `fetch`, and telling of one that stopped a command."""
 
 import re
 
+from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import Text, ToolResultMessage
 from legion_core.protocol.records import Node
 from legion_core.protocol.tools import Permit, ToolResult
@@ -27,11 +28,27 @@ def to_the_user(wall: str) -> str:
     return f"{wall} That setting is under subagents.legion, in settings.json." if is_setting else wall
 
 
-class WallNotices(Feature):
+class Walls(Feature):
+    """Only the user can open a wall, so they hear once of each that stops a writer."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
         self._told: set[str] = set()
         self._know_of_tmp: set[int] = set()
+
+    async def before_call(self, node: Node, permit: Permit) -> None:
+        """An address can carry anything out, so `fetch` reaches the hosts that a command may, and asks of the rest."""
+        settings = self.config.settings.subagents.legion
+        if permit.call.name != "fetch" or permit.access == "outside":
+            return
+        if settings.sandbox == "off" or settings.sandbox_network == "open":
+            return
+        from legion_core.tools.web import host_of
+
+        host, port = host_of(str(permit.call.arguments.get("url")))
+        workspaces = self.supervisor.workspaces
+        if not (workspaces.machine.allows(host, port) or await workspaces.hosts.allows(node.key, node.id, host)):
+            raise Refusal("FORBIDDEN", f"The user has not allowed {host}. They can add it to `sandboxNetwork`.")
 
     async def after_call(self, node: Node, permit: Permit, result: ToolResult) -> None:
         """Or an agent in the checkout would send the user to a file that they cannot see."""
