@@ -21,6 +21,7 @@ from legion_core.supervisor.feature import Call, tree_tool
 from legion_core.supervisor.supervisor import Supervisor
 
 QUIET_SECONDS = 180.0
+_FORK = "fork also gives it the whole conversation. Default: fresh"
 
 
 class Parameters(Arguments, kw_only=True):
@@ -29,9 +30,7 @@ class Parameters(Arguments, kw_only=True):
     summary: Annotated[str, Meta(description="What it needs to know of the conversation")] = ""
     constraints: str = ""
     expected_output: str = ""
-    context: Annotated[
-        Literal["fresh", "fork"], Meta(description="fork also gives it the whole conversation. Default: fresh")
-    ] = "fresh"
+    context: Annotated[Literal["fresh", "fork"], Meta(description=_FORK)] = "fresh"
 
 
 def forked(messages: list[Message]) -> list[Message]:
@@ -58,12 +57,11 @@ class Consults:
         self.tool.interrupted = "Interrupted by the user. The consultant was stopped."
 
     async def _run(self, call: Call, asked: Parameters) -> ToolResult:
-        supervisor = self._supervisor
         box = msgspec.convert(call.memo, Consult) if call.memo else await self._launch(asked)
-        node = supervisor.tree.nodes[box.node]
+        node = self._supervisor.tree.nodes[box.node]
         self._show(call, box)
         self._open[node.key] = call, box
-        supervisor.block(call.node)
+        self._supervisor.block(call.node)
         try:
             await self._wait(node, box)
         finally:

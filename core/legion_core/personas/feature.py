@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from legion_core.agent.prompt import join, template
 from legion_core.config.role import Role
 from legion_core.personas.consult import Consults
 from legion_core.personas.participants import Participants
-from legion_core.personas.roster import BACKEND_VARIABLE, Roster, backend_named, describe_personas
+from legion_core.personas.roster import BACKEND_VARIABLE, SET_ASIDE, Roster, backend_named, describe_personas
 from legion_core.personas.roundtable import Roundtables
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.errors import BadSetup, Refusal
@@ -47,31 +47,30 @@ class Personas(Feature):
             "persona_consult": self._consults.tool,
             "persona_roundtable": Roundtables(supervisor, self._participants).tool,
         }
-        self._onboarding: Onboarding | None = None  # it needs `yaml`, so it loads when it is first wanted
         if self.ledger.holds("onboarding"):
-            self._set_up()
+            _ = self.onboarding
 
     @property
     def roster(self) -> Roster:
         return Roster(self.config, self.session.cwd)
 
-    def _set_up(self) -> "Onboarding":
-        if self._onboarding is None:
-            from legion_core.personas.onboarding import Onboarding
+    @cached_property
+    def onboarding(self) -> "Onboarding":
+        """Its part. It needs `yaml`, so it loads when it is first wanted."""
+        from legion_core.personas.onboarding import Onboarding
 
-            self._onboarding = Onboarding(self.supervisor)
-            self.tools["persona_setup"] = self._onboarding.tool
-        return self._onboarding
+        onboarding = self.part = Onboarding(self.supervisor)
+        return onboarding
 
     @property
     def _interviewing(self) -> bool:
-        return self._onboarding is not None and self._onboarding.under_way
+        return self.part is not None and self.onboarding.under_way
 
     # Hooks
 
     async def restore(self) -> None:
         self.reconfigured()
-        if self.config.roles.personas() or self._onboarding:
+        if self.config.roles.personas() or self.part:
             backend_named(os.environ.get(BACKEND_VARIABLE) or "native", BACKEND_VARIABLE)
 
     def reconfigured(self) -> None:
@@ -95,9 +94,9 @@ class Personas(Feature):
 
     def offer(self, draft: Draft) -> list[str]:
         if draft.parent is None:
-            return self._dress_root(draft)
+            return self._equip_root(draft)
         if draft.role.persona and not draft.launch.bare:  # launched like any other role
-            self._dress_child(draft)
+            self._equip_child(draft)
         return []
 
     def answered(self, node: Node, result: ToolResultMessage) -> None:
@@ -106,7 +105,7 @@ class Personas(Feature):
         else:
             self._consults.tally(node, result)
 
-    def _dress_root(self, draft: Draft) -> list[str]:
+    def _equip_root(self, draft: Draft) -> list[str]:
         """The root keeps its own model and tools. Returns the tools that it gains."""
         if self._interviewing:
             draft.instructions.append(template("persona-onboarding"))
@@ -121,14 +120,13 @@ class Personas(Feature):
             return []
         role = roster.whole(persona)
         others = describe_personas([other for other in roster.personas if other is not persona])
-        draft.launch.role = replace(
-            draft.role, prompt=role.prompt, prompt_mode=role.prompt_mode, docs=role.docs, skills=role.skills
-        )
+        own = {name: getattr(role, name) for name in ("prompt", "prompt_mode", "docs", "skills")}
+        draft.launch.role = replace(draft.role, **own)
         draft.instructions.append(template("persona-direct").format(name=role.name, others=others))
         moderates = persona.persona == "generalist" and persona.primary and roster.specialists
         return ["persona_consult", *(["persona_roundtable"] if moderates else [])]
 
-    def _dress_child(self, draft: Draft) -> None:
+    def _equip_child(self, draft: Draft) -> None:
         """Its docs are named from where it works, which in a worktree is not where the user does."""
         cwd = os.path.join(self.session.project, os.path.relpath(draft.cwd, draft.workspace))
         draft.launch.role = Roster(self.config, cwd).whole(draft.role)
@@ -149,15 +147,13 @@ class Personas(Feature):
             case ["status"]:
                 return self._status()
             case ["clear"]:
-                left = self._interviewing
+                said = SET_ASIDE if self._interviewing else "No persona is active."
                 self._switch(None, "")
-                if left:
-                    return "Onboarding is set aside. /persona onboard takes it up again."
-                return "No persona is active."
+                return said
             case ["doctor"]:
                 return self._doctor()
             case ["quick-start"]:
-                return await self._set_up().quick_start()
+                return await self.onboarding.quick_start()
             case ["onboard" | "init", *_]:
                 return await self._onboard("".join(more))
         raise BadSetup(USAGE)
@@ -167,17 +163,17 @@ class Personas(Feature):
         plan = "--plan" in given or "status" in given
         yes = "--yes" in given
         if not (plan or yes or "--from" in given):
-            return await self._set_up().begin(given.get("--out"))
+            return await self.onboarding.begin(given.get("--out"))
         if "--out" in given:
             raise BadSetup(USAGE)
-        return await self._set_up().apply(given.get("--from"), plan=plan, yes=yes)
+        return await self.onboarding.apply(given.get("--from"), plan=plan, yes=yes)
 
     async def _use(self, name: str, request: str = "") -> str:
         return self._switch(self.roster.get(name), request)
 
     def _switch(self, persona: Role | None, request: str) -> str:
-        if self._onboarding:
-            self._onboarding.leave()
+        if self.part:
+            self.onboarding.leave()
         self.session.persona = persona.name if persona else None
         self.ledger.save(self.session)
         self.supervisor.refresh_root()
@@ -233,9 +229,9 @@ class Personas(Feature):
 def _parse(flags: str) -> dict[str, str]:
     try:
         words = iter(shlex.split(flags))
-        given = {}
     except ValueError as error:
         raise BadSetup(f"{error}.\n{USAGE}") from None
+    given = {}
     for word in words:
         flag, _, value = word.partition("=")
         takes_file = flag in ("--out", "--from")

@@ -9,21 +9,23 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from legion_core.agent.prompt import join, template
-from legion_core.config.load import load_config
-from legion_core.config.trust import decide_trust
+from legion_core.config.load import Config, load_config
+from legion_core.config.trust import Trust, decide_trust
 from legion_core.ledger import sessions
 from legion_core.ledger.reader import Unwritten, reading
 from legion_core.personas import manifest as manifests
 from legion_core.personas.manifest import Agent, Baseline, Docs, Manifest
-from legion_core.personas.roster import Roster, describe_personas, untrusted_advice
+from legion_core.personas.roster import SET_ASIDE, Roster, describe_personas, untrusted_advice
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.records import ROOT, Record
 from legion_core.protocol.tools import Arguments, ToolResult, answer, failure
-from legion_core.supervisor.feature import Call, tree_tool
+from legion_core.supervisor.feature import Call, Feature, tree_tool
 from legion_core.supervisor.supervisor import NO_MODEL, Supervisor
 
 USUAL_MANIFEST = "init-data/personas.yaml"
 SESSIONS_SEARCHED = 20
+ABOUT = "Keep the draft (save), show it to the user and create it if they agree (create), or stop (leave)."
+WILL_TRUST = "Creating them trusts this project's configuration until Legion exits."
 TRUSTED_FOR_NOW = "This project's configuration is trusted until Legion exits; /trust makes that last."
 
 
@@ -61,17 +63,14 @@ def _laid_over(draft: Manifest, written: Manifest) -> Manifest:
     )
 
 
-class Onboarding:
+class Onboarding(Feature):
     """A session's interview about personas, and the writing of the files that come of it."""
 
     def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self._cwd = Path(supervisor.session.cwd)
-        self._interview = next(iter(supervisor.ledger.load(Interview)), None)
-        description = (
-            "Keep the draft (save), show it to the user and create it if they agree (create), or stop (leave)."
-        )
-        self.tool = tree_tool("persona_setup", description, Parameters, self._run)
+        super().__init__(supervisor)
+        self._cwd = Path(self.session.cwd)
+        self._interview = next(iter(self.ledger.load(Interview)), None)
+        self.tools = {"persona_setup": tree_tool("persona_setup", ABOUT, Parameters, self._run)}
 
     @property
     def under_way(self) -> bool:
@@ -85,15 +84,14 @@ class Onboarding:
     def _keep(self, interview: Interview, state: Literal["open", "left", "done"]) -> None:
         self._interview = interview
         interview.state = state
-        self._supervisor.ledger.save(interview)
+        self.ledger.save(interview)
 
     def _roster(self) -> Roster:
         """As the files are now. Personas take effect only in a trusted project, so nothing unseen may be in it."""
-        options = self._supervisor.options
-        config = load_config(self._cwd, approve=options.approve, team=options.team)
+        config = load_config(self._cwd, approve=self.options.approve, team=self.options.team)
         if config.untrusted:
             raise BadSetup(untrusted_advice(config))
-        if decide_trust(self._cwd, options.approve, config.settings.default_project_trust) == "declined":
+        if self._trust(config) == "declined":
             raise BadSetup("Personas are project configuration, which you have chosen not to trust here. See /trust.")
         return Roster(config, str(self._cwd))
 
@@ -103,9 +101,8 @@ class Onboarding:
         return await asyncio.to_thread(earlier_interview, self._cwd)
 
     async def begin(self, out: str | None) -> str:
-        supervisor = self._supervisor
         roster = self._roster()
-        if not supervisor.tree.root.model:
+        if not self.tree.root.model:
             raise BadSetup(f"The interview needs a model; /persona quick-start does not.\n{NO_MODEL}")
         earlier = await self._unfinished()
         path = self._place(out) if out else Path(earlier.out) if earlier else roster.home / USUAL_MANIFEST
@@ -115,21 +112,14 @@ class Onboarding:
             interview.draft = _laid_over(interview.draft, written)
         draft = await asyncio.to_thread(manifests.as_yaml, interview.draft) if interview.draft != Manifest() else ""
         interview.out = str(path)
-        supervisor.session.persona = None
+        self.session.persona = None
         self._keep(interview, "open")
-        supervisor.refresh_root()
-        supervisor.tell_root(
-            join(
-                "Let's go on setting up this project's personas."
-                if earlier
-                else "Let's set up this project's personas.",
-                f"It already has these, which stay as they are:\n{describe_personas(roster.personas)}"
-                if roster.personas
-                else "",
-                interview.notes and f"Your notes so far:\n{interview.notes}",
-                draft and f"The draft so far:\n{draft}",
-            )
-        )
+        self.supervisor.refresh_root()
+        opening = f"Let's {'go on setting' if earlier else 'set'} up this project's personas."
+        present = f"It already has these, which stay as they are:\n{describe_personas(roster.personas)}"
+        notes = interview.notes and f"Your notes so far:\n{interview.notes}"
+        draft = draft and f"The draft so far:\n{draft}"
+        self.supervisor.tell_root(join(opening, present if roster.personas else "", notes, draft))
         return ""
 
     def _place(self, written: str) -> Path:
@@ -144,18 +134,18 @@ class Onboarding:
         self._keep(interview, "left" if given.action == "leave" else "open")
         if given.action == "save":
             try:
-                manifests.check(interview.draft, Roster(self._supervisor.config, str(self._cwd)))
+                manifests.check(interview.draft, Roster(self.config, str(self._cwd)))
             except Refusal as refusal:
                 return failure(f"Saved, but it could not be created like this. {refusal.message}")
             return answer("Saved.")
         if given.action == "leave":
-            self._supervisor.refresh_root()
-            return answer("Onboarding is set aside. /persona onboard takes it up again.")
-        if not self._supervisor.options.interactive:
+            self.supervisor.refresh_root()
+            return answer(SET_ASIDE)
+        if not self.options.interactive:
             await self._files(interview.draft, interview)
             how = "`/persona init --plan` shows the files, and `/persona init --yes` creates them"
             return answer(f"The draft is saved, but nobody can be asked in this run. Tell the user that {how}.")
-        self._supervisor.block(call.node)
+        self.supervisor.block(call.node)
         if not await self._agreed(interview.draft, interview):
             return answer("The user said no, and nothing was created. Ask what they would like changed.")
         return answer(await self._create(interview.draft, interview))
@@ -169,7 +159,7 @@ class Onboarding:
             manifest = interview.draft
         else:
             raise BadSetup("There is no draft. /persona onboard makes one; --from FILE names a manifest.")
-        if plan or not (yes or self._supervisor.options.interactive):
+        if plan or not (yes or self.options.interactive):
             shown = manifests.preview(*await self._files(manifest, interview))
             return shown if plan else f"{shown}\n\nNothing was created, since nobody can be asked. Add --yes."
         agreed = yes or await self._agreed(manifest, interview)
@@ -188,28 +178,28 @@ class Onboarding:
         out = Path(interview.out) if interview else None
         return await asyncio.to_thread(manifests.files_of, manifest, roster, out), roster.home
 
-    def _undecided(self) -> bool:
-        default = self._supervisor.config.settings.default_project_trust
-        return decide_trust(self._cwd, self._supervisor.options.approve, default) == "undecided"
+    def _trust(self, config: Config) -> Trust:
+        return decide_trust(self._cwd, self.options.approve, config.settings.default_project_trust)
 
     async def _agreed(self, manifest: Manifest, interview: Interview | None) -> bool:
-        trust = "Creating them trusts this project's configuration until Legion exits." if self._undecided() else ""
+        trust = WILL_TRUST if self._trust(self.config) == "undecided" else ""
         text = join(trust, manifests.preview(*await self._files(manifest, interview)))
-        return await self._supervisor.questions.ask(ROOT, "Create these personas?", text) == "yes"
+        return await self.supervisor.questions.ask(ROOT, "Create these personas?", text) == "yes"
 
     async def _create(self, manifest: Manifest, interview: Interview | None) -> str:
-        supervisor = self._supervisor
         report = manifests.create(*await self._files(manifest, interview))
         # Saved trust would cover every later change, and every folder below: that is for the user to give.
-        if for_now := self._undecided():
-            supervisor.options.approve = True
-        supervisor.reload()
+        if for_now := self._trust(self.config) == "undecided":
+            self.options.approve = True
+        self.supervisor.reload()
         try:
-            supervisor.session.persona = Roster(supervisor.config, str(self._cwd)).primary().name
+            self.session.persona = Roster(self.config, str(self._cwd)).primary().name
         except Refusal as refusal:
             raise BadSetup(f"{report} But: {refusal.message} /persona doctor says more.") from None
-        self._keep(interview, "done") if interview else self.leave()
-        supervisor.ledger.save(supervisor.session)
-        supervisor.refresh_root()
-        active = f"The active persona is {supervisor.session.persona}."
+        if interview:
+            self._keep(interview, "done")
+        self.leave()
+        self.ledger.save(self.session)
+        self.supervisor.refresh_root()
+        active = f"The active persona is {self.session.persona}."
         return "\n".join([report, active, *([TRUSTED_FOR_NOW] if for_now else [])])

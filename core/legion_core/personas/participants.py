@@ -27,7 +27,8 @@ def leaf(roster: Roster, persona: Role, task: str) -> Launch:
 
 
 def result_of(box: Box, text: str, *, failed: bool = False) -> ToolResult:
-    box.state, box.error = ("failed", text) if failed else ("done", "")
+    box.state = "failed" if failed else "done"
+    box.error = text if failed else ""
     return ToolResult([Text(text)], failed, msgspec.to_builtins(box))
 
 

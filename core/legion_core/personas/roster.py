@@ -18,6 +18,7 @@ from legion_core.protocol.records import SpawnMode
 READING_TOOLS = ("read", "grep", "find", "ls")
 BACKENDS: dict[str, SpawnMode] = {"native": "inprocess", "legacy": "pi"}
 BACKEND_VARIABLE = "PI_PERSONA_BACKEND"
+SET_ASIDE = "Onboarding is set aside. /persona onboard takes it up again."
 
 
 def backend_named(name: object, where: object) -> str:
@@ -90,9 +91,7 @@ class Roster:
             other_tools=_once(*persona.other_tools, *base.other_tools),
             restricted_tools=_once(*persona.restricted_tools, *base.restricted_tools),
         )
-        return card.apply(
-            merged, card.Card()
-        )  # takes out the tools that it is denied, and sees whether it is read-only
+        return card.apply(merged, card.Card())  # which takes out denied tools, and sees whether it is read-only
 
     def consulted(self, persona: Role) -> Role:
         return self.whole(persona if persona.tools_stated else replace(persona, tools=READING_TOOLS))

@@ -31,9 +31,8 @@ class Parameters(Arguments, kw_only=True):
 
 
 def panel_of(roster: Roster, selections: list[Selection]) -> list[Role]:
-    choice = (
-        f"Choose one to {LARGEST_PANEL} different specialists of: {names(role.name for role in roster.specialists)}."
-    )
+    offered = names(role.name for role in roster.specialists)
+    choice = f"Choose one to {LARGEST_PANEL} different specialists of: {offered}."
     if not 1 <= len(selections) <= LARGEST_PANEL:
         raise Refusal("INVALID_PARAMS", choice)
     panel = [roster.get(selection.name) for selection in selections]
