@@ -37,7 +37,7 @@ def test_its_files_load_and_lose_a_clash_of_names(home):
         assert found == {"user": "user", "project": "project", "both": "project", "pis": "pi"}
     assert config.roles.get("planner").name == "planner"
     assert texts(config) == ["user rules", "user style", "local", "project rules", "project style"]
-    assert (len(config.unused), config.warnings) == (10, [])
+    assert (len(config.notes.unused), config.warnings) == (10, [])
 
     untrusted = home.load()
     assert untrusted.untrusted == [home.repo / ".claude"]
@@ -70,7 +70,7 @@ def test_imports_end_and_an_untrusted_projects_stay_inside_it(home):
     config = home.load()
     assert texts(config)[1:] == ["first @../CLAUDE.md and @second.md.", "second"]
     assert (config.trust, config.untrusted, len(config.warnings)) == ("undecided", [home.repo / "CLAUDE.md"], 4)
-    assert list(config.unused) == [str(home.repo / "gone.md")]
+    assert list(config.notes.unused) == [str(home.repo / "gone.md")]
     config = home.load(approve=True)
     assert texts(config)[3:] == ["PRIVATE"]
     assert ["secrets" in warning for warning in config.warnings] == [True, True]
@@ -123,7 +123,7 @@ def test_only_enabled_plugins_load(home):
     assert [skill.name for skill in config.skills if skill.claude] == ["kit:bake"]
     assert [role.name for role in config.roles.offered() if role.source == "extra"] == ["kit"]
     assert [server.command for server in config.mcp_servers.values()] == [f"{kit}/x"]
-    assert list(config.unused) == ["the plugin idle@shop", "the plugin gone@shop"]
+    assert list(config.notes.unused) == ["the plugin idle@shop", "the plugin gone@shop"]
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_pis_default_tools_and_enabled_models(home):
     assert [model.id for model, _ in config.models.enabled()] == ["tiny", "tiny-2", "small"]
     config = home.load(approve=True)
     assert (config.root_tools, config.models.default()[0].id) == (("read", "ls"), "small")
-    assert list(config.unused) == ["codemode in defaultTools"]
+    assert list(config.notes.unused) == ["codemode in defaultTools"]
 
 
 async def test_doctor_accounts_for_every_file(home):

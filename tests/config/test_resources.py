@@ -27,7 +27,7 @@ def test_skills_are_found_in_every_place_and_the_project_wins(home):
     assert (found["pdf"], found["team-lead"]) == ("project's", "replaces a bundled one")
     assert found["bare"] == "No description"
     assert not config.warnings
-    assert [Path(path).parent.name for path in config.unused] == ["unwanted", "pdf", "team-lead"]
+    assert [Path(path).parent.name for path in config.notes.unused] == ["unwanted", "pdf", "team-lead"]
 
 
 def test_a_hidden_skill_is_listed_only_by_name_and_still_expands(home):

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from legion_core.config.files import list_folder, read_text, why, write_atomically
+from legion_core.config.notes import Notes
 from legion_core.config.paths import cache_dir
 from legion_core.protocol.errors import BadSetup
 
@@ -20,7 +21,7 @@ T = TypeVar("T")
 _TICK_NS = 20_000_000  # a file changed this lately may change again and keep its times
 
 
-def read_all(paths: list[str], kind: type[T], parse: Callable[[str, str], T], warnings: list[str]) -> list[T]:
+def read_all(paths: list[str], kind: type[T], parse: Callable[[str, str], T], notes: Notes) -> list[T]:
     """`parse(text, path)` for each file. One that can't be read or parsed is left out, with a warning."""
     if not paths:
         return []
@@ -36,7 +37,7 @@ def read_all(paths: list[str], kind: type[T], parse: Callable[[str, str], T], wa
         if identity:
             kept[path] = entry
         if isinstance(entry[1], str):
-            warnings.append(f"Skipped {path}: {entry[1]}")
+            notes.skip(path, entry[1])
         else:
             results.append(entry[1])
     if kept != known:

@@ -12,6 +12,7 @@ from legion_core.config.files import merged
 from legion_core.config.guests import ACP, KNOWN, Guest, guest_of
 from legion_core.config.model import Credentials, Model, Price, split_level
 from legion_core.config.models_file import Login, ModelKeys, ProviderEntry, read_logins, read_providers
+from legion_core.config.notes import Notes
 from legion_core.config.providers import (
     ADDRESS_VARIABLES,
     BUILTINS,
@@ -28,7 +29,6 @@ from legion_core.protocol.messages import Level
 
 THROUGH_PI = "pi"  # the `api` of a model that Legion can't call itself
 _GATEWAY_TOKEN = "$ANTHROPIC_AUTH_TOKEN"  # how gateways for Claude are given their key
-_ADDRESS = 'a baseUrl and an api, such as "openai-completions"'
 
 
 class _Provider:
@@ -132,14 +132,14 @@ class _Plan(_Provider):
 
 
 class Catalog:
-    """Finds models by name, and gives their credentials. What is wrong with its files is added to `errors`."""
+    """Finds models by name, and gives their credentials. What is wrong with its files is added to `notes`."""
 
-    def __init__(self, folder: Path, settings: Settings, secrets: Secrets, errors: list[str]) -> None:
+    def __init__(self, folder: Path, settings: Settings, secrets: Secrets, notes: Notes) -> None:
         self._file = folder / "models.json"
         self._settings = settings
         self._secrets = secrets
-        entries = read_providers(self._file, errors)
-        logins = read_logins(folder / "auth.json", errors)
+        entries = read_providers(self._file, notes)
+        logins = read_logins(folder / "auth.json", notes)
         self._providers = {
             name: _Provider(name, entries.get(name) or ProviderEntry(), logins.get(name), self._file, settings)
             for name in dict.fromkeys([*entries, *BUILTINS, *logins])
@@ -148,8 +148,9 @@ class Catalog:
         if not plan.api:  # else it is the user's own name for a server
             self._providers[chatgpt.PROVIDER] = signed_in = _Plan(plan, self._file, settings)
             secrets.values.update(signed_in.sign_in.tokens)
-        lacking = (name for name in entries if self._providers[name].lacks_address())
-        errors += (f"{self._file}: providers.{name} needs {_ADDRESS}" for name in lacking)
+        for name in entries:
+            if self._providers[name].lacks_address():
+                notes.fail(self._file, f'providers.{name} needs a baseUrl and an api, such as "openai-completions"')
         self._record_secrets(logins)
         self.guests = {guest.name: guest for guest in KNOWN}
 

@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct
 from legion_core.config.fields import Section
 from legion_core.config.files import read_json
 from legion_core.config.mcp import Declared, declared_in
-from legion_core.config.notes import Notes, skipping
+from legion_core.config.notes import Notes
 from legion_core.config.paths import claude_dir, claude_state_file
 from legion_core.config.permissions import SettingsFile
 from legion_core.config.validation import validate
@@ -94,6 +94,6 @@ class ClaudeCode:
 
     def _read(self, file: Path, kind: type[S], part: object = UNSET) -> S:
         """All of a file, or a `part` of it that has been read already."""
-        with skipping("a file of Claude Code's", self._notes.warnings):
+        with self._notes.skipping(file, "a file of Claude Code's"):
             return validate(read_json(file) if part is UNSET else part, kind, file).value
         return kind()

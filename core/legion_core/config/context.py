@@ -12,7 +12,7 @@ from legion_core.protocol.errors import BadSetup
 def prompt_file(name: str, layers: list[Layer]) -> str:
     """Pi's `SYSTEM.md` or `APPEND_SYSTEM.md`: the project's, or else the user's."""
     files = (layer.file.with_name(name) for layer in reversed(layers))
-    return next((_text_of(file, "Cannot") for file in files if file.is_file()), "")
+    return next((_text_of(file, "Cannot", file) for file in files if file.is_file()), "")
 
 
 def side_context(side: str, layers: list[Layer], team: str | None) -> str:
@@ -35,11 +35,11 @@ def _stated(side: str, file: Path, value: Context) -> str:
         return ""
     if not value.startswith("@"):
         return value.strip()
-    return _text_of(file.parent / os.path.expanduser(value[1:].strip()), f"{file}: {side}Context: cannot")
+    return _text_of(file.parent / os.path.expanduser(value[1:].strip()), f"{file}: {side}Context: cannot", file)
 
 
-def _text_of(path: Path, cannot: str) -> str:
+def _text_of(path: Path, cannot: str, file: Path) -> str:
     try:
         return read_text(path).strip()
     except (OSError, ValueError) as error:
-        raise BadSetup(f"{cannot} read {path}: {why(error)}") from None
+        raise BadSetup(f"{cannot} read {path}: {why(error)}", file) from None

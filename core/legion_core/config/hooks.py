@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct, field
 
-from legion_core.config.notes import skipping
+from legion_core.config.notes import Notes
 from legion_core.config.permissions import Rule, SettingsFile, parse_rule
 from legion_core.config.validation import validate
 from legion_core.protocol.errors import BadSetup
@@ -56,7 +56,7 @@ class _Handler(Struct, rename="camel"):
     only_if: str | None = field(default=None, name="if")
 
 
-def load_hooks(files: list[SettingsFile], warnings: list[str]) -> Hooks:
+def load_hooks(files: list[SettingsFile], notes: Notes) -> Hooks:
     """`files` are the trusted ones, the user's first. One hook that is wrong leaves the others working."""
     hooks = Hooks()
     switches = [file.data["disableAllHooks"] for file in files if "disableAllHooks" in file.data]
@@ -65,7 +65,7 @@ def load_hooks(files: list[SettingsFile], warnings: list[str]) -> Hooks:
     for file in files:
         events = file.data.get("hooks") or {}
         if not isinstance(events, dict):
-            warnings.append(f"Skipped the hooks of {file.path}: `hooks` must be an object, with a list for each event")
+            notes.skip(file.path, "`hooks` must be an object, with a list for each event", f"the hooks of {file.path}")
             continue
         for name, groups in events.items():
             event = next((known for known in EVENTS if known.lower() == name.lower()), None)
@@ -73,15 +73,15 @@ def load_hooks(files: list[SettingsFile], warnings: list[str]) -> Hooks:
                 hooks.unsupported.append(f"{file.path}: hooks for {name}")
                 continue
             for group in groups if isinstance(groups, list) else [groups]:
-                _add_group(hooks, event, group, file, warnings)
+                _add_group(hooks, event, group, file, notes)
     return hooks
 
 
-def _add_group(hooks: Hooks, event: HookEvent, written: object, file: SettingsFile, warnings: list[str]) -> None:
-    with skipping("a hook", warnings):
+def _add_group(hooks: Hooks, event: HookEvent, written: object, file: SettingsFile, notes: Notes) -> None:
+    with notes.skipping(file.path, "a hook"):
         group = validate(written, _Group, file.path, f"hooks.{event}").value
         for entry in group.hooks:
-            with skipping("a hook", warnings):
+            with notes.skipping(file.path, "a hook"):
                 handler = validate(entry, _Handler, file.path, f"hooks.{event}.hooks").value
                 if handler.type == "command":
                     hooks.usable.append(_hook(event, (group.matcher or "").strip(), handler, file))

@@ -112,7 +112,7 @@ class Instructions:
                 self._check_reach(target, folder, own, (*importers, path)[0])
             text = read_text(path, LARGEST_IMPORT) if importers else read_text(path)
         except (OSError, ValueError) as error:
-            self._notes.skip(f"{path}, which {importers[-1]} imports" if importers else path, why(error))
+            self._notes.skip(path, why(error), f"{path}, which {importers[-1]} imports" if importers else "")
             return []
         self._seen.add(target)
         texts = [(path, text)]

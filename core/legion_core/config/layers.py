@@ -13,6 +13,7 @@ from legion_core.config.notes import Notes
 from legion_core.config.role import FILE_AND_SHELL_TOOLS, TOOLS
 from legion_core.config.settings import HARD_MAX_DEPTH, Settings
 from legion_core.config.validation import read_valid
+from legion_core.protocol.errors import BadSetup
 
 # They say what a project may do, or where keys travel, so a project has no say in them.
 USER_ONLY = (
@@ -34,24 +35,25 @@ class Layer(Struct):
     unknown_keys: list[str]
 
 
-def read_layer(file: Path, errors: list[str]) -> Layer:
-    written = read_valid(file, Settings, errors)
+def read_layer(file: Path, notes: Notes) -> Layer:
+    written = read_valid(file, Settings, notes)
     return Layer(file, written.value, written.stated, written.unknown)
 
 
-def read_project_layer(file: Path, errors: list[str], warnings: list[str]) -> Layer:
-    layer = read_layer(file, errors)
+def read_project_layer(file: Path, notes: Notes) -> Layer:
+    layer = read_layer(file, notes)
     for *sections, key in USER_ONLY:
         data = layer.data
         for section in sections:
             data = data.get(section, {})
         if key in data:
             del data[key]
-            warnings.append(f"{file}: {'.'.join([*sections, key])} is ignored; only the user's settings may set it")
+            name = ".".join([*sections, key])
+            notes.warn(file, f"{file}: {name} is ignored; only the user's settings may set it")
     return layer
 
 
-def combine(layers: list[Layer], max_concurrent: int | None, errors: list[str]) -> Settings:
+def combine(layers: list[Layer], max_concurrent: int | None, notes: Notes) -> Settings:
     """The settings in force, with every cap on depth and on active nodes applied."""
     top = layers[-1]
     settings = top.settings
@@ -60,10 +62,10 @@ def combine(layers: list[Layer], max_concurrent: int | None, errors: list[str]) 
     legion = settings.subagents.legion
     scope = settings.subagents.model_scope
     if scope.enforce and not scope.allow and not scope.agents:
-        errors.append(f"{top.file}: subagents.modelScope is enforced, so it needs an `allow` list")
+        notes.fail(top.file, "subagents.modelScope is enforced, so it needs an `allow` list")
     depth = os.environ.get("PI_SUBAGENT_MAX_DEPTH", "").strip() or str(HARD_MAX_DEPTH)
     if not depth.isdecimal():
-        errors.append(f"PI_SUBAGENT_MAX_DEPTH must be a whole number, not {depth!r}")
+        notes.errors.append(BadSetup(f"PI_SUBAGENT_MAX_DEPTH must be a whole number, not {depth!r}"))
         depth = str(HARD_MAX_DEPTH)
     active = legion.max_active_nodes if max_concurrent is None else min(legion.max_active_nodes, max_concurrent)
     legion = replace(legion, max_depth=min(legion.max_depth, int(depth), HARD_MAX_DEPTH), max_active_nodes=active)
@@ -71,7 +73,7 @@ def combine(layers: list[Layer], max_concurrent: int | None, errors: list[str]) 
     if (idle := settings.http_idle_timeout_ms) is not None and retry.provider.timeout_ms is None:
         retry = replace(retry, provider=replace(retry.provider, timeout_ms=0 if idle == "disabled" else idle))
     subagents = replace(settings.subagents, legion=legion)
-    return replace(settings, retry=retry, subagents=subagents, shell_path=_shell(layers, errors))
+    return replace(settings, retry=retry, subagents=subagents, shell_path=_shell(layers, notes))
 
 
 def root_tools(layers: list[Layer], notes: Notes) -> tuple[str, ...]:
@@ -93,11 +95,11 @@ def root_tools(layers: list[Layer], notes: Notes) -> tuple[str, ...]:
     return tuple(name for name in TOOLS if name in chosen)
 
 
-def _shell(layers: list[Layer], errors: list[str]) -> str | None:
+def _shell(layers: list[Layer], notes: Notes) -> str | None:
     layer = next((layer for layer in reversed(layers) if "shellPath" in layer.data), None)
     if layer is None or not (written := layer.settings.shell_path):
         return None
     if not (program := shutil.which(os.path.expanduser(written))):
-        errors.append(f"{layer.file}: bad value for shellPath: {written} is not a program")
+        notes.fail(layer.file, f"bad value for shellPath: {written} is not a program")
         return None
     return os.path.abspath(program)

@@ -27,7 +27,6 @@ from legion_core.config.teams import TeamsFile, load_teams
 from legion_core.config.templates import Template, load_templates, template_files
 from legion_core.config.trust import Trust, decide_trust
 from legion_core.protocol.describe import names
-from legion_core.protocol.errors import BadSetup
 from legion_core.system.masking import proxy_logins
 
 BUNDLED = Path(legion_agents.__file__).parent
@@ -62,9 +61,12 @@ class Config(Struct, kw_only=True):
     secrets: Secrets  # resolves `$NAME` and `!command` values
     secret_names: set[str]  # the variables that hold any provider's key
     secret_values: set[str]  # every provider's key; this same set grows when a `!command` has run
-    warnings: list[str]
-    unused: dict[str, str]  # why each thing that is sound is not in use, by its path or name
+    notes: Notes
     unknown_keys: list[str]
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.notes.warnings
 
     @property
     def untrusted_names(self) -> str:
@@ -105,31 +107,26 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
     """`approve` decides trust for this run; `team` names a roster team. Raises BadSetup."""
     cwd = Path(os.path.abspath(cwd))
     user = user_dir()
-    errors: list[str] = []
     notes = Notes()
-    warnings = notes.warnings
     secrets = Secrets()
-    layers = [read_layer(user / "settings.json", errors)]
+    layers = [read_layer(user / "settings.json", notes)]
     folders = project_folders(cwd)
     found = _find_project(folders, user)
     users_files = user_settings()
     projects_files = project_settings(folders, users_files)
     found.granting = tuple(file.path for file in projects_files if file.needs_trust and file.path.parent != found.pi)
     trust: Trust = "undecided"
-    try:
+    with notes.checking(user / "trust.json"):
         trust = decide_trust(cwd, approve, layers[0].settings.default_project_trust)
-    except BadSetup as error:
-        errors.append(error.message)
     project = found if trust == "trusted" else _Project()
     if project.pi:
-        layers.append(read_project_layer(project.pi / "settings.json", errors, warnings))
+        layers.append(read_project_layer(project.pi / "settings.json", notes))
 
-    teams = load_teams(user / "teams.json", project.pi and project.pi / "teams.json", errors, warnings)
-    settings = combine(layers, teams.max_concurrent, errors)
-    models = Catalog(user, settings, secrets, errors)
-    if errors:
-        raise BadSetup("\n".join(errors))
-    team = _roster_name(settings, team, warnings)
+    teams = load_teams(user / "teams.json", project.pi and project.pi / "teams.json", notes)
+    settings = combine(layers, teams.max_concurrent, notes)
+    models = Catalog(user, settings, secrets, notes)
+    notes.raise_errors()
+    team = _roster_name(settings, team, notes.warnings)
     roster = settings.subagents.teams[team] if team else None
     for_root = prompt_file("APPEND_SYSTEM.md", layers), side_context("parent", layers, team)
     trusted_files = [*users_files, *projects_files] if trust == "trusted" else users_files
@@ -166,13 +163,12 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
         templates=load_templates([*templates, *claude.groups("commands", template_files)], notes),
         mcp_servers=mcp_servers,
         mcp_files=mcp_files,
-        rules=load_rules(trusted_files, untrusted_files, folders[-1], warnings),
-        hooks=load_hooks(trusted_files, warnings),
+        rules=load_rules(trusted_files, untrusted_files, folders[-1], notes),
+        hooks=load_hooks(trusted_files, notes),
         secrets=secrets,
         secret_names=secrets.names,
         secret_values=secrets.values,
-        warnings=warnings,
-        unused=notes.unused,
+        notes=notes,
         unknown_keys=list(dict.fromkeys(key for layer in layers for key in layer.unknown_keys)),
     )
 

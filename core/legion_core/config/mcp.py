@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from legion_core.config.addresses import address_problem
 from legion_core.config.fields import About, Amount, Count, Section, plain_key
 from legion_core.config.files import read_json
-from legion_core.config.notes import Notes, skipping
+from legion_core.config.notes import Notes
 from legion_core.config.secrets import Secrets, looks_secret
 from legion_core.config.validation import validate
 from legion_core.protocol.errors import BadSetup
@@ -78,7 +78,7 @@ class Declared(Struct):
 
 def declared_in(file: Path, notes: Notes) -> dict[str, Any]:
     """Under `mcpServers`, or `servers` as VS Code has them, or with no wrapper."""
-    with skipping("its MCP servers", notes.warnings):
+    with notes.skipping(file, "its MCP servers"):
         data = read_json(file)
         wrapper = next((key for key in data if plain_key(key) in ("mcpservers", "servers")), None)
         if wrapper is None:
@@ -95,7 +95,7 @@ def load_servers(files: list[Declared], secrets: Secrets, notes: Notes) -> tuple
     sources: dict[str, Path] = {}
     for declared in files:
         for name, raw in declared.servers.items():
-            with skipping(f"the MCP server {name}", notes.warnings):
+            with notes.skipping(declared.file, f"the MCP server {name}"):
                 servers[name] = _server(name, raw, servers, declared, secrets)
                 if name in sources:
                     notes.unused[f"the MCP server {name} of {sources[name]}"] = f"{declared.file} overrides it"

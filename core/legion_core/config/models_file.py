@@ -9,8 +9,8 @@ from legion_core.config.addresses import address_problem
 from legion_core.config.fields import About, Amount, Positive, Section
 from legion_core.config.files import Json, merged, read_json
 from legion_core.config.model import Price
+from legion_core.config.notes import Notes
 from legion_core.config.validation import read_valid, validate
-from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.messages import Level
 
 
@@ -84,9 +84,9 @@ class Login(Section, frozen=True):
     env: dict[str, str] = {}
 
 
-def read_providers(file: Path, errors: list[str]) -> dict[str, ProviderEntry]:
+def read_providers(file: Path, notes: Notes) -> dict[str, ProviderEntry]:
     """Each of their `model_overrides` is whole: it is laid over the model that it changes."""
-    written = read_valid(file, ModelsFile, errors)
+    written = read_valid(file, ModelsFile, notes)
     for name, provider in written.stated.get("providers", {}).items():
         listed = {model["id"]: model for model in provider.get("models", ()) if model.get("type", "chat") == "chat"}
         for model_id, changes in provider.get("modelOverrides", {}).items():
@@ -95,10 +95,8 @@ def read_providers(file: Path, errors: list[str]) -> dict[str, ProviderEntry]:
     return written.value.providers
 
 
-def read_logins(file: Path, errors: list[str]) -> dict[str, Login]:
-    try:
+def read_logins(file: Path, notes: Notes) -> dict[str, Login]:
+    with notes.checking(file):
         entries = read_json(file).items()
         return {name: validate(entry, Login, file, name).value for name, entry in entries if name[:1] != "$"}
-    except BadSetup as error:
-        errors.append(error.message)
-        return {}
+    return {}

@@ -33,7 +33,7 @@ def package_groups(layer: Layer, kind: str, files_in: FilesIn, notes: Notes) -> 
             manifest = read_json(root / "package.json").get("pi", {kind: [kind]})
             declared = getattr(validate(manifest, Package, root / "package.json", "pi").value, kind) or ()
         except BadSetup as error:
-            notes.warnings += {f"Skipped a package: {error}"} - set(notes.warnings)
+            notes.skip(root / "package.json", error.message, "a package")
             continue
         if isinstance(manifest, dict) and manifest.get("extensions"):
             notes.unused[f"the extensions of the package {root.name}"] = "only a role that lists them loads them, in Pi"

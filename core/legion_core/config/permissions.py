@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from legion_core.config.files import Json, editing, read_json
+from legion_core.config.notes import Notes
 from legion_core.config.paths import claude_dir, state_dir, user_dir
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.permissions import EFFECTS, Effect
@@ -155,13 +156,13 @@ def rules_in(file: SettingsFile, *, trusted: bool) -> list[Rule]:
     return rules
 
 
-def load_rules(
-    trusted: list[SettingsFile], untrusted: list[SettingsFile], project: Path, warnings: list[str]
-) -> list[Rule]:
+def load_rules(trusted: list[SettingsFile], untrusted: list[SettingsFile], project: Path, notes: Notes) -> list[Rule]:
     rules = [rule for file in trusted for rule in rules_in(file, trusted=True)]
     rules += [rule for file in untrusted for rule in rules_in(file, trusted=False)]
     rules += saved_rules(project)
-    warnings += [complaint(rule) for rule in rules if rule.problem]
+    for rule in rules:
+        if rule.problem:
+            notes.warn(rule.source, complaint(rule))
     return rules
 
 

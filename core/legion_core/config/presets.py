@@ -8,6 +8,7 @@ from legion_core.config.choice import check_scope
 from legion_core.config.files import read_json
 from legion_core.config.load import Config
 from legion_core.config.model import Model
+from legion_core.config.notes import Notes
 from legion_core.config.paths import user_dir
 from legion_core.config.settings import write_setting
 from legion_core.config.teams import NORMAL, Preset, load_teams
@@ -18,14 +19,11 @@ PROBE_SECONDS = 5
 
 def reread_presets(config: Config) -> list[str]:
     """Take up edits to the presets, and to nothing else. Returns warnings."""
-    warnings: list[str] = []
-    errors: list[str] = []
-    of_project = config.project_dir and config.project_dir / "teams.json"
-    fresh = load_teams(user_dir() / "teams.json", of_project, errors, warnings)
-    if errors:
-        raise BadSetup("\n".join(errors))
+    notes = Notes()
+    fresh = load_teams(user_dir() / "teams.json", config.project_dir and config.project_dir / "teams.json", notes)
+    notes.raise_errors()
     config.teams = replace(config.teams, presets=fresh.presets)
-    return warnings
+    return notes.warnings
 
 
 def find_preset(config: Config, name: str) -> Preset | None:

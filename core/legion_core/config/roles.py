@@ -52,11 +52,10 @@ def load_roles(
     folders: list[tuple[Source, Path]], settings: SubagentSettings, team: RosterTeam | None, notes: Notes
 ) -> Roles:
     """`folders` come in rising precedence."""
-    warnings = notes.warnings
     found: dict[str, Role] = {}
     baseline = None
     for source, folder in folders:
-        for role in read_all(list(_cards(str(folder), set())), Role, card.read_card, warnings):
+        for role in read_all(list(_cards(str(folder), set())), Role, card.read_card, notes):
             role.source = source
             if os.path.basename(role.path).lower() == "_baseline.md":
                 baseline = role if source == "project" else baseline
@@ -74,12 +73,12 @@ def load_roles(
         if target := _named(list(found.values()), name):
             found[target.name.lower()] = card.override(target, values)
         else:
-            warnings.append(f"subagents.agentOverrides.{name} names no role")
+            notes.warnings.append(f"subagents.agentOverrides.{name} names no role")
     generalists = [role for role in found.values() if role.persona == "generalist" and not role.disabled]
     if len(generalists) == 1:
         generalists[0].primary = True
     roles = list(found.values())
-    return Roles(roles, _roster(roles, team, warnings), baseline)
+    return Roles(roles, _roster(roles, team, notes.warnings), baseline)
 
 
 def _succeeding(role: Role, earlier: Role | None, folder: str, notes: Notes) -> Role:

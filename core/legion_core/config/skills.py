@@ -61,7 +61,7 @@ def load_skills(groups: list[Group], notes: Notes) -> list[Skill]:
     """The skills in these groups of files. The first to have a name keeps it."""
     skills: dict[str, tuple[Skill, str]] = {}
     for group in groups:
-        for skill in read_all(group.files, Skill, _read_skill, notes.warnings):
+        for skill in read_all(group.files, Skill, _read_skill, notes):
             if not skill.description:
                 notes.unused[skill.path] = "with no `description`, it is taken for a note among the skills"
                 continue

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from legion_core.config.fields import About, Amount, Count, Section
 from legion_core.config.files import Json, merged
 from legion_core.config.model import split_level
-from legion_core.config.notes import skipping
+from legion_core.config.notes import Notes
 from legion_core.config.validation import read_valid, validate
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.messages import Level
@@ -96,22 +96,22 @@ class TeamsFile(_Limits, frozen=True):
         return None
 
 
-def load_teams(user_file: Path, project_file: Path | None, errors: list[str], warnings: list[str]) -> TeamsFile:
+def load_teams(user_file: Path, project_file: Path | None, notes: Notes) -> TeamsFile:
     data: Json = {}
     presets: dict[str, Preset] = {}
     teams = TeamsFile()
     for file in filter(None, (user_file, project_file)):
-        own = read_valid(file, _Written, errors).stated
+        own = read_valid(file, _Written, notes).stated
         for name, raw in own.pop("teams", {}).items():
-            with skipping(f"the preset {name}", warnings):
+            with notes.skipping(file, f"the preset {name}"):
                 presets[name] = _preset(name, raw, file)
         allowed = teams.peers
         data = merged(data, own)
         teams = msgspec.convert(data, TeamsFile, strict=False)
         if file is project_file and (peers := _strictest(allowed, teams.peers)) != teams.peers:
-            warnings.append(f"{file}: a project can't loosen peers; change them in {user_file}")
+            notes.warn(file, f"{file}: a project can't loosen peers; change them in {user_file}")
             teams = replace(teams, peers=peers)
-    warnings += _shared_aliases(presets)
+    notes.warnings += _shared_aliases(presets)
     return replace(teams, presets=presets)
 
 

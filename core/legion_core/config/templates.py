@@ -40,7 +40,7 @@ def load_templates(groups: list[Group], notes: Notes) -> list[Template]:
     templates: dict[str, tuple[Template, str]] = {}
     legions = {*ALIASES, *(slash.name for slash in SLASHES)}
     for group in groups:
-        for template in read_all(group.files, Template, _read_template, notes.warnings):
+        for template in read_all(group.files, Template, _read_template, notes):
             folders = template.path.removeprefix(group.place).split("/")[1:-1]
             if folders or group.plugin:
                 template.name = "-".join(":".join(filter(None, [group.plugin, *folders, template.name])).split())

@@ -15,6 +15,7 @@ from msgspec import Struct
 from legion_core.config.cache import remembered
 from legion_core.config.fields import plain_key, spellings
 from legion_core.config.files import Json, read_json
+from legion_core.config.notes import Notes
 from legion_core.protocol.errors import BadSetup
 
 S = TypeVar("S", bound=Struct)
@@ -54,13 +55,11 @@ def validate(data: Any, kind: type[S], file: Path | None = None, key: str = "") 
     return Valid(value, stated, [_joined(where, name) for where, name, _ in _strays(stated, value, key)])
 
 
-def read_valid(file: Path, kind: type[S], errors: list[str]) -> Valid[S]:
-    """A JSON file. A bad one adds to `errors` and counts as empty, so that the next file is checked too."""
-    try:
+def read_valid(file: Path, kind: type[S], notes: Notes) -> Valid[S]:
+    """A JSON file. A bad one is noted as an error, and counts as empty."""
+    with notes.checking(file):
         return validate(read_json(file), kind, file)
-    except BadSetup as error:
-        errors.append(error.message)
-        return validate({}, kind)
+    return validate({}, kind)
 
 
 def _strays(data: object, value: object, where: str) -> Iterator[tuple[str, str, type[Struct]]]:

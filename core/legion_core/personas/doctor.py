@@ -15,7 +15,8 @@ def examine(supervisor: Supervisor, roster: Roster, commands: Collection[str]) -
     """`commands` are the slash commands that lead straight to a persona."""
     config = roster.config
     root = supervisor.tree.root
-    problems = [warning for warning in config.warnings if str(roster.home / ".pi/agents") in warning]
+    cards = roster.home / ".pi/agents"
+    problems = [warning for warning, file in config.notes.files.items() if file.is_relative_to(cards)]
     lines: list[str] = []
 
     def attempt(check: Callable[[], str], about: str = "") -> str:

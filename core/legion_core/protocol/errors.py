@@ -1,5 +1,7 @@
 """The two ways in which Legion says no. Anything else that is raised is a bug."""
 
+from os import PathLike
+
 PAUSED = 3  # the exit code of a run that has stopped short, and can go on
 
 
@@ -40,8 +42,9 @@ class BadSetup(Refusal):
 
     exit_code = 2
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, file: PathLike[str] | None = None) -> None:
         super().__init__("BAD_SETUP", message)
+        self.file = file  # the one to correct
 
     def __str__(self) -> str:
         return self.message

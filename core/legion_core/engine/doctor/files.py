@@ -15,7 +15,7 @@ from legion_core.config.load import BUNDLED, Config
 from legion_core.config.paths import claude_dir, claude_state_file, project_folders, user_dir
 from legion_core.config.skills import SkillKeys
 from legion_core.config.templates import TemplateKeys
-from legion_core.engine.doctor.findings import Section, Subject, edit_file_in
+from legion_core.engine.doctor.findings import Section, Subject, edit
 from legion_core.protocol.describe import plural
 from legion_core.system.process import run_program
 
@@ -69,11 +69,11 @@ class _Inventory:
             **{template.path: "commands" for template in config.templates},
         }
         self._config = config
-        self._warnings = "\n".join(config.warnings)
-        for what, reason in config.unused.items():
+        self._named = {*self.used, *config.notes.unused, *map(str, (*config.notes.files.values(), *config.untrusted))}
+        for what, reason in config.notes.unused.items():
             self.unused[reason].append(what)
         self._targets = set(map(os.path.realpath, self.used))
-        self._above = {str(folder) for path in (*self.used, *config.unused) for folder in Path(path).parents}
+        self._above = {str(folder) for path in self._named for folder in Path(path).parents}
 
     def add_folder(self, folder: Path, table: dict[str, str]) -> None:
         if folder in self._config.untrusted:
@@ -90,10 +90,9 @@ class _Inventory:
                 self.used[path] = "settings"
 
     def _add(self, path: str) -> None:
-        own_skill = f"{path}/SKILL.md"
-        if self._is_named(path) or self._is_named(own_skill):  # a skill's other files are read when it says so
+        if {path, f"{path}/SKILL.md"} & self._named:  # a skill's other files are read when it says so
             return
-        if path in self._above or f"{path}/" in self._warnings or os.path.basename(path) in _KINDS:
+        if path in self._above or os.path.basename(path) in _KINDS:
             for inner in _inside(path):
                 self._add(inner)
         elif os.path.realpath(path) in self._targets:
@@ -102,10 +101,6 @@ class _Inventory:
             self.unused["a link to nothing"].append(path)
         elif not os.path.isdir(path) or _inside(path):
             self.unused[_UNKNOWN].append(path)
-
-    def _is_named(self, path: str) -> bool:
-        warned = any(f"{path}{after}" in self._warnings for after in ":, ")
-        return warned or Path(path) in self._config.untrusted or path in self.used or path in self._config.unused
 
 
 async def files(subject: Subject, section: Section) -> None:
@@ -140,8 +135,8 @@ async def files(subject: Subject, section: Section) -> None:
     for line in _idle_keys(config):
         section.say(short(line))
     for warning in config.warnings:
-        if warning.startswith("Skipped "):
-            section.flag(warning, edit_file_in(warning))
+        if warning in config.notes.skips:
+            section.flag(warning, edit(config.notes.files[warning]))
 
 
 async def _add_deeper(inventory: _Inventory, config: Config, folders: list[Path]) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import textwrap
 from collections.abc import Awaitable, Callable, Collection
@@ -14,6 +13,7 @@ from legion_core.config.load import Config
 from legion_core.config.paths import user_dir
 from legion_core.ledger.sessions import Folder
 from legion_core.protocol.commands import CheckWork
+from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.evidence import CheckReport
 from legion_core.supervisor.lifecycle import Lifecycle
 from legion_core.system.masking import mask
@@ -30,7 +30,7 @@ class Subject(Struct, kw_only=True):
 
     cwd: Path
     loaded: Config | None = None
-    fault: str = ""  # why the configuration on disk does not load
+    fault: BadSetup | None = None  # why the configuration on disk does not load
     folder: Folder | None = None  # the present session, or the latest
     approve: bool | None = None  # as given on the command line
     supervisor: Lifecycle | None = None
@@ -76,13 +76,8 @@ class Section(Struct):
         self.issues = [Issue(fit(issue.text), fit(issue.fix), issue.fatal) for issue in self.issues]
 
 
-def edit(path: Path | str) -> str:
-    return f"{os.environ.get('EDITOR') or 'vi'} {shlex.quote(str(path))}"
-
-
-def edit_file_in(message: str) -> str:
-    found = re.search(r"(?:^| )(/.+?\.(?:json|md))\b", message)
-    return edit(found[1]) if found else ""
+def edit(path: os.PathLike[str] | str | None) -> str:
+    return f"{os.environ.get('EDITOR') or 'vi'} {shlex.quote(str(path))}" if path else ""
 
 
 def render(section: Section) -> str:

@@ -48,13 +48,13 @@ def subject_in(
         subject.loaded = load_config(cwd, approve=approve, team=team)
         subject.loaded.warnings[:0] = set_aside
     except BadSetup as error:
-        subject.fault = error.message
+        subject.fault = error
     return subject
 
 
-def _subject_of(supervisor: Lifecycle, fault: str = "") -> Subject:
+def _subject_of(supervisor: Lifecycle, fault: BadSetup | None = None) -> Subject:
     cwd = Path(supervisor.session.cwd)
-    fault = fault and f"{fault} This session keeps the configuration that it has."
+    fault = fault and BadSetup(f"{fault} This session keeps the configuration that it has.", fault.file)
     return Subject(cwd=cwd, loaded=supervisor.config, fault=fault, folder=supervisor.folder, supervisor=supervisor)
 
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from legion_core.config.paths import user_dir
 from legion_core.config.skills import skill_named
-from legion_core.engine.doctor.findings import Section, Subject, edit, edit_file_in
+from legion_core.engine.doctor.findings import Section, Subject, edit
 from legion_core.engine.mcp_tools import McpTools
 from legion_core.protocol.describe import names, plural, title_of
 from legion_core.system.owner import Owner
@@ -20,7 +20,7 @@ from legion_core.tools.mcp.server import Host, Server
 async def settings(subject: Subject, section: Section) -> None:
     section.say(f"Configuration: {user_dir()}")
     if subject.fault:
-        section.flag(subject.fault, edit_file_in(subject.fault), fatal=subject.loaded is None)
+        section.flag(subject.fault.message, edit(subject.fault.file), fatal=subject.loaded is None)
     config = subject.config
     section.say(f"Project: {config.root}" + (f", with {config.project_dir}" if config.project_dir else ""))
     section.say(f"Session: {subject.folder.id if subject.folder else 'none yet'}")
@@ -32,8 +32,8 @@ async def settings(subject: Subject, section: Section) -> None:
         fix = "\n".join(edit(file) for folder in files if (file := folder / "settings.json").exists())
         section.flag(f"These settings mean nothing to Legion, and are ignored: {', '.join(unknown)}.", fix)
     for warning in config.warnings:
-        if not warning.startswith("Skipped "):  # those are in `files`
-            section.flag(warning, edit_file_in(warning))
+        if warning not in config.notes.skips:  # those are in `files`
+            section.flag(warning, edit(config.notes.files.get(warning)))
 
 
 async def extensions(subject: Subject, section: Section) -> None:
