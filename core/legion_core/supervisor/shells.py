@@ -13,6 +13,7 @@ from legion_core.protocol.records import Node
 from legion_core.supervisor.services import Services
 from legion_core.system.files import modified
 from legion_core.system.process import Shell, command_env
+from legion_core.system.shared import Shared
 from legion_core.system.tags import tagged
 from legion_core.workspace.scope import Scope
 
@@ -31,7 +32,7 @@ class Shells:
     def __init__(self, services: Services) -> None:
         self._services = services
         self.unkept: list[str] = []  # too large for a snapshot of the checkout; changed in place
-        self._learning = asyncio.Lock()
+        self.learn_secrets = Shared(self._keep_secrets_known)
         self._learnt_at = -inf
         self._sources: dict[str, float] = {}  # when each file that may hold a secret was modified
         self._env_files: list[str] = []  # as they were then
@@ -114,16 +115,15 @@ class Shells:
         assignment = self._services.tree.assignments[node.key]
         return (assignment.read_only and self.confines) or assignment.workspace != self._services.session.project
 
-    async def learn_secrets(self) -> None:
+    async def _keep_secrets_known(self) -> None:
         """Before any output is shown: finds the user's own secrets, so that they are masked like providers' keys."""
-        async with self._learning:
-            if "_other_projects" not in self.__dict__:
-                await asyncio.gather(self.env_files.current(), asyncio.wait([self._other_projects], timeout=PATIENCE))
-            others = self._other_projects.result() if self._other_projects.done() else []
-            env_files = [*await self.env_files.current(), *others]
-            is_old = time.monotonic() - self._learnt_at > RELEARN_SECONDS or env_files != self._env_files
-            if is_old or any(modified(path) != when for path, when in self._sources.items()):
-                await self._learn_secrets(env_files)
+        if "_other_projects" not in self.__dict__:
+            await asyncio.gather(self.env_files.current(), asyncio.wait([self._other_projects], timeout=PATIENCE))
+        others = self._other_projects.result() if self._other_projects.done() else []
+        env_files = [*await self.env_files.current(), *others]
+        is_old = time.monotonic() - self._learnt_at > RELEARN_SECONDS or env_files != self._env_files
+        if is_old or any(modified(path) != when for path, when in self._sources.items()):
+            await self._learn_secrets(env_files)
 
     async def _learn_secrets(self, env_files: list[str]) -> None:
         from legion_core.workspace.credentials import login_files
@@ -142,6 +142,7 @@ class Shells:
         self._learnt_at = time.monotonic()
 
     async def close(self) -> None:
+        await self.learn_secrets.cancel()
         if "_other_projects" in self.__dict__:
             self._other_projects.cancel()
             await asyncio.wait([self._other_projects])

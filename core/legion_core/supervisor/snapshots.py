@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -17,6 +18,7 @@ from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.tools import Access
 from legion_core.supervisor.services import Services
 from legion_core.supervisor.shells import Shells
+from legion_core.supervisor.snapshot_jobs import Jobs
 from legion_core.workspace.snapshots.leases import BEAT
 from legion_core.workspace.snapshots.records import Call, Recorded, Rewrites, Turn
 
@@ -39,6 +41,7 @@ class Snapshots:
         self._shells = shells
         self.project = Path(services.session.project)
         self._threads = ThreadPoolExecutor(THREADS, "snapshots")
+        self._jobs: dict[Path, Jobs] = {}
         self._opening = threading.Lock()
         self._store: Store | None = None
         self._pristine: tuple[str, Path] | None = None  # a tree, and the journal that holds its files
@@ -56,7 +59,14 @@ class Snapshots:
 
     async def use(self, top: Path, work: Callable[["History"], T]) -> T:
         """Runs `work` in a thread, on the history of that checkout."""
-        return await asyncio.wrap_future(self._threads.submit(lambda: work(self._history(top))))
+        outcome, done = self._jobs_of(top).add(work)
+        await done
+        return outcome.result()
+
+    def _jobs_of(self, top: Path) -> Jobs:
+        if top not in self._jobs:
+            self._jobs[top] = Jobs(self._threads, lambda: self._history(top))
+        return self._jobs[top]
 
     def _history(self, top: Path) -> "History":
         with self._opening:
@@ -120,28 +130,30 @@ class Snapshots:
 
     @asynccontextmanager
     async def _keeping(self, top: Path, call: Call, rewrites: Rewrites | None = None) -> AsyncIterator[None]:
-        begun = self._threads.submit(self._begin, top, call, time.monotonic(), rewrites)
+        jobs = self._jobs_of(top)
+        begun, done = jobs.add(partial(self._begin, call, time.monotonic(), rewrites))
 
-        def end(asked: float) -> None:
+        def end(asked: float, history: "History") -> None:
             if not begun.exception():
-                self._history(top).end(begun.result(), asked)
+                history.end(begun.result(), asked)
 
         self._open_calls += 1
         if self._beat is None:
             self._renew_lease()
         try:
-            await asyncio.shield(asyncio.wrap_future(begun))
+            await done
+            begun.result()
             yield
         finally:
             self._open_calls -= 1
-            ending = asyncio.wrap_future(self._threads.submit(end, time.monotonic()))
-            ending.add_done_callback(self._ended)
-            await asyncio.wait([ending])
+            ended, done = jobs.add(partial(end, time.monotonic()))
+            await done
+            if not begun.exception():
+                self._report(ended.exception())
 
-    def _begin(self, top: Path, call: Call, asked: float, rewrites: Rewrites | None) -> int:
-        history = self._history(top)
+    def _begin(self, call: Call, asked: float, rewrites: Rewrites | None, history: "History") -> int:
         number = history.begin(call, asked, rewrites)
-        if top == self.project:
+        if history.top == self.project:
             try:
                 self._shells.unkept[:] = map(str, history.unkept(call.turn.session))
             except Refusal:
@@ -149,8 +161,7 @@ class Snapshots:
                 raise
         return number
 
-    def _ended(self, ending: asyncio.Future[None]) -> None:
-        error = ending.exception()
+    def _report(self, error: BaseException | None) -> None:
         if isinstance(error, Refusal):
             self._services.warn(error.message)
         elif error:
@@ -203,6 +214,7 @@ class Snapshots:
     async def close(self) -> None:
         if self._store:
             self._store.closing.set()
+        await asyncio.gather(*(jobs.finish() for jobs in self._jobs.values()))
         await asyncio.to_thread(self._threads.shutdown)
         if self._store:
             self._store.close()

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from glob import glob
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from legion_core.git.program import Git
 from legion_core.protocol.tools import Access
 from legion_core.system.files import within
+from legion_core.system.shared import Shared
 from legion_core.workspace import layout
 from legion_core.workspace.confinement import Method
 from legion_core.workspace.dependencies.survey import Dependencies
@@ -91,11 +93,11 @@ class CheckoutView(View):
     def _rules_for(self, access: Access) -> Rules:
         return self._protected.rules_for_git() if access == "git" else super()._rules_for(access)
 
-    async def refresh(self) -> None:
+    async def _catch_up(self) -> None:
         self._set_aside()
         if not self._protected.git_folders and os.path.isdir(f"{self.root}/.git"):
             await self._find_protected()
-        await super().refresh()
+        await super()._catch_up()
 
     @asynccontextmanager
     async def command(self) -> AsyncIterator[list[str]]:
@@ -104,9 +106,18 @@ class CheckoutView(View):
             earlier = len(self._taken)
             try:
                 yield walls
-            finally:
+                await self._look_after_commands()
+            except BaseException:
                 self._set_aside()
-                walls += map(_was_set_aside, self._taken[earlier:])
+                raise
+            walls += map(_was_set_aside, self._taken[earlier:])
+
+    @cached_property
+    def _look_after_commands(self) -> Shared:
+        async def look() -> None:
+            self._set_aside()
+
+        return Shared(look)
 
     @asynccontextmanager
     async def users_change(self) -> AsyncIterator[None]:

@@ -45,7 +45,7 @@ class Confinement(Struct, frozen=True):
         return lacks
 
 
-_probed: dict[str | None, Confinement] = {}
+_probed: dict[str | None, Confinement] = {}  # by PATH
 
 
 def bubblewrap() -> str | None:
@@ -55,10 +55,10 @@ def bubblewrap() -> str | None:
 async def probe(*, wanted: bool = True) -> Confinement:
     if not wanted:
         return Confinement("none")
-    program = bubblewrap()
-    if program not in _probed:
-        _probed[program] = await (_probe_macos() if sys.platform == "darwin" else _probe_linux(program))
-    return _probed[program]
+    path = os.environ.get("PATH")
+    if path not in _probed:
+        _probed[path] = await (_probe_macos() if sys.platform == "darwin" else _probe_linux(bubblewrap()))
+    return _probed[path]
 
 
 async def _probe_linux(program: str | None) -> Confinement:

@@ -28,10 +28,10 @@ class SharingView(MountedView):
             self.gate.allows_port = lambda port: port not in proxies
             make_socket = partial(self._namespaces.make_socket, self.machine.fork)
             self._loopback = SharedLoopback(make_socket, self.gate, {self.gate_port, *proxies})
-            self._stack.callback(self._loopback.close)
+            self._stack.push_async_callback(self._loopback.close)
 
-    async def refresh(self) -> None:
-        await super().refresh()
+    async def _catch_up(self) -> None:
+        await super()._catch_up()
         await self._share_ports()
 
     @asynccontextmanager

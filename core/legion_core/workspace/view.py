@@ -19,6 +19,7 @@ from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.tools import Access
 from legion_core.system.files import within
+from legion_core.system.shared import Shared
 from legion_core.workspace import layout
 from legion_core.workspace.confinement import Method
 from legion_core.workspace.dependencies.copying import copy_files
@@ -97,7 +98,7 @@ class View(ABC):
         self._ask = ask
         self._stamped: object = None
         self._chore_done: object = None
-        self._refreshing = asyncio.Lock()
+        self.refresh = Shared(self._catch_up)
         self._looking: asyncio.Task[None] | None = None
         self._commands = 0  # under way
         self._stack = AsyncExitStack()
@@ -130,6 +131,7 @@ class View(ABC):
     async def close(self) -> None:
         if self._looking:
             self._looking.cancel()
+        await self.refresh.cancel()
         await self._stack.aclose()
 
     async def _find_withheld(self) -> list[str]:
@@ -251,16 +253,15 @@ class View(ABC):
     def forget_install_logins(self) -> None:
         shutil.rmtree(self._install_logins, ignore_errors=True)
 
-    async def refresh(self) -> None:
-        """Catches up with what the user has done meanwhile, such as logging in somewhere."""
-        async with self._refreshing:
-            self.withheld = await self._find_withheld()
-            if self.rules and (stamp := self._stamp()) != self._stamped:
-                self.logins = self.machine.logins(self.dependencies)
-                rules = self._changing_rules()
-                self.rules |= rules
-                await self._enforce(rules)
-                self._stamped = stamp
+    async def _catch_up(self) -> None:
+        """With what the user has done meanwhile, such as logging in somewhere."""
+        self.withheld = await self._find_withheld()
+        if self.rules and (stamp := self._stamp()) != self._stamped:
+            self.logins = self.machine.logins(self.dependencies)
+            rules = self._changing_rules()
+            self.rules |= rules
+            await self._enforce(rules)
+            self._stamped = stamp
 
     def _stamp(self) -> object:
         """It changes when `_changing_rules` must be enforced again."""

@@ -4,11 +4,11 @@ import asyncio
 import ipaddress
 import socket
 import struct
-import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from functools import cache, partial
 
+from legion_core.system.shared import Shared
 from legion_core.workspace.network.addresses import LOOPBACK
 from legion_core.workspace.network.gate import Gate
 from legion_core.workspace.network.streams import BUFFER, Stream, connect
@@ -78,27 +78,18 @@ class SharedLoopback:
         self._withheld = withheld
         self._users = _Side(_users_socket, gate)
         self._sandbox = _Side(sandbox_socket, gate)
-        self._lock = asyncio.Lock()
-        self._true_since = 0.0
+        self.update = Shared(self._update)
 
     @property
     def offers_servers(self) -> bool:
         """Of the sandbox's, to the user."""
         return bool(self._users.stand_ins)
 
-    async def update(self) -> None:
-        """Commands begin and end in groups, and one look serves each group."""
-        asked = time.monotonic()
-        await asyncio.sleep(0)
-        async with self._lock:
-            if asked < self._true_since:
-                return
-            began = time.monotonic()
-            users = (await self._users.own_ports()).difference(self._withheld)
-            inside = (await self._sandbox.own_ports()).difference(self._withheld)
-            await self._sandbox.stand_in_for(users - inside, partial(connect, LOOPBACK))
-            await self._users.stand_in_for(inside - users, self._connect_inside)
-            self._true_since = began
+    async def _update(self) -> None:
+        users = (await self._users.own_ports()).difference(self._withheld)
+        inside = (await self._sandbox.own_ports()).difference(self._withheld)
+        await self._sandbox.stand_in_for(users - inside, partial(connect, LOOPBACK))
+        await self._users.stand_in_for(inside - users, self._connect_inside)
 
     async def _connect_inside(self, port: int) -> Stream:
         for family, address in _FAMILIES.items():
@@ -114,7 +105,8 @@ class SharedLoopback:
             return await asyncio.open_connection(sock=inside, limit=BUFFER)
         raise ConnectionRefusedError
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        await self.update.cancel()
         self._users.close()
         self._sandbox.close()
 

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from math import inf
 from pathlib import Path
 
@@ -59,8 +59,9 @@ class History:
         self._witnesses = file.with_name(WITNESSES)
         self._objects = objects
         self._lease = lease
-        self._mutex = threading.Lock()
-        with self._alone():
+        self._mutex = threading.RLock()
+        self._is_locked = False
+        with self.alone():
             self._journal = Journal(file)
             self._journal.set_fact("top", os.fsencode(top))
         self._scanner = Scanner(top, self._journal, objects, git, closing)
@@ -68,23 +69,29 @@ class History:
         self._restorer = Restorer(top, self._journal, objects, git, self._recorder)
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def alone(self) -> Iterator[None]:
+        """Around several calls, it saves taking the locks for each."""
         try:
-            with self._mutex, locked(self._store_lock, fcntl.LOCK_SH), locked(self._own_lock):
+            with self._mutex, ExitStack() as stack:
+                if not self._is_locked:
+                    stack.enter_context(locked(self._store_lock, fcntl.LOCK_SH))
+                    stack.enter_context(locked(self._own_lock))
+                    stack.callback(setattr, self, "_is_locked", False)
+                    self._is_locked = True
                 yield
         except FAULTS as error:
             raise not_kept(self._file.parent, error) from None
 
     def keep_as_pristine(self) -> Path:
         """For a checkout that holds a commit's files and nothing else. Returns what others may `start_from`."""
-        with self._alone():
+        with self.alone():
             self._recorder.snapshot(everything=True)
             self._journal.keep_as_pristine()
         return self._file
 
     def start_from(self, journal: Path, differing: Iterable[bytes]) -> bool:
         """For another such checkout: it reads only the files in which the commits differ. False if it cannot."""
-        with self._alone():
+        with self.alone():
             self._scanner.in_step = False
             if not self._journal.copy_pristine(journal):
                 return False
@@ -106,12 +113,12 @@ class History:
     # Snapshots
 
     def snapshot(self, *, everything: bool = False) -> None:
-        with self._alone():
+        with self.alone():
             self._recorder.snapshot(everything=everything)
 
     def begin(self, call: Call, asked: float = inf, rewrites: Rewrites | None = None) -> int:
         """Before a call. Returns the number to `end` it with. Refused if the files cannot be kept."""
-        with self._alone():
+        with self.alone():
             if asked >= self._recorder.true_since:
                 self._recorder.snapshot()
             self._restorer.resume()
@@ -127,7 +134,7 @@ class History:
     def end(self, number: int, asked: float = inf) -> None:
         """After it. If this fails, the next snapshot tells the call's changes from later ones by their times."""
         self._recorder.over[number] = time.time()
-        with self._alone():
+        with self.alone():
             if asked >= self._recorder.true_since:
                 self._recorder.snapshot(ending=number)
             else:
@@ -136,7 +143,7 @@ class History:
 
     def unkept(self, session: str, asked: float | None = None) -> list[Path]:
         """What was too large to keep, when `asked` or else at the last snapshot; less what the session made."""
-        with self._alone():
+        with self.alone():
             if asked is not None and asked >= self._recorder.true_since:
                 self._recorder.snapshot()
             large = self._journal.unkept("large")
@@ -147,24 +154,24 @@ class History:
 
     def changes(self, sessions: Mapping[str, float]) -> list[Recorded]:
         """All that these sessions' agents changed here, each before its time, and is not undone. Oldest first."""
-        with self._alone():
+        with self.alone():
             if self._journal.calls() or any(self._witnesses.glob("*.log")):  # or a snapshot finds nothing of theirs
                 self._recorder.snapshot()
             found = (each for key, end in sessions.items() for each in self._journal.of_session(key) if each.at < end)
             return sorted(found, key=lambda each: each.id)
 
     def merges(self, session: str) -> dict[int, bool]:
-        with self._alone():
+        with self.alone():
             return {turn.number: stands for turn, stands in self._journal.turns(session) if turn.is_merge}
 
     def undone_at(self) -> float:
         """The time of the undo that a redo would take back, or 0."""
-        with self._alone():
+        with self.alone():
             return self._journal.undone_at()
 
     def is_made_by(self, session: str, path: bytes) -> bool:
         """Whether that session's agents made this file, and nobody else has written to it."""
-        with self._alone():
+        with self.alone():
             self._recorder.snapshot()
             return path in self._made_by(session, [path])
 
@@ -182,7 +189,7 @@ class History:
         return made
 
     def patch(self, recorded: list[Recorded]) -> str:
-        with self._alone():
+        with self.alone():
             return patch_of(self._objects, (each.change for each in recorded))
 
     # Undoing
@@ -190,15 +197,15 @@ class History:
     def undo(
         self, recorded: list[Recorded] | None = None, *, skip_overlaps: bool = False, unsure_too: bool = False
     ) -> Restore:
-        with self._alone():
+        with self.alone():
             return self._restorer.undo(recorded, skip_overlaps=skip_overlaps, unsure_too=unsure_too)
 
     def check_undo(self, recorded: list[Recorded], *, skip_overlaps: bool = False, unsure_too: bool = False) -> None:
-        with self._alone():
+        with self.alone():
             self._restorer.check_undo(recorded, skip_overlaps=skip_overlaps, unsure_too=unsure_too)
 
     def redo(self, *, skip_overlaps: bool = False) -> Restore:
-        with self._alone():
+        with self.alone():
             return self._restorer.redo(skip_overlaps=skip_overlaps)
 
 

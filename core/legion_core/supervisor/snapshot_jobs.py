@@ -1,0 +1,47 @@
+"""The blocking work on one checkout's history, done in order and in batches."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor, Future
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from legion_core.system.shared import Shared
+
+if TYPE_CHECKING:
+    from legion_core.workspace.snapshots.history import History
+
+T = TypeVar("T")
+Job = tuple[Callable[["History"], Any], Future[Any]]
+
+
+class Jobs:
+    """All that waits goes to one thread together: a thread for each would fight for the interpreter's lock."""
+
+    def __init__(self, threads: Executor, history: Callable[[], "History"]) -> None:
+        self._threads = threads
+        self._history = history
+        self._waiting: list[Job] = []
+        self._batches = Shared(self._hand_over)
+        self.finish = self._batches.finish
+
+    def add(self, work: Callable[["History"], T]) -> tuple[Future[T], Awaitable[None]]:
+        """Gives its outcome, and what to await for that. It is done even if nobody waits."""
+        outcome: Future[T] = Future()
+        self._waiting.append((work, outcome))
+        return outcome, self._batches()
+
+    async def _hand_over(self) -> None:
+        batch = self._waiting
+        self._waiting = []
+        await asyncio.wrap_future(self._threads.submit(self._work_through, batch))
+
+    def _work_through(self, batch: list[Job]) -> None:
+        with ExitStack() as stack:
+            with suppress(Exception):  # each job will meet the same fault, and report it
+                stack.enter_context(self._history().alone())
+            for work, outcome in batch:
+                try:
+                    outcome.set_result(work(self._history()))
+                except Exception as error:
+                    outcome.set_exception(error)
