@@ -1,5 +1,10 @@
+import html
+import json
 import os
 import re
+import shutil
+import subprocess
+from urllib.parse import quote_plus
 
 import pytest
 from hypothesis import given, settings
@@ -33,6 +38,48 @@ def test_a_stream_holds_back_only_what_could_become_a_key():
     assert StreamMask(KEYS).feed(b"progress 50% sk-te") == b"progress 50% "
 
 
+SECRET = "Zq8/Lw+3&t=Vb7'k$Rm2xP0aYc5dHn9fJs4gTu6e"
+PRINTERS = [
+    *("cat", "cut -c1-30", "head -c 40", "tail -c 30", "fold -w 7", "base64 -w 20", "base64 | tr +/ -_"),
+    *("od", "od -c", "od -x", "od -An -tx1", "od -Ax -tx1z", "xxd", "xxd -p", "xxd -u -g1", "hexdump", "hexdump -C"),
+    'printf %q "$(cat)"',
+]
+ENCODERS = {"url": quote_plus, "html": html.escape, "json": lambda text: json.dumps(json.dumps(text))}
+
+
+@pytest.mark.parametrize("printer", [*PRINTERS, *ENCODERS])
+@pytest.mark.parametrize("length", [14, 40])
+def test_a_secret_is_masked_however_a_command_prints_it(printer, length):
+    if printer not in ENCODERS and not shutil.which(printer.split()[0]):
+        pytest.skip("it is not installed")
+
+    def shown(secret):
+        text = f"API_KEY={secret}\nPORT=80\n"
+        if printer in ENCODERS:
+            data = ENCODERS[printer](text).encode()
+        else:
+            data = subprocess.check_output(["bash", "-c", printer], input=text.encode())
+        stream = StreamMask([secret])
+        return (
+            data,
+            mask(data.decode(), [secret]),
+            b"".join(stream.feed(bytes([byte])) for byte in data) + stream.flush(),
+        )
+
+    data, whole, streamed = shown(SECRET[:length])
+    assert MASK in whole
+    assert abs(len(streamed.replace(b" ", b"")) - len(whole.replace(" ", ""))) <= 2
+    inner = SECRET[2 : length - 2]
+    other = shown(SECRET[:2] + inner.swapcase() + SECRET[length - 2 : length])[1]
+    assert whole == other, "what is left must not depend on the secret"
+    assert mask(data.decode(), [KEY]) == data.decode()
+
+
+def test_words_that_a_secret_shares_with_a_project_are_left_alone():
+    secrets = ["big-corner-shop-api-secret"]
+    assert mask("cd big-corner-shop-api; big-corner-shop-api-secret", secrets) == f"cd big-corner-shop-api; {MASK}"
+
+
 def captured(folder, *chunks):
     output = Capture([KEY], str(folder))
     for chunk in chunks:
@@ -50,7 +97,9 @@ def test_keys_at_both_cuts_are_masked_in_the_text_and_the_spill_file(tmp_path):
 
 def test_the_spill_file_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(capture, "SPILL_LIMIT", 100_000)
-    assert "The first 100,000 bytes are in" in captured(tmp_path, *[b"x" * 30_000] * 9)
+    text = captured(tmp_path, *[b"x" * 30_000] * 9, KEY.encode())
+    assert "The first 100,000 bytes are in" in text
+    assert text.endswith(f"x{MASK}")
     assert [file.stat().st_size for file in tmp_path.iterdir()] == [100_000]
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from legion_core.config.fields import plain_key
 from legion_core.protocol.errors import BadSetup
-from legion_core.system.masking import SHORTEST
+from legion_core.system.spotting import SHORTEST
 
 if TYPE_CHECKING:
     import asyncio

@@ -12,6 +12,7 @@ from legion_core.git.blobs import read_blobs, sizes_of
 from legion_core.git.reading import FileChange, file_changes
 from legion_core.git.repository import Repository
 from legion_core.system.masking import real_secrets
+from legion_core.system.spotting import in_base64
 from legion_core.workspace.dependencies.file_kinds import is_named_like_dependencies
 
 LARGEST = 10 * 2**20  # bytes. A file that LFS tracks is a small pointer in the tree.
@@ -109,6 +110,7 @@ async def _secrets(
     repository: Repository, written: list[FileChange], old_blobs: set[str], sizes: dict[str, int], secrets: list[str]
 ) -> list[Unwanted]:
     values = [os.fsencode(secret) for secret in secrets]
+    values += [encoded for value in values for encoded in in_base64(value) if len(encoded) >= 12]
 
     async def held_by(blobs: set[str]) -> dict[str, set[bytes]]:
         held = {}

@@ -127,15 +127,14 @@ class Shells:
 
     async def _learn_secrets(self, env_files: list[str]) -> None:
         from legion_core.workspace.credentials import login_files
-        from legion_core.workspace.secret_values import in_base64, not_in_repository, projects_login_files, secrets_in
+        from legion_core.workspace.secret_values import not_in_repository, projects_login_files, secrets_in
 
         config = self._services.config
         judged = self._judged
         files = [*login_files(os.environ), *await asyncio.to_thread(projects_login_files, self.git.folder), *env_files]
         sources = {path: modified(path) for path in files}
         found = secrets_in(os.environ, files) - config.secret_values - judged
-        secrets = await not_in_repository(self.git, found)
-        config.secrets.mask_too(secrets.union(*map(in_base64, secrets)))
+        config.secrets.mask_too(await not_in_repository(self.git, found))
         judged |= found
         self._sources = sources
         self._env_files = env_files

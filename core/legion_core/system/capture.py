@@ -23,6 +23,7 @@ class Capture:
     def __init__(self, secrets: Iterable[str], spill_dir: str) -> None:
         self._mask = StreamMask(secrets)
         self._escape = b""  # the start of one, which the next chunk may finish
+        self._unread = b""  # the latest of a flood, of which only the end is worth masking
         self._kept = bytearray()
         self.total = 0
         self._spill_dir = spill_dir
@@ -36,13 +37,21 @@ class Capture:
             if unfinished := re.compile(_UNFINISHED).search(chunk, max(len(chunk) - 2100, 0)):
                 chunk, self._escape = chunk[: unfinished.start()], unfinished[0]
             chunk = re.sub(_ESCAPE, b"", chunk)
-        self._keep(self._mask.feed(chunk))
+        if self._spilled < SPILL_LIMIT:
+            self._keep(self._mask.feed(chunk))
+        else:
+            flood = self._unread + chunk
+            self._unread = flood[-2 * TAIL :]
+            self.total += len(flood) - len(self._unread)
 
     def recent(self) -> str:
+        if self._unread:
+            self._keep(self._mask.feed(self._unread))
+            self._unread = b""
         return self._kept[-4000:].decode(errors="replace")
 
     def finish(self) -> str:
-        self._keep(self._mask.feed(self._escape) + self._mask.flush())
+        self._keep(self._mask.flush(self._unread + self._escape))
         # Cut as text, since a byte that is not UTF-8 grows to three.
         text = self._kept.decode(errors="replace").encode()
         if self.total == len(self._kept) and len(text) <= HEAD + TAIL:

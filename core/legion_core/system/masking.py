@@ -1,12 +1,14 @@
-"""Keeps the values of provider keys out of text, whole or streamed."""
+"""Keeps secrets out of text, whole or streamed."""
 
-import re
 from binascii import b2a_base64
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from urllib.parse import unquote_to_bytes
 
+from legion_core.system.spotting import SHORTEST, Spotter
+
 MASK = "[masked key]"
-SHORTEST = 8  # local servers are given stand-ins such as "none" or "ollama", and masking those would garble code
+_CONTEXT = 400  # bytes of a stream that are read again with the next chunk, in case a secret goes on
 
 
 def real_secrets(secrets: Iterable[str]) -> list[str]:
@@ -25,43 +27,52 @@ def proxy_logins(env: Mapping[str, str]) -> set[str]:
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:
-    for secret in real_secrets(secrets):
-        text = text.replace(secret, MASK)
-    return text
+    if len(text) < SHORTEST:
+        return text
+    data = text.encode(errors="replace")
+    masked = StreamMask(secrets).flush(data)
+    return text if masked == data else masked.decode(errors="replace")
+
+
+@lru_cache(4)
+def _spotter(secrets: frozenset[str]) -> Spotter | None:
+    real = real_secrets(secrets)
+    return Spotter([secret.encode(errors="replace") for secret in real]) if real else None
 
 
 class StreamMask:
-    """Masks a stream, holding back only an ending that the next chunk could turn into a key."""
+    """Masks a stream, holding back only an ending that the next chunk could turn into a secret."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._secrets = [secret.encode(errors="surrogateescape") for secret in real_secrets(secrets)]
-        self._held = b""
+        self._spotter = _spotter(frozenset(secrets))
+        self._data = b""  # the last that was let out, and then what is held back
+        self._done = 0  # where the one ends
+        self._masked_to = 0
 
     def feed(self, chunk: bytes) -> bytes:
-        data = self._held + chunk
-        cut = min((_unfinished(data, secret) for secret in self._secrets), default=len(data))
-        return self._release(data, cut)
+        return self._release(chunk, is_last=False)
 
-    def flush(self) -> bytes:
-        return self._release(self._held, len(self._held))
+    def flush(self, chunk: bytes = b"") -> bytes:
+        return self._release(chunk, is_last=True)
 
-    def _release(self, data: bytes, cut: int) -> bytes:
-        parts, done = [], 0
-        if any(secret in data for secret in self._secrets):
-            for match in re.finditer(b"|".join(map(re.escape, self._secrets)), data):
-                if match.end() > cut:
-                    cut = min(cut, match.start())
-                    break
-                parts += [data[done : match.start()], MASK.encode()]
-                done = match.end()
-        self._held = data[cut:]
-        return b"".join([*parts, data[done:cut]])
-
-
-def _unfinished(data: bytes, secret: bytes) -> int:
-    """Where the longest ending of `data` that is the start of `secret` begins."""
-    at = max(len(data) - len(secret), -1)
-    while (at := data.find(secret[:1], at + 1)) >= 0:
-        if secret.startswith(data[at:]):
-            return at
-    return len(data)
+    def _release(self, chunk: bytes, *, is_last: bool) -> bytes:
+        if self._spotter is None:
+            return chunk
+        data = self._data + chunk
+        done = self._done
+        cut = len(data) if is_last else max(self._spotter.unfinished(data), done)
+        parts = []
+        for start, end in self._spotter.spans(data):
+            if end <= done or start >= cut:
+                continue
+            if start >= self._masked_to:
+                parts += [data[done:start].rstrip(b"\\"), MASK.encode()]  # so that JSON stays whole
+            parts.append(b"\n" * data.count(b"\n", max(start, done), end))  # and lines keep their numbers
+            done = self._masked_to = end
+        parts.append(data[done:cut])
+        done = max(done, cut)
+        dropped = max(done - _CONTEXT, 0)
+        self._data = data[dropped:]
+        self._done = done - dropped
+        self._masked_to -= dropped
+        return b"".join(parts)

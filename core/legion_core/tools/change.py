@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from legion_core.protocol.errors import Refusal
 from legion_core.system.files import within, write_atomic
 from legion_core.system.lock import folder_lock
-from legion_core.system.masking import MASK, mask, real_secrets
+from legion_core.system.masking import MASK, mask
 from legion_core.tools.tool import Context, cut, open_file
 from legion_core.workspace.rules import access_to
 
@@ -164,8 +164,12 @@ def load_text(path: str) -> str:
 
 def keep_keys(old: str, new: str, secrets: Collection[str]) -> None:
     """A model that read a file with a key in it saw the mask, and would write that in the key's place."""
-    if new.count(MASK) > old.count(MASK) and any(key in old and key not in new for key in real_secrets(secrets)):
+    if new.count(MASK) > old.count(MASK) and _secrets_in(new, secrets) < _secrets_in(old, secrets):
         raise Refusal("INVALID_PARAMS", f"That would replace a real key with {MASK}. Use edit on the text around it.")
+
+
+def _secrets_in(text: str, secrets: Collection[str]) -> int:
+    return mask(text, secrets).count(MASK) - text.count(MASK)
 
 
 def _keep_encoding(old: str, new: str) -> None:

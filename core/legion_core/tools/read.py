@@ -54,7 +54,7 @@ def _read(path: str, arguments: Read, secrets: Collection[str]) -> ToolResult:
     if not data:
         return answer("[The file is empty]")
     masking = StreamMask(secrets)
-    data = masking.feed(data) + (b"" if more else masking.flush())
+    data = masking.feed(data) if more else masking.flush(data)
     text = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
     return answer(_page(text, first, arguments.limit or MAX_LINES, more))
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-from binascii import b2a_base64
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from stat import S_ISREG
@@ -67,13 +66,6 @@ async def not_in_repository(git: Git, values: set[str]) -> set[str]:
     except GitError:
         pass
     return left
-
-
-def in_base64(value: str) -> set[str]:
-    """How it shows within base64, as in a header or a manifest, at each of the three places where it may start."""
-    data = os.fsencode(value)
-    parts = [data[start : start + (len(data) - start) // 3 * 3] for start in range(3)]
-    return {b2a_base64(part, newline=False).decode() for part in parts}
 
 
 def _names_a_secret(name: str) -> bool:
