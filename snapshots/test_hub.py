@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from legion_core.board.entry import entry_of
+from legion_core.board.preview import checkpoint, preview_text
 from legion_core.board.settings import PlanSettings
-from legion_core.board.text import checkpoint, preview_text
 from legion_core.protocol.records import Question
 from snapshots import recordings, teams
 from snapshots.test_home import staging

@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from legion_core.board import text
 from legion_core.board.checks import check_plan
+from legion_core.board.preview import checkpoint
 from legion_core.board.reading import read_plan
 from legion_core.board.settings import PlanSettings
 from tests.board.crew import job, plan_file, task
@@ -35,7 +35,7 @@ def layered(width, depth):
 def check_and_draw():
     source, began = json.dumps(layered(25, 40)), time.perf_counter()
     entries = read_plan(source).entries
-    text.checkpoint(entries, PlanSettings(), (), check_plan(entries))
+    checkpoint(entries, PlanSettings(), (), check_plan(entries))
     print(f"1,000 tasks read, checked and drawn in {time.perf_counter() - began:.2f} s")
 
 

@@ -6,18 +6,17 @@ from functools import partial
 from itertools import islice
 
 from legion_core.board import schedule
-from legion_core.board.drafting import CANCELLED, Approver, Drafting
+from legion_core.board.drafting import Approver, Drafting
 from legion_core.board.reconcile import CONTEXT, Reconciler
 from legion_core.board.records import Plan
 from legion_core.board.tasks import UNDER_WAY, Tasks
-from legion_core.board.text import assignment
 from legion_core.git import reading
 from legion_core.git.repository import Commit
 from legion_core.merging.jobs import binding
 from legion_core.merging.records import Job, Rules, Verdict
 from legion_core.protocol.board import DONE, TASK_ENDS, Task
 from legion_core.protocol.describe import title_of
-from legion_core.protocol.describe_task import listing, tally, waits_for
+from legion_core.protocol.describe_task import assignment, listing, tally, waits_for
 from legion_core.protocol.errors import Refusal
 from legion_core.squads.pipeline import Pipeline
 from legion_core.supervisor.node_context import NodeContext
@@ -29,6 +28,7 @@ class Dispatcher:
 
     pid: int | None = None
     outcome: Outcome  # its own, once it has had a turn
+    is_cancelled = False  # by the user, before dispatch, which is no failure
 
     def __init__(self, context: NodeContext, plan: Plan, tasks: Tasks, pipeline: Pipeline, approver: Approver) -> None:
         self._context = context
@@ -47,22 +47,28 @@ class Dispatcher:
     async def turn(self) -> None:
         supervisor = self._supervisor
         supervisor.block(self._node)
-        if not self._plan.dispatched and (why := await self._draft()):
-            self._read_letters()  # one that is left unread would give it another turn
-            if why.startswith(CANCELLED):  # which is no failure
-                supervisor.spawn(supervisor.stop([self._node], why))
-                await asyncio.Future()  # the stop ends this turn
-            return self._say(why, False, why)
+        if not self._plan.dispatched and not await self._draft():
+            return
         supervisor.gateway.on_throttle.append(self._throttle)
         try:
             await self._dispatch()
         finally:
             supervisor.gateway.on_throttle.remove(self._throttle)
-        return await self._deliver()
+        await self._deliver()
 
-    async def _draft(self) -> str:
+    async def _draft(self) -> bool:
+        """False if its turn is over, with no task on the board."""
         checks = await self._verification.project_checks(self._jobs.all[self._plan.key])
-        return await Drafting(self._supervisor, self._plan, self._tasks, self._approver).settle(checks)
+        try:
+            await Drafting(self._supervisor, self._plan, self._tasks, self._approver).settle(checks)
+        except Refusal as refusal:
+            self._read_letters()  # one that is left unread would give it another turn
+            if refusal.code == "CANCELLED":
+                self.is_cancelled = True
+                self._supervisor.spawn(self._supervisor.stop([self._node], refusal.message))
+                await asyncio.Future()  # the stop ends this turn
+            self._say(refusal.message, False, refusal.message)
+        return self._plan.dispatched
 
     async def close(self, *, force: bool = False) -> None:
         """Its agents are nodes, which the supervisor ends."""

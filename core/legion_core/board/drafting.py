@@ -2,26 +2,28 @@
 
 import asyncio
 import os
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from legion_core.agent.prompt import join
-from legion_core.board import revising, text
+from legion_core.board import revising
 from legion_core.board.checks import check_plan
 from legion_core.board.entry import invalid
+from legion_core.board.preview import checkpoint, preview_text
 from legion_core.board.reading import Outline, read_file, read_plan
 from legion_core.board.records import Plan
 from legion_core.board.tasks import Tasks
 from legion_core.config.files import why, write_atomically
+from legion_core.protocol.describe_task import commands_text
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.events import Notice, PlanNote
-from legion_core.protocol.records import PlanPreview
 from legion_core.supervisor.supervisor import Launch, Supervisor
 
 FILE = ".legion/tasks.json"
-CANCELLED = "Cancelled."
 REDRAFTS = 2
 
 DECOMPOSE = """\
@@ -68,18 +70,6 @@ class Approver:
             return
         if words := "\n".join(filter(None, [tasks, fault if self.attended else ""])):
             self.show(words)
-
-    async def ask(
-        self, node: int, title: str, words: str, choices: tuple[str, ...], plan: PlanPreview | None = None
-    ) -> str:
-        return await self._supervisor.questions.ask(node, title, words, choices, "cancel", plan, always=True)
-
-    async def edit(self, node: int, path: Path) -> bool:
-        """False if the user gave up."""
-        words = f"Change {path} in your editor, and save it."
-        ask = self._supervisor.questions.ask
-        answer = await ask(node, "Edit the plan", words, ("done", "cancel"), "cancel", file=str(path), always=True)
-        return answer == "done"
 
 
 class TaskFile:
@@ -147,30 +137,26 @@ class Drafting:
         self._approver = approver
         self._node = supervisor.tree.nodes[plan.key]
         self._file = TaskFile(supervisor, tasks)
+        self._ask = partial(supervisor.questions.ask, plan.key, default="cancel", always=True)
 
-    async def settle(self, project_checks: tuple[str, ...]) -> str:
-        """Puts the plan's tasks on the board, or returns why not."""
-        try:
-            if self._plan.outline is None:
-                await self._decompose()
-            if not await self._confirmed(project_checks):
-                what = CANCELLED if self._approver.attended else "Nobody can be asked here, so nothing was started."
-                return f"{what} The tasks are in {FILE}; `{self._approver.command} -c --yes` dispatches them."
-        except Refusal as refusal:
-            return refusal.message
+    async def settle(self, project_checks: tuple[str, ...]) -> None:
+        """Puts the plan's tasks on the board. Raises Refusal, whose code is CANCELLED if the user said no."""
+        if self._plan.outline is None:
+            if self._plan.planner is None:
+                await self._launch_planner()
+            self._keep(await self._planners_outline())
+        if not await self._confirmed(project_checks):
+            way_on = f"The tasks are in {FILE}; `{self._approver.command} -c --yes` dispatches them."
+            if self._approver.attended:
+                raise Refusal("CANCELLED", f"Cancelled. {way_on}")
+            raise Refusal("UNATTENDED", f"Nobody can be asked here, so nothing was started. {way_on}")
         self._post()
         await self._supervisor.ledger.flush()
-        return ""
-
-    async def _decompose(self) -> None:
-        if self._plan.planner is None:
-            await self._launch_planner()
-        self._keep(await self._planners_outline())
 
     async def _launch_planner(self, change: str = "") -> None:
         plan = self._plan
         role = self._supervisor.config.roles.get("planner", any_roster=True)
-        task = join(plan.goal or self._node.task, DECOMPOSE, text.commands_text(plan.flags.verify), change)
+        task = join(plan.goal or self._node.task, DECOMPOSE, commands_text(plan.flags.verify), change)
         launch = Launch(role=role, task=task, worktree=False, exempt=True, silent=True, bare=True)
         ((planner, _),) = await self._supervisor.launch(self._node, [launch])
         plan.planner = planner.key
@@ -234,9 +220,8 @@ class Drafting:
                 if plan.malformed:
                     said = f"{refusal.message}\nIt said: {outcome.text[:2000]}"
                     raise invalid(f"The planner gave no plan that can run. {said}") from None
-                supervisor.assign(
-                    planner, f"That cannot run. {refusal.message}\nGive the whole list again.", self._node
-                )
+                again = f"That cannot run. {refusal.message}\nGive the whole list again."
+                supervisor.assign(planner, again, self._node)
             else:
                 return outline
 
@@ -258,9 +243,9 @@ class Drafting:
             if unchanged:
                 warnings.insert(0, f"The plan is as it was. {unchanged[:300]}")
                 unchanged = ""
-            preview = await asyncio.to_thread(text.checkpoint, entries, plan.settings, checks, warnings, seen)
+            preview = await asyncio.to_thread(checkpoint, entries, plan.settings, checks, warnings, seen)
             seen = entries
-            shown = text.preview_text(preview)
+            shown = preview_text(preview)
             if not plan.settings.swarm.human_checkpoint_after_decompose:
                 approver.show(shown if plan.flags.yes else f"{shown}\nDispatching without asking, as legion.toml says.")
                 return True
@@ -268,11 +253,11 @@ class Drafting:
                 approver.show(shown)
                 return False
             if fault:
-                answer = await approver.ask(plan.key, "This plan cannot run.", fault, ("edit", "cancel"))
+                answer = await self._ask("This plan cannot run.", fault, ("edit", "cancel"))
             else:
                 title = f"Dispatch {'this task' if len(entries) == 1 else f'these {len(entries)} tasks'}?"
-                answer = await approver.ask(plan.key, title, shown, ("yes", "edit", "cancel"), preview)
-            if answer == "cancel" or (answer == "edit" and not await approver.edit(plan.key, self._file.path)):
+                answer = await self._ask(title, shown, ("yes", "edit", "cancel"), plan=preview)
+            if answer == "cancel" or (answer == "edit" and not await self._edited()):
                 return False
             try:
                 await self._file.reread(plan)
@@ -288,14 +273,18 @@ class Drafting:
                 except Refusal as refusal:
                     unchanged = refusal.message
 
+    async def _edited(self) -> bool:
+        """False if the user gave up."""
+        words = f"Change {self._file.path} in your editor, and save it."
+        return await self._ask("Edit the plan", words, ("done", "cancel"), file=str(self._file.path)) == "done"
+
     def _post(self) -> None:
         plan = self._plan
         assert plan.outline
         taken = {key.lower() for key in self._tasks.all}
-        prefix = ""
-        number = 1
-        while any(f"{prefix}{entry.id}".lower() in taken for entry in plan.outline.entries):
-            prefix = f"P{(number := number + 1)}-"
+        prefixes = chain([""], (f"P{number}-" for number in count(2)))
+        ids = [entry.id for entry in plan.outline.entries]
+        prefix = next(one for one in prefixes if taken.isdisjoint(f"{one}{key}".lower() for key in ids))
         for entry in plan.outline.entries:
             self._tasks.add(replace(entry, id=prefix + entry.id, deps=tuple(prefix + d for d in entry.deps)), plan.key)
         plan.dispatched = True

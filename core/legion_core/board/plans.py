@@ -240,9 +240,9 @@ class Plans(Feature):
         self._found[node.key] = outcome.addendum if overruled else ""
         return "Go on." if self._dispatchers[node.key].has_more() else outcome
 
-    def wind_up(self, node: Node, outcome: Outcome) -> None:
+    def ended(self, node: Node, outcome: Outcome) -> Outcome:
         if (plan := self.all.get(node.key)) is None:
-            return
+            return outcome
         if dispatcher := self._dispatchers.pop(plan.key, None):
             dispatcher.halt()
         for task in self._tasks.of_plan(plan.key):
@@ -250,16 +250,18 @@ class Plans(Feature):
                 self._tasks.mark(task, "pending", outcome.reason)
                 if task.node:
                     self._pipeline.helpers.dismiss(self._pipeline.jobs.all[task.node])
-        self._faults[plan.key] = "" if outcome.ok else self._fault(plan, node, outcome)
+        was_cut_off = node.status != "settled" and not (dispatcher and dispatcher.is_cancelled)
+        self._faults[plan.key] = "" if outcome.ok else self._fault(plan, outcome, was_cut_off)
         self.approver.report(report := self.report(plan), self._faults[plan.key])
         if plan.dispatched:
             news = f"The user's plan has ended. {report[:4000]}"
             self.supervisor.send(self.tree.root, "mail", news, "quiet", envelope=FROM_LEGION)
+        return outcome
 
-    def _fault(self, plan: Plan, node: Node, outcome: Outcome) -> str:
+    def _fault(self, plan: Plan, outcome: Outcome, was_cut_off: bool) -> str:
         again = f"`{self.approver.command} -c`"
-        if node.status != "settled" and not outcome.reason.startswith(drafting.CANCELLED):
-            return f"{node.id}: {outcome.reason.rstrip('.')}. {again} goes on."
+        if was_cut_off:
+            return f"{self.tree.nodes[plan.key].id}: {outcome.reason.rstrip('.')}. {again} goes on."
         if not plan.dispatched:
             return outcome.reason
         left = {task.key: task.status for task in self._tasks.of_plan(plan.key) if task.status not in DONE}

@@ -12,11 +12,11 @@ from legion_core.agent.prompt import join
 from legion_core.board.records import Plan
 from legion_core.board.schedule import route
 from legion_core.board.tasks import UNDER_WAY, Tasks
-from legion_core.board.text import assignment
 from legion_core.merging.jobs import PENDING, binding
 from legion_core.merging.queue import Order
 from legion_core.merging.records import Job, Rules
 from legion_core.protocol.board import Task
+from legion_core.protocol.describe_task import assignment
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import Node
 from legion_core.squads.pipeline import Pipeline

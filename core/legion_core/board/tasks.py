@@ -16,6 +16,7 @@ from legion_core.protocol.describe_task import waits_for
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Event
 from legion_core.protocol.records import ACCEPTED, ROOT, MergeRequest, Node, Record
+from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.supervisor import Outcome, Supervisor
 
 MOST_TASKS = 20_000
@@ -38,21 +39,19 @@ def _fields(entry: Entry) -> dict[str, Any]:
     return fields
 
 
-class Tasks:
+class Tasks(Feature):
     """The tasks on a session's board, and their changes of status."""
 
     def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self._tree = supervisor.tree
-        self._ledger = supervisor.ledger
-        self.all = {task.key: task for task in sorted(self._ledger.load(Task), key=lambda task: task.number)}
+        super().__init__(supervisor)
+        self.all = {task.key: task for task in sorted(self.ledger.load(Task), key=lambda task: task.number)}
         self.edits = 0  # how often the graph has changed
         self.starting: set[str] = set()  # their agents are being launched
-        self._own = {own.key: own for own in self._ledger.load(OwnCommands)}
+        self._own = {own.key: own for own in self.ledger.load(OwnCommands)}
         self._given: defaultdict[int | None, list[Task]] = defaultdict(list)
         for task in self.all.values():
             self._given[task.node].append(task)
-        self._ledger.subscribers.append(self.follow_merges)
+        self.ledger.subscribers.append(self.follow_merges)
 
     def find(self, key: str | None) -> Task:
         wanted = (key or "").strip().lower()
@@ -70,14 +69,14 @@ class Tasks:
         return [task for task in self._given.get(node, ()) if task.node == node]
 
     def role_for(self, task: Task | Entry) -> Role:
-        return self._supervisor.config.roles.get(task.agent or "worker", any_roster=not task.agent)
+        return self.config.roles.get(task.agent or "worker", any_roster=not task.agent)
 
     def taken(self, task: Task) -> bool:
         """Whether someone is at work on it. A plan's task is reviewed and merged with no word from anyone."""
         return task.key in self.starting or task.status in (UNDER_WAY if task.plan else ("in_progress",))
 
     def masked(self, text: str) -> str:
-        return self._supervisor.masked(text)
+        return self.supervisor.masked(text)
 
     # Writing
 
@@ -126,21 +125,21 @@ class Tasks:
 
     def _changed(self, task: Task) -> None:
         self.edits += 1
-        self._ledger.save(task)
-        self._tree.ring(task.plan or ROOT)
+        self.ledger.save(task)
+        self.tree.ring(task.plan or ROOT)
 
     def mark(self, task: Task, status: TaskStatus, reason: str = "") -> None:
         if len(reason := self.masked(reason.strip())) > LONGEST_REASON:
             reason = f"{reason[: LONGEST_REASON // 2]}\n…\n{reason[-LONGEST_REASON // 2 :]}"
         if (status, reason) != (task.status, task.reason):
-            where = self._tree.nodes[task.plan or task.node or ROOT]
-            self._tree.log(where, "task", f"{task.key} {status}: {task.title}")
-        if status == "pending" and task.node is not None and task.assignee == self._tree.nodes[task.node].id:
+            where = self.tree.nodes[task.plan or task.node or ROOT]
+            self.tree.log(where, "task", f"{task.key} {status}: {task.title}")
+        if status == "pending" and task.node is not None and task.assignee == self.tree.nodes[task.node].id:
             task.assignee = ""
         task.status = status
         task.reason = reason
-        self._ledger.save(task)
-        self._tree.ring(task.plan or ROOT)
+        self.ledger.save(task)
+        self.tree.ring(task.plan or ROOT)
 
     # Who has it
 
@@ -169,17 +168,17 @@ class Tasks:
     def verify_replaced(self, node: Node) -> None:
         """Its open tasks' commands still hold."""
         if own := self._own.get(node.key):
-            own.verify = self._tree.assignments[node.key].verify
+            own.verify = self.tree.assignments[node.key].verify
             self._bind(node, own)
 
     def _bind(self, node: Node, own: OwnCommands) -> None:
         held = (command for task in self.of_node(node.key) if task.status in UNDER_WAY for command in task.verify)
-        self._tree.set_verify(node, tuple(dict.fromkeys((*own.verify, *held))))
-        self._ledger.save(own)
+        self.tree.set_verify(node, tuple(dict.fromkeys((*own.verify, *held))))
+        self.ledger.save(own)
 
     # A plan follows its own tasks' agents; these follow the others'.
 
-    def ended(self, node: Node, outcome: Outcome) -> list[Task]:
+    def ended(self, node: Node, outcome: Outcome) -> Outcome:
         """A finished run never completes a task."""
         held = [task for task in self.of_node(node.key) if task.status == "in_progress" and not task.plan]
         for task in held:
@@ -191,10 +190,17 @@ class Tasks:
                 self.mark(task, "blocked", outcome.reason)
             else:
                 self.mark(task, "in_review")
-        return held
+        if not held:
+            return outcome
+        states = " ".join(f"{task.key} is {task.status}." for task in held)
+        if any(task.status == "in_review" for task in held):
+            states += " Accept it, or merge its MR, to complete it."
+        return replace(outcome, addendum=f"{outcome.addendum}\n{states}".strip())
 
     def continued(self, node: Node) -> None:
         """More work for an agent is more work on its latest task, unless it has just been given another."""
+        if node.parent is not None and self.tree.assignments[node.parent].driver == "plan":
+            return
         for task in self.of_node(node.key)[-1:]:
             if task.status in ("pending", "in_review", "blocked", "failed") and task.key not in self.starting:
                 self.give(task, node)
@@ -202,7 +208,7 @@ class Tasks:
     def follow_merges(self, events: Iterable[Event]) -> None:
         for mr in events:
             if isinstance(mr, MergeRequest) and mr.status in ACCEPTED and (tasks := self.of_node(mr.key)):
-                if mr.created < (self._tree.nodes[mr.key].started or mr.created + 1):
+                if mr.created < (self.tree.nodes[mr.key].started or mr.created + 1):
                     continue  # it is from before its author's present task
                 for task in tasks:
                     if task.status in UNDER_WAY or (task.plan and task.status not in DONE):

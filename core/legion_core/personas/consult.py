@@ -17,8 +17,7 @@ from legion_core.protocol.messages import AssistantMessage, Message, Thinking, T
 from legion_core.protocol.personas import Consult
 from legion_core.protocol.records import Node
 from legion_core.protocol.tools import Arguments, ToolResult
-from legion_core.supervisor.feature import Call, tree_tool
-from legion_core.supervisor.supervisor import Supervisor
+from legion_core.supervisor.feature import Call, Feature, tree_tool
 
 QUIET_SECONDS = 180.0
 _FORK = "fork also gives it the whole conversation. Default: fresh"
@@ -45,23 +44,24 @@ def forked(messages: list[Message]) -> list[Message]:
     return copy
 
 
-class Consults:
+class Consults(Feature):
     """Launches the persona that is consulted, shows its progress, and returns its answer."""
 
-    def __init__(self, supervisor: Supervisor, participants: Participants) -> None:
-        self._supervisor = supervisor
+    def __init__(self, participants: Participants) -> None:
+        super().__init__(participants.supervisor)
         self._participants = participants
         self._open: dict[int, tuple[Call, Consult]] = {}  # by the consultant's node
-        self.tool = tree_tool("persona_consult", "Ask another persona, and wait for its answer.", Parameters, self._run)
-        self.tool.parallel = lambda call: True
-        self.tool.interrupted = "Interrupted by the user. The consultant was stopped."
+        tool = tree_tool("persona_consult", "Ask another persona, and wait for its answer.", Parameters, self._run)
+        tool.parallel = lambda call: True
+        tool.interrupted = "Interrupted by the user. The consultant was stopped."
+        self.tools = {"persona_consult": tool}
 
     async def _run(self, call: Call, asked: Parameters) -> ToolResult:
         box = msgspec.convert(call.memo, Consult) if call.memo else await self._launch(asked)
-        node = self._supervisor.tree.nodes[box.node]
+        node = self.tree.nodes[box.node]
         self._show(call, box)
         self._open[node.key] = call, box
-        self._supervisor.block(call.node)
+        self.supervisor.block(call.node)
         try:
             await self._wait(node, box)
         finally:
@@ -71,20 +71,18 @@ class Consults:
         return result_of(box, self._participants.said(node))
 
     async def _launch(self, asked: Parameters) -> Consult:
-        supervisor = self._supervisor
-        session = self._supervisor.session
-        roster = Roster(supervisor.config, session.cwd)
+        roster = Roster(self.config, self.session.cwd)
         persona = roster.get(asked.consultant)
-        if persona is roster.find(session.persona or ""):
+        if persona is roster.find(self.session.persona or ""):
             raise Refusal("INVALID_PARAMS", f"You are {persona.name}. Answer it yourself, or consult another persona.")
         if not asked.question.strip():
             raise Refusal("INVALID_PARAMS", "`question` is empty.")
         parts = {"Summary": asked.summary, "Constraints": asked.constraints, "Expected output": asked.expected_output}
         details = (f"{title}: {text}" for title, text in parts.items() if text.strip())
-        launch = leaf(roster, persona, join(asked.question, *details, f"(Asked of you by {session.persona}.)"))
+        launch = leaf(roster, persona, join(asked.question, *details, f"(Asked of you by {self.session.persona}.)"))
         if asked.context == "fork":
-            launch.history = forked(supervisor.messages(supervisor.tree.root))
-        ((node, _),) = await supervisor.launch(supervisor.tree.root, [launch])
+            launch.history = forked(self.supervisor.messages(self.tree.root))
+        ((node, _),) = await self.supervisor.launch(self.tree.root, [launch])
         return msgspec.convert(msgspec.to_builtins(asked) | {"consultant": persona.name, "node": node.key}, Consult)
 
     async def _wait(self, node: Node, box: Consult) -> None:
@@ -94,11 +92,10 @@ class Consults:
             left = QUIET_SECONDS - (time.time() - (node.active or node.created) if working else 0)
             if left <= 0:
                 return self._participants.dismiss(box, f"no activity for {duration(QUIET_SECONDS)}")
-            await self._supervisor.tree.until_within(left, lambda: not node.live, node.key)
+            await self.tree.until_within(left, lambda: not node.live, node.key)
         return None
 
-    def tally(self, node: Node, result: ToolResultMessage) -> None:
-        """Any node has used a tool."""
+    def answered(self, node: Node, result: ToolResultMessage) -> None:
         if node.key not in self._open:
             return
         call, box = self._open[node.key]
@@ -111,7 +108,7 @@ class Consults:
     def _source(self, node: Node, result: ToolResultMessage) -> str:
         if result.is_error or result.tool_name not in ("read", "fetch"):
             return ""
-        replies = (m for m in reversed(self._supervisor.messages(node)) if isinstance(m, AssistantMessage))
+        replies = (m for m in reversed(self.supervisor.messages(node)) if isinstance(m, AssistantMessage))
         given = next((c.arguments for reply in replies for c in reply.calls if c.id == result.tool_call_id), {})
         return title_of(str(given.get("path") or given.get("url") or ""))
 

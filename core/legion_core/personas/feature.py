@@ -11,15 +11,10 @@ from msgspec.structs import replace
 
 from legion_core.agent.prompt import join, template
 from legion_core.config.role import Role
-from legion_core.personas.consult import Consults
-from legion_core.personas.participants import Participants
 from legion_core.personas.roster import BACKEND_VARIABLE, SET_ASIDE, Roster, backend_named, describe_personas
-from legion_core.personas.roundtable import Roundtables
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.events import Notice
-from legion_core.protocol.messages import ToolResultMessage
-from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.slash import ALIASES, SLASHES, Slash
 from legion_core.supervisor.feature import Draft, Feature
 from legion_core.supervisor.supervisor import Supervisor
@@ -41,12 +36,6 @@ class Personas(Feature):
 
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
-        self._participants = Participants(supervisor)
-        self._consults = Consults(supervisor, self._participants)
-        self.tools = {
-            "persona_consult": self._consults.tool,
-            "persona_roundtable": Roundtables(supervisor, self._participants).tool,
-        }
         if self.ledger.holds("onboarding"):
             _ = self.onboarding
 
@@ -98,12 +87,6 @@ class Personas(Feature):
         if draft.role.persona and not draft.launch.bare:  # launched like any other role
             self._equip_child(draft)
         return []
-
-    def answered(self, node: Node, result: ToolResultMessage) -> None:
-        if node.key == ROOT:
-            self._participants.answered(result.tool_call_id)
-        else:
-            self._consults.tally(node, result)
 
     def _equip_root(self, draft: Draft) -> list[str]:
         """The root keeps its own model and tools. Returns the tools that it gains."""

@@ -7,11 +7,11 @@ from legion_core.agent.prompt import join, template
 from legion_core.config.role import Role
 from legion_core.personas.roster import BACKENDS, Roster
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.messages import Text
+from legion_core.protocol.messages import Text, ToolResultMessage
 from legion_core.protocol.personas import Consult, Roundtable, box_of
 from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.tools import ToolResult
-from legion_core.supervisor.feature import Call
+from legion_core.supervisor.feature import Call, Feature
 from legion_core.supervisor.supervisor import Launch, Supervisor
 
 Box = Consult | Roundtable
@@ -32,13 +32,12 @@ def result_of(box: Box, text: str, *, failed: bool = False) -> ToolResult:
     return ToolResult([Text(text)], failed, msgspec.to_builtins(box))
 
 
-class Participants:
+class Participants(Feature):
     """A pause cancels a call and leaves its children be. Once it is answered, as after Esc, none of them goes on."""
 
     def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self._tree = supervisor.tree
-        memos = self._tree.assignments[ROOT].memos
+        super().__init__(supervisor)
+        memos = self.tree.assignments[ROOT].memos
         self._unanswered = {call: box for call, memo in memos.items() if (box := box_of(memo))}
 
     def publish(self, call: Call, box: Box, text: str) -> None:
@@ -48,21 +47,21 @@ class Participants:
         call.remember(details)
         call.show(text, details)
 
-    def answered(self, call_id: str) -> None:
-        if box := self._unanswered.pop(call_id, None):
+    def answered(self, node: Node, result: ToolResultMessage) -> None:
+        if node.key == ROOT and (box := self._unanswered.pop(result.tool_call_id, None)):
             self.dismiss(box, "the round-table failed" if box.state == "failed" else "interrupted by the user")
 
     def dismiss(self, box: Box, why: str) -> None:
         for node in reversed(self.of(box)):  # the queued first, so that no freed slot starts one
             if node.live:
-                self._supervisor.retire(node, why)
+                self.supervisor.retire(node, why)
 
     def of(self, box: Box) -> list[Node]:
         keys = [box.node] if isinstance(box, Consult) else [*(slot.node for slot in box.panel), box.synthesis]
-        return [self._tree.nodes[key] for key in keys if key is not None]
+        return [self.tree.nodes[key] for key in keys if key is not None]
 
     def said(self, node: Node) -> str:
-        return self._tree.assignments[node.key].result.strip()
+        return self.tree.assignments[node.key].result.strip()
 
     def fault(self, node: Node) -> str | None:
         """Why a child that has ended gave no answer."""

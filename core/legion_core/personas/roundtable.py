@@ -14,8 +14,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.personas import ROUNDS, Roundtable, Slot
 from legion_core.protocol.records import Node
 from legion_core.protocol.tools import Arguments, ToolResult
-from legion_core.supervisor.feature import Call, tree_tool
-from legion_core.supervisor.supervisor import Supervisor
+from legion_core.supervisor.feature import Call, Feature, tree_tool
 
 LARGEST_PANEL = 5
 
@@ -41,24 +40,24 @@ def panel_of(roster: Roster, selections: list[Selection]) -> list[Role]:
     return panel
 
 
-class Roundtables:
+class Roundtables(Feature):
     """Takes a panel through its three rounds, and can carry on from any of them."""
 
-    def __init__(self, supervisor: Supervisor, participants: Participants) -> None:
-        self._supervisor = supervisor
-        self._tree = supervisor.tree
+    def __init__(self, participants: Participants) -> None:
+        super().__init__(participants.supervisor)
         self._participants = participants
         description = "Hold a round-table of specialists, when the user asks for one. Returns its synthesis."
-        self.tool = tree_tool("persona_roundtable", description, Parameters, self._run)
-        self.tool.interrupted = "Interrupted by the user. The panel was stopped, and there is no synthesis."
+        tool = tree_tool("persona_roundtable", description, Parameters, self._run)
+        tool.interrupted = "Interrupted by the user. The panel was stopped, and there is no synthesis."
+        self.tools = {"persona_roundtable": tool}
 
     @property
     def _roster(self) -> Roster:
-        return Roster(self._supervisor.config, self._supervisor.session.cwd)
+        return Roster(self.config, self.session.cwd)
 
     async def _run(self, call: Call, asked: Parameters) -> ToolResult:
         box = msgspec.convert(call.memo, Roundtable) if call.memo else await self._convene(asked)
-        self._supervisor.block(call.node)
+        self.supervisor.block(call.node)
         try:
             return result_of(box, await self._hold(call, box))
         except Refusal as refusal:
@@ -77,7 +76,7 @@ class Roundtables:
             leaf(roster, persona, join(asked.query, template("persona-position").format(reason=reason)))
             for persona, reason in zip(panel, reasons, strict=True)
         ]
-        launched = await self._supervisor.launch(self._tree.root, launches)
+        launched = await self.supervisor.launch(self.tree.root, launches)
         slots = [Slot(node.role, reason, node.key) for (node, _), reason in zip(launched, reasons, strict=True)]
         return Roundtable(query=asked.query, moderator=moderator.name, panel=slots, round="positions")
 
@@ -97,7 +96,7 @@ class Roundtables:
             else:
                 task = join(box.query, template("persona-synthesis"), self._views(nodes))
                 launch = leaf(self._roster, self._roster.get(box.moderator), task)
-                ((moderator, _),) = await self._supervisor.launch(self._tree.root, [launch])
+                ((moderator, _),) = await self.supervisor.launch(self.tree.root, [launch])
                 box.round = "synthesis"
                 box.synthesis = moderator.key
 
@@ -105,14 +104,14 @@ class Roundtables:
         def fault() -> str | None:
             return next(filter(None, map(self._participants.fault, nodes)), None)
 
-        await self._tree.until(lambda: fault() or not any(node.live for node in nodes), *(node.key for node in nodes))
+        await self.tree.until(lambda: fault() or not any(node.live for node in nodes), *(node.key for node in nodes))
         if why := fault():
             raise Refusal("FAILED", why)
 
     def _ask_to_revise(self, nodes: list[Node]) -> None:
         for node in nodes:
             others = self._views([other for other in nodes if other is not node]) or "(You are the only panellist.)"
-            self._supervisor.assign(node, join(template("persona-revision"), others), kind="user")
+            self.supervisor.assign(node, join(template("persona-revision"), others), kind="user")
 
     def _views(self, nodes: list[Node]) -> str:
         return join(*(f'<position of="{n.role}">\n{self._participants.said(n)}\n</position>' for n in nodes))

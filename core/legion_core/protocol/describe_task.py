@@ -39,3 +39,18 @@ def row(task: Task, board: Mapping[str, Task], width: int = 0, *, whole_reason: 
     if whole_reason and task.status not in DONE:
         return "\n".join([line, *(f"    {part}" for part in note.splitlines() if part.strip())])
     return f"{line}  · {title_of(note)}" if note else line
+
+
+def assignment(task: Task) -> str:
+    """For its agent. It begins with the spec, word for word."""
+    parts = [
+        task.spec,
+        f"That is task {task.key}: {task.title}",
+        task.acceptance and f"It is done when:\n{task.acceptance}",
+        task.files_touched and f"It is expected to touch: {', '.join(task.files_touched)}",
+    ]
+    return "\n\n".join(part for part in parts if part)
+
+
+def commands_text(commands: Collection[str]) -> str:
+    return "\n".join(["These commands must pass:", *(f"$ {command}" for command in commands)]) if commands else ""

@@ -1,36 +1,19 @@
-"""Tasks and plans in words: for the shell, for a question, and for the agents that carry them out."""
+"""A plan as the user is shown it before dispatch."""
 
 from collections.abc import Sequence
 from textwrap import indent
-from typing import TYPE_CHECKING
 
-from legion_core.protocol.board import Task
+from legion_core.board import revising, schedule
+from legion_core.board.entry import Entry
+from legion_core.board.settings import PlanSettings
 from legion_core.protocol.describe import duration, names, plural
+from legion_core.protocol.graph import layout
 from legion_core.protocol.records import Fact, GraphRow, PlanPreview, TaskSpec
-
-if TYPE_CHECKING:
-    from legion_core.board.entry import Entry
-    from legion_core.board.settings import PlanSettings
 
 LISTED = 10  # warnings or commands at a checkpoint
 TITLE = 44  # characters of a title in the graph, so that a row fits a narrow dialog
 SPECS_SHOWN = 100_000  # characters
 _SPECS_CUT = "…\nThe rest of the specs are in .legion/tasks.json."
-
-
-def assignment(task: Task) -> str:
-    """It begins with the spec, word for word."""
-    parts = [
-        task.spec,
-        f"That is task {task.key}: {task.title}",
-        task.acceptance and f"It is done when:\n{task.acceptance}",
-        task.files_touched and f"It is expected to touch: {', '.join(task.files_touched)}",
-    ]
-    return "\n\n".join(part for part in parts if part)
-
-
-def commands_text(commands: Sequence[str]) -> str:
-    return "\n".join(["These commands must pass:", *(f"$ {command}" for command in commands)]) if commands else ""
 
 
 def _time(minutes: float) -> str:
@@ -43,15 +26,13 @@ def _some(facts: list[Fact]) -> list[Fact]:
 
 
 def checkpoint(
-    entries: Sequence["Entry"],
-    settings: "PlanSettings",
+    entries: Sequence[Entry],
+    settings: PlanSettings,
     verify: Sequence[str],
     warnings: Sequence[str],
-    seen: Sequence["Entry"] = (),
+    seen: Sequence[Entry] = (),
 ) -> PlanPreview:
     """`seen` is the plan as the user last saw it, if they have."""
-    from legion_core.board import revising, schedule
-    from legion_core.protocol.graph import layout
 
     tasks = {entry.id: entry for entry in entries}
     revisions = revising.revisions(seen, entries)
@@ -87,7 +68,7 @@ def checkpoint(
     return PlanPreview(graph, facts, _specs(entries, revisions))
 
 
-def _specs(entries: Sequence["Entry"], revisions: dict[str, str]) -> list[TaskSpec]:
+def _specs(entries: Sequence[Entry], revisions: dict[str, str]) -> list[TaskSpec]:
     """Those that say more than their titles."""
     specs = []
     room = SPECS_SHOWN
