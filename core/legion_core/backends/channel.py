@@ -84,7 +84,8 @@ class Caller:
     """The engine's end. All that comes back is outside data. `name` is the other side's, for errors."""
 
     def __init__(self, name: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._name, self._writer = name, writer
+        self._name = name
+        self._writer = writer
         self._numbers = itertools.count()
         self._asked: dict[int, tuple[asyncio.Future[_Answer | _Refused | None], OnOutput | None]] = {}
         self.listening = asyncio.create_task(self._listen(reader))
@@ -153,7 +154,8 @@ class Callee:
     """The other end. `handle` is given each request, which is a `shape`, and returns its answer."""
 
     def __init__(self, shape: Any, handle: Callable[[Any, OnOutput], Awaitable[object]]) -> None:
-        self._decoder, self._handle = msgspec.msgpack.Decoder(shape), handle
+        self._decoder = msgspec.msgpack.Decoder(shape)
+        self._handle = handle
         self._running: dict[int, asyncio.Task[None]] = {}
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:

@@ -205,7 +205,8 @@ class WorkspaceExecutor:
         """Reading the user's own checkout needs no sandbox, and many a scout does nothing else."""
         machine = self.workspace.machine
         shell = replace(machine.shell, cwd=str(self._cwd), tag=self._tag)
-        project, path = str(machine.project), call.arguments.get("path", ".")
+        project = str(machine.project)
+        path = call.arguments.get("path", ".")
         if call.name == "fetch":
             return Scope(shell, project)
         if self.workspace.worktree or call.name == "bash" or not isinstance(path, str):

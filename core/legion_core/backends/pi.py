@@ -26,7 +26,8 @@ EMPTY_IN_A_ROW = 3
 class PiGateway(Gateway):
     def __init__(self, session: PiSession, shared: Gateway) -> None:
         super().__init__(shared.retry, shared.credentials)
-        self._session, self._shared = session, shared
+        self._session = session
+        self._shared = shared
 
     async def complete(self, request: Request, listener: Listener, renew: Renew | None = None) -> AssistantMessage:
         async def renewed() -> Request:
@@ -44,7 +45,8 @@ class PiGateway(Gateway):
             if reply.calls or text_of(reply).strip():
                 return reply
             listener.spend(reply.usage)
-            empty, why = empty + 1, f"{reply.provider}/{reply.model}: the reply was empty"
+            empty = empty + 1
+            why = f"{reply.provider}/{reply.model}: the reply was empty"
             if empty == EMPTY_IN_A_ROW:
                 raise ModelError("exhausted", why)
             listener.retrying(empty, 0, why)
@@ -58,7 +60,9 @@ class PiExecutor:
 
     def __init__(self, session: PiSession, context: AgentContext, own: Executor) -> None:
         self.pid: int | None = session.process.pid
-        self._session, self._context, self._own = session, context, own
+        self._session = session
+        self._context = context
+        self._own = own
 
     async def run(self, call: ToolCall, on_output: Callable[[str], None], *, access: Access = "confined") -> ToolResult:
         async def run_own(asked: ToolCall) -> ToolResult:

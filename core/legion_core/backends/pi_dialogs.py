@@ -15,7 +15,9 @@ DISMISSED: Json = {"cancelled": True}
 
 
 async def converse(request: Json, on_blocked: str, ask: Ask, tell: Tell) -> Json | None:
-    method, title, text = request.get("method"), str(request.get("title") or ""), str(request.get("message") or "")
+    method = request.get("method")
+    title = str(request.get("title") or "")
+    text = str(request.get("message") or "")
     if request["type"] == "extension_error":
         tell(f"the extension {request.get('extensionPath')} failed: {request.get('error')}", "warning")
     elif method == "notify":

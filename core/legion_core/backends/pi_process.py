@@ -53,9 +53,11 @@ class PiProcess:
         approve: bool,
     ) -> None:
         argv = _command_line(model, extensions, approve)
-        self.channel, self.extended = os.urandom(16).hex(), bool(extensions)
+        self.channel = os.urandom(16).hex()
+        self.extended = bool(extensions)
         self.on_death: Callable[[str], None] | None = None  # set once it has started well
-        self._secrets, self._dialogs = secrets, dialogs
+        self._secrets = secrets
+        self._dialogs = dialogs
         self._records: asyncio.Queue[Json | None] = asyncio.Queue()
         self._open_dialogs: set[asyncio.Task[None]] = set()
         self._stderr = b""

@@ -46,7 +46,10 @@ class PiSession:
     def __init__(
         self, process: PiProcess, context: AgentContext, wanted: tuple[str, ...] | None, denied: tuple[str, ...]
     ) -> None:
-        self.process, self._context, self._wanted, self._denied = process, context, wanted, denied
+        self.process = process
+        self._context = context
+        self._wanted = wanted
+        self._denied = denied
         self.extension_tools: list[str] = []
         self.window = 0
         self._setup: Json | None = None
@@ -57,7 +60,8 @@ class PiSession:
 
     async def set_up(self, request: Request) -> bool:
         """Give Pi the model, prompt and tools of this request. True if it had others, in which case its run ends."""
-        model, own = request.model, self._is_own(request)
+        model = request.model
+        own = self._is_own(request)
         setup = {
             "provider": model.provider,
             "model": model.id,
@@ -76,7 +80,8 @@ class PiSession:
         outcome: Json = json.loads(said) if said else {"error": "This pi did not load Legion's extension."}
         if "error" in outcome:
             raise ModelError("exhausted", outcome["error"])
-        self._setup, self.window = setup, outcome.get("window") or 0
+        self._setup = setup
+        self.window = outcome.get("window") or 0
         self.extension_tools = outcome["tools"] if own else self.extension_tools
         return True
 
@@ -196,7 +201,8 @@ class PiSession:
 
     async def _command(self, command: Json) -> list[Json]:
         """Returns what came before its response."""
-        name, records = str(next(self._ids)), list[Json]()
+        name = str(next(self._ids))
+        records = list[Json]()
         self.process.send(command | {"id": name})
         try:
             async with asyncio.timeout(PATIENCE):

@@ -41,8 +41,11 @@ class ForkedExecutor:
     def __init__(self, scope: Scope, child: Caller, pid: int, on_death: Callable[[str], None]) -> None:
         self.pid: int | None = pid
         self.listening = child.listening
-        self._child, self._process, self._local = child, census.look_up(pid), LocalExecutor(scope)
-        self._closing, self._on_death = False, on_death
+        self._child = child
+        self._process = census.look_up(pid)
+        self._local = LocalExecutor(scope)
+        self._closing = False
+        self._on_death = on_death
         self._secrets = scope.shell.secrets
         self._told: set[str] = set()
         self.listening.add_done_callback(self._ended)
@@ -155,7 +158,10 @@ class Forker:
 
     async def close(self) -> None:
         await asyncio.gather(*(executor.close() for executor in self._children))
-        control, warm, self._control, self._warm = self._control, self._warm, None, None
+        control = self._control
+        warm = self._warm
+        self._control = None
+        self._warm = None
         if control and warm:
             control.close()
             with suppress(TimeoutError):

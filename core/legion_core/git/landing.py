@@ -31,7 +31,8 @@ async def holder_of(repository: Repository, branch: str | None) -> Git | None:
         raise Refusal("MERGE_REFUSED", f"A rebase or bisection of {branch} is in progress. Finish or abort it first.")
     current = await repository.git.ask("symbolic-ref", "--quiet", "HEAD")
     if current == (branch and HEADS + branch):
-        git, git_dir = repository.git, repository.git_dir
+        git = repository.git
+        git_dir = repository.git_dir
     elif branch is None:
         raise Refusal(
             "MERGE_REFUSED", "This work began on a detached HEAD. Run `git switch --detach` to merge it here."

@@ -72,7 +72,8 @@ class Git:
     """Git in one folder. With `git_dir`, it never reads that folder's `.git` file, which an agent can replace."""
 
     def __init__(self, folder: Path, env: Mapping[str, str], git_dir: Path | None = None) -> None:
-        self.folder, self.git_dir = folder, git_dir
+        self.folder = folder
+        self.git_dir = git_dir
         self.env = {name: value for name, value in env.items() if name not in ONE_CHECKOUT}
         self.env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
 
@@ -95,7 +96,9 @@ class Git:
     ) -> Completed:
         """`hooks` is the folder to take hooks from, or None for the one that is configured. Output past `keep` bytes
         is dropped, but for a little that shows there was more. With `into`, it all goes to that file."""
-        argv, stdout, stderr = ["git"], bytearray(), bytearray()
+        argv = ["git"]
+        stdout = bytearray()
+        stderr = bytearray()
         for setting in (*_QUIET, *settings, *([] if hooks is None else [f"core.hooksPath={hooks}"])):
             argv += ["-c", setting]
         if self.git_dir:

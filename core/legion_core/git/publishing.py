@@ -69,7 +69,8 @@ async def push(
     Git's own lease would not do: it is the remote-tracking branch, which any fetch moves and a shallow clone lacks.
     """
     reach = partial(_reach, repository, remote, env)
-    ref, there = HEADS + branch, ""
+    ref = HEADS + branch
+    there = ""
     if earlier:
         address = await repository.git("remote", "get-url", "--push", "--", remote)
         there = (await reach("ls-remote", "--", address, ref)).partition("\t")[0]
@@ -107,7 +108,8 @@ def _attempts(program: str, host: str, fork: str, branch: str, target: str, mess
 
 async def open_request(repository: Repository, remote: str, branch: str, target: str, message: str) -> str:
     """Returns the address of the pull request."""
-    git, pushed = repository.git, f"{branch} is pushed to {remote}, but"
+    git = repository.git
+    pushed = f"{branch} is pushed to {remote}, but"
     places = {name: _place(await git("remote", "get-url", "--", name)) for name in (await git("remote")).splitlines()}
     host, path = places[remote]
     # Both programs prefer `upstream` as the base, and look for the branch there unless they are told where it is.

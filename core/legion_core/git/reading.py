@@ -41,7 +41,9 @@ async def size(repository: Repository, old: str, new: str) -> Size:
 
 def _size(numstat: bytes) -> Size:
     fields = iter(numstat.decode(errors="replace").split("\0")[:-1])
-    files, insertions, deletions = [], 0, 0
+    files = []
+    insertions = 0
+    deletions = 0
     for field in fields:
         added, removed, path = field.split("\t", 2)
         files.append(path or (next(fields), next(fields))[1])  # a rename is followed by its two names

@@ -37,7 +37,10 @@ class Repository:
     """
 
     def __init__(self, git: Git, git_dir: Path, common: Path, spared_env: Mapping[str, str]) -> None:
-        self.git, self.top, self.git_dir, self.common = git, git.folder, git_dir, common
+        self.git = git
+        self.top = git.folder
+        self.git_dir = git_dir
+        self.common = common
         self.spared = git.using(spared_env)
         self.objects = Path(git.env.get("GIT_OBJECT_DIRECTORY", common / "objects"))
         self.drafts = self

@@ -35,12 +35,15 @@ async def populate(git: Git, source: Path) -> list[str]:
     for entry in (await git("ls-files", "--stage", "-z")).split("\0"):
         if not entry.startswith("160000 "):
             continue
-        commit, path = entry.split(" ")[1], entry.partition("\t")[2]
-        folder, git_dir = git.folder / path, _store(git) / quote(os.fsencode(path), safe="")
+        commit = entry.split(" ")[1]
+        path = entry.partition("\t")[2]
+        folder = git.folder / path
+        git_dir = _store(git) / quote(os.fsencode(path), safe="")
         if not folder.is_dir() or folder.resolve() != folder:
             continue  # outside a sparse checkout, or behind a link
         git_dir.mkdir(parents=True, exist_ok=True)
-        theirs, ours = git.at(source / path), git.at(folder, git_dir)
+        theirs = git.at(source / path)
+        ours = git.at(folder, git_dir)
         if not (git_dir / "HEAD").exists():
             if not (theirs.folder / ".git").exists() or await theirs.ask("cat-file", "-e", commit) is None:
                 missing.append(path)

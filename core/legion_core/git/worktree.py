@@ -27,7 +27,9 @@ class Worktree:
     """With no branch it is detached. Making this object touches nothing."""
 
     def __init__(self, repository: Repository, path: Path, branch: str | None = None) -> None:
-        self.repository, self.path, self.branch = repository, path.parent.resolve() / path.name, branch
+        self.repository = repository
+        self.path = path.parent.resolve() / path.name
+        self.branch = branch
         self._git: Git | None = None
         self._staged: tuple[Status, str, tuple[int, int]] | None = None  # the last snapshot, and the index beneath it
         self._additions: Additions | None = None  # while it is watched

@@ -84,7 +84,9 @@ class NodeContext:
 
     async def executor(self, *, forked: bool = False) -> Executor:
         """What runs its file and shell tools. `forked`: it has a process of its own from the start."""
-        supervisor, shells, node = self.supervisor, self.supervisor.shells, self.node
+        supervisor = self.supervisor
+        shells = self.supervisor.shells
+        node = self.node
         await supervisor.config.models.credentials(self.model)  # a `!command` key must be known, to be masked
         if not shells.has_workspace(node) and shells.confines:
             in_checkout = CheckoutExecutor(supervisor, node, self)
@@ -131,7 +133,8 @@ class NodeContext:
         node = self.node
         self.listener.stopped()
         self.listener.clear()
-        node.turns, node.context = node.turns + 1, reply.usage.total_tokens
+        node.turns = node.turns + 1
+        node.context = reply.usage.total_tokens
         self._ledger.log(Spent(self.key, self.listener.began, time.time(), reply.usage.output))
         self.supervisor.budget.charge(node, reply.usage)
         if not node.context_window and node.model and node.spawn_mode != "acp":
@@ -208,7 +211,8 @@ class NodeContext:
         await self.supervisor.hold(self.node)
         await self.supervisor.budget.permit(self.node)
         self.allowance.count_turn()
-        resting, seen = at_rest(self.messages), len(self.messages)
+        resting = at_rest(self.messages)
+        seen = len(self.messages)
         letters = self.supervisor.inboxes.take_due(self.node, resting=resting, woke=self.woke)
         self.woke = self._info_due = False
         self.transcript.pin_request(letters, anew=resting)
@@ -236,7 +240,8 @@ class NodeContext:
 
     @property
     def model(self) -> Model:
-        catalog, name = self.supervisor.config.models, self.node.model
+        catalog = self.supervisor.config.models
+        name = self.node.model
         if self._model is None or self._model[:2] != (catalog, name):
             self._model = catalog, name, catalog.find(name)
         return self._model[2]
@@ -256,7 +261,9 @@ class NodeContext:
     def fall_back(self, why: str) -> bool:
         if not self.assignment.fallbacks:
             return False
-        failed, self.node.model, self.node.context_window = self.node.model, self.assignment.fallbacks.pop(0), 0
+        failed = self.node.model
+        self.node.model = self.assignment.fallbacks.pop(0)
+        self.node.context_window = 0
         self._ledger.save(self.assignment)
         self._ledger.save(self.node)
         self.notify(Notice(f"{self.node.id}: {failed} failed ({why}); {self.node.model} takes over.", "warning"))

@@ -12,7 +12,8 @@ from legion_core.protocol.records import PlanPreview, Question
 
 class Questions:
     def __init__(self, ledger: Ledger, interactive: bool) -> None:
-        self._ledger, self._interactive = ledger, interactive
+        self._ledger = ledger
+        self._interactive = interactive
         self.open: dict[int, tuple[Question, asyncio.Future[str]]] = {}
         stale = ledger.load(Question)
         for question in stale:  # whoever asked will ask again

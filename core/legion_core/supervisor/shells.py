@@ -79,7 +79,8 @@ class Shells:
         """The user is told once if there should be a sandbox and is none."""
         from legion_core.workspace.confinement import probe
 
-        services, session = self._services, self._services.session
+        services = self._services
+        session = self._services.session
         found = await probe(wanted=services.config.settings.subagents.legion.sandbox == "on")
         if session.confined != (found.method != "none"):
             session.confined = found.method != "none"
@@ -91,7 +92,8 @@ class Shells:
 
     def shell(self, name: str, cwd: str) -> Shell:
         """With the user's rights. Call `owner.start_warden()` before a command, and `owner.sweep(name)` after."""
-        services, settings = self._services, self._services.config.settings
+        services = self._services
+        settings = self._services.config.settings
         return Shell(
             cwd=cwd,
             env=self.env,

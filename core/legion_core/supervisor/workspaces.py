@@ -67,7 +67,8 @@ class Workspaces:
 
     @cached_property
     def machine(self) -> Machine:
-        services, shells = self._services, self._shells
+        services = self._services
+        shells = self._shells
         settings = services.config.settings.subagents.legion
         self._memory.floor_mb = settings.min_free_mem_mb
         shell = shells.shell(_TAG, services.session.cwd)
@@ -79,7 +80,8 @@ class Workspaces:
         machine.unkept = shells.unkept
         machine.witness = str(store_of(self._project) / WITNESSES / services.session.key)
         machine.denial = self.denial
-        options, default = services.options, services.config.settings.default_project_trust
+        options = services.options
+        default = services.config.settings.default_project_trust
         machine.trust = decide_trust(Path(options.cwd), options.approve, default)
         return machine
 

@@ -32,10 +32,12 @@ class Capture:
         self._can_spill = True
 
     def feed(self, chunk: bytes) -> None:
-        chunk, self._escape = self._escape + chunk, b""
+        chunk = self._escape + chunk
+        self._escape = b""
         if b"\x1b" in chunk:  # before masking, or a colour inside a key would hide it
             if unfinished := re.compile(_UNFINISHED).search(chunk, max(len(chunk) - 2100, 0)):
-                chunk, self._escape = chunk[: unfinished.start()], unfinished[0]
+                chunk = chunk[: unfinished.start()]
+                self._escape = unfinished[0]
             chunk = re.sub(_ESCAPE, b"", chunk)
         if self._spilled < SPILL_LIMIT:
             self._keep(self._mask.feed(chunk))

@@ -57,7 +57,8 @@ class Owner:
     async def sweep(self, name: str | None = None, *, force: bool = False) -> bool:
         """TERM, a second's grace, KILL, for what `name` started (None: everyone). True once a scan finds none left."""
         seen: set[tuple[int, float]] = set()
-        began, pause = None, 0.005
+        began = None
+        pause = 0.005
 
         def wanted(process: Process) -> bool:
             return process.identity in seen or carries(process.tags, process.mark, self.token, name)
@@ -87,7 +88,8 @@ class Owner:
 
     async def close(self) -> None:
         await self.sweep()
-        warden, self._warden = self._warden, None
+        warden = self._warden
+        self._warden = None
         if warden is not None and warden.stdin is not None:
             with suppress(BrokenPipeError), warden.stdin:
                 warden.stdin.write(b"goodbye\n")
@@ -117,7 +119,8 @@ def family(
     if not pending:
         return []
     alive = {process.pid for process in processes}
-    children, sessions = defaultdict(list), defaultdict(list)
+    children = defaultdict(list)
+    sessions = defaultdict(list)
     for process in candidates:
         children[process.parent].append(process)
         if process.session not in (0, spared_session):
@@ -155,7 +158,9 @@ def peer_pid(sock: socket.socket) -> int | None:
 
 def _sweep_for_dead_engine(token: str, since: str, session: str) -> None:
     owner = Owner()
-    owner.token, owner._since, owner._session = token, float(since), int(session)
+    owner.token = token
+    owner._since = float(since)
+    owner._session = int(session)
     asyncio.run(owner.sweep())
 
 

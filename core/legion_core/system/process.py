@@ -72,7 +72,8 @@ class Completed(Struct):
 
 def command_env(secret_names: Iterable[str], secret_values: Iterable[str], pass_env: Iterable[str]) -> dict[str, str]:
     """This process's environment without provider keys, by name or by value, and with nothing that waits for a user."""
-    dropped, passed = {*secret_names, *ONE_CHECKOUT}, set(pass_env)
+    dropped = {*secret_names, *ONE_CHECKOUT}
+    passed = set(pass_env)
     logins = proxy_logins(os.environ)  # these are only masked: without them no command could reach the network
     secrets = [secret for secret in real_secrets(secret_values) if secret not in logins]
     return {

@@ -81,7 +81,8 @@ class Child:
                 ours, other = os.pipe()
                 self._sinks[ours] = sink
                 theirs.append(other)
-            output, errors = theirs[0], theirs[-1]
+            output = theirs[0]
+            errors = theirs[-1]
             source = subprocess.DEVNULL if stdin is None else stdin
             if isinstance(source, bytes):
                 source, self._feeding = os.pipe()

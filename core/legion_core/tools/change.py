@@ -96,7 +96,8 @@ def diff(name: str, old: str, new: str) -> str:
     too_large = f"--- a/{name}\n+++ b/{name}\n[The change is too large to show]\n"
     if max(len(old), len(new)) > _MAX_SPAN:
         return too_large
-    before, after = _lines(old), _lines(new)
+    before = _lines(old)
+    after = _lines(new)
     replaced = max(len(set(before) - set(after)), len(set(after) - set(before)))
     if min(len(before), len(after)) * (replaced + 10) > _MAX_COMPARISONS:
         return too_large
@@ -117,14 +118,16 @@ def _changed_part(old: str, new: str) -> tuple[int, str, str]:
     tail = _agreeing(most - start, lambda at, to: old[-to : -at or None] == new[-to : -at or None])
     end = len(old) - tail
     for _ in range(_AROUND + 1):
-        start, end = max(old.rfind("\n", 0, start), 0), old.find("\n", end) + 1 or len(old)
+        start = max(old.rfind("\n", 0, start), 0)
+        end = old.find("\n", end) + 1 or len(old)
     start += start > 0
     return old.count("\n", 0, start), old[start:end], new[start : end + len(new) - len(old)]
 
 
 def _agreeing(most: int, same: Callable[[int, int], bool]) -> int:
     """For how many characters `same` holds. They are compared in blocks, which is far quicker than one by one."""
-    at, step = 0, _BLOCK
+    at = 0
+    step = _BLOCK
     while step:
         if at + step <= most and same(at, at + step):
             at += step
@@ -139,7 +142,8 @@ def _lines(text: str) -> list[str]:
 
 
 def _permitted(path: str, context: Context) -> str:
-    target, root = context.visible(path), os.path.realpath(context.scope.root)
+    target = context.visible(path)
+    root = os.path.realpath(context.scope.root)
     inside = within(target, root)
     if not inside and context.access != "outside":
         raise Refusal("OUTSIDE_WORKSPACE", f"{target} is outside your workspace. Write under {root}.")

@@ -47,12 +47,15 @@ def apply_edits(text: str, edits: list[Replacement]) -> str:
     for (_, end, label, _), (start, _, other, _) in pairwise(found):
         if start < end:
             raise Refusal("INVALID_PARAMS", f"{label} and {other} overlap. Make them one edit.")
-    parts, done, plain_done = [], 0, 0
+    parts = []
+    done = 0
+    plain_done = 0
     for plain_start, plain_end, _, new in found:
         start = _advance(text, done, plain_start - plain_done)
         end = _advance(text, start, plain_end - plain_start)
         parts += [text[done:start], _with_endings(new, text, start, end)]
-        done, plain_done = end, plain_end
+        done = end
+        plain_done = plain_end
     return "".join(parts) + text[done:]
 
 

@@ -28,7 +28,8 @@ class Grep(Arguments):
 
 
 async def grep(arguments: Grep, context: Context) -> ToolResult:
-    folder, target = context.visible(arguments.path), "."
+    folder = context.visible(arguments.path)
+    target = "."
     if not os.path.isdir(folder):
         open_file(folder).close()
         folder, target = os.path.split(folder)
@@ -40,7 +41,8 @@ async def grep(arguments: Grep, context: Context) -> ToolResult:
 
     def take(record: str) -> bool:
         if (parts := _RECORD.match(record)) and wanted(path := parts["path"]):
-            line, sign = int(parts["line"]), ":" if parts["hit"] else "-"
+            line = int(parts["line"])
+            sign = ":" if parts["hit"] else "-"
             if parts["hit"]:
                 hits.append((path, line))
             if len(hits) > limit:

@@ -74,7 +74,8 @@ def _page(text: str, first: int, limit: int, more: bool) -> str:
 
 def skip_lines(file: BinaryIO, count: int) -> int:
     """Moves past `count` lines, or to the end, and says how many that was."""
-    skipped, unended = 0, False
+    skipped = 0
+    unended = False
     while skipped < count and (block := file.read(_BLOCK)):
         if file.tell() > MAX_SKIP:
             raise Refusal("TOO_LARGE", "That line is more than 1 GB into the file. Use `tail` or `sed` in the shell.")
@@ -82,7 +83,8 @@ def skip_lines(file: BinaryIO, count: int) -> int:
         if (ends := block.count(b"\n")) >= wanted:
             file.seek(-len(block.split(b"\n", wanted)[-1]), os.SEEK_CUR)
             return count
-        skipped, unended = skipped + ends, not block.endswith(b"\n")
+        skipped = skipped + ends
+        unended = not block.endswith(b"\n")
     return skipped + unended
 
 

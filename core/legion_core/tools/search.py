@@ -54,8 +54,10 @@ async def ignored_by_git(names: list[str], folder: str, context: Context) -> set
 
 def glob_matcher(glob: str) -> Callable[[str], bool]:
     """Matches the end of a relative path, from a folder boundary; `./` ties it to the start, and `!` turns it round."""
-    negated, glob = glob.startswith("!"), glob.removeprefix("!")
-    parts, depth = ["" if glob.startswith(("./", "/")) else "(?:.*/)?"], 0
+    negated = glob.startswith("!")
+    glob = glob.removeprefix("!")
+    parts = ["" if glob.startswith(("./", "/")) else "(?:.*/)?"]
+    depth = 0
     for part in _GLOB_PART.findall(glob.removeprefix("./").lstrip("/")):
         if part == "{" or (depth and part in ",}"):
             depth += {"{": 1, ",": 0, "}": -1}[part]
@@ -75,7 +77,8 @@ def glob_matcher(glob: str) -> Callable[[str], bool]:
 
 def path_filter(folder: str, glob: str, context: Context) -> Callable[[str], bool]:
     """For paths relative to `folder`: whether the glob takes them and the sandbox shows them."""
-    glob, prefix = glob.removeprefix(folder) or "*", shown_prefix(folder, context)
+    glob = glob.removeprefix(folder) or "*"
+    prefix = shown_prefix(folder, context)
     # Models also write the glob from the working directory: `src/**/*.py`, with the path `src`.
     above = "" if os.path.isabs(prefix) or glob.removeprefix("!").startswith(("./", "/")) else prefix
     matches = glob_matcher(glob)
@@ -85,7 +88,9 @@ def path_filter(folder: str, glob: str, context: Context) -> Callable[[str], boo
 
 async def stream(argv: list[str], folder: str, context: Context, ending: bytes, take: Callable[[str], bool]) -> None:
     """Gives `take` each record of the program's output, until it returns False."""
-    rest, errors, enough = b"", bytearray(), False
+    rest = b""
+    errors = bytearray()
+    enough = False
 
     def feed(chunk: bytes) -> None:
         nonlocal rest, enough

@@ -105,7 +105,10 @@ class _Page(HTMLParser):
     def __init__(self, base: str) -> None:
         super().__init__()
         self.parts = ["\n"]
-        self._base, self._link, self._unseen, self._preformatted = base, "", 0, False
+        self._base = base
+        self._link = ""
+        self._unseen = 0
+        self._preformatted = False
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._unseen += tag in _UNSEEN
