@@ -1,6 +1,7 @@
 """Which files of a tree use a given one: import it, call what it defines, or name it."""
 
 import asyncio
+import os
 import posixpath
 import re
 from collections import defaultdict
@@ -22,8 +23,8 @@ _FOLDERS_OWN = ("__init__", "index", "mod")
 _DEFINED = re.compile(r"^(?:(?:type|var|const|#define) +(\w+)|(?!func \()\w[^\n(]*?\b(\w+)\()", re.M)
 _COMMENT = re.compile(r"^[ \t]*(?:#(?!\w|\[)|//|/?\*).*", re.M)
 _PYTHON_IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|.*)", re.M)
-_ENDING = re.compile(r"(/index)?(\.[cm]?[jt]sx?)?$")
-_WORD = re.compile(r"\w+")
+_ENDING = re.compile(r"\.[cm]?[jt]sx?$")
+_SPACED = re.sub(rb"\W", b" ", bytes(range(256)))  # splits a text into words several times faster than a pattern
 _QUOTED = re.compile(r"""["'`]([\w@~#./:-]+)["'`]""")
 
 
@@ -72,11 +73,11 @@ def _users(words: dict[str, list[str]], texts: dict[str, bytes]) -> dict[str, li
     seekers = defaultdict(list)
     for path, its_words in words.items():
         for word in its_words:
-            seekers[max(_WORD.findall(word), key=len, default="")].append(path)
+            seekers[max(os.fsencode(word).translate(_SPACED).split(), key=len, default=b"")].append(path)
     users: dict[str, list[User]] = {path: [] for path in words}
     for user, source in texts.items():
         text = _Text(user, source)
-        said = seekers.keys() & {"", *_WORD.findall(source.decode(errors="replace"))}
+        said = seekers.keys() & {b"", *source.translate(_SPACED).split()}
         for path in {path for word in said for path in seekers[word]}:
             is_its_header = language_of(path) in _BY_NAME and module_of(user) == module_of(path)
             if user == path or is_its_header or not text.uses(path, words[path]):
@@ -127,7 +128,7 @@ class _Text:
 
 def _python_imports(text: str) -> list[str]:
     """As paths. A quoted name may be imported as it runs, or be a script to start."""
-    dotted = [name.removesuffix(".py").partition(":")[0] for name in _QUOTED.findall(text)]
+    dotted = [name.removesuffix(".py").partition(":")[0] for name in set(_QUOTED.findall(text))]
     for package, names in _PYTHON_IMPORT.findall(text):
         prefix = f"{package}." if package.strip(".") else package
         dotted += [package, *(prefix + name for name in re.findall(r"[\w.]+", names))]
@@ -142,7 +143,7 @@ def _python_imports(text: str) -> list[str]:
 def _imported(user: str, name: str) -> str:
     """A module's whole path, from `/`, or else its end. A name that is not relative may begin in any folder, and so
     may one that goes through an alias or a build."""
-    name = _ENDING.sub("", name)
+    name = _ENDING.sub("", name).removesuffix("/index")
     if name.startswith("."):
         name = posixpath.normpath(posixpath.join("/", posixpath.dirname(user), name))
         if not re.match("/(dist|build|out)/", name):
