@@ -81,27 +81,6 @@ def cluster_of(engine):
     return next(feature for feature in engine.supervisor.features if isinstance(feature, ClusterBackend)).cluster
 
 
-async def test_a_background_command_on_a_worker_is_shown_read_and_stopped(project, model):
-    async with project.engine() as engine:
-        ear = Ear(engine)
-        await engine.handle(
-            Prompt(model.part("root", one(model.part("work", [bash("hostname; sleep 600 &"), never()]))))
-        )
-        record = await ear.next(BackgroundCommand, seconds=SLOW)
-        assert await engine.handle(ReadBackground(record.key)) in ("north\n", "south\n")
-        assert (await engine.handle(StopBackground(record.key))).startswith("Stopped")
-        assert not await engine.supervisor.leftovers[record.node].is_running(record.key)
-
-
-async def test_deny_rules_bind_on_a_worker(project, model, rig):
-    deny = ["Read(secret.txt)", "Bash(touch:*)"]
-    project.commit({"secret.txt": "PLANS\n", ".claude/settings.json": json.dumps({"permissions": {"deny": deny}})})
-    tries = call("read", path="secret.txt") + bash("touch a") + bash("grep -r PLAN .")
-    await project.play(one(model.part("work", [tries, verdict()])))
-    assert model.of("work")[-1].last.count("forbids") == 3
-    assert "PLANS" not in model.of("work")[-1].last
-
-
 async def test_an_agent_works_and_is_verified_on_a_worker(project, model, rig):
     enrol(project, worktreeBootstrap="hostname | tee lock > ready.log", passEnv=["PASSED"])
     project.commit({".gitignore": "*.log\n", "old.txt": "old\n", "lock": "kept\n"})
@@ -149,13 +128,13 @@ async def test_an_agent_works_and_is_verified_on_a_worker(project, model, rig):
     await until(lambda: not rig.workers[host].places())
 
 
-async def test_mail_steer_and_stop(project, model, rig):
+async def test_mail_steer_background_commands_and_stop(project, model, rig):
     heard = threading.Event()
     task = model.part(
         "work",
         [
             call("legion_mail", to="parent", subject="Colour", body="Which colour?", kind="question"),
-            bash("setsid sleep 7001 >/dev/null 2>&1 &").once(heard),
+            (bash("hostname; sleep 600 &") + bash("setsid sleep 7001 >/dev/null 2>&1 &")).once(heard),
             bash("echo half > half.txt; sleep 7002"),
         ],
     )
@@ -167,11 +146,16 @@ async def test_mail_steer_and_stop(project, model, rig):
         return answer if "Which colour?" in turn.last else say("waiting")
 
     async with project.engine() as engine:
+        ear = Ear(engine)
         await engine.handle(Prompt(model.part("root", root)))
         assert "Teal." in (await reached(model, "work", 1)).last
         await engine.handle(Steer(REMOTE, "Use tabs."))
         heard.set()
         assert "Use tabs." in (await reached(model, "work", 2)).last
+        record = await ear.next(BackgroundCommand, seconds=SLOW)
+        assert await engine.handle(ReadBackground(record.key)) in ("north\n", "south\n")
+        assert (await engine.handle(StopBackground(record.key))).startswith("Stopped")
+        assert not await engine.supervisor.leftovers[record.node].is_running(record.key)
         await until(lambda: rig.running("sleep 7001", "sleep") and rig.running("sleep 7002", "sleep"))
         await engine.handle(Stop(REMOTE))
         assert not rig.running("sleep 700")
@@ -341,10 +325,15 @@ async def test_ports_and_credentials_are_private_there_too(project, model, rig):
     assert not any((worker.home / "made").exists() for worker in rig.workers.values())
 
 
-async def test_it_starts_and_is_verified_in_the_subfolder_where_legion_was_started(project, model):
-    project.commit({"web/index.html": "old\n"})
-    steps = [bash("pwd; cat index.html") + write("new.txt", "new\n") + write(".pi-legion/memo.md", "memo\n"), verdict()]
-    verify = [ON_A_WORKER, "test -e index.html && test -e new.txt"]
+async def test_it_works_and_is_verified_in_the_users_subfolder_and_with_their_virtualenv(project, model):
+    enrol(project, worktreeBootstrap=f"{sys.executable} -m venv --without-pip .venv")
+    project.commit({"web/index.html": "old\n", ".gitignore": ".venv\n", "requirements.txt": ""})
+    venv.create(project.repo / ".venv", symlinks=True)
+    os.environ["PATH"] = f"{project.repo}/.venv/bin:{os.environ['PATH']}"
+    is_active = 'test "$(command -v python)" = "${PWD%/web}/.venv/bin/python"'
+    look = bash(f"pwd; cat index.html; {is_active} && touch $VIRTUAL_ENV/more && echo active")
+    steps = [look + write("new.txt", "new\n") + write(".pi-legion/memo.md", "memo\n"), verdict()]
+    verify = [ON_A_WORKER, f"test -e index.html && test -e new.txt && {is_active}"]
     root = model.part("root", one(model.part("work", steps), verify=verify))
     async with project.engine(cwd=str(project.repo / "web")) as engine:
         await engine.handle(Prompt(root))
@@ -355,7 +344,7 @@ async def test_it_starts_and_is_verified_in_the_subfolder_where_legion_was_start
     last = model.of("work")[-1]
     named = re.search("Working directory: (.*)", last.system)[1]
     assert named.endswith("/work/web")
-    assert last.last.startswith(f"{named}\nold\n")
+    assert last.last.startswith(f"{named}\nold\nactive\n")
     assert project.git("ls-files", "web").split() == ["web/index.html", "web/new.txt"]
 
 
@@ -397,18 +386,6 @@ async def test_the_install_that_the_lock_file_implies_is_run_there(project, mode
     steps = [bash(check) + write("new.txt", "new\n"), verdict()]
     root = await project.play(one(model.part("work", steps), verify=[ON_A_WORKER, check, installed_once]))
     assert "twelve" in model.of("work")[-1].last
-    assert "Its merge request into main is open" in root.last
-
-
-async def test_the_virtualenv_that_the_user_has_activated_is_activated_there(project, model):
-    enrol(project, worktreeBootstrap=f"{sys.executable} -m venv --without-pip .venv")
-    project.commit({".gitignore": ".venv\n", "requirements.txt": ""})
-    venv.create(project.repo / ".venv", symlinks=True)
-    os.environ["PATH"] = f"{project.repo}/.venv/bin:{os.environ['PATH']}"
-    check = 'test "$(command -v python)" = "$PWD/.venv/bin/python"'
-    steps = [bash(f"{check} && touch $VIRTUAL_ENV/more && echo active") + write("new.txt", "new\n"), verdict()]
-    root = await project.play(one(model.part("work", steps), verify=[ON_A_WORKER, check]))
-    assert model.of("work")[-1].last.startswith("active")
     assert "Its merge request into main is open" in root.last
 
 
@@ -456,38 +433,40 @@ async def test_a_conflict_that_comes_back_last_is_not_delivered(project, model, 
     assert "conflict markers in notes.txt" in model.of("work", step=1)[0].last
 
 
-async def test_a_key_in_a_file_is_not_replaced_with_its_mask(project, model):
-    project.commit({"keys.ini": f"key = {KEY}\n"})
-    steps = [
-        call("read", path="keys.ini"),
-        write("keys.ini", f"key = {MASK}\nmore = 1\n") + write("about.md", f"It reads {MASK}.\n"),
-        verdict(),
-    ]
-    await project.play(one(model.part("work", steps)))
-    told, here = model.of("work")[-1].told, project.nodes()[REMOTE].cwd
-    assert MASK in told[1] and "would replace a real key" in told[2]
-    assert KEY in project.read(f"{here}/keys.ini") and MASK in project.read(f"{here}/about.md")
-
-
-async def test_a_secret_goes_back_to_its_author_and_enters_no_checkpoint(project, model):
-    leak = bash(f"echo {KEY[:9]}''{KEY[9:]} > config.txt; echo kept > other.txt")
-    steps = [leak, verdict(), write("config.txt", "from the environment\n"), verdict()]
-    await project.play(one(model.part("work", steps)))
-    assert "config.txt holds the value" in model.of("work", step=2)[0].last
-    assert project.nodes()[REMOTE].ok
-    assert "kept" in project.objects()
-    assert KEY not in project.objects()
-
-
-async def test_what_is_ignored_is_up_to_the_user_and_not_to_the_worker(project, model, rig):
+async def test_rules_keys_and_ignored_files_are_the_users_on_a_worker_too(project, model, rig):
+    rules = {"permissions": {"deny": ["Read(secret.txt)", "Bash(mkfifo:*)"]}}
+    project.commit({"secret.txt": "PLANS\n", ".claude/settings.json": rules, "keys.ini": f"key = {KEY}\n"})
     project.write(project.home / ".config/git/ignore", ".venv")
     project.write(".git/info/exclude", "*.secret\n")
     for worker in rig.workers.values():
         project.write(worker.home / ".config/git/ignore", "*.wanted\n")
-    steps = [bash("mkdir .venv; touch .venv/python a.secret a.wanted"), verdict()]
+    steps = [
+        call("read", path="secret.txt") + bash("mkfifo a") + bash("grep -r PLAN ."),
+        call("read", path="keys.ini"),
+        write("keys.ini", f"key = {MASK}\nmore = 1\n") + write("about.md", f"It reads {MASK}.\n"),
+        bash("mkdir .venv; touch .venv/python a.secret a.wanted"),
+        bash(f"echo LEAK={KEY[:9]}''{KEY[9:]} > config.txt; echo kept > other.txt"),
+        verdict(),
+        write("config.txt", "from the environment\n"),
+        verdict(),
+    ]
     await project.play(one(model.part("work", steps)))
-    branch = project.git("-C", project.nodes()[REMOTE].cwd, "ls-tree", "-r", "--name-only", "HEAD")
-    assert branch.split() == ["a.wanted", "notes.txt"]
+    told = model.of("work")[-1].told
+    node = project.nodes()[REMOTE]
+    assert told[1].count("forbids") == 3
+    assert "PLANS" not in told[1]
+
+    assert MASK in told[2]
+    assert "would replace a real key" in told[3]
+    assert KEY in project.read(f"{node.cwd}/keys.ini")
+    assert MASK in project.read(f"{node.cwd}/about.md")
+
+    assert "config.txt holds the value" in told[6]
+    assert "kept" in project.objects()
+    assert "LEAK=" not in project.objects()
+    assert node.ok
+    added = project.git("-C", node.cwd, "diff", "--name-only", "main", "HEAD")
+    assert added.split() == ["a.wanted", "about.md", "config.txt", "other.txt"]
 
 
 async def test_a_hostile_bundle_fails_the_agent_and_changes_nothing(project, model, monkeypatch):

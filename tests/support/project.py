@@ -16,6 +16,7 @@ from legion_core.protocol.options import Options
 
 KEY = "sk-test-0123456789abcdef"
 LEGION = [sys.executable, "-P", "-m", "legion_tui.cli"]
+_FIRST_REPOSITORY = {}
 
 
 def eventually(condition, seconds=30):
@@ -50,8 +51,23 @@ class Project:
         self.configure()
         self.role("helper")
         self.write(self.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
-        self.git("init", "-q", "-b", "main")
-        self.commit({"notes.txt": "one\n"})
+        self._strangers = set(psutil.pids())
+        self._begin_repository()
+
+    def _begin_repository(self):
+        """Git makes the first. A copy of that takes a third of the time."""
+        if not _FIRST_REPOSITORY:
+            self.git("init", "-q", "-b", "main")
+            self.commit({"notes.txt": "one\n"})
+            for path in sorted(self.repo.rglob("*")):
+                if path.suffix != ".sample":
+                    _FIRST_REPOSITORY[path.relative_to(self.repo)] = None if path.is_dir() else path.read_bytes()
+        for path, content in _FIRST_REPOSITORY.items():
+            if content is None:
+                (self.repo / path).mkdir(exist_ok=True)
+            elif not (self.repo / path).exists():
+                (self.repo / path).write_bytes(content)
+        self.git("update-index", "--refresh")
 
     def write(self, path, content):
         path = self.repo / path
@@ -115,10 +131,11 @@ class Project:
 
     def processes(self):
         found = []
-        for process in psutil.process_iter():
+        for pid in set(psutil.pids()) - self._strangers:
             with suppress(psutil.Error):
-                ours = process.pid != os.getpid() and process.environ().get("HOME") == str(self.home)
-                found += [process] * (ours and process.status() != psutil.STATUS_ZOMBIE)
+                process = psutil.Process(pid)
+                if process.environ().get("HOME") == str(self.home) and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
         return found
 
     def close(self):
