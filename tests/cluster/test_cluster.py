@@ -1,7 +1,6 @@
 """Everything that needs Ray, in one module so that it starts once. The last two tests break the cluster."""
 
 import asyncio
-import json
 import os
 import re
 import shutil

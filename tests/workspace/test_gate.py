@@ -1,6 +1,7 @@
 import asyncio
 import os
 import shutil
+import signal
 import socket
 from base64 import b64encode
 from contextlib import suppress
@@ -409,7 +410,8 @@ TOOLS = {
 }
 
 
-async def run_tool(net, home, command, files, url):
+async def run_tool(net, home, command, files, url, enough=lambda: False):
+    """It is ended once the test has seen `enough`, since some try again for ten seconds."""
     await net.start_gate()
     if not shutil.which(next(word for word in command.split() if "=" not in word)):
         pytest.skip(f"it is not installed: {command}")
@@ -418,26 +420,38 @@ async def run_tool(net, home, command, files, url):
         (home / name).parent.mkdir(exist_ok=True, parents=True)
         (home / name).write_text(text.replace("URL", url).replace("STALE", f"127.0.0.1:{stale}"))
     env = {"HOME": str(home), "PATH": os.environ["PATH"]}
+    env["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # which halve a short run's CPU
     env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup"))
     env |= registry_logins(find_registries(env, home), env, home / "logins", install=False)
     (home / ".netrc").unlink(missing_ok=True)
     env |= proxy_env(env, net.port)
     tool = await asyncio.create_subprocess_shell(
-        f"{command.replace('URL', url)} >output 2>&1 </dev/null", cwd=home, env=env
+        f"{command.replace('URL', url)} >output 2>&1 </dev/null", cwd=home, env=env, start_new_session=True
     )
+    while tool.returncode is None and not enough():
+        await asyncio.sleep(0.02)
+    with suppress(ProcessLookupError):
+        os.killpg(tool.pid, signal.SIGKILL)
     await tool.wait()
     return (home / "output").read_text()
 
 
 @pytest.mark.parametrize("tool", TOOLS)
 async def test_a_tool_uses_the_gate(net, tmp_path, tool):
-    output = await run_tool(net, tmp_path, *TOOLS[tool], "https://registry.test/")
-    assert "registry.test" in net.gate.take_refused(), output
+    refused = []
+
+    def is_refused():
+        refused.extend(net.gate.take_refused())
+        return "registry.test" in refused
+
+    output = await run_tool(net, tmp_path, *TOOLS[tool], "https://registry.test/", is_refused)
+    assert is_refused(), output
 
 
 @pytest.mark.parametrize("tool", [tool for tool in TOOLS if tool != "yarn"])  # Yarn has no exceptions to its proxy
 async def test_a_tool_reaches_the_workspaces_own_loopback_directly(net, tmp_path, tool):
-    output = await run_tool(net, tmp_path, *TOOLS[tool], f"http://127.0.0.1:{await net.server(net.not_found)}/")
+    url = f"http://127.0.0.1:{await net.server(net.not_found)}/"
+    output = await run_tool(net, tmp_path, *TOOLS[tool], url, lambda: net.heard)
     assert net.heard, output
 
 
