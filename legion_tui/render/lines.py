@@ -20,8 +20,8 @@ Hints = Sequence[tuple[str, str]]  # (key, what it does), the most useful first
 NONE: Line = []
 _WORDS = re.compile(r" +|[^ ]+")
 _WIDE = "\u3040-\u30ff\u3400-\u9fff"  # kana and ideographs, which are written without spaces
-_HAS_WIDE = re.compile(f"[{_WIDE}]").search
-_SYLLABLES = re.compile(f"[^{_WIDE}]*[{_WIDE}][ー、。，．：；！？）」』】》”’,.:;!?)]*|.+")
+# Compiling such ranges takes 3 ms, so it is left until a text needs them.
+_SYLLABLES = f"[^{_WIDE}]*[{_WIDE}][ー、。，．：；！？）」』】》”’,.:;!?)]*|.+"
 
 # Two marks that take no room and are never drawn. They let a selection be copied as the text that it was made from.
 MARGIN = Segment("", None, [(ControlType.CARRIAGE_RETURN,)])  # what is before it on its row is decoration
@@ -177,11 +177,11 @@ def _words(line: Line, width: int) -> Iterator[tuple[Line, int]]:
     for _, run in groupby(parts, lambda part: part.text[0] == " "):
         word = list(run)
         size = width_of(word)
-        if size <= width and not _HAS_WIDE(plain(word)):
+        if size <= width and not _has_wide(plain(word)):
             yield word, size
             continue
         for text, style, _ in word:
-            for syllable in _SYLLABLES.findall(text):
+            for syllable in re.findall(_SYLLABLES, text):
                 pieces = chop_cells(syllable, width) if cell_len(syllable) > width else [syllable]
                 yield from (([Segment(piece, style)], cell_len(piece)) for piece in pieces if piece)
 
@@ -196,3 +196,7 @@ def hang(first: Line, rows: Iterable[Line], rest: Line | None = None) -> list[Li
     """Puts `first` before the first row, and `rest` (or as many spaces) before the others."""
     rest = [space(width_of(first))] if rest is None else rest
     return [(rest if index else first) + row for index, row in enumerate(rows)]
+
+
+def _has_wide(text: str) -> bool:
+    return max(text, default="") >= _WIDE[0] and re.search(f"[{_WIDE}]", text) is not None
