@@ -38,7 +38,7 @@ class PiGateway(Gateway):
         empty = 0
         while True:
             request = await renewed() if empty else request
-            async with self._shared.reservations.holding(await prices.quote(request), listener):
+            async with self._shared.reservations.holding(request, listener):
                 reply = await self._session.reply(request, listener, self._shared, renewed)
                 if not reply.usage.priced:
                     await prices.charge(request.model, reply.usage, None)

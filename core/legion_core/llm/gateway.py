@@ -14,6 +14,7 @@ from legion_core.llm.accounts.account import Account
 from legion_core.llm.codec import Json
 from legion_core.llm.failures import Failure, masked
 from legion_core.llm.families import family_of, reasons
+from legion_core.llm.hosting import Hosting
 from legion_core.llm.hosts import compat_of
 from legion_core.llm.lessons import Lessons
 from legion_core.llm.prices import Prices
@@ -44,8 +45,8 @@ class Gateway:
         self.credentials = credentials
         self.on_throttle: list[Callable[[str], None]] = []
         self.warn: Callable[[str], None] = lambda text: None  # tells the user
-        self.prices = Prices(lambda text: self.warn(text))
-        self.reservations = Reservations()
+        self.prices = Prices(Hosting(lambda server: self.discovery.is_proxy(server)), lambda text: self.warn(text))
+        self.reservations = Reservations(self.prices.quote)
         self._lessons = Lessons()
         self._accounts: dict[str | None, Account] = {}
         self._answered: set[str] = set()  # base URLs, and models' names
@@ -181,32 +182,30 @@ class Gateway:
         model = request.model
         unlisted = model.price is None and await self.prices.hosting.is_hosted(model)
 
-        def answered() -> None:
+        def answered(headers: dict[str, str]) -> None:
+            self.prices.hosting.answered(model, headers)
             self._answered |= {model.base_url, model.name}
             if unlisted:  # not sooner: the import would compete with sending the request
                 self.prices.warm(model)
 
         reply = wire_for(model.api).reader(request, listener.streamed, answered)
-        async with self.reservations.holding(await self.prices.quote(request), listener):
-            listener.started()
-            try:
-                await self._stream(reply, credentials, listener)
-                message = reply.message()
-            except (Failure, asyncio.CancelledError):
+        parts = 0
+        while True:  # a provider may pause a long reply, which then goes on in a request that is paid for by itself
+            async with self.reservations.holding(request, listener):
+                if not parts:
+                    listener.started()
+                parts += 1
+                try:
+                    compose = partial(self._outgoing, request, reply.resume(), credentials)
+                    await self._transport.stream(compose, reply, stall_limit(self.retry))
+                    message = None if reply.continuation and parts < _MOST_PARTS else reply.message()
+                except (Failure, asyncio.CancelledError):
+                    await self._spend(reply, listener)
+                    raise
+                if message:
+                    await self.prices.charge(model, message.usage, reply.billed)
+                    return message
                 await self._spend(reply, listener)
-                raise
-            await self.prices.charge(model, message.usage, reply.billed)
-            return message
-
-    async def _stream(self, reply: Reply, credentials: Credentials, listener: Listener) -> None:
-        """A provider may pause a long reply, which then goes on in another request that is paid for by itself."""
-        for part in range(_MOST_PARTS):
-            if part:
-                await self._spend(reply, listener)
-            compose = partial(self._outgoing, reply.request, reply.resume(), credentials)
-            await self._transport.stream(compose, reply, stall_limit(self.retry))
-            if not reply.continuation:
-                return
 
     async def _outgoing(self, request: Request, fields: Json, credentials: Credentials) -> Outgoing:
         model = request.model

@@ -12,7 +12,7 @@ from legion_core.config.model import Model, Price
 from legion_core.llm.families import is_proprietary
 from legion_core.llm.hosting import Hosting
 from legion_core.llm.request import Request
-from legion_core.llm.tokens import estimate, output_limit
+from legion_core.llm.tokens import most_tokens, output_limit
 from legion_core.protocol.messages import Cost, Usage
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 ASSUMED = Price(input=15, output=75, cache_read=1.5, cache_write=18.75)  # for a hosted model that is in no list
 UNLISTED = (
     f"{{model}} has no known price, so it counts as ${ASSUMED.input:g} for a million tokens in and "
-    f"${ASSUMED.output:g} out. Give it a `cost` in models.json."
+    f"${ASSUMED.output:g} out. Give it a `cost` in models.json, of zeros if it is free."
 )
 _SELLERS = {"amazon-bedrock": "aws", "google-vertex": "google", "chatgpt": "openai"}  # the list's names for them
 
@@ -29,8 +29,8 @@ _SELLERS = {"amazon-bedrock": "aws", "google-vertex": "google", "chatgpt": "open
 class Prices:
     """The price list, looked up once for each model."""
 
-    def __init__(self, warn: Callable[[str], None]) -> None:
-        self.hosting = Hosting()
+    def __init__(self, hosting: Hosting, warn: Callable[[str], None]) -> None:
+        self.hosting = hosting
         self._warn = warn
         self._entries: dict[str, asyncio.Future[ModelInfo | None]] = {}
         self._warned: set[str] = set()
@@ -46,7 +46,7 @@ class Prices:
 
     async def is_metered(self, model: Model) -> bool:
         """Whether its tokens cost money. A plan's are paid for already."""
-        return model.account != "chatgpt" and await self.hosting.is_hosted(model)
+        return model.account != "chatgpt" and await self.hosting.is_paid(model)
 
     async def price(self, model: Model, prompt: int) -> Price | None:
         """None for a model that costs nothing. `prompt` is in tokens, since a long one may have higher rates."""
@@ -66,23 +66,22 @@ class Prices:
         model = request.model
         if model.price is None and not await self.is_metered(model):
             return 0
-        prompt = estimate(request)
-        if model.price is None and not self._entries:
-            price: Price | None = ASSUMED  # a run's first request does not wait for the list to be imported
-        else:
-            price = await self.price(model, prompt)
+        prompt = most_tokens(request)
+        price = await self.price(model, prompt)
         if price is None:
             return 0
         return (prompt * max(price.input, price.cache_write) + output_limit(request) * price.output) / 1e6
 
     async def charge(self, model: Model, usage: Usage, billed: float | None) -> None:
         """Sets the cost in `usage`. `billed` is the provider's own figure, which beats the catalogue's."""
+        if billed:
+            self.hosting.sellers.add(model.base_url)
         price = await self.price(model, usage.input + usage.cache_read + usage.cache_write)
         usage.priced = price is not None
         if price is None:
             return
         usage.cost = _cost(usage, price)
-        if billed is not None and model.builtin and model.price is None:
+        if billed is not None and (billed or model.builtin) and model.price is None:
             usage.cost.total = billed
         elif price is ASSUMED and model.name not in self._warned:
             self._warned.add(model.name)

@@ -69,7 +69,9 @@ def parse_object(text: str) -> tuple[dict[str, Any], str | None]:
 class Reply:
     """One attempt at a reply, while it streams."""
 
-    def __init__(self, request: Request, streamed: Callable[[Delta], None], answered: Callable[[], None]) -> None:
+    def __init__(
+        self, request: Request, streamed: Callable[[Delta], None], answered: Callable[[dict[str, str]], None]
+    ) -> None:
         self.request = request
         self.answered = answered
         self.blocks: list[Block] = []

@@ -20,18 +20,18 @@ def tokens_in(message: Message) -> int:
     return (len(message.content) - len(rest)) * IMAGE_TOKENS + len(dumps(rest)) // CHARACTERS_A_TOKEN
 
 
-def context_tokens(messages: list[Message], before: int = 0) -> int:
+def context_tokens(messages: list[Message], before: int = 0, weight: int = 1) -> int:
     """The last usage that the provider reported, if no summary has outdated it, and an estimate for what came after.
 
-    `before` is what precedes the messages, which a provider's count includes.
+    `before` is what precedes the messages, which a provider's count includes. `weight` multiplies the estimate.
     """
     summarised = messages[0].timestamp if messages and isinstance(messages[0], CompactionSummary) else 0
     total = 0
     for message in reversed(messages):
         if isinstance(message, AssistantMessage) and message.usage.total_tokens and message.timestamp > summarised:
-            return total + message.usage.total_tokens
+            return total * weight + message.usage.total_tokens
         total += tokens_in(message)
-    return total + before
+    return (total + before) * weight
 
 
 def fixed_tokens(request: Request) -> int:
@@ -42,6 +42,11 @@ def fixed_tokens(request: Request) -> int:
 
 def estimate(request: Request) -> int:
     return context_tokens(request.messages, fixed_tokens(request))
+
+
+def most_tokens(request: Request) -> int:
+    """Of its prompt. In dense text, such as hashes or some scripts, each byte can be a token."""
+    return context_tokens(request.messages, fixed_tokens(request), CHARACTERS_A_TOKEN)
 
 
 def longest_reply(model: Model) -> int:

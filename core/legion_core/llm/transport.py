@@ -77,7 +77,7 @@ async def _stream(response: Exchange, reply: Reply, stall: float) -> None:
         with closing(response):
             async with asyncio.timeout(stall) as deadline:
                 await response.until_answered()
-                reply.answered()
+                reply.answered(response.headers)
                 if response.status >= 300:
                     raise from_response(response.status, response.headers, await _head(response, _MAX_ERROR))
                 await _read(response, reply, deadline, stall)
