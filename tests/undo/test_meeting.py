@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 
+import psutil
 import pytest
 
 from legion_core.protocol.commands import MergeMr, Prompt, Rewind, SetCap, SetMode, ShowMr
@@ -13,7 +14,8 @@ from legion_core.protocol.records import Question
 from tests.support.events import Ear
 from tests.support.model import launch, say, verdict
 from tests.support.project import eventually
-from tests.undo.test_in_a_session import prompt, until, write
+from tests.support.sandboxes import need_bubblewrap
+from tests.undo.test_in_a_session import prompt, sh, until, write
 
 
 def racer(turn):
@@ -57,6 +59,33 @@ async def test_plan_mode_refuses_a_race_and_holds_one_under_way(project, model):
         await engine.handle(SetMode("auto"))
         await engine.until_quiet()
         assert (await engine.handle(ShowMr())).mr.status == "open"
+
+
+@pytest.mark.parametrize("mode", ["inprocess", "rpc"])
+async def test_plan_mode_pauses_what_runs_in_the_background(project, model, mode):
+    await need_bubblewrap()
+
+    def states():
+        found = [one for one in psutil.Process().children(recursive=True) if one.cmdline() == ["sleep", "777"]]
+        return [one.status() for one in found]
+
+    go = threading.Event()
+    daemon = "setsid sleep 777 > /dev/null 2>&1 &"
+    project.role("forked", f"spawnMode: {mode}")
+    child = model.part("child", [sh(f"touch began; {until('go')}; {daemon}"), verdict().once(go)])
+    script = [sh(daemon), launch("forked", child), sh("echo $((6 * 7))").once(go), say("ok")]
+    async with project.engine(interactive=True) as engine:
+        await engine.handle(Prompt(model.part("root", script)))
+        await asyncio.to_thread(eventually, (project.repo / "began").exists)
+        await engine.handle(SetMode("plan"))
+        project.write("go", "")
+        await asyncio.to_thread(eventually, lambda: states() == ["stopped"] * 2)
+        await engine.handle(SetMode("auto"))
+        assert "stopped" not in states()
+        await engine.handle(SetMode("plan"))
+        go.set()
+        await engine.until_quiet()
+        assert any("42" in turn.last for turn in model.of("root"))
 
 
 async def test_an_undo_waits_for_a_merge_to_land_and_spares_what_was_saved_meanwhile(project, model):

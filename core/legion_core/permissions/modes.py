@@ -2,17 +2,21 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+import signal
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from legion_core.protocol.commands import SetMode
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
-from legion_core.protocol.messages import FROM_LEGION, AssistantMessage, text_of
+from legion_core.protocol.messages import FROM_LEGION, AssistantMessage, ToolCall, text_of
 from legion_core.protocol.permissions import MODE_MEANINGS, Mode, Shown
 from legion_core.protocol.records import ROOT, Node, Record
 from legion_core.protocol.tools import Permit
 from legion_core.supervisor.feature import Draft, Feature
 from legion_core.supervisor.supervisor import Supervisor
+from legion_core.system import census
 
 PLANNING = (
     "Plan mode is on: nothing may change. Read, search, and ask the user what is unclear. When you know what to do, "
@@ -44,6 +48,8 @@ class Modes(Feature):
         self._state = Planning()
         self._asking: asyncio.Task[None] | None = None
         self._held: set[int] = set()
+        self._commands: Counter[int] = Counter()  # under way and free to write, by each node that has run any
+        self._stopped: dict[int, census.Process] = {}
         self.commands = {SetMode: self._set}
 
     @property
@@ -63,7 +69,12 @@ class Modes(Feature):
         session = self.supervisor.session
         session.mode = mode
         self.ledger.save(session)
-        if mode != "plan":
+        if mode == "plan":
+            for key in list(self._commands):
+                self._stop_background(self.tree.nodes[key])
+        else:
+            while self._stopped:
+                census.send_signal(self._stopped.popitem()[1], signal.SIGCONT)
             self._withdraw_plan()
             self._tell_root()
             for key in self._held:
@@ -88,7 +99,37 @@ class Modes(Feature):
             self._held.discard(node.key)
         await supervisor.hold(node)
 
+    def _stop_background(self, node: Node) -> None:
+        """A command that is under way may need what runs behind it, so that is left until the command has ended."""
+        is_writer = (node.live or node.key == ROOT) and not self.tree.assignments[node.key].read_only
+        if self._is_planning and is_writer and not self._commands[node.key]:
+            self.supervisor.spawn(self._stop_processes(node))
+
+    async def _stop_processes(self, node: Node) -> None:
+        while True:  # one may have started another meanwhile
+            found = await self.supervisor.owner.find(str(node.key))
+            running = [process for process in found if process.pid != node.pid and process.pid not in self._stopped]
+            if not (running and self._is_planning):
+                return
+            if not self._stopped:
+                self.ledger.emit(Notice("Agents' background commands are paused until you leave plan mode."))
+            for process in running:
+                census.send_signal(process, signal.SIGSTOP)
+                self._stopped[process.pid] = process
+
+    @asynccontextmanager
+    async def _around_command(self, node: Node) -> AsyncIterator[None]:
+        self._commands[node.key] += 1
+        try:
+            yield
+        finally:
+            self._commands[node.key] -= 1
+            self._stop_background(node)
+
     # Hooks
+
+    def around_call(self, node: Node, call: ToolCall) -> AbstractAsyncContextManager[None] | None:
+        return self._around_command(node) if call.name == "bash" and not self._is_planning else None
 
     async def check_launch(self, draft: Draft) -> None:
         if not self._is_planning or draft.read_only:
