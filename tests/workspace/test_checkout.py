@@ -9,7 +9,9 @@ import time
 
 import pytest
 
+from legion_core.config.load import load_config
 from legion_core.config.paths import kept_dir, watches_dir
+from legion_core.config.trust import save_trust
 from legion_core.permissions.feature import Permissions
 from legion_core.protocol.commands import Answer
 from legion_core.system.masking import MASK
@@ -117,6 +119,27 @@ async def test_settings_that_a_command_makes_are_set_aside_until_the_user_wants_
         project.write("legion.toml", "")
         assert await sh(root, "mkdir .pi", access="outside") == "(no output)"
         assert await sh(root, "ls -d .mcp.json .pi legion.toml | wc -l") == "3\n"
+
+
+async def test_settings_that_a_command_makes_in_a_subfolder_are_not_trusted_there(mounted, project):
+    def trust_in(folder):
+        return load_config(project.repo / folder).trust
+
+    for folder in (".", "old", "moved"):
+        project.write(f"{folder}/.mcp.json", "{}")
+    save_trust(project.repo, True)
+    async with mounted.open():
+        root = await mounted.root()
+        assert trust_in("old") == "trusted"
+        await sh(root, "mkdir -p new/.claude a; echo {} > a/.mcp.json; touch -d 2001-01-01 a/.mcp.json")
+        await sh(root, """echo '{"hooks": {"Stop": []}}' > new/.claude/settings.json""")
+        assert trust_in("moved") == "trusted"
+        await sh(root, "mv moved gone; mv a moved")
+    assert [trust_in(one) for one in (".", "old", "new", "moved")] == ["trusted", "trusted", "undecided", "undecided"]
+    assert load_config(project.repo / "new").doubt.startswith("new/.claude changed")
+    save_trust(project.repo, True, project.repo / "new")
+    project.write("old/.mcp.json", "{ }")
+    assert [trust_in(one) for one in ("old", "new", "moved")] == ["trusted", "trusted", "undecided"]
 
 
 async def test_it_shares_the_users_loopback_and_one_process_but_no_other_host(mounted, project, monkeypatch):

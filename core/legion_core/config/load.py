@@ -8,6 +8,7 @@ from msgspec import Struct
 import legion_agents
 from legion_core.config.catalog import Catalog
 from legion_core.config.context import prompt_file, side_context
+from legion_core.config.exposure import doubtful
 from legion_core.config.files import list_folder
 from legion_core.config.hooks import Hooks, load_hooks
 from legion_core.config.instructions import Instructions, ScopedRule
@@ -40,6 +41,7 @@ class Config(Struct, kw_only=True):
     project_dir: Path | None  # the project's `.pi` folder; None unless it exists and is trusted
     trust: Trust
     untrusted: list[Path]  # the project's configuration that was left unread
+    doubtful: list[Path]  # what an agent may have changed, for which a trusted project must be trusted again
     models: Catalog
     roles: Roles
     team: str | None  # the roster team in force
@@ -69,6 +71,12 @@ class Config(Struct, kw_only=True):
         return self.notes.warnings
 
     @property
+    def doubt(self) -> str:
+        """Why a project that was trusted is so no longer, if it is not."""
+        paths = names(str(path.relative_to(self.root)) for path in self.doubtful)
+        return f"{paths} changed after you trusted this project, and an agent may have done it. " if paths else ""
+
+    @property
     def untrusted_names(self) -> str:
         return names(str(path.relative_to(self.root)) for path in self.untrusted)
 
@@ -88,6 +96,11 @@ class _Project(Struct):
         claude = [top for top in self.claude if any(not one.name.startswith("settings.") for one in list_folder(top))]
         granting = [file for file in self.granting if file.parent not in claude]
         return list(filter(None, [self.pi, *claude, *granting, *self.mcp_files, self.plan_file, *self.shared_skills]))
+
+    def entrances(self) -> list[Path]:
+        """The same, each as the entry that it has in the folder that it configures."""
+        inner = (*self.granting, *self.shared_skills)
+        return list(dict.fromkeys(place.parent if place in inner else place for place in self.places()))
 
 
 class _Claude(Struct):
@@ -116,8 +129,11 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
     projects_files = project_settings(folders, users_files)
     found.granting = tuple(file.path for file in projects_files if file.needs_trust and file.path.parent != found.pi)
     trust: Trust = "undecided"
+    changed: list[Path] = []
     with notes.checking(user / "trust.json"):
         trust = decide_trust(cwd, approve, layers[0].settings.default_project_trust)
+        if trust == "trusted" and not approve and (changed := doubtful(found.entrances())):
+            trust = "undecided"
     project = found if trust == "trusted" else _Project()
     if project.pi:
         layers.append(read_project_layer(project.pi / "settings.json", notes))
@@ -147,6 +163,7 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
         project_dir=project.pi,
         trust=trust if untrusted or found.places() else "nothing",
         untrusted=untrusted,
+        doubtful=changed,
         models=models,
         roles=roles,
         team=team,

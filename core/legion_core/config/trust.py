@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
+from legion_core.config.exposure import vouch_for
 from legion_core.config.files import convert, editing, read_json
 from legion_core.config.paths import user_dir
 
@@ -31,3 +32,5 @@ def save_trust(project: Path, trusted: bool, cwd: Path | None = None) -> None:
             if folder.is_relative_to(project):
                 saved.pop(str(folder), None)
         saved[str(project)] = trusted
+    if trusted:
+        vouch_for(folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(project))

@@ -46,7 +46,8 @@ class PiBackend(Feature):
         default = self.config.settings.default_project_trust
         path, is_the_projects = locate(name, card, self.session.project)
         # It gets the keys.
-        if is_the_projects and decide_trust(Path(self.options.cwd), self.options.approve, default) != "trusted":
+        trust = decide_trust(Path(self.options.cwd), self.options.approve, default)
+        if is_the_projects and (trust != "trusted" or self.config.doubtful):
             why = f"The Pi extension {name} is not beside its card, and the project is not trusted to supply it."
             raise Refusal("FORBIDDEN", f"{why} The user can give its whole path, or run /trust.")
         return path

@@ -76,7 +76,7 @@ class Setup(Feature):
         if not self.config.untrusted or self.options.approve is False:
             return []
         how = "/trust changes that." if self.options.interactive else "--approve trusts it for one run."
-        return [f"This project is not trusted, so {self.config.untrusted_names} is ignored. {how}"]
+        return [f"{self.config.doubt}This project is not trusted, so {self.config.untrusted_names} is ignored. {how}"]
 
     async def inspect_machine(self) -> None:
         """What the app's header shows of the machine: the user's branch, and whether there is a sandbox."""
@@ -99,7 +99,9 @@ class Setup(Feature):
             return
         text = f"{self.config.root} has configuration of its own: {self.config.untrusted_names}. {_WHY_TRUST}"
         choices = ("trust", "don't trust", "not now")
-        answer = await self.supervisor.questions.ask(ROOT, "Trust this project?", text, choices, "not now")
+        answer = await self.supervisor.questions.ask(
+            ROOT, "Trust this project?", self.config.doubt + text, choices, "not now"
+        )
         try:
             if answer == "trust":
                 await self._trust("")

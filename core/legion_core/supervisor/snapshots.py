@@ -5,14 +5,15 @@ import logging
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from legion_core.config.exposure import exposing
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.tools import Access
@@ -122,11 +123,16 @@ class Snapshots:
         async with self._keeping(top, Call(turn, step, name, access=access, grace=GRACE if has_grace else 0), rewrites):
             yield
 
-    def merging(self, title: str, step: int, paths: Iterable[str]) -> AbstractAsyncContextManager[None]:
+    @asynccontextmanager
+    async def merging(self, title: str, step: int, paths: Collection[str]) -> AsyncIterator[None]:
         """For Legion's own change to the user's branch or files, which is undone by itself."""
+        from legion_core.workspace.protected import configuration_in
+
         title = self._services.masked(title)
         turn = Turn(self._services.session.key, -1, step, title, is_merge=True)
-        return self._keeping(self.project, Call(turn, turn, merged=frozenset(map(os.fsencode, paths))))
+        with exposing(str(self.project)) if any(map(configuration_in, paths)) else nullcontext():
+            async with self._keeping(self.project, Call(turn, turn, merged=frozenset(map(os.fsencode, paths)))):
+                yield
 
     @asynccontextmanager
     async def _keeping(self, top: Path, call: Call, rewrites: Rewrites | None = None) -> AsyncIterator[None]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from legion_core.config.exposure import exposing
 from legion_core.git.program import Git
 from legion_core.protocol.tools import Access
 from legion_core.system.files import within
@@ -49,6 +50,7 @@ class CheckoutView(View):
     _lingering = False  # at the last look, something that a command started was still running
 
     async def open(self) -> None:
+        self._stack.enter_context(exposing(str(self.folder), self.machine.shell.cwd))
         await self._find_protected()
         if self.purpose.guest:
             self.purpose.guest.furnish(self._protected)

@@ -32,8 +32,15 @@ def configuration(project: str, cwd: str) -> tuple[str, ...]:
     return *paths, *(path for path in map(os.path.realpath, users) if within(path, project))
 
 
+def configuration_in(relative: str) -> str:
+    """The name of the configuration that this path is part of, in whatever folder."""
+    return next((name for name in relative.split("/") if name in _CONFIGURATION), "")
+
+
 def protected_name(resolved: str, project: str, cwd: str) -> str:
     """The configuration that this path is part of, if any. A write to it needs the user's word."""
+    if within(resolved, project) and (name := configuration_in(os.path.relpath(resolved, project))):
+        return name
     for place in configuration(project, cwd):
         if within(resolved, os.path.realpath(place) if os.path.islink(place) else place):
             return os.path.basename(place)
