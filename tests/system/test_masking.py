@@ -42,7 +42,7 @@ SECRET = "Zq8/Lw+3&t=Vb7'k$Rm2xP0aYc5dHn9fJs4gTu6e"
 PRINTERS = [
     *("cat", "cut -c1-30", "head -c 40", "tail -c 30", "fold -w 7", "base64 -w 20", "base64 | tr +/ -_"),
     *("od", "od -c", "od -x", "od -An -tx1", "od -Ax -tx1z", "xxd", "xxd -p", "xxd -u -g1", "hexdump", "hexdump -C"),
-    'printf %q "$(cat)"',
+    *('printf %q "$(cat)"', "rev", "tr a-z A-Z", "grep --color=always -e Z -e 7 -e 5"),
 ]
 ENCODERS = {"url": quote_plus, "html": html.escape, "json": lambda text: json.dumps(json.dumps(text))}
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from legion_core.workspace.env_files import EnvFiles
 
 RELEARN_SECONDS = 10.0  # the user may log in somewhere, or write a `.env`, during a session
-PATIENCE = 0.3  # seconds that the first call waits for the search of the user's other projects
+PATIENCE = 5.0  # seconds of searching the user's other projects, after which they are told
 
 
 class Shells:
@@ -119,9 +119,11 @@ class Shells:
 
     async def _keep_secrets_known(self) -> None:
         """Before any output is shown: finds the user's own secrets, so that they are masked like providers' keys."""
-        if "_other_projects" not in self.__dict__:
+        if not self._other_projects.done():
             await asyncio.gather(self.env_files.current(), asyncio.wait([self._other_projects], timeout=PATIENCE))
-        others = self._other_projects.result() if self._other_projects.done() else []
+        if not self._other_projects.done():
+            self._services.warn("Tools wait until your other projects' .env files are found, to mask their secrets.")
+        others = await asyncio.shield(self._other_projects)
         env_files = [*await self.env_files.current(), *others]
         is_old = time.monotonic() - self._learnt_at > RELEARN_SECONDS or env_files != self._env_files
         if is_old or any(modified(path) != when for path, when in self._sources.items()):

@@ -13,13 +13,15 @@ SHORTEST = 8  # local servers are given stand-ins such as "none" or "ollama", an
 
 Span = tuple[int, int]
 
-_FILLER = b" \t\r\n\\'\"+"  # what wrapping, quoting and columns add. It is dropped from secrets and output alike.
+_FILLER = b" \t\r\n\0\\'\"+"  # what wrapping, quoting, columns and UTF-16 add. Secrets and output both lose it.
 _IS_KEPT = bytes(byte not in _FILLER for byte in range(256))
 _ARMOUR = rb"-----[A-Z ]+-----"
 _ESCAPE = rb"%([0-9A-Fa-f]{2})|\\x([0-9A-Fa-f]{2})|\\u([0-9A-Fa-f]{4})|\\[nrt]|&(amp|lt|gt|quot|#x?[0-9]{2});"
+_ESCAPE += rb"|\x1b\[[0-9;]*[mK]"  # colour, as `grep` puts around a match
 _ENTITIES = {b"amp": b"&", b"lt": b"<", b"gt": b">"}
 _DUMP_ROW = rb"0(?<![^\n]0)[0-9a-f]{5,7}(?::((?: [0-9A-Fa-f]{2,8})+).*| (.{0,300}?)(?:  [|>].*[|<])?(?![^\n]))"
-_TORN = rb"(?:0(?<![^\n]0)(?:[0-9a-f]{5,7}[: ].*|[0-9a-f]{0,7})|%\w?|\\(?:[ux]\w{0,3})?|&[\w#]{0,4})\Z"  # by a chunk
+# An escape or a row that the end of a chunk has cut.
+_TORN = rb"(?:0(?<![^\n]0)(?:[0-9a-f]{5,7}[: ].*|[0-9a-f]{0,7})|%\w?|\\(?:[ux]\w{0,3})?|&[\w#]{0,4}|\x1b[\[0-9;]*)\Z"
 _TAIL = 400  # bytes in which a few rows of a dump fit
 
 
@@ -31,7 +33,9 @@ def in_base64(data: bytes) -> set[bytes]:
 
 def _forms(secret: bytes) -> Iterator[bytes]:
     secret = re.sub(_ARMOUR, b"", secret) if secret.startswith(b"-----") else secret
-    yield secret
+    yield from (secret, secret[::-1])
+    if len(re.findall(rb"\d\D", secret)) > 1:  # words in another case may well be names in the project
+        yield from (secret.lower(), secret.upper())
     for encoded in in_base64(secret):
         yield encoded
         yield encoded.replace(b"+", b"-").replace(b"/", b"_")
@@ -83,7 +87,7 @@ class _Reading:
 
 def _readings(data: bytes) -> Iterator[_Reading]:
     yield _Reading(data, [], _cells)
-    if (b"%" in data or b"\\" in data or b"&" in data) and (escapes := list(re.finditer(_ESCAPE, data))):
+    if any(mark in data for mark in b"%\\&\x1b") and (escapes := list(re.finditer(_ESCAPE, data))):
         yield _Reading(data, escapes, _unescaped)
     if (data.startswith(b"0") or b"\n0" in data) and (rows := list(re.finditer(_DUMP_ROW, data))):
         yield _Reading(data, rows, _cells)

@@ -110,7 +110,8 @@ class UndoFeature(Feature):
         await asyncio.sleep(WARM_UP_SECONDS)
         if self.tree.root.status == "running":
             snapshots = self.supervisor.snapshots
-            await snapshots.use(snapshots.project, lambda history: history.snapshot(everything=True))
+            scan = snapshots.use(snapshots.project, lambda history: history.snapshot(everything=True))
+            await asyncio.gather(scan, self.supervisor.shells.learn_secrets())
             await snapshots.prune_if_due()
 
     async def before_call(self, node: Node, permit: Permit) -> None:
