@@ -1,5 +1,6 @@
 """What a race's node does in place of calling a model. Each step is kept in its job, for a new run to go on."""
 
+import asyncio
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -43,8 +44,8 @@ class RaceDriver:
             winner = self._race.attempt(self._race.winner)
             if not self._author(winner).live:
                 await hand_back(self._pipeline, self._job, winner)
-        await self._wait()
         if not self._race.winner:
+            await self._wait_and_score()
             await self._choose()
         if self._race.winner:
             await self._wait()
@@ -87,6 +88,25 @@ class RaceDriver:
             return not live
 
         await self._jobs.tree.until(is_over, self._node.key)
+
+    async def _wait_and_score(self) -> None:
+        """The slowest attempt then leaves only its own row and column to be run."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._score_those_that_end())
+            await self._wait()
+
+    async def _score_those_that_end(self) -> None:
+        scored: list[Attempt] = []
+        while True:
+            await self._jobs.tree.until(lambda: self._ended() not in (scored, []), self._node.key)  # noqa: B023
+            scored = self._ended()
+            if len(scored) == len(self._race.attempts):
+                return
+            with suppress(Refusal):  # the last scoring will meet it again
+                await self._scoring.score(scored)
+
+    def _ended(self) -> list[Attempt]:
+        return [attempt for attempt in self._race.attempts if not self._author(attempt).live]
 
     def _has_orders(self) -> bool:
         return any(letter.kind == "steer" for letter in self._supervisor.inboxes.letters(self._node))

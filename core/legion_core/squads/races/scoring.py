@@ -33,11 +33,16 @@ class Scoring:
     def __init__(self, jobs: Jobs, verification: Verification) -> None:
         self._jobs = jobs
         self._verification = verification
+        self._findings: dict[tuple[str, Batch], tuple[Finding, ...]] = {}  # by tree
 
     async def score(self, attempts: list[Attempt]) -> None:
+        """It runs nothing again that an earlier call ran."""
         for attempt in attempts:
             await self.measure(attempt)
-        entries = [await self._take_apart(attempt) for attempt in attempts if not attempt.dropped]
+        jobs = [(attempt, self._jobs.all[attempt.node or 0]) for attempt in attempts if not attempt.dropped]
+        entries = [Entry(attempt, job, job.delivered) for attempt, job in jobs if job.delivered]
+        for entry in entries:
+            await self._take_apart(entry)
         await asyncio.gather(*(self._run_all(entry, entries) for entry in entries))
 
     async def measure(self, attempt: Attempt) -> None:
@@ -51,25 +56,22 @@ class Scoring:
         if not node.ok or job.delivered is None:
             attempt.dropped = "it changed no file" if node.ok else node.reason.strip() or "it gave no verdict"
             return
-        size = await reading.size(await self._jobs.repository(), job.base.tree, job.delivered.commit.tree)
+        tree = job.delivered.commit.tree
+        size = await reading.size(await self._jobs.repository(), job.base.tree, tree)
         attempt.dropped = ""
         attempt.insertions = size.insertions
         attempt.deletions = size.deletions
         attempt.grade = job.evidence.grade if job.evidence else None
         attempt.overruled = job.evidence.overruled if job.evidence else ()
 
-    async def _take_apart(self, attempt: Attempt) -> Entry:
-        assert attempt.node is not None
-        job = self._jobs.all[attempt.node]
-        assert job.delivered
-        entry = Entry(attempt, job, job.delivered)
+    async def _take_apart(self, entry: Entry) -> None:
+        job = entry.job
         trees = ChangeTrees(await self._jobs.repository(), entry.change.base, entry.change.commit)
         facts = (await trees.read(await self._verification.checks(job, self._jobs.commands(job)))).facts
         entry.code = await trees.commit("old-tests")
         if facts.new_tests:
             entry.tests = await trees.commit("new-tests")
             entry.only = facts.only
-        return entry
 
     async def _run_all(self, entry: Entry, entries: list[Entry]) -> None:
         entry.attempt.scores = {}
@@ -81,17 +83,20 @@ class Scoring:
         """None if there are no tests, or no answer."""
         if author.tests is None:
             return None
-        if author is entry:
+        if author.code.tree == entry.code.tree:  # they have passed on this very code
             return Score(len(author.added) or 1)
         repository = await self._jobs.repository()
         base = entry.change.base
         merged = await repository.merge(entry.code, base, author.tests)
         if merged.conflicts:  # as when tests stand in the source's own file, beside the change
             return None
-        both = await repository.commit(merged.tree, base.id, "One attempt's code with another's tests")
         checks = await self._verification.checks(entry.job, self._jobs.commands(entry.job))
-        trials = await self._verification.trials(entry.job, Change(base, both))
-        return _score(await trials.compare(Batch(checks, only=author.only, terse=True), retry=False), author.added)
+        batch = Batch(checks, only=author.only, terse=True)
+        if (merged.tree, batch) not in self._findings:
+            both = await repository.commit(merged.tree, base.id, "One attempt's code with another's tests")
+            trials = await self._verification.trials(entry.job, Change(base, both))
+            self._findings[merged.tree, batch] = await trials.compare(batch, retry=False)
+        return _score(self._findings[merged.tree, batch], author.added)
 
 
 def _score(findings: tuple[Finding, ...], added: tuple[str, ...]) -> Score | None:
