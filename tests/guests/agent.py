@@ -3,6 +3,7 @@
 @@ sh COMMAND      runs it unasked         @@ tool NAME JSON   calls one of Legion's tools
 @@ ask COMMAND     asks first              @@ cost DOLLARS     reports its total
 @@ write PATH      asks, and shows a diff  @@ hang             until it is cancelled
+@@ choices         says its mode and model
 
 Then it says what it was told, and gives its verdict. The tests hold both sides to the protocol's own schema.
 """
@@ -29,6 +30,7 @@ class Agent:
     def __init__(self):
         self.cancelled = threading.Event()
         self.answers = SimpleQueue()
+        self.choices = []
 
     def hear(self, message):
         params = message.get("params")
@@ -40,10 +42,13 @@ class Agent:
                 self.session = params.get("sessionId") or os.urandom(4).hex()
                 if "sessionId" in params:
                     self.say("REPLAYED")
-                send(id=message["id"], result={"sessionId": self.session})
+                send(id=message["id"], result={"sessionId": self.session, "models": {}})
             case "session/prompt":
                 self.cancelled.clear()
                 threading.Thread(target=self.work, args=[message["id"], params["prompt"]], daemon=True).start()
+            case "session/set_mode" | "session/set_model":
+                self.choices.append(params.get("modeId") or params["modelId"])
+                send(id=message["id"], result={})
             case "session/cancel":
                 self.cancelled.set()
             case None:
@@ -111,6 +116,9 @@ class Agent:
             result = json.loads(relay.stdout.readline())["result"]
         self.update("tool_call_update", toolCallId=name, status="completed")
         self.say(f"It answered: {result['content'][0]['text']}\n")
+
+    def do_choices(self, rest):
+        self.say(f"Chosen: {' '.join(self.choices)}\n")
 
     def do_cost(self, dollars):
         self.update("usage_update", used=100, size=1000, cost={"amount": float(dollars), "currency": "USD"})

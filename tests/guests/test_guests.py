@@ -14,6 +14,7 @@ from legion_core.config.choice import choose_model
 from legion_core.config.guests import named_by
 from legion_core.config.load import load_config
 from legion_core.guests import briefing, client, driver, program
+from legion_core.guests.calls import ForeignCall
 from legion_core.protocol.commands import Interrupt, Prompt, Rewind, SetCap, SetMode, Undo
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import AssistantMessage, Thinking, ToolResultMessage, text_of
@@ -111,6 +112,44 @@ def test_opencode_is_given_the_file_that_it_cannot_make_in_the_projects_settings
     assert (own / ".gitignore").read_text() == "mine"
     assert not absent.exists()
     assert not list(elsewhere.iterdir())
+
+
+async def test_each_vendors_agent_is_started_as_it_needs(project, monkeypatch, by_the_book):
+    await need_bubblewrap()
+    monkeypatch.setattr(driver, "RETRY_SECONDS", 0)
+    project.commit({"opencode.json": '{"share": "disabled"}'})
+    agent = f"exec {' '.join(AGENT)}"
+    install(project, monkeypatch, "gemini", f'test "$GEMINI_CLI_TRUST_WORKSPACE" && {agent}')
+    install(
+        project, monkeypatch, "opencode", f"""echo '{{"$schema": "", "share": "disabled"}}' >opencode.json; {agent}"""
+    )
+    complaint = 'level=ERROR message="stream error" small=false agent=build error.error="Quota used up"'
+    guest(project, "limited", ["sh", "-c", f"{READY}read -r _; echo '{complaint}' >&2; sleep 600", "opencode"])
+    tasks = [
+        {"agent": "gemini", "name": "g", "task": steps("choices"), "model": "acp/gemini/pro"},
+        {"agent": "opencode", "name": "o", "task": steps("write made.txt")},
+        {"agent": "limited", "name": "l", "task": "Work."},
+    ]
+    last = await project.play(lambda turn: say("Over.") if turn.step else call("subagent", tasks=tasks))
+    assert "Chosen: default pro" in last.everything
+    assert "OpenCode failed, after retrying for 0 s: Quota used up" in last.everything
+    assert project.read(Path(project.nodes()["root.o"].cwd, "opencode.json")) == '{"share": "disabled"}'
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        {"kind": "execute", "rawInput": {"server": "legion", "tool": "bash"}},
+        {"kind": "other", "title": "mcp__legion__bash"},
+        {"kind": "other", "title": "legion_bash"},
+        {"title": "git status", "_meta": {"gemini-cli": {"mcp": {"server_name": "legion", "tool_name": "bash"}}}},
+    ],
+)
+def test_a_call_of_legions_tool_is_known_as_each_vendor_reports_it(report):
+    foreign = ForeignCall("1", "/")
+    foreign.update({"toolCallId": "1"} | report)
+    assert foreign.is_one_of(["bash"])
+    assert not foreign.is_one_of(["subagent"])
 
 
 def test_installed_agents_are_roles_and_cards_can_name_them(project, monkeypatch):

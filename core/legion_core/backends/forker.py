@@ -139,7 +139,7 @@ async def _serve(channel: socket.socket, scope: Scope, pid: int, pipes: list[int
                 source, sink = pipes
                 command = f"exec {shlex.join(argv)} <&{source} >&{sink} {source}<&- {sink}>&-"
                 shell = replace(scope.shell, program=None, prefix=None)
-                return await process.run_shell(command, shell, None, pipes=(source, sink))
+                return await process.run_shell(command, shell, None, on_output, (source, sink))
             case Hold(tag, clocks, processes):
                 for child in [child for child, owner in process.running.items() if owner == tag]:
                     child.hold_clock(clocks)

@@ -74,13 +74,13 @@ class ForkedExecutor:
     async def execute(self, command: str, seconds: float) -> Finished:
         return await self._until_finished(Execute(command, seconds))
 
-    async def host(self, argv: tuple[str, ...]) -> Finished:
-        return await self._until_finished(Host(argv))
+    async def host(self, argv: tuple[str, ...], on_stderr: Callable[[str], None]) -> Finished:
+        return await self._until_finished(Host(argv), on_stderr)
 
-    async def _until_finished(self, order: Execute | Host) -> Finished:
+    async def _until_finished(self, order: Execute | Host, on_output: Callable[[str], None] | None = None) -> Finished:
         self._tell_secrets()
         try:
-            done: Finished = await self._child.ask(order, Finished)
+            done: Finished = await self._child.ask(order, Finished, on_output)
         except Lost:
             raise Refusal("STOPPED", "the process that ran it was killed") from None
         return done

@@ -28,6 +28,10 @@ class Guest(Struct, frozen=True, kw_only=True):
     # A project's settings for it could be the work that it is to judge, so a read-only one does without them.
     project_folder: str = ""
     project_ignores: str = ""  # what it puts in that folder's .gitignore; it stops if it can neither find nor make one
+    adds_schema_to: tuple[str, ...] = ()  # a project's files, as it starts
+    retrying: str = ""  # a pattern for the line of its stderr that says why it waits, where the protocol hears nothing
+    mode: str = ""  # of its session: the one in which it asks, and does not judge calls itself
+    env: dict[str, str] = {}
     reading_env: dict[str, str] = {}
     trusting_env: dict[str, str] = {}  # has it leave confinement to Legion's sandbox
     asking_env: dict[str, str] = {}  # has it ask before all that it can, for when the user has rules
@@ -72,6 +76,7 @@ KNOWN = (
         sign_in="claude auth login",
         hosts=("api.anthropic.com", "claude.ai", "platform.claude.com"),
         project_folder=".claude",
+        mode="default",
         folders=("$CLAUDE_CONFIG_DIR",),
         writable=("$CLAUDE_CONFIG_DIR/.credentials.json",),
         readable=(
@@ -91,6 +96,9 @@ KNOWN = (
         hosts=("cloudcode-pa.googleapis.com", "generativelanguage.googleapis.com", "oauth2.googleapis.com"),
         chores=("play.googleapis.com",),
         project_folder=".gemini",
+        mode="default",
+        # In a folder that it does not trust, it reads no key from its .env and starts no MCP server.
+        trusting_env={"GEMINI_CLI_TRUST_WORKSPACE": "true"},
         folders=("$GEMINI_CLI_HOME/.gemini",),
         writable=_inside("$GEMINI_CLI_HOME/.gemini", "oauth_creds.json google_accounts.json"),
         readable=_inside(
@@ -115,6 +123,9 @@ KNOWN = (
         ),
         project_folder=".opencode",
         project_ignores=".gitignore bun.lock node_modules package.json package-lock.json",
+        adds_schema_to=("opencode.json", "opencode.jsonc", *_inside(".opencode", "opencode.json opencode.jsonc")),
+        retrying=r'.*message="stream error".* small=false .*error\.error="(.*)"',
+        env={"OPENCODE_PRINT_LOGS": "1", "OPENCODE_LOG_LEVEL": "ERROR"},
         reading_env={"OPENCODE_DISABLE_PROJECT_CONFIG": "1"},
         asking_env={"OPENCODE_PERMISSION": '{"edit": "ask", "bash": "ask", "read": "ask", "webfetch": "ask"}'},
     ),

@@ -67,6 +67,8 @@ class ForeignCall:
         match update.get("_meta"):
             case {"terminal_output_delta": {"data": str(data)}} | {"terminal_output": {"data": str(data)}}:
                 self._printed = (self._printed + data)[-MAX_BYTES:]
+            case {"gemini-cli": {"mcp": {"server_name": str(server), "tool_name": str(tool)}}}:
+                self.report.raw_input = {"server": server, "tool": tool}  # as Codex names it
 
     @property
     def has_ended(self) -> bool:
@@ -80,8 +82,8 @@ class ForeignCall:
         """Whether it calls one of Legion's tools, which is judged and recorded when it arrives."""
         if self._input.get("server") == SERVER and "command" not in self._input:
             return self._input.get("tool") in list(tools)
-        named = re.match(rf"(?:mcp__)?{SERVER}(?:__|_|: |\.|/)(\w+)|(\w+) \({SERVER} MCP", self.report.title or "")
-        return bool(named and self.report.kind in (None, "other") and (named[1] or named[2]) in tools)
+        named = re.match(rf"(?:mcp__)?{SERVER}(?:__|_|: |\.|/)(\w+)", self.report.title or "")
+        return bool(named and self.report.kind in (None, "other") and named[1] in tools)
 
     def as_calls(self) -> list[ToolCall]:
         """One for each file that it touches."""

@@ -80,16 +80,26 @@ class Client:
         place = {"cwd": cwd, "mcpServers": servers}
         if earlier and self._reopen:
             with suppress(Refusal):
-                await self._ask_at_start(self._reopen, place | {"sessionId": earlier})
+                opened = await self._ask_at_start(self._reopen, place | {"sessionId": earlier})
                 self.session = earlier
         if not self.session:
-            self.session = self._read(NewSessionResponse, await self._ask_at_start("session/new", place)).session_id
+            opened = await self._ask_at_start("session/new", place)
+            self.session = self._read(NewSessionResponse, opened).session_id
+        if self._guest.mode:
+            await self._ask_at_start("session/set_mode", {"sessionId": self.session, "modeId": self._guest.mode})
         if model:
-            choice = {"sessionId": self.session, "configId": "model", "value": model}
-            try:
+            await self._set_model(model, opened)
+
+    async def _set_model(self, model: str, opened: object) -> None:
+        """Gemini CLI has only the protocol's earlier method."""
+        try:
+            if isinstance(opened, dict) and "models" in opened and "configOptions" not in opened:
+                await self._ask_at_start("session/set_model", {"sessionId": self.session, "modelId": model})
+            else:
+                choice = {"sessionId": self.session, "configId": "model", "value": model}
                 await self._ask_at_start("session/set_config_option", choice)
-            except Refusal as refusal:
-                raise Refusal("MODEL_NOT_FOUND", f"Its model could not be set to {model}: {refusal.message}") from None
+        except Refusal as refusal:
+            raise Refusal("MODEL_NOT_FOUND", f"Its model could not be set to {model}: {refusal.message}") from None
 
     async def prompt(self, blocks: list[Json]) -> tuple[str, Json]:
         """Why it stopped, and its tokens if it counts them."""

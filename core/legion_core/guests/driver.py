@@ -25,6 +25,7 @@ from legion_core.supervisor.node_context import NodeContext
 
 SILENT_SECONDS = 600.0
 SILENT_IN_A_CALL_SECONDS = 3600.0
+RETRY_SECONDS = 120.0  # some would wait hours for a quota
 LOOK_SECONDS = 0.5  # between looks at what rings no bell: the mode, the cap and the clock
 CANCEL_SECONDS = 5.0  # for it to end a prompt that was cancelled; after that its process is ended
 TOOL_SECONDS = 45.0  # agents give up on an MCP call after a minute
@@ -225,6 +226,8 @@ class GuestDriver:
         program = visit.program
         if program.is_held or self._questions or (self._own_calls and narrator.calls):  # it is Legion's turn to speak
             program.heard_at = time.monotonic()
+        if program.retrying and not narrator.calls and time.monotonic() - program.retrying_since > RETRY_SECONDS:
+            program.fail(f"failed, after retrying for {RETRY_SECONDS:g} s: {program.retrying}")
         limit = SILENT_IN_A_CALL_SECONDS if narrator.calls else SILENT_SECONDS
         if time.monotonic() - program.heard_at > limit:
             program.fail(f"was silent for {limit:g} s. It has hung, or is waiting out a rate limit.")

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import re
 import sys
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ from msgspec import DecodeError
 from legion_core.backends.confined import CHORE_SECONDS
 from legion_core.backends.json_lines import JsonLines, how_it_ended
 from legion_core.backends.rpc import ForkedExecutor, Forker
+from legion_core.config.guests import Guest
 from legion_core.llm.codec import Json
 from legion_core.protocol.errors import Refusal
 from legion_core.workspace.scope import Scope
@@ -30,8 +32,16 @@ _SHORT_REST_SECONDS = 0.025  # when the user is reading along, or it would wait:
 class Program:
     """Its updates go straight to `on_update`, in order and without the library's cost. It fails once, with a cause."""
 
-    def __init__(self, name: str, on_update: Callable[[Json], None], is_watched: Callable[[], bool]) -> None:
-        self.name = name
+    def __init__(
+        self,
+        guest: Guest,
+        on_update: Callable[[Json], None],
+        is_watched: Callable[[], bool],
+        on_retrying: Callable[[str], None],
+    ) -> None:
+        self.name = guest.title or guest.name
+        self.retrying = ""  # why, if it has said nothing since
+        self.retrying_since = 0.0
         self.pid: int | None = None
         self.heard_at = time.monotonic()
         self.is_held = False  # it waits for the user, so its silence is no fault
@@ -39,6 +49,9 @@ class Program:
         self.fault: asyncio.Future[str] = self._loop.create_future()
         self._on_update = on_update
         self._is_watched = is_watched
+        self._on_retrying = on_retrying
+        self._retry_pattern = guest.retrying
+        self._retry_line = ""
         self._has_asked = False
         self._full_at = 0.0  # when its pipe was last full
         self._messages: asyncio.Queue[Json | None] = asyncio.Queue()
@@ -104,13 +117,24 @@ class Program:
 
     async def _run(self, inside: ForkedExecutor, argv: tuple[str, ...]) -> None:
         try:
-            done = await inside.host(argv)
+            done = await inside.host(argv, self._hear_stderr)
         except Refusal as refusal:
             self.fail(f"was lost: {refusal.message}.")
             return
         while not self.fault.done() and self._read():
             pass
         self._end(how_it_ended(self.name, 128 - done.code if done.code > 128 else done.code, done.output))
+
+    def _hear_stderr(self, latest: str) -> None:
+        found = list(re.finditer(f"(?m)^{self._retry_pattern}", latest)) if self._retry_pattern else []
+        if not found or found[-1][0] == self._retry_line:
+            return
+        self._retry_line = found[-1][0]
+        self.catch_up()
+        if not self.retrying:
+            self.retrying = found[-1][1][:500]
+            self.retrying_since = time.monotonic()
+            self._on_retrying(self.retrying)
 
     def _end(self, why: str) -> None:
         if self.fault.done():
@@ -142,6 +166,7 @@ class Program:
         except BlockingIOError:
             return 0
         self.heard_at = time.monotonic()
+        self.retrying = ""
         self.count("bytes", len(chunk))
         self._is_streaming = True
         self._messages_read = 0

@@ -16,6 +16,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.tools import ToolSpec
 from legion_core.supervisor.node_context import NodeContext
 from legion_core.tools.toolbox import CHECKOUT_SPECS, SPECS
+from legion_core.workspace.guest import settings_kept
 from legion_core.workspace.view import View
 
 
@@ -57,7 +58,7 @@ class Visit:
         self._guest = context.supervisor.config.models.guest(context.model.id)
         self._is_in_call = is_in_call
         self._stack = AsyncExitStack()
-        self.program = Program(self._guest.title or self._guest.name, on_update, self._is_watched)
+        self.program = Program(self._guest, on_update, self._is_watched, self._note_retrying)
 
     async def open(self, earlier: str, permits: Callable[[Json], Awaitable[bool]], tools: ToolServer) -> None:
         context = self._context
@@ -68,14 +69,19 @@ class Visit:
         self._stack.push_async_callback(workspace.release)
         self._stack.callback(tools.close)
         server = await tools.open(self.view.scratch.open)
-        await self._start_program()
-        self.client = Client(self._guest, self.program, permits)
-        self._stack.push_async_callback(self.client.close)
-        await self.client.initialize()
-        await self.client.open(earlier, self.cwd, [server], context.model.id.partition("/")[2])
+        with settings_kept(self._guest, Path(context.node.cwd), self.view.folder):
+            await self._start_program()
+            self.client = Client(self._guest, self.program, permits)
+            self._stack.push_async_callback(self.client.close)
+            await self.client.initialize()
+            await self.client.open(earlier, self.cwd, [server], context.model.id.partition("/")[2])
 
     def _is_watched(self) -> bool:
         return self._context.key in self._context.supervisor.watched
+
+    def _note_retrying(self, why: str) -> None:
+        self._context.show(f"retrying: {why}")
+        self._context.supervisor.warn(f"{self._context.node.id}: {why}; {self.program.name} is retrying")
 
     def _note_asking(self, asking: bool) -> None:
         self._context.held("your answer about a host" if asking else "")
@@ -94,7 +100,9 @@ class Visit:
         tag = supervisor.owner.tag(str(context.key))
         cwd = Path(context.node.cwd)
         scope = self.view.scope(tag, cwd, install=False, access="read_only" if self.terms.is_planning else "confined")
-        env = self._guest.asking_env if self.terms.must_ask else self._guest.trusting_env if is_confined else {}
+        guest = self._guest
+        env = guest.env | (guest.trusting_env if is_confined else {})
+        env |= guest.asking_env if self.terms.must_ask else {}
         scope.shell = replace(scope.shell, env=scope.shell.env | env)
         self.cwd = scope.shell.cwd
         argv = tuple(map(os.path.expanduser, self._guest.command))

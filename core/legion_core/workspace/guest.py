@@ -1,9 +1,10 @@
 """What the workspace of another vendor's agent has, and no other: that agent's login, settings and state."""
 
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from legion_core.config.guests import Guest
 from legion_core.system.files import within
@@ -12,6 +13,9 @@ from legion_core.workspace.credentials import existing, folder_of
 from legion_core.workspace.layout import resolved
 from legion_core.workspace.protected import Protected
 from legion_core.workspace.rules import READ, WRITE, Rule, Rules
+
+_SCHEMA = b'"$schema"'
+_LARGEST_SETTINGS = 1 << 20
 
 
 class GuestHome:
@@ -59,6 +63,28 @@ class GuestHome:
     def program_files(self) -> list[str]:
         """They must be in sight, wherever they lie."""
         return [path for word in self.guest.command if os.path.isabs(path := os.path.expanduser(word))]
+
+
+@contextmanager
+def settings_kept(guest: Guest, cwd: Path, top: Path) -> Iterator[None]:
+    """Around its start. A file is held open, so wherever a link leads, it is given back only what it held."""
+    folders = [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(top)]
+    with ExitStack() as stack:
+        for path in filter(Path.is_file, (folder / name for folder in folders for name in guest.adds_schema_to)):
+            with suppress(OSError):
+                file = stack.enter_context(path.open("r+b", buffering=0))
+                held = file.read(_LARGEST_SETTINGS)
+                if _SCHEMA not in held and len(held) < _LARGEST_SETTINGS:
+                    stack.callback(_take_schema_out, file, held)
+        yield
+
+
+def _take_schema_out(file: BinaryIO, held: bytes) -> None:
+    file.seek(0)
+    if _SCHEMA in file.read(_LARGEST_SETTINGS):
+        file.seek(0)
+        file.write(held)
+        file.truncate()
 
 
 def _link(own: Path, users: Path, paths: list[str]) -> None:
