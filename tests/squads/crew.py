@@ -1,7 +1,6 @@
 """Drives agents by hand, a reply at a time, in a real engine."""
 
 import asyncio
-from collections import defaultdict
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 
@@ -15,11 +14,18 @@ def contract_of(*commands, more=""):
     return "# Goal\n\n```legion-verify\n" + "\n".join(commands) + f"\n```\n{more}"
 
 
+class Futures(dict):
+    def __missing__(self, key):
+        return self.setdefault(key, Future())  # two threads may ask at once, and `defaultdict` would keep the last
+
+
 class Puppet:
     """An agent that says what the test tells it to. Each step returns what it heard next."""
 
     def __init__(self, model, name):
-        self._answers, self._turns, self._step = defaultdict(Future), defaultdict(Future), 0
+        self._answers = Futures()
+        self._turns = Futures()
+        self._step = 0
         self.cue = model.part(name, self._play)
 
     async def _play(self, turn):
