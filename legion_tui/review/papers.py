@@ -29,7 +29,7 @@ _MOST = 100_000  # characters of one paper
 _FENCES = re.compile(r"^```legion-(verify|owners)\b", re.MULTILINE)
 _CAPTIONS = {"verify": "**Verified by**\n\n```sh", "owners": "**Owners**\n\n```yaml"}
 _NEEDS_UNCOMMITTED = "! Needs your uncommitted work: commit that and merge, or apply this (a)."
-_ASIDES = {"note": "an unfinished note (r)", "message": "an unfinished commit message (w)"}
+_ASIDES = {"note": "an unfinished note: r", "message": "an unfinished commit message: w"}
 _MISSING = {
     "Contract": ("No contract", "This work did not come from a squad."),
     "Verdict": ("Not reviewed", "No reviewer has judged this work."),
@@ -74,7 +74,7 @@ def _unfinished(comments: list[Comment]) -> list[str]:
     typed = [comment for comment in comments if comment.typing and not comment.is_sent]
     count = len(proper(typed))
     tokens = {comment.token.partition(" ")[0] for comment in typed}
-    said = [f"{plural(count, 'unfinished comment')} (}})"] if count else []
+    said = [f"{plural(count, 'unfinished comment')}: }}"] if count else []
     return said + [words for token, words in _ASIDES.items() if token in tokens]
 
 

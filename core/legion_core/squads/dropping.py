@@ -16,7 +16,7 @@ from legion_core.protocol.records import MergeRequest, NodeName
 from legion_core.squads.pipeline import Pipeline
 
 _LEFT_OUT = "\nLeft out in review: {}.\n"  # since the author's commit message may describe it
-_REWORD = "If its commit message is out of date now, w in /mr or `legion mr reword` changes it."
+_REWORD = "To change its commit message too: w in /mr, or `legion mr reword`."
 
 
 @naming_disk_faults
@@ -43,7 +43,7 @@ async def drop(pipeline: Pipeline, command: DropFromMr) -> str:
             job.drop_commits.append(job.delivered.commit.id)
         jobs.ledger.save(job)
     pipeline.requests.tell_parent(job, f"The user dropped {what} from {mr.id}.")
-    return f"Dropped {what} from {mr.id}. {assurance(mr)}\nIt is kept for {keepsakes.DAYS} days, in {file}.\n{_REWORD}"
+    return f"Dropped {what} from {mr.id}. {assurance(mr)}\n{_REWORD}\nIt is kept for {keepsakes.DAYS} days, in {file}."
 
 
 async def restore(pipeline: Pipeline, name: NodeName | None) -> str:

@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from legion_core.protocol.describe import in_tree_order, listing, title_of, tree_line
 from legion_core.protocol.errors import Refusal
+from legion_core.protocol.events import Notice
 from legion_core.protocol.messages import FROM_LEGION, AssistantMessage, Envelope, text_of
 from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
@@ -192,5 +193,6 @@ class Mailbox(Feature):
         if not (said := await self.tree.unless(is_moot, asker.key, asking)):
             return ""
         said = supervisor.masked(said)
+        supervisor.ledger.emit(Notice(f"You answered {asker.name}: {said}"))
         supervisor.send(root, "mail", f"The user answered {asker.id}: {said}", "quiet", envelope=FROM_LEGION)
         return "" if said == LET_IT_DECIDE else said
