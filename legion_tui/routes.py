@@ -15,6 +15,7 @@ from legion_tui.widgets.page import Page
 
 if TYPE_CHECKING:
     from legion_core.ledger.inbox import Summary
+    from legion_tui.home.inbox import Position
 
 KEYS = ("f1", "f2", "alt+g", "ctrl+p", "ctrl+q", "ctrl+r", "ctrl+z")  # they work on every page
 
@@ -147,14 +148,14 @@ class Routes:
         app = self._app
         return app.options.interactive and (isinstance(app.screen, ReviewScreen) or not awaiting_user(app.view))
 
-    def _open_inbox(self, is_everywhere: bool = False) -> None:
-        from legion_tui.home.inbox import InboxScreen
+    def _open_inbox(self, position: "Position | None" = None) -> None:
+        from legion_tui.home.inbox import InboxScreen, Position
 
-        self._show(InboxScreen, lambda: InboxScreen(self._visit, is_everywhere))
+        self._show(InboxScreen, lambda: InboxScreen(self._visit, position or Position()))
 
-    def _visit(self, summary: "Summary", one: Waiting, is_everywhere: bool) -> None:
+    def _visit(self, summary: "Summary", one: Waiting, position: "Position") -> None:
         session = self._app.view.session
-        open_it = partial(self._open_waiting, one, is_everywhere)
+        open_it = partial(self._open_waiting, one, position)
         if session and session.key == summary.id:
             open_it()
         else:
@@ -162,7 +163,7 @@ class Routes:
             resume = one.kind == "paused" or not (summary.paused or one.kind == "failure")
             self._lifecycle.visit(summary.id, summary.project, resume, open_it)
 
-    def _open_waiting(self, one: Waiting, is_everywhere: bool) -> None:
+    def _open_waiting(self, one: Waiting, position: "Position") -> None:
         """Over the inbox, so that Esc leads back to it. A question opens by itself."""
         app = self._app
         if one.kind == "paused" or (one.kind == "failure" and one.name == "root"):
@@ -170,7 +171,7 @@ class Routes:
             if one.kind == "paused" and app.view.session:
                 self._lifecycle.switch(app.view.session.key)
             return
-        self._open_inbox(is_everywhere)
+        self._open_inbox(position)
         if one.kind == "mr":
             self.follow("/mr", one.name)
         elif one.kind == "failure":

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePath
 from typing import ClassVar
 
+from msgspec import Struct
 from rich.segment import Segment
 from textual.app import ComposeResult
 from textual.binding import BindingType
@@ -17,6 +18,13 @@ from legion_tui.widgets.listing import Listing, Sheet
 from legion_tui.widgets.panes import PanesPage
 
 POLL = 3  # seconds
+
+
+class Position(Struct, frozen=True):
+    """Where the user was in the inbox, to return to after a visit."""
+
+    is_everywhere: bool = False
+    key: str | None = None
 
 
 class Things(Listing):
@@ -124,11 +132,12 @@ class InboxScreen(PanesPage):
     SAYS_RATE = False
     subject = "inbox"
 
-    def __init__(self, visit: Callable[[Summary, Waiting, bool], object], is_everywhere: bool) -> None:
+    def __init__(self, visit: Callable[[Summary, Waiting, Position], object], position: Position) -> None:
         super().__init__()
         self._visit = visit
         self.pane = self.things = Things(self._moved)
-        self.things.is_everywhere = is_everywhere
+        self.things.is_everywhere = position.is_everywhere
+        self._start = position.key
         self.details = Details(self.things).add_class("under")
 
     def compose(self) -> ComposeResult:
@@ -165,6 +174,9 @@ class InboxScreen(PanesPage):
 
     async def _read(self) -> None:
         self.things.fill(await asyncio.to_thread(inbox, Path(self.app.options.cwd), self.things.is_everywhere))
+        if self._start in self.things.keys:
+            self.things.cursor = self._start
+        self._start = None
         self._moved()
 
     def action_toggle_projects(self) -> None:
@@ -180,7 +192,7 @@ class InboxScreen(PanesPage):
         elif not Path(summary.project).is_dir():
             self.say(f"{summary.project} is gone. If it has moved, run `legion` in its new place.", error=True)
         else:
-            self._visit(summary, one, self.things.is_everywhere)
+            self._visit(summary, one, Position(self.things.is_everywhere, self.things.cursor))
 
     def action_dismiss_thing(self) -> None:
         if not self.things.chosen:

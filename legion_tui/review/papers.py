@@ -13,7 +13,7 @@ from legion_core.protocol.describe import awaits_commit, conflict_notes, names, 
 from legion_core.protocol.describe_mr import verdict_text, whole_report
 from legion_core.protocol.patch_lines import Patch
 from legion_core.protocol.records import ACCEPTED, DECIDED, SENT_BACK, ForeseenConflict, MergeRequest
-from legion_tui.render.lines import Line, cut, hang, join, paragraph, spread, width_of
+from legion_tui.render.lines import Line, cut, hang, join, paragraph, space, spread, width_of
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import clip, one_line
 from legion_tui.review.comments import all_comments, proper
@@ -141,7 +141,8 @@ def paper(palette: Palette, review: Review, patch: Patch, tab: str, width: int) 
 
 def _message(palette: Palette, message: str, width: int) -> list[Line]:
     subject, _, body = message[:_MOST].strip().partition("\n")
-    return paragraph(subject, palette.strong, width) + (paragraph(body, palette.text, width) if body else [])
+    below = hang([space(2)], paragraph(body.strip(), palette.text, width - 2)) if body else []
+    return paragraph(subject, palette.strong, width) + below
 
 
 def _evidence(palette: Palette, review: Review, patch: Patch, width: int) -> list[Line]:

@@ -59,6 +59,9 @@ async def test_the_inbox_opens_another_projects_mr_and_leaves_this_ones_grants_b
         await until(pilot, lambda: coming.connection.sent_of(cmd.ShowMr))
         assert coming.options == Options(cwd=str(tmp_path), session=other.id, resume=False, interactive=True)
         assert pilot.app.options == coming.options
+        await sees(pilot, "review in ")
+        await press(pilot, "escape")
+        await sees(pilot, "All projects", "Fix it")
 
 
 async def test_a_line_typed_after_new_goes_to_the_new_session(coming):

@@ -15,9 +15,10 @@ from legion_core.git.repository import Commit
 from legion_core.merging.jobs import binding
 from legion_core.merging.records import Job, Rules, Verdict
 from legion_core.protocol.board import DONE, TASK_ENDS, Task
-from legion_core.protocol.describe import title_of
+from legion_core.protocol.describe import plural, title_of
 from legion_core.protocol.describe_task import assignment, listing, tally, waits_for
 from legion_core.protocol.errors import Refusal
+from legion_core.squads.commit_messages import WIDTH
 from legion_core.squads.pipeline import Pipeline
 from legion_core.supervisor.node_context import NodeContext
 from legion_core.supervisor.supervisor import Outcome
@@ -159,7 +160,8 @@ class Dispatcher:
         commands = dict.fromkeys(command for task in ran for command in self._reconciler.commands(task))
         self._supervisor.tree.set_verify(self._context.node, tuple(commands))
         done = all(task.status in DONE for task in tasks)
-        title = "; ".join(task.title for task in tasks) if self._plan.changes else self._node.task
+        held = [task for task in tasks if task.status in DONE] or tasks
+        title = _title_for(held) if self._plan.changes else self._node.task  # the goal may no longer be true
         self._say(f"{title}\n\n{listing(tasks, self._tasks.all)}", done, tally(tasks))
 
     async def _holds_only_tasks(self, job: Job, tip: Commit) -> bool:
@@ -186,3 +188,10 @@ class Dispatcher:
     def _say(self, words: str, ok: bool, reason: str) -> None:
         self.outcome = Outcome(ok, reason, words)
         self._context.answer(self.outcome)
+
+
+def _title_for(tasks: list[Task]) -> str:
+    whole = "; ".join(task.title for task in tasks)
+    if len(whole) <= WIDTH or len(tasks) == 1:
+        return whole
+    return f"{tasks[0].title}, and {plural(len(tasks) - 1, 'more task')}"
