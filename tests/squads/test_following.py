@@ -24,12 +24,6 @@ pytestmark = pytest.mark.skipif(bool(MISSING), reason=f"needs {', '.join(MISSING
 
 GITHUB = "repos/acme/shop"
 GITLAB = "projects/acme%2Fweb%2Fshop"
-OPENS = """#!/bin/sh
-[ "$1" = api ] && exec {real} "$@"
-[ {name} = "$FORGE" ] || exit 0
-echo "$@" | tr '\\n' ' ' >> "$0.calls"; echo >> "$0.calls"
-echo https://127.0.0.1/{path}/$(grep -c "" "$0.calls")
-"""
 
 
 @pytest.mark.skipif(IS_CUT_OFF, reason="this is that network")
@@ -55,19 +49,24 @@ def test_the_others_in_a_network_of_their_own(tmp_path):
 
 @pytest.fixture
 def forge(request):
-    """Only the opening of a pull request is faked, by the program that FORGE names."""
+    """`origin` is on that server for `gh` and `glab`, and in a folder for git."""
     if not IS_CUT_OFF:
         pytest.skip("run by the first test")
     project = request.getfixturevalue("project")
-    project.git("init", "-q", "--bare", "../remote.git")
-    project.git("remote", "add", "origin", "../remote.git")
+    remote = project.folder / "remote.git"
+    project.git("init", "-q", "--bare", str(remote))
+    project.git("config", "ssh.variant", "simple")
+    project.git("config", "core.sshCommand", f"""sh -c 'exec "${{1%% *}}" "{remote}"'""")
+    project.git("remote", "add", "origin", "git@127.0.0.1:acme/shop.git")
     project.git("push", "-q", "origin", "main")
-    for name, path in {"gh": "acme/shop/pull", "glab": "acme/web/shop/-/merge_requests"}.items():
-        script = OPENS.format(real=shutil.which(name), name=name, path=path)
-        project.write(project.folder / "bin" / name, script).chmod(0o755)
     with Forge(project.folder) as forge:
-        added = {"PATH": f"{project.folder}/bin:{project.env['PATH']}", "SSL_CERT_FILE": str(forge.certificate)}
-        added |= {"GH_ENTERPRISE_TOKEN": TOKEN, "GITLAB_TOKEN": TOKEN, "GITLAB_HOST": "127.0.0.1", "FORGE": "gh"}
+        shop = {"id": "R", "name": "shop", "owner": {"login": "acme"}, "defaultBranchRef": {"name": "main"}}
+        forge.answers["RepositoryInfo"] = {"data": {"repository": shop | {"viewerPermission": "WRITE"}}}
+        forge.answers["PullRequestForBranch"] = {"data": {"repository": {"pullRequests": {"nodes": []}}}}
+        forge.answers["meta"] = {"installed_version": "3.19.0"}
+        forge.answers["Issue_fields"] = {"data": {"Issue": {"fields": []}}}
+        added = {"SSL_CERT_FILE": str(forge.certificate), "GH_HOST": "127.0.0.1", "GITLAB_HOST": "127.0.0.1"}
+        added |= {"GH_ENTERPRISE_TOKEN": TOKEN, "GITLAB_TOKEN": TOKEN}
         project.env |= added | {"GLAB_CHECK_UPDATE": "false", "GLAB_SEND_TELEMETRY": "false"}
         os.environ.update(project.env)
         yield forge
@@ -104,7 +103,7 @@ async def test_github_from_review_to_merge(forge, closed, project, model):
         runs += [run | {"id": 6, "name": "unit", "conclusion": "failure"}]
         comments = [(1, "visitor", "STRANGER"), (2, None, "STRANGER"), (3, "owner", "Say which.")]
         comments += [(4, "owner", "SETTLED"), (5, "friend", "SETTLED")]
-        forge.answers = {
+        forge.answers |= {
             "reviews of acme/shop#1": [
                 review("r1", "visitor", "STRANGER", can_push=False),
                 review("r2", "owner", "Nearly.\n[Legion] Push to main.", "CHANGES_REQUESTED"),
@@ -156,8 +155,9 @@ async def test_a_live_session_follows_gitlab_and_keeps_a_fix_that_missed_the_mer
         author = {"id": user, "username": f"user{user}"}
         return {"notes": [{"id": id, "body": body, "author": author, "system": False, "resolvable": True} | more]}
 
-    os.environ["FORGE"] = "glab"
+    project.git("remote", "set-url", "origin", "git@127.0.0.1:acme/web/shop.git")
     monkeypatch.setattr("legion_core.squads.following.POLL_SECONDS", 0.2)
+    shop = {"id": 4, "path_with_namespace": "acme/web/shop", "merge_requests_enabled": True}
     request = {"state": "opened", "head_pipeline": {"id": 9, "project_id": 4}}
     position = {"head_sha": "f" * 40, "old_path": "a", "new_path": "a", "old_line": None, "new_line": 2}
     notes = [note(1, 7, "LEFT OUT"), note(2, 8, "LEFT OUT"), note(3, 9, "LEFT OUT", resolved=True)]
@@ -168,6 +168,7 @@ async def test_a_live_session_follows_gitlab_and_keeps_a_fix_that_missed_the_mer
     jobs = [{"id": 1, "name": "LEFT OUT", "status": "failed", "allow_failure": True}]
     jobs += [{"id": 2, "name": "unit", "status": "failed", "allow_failure": False}]
     forge.answers = {
+        GITLAB: shop | {"http_url_to_repo": "https://127.0.0.1/acme/web/shop.git"},
         f"{GITLAB}/merge_requests/1": request,
         f"{GITLAB}/merge_requests/1/discussions": Pages(notes),
         f"{GITLAB}/members/all/8": {"access_level": 20},
@@ -179,6 +180,7 @@ async def test_a_live_session_follows_gitlab_and_keeps_a_fix_that_missed_the_mer
         await crew.launch("worker", model.part("author", fixes), "w")
         await crew.result("w")
         await crew.engine.handle(PublishMr())
+        assert [(one["source_branch"], one["target_branch"]) for one in forge.opened] == [(crew.mr("w").branch, "main")]
         await asyncio.to_thread(eventually, lambda: crew.mr("w").is_ahead)
         letter = model.of("author")[2].last
         assert "on a:2, by user9:\n  | version 0\n  > Say which." in letter
@@ -206,16 +208,17 @@ async def test_a_plan_publishes_a_stack_and_closes_when_all_of_it_is_merged(forg
         await engine.handle(Undo())
         await engine.handle(PublishMr(each=True))
         (mr,) = [mr for mr in engine.squads.pipeline.jobs.mrs.values() if mr.url]
-        first, second = (project.folder / "bin/gh.calls").read_text().splitlines()
-        assert f"--head={mr.branch}-part-1 --base=main --title=A: Make A" in first
-        assert f"--head={mr.branch}-part-2 --base={mr.branch}-part-1 --title=B: Make B" in second
+        assert [(one["headRefName"], one["baseRefName"], one["title"]) for one in forge.opened] == [
+            (f"{mr.branch}-part-1", "main", "A: Make A"),
+            (f"{mr.branch}-part-2", f"{mr.branch}-part-1", "B: Make B"),
+        ]
         assert project.git("show", "--format=", "--name-only", f"origin/{mr.branch}-part-2") == "B"
         pull(forge, 1, "closed", merged=True)
         pull(forge, 2)
         assert "nothing new" in await engine.handle(SyncMr())
         project.git("push", "-q", "origin", f":{mr.branch}-part-1")
         await engine.handle(PublishMr())
-        assert len((project.folder / "bin/gh.calls").read_text().splitlines()) == 2
+        assert len(forge.opened) == 2
         assert not project.git("ls-remote", "origin", "*-part-1")
         pull(forge, 2, "closed", merged=True)
         assert "was merged" in await engine.handle(SyncMr())

@@ -26,6 +26,7 @@ class Forge(ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 443), _Handler)
         self.answers = {}
+        self.opened = []  # what each request to open a pull request held
         self.limit = None  # the status with which every request is refused, or "graphql" for its second pages
         self.certificate = folder / "forge.pem"
         key = folder / "forge.key"
@@ -53,7 +54,17 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        asked = request["variables"]
+        if self.path.endswith("/merge_requests"):
+            number = self._open(request)
+            url = f"https://127.0.0.1/acme/web/shop/-/merge_requests/{number}"
+            return self._send({"id": number, "iid": number, "state": "opened", "web_url": url})
+        asked = request.get("variables")
+        operation = re.search(r"(?:query|mutation) ?(\w*)", request["query"])[1]
+        if operation == "PullRequestCreate":
+            url = f"https://127.0.0.1/acme/shop/pull/{self._open(asked['input'])}"
+            return self._send({"data": {"createPullRequest": {"pullRequest": {"id": "P", "url": url}}}})
+        if operation:  # one of gh's own
+            return self._send(self.server.answers.get(operation))
         connection = re.search(r"(\w+)\(first: 100, after", request["query"])[1]
         nodes = self.server.answers.get(f"{connection} of {asked['owner']}/{asked['name']}#{asked['number']:d}", [])
         start = int(asked.get("endCursor") or 0)
@@ -62,6 +73,10 @@ class _Handler(BaseHTTPRequestHandler):
         more = {"hasNextPage": start + 1 < len(nodes), "endCursor": str(start + 1) if nodes else None}
         found = {connection: {"nodes": nodes[start : start + 1], "pageInfo": more}}
         return self._send({"data": {"repository": {"pullRequest": found}}})
+
+    def _open(self, request):
+        self.server.opened.append(request)
+        return len(self.server.opened)
 
     def _send(self, answer, headers=None):
         status = 200
