@@ -76,7 +76,7 @@ def forge(request):
 def fixes(turn):
     if turn.step in (0, 2):
         return call("write", path="a", content=f"one\nversion {turn.step}\n")
-    return say(json.dumps({"ok": True, "reason": "done", "answers": dict.fromkeys("12345", "fixed")}))
+    return say(json.dumps({"ok": True, "reason": f"step {turn.step}", "answers": dict.fromkeys("12345", "fixed")}))
 
 
 def review(id, login, body, state="COMMENTED", can_push=True):
@@ -141,6 +141,10 @@ async def test_github_from_review_to_merge(forge, closed, project, model):
 
         await crew.engine.handle(PublishMr())
         assert project.git("show", f"origin/{crew.mr('w').branch}:a") == "one\nversion 2"
+        forge.answers["reviews of acme/shop#1"].append(review("r5", "owner", "Why?"))
+        await crew.engine.handle(SyncMr())
+        await crew.result("w")  # which only answers
+        assert not crew.mr("w").is_ahead
     pull(forge, 1, "closed", merged=True)
     assert "was merged as https://127.0.0.1/acme/shop/pull/1" in project.legion("mr", "sync").stdout
     project.legion("mr", "show", "w")  # another engine must not find that main lacks it

@@ -26,6 +26,7 @@ class Offers:
         size = await reading.size(await self._jobs.repository(), change.base.tree, change.commit.tree)
         verdict = job.verdicts.get(binding(job, change.commit.tree))
         evidence = evidence_for(job, change)
+        is_published = self._is_published(job, change)
         job.change = change
         self._jobs.ledger.save(job)
         return MergeRequest(
@@ -48,13 +49,21 @@ class Offers:
             evidence_sentence=evidence.sentence if evidence else "",
             unfinished=job.unfinished,
             needs_uncommitted=bool(await self._separating.missing(job)),
+            published=change.commit.id if is_published else "",
         )
+
+    def _is_published(self, job: Job, change: Change) -> bool:
+        """An author that only answers its reviewers makes a new commit, but nothing to push."""
+        earlier = self._jobs.mrs.get(job.key)
+        if not (earlier and job.change and earlier.published == job.change.commit.id):
+            return False
+        return change.commit.tree == job.change.commit.tree
 
     def open(self, mr: MergeRequest) -> None:
         earlier = self._jobs.mrs.get(mr.key)
         if earlier and earlier.status not in ACCEPTED:
             mr.url = earlier.url
-            mr.published = earlier.published or (earlier.commit if earlier.url else "")
+            mr.published = mr.published or earlier.published or (earlier.commit if earlier.url else "")
         self._jobs.mrs[mr.key] = mr
         self._jobs.ledger.save(mr)
         self._jobs.tree.log(self._jobs.tree.nodes[mr.key], "mr", f"open: {mr.title}", mr.into)
