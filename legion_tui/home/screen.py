@@ -327,4 +327,4 @@ class HomeScreen(ReadingPage):
         if mr := next((mr for mr in awaiting_user(self.view) if mr.status == "open"), None):
             self.confirm_merge(mr)
         else:
-            self.say("No merge request is open.")
+            self.say("No merge request is open. To write in $EDITOR, press alt+e.")  # elsewhere, that is ctrl+g

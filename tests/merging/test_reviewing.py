@@ -148,7 +148,7 @@ async def test_a_drop_is_checked_kept_and_can_be_put_back(crew, project, model):
     said = await crew.engine.handle(DropFromMr("w", cuts, whole.mr.commit))
     review = await crew.engine.handle(ShowMr("w"))
     assert re.findall(r"(?m)^[-+]\w+", review.patch) == ["-line", "+five", "+x"]
-    assert "+thirty" in Path(said.rpartition(" in ")[2].rstrip(".")).read_text()
+    assert "+thirty" in Path(said.splitlines()[-1]).read_text()
     assert review.message.endswith("Left out in review: part of code.txt, new.txt, gone.txt, blob.\n")
     assert review.since is None
     with pytest.raises(Refusal, match="has changed"):

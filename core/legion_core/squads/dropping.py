@@ -43,7 +43,9 @@ async def drop(pipeline: Pipeline, command: DropFromMr) -> str:
             job.drop_commits.append(job.delivered.commit.id)
         jobs.ledger.save(job)
     pipeline.requests.tell_parent(job, f"The user dropped {what} from {mr.id}.")
-    return f"Dropped {what} from {mr.id}. {assurance(mr)}\n{_REWORD}\nIt is kept for {keepsakes.DAYS} days, in {file}."
+    return (
+        f"Dropped {what} from {mr.id}. {assurance(mr)}\n{_REWORD}\nIts patch is kept for {keepsakes.DAYS} days.\n{file}"
+    )
 
 
 async def restore(pipeline: Pipeline, name: NodeName | None) -> str:
