@@ -8,6 +8,9 @@ import time
 
 import pytest
 
+from legion_core.git.repository import Repository
+from legion_core.git.status import status_of
+from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
 from legion_core.workspace.snapshots import leases, scanner, selection
 from legion_core.workspace.snapshots.objects import Objects
@@ -315,3 +318,38 @@ def test_calls_that_wait_together_share_a_snapshot_and_lose_nothing(checkout, mo
     history.end(numbers[2], time.monotonic())
     history.undo()
     assert [name for name in ("users", "one", "two", "late") if (checkout.top / name).exists()] == ["users"]
+
+
+EDITS = [
+    "true",
+    "echo 11 > price.txt; mkdir -p a/b node_modules/x; echo 1 > a/b/c; echo 1 > 'a/*'; echo 1 > node_modules/x/y",
+    "echo 2 > node_modules/x/y; echo 1 > ':!a'; chmod +x long",
+    "mv a moved; ln -s moved a; echo 10 > price.txt",
+    "rm long a; mkdir long; printf 'x\\r\\n' > long/x; echo log > out.log",
+    "echo '*.log' > .gitignore; echo '* text' > .gitattributes",
+    "ln price.txt linked; echo 12 > linked; echo more > other.log; printf 'y\\r\\n' > long/y",
+    "rm -r long moved .gitignore; echo file > long",
+]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere git always scans")
+@pytest.mark.parametrize("commits", [False, True])
+async def test_a_checkpoint_looks_only_where_snapshots_point_and_misses_nothing(checkout, monkeypatch, commits):
+    def status(git, *paths, **options):
+        looks.append(paths)
+        return status_of(git, *paths, **options)
+
+    async def touched(top):
+        paths = checkout.store.history(top).touched()
+        return None if paths is None else list(map(os.fsdecode, paths))
+
+    repository = await Repository.open(checkout.top, checkout.env, checkout.env)
+    worktree = Worktree(repository, checkout.top.with_name("work"), "work", touched)
+    await worktree.create("main")
+    looks = []
+    monkeypatch.setattr("legion_core.git.worktree.status_of", status)
+    for edit in EDITS:
+        checkout.sh(f"cd ../work; {edit}")
+        scanned = await Worktree(repository, worktree.path).snapshot()
+        assert ((await worktree.checkpoint("Work")).tree if commits else await worktree.snapshot()) == scanned, edit
+    assert looks[1::2].count(()) == 3, "git scans at first, and where the rules change"

@@ -24,9 +24,10 @@ class Status(Struct):
         return sorted({*self.written, *self.deleted, *self.staged, *self.repositories})
 
 
-async def status_of(git: Git, *, untracked: bool = True, env: dict[str, str] | None = None) -> Status:
+async def status_of(git: Git, *paths: str, untracked: bool = True, env: dict[str, str] | None = None) -> Status:
     # Looking for edits in a submodule would run git there, under whatever configuration an agent has put in it.
-    return await read_status(git, "--ignore-submodules=dirty", "-uall" if untracked else "-uno", env=env)
+    options = ("--ignore-submodules=dirty", "-uall" if untracked else "-uno")
+    return await read_status(git, *options, "--", *paths, env={"GIT_LITERAL_PATHSPECS": "1", **(env or {})})
 
 
 async def read_status(git: Git, *options: str, env: dict[str, str] | None = None) -> Status:

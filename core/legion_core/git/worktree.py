@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+import re
 import shutil
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,17 +22,25 @@ PRIVATE = ".pi-legion"  # an agent's notes and its contract, which no commit hol
 BYTECODE = "__pycache__"  # running the tests makes it, and a project may leave ignoring it to each user's own settings
 SMALL_INDEX = 30_000  # bytes: about 300 files
 LARGE_INDEX = 500_000  # bytes: about 5,000 files
+MOST_SUSPECTS = 100  # git matches each against every file, so past this it is quicker to look at them all
+
+Touched = Callable[[Path], Awaitable[list[str] | None]]
 
 
 class Worktree:
     """With no branch it is detached. Making this object touches nothing."""
 
-    def __init__(self, repository: Repository, path: Path, branch: str | None = None) -> None:
+    def __init__(
+        self, repository: Repository, path: Path, branch: str | None = None, touched: Touched | None = None
+    ) -> None:
+        """`touched` asks its undo snapshots what has changed since it last asked. Without them, git has to scan."""
         self.repository = repository
         self.path = path.parent.resolve() / path.name
         self.branch = branch
         self._git: Git | None = None
         self._staged: tuple[Status, str, tuple[int, int]] | None = None  # the last snapshot, and the index beneath it
+        self._touched = touched
+        self._differing: dict[tuple[int, int], list[str]] = {}  # from the index of that version, at the last look
         self._additions: Additions | None = None  # while it is watched
         self.lock = asyncio.Lock()  # over its index
 
@@ -186,6 +195,7 @@ class Worktree:
 
     async def holds(self, tree: str) -> bool:
         """Whether it holds exactly this, and nothing that a commit could not."""
+        self._differing = {}  # it is about to be deleted, so no watcher is taken at its word
         try:
             return await self.snapshot() == tree
         except Refusal:
@@ -208,6 +218,7 @@ class Worktree:
             if strayed or commit.id != status.head:
                 await self.git.using(self.repository.spared.env)("update-ref", "HEAD", commit.id, env=LEGION)
             os.replace(self.git_dir / "legion-index", self.git_dir / "index")
+            self._differing = {self.index_version(): status.paths} if tree == staged else {}
             return commit
 
     async def move_files(self, snapshot: str, tree: str) -> None:
@@ -227,9 +238,11 @@ class Worktree:
     async def _stage(self) -> tuple[Status, str]:
         git = self._drafting
         index = git.env["GIT_INDEX_FILE"]
-        self._staged, version = None, self.index_version()
+        self._staged = None
+        version = self.index_version()
+        suspects = await self._suspects(version)
         await asyncio.to_thread(shutil.copy2, self.git_dir / "index", index)  # git trusts the index by its date
-        status = await status_of(git, env={"GIT_OPTIONAL_LOCKS": "1"})
+        status = await status_of(git, *suspects, env={"GIT_OPTIONAL_LOCKS": "1"})
         if stuck := _public(status.repositories) + await submodules.dirty(self.git):
             raise Refusal(
                 "CHECKPOINT_REFUSED",
@@ -244,7 +257,21 @@ class Worktree:
         if len(_public(status.staged)) < len(status.staged):
             await git("reset", "--quiet", "--", f":(glob)**/{PRIVATE}/**")
         self._staged = status, await git("write-tree"), version
+        self._differing = {version: status.paths}
         return self._staged[:2]
+
+    async def _suspects(self, version: tuple[int, int]) -> set[str]:
+        """The only paths that can differ from the index, for git to filter. Empty if it must look at them all."""
+        earlier = self._differing.get(version)
+        self._differing = {}
+        if sys.platform != "linux" or (self.path / ".gitmodules").exists():  # a name may have two spellings on a Mac
+            return set()
+        touched = await self._touched(self.path) if self._touched else None
+        if earlier is None or touched is None:
+            return set()
+        paths = {".git", *earlier, *touched}  # which matches nothing
+        changes_the_rules = any(re.search(r"(^|/)\.git(ignore|attributes|/|$)", path) for path in touched)
+        return set() if changes_the_rules or len(paths) > MOST_SUSPECTS else paths
 
     def index_version(self) -> tuple[int, int]:
         """Changes whenever git writes the index, as it does with any commit, merge or reset."""

@@ -110,7 +110,8 @@ class Jobs:
         """Its own, or a scratch one for some `use`. It need not exist."""
         name, repository = f"{job.name}.{use}" if use else job.name, await self.repository()
         if name not in self._worktrees:
-            self._worktrees[name] = Worktree(repository, self.folder / name, None if use else job.branch)
+            branch = None if use else job.branch
+            self._worktrees[name] = Worktree(repository, self.folder / name, branch, self.supervisor.snapshots.touched)
             self._worktrees[name].forget_locks()
         return self._worktrees[name]
 

@@ -47,6 +47,7 @@ class Snapshots:
         self._store: Store | None = None
         self._pristine: tuple[str, Path] | None = None  # a tree, and the journal that holds its files
         self._reading_pristine = asyncio.Lock()
+        self._at_work: set[Path] = set()  # the checkouts that are followed, from a call until `rest`
         self._open_calls = 0
         self._beat: asyncio.TimerHandle | None = None
 
@@ -99,6 +100,14 @@ class Snapshots:
             return False
         return await self.use(worktree.path, lambda history: history.start_from(other, map(os.fsencode, paths)))
 
+    async def touched(self, top: Path) -> list[str] | None:
+        """For a worktree's checkpoint: what may have changed since its last. None if that is not known."""
+        if top in self._at_work:
+            with suppress(Refusal):
+                paths = await self.use(top, lambda history: history.touched())
+                return None if paths is None else list(map(os.fsdecode, paths))
+        return None
+
     # Around a change
 
     @asynccontextmanager
@@ -136,6 +145,7 @@ class Snapshots:
 
     @asynccontextmanager
     async def _keeping(self, top: Path, call: Call, rewrites: Rewrites | None = None) -> AsyncIterator[None]:
+        self._at_work.add(top)
         jobs = self._jobs_of(top)
         begun, done = jobs.add(partial(self._begin, call, time.monotonic(), rewrites))
 
@@ -214,6 +224,7 @@ class Snapshots:
 
     def rest(self, top: Path) -> None:
         """Nobody works there now, so it needs no watcher."""
+        self._at_work.discard(top)
         if self._store:
             self._threads.submit(self._store.rest, top)
 

@@ -19,9 +19,11 @@ from legion_core.workspace.snapshots.patches import patch_of
 from legion_core.workspace.snapshots.places import WITNESSES
 from legion_core.workspace.snapshots.planning import joined
 from legion_core.workspace.snapshots.recorder import Recorder
-from legion_core.workspace.snapshots.records import Call, Recorded, Restore, Rewrites, printable
+from legion_core.workspace.snapshots.records import Call, Keeping, Recorded, Restore, Rewrites, printable
 from legion_core.workspace.snapshots.restorer import Restorer
 from legion_core.workspace.snapshots.scanner import Scanner
+
+_UNSEEN: tuple[Keeping, ...] = ("left out", "large", "unreadable")
 
 
 @contextmanager
@@ -104,6 +106,7 @@ class History:
         """Gives back its watcher. The next snapshot looks everywhere."""
         with self._mutex:
             self._scanner.close()
+            self._scanner.touched = None
 
     def close(self) -> None:
         with self._mutex:
@@ -115,6 +118,14 @@ class History:
     def snapshot(self, *, everything: bool = False) -> None:
         with self.alone():
             self._recorder.snapshot(everything=everything)
+
+    def touched(self) -> set[bytes] | None:
+        """All that may have changed since it was last asked, with the folders that it does not look into."""
+        with self.alone():
+            self._recorder.snapshot()
+            touched = self._scanner.touched
+            self._scanner.touched = set()
+            return None if touched is None else touched.union(*map(self._journal.unkept, _UNSEEN))
 
     def begin(self, call: Call, asked: float = inf, rewrites: Rewrites | None = None) -> int:
         """Before a call. Returns the number to `end` it with. Refused if the files cannot be kept."""

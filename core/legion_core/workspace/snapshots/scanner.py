@@ -44,6 +44,7 @@ class Scanner:
         self._selection = Selection(top, git)
         self._changes: list[Change] = []
         self.read: dict[bytes, int] = {}  # the files that the latest scan read, and when each had been written
+        self.touched: set[bytes] | None = None  # the paths that scans have met changed, once someone collects them
         self._is_first = True
         self.in_step = False  # whether the journal holds all that the watcher has reported so far
 
@@ -202,6 +203,8 @@ class Scanner:
             return Seen(found.st_mode, self._objects.add(file), "kept", stamp)
 
     def _note(self, path: bytes, old: Seen | None, new: Seen | None, *, linked: bool = False) -> None:
+        if self.touched is not None and (old != new or new is None):
+            self.touched.add(path)
         if old == new:
             return
         before = old.entry if old else None
