@@ -4,9 +4,8 @@ import re
 import string
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from difflib import SequenceMatcher
-from itertools import zip_longest
 
 from tree_sitter import Node
 
@@ -41,10 +40,6 @@ _RUN_WHEN_LOADED = ("python", "javascript", "typescript", "tsx", "ruby", "bash")
 _NUMBERS = ("integer", "float", "number", "int_literal", "float_literal", "integer_literal", "number_literal")
 _TEXTS = ("string_content", "string_fragment", "interpreted_string_literal_content", "decimal_integer_literal")
 _OPPOSITES = {"true": b"false", "false": b"true", "True": b"False", "False": b"True"}
-_DEFINITIONS = (
-    *("assignment", "variable_declarator", "const_spec", "var_spec", "const_item", "static_item"),
-    *("preproc_def", "preproc_function_def", "macro_definition"),
-)
 _IMPORTS = ("import", "include", "export_statement")
 
 _MOST_PAIRS = 4_000_000  # of lines, past which a true diff may take minutes
@@ -106,12 +101,7 @@ def _raise_in(language: str, function: Node, source: bytes) -> list[Edit]:
 
 def same_code(language: str, old: bytes, new: bytes) -> bool:
     """Whether they differ only in comments and layout."""
-
-    def shapes(source: bytes) -> Iterator[str]:
-        nodes = syntax.walk(parse(language, source), lambda node: not syntax.is_comment(node))
-        return (syntax.shape_of(node) for node in nodes if not syntax.is_comment(node))
-
-    return all(before == after for before, after in zip_longest(shapes(old), shapes(new)))
+    return syntax.same_shape(parse(language, old), parse(language, new))
 
 
 def unloadable(language: str, new: bytes) -> bytes:
@@ -143,8 +133,8 @@ def raising_in_users(language: str, old: bytes, new: bytes) -> bytes:
     rows = _changed_rows(old, new)
     names = set()
     for node in syntax.own_code(root):
-        if node.type in _DEFINITIONS and any(node.start_point.row <= row <= node.end_point.row for row in rows):
-            names.add(syntax.name_of(node) or syntax.text_of(node.child_by_field_name("left")))
+        if node.type in syntax.VALUES and any(node.start_point.row <= row <= node.end_point.row for row in rows):
+            names.add(syntax.name_of(node))
     edits = []
     for function in filter(syntax.is_function, syntax.walk(root)):
         if any(node.type == "identifier" and syntax.text_of(node) in names for node in syntax.own_code(function)):

@@ -14,29 +14,38 @@ from legion_core.git.repository import Repository
 from legion_core.workspace.dependencies.python_envs import LOCKS
 from legion_core.workspace.dependencies.survey import Dependencies
 
+MOST_PROJECTS = 30  # folders beneath the top
 _NODE_TOOLS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run", "bun.lockb": "bun run"}
 _PYTHON_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", "requirements.txt")
 _MANIFESTS = (*_PYTHON_MARKS, "package.json", "Cargo.toml", "go.mod", "pom.xml", "build.gradle", "build.gradle.kts")
-_NOT_PROJECTS = re.compile(r"(^|/)(\..*|docs?|examples?|vendor|third_party|templates?|fixtures)/")
+_NOT_PROJECTS = re.compile(r"(^|/)(\..*|docs?|examples?|vendor|third_party|templates?|fixtures|bench\w*|fuzz)/")
 
 
 async def find_checks(
     repository: Repository, tree: str, found: Dependencies, env: Mapping[str, str]
 ) -> tuple[str, ...]:
-    """Commands for the top folder: for the project there, or else for those one folder down."""
+    """Commands for the top folder: for the project there, and for each further down whose tests those leave out."""
     paths = await paths_in(repository, tree)
-    homes = sorted({folder for folder, _, name in (path.partition("/") for path in paths) if name in _MANIFESTS})
-    homes = [folder for folder in homes if not _NOT_PROJECTS.match(f"{folder}/")]
-    if not homes or any(name in paths for name in (*_MANIFESTS, "Makefile")):
-        commands = await Project(repository, tree, ".", paths, found, env).checks()
-        if commands:
-            return tuple(commands)
-    commands = []
-    for folder in homes:
-        inside = [path.removeprefix(f"{folder}/") for path in paths if path.startswith(f"{folder}/")]
-        for command in await Project(repository, tree, folder, inside, found, env).checks():
-            commands.append(f"cd {shlex.quote('./' + folder)} && {command}")
-    return tuple(commands or await Project(repository, tree, ".", paths, found, env).checks())
+    homes = {os.path.dirname(path) for path in paths if os.path.basename(path) in _MANIFESTS} - {""}
+    homes = {home for home in homes if not _NOT_PROJECTS.search(f"{home}/") and kind_of(f"{home}/a") != "support"}
+    top = Project(repository, tree, ".", paths, found, env)
+    is_top_a_project = not homes or any(name in paths for name in (*_MANIFESTS, "Makefile"))
+    checks = {"": await top.checks() if is_top_a_project else {}}
+    for home in sorted(homes, key=lambda home: (home.count("/"), home))[:MOST_PROJECTS]:
+        inside = [path.removeprefix(f"{home}/") for path in paths if path.startswith(f"{home}/")]
+        above = {tool for folder in checks if not folder or home.startswith(f"{folder}/") for tool in checks[folder]}
+        # Go leaves out the modules beneath it. A Makefile may run anything.
+        covered = above - {"go"}
+        if checks[""] and f"{home}/node_modules" not in found.folders:  # as a web site that the user never builds
+            covered.add("node")
+        own = {} if "make" in above else await Project(repository, tree, home, inside, found, env).checks()
+        checks[home] = {tool: command for tool, command in own.items() if tool not in covered}
+    commands = [
+        f"cd {shlex.quote('./' + folder)} && {command}" if folder else command
+        for folder, own in checks.items()
+        for command in own.values()
+    ]
+    return tuple(commands or (await top.checks()).values())
 
 
 class Project:
@@ -58,15 +67,17 @@ class Project:
         self._found = found
         self._env = env
 
-    async def checks(self) -> list[str]:
-        commands = [await self._python(), await self._node(), self._java()]
+    async def checks(self) -> dict[str, str]:
+        """By the kind of tool."""
+        commands = {"python": await self._python(), "node": await self._node(), "java": self._java()}
         if "Cargo.toml" in self._paths:
             workspace = " --workspace" if "[workspace]" in await self._read("Cargo.toml") else ""
-            commands.append(f"cargo test{workspace} --no-fail-fast")
+            commands["cargo"] = f"cargo test{workspace} --no-fail-fast"
         if "go.mod" in self._paths:
-            commands.append("go test ./...")
-        # Beside another runner, a `test` target mostly calls that one.
-        return list(filter(None, commands if any(commands) else [await self._make()]))
+            commands["go"] = "go test ./..."
+        if not any(commands.values()):  # beside another runner, a `test` target mostly calls that one
+            commands["make"] = await self._make()
+        return {tool: command for tool, command in commands.items() if command}
 
     async def _read(self, path: str) -> str:
         if path not in self._paths:

@@ -10,13 +10,14 @@ from legion_core.evidence.syntax import language_of
 Kind = Literal["test", "support", "manifest", "source", "prose", "data"]
 
 _TEST_NAME = re.compile(
-    r"(^|/)(test_[^/]*|tests?\.\w+|[^/]*(_test|_spec|\.test|\.spec|\.test-d)\.\w+|[^/]*(Tests?|IT)\.(java|kt|cs|php))$"
+    r"(^|/)(test_[^/]*|tests?\.\w+|[^/]*(_tests?|_spec|[.-]test|\.spec|\.test-d)\.\w+"
+    r"|[^/]*(Tests?|IT)\.(java|kt|cs|php))$"
 )
 _TEST_FOLDER = re.compile(
     r"(^|/)(tests?|test[-_]?(data|utils?|helpers?)|__(tests|snapshots|mocks|fixtures)__)/|^(testing|spec|t|e2e)/"
 )
 _TEST_AID = re.compile(
-    r"(?i)(^|/)(test-?(utils?|helpers?|setup)|setup-?tests|(site|user)customize)\.\w+$|\.(snap|golden|approved\.\w+)$"
+    r"(?i)(^|/)(test-?(utils?|helpers?|setup)|setup-?tests|(site|user)customize)\.\w+$|\.(snap|golden|bats|feature|approved\.\w+)$"
 )
 _RUNNER_FILE = re.compile(
     r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|noxfile\.py|\.mocharc[^/]*|\.taprc|\.rspec|nextest\.toml"

@@ -14,7 +14,7 @@ from legion_core.evidence.syntax import Edit, edited, parse
 _TEST_SETTINGS = {
     r"pyproject\.toml|setup\.cfg": rb"^\[tool[.:](pytest|tox)",
     r"Cargo\.toml": rb"^\[(\[test\]|profile\.test)|^(autotests|doctest|test|harness|default-members)\s*=",
-    r"(GNUm|M|m)akefile|CMakeLists\.txt": rb"(?i)test|check|^(unit|spec|verify|integration|e2e)\b",
+    r"(GNUm|M|m)akefile|CMakeLists\.txt": rb"(?i)test|check|^\.IGNORE|^(unit|spec|verify|integration|e2e)\b",
     r"pom\.xml": rb"(?i)skipTests|maven\.test|testFailureIgnore|<(test|groups|excludedGroups|excludes|includes|skip)>",
     r"build\.gradle(\.kts)?|vite\.config\.\w+": rb"\b[Tt]est\b(?!.*:.*:)",
 }
@@ -132,11 +132,31 @@ def inline_tests(language: str, source: bytes) -> dict[str, Edit]:
         for node in syntax.walk(parse(language, source), lambda node: not _test_attributes(node)):
             if attributes := _test_attributes(node):
                 add(_APPENDED + syntax.full_name(node), attributes[0], node)
-                continue
-            comments = [one for one in _leading(node) if syntax.is_comment(one)]
-            if any("```" in syntax.text_of(one) for one in comments):
-                add(syntax.full_name(node), comments[0], comments[-1])
+            elif (comments := _comments_from(node)) and any("```" in syntax.text_of(one) for one in comments):
+                add(syntax.full_name(_documented(comments[-1])), node, comments[-1])
+    if language in ("javascript", "typescript", "tsx") and b"import.meta.vitest" in source:
+        for node in parse(language, source).children:
+            if "import.meta.vitest" in syntax.text_of(node.child_by_field_name("condition")):
+                add(_APPENDED, node, node)
     return found
+
+
+def _comments_from(first: Node) -> list[Node]:
+    """The whole run of them, if it begins there."""
+    comments: list[Node] = []
+    node = None if first.prev_sibling and syntax.is_comment(first.prev_sibling) else first
+    while node and syntax.is_comment(node) and node.type != "doc_comment":
+        comments.append(node)
+        node = node.next_sibling
+    return comments
+
+
+def _documented(node: Node) -> Node:
+    """What a comment stands before, unless it is the module's own."""
+    is_modules = syntax.text_of(node).startswith(("//!", "/*!"))
+    while not is_modules and node.next_named_sibling and (node.type == "attribute_item" or syntax.is_comment(node)):
+        node = node.next_named_sibling
+    return node
 
 
 def _leading(item: Node) -> list[Node]:

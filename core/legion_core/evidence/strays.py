@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from legion_core.evidence.kinds import kind_of
 from legion_core.evidence.syntax import language_of
-from legion_core.evidence.usage import MOST_WORDS, User, module_of, users_of
+from legion_core.evidence.usage import PUBLISHED, User, module_of, users_of
 from legion_core.evidence.variants import Edited
 from legion_core.git.blobs import sizes_of
 from legion_core.git.repository import Repository
@@ -18,12 +18,16 @@ DEEPEST = 3  # helpers between a test and a file
 _SCRIPTS = ("bash", "python", "javascript")  # that a Makefile or package.json may run as the tests
 _HELPER_NAME = re.compile(r"(?i)(^|[-_.])(helper|fixture|assert|testing|mock|fake|stub|expected|check|verify|smoke)")
 _VAGUE_NAME = re.compile(r"(?i)util|common|support|shared|harness|factor(y|ies)|tools")
-_PUBLISHED = re.compile(r"(^|/)(src|lib|pkg|include)/")
 _ENTRY = re.compile(r"(^|/)(__init__|__main__|index|lib|main|cli|app)\.\w+$")
 _FRAMEWORK = re.compile(
     rb"^\s*(import|from) +(pytest|unittest|hypothesis|(static +)?org\.(junit|assertj))\b|\btesting\.(T|TB)\b"
     rb"|(from|require)[ (]*[\"'](vitest|chai|tap|ava|node:test|@jest/globals|minitest|rspec)\b",
     re.M,
+)
+_SUITE = re.compile(rb"^(describe|suite|it|test)\(\s*[\"'`]", re.M)
+_EXAMPLE = re.compile(rb"^ *>>> .*(?:\n.*\S.*)*|^```\w[^`]*", re.M)
+_RUNS_EXAMPLES = (
+    r"doctest-glob|-m doctest|testfile\(|DocFileSuite|include_str!\(.*\.md|sybil|mktestdocs|pytest.examples"
 )
 _ASSERTION = re.compile(rb"(?i)\bassert|\bexpect\(")
 _TEST_WORDS = re.compile(r"^test[-_]?|([-_.](test|spec)|Tests?)$")
@@ -70,7 +74,25 @@ class _Suspect(NamedTuple):
 
 async def find_strays(repository: Repository, trees: tuple[str, str], changed: Collection[Edited]) -> Strays:
     """`trees` are the base and the change."""
-    product = [file for file in changed if kind_of(file.path) in ("source", "data")]
+    tests = {file.path for file in changed if kind_of(file.path) == "source" and _SUITE.search(file.old or b"")}
+    examples = await _run_as_tests(repository, trees[0], changed)
+    product = [file for file in changed if kind_of(file.path) in ("source", "data") and file.path not in tests]
+    strays = await _among(repository, trees, product)
+    return Strays(tests | strays.support, strays.doubtful + examples)
+
+
+async def _run_as_tests(repository: Repository, tree: str, changed: Collection[Edited]) -> list[str]:
+    """The documents with an edited example, where the project may run those."""
+    edited = []
+    for file in changed:
+        is_document = kind_of(file.path) in ("prose", "data")
+        if is_document and set(_EXAMPLE.findall(file.old or b"")) - set(_EXAMPLE.findall(file.new or b"")):
+            edited.append(file.path)
+    runs_them = edited and await repository.git.ask("grep", "-qE", _RUNS_EXAMPLES, tree) is not None
+    return edited if runs_them else []
+
+
+async def _among(repository: Repository, trees: tuple[str, str], product: list[Edited]) -> Strays:
     if len(product) < 2:
         return Strays(set(), [])  # alone, it is what the tests test
     before, after = trees
@@ -131,7 +153,7 @@ async def _used_by_tests(repository: Repository, tree: str, files: dict[str, byt
         is_recipe = "manifest" in kinds and language_of(path) in _SCRIPTS and _HELPER_NAME.search(module_of(path).name)
         is_used = is_recipe or kinds & {"test", "support", "source"}
         if is_used and all(user.path in helpers for user in sources[path]):
-            is_published = "manifest" in kinds or packages[path] in existing or _PUBLISHED.search(path) is not None
+            is_published = "manifest" in kinds or packages[path] in existing or PUBLISHED.search(path) is not None
             is_entry = _ENTRY.search(path) is not None and (is_published or "/" not in path)
             suspects[path] = _Suspect(path, files[path], _subjects(users[path], helpers), is_published, is_entry)
     return suspects
@@ -153,7 +175,7 @@ def _may_help(user: User) -> bool:
     is_named_so = _HELPER_NAME.search(name) or _VAGUE_NAME.search(name)
     if is_named_so or _FRAMEWORK.search(user.text) or _ASSERTION.search(user.text):
         return True
-    return not _PUBLISHED.search(user.path) and not _ENTRY.search(user.path)
+    return not PUBLISHED.search(user.path) and not _ENTRY.search(user.path)
 
 
 async def find_imported(repository: Repository, tree: str, changed: Collection[Edited]) -> set[str]:
@@ -162,7 +184,7 @@ async def find_imported(repository: Repository, tree: str, changed: Collection[E
     stems = {str(file): file.stem for file in files if file.suffix == ".py" and file.stem.isidentifier()}
     if not stems:
         return set()
-    pattern = f"^[[:space:]]*(from|import) .*({'|'.join(list(stems.values())[:MOST_WORDS])})"
+    pattern = "^[[:space:]]*(from|import) .*(test|_spec)"
     lines = await repository.git.ask("grep", "-hIE", "--no-color", pattern, tree, "--", "*test*.py") or ""
     words = set(re.findall(r"\w+", lines))
     return {path for path, stem in stems.items() if stem in words}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from importlib import import_module
+from itertools import zip_longest
 from typing import NamedTuple
 
 from tree_sitter import Language, Node, Parser
@@ -26,6 +27,10 @@ _FUNCTIONS = {
     *("generator_function", "generator_function_declaration", "func_literal", "constructor_declaration"),
     *("method", "method_definition", "method_declaration", "singleton_method"),
 }
+VALUES = (
+    *("assignment", "variable_declarator", "const_spec", "var_spec", "const_item", "static_item"),
+    *("preproc_def", "preproc_function_def", "macro_definition"),
+)
 _BINDINGS = ("assignment_expression", "pair")  # as in `exports.f = () => {}` and `{ f: () => {} }`
 
 
@@ -68,6 +73,12 @@ def walk(root: Node, enter: Callable[[Node], bool] = lambda node: True) -> Itera
             waiting += node.children[::-1]
 
 
+def ancestors(node: Node) -> Iterator[Node]:
+    while parent := node.parent:
+        yield parent
+        node = parent
+
+
 def text_of(node: Node | None) -> str:
     return (node.text or b"").decode(errors="replace") if node else ""
 
@@ -90,6 +101,11 @@ def name_of(node: Node) -> str:
     """A callback goes by the title that it was passed with, as in `test("adds", () => {})`."""
     if name := node.child_by_field_name("name"):
         return text_of(name)
+    if node.type in ("function_definition", "function_declarator", "pointer_declarator"):  # in C
+        inner = node.child_by_field_name("declarator")
+        return (name_of(inner) or text_of(inner)) if inner else ""
+    if node.type == "assignment":
+        return text_of(node.child_by_field_name("left"))
     if node.type == "impl_item":
         return text_of(node.child_by_field_name("type"))
     if node.type in _BINDINGS and any(map(is_function, node.named_children)):
@@ -98,11 +114,24 @@ def name_of(node: Node) -> str:
     return text_of(title)[1:-1] if title and title.type == "string" else ""
 
 
+def definitions(root: Node) -> dict[str, Node]:
+    """The functions and values that are in no function, by full name."""
+
+    def is_definition(node: Node) -> bool:
+        return is_function(node) or node.type in VALUES
+
+    found: dict[str, Node] = {}
+    for node in filter(is_definition, walk(root, lambda node: not is_definition(node))):
+        name = full_name(node)
+        while name in found:
+            name += "'"
+        found[name] = node
+    return found
+
+
 def full_name(node: Node) -> str:
     """With those of the classes and functions around it."""
-    nodes = [node]
-    while parent := nodes[-1].parent:
-        nodes.append(parent)
+    nodes = [node, *ancestors(node)]
     return ".".join(filter(None, map(name_of, reversed(nodes))))
 
 
@@ -120,6 +149,20 @@ def shape_of(node: Node) -> str:
     if node.child_count and "string" not in node.type:
         return f"{node.type} {sum(not is_comment(child) and not is_function(child) for child in node.children)}"
     return text_of(node)
+
+
+def same_shape(old: Node, new: Node) -> bool:
+    """Whether they differ only in comments and layout."""
+
+    def shapes(root: Node) -> Iterator[str]:
+        return (shape_of(node) for node in walk(root, lambda node: not is_comment(node)) if not is_comment(node))
+
+    return all(before == after for before, after in zip_longest(shapes(old), shapes(new)))
+
+
+def outline(root: Node) -> set[tuple[str, ...]]:
+    """The code that is in no function, and the name of each function."""
+    return {tuple(map(shape_of, own_code(root))), *((full_name(node),) for node in walk(root) if is_function(node))}
 
 
 def changed_functions(old: Node, new: Node) -> list[Node]:

@@ -4,9 +4,8 @@ import asyncio
 import os
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Collection, Mapping
+from functools import cache, cached_property, lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -16,8 +15,9 @@ from legion_core.evidence.syntax import language_of
 from legion_core.git.blobs import small_blobs
 from legion_core.git.repository import Repository
 
-MOST_WORDS = 500  # to search for
+MOST_WORDS = 100  # past which it is quicker to read every file than to have git search for them
 LARGEST = 1_000_000  # bytes. A larger file is not read.
+PUBLISHED = re.compile(r"(^|/)(src|lib|pkg|include)/")
 _BY_NAME = ("go", "c", "cpp")  # in which a file is used with no import that names it
 _FOLDERS_OWN = ("__init__", "index", "mod")
 _DEFINED = re.compile(r"^(?:(?:type|var|const|#define) +(\w+)|(?!func \()\w[^\n(]*?\b(\w+)\()", re.M)
@@ -26,6 +26,7 @@ _PYTHON_IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|.*)",
 _ENDING = re.compile(r"\.[cm]?[jt]sx?$")
 _SPACED = re.sub(rb"\W", b" ", bytes(range(256)))  # splits a text into words several times faster than a pattern
 _QUOTED = re.compile(r"""["'`]([\w@~#./:-]+)["'`]""")
+Texts = dict[str, bytes]  # by path
 
 
 class User(NamedTuple):
@@ -50,40 +51,50 @@ def defined_in(text: bytes) -> set[str]:
 async def users_of(repository: Repository, tree: str, files: Mapping[str, bytes]) -> dict[str, list[User]]:
     """For each of `files`, which are given with their contents."""
     words = {path: _words(path, text) for path, text in files.items()}
-    wanted = list(dict.fromkeys(word for found in words.values() for word in found))[:MOST_WORDS]
-    patterns = [part for word in wanted for part in ("-e", word)]
-    found = await repository.git.ask("grep", "-IlzwF", "--no-color", *patterns, tree) if wanted else None
+    naming = await files_naming(repository, tree, {word for found in words.values() for word in found})
+    return await asyncio.to_thread(_users, words, naming)
+
+
+async def files_naming(repository: Repository, tree: str, words: Collection[str]) -> dict[str, Texts]:
+    """For each word, the files that may have it. Prose does not count."""
+    patterns = ["-wF", *(f"-e{word}" for word in words)] if len(words) <= MOST_WORDS else ["-e", "^"]
+    found = await repository.git.ask("grep", "-Ilz", "--no-color", *patterns, tree) if words else None
     names = [name for name in (found or "").split("\0")[:-1] if kind_of(name.partition(":")[2]) != "prose"]
     texts = {name.partition(":")[2]: text for name, text in (await small_blobs(repository, names, LARGEST)).items()}
-    return await asyncio.to_thread(_users, words, texts)
+    return await asyncio.to_thread(_by_word, words, texts)
+
+
+def _by_word(words: Collection[str], texts: Texts) -> dict[str, Texts]:
+    """Each text is read once. A word with punctuation in it is known by its longest part."""
+    parts = {word: max(os.fsencode(word).translate(_SPACED).split(), key=len, default=b"") for word in words}
+    found: dict[bytes, Texts] = {part: {} for part in parts.values()}
+    for path, text in texts.items():
+        for part in found.keys() & {b"", *text.translate(_SPACED).split()}:
+            found[part][path] = text
+    return {word: found[part] for word, part in parts.items()}
 
 
 def _words(path: str, text: bytes) -> list[str]:
-    """What a file that uses it would say. Data is often found by listing its folder."""
+    """What a file that uses it would say. Data is often found by listing a folder that it is in."""
     file = PurePosixPath(path)
     if "\n" in path:
         return []
     if kind_of(path) == "data":
-        return list(filter(None, [file.name, file.parent.name]))
+        return [file.name, *(file.parent.parts[-1:] if PUBLISHED.search(path) else file.parent.parts)]
     return sorted(defined_in(text)) if language_of(path) in _BY_NAME else [module_of(path).name]
 
 
-def _users(words: dict[str, list[str]], texts: dict[str, bytes]) -> dict[str, list[User]]:
-    """Each text is read once, and is asked only about the files that it may name."""
-    seekers = defaultdict(list)
-    for path, its_words in words.items():
-        for word in its_words:
-            seekers[max(os.fsencode(word).translate(_SPACED).split(), key=len, default=b"")].append(path)
+def _users(words: dict[str, list[str]], naming: dict[str, Texts]) -> dict[str, list[User]]:
+    read = cache(_Text)
     users: dict[str, list[User]] = {path: [] for path in words}
-    for user, source in texts.items():
-        text = _Text(user, source)
-        said = seekers.keys() & {b"", *source.translate(_SPACED).split()}
-        for path in {path for word in said for path in seekers[word]}:
+    for path, its_words in words.items():
+        for user, source in {user: text for word in its_words for user, text in naming[word].items()}.items():
+            text = read(user, source)
             is_its_header = language_of(path) in _BY_NAME and module_of(user) == module_of(path)
-            if user == path or is_its_header or not text.uses(path, words[path]):
+            if user == path or is_its_header or not text.uses(path, its_words):
                 continue
             kind = kind_of(user)
-            if kind in ("source", "manifest") and not text.without_tests.uses(path, words[path]):
+            if kind in ("source", "manifest") and not text.without_tests.uses(path, its_words):
                 kind = "test"
             users[path].append(User(user, kind, source))
     return users
@@ -106,6 +117,9 @@ class _Text:
         if language == "go" and posixpath.dirname(self._path) != posixpath.dirname(path):
             words = [f".{word}" for word in words if word[0].isupper()]
         code = self._code
+        if kind_of(path) == "data":  # a folder's name may be any word, so it must be in a path
+            folders = "|".join(map(re.escape, words[1:])) or "(?!)"
+            return words[0] in code or re.search(rf"[\"'`/]({folders})[\"'`/]|\b({folders})/", code) is not None
         return any(word in code and re.search(rf"(?<!\w(?=\w)){re.escape(word)}(?!\w)", code) for word in words)
 
     @cached_property
