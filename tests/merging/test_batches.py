@@ -88,6 +88,27 @@ async def test_a_stale_command_blames_nobody_but_an_mrs_own_has_no_excuse(crew, 
     assert statuses(crew, "bc") == ["merged", "failed"]
 
 
+TAP = """#!/usr/bin/perl
+$ok = -e "a" && !-e "b";
+print "ok 1 - other\\n", $ok ? "" : "not ", "ok 2 - mended\\n", -e "bail" ? "Bail out!\\n" : "", "1..2\\n";
+exit !$ok;
+"""
+
+
+async def test_an_old_failure_covers_for_no_member_of_a_batch(closed, project):
+    project.write("tap", TAP).chmod(0o755)
+    project.commit({"tap": TAP})
+    project.configure(sandbox="off", verify=["./tap"])
+    async with closed.open() as crew:
+        await deliver(crew, "abc")
+        project.commit({"bail": ""})
+        assert "may hide a new failure" in (await merge_all(crew, "c"))["c"].text
+        assert (crew.mr("c").status, crew.mr("c").evidence) == ("open", "unchecked")
+        project.git("revert", "--no-edit", "HEAD")
+        assert "1 new failure: mended" in (await merge_all(crew, "ab"))["b"].text
+        assert statuses(crew, "ab") == ["merged", "failed"]
+
+
 @pytest.mark.parametrize("checks", [[], ["test -f notes.txt"]], ids=["own", "project's"])
 async def test_a_flake_is_reported_and_fails_nobody(closed, project, checks):
     project.configure(sandbox="off", verify=checks)

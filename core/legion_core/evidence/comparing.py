@@ -10,7 +10,7 @@ from legion_core.evidence.results import Batch, Check, Finding, Result, beyond
 from legion_core.evidence.running import TAIL
 from legion_core.evidence.variants import Variant
 from legion_core.protocol.describe import plural
-from legion_core.protocol.evidence import CheckState, function_of, some
+from legion_core.protocol.evidence import NAMED, CheckState, function_of, some
 
 T = TypeVar("T")
 NO_TEST = "it ran no test"
@@ -24,7 +24,7 @@ class Trial(Struct, frozen=True):
     batch: Batch
     again: bool = False  # an earlier result will not do
     functions: tuple[str, ...] = ()  # for `broken`: only these
-    put_back: tuple[str, ...] = ()  # for `old-tests`: more files to take from the base
+    put_back: tuple[str, ...] = ()  # for `old-tests`: more files and definitions to take from the base
     known: bool = False  # nothing is to be run: the results that are kept will do, or none
 
 
@@ -82,12 +82,17 @@ def judge(check: Check, result: Result, on_base: Result) -> Finding:
     if result.trouble:
         state: CheckState = "failed" if on_base.passes and not on_base.trouble else "no-answer"
         return _finding(check, result, state, result.trouble)
-    if on_base.passes and not result.failures:
+    if not result.failures and (result.passes < on_base.passes or (on_base.passes and on_base.failures)):
         return _finding(check, result, "failed", _fault(result))
     if new and (on_base.tests or result.passes):
         return _finding(check, result, "failed", _fault(result, new), new)
     if not result.passes or not result.failures:
         return _finding(check, result, "fails-on-base", f"{_fault(result)}, and it fails without the change too")
+    if result.stopped and not on_base.stopped and result.passes < on_base.passes:
+        return _finding(check, result, "failed", f"{_fault(result)}, and it no longer runs to its end")
+    if result.stopped:
+        why = f"{some(result.failures, NAMED)} already failed, and may hide a new failure: {result.stopped}"
+        return _finding(check, result, "fails-on-base" if on_base.stopped else "no-answer", why)
     already = f"{len(result.failures)} already failing"
     return _finding(check, result, "passed", f"{_tally(result)}, {already}")
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from legion_core.evidence import breaking, reports
 from legion_core.evidence.pipelines import strict
 from legion_core.evidence.results import Batch, Check, Result
+from legion_core.evidence.runners import PYTEST, Call, call_of
 from legion_core.evidence.running import TAIL, TIMED_OUT, tail
 from legion_core.protocol.errors import Refusal
 from legion_core.system.capture import SPILL_LIMIT
@@ -36,14 +37,15 @@ async def measure(
     place = shlex.quote(f"./{check.folder}")
     enter = "" if check.folder == "." else f"mkdir -p {place} && cd {place} || exit\n"
     earlier = await asyncio.to_thread(reports.build_reports, folder)
-    script = enter + reports.asking_for_reports(batch, report) + strict(check.command)
+    call = await asyncio.to_thread(call_of, check.command, folder, checkout, report.with_suffix(".json"))
+    script = enter + reports.asking_for_reports(batch, report) + strict(call.command)
     began = time.monotonic()
     try:
         done = await execute(script)
     except Refusal as refusal:
         return Result(None, trouble=f"$ {check.command}\n[failed: {refusal.message}]")
     seconds = time.monotonic() - began
-    result = replace(await asyncio.to_thread(_read, done, report, folder, earlier), seconds=seconds)
+    result = replace(await asyncio.to_thread(_read, done, call, report, folder, earlier), seconds=seconds)
     if batch.terse:
         return replace(result, messages={})
     return await asyncio.to_thread(_with_whole_output, result, done, spill_dir)
@@ -64,7 +66,7 @@ def _with_whole_output(result: Result, done: Finished, folder: str) -> Result:
     return result
 
 
-def _read(done: Finished, report: Path, folder: Path, earlier: dict[Path, int]) -> Result:
+def _read(done: Finished, call: Call, report: Path, folder: Path, earlier: dict[Path, int]) -> Result:
     output = done.output
     if done.spill and done.size <= SPILL_LIMIT:
         with suppress(OSError):
@@ -74,21 +76,27 @@ def _read(done: Finished, report: Path, folder: Path, earlier: dict[Path, int]) 
     by_pytest = os.path.lexists(report)
     if by_pytest:
         files.append(report)
+    if os.path.lexists(report.with_suffix(".json")):
+        files.append(report.with_suffix(".json"))
     trouble = _trouble(done)
     tests = []
     messages: dict[str, str] = {}
     try:
         for file in files:
-            tests += reports.from_junit(file, folder, messages)
+            tests += reports.from_report(file, folder, messages)
     except reports.Damaged as damage:
         trouble = trouble or str(damage)
-    if not files:  # beside a report, such lines are only what the tests printed
-        tests = reports.from_output(output)
-    unnamed = 0 if files else reports.unnamed_passes(output, tests)
+    # Beside a lone runner's report, such lines are only what the tests printed.
+    printed = "" if files and call.is_alone else output
+    in_output = reports.from_output(printed, messages, has_report=bool(files))
+    unnamed = reports.unnamed_passes(printed, in_output, tests)
+    tests += in_output
     if done.code == 0:  # a failure that the command forgives could not have failed it
         tests = [(name, status if status == "passed" else "skipped") for name, status in tests]
+    elif any(status == "failed" for _, status in tests) and not reports.deselected(output):
+        tests += reports.other_failures(output)
     ran = unnamed or any(status != "skipped" for _, status in tests)
-    shown = [line for line in done.output.splitlines() if report.name not in line]
+    shown = [line for line in done.output.splitlines() if report.stem not in line]
     return Result(
         code=done.code,
         output=tail("\n".join(shown)),
@@ -98,8 +106,9 @@ def _read(done: Finished, report: Path, folder: Path, earlier: dict[Path, int]) 
         unnamed_skips=0 if files else reports.unnamed_skips(output),
         deselected=reports.deselected(output) if by_pytest else 0,
         empty=not ran and bool(files or tests or reports.NO_TESTS.search(output)),
-        narrowable=by_pytest and len(files) == 1,
+        narrowable=by_pytest and call.runner is PYTEST and call.is_alone,
         trouble=trouble,
+        stopped=call.why_stopped(output) if done.code else "",
         wall=done.wall,
         met_break=breaking.MESSAGE in output or done.code == breaking.EXIT_CODE,
         marks=breaking.marks_in("\n".join([output, *messages.values()])),

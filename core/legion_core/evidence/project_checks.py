@@ -8,6 +8,7 @@ from msgspec import Struct, to_builtins
 from legion_core.config.files import convert, editing, read_json
 from legion_core.config.paths import state_dir
 from legion_core.evidence.discovery import find_checks
+from legion_core.evidence.runners import one_runner_each
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.records import ROOT
 from legion_core.supervisor.supervisor import Supervisor
@@ -38,6 +39,10 @@ class ProjectChecks:
 
     async def commands(self, tree: str, *, ask: bool) -> tuple[str, ...]:
         """Never waits for the user: an edit holds from the next verification on."""
+        lines = await self._lines(tree, ask=ask)
+        return tuple(command for line in lines for command in one_runner_each(line))
+
+    async def _lines(self, tree: str, *, ask: bool) -> tuple[str, ...]:
         if (chosen := self._supervisor.config.settings.subagents.legion.verify) is not None:
             return chosen
         answer = self._answer()

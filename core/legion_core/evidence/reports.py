@@ -1,11 +1,12 @@
 """Results for each test, from a runner's JUnit report or from what it prints."""
 
+import json
 import os
 import re
 import shlex
 import stat
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from legion_core.evidence.results import Batch, Status
@@ -17,19 +18,23 @@ LONGEST_MESSAGE = 200  # lines
 MOST_NAMES = 200  # to narrow a run to
 
 Named = tuple[str, Status]
+Case = tuple[str, Status, str]  # with what it said
 
 _XML_FOLDERS = ("target/surefire-reports", "target/failsafe-reports", "build/test-results/*")
 _STATUSES: dict[str, Status] = {
-    **dict.fromkeys(("ok", "PASS"), "passed"),
-    **dict.fromkeys(("not ok", "FAIL", "FAILED", "ERROR"), "failed"),
+    **dict.fromkeys(("ok", "PASS", "passed"), "passed"),
+    **dict.fromkeys(("not ok", "FAIL", "FAILED", "ERROR", "failed"), "failed"),
     **dict.fromkeys(("SKIP", "ignored"), "skipped"),
 }
 _CARGO = re.compile(r"^test (.+?)(?: \(line \d+\))?(?: - [a-z ]+)? \.\.\. (ok|FAILED|ignored)", re.M)
 _GO = re.compile(r"^\s*--- (PASS|FAIL|SKIP): (\S+) \(|^(ok|FAIL) *\t(\S+)( \[\w+ failed\])?", re.M)
-_TAP = re.compile(r"^ *(ok|not ok) \d+ (?:- )?(.*?)(?: # (?:time=.*|((?i:skip|todo)).*))?$", re.M)
+_TAP = re.compile(
+    r"^( *)(ok|not ok) \d+ (?:- )?(.*?)(?: # (?:time=.*|((?i:skip|todo)).*))?$((?:\n\1  (?! *(?:not )?ok ).*)*)", re.M
+)
 _UNITTEST = re.compile(r"^(\w+) \(([\w.]+)\)(?:\n.*?)?? \.\.\. (skipped|expected failure)?", re.M)
-_UNITTEST_FAILURE = re.compile(r"^(?:FAIL|ERROR): ([\w.]+) \(([\w.]+)\)", re.M)
-# These runners name only the tests that fail, and count the rest. pnpm puts a package's name before each line.
+_UNITTEST_FAILURE = re.compile(r"^(?:FAIL|ERROR): ([\w.]+) \(([\w.]+)\)(.*)", re.M)
+# Where they cannot be asked for a report, these runners name only the tests that fail, and count the rest.
+# pnpm puts a package's name before each line.
 _JEST = re.compile(r"(?:^|: )(?:FAIL +(?:\S+ )??(\S+\.\w+)(?: \(.*\))?$|  ● (?!Console$)(.+))", re.M)
 _MOCHA = re.compile(r"^  \d+\) ((?:.+\n {7,})*.+):$", re.M)
 _FAILURES = (
@@ -45,6 +50,12 @@ NO_TESTS = re.compile(
     re.M,
 )
 _DESELECTED = re.compile(r"\b(\d+) deselected\b.* in [\d.]+s\b")
+_PYTEST_PASSES = re.compile(r"^(?:=+ )?(?:\d+ \w+, )*(\d+) passed\b.* in [\d.]+s\b", re.M)
+# What fails a run and belongs to no test, so that an old failure would cover for it.
+_OTHER_FAILURES = {
+    "the required coverage": re.compile(r"Required test coverage of .* not reached|overage .*\bthreshold"),
+    "errors outside the tests": re.compile(r"Vitest caught \d+ unhandled error"),
+}
 _JEST_UNLOADED = "Test suite failed to run"
 _WHOLE_FILE = re.compile(rf"\S+\.[cm]?[jt]sx?|{_JEST_UNLOADED}")
 
@@ -62,7 +73,7 @@ def asking_for_reports(batch: Batch, report: Path) -> str:
         pytest += ["-k", " or ".join(batch.only)]
     return (
         f'export PYTEST_ADDOPTS="${{PYTEST_ADDOPTS-}} "{shlex.quote(shlex.join(pytest))}\n'
-        '[ ! -e go.mod ] || export GOFLAGS="$(go env GOFLAGS 2>/dev/null) -v"\n'
+        '[ ! -e go.mod ] || export GOFLAGS="$(go env GOFLAGS 2>/dev/null) -v -failfast=false"\n'
     )
 
 
@@ -84,28 +95,52 @@ def build_reports(folder: Path) -> dict[Path, int]:
     return {path: path.lstat().st_mtime_ns for path in paths if path.resolve().is_relative_to(folder.resolve())}
 
 
-def from_junit(report: Path, folder: Path, messages: dict[str, str] | None = None) -> list[Named]:
+def from_report(report: Path, folder: Path, messages: dict[str, str]) -> list[Named]:
     """What the failing tests said is added to `messages`."""
+    read = _jest_report if report.suffix == ".json" else _junit_report
+    try:
+        return _noting(read(read_file(report), folder), messages)
+    except (OSError, SyntaxError, ValueError, LookupError, TypeError) as error:
+        raise Damaged(f"it wrote a damaged report, {report.name}: {error}") from None
+
+
+def _noting(cases: Iterable[Case], messages: dict[str, str]) -> list[Named]:
+    tests = []
+    for name, status, said in cases:
+        tests.append((name, status))
+        if said and status in ("failed", "unloaded") and len(messages) < MOST_MESSAGES:
+            messages[name] = _ends_of(said)
+    return tests
+
+
+def _junit_report(text: bytes, folder: Path) -> Iterator[Case]:
+    """A test is given once for each failure, as of its subtests, or an old one would cover for the rest."""
     from junitparser import JUnitXml, JUnitXmlError, Skipped
 
     try:
-        cases = [case for suite in JUnitXml.fromstring(read_file(report)) for case in suite]
-    except (OSError, SyntaxError, ValueError, LookupError, JUnitXmlError) as error:
-        raise Damaged(f"it wrote a damaged report, {report.name}: {error}") from None
-    tests: list[Named] = []
+        cases = [case for suite in JUnitXml.fromstring(text) for case in suite if case.name]
+    except JUnitXmlError as error:
+        raise ValueError(error) from None
     for case in cases:
-        faults = [entry for entry in case.result if not isinstance(entry, Skipped)]
-        status: Status = "failed" if faults else "skipped" if case.result else "passed"
-        if case.classname:
-            tests.append((f"{_place(case.classname, folder)}::{case.name}", status))
-        elif case.name:
-            tests.append((_place(case.name, folder), "unloaded" if faults else status))
-        else:
-            continue
-        if faults and messages is not None and len(messages) < MOST_MESSAGES:
-            said = (faults[0].text or faults[0].message or "").replace(f"{folder}/", "")
-            messages[tests[-1][0]] = _ends_of(said)
-    return tests
+        name = f"{_place(case.classname, folder)}::{case.name}" if case.classname else _place(case.name or "", folder)
+        faults = [entry.text or entry.message or "" for entry in case.result if not isinstance(entry, Skipped)]
+        for fault in faults:
+            yield name, "failed" if case.classname else "unloaded", fault.replace(f"{folder}/", "")
+        if not faults:
+            yield name, "skipped" if case.result else "passed", ""
+
+
+def _jest_report(text: bytes, folder: Path) -> Iterator[Case]:
+    """Vitest writes the same."""
+    for file in json.loads(text)["testResults"]:
+        path = file["name"].removeprefix(f"{folder}/")
+        cases = file["assertionResults"]
+        for case in cases:
+            name = " > ".join(filter(None, [path, *case["ancestorTitles"], case["title"]]))
+            said = "\n".join(case["failureMessages"] or [])
+            yield name, _STATUSES.get(case["status"], "skipped"), said.replace(f"{folder}/", "")
+        if file["status"] == "failed" and all(case["status"] != "failed" for case in cases):
+            yield path, "unloaded", file["message"].replace(f"{folder}/", "")
 
 
 def _ends_of(text: str) -> str:
@@ -126,17 +161,25 @@ def _place(dotted: str, folder: Path) -> str:
     return dotted
 
 
-def from_output(output: str) -> list[Named]:
+def from_output(output: str, messages: dict[str, str], *, has_report: bool = False) -> list[Named]:
     tests = [(name, _STATUSES[word]) for name, word in _CARGO.findall(output)]
     tests += _go(output)
     tests += _unittest(output)
-    for word, name, excuse in _TAP.findall(output):
-        tests.append(_javascript(name, "skipped" if excuse else _STATUSES[word]))
-    if not tests:
+    tests += _noting(_tap(output), messages)
+    if not tests and not has_report:
         repeated = [*_jest(output), *(name for pattern in _FAILURES for name in pattern.findall(output))]
         failures = [*dict.fromkeys(repeated), *_MOCHA.findall(output)]  # only Mocha lists each just once
         tests += [_javascript(" ".join(name.split()), "failed") for name in failures]
     return tests
+
+
+def _tap(output: str) -> Iterator[Case]:
+    for _, word, name, excuse, said in _TAP.findall(output):
+        yield *_javascript(name, "skipped" if excuse else _STATUSES[word]), said
+
+
+def other_failures(output: str) -> list[Named]:
+    return [(name, "unloaded") for name, pattern in _OTHER_FAILURES.items() if pattern.search(output)]
 
 
 def _jest(output: str) -> Iterator[str]:
@@ -148,7 +191,7 @@ def _jest(output: str) -> Iterator[str]:
         elif not file:
             yield name
         else:
-            yield file if name == _JEST_UNLOADED else f"{file} > {name}"
+            yield file if name == _JEST_UNLOADED else f"{file} > {name.replace(' › ', ' > ')}"
 
 
 def _javascript(name: str, status: Status) -> Named:
@@ -175,14 +218,18 @@ def _unittest(output: str) -> Iterable[Named]:
     tests: dict[str, Status] = {}
     for name, place, excuse in _UNITTEST.findall(output):
         tests[full(name, place)] = "skipped" if excuse else "passed"
-    for name, place in _UNITTEST_FAILURE.findall(output):
+    for name, place, subtest in _UNITTEST_FAILURE.findall(output):
         tests[full(name, place)] = "unloaded" if "_FailedTest" in place else "failed"
+        if subtest:
+            tests[f"{full(name, place)}[{subtest.strip()}]"] = "failed"
     return tests.items()
 
 
-def unnamed_passes(output: str, tests: list[Named]) -> int:
-    """How many more tests passed than are named."""
+def unnamed_passes(output: str, tests: list[Named], reported: Sequence[Named] = ()) -> int:
+    """How many more tests passed than are named: `tests` in the output, or in a report, which is of one run only."""
     count = sum(int("".join(numbers)) for numbers in _PASS_COUNTS.findall(output))
+    count += sum(map(int, _PYTEST_PASSES.findall(output)))
+    count = max(count - sum(status == "passed" for _, status in reported), 0)
     if not _UNITTEST.search(output):
         ran = sum(map(int, re.findall(r"^Ran (\d+) tests? in ", output, re.M)))
         skipped = sum(map(int, _UNITTEST_SKIPS.findall(output)))

@@ -61,6 +61,7 @@ class Result(Struct, frozen=True):
     empty: bool = False  # a test runner started, and ran no test
     narrowable: bool = False  # its runner heeds `Batch.only`
     trouble: str = ""  # why it is no answer, whatever its exit code
+    stopped: str = ""  # if it failed: why it is not known to have gone on to its end, with the cure
     wall: str = ""
     install_log: str = ""  # for the first of a batch
     met_break: bool = False  # it ran code that had been broken on purpose

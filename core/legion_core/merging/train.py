@@ -211,8 +211,15 @@ class Train:
         return not any(ticket.error for ticket in tickets)
 
     def _hides_a_culprit(self, turn: Turn, checked: Checked) -> bool:
-        """One member may be why a check gives no answer, and must not lower the grades of the others."""
-        if len(turn.keys) == 1 or checked.unanswered is None or checked.unanswered.state == "fails-on-base":
+        """One member may be why a check gives no answer, and must not lower the grades of the others. Or it may break
+        again a test that another mends, which then looks like an old failure."""
+        if len(turn.keys) == 1:
+            return False
+        excused = {test for finding in checked.findings for test in finding.already_failing}
+        grades = [self._jobs.all[key].evidence for key in turn.keys]
+        if any(evidence and not excused.isdisjoint(evidence.noticing) for evidence in grades):
+            return True
+        if checked.unanswered is None or checked.unanswered.state == "fails-on-base":
             return False
         return any(self._jobs.mrs[key].evidence != "unchecked" for key in turn.keys)
 

@@ -10,7 +10,7 @@ VERIFIED: tuple[Grade, ...] = ("proven", "passed")
 NAMED = 3  # a sentence names up to this many tests or functions, and only counts more
 
 # passed: nothing fails that passed on the base. failed: something does, and the change is to blame.
-# fails-on-base: it fails with and without the change, and gives no results for each test.
+# fails-on-base: it fails with and without the change, and gives no results for each test, or not for all.
 # no-answer: it hung, could not start, ran no test, wrote a damaged report, or met one of the workspace's walls.
 CheckState = Literal["passed", "failed", "fails-on-base", "no-answer"]
 
