@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from legion_core.evidence import breaking, reports
 from legion_core.evidence.checking import _needed
 from legion_core.evidence.discovery import find_checks
+from legion_core.evidence.oracles import find_oracles, with_old_definition
 from legion_core.evidence.pipelines import strict
 from legion_core.evidence.results import Batch, Check
 from legion_core.evidence.splicing import only_adds_tests, with_tests_of
@@ -106,6 +108,8 @@ def test_a_change_of_indentation_is_a_change_of_code():
     [
         ("lib.rs", "fn f() {{ {code} }}\n#[cfg(test)]\nmod tests {{\n    #[test]\n    fn t() {{ {tests} }}\n}}\n"),
         ("lib.rs", "/// ```\n/// {tests}\n/// ```\npub fn f() {{ {code} }}\n"),
+        ("lib.rs", "//! ```\n//! {tests}\n//! ```\n#![no_std]\n/// Doc.\nfn f() {{ {code} }}\n"),
+        ("a.ts", "export const a = {code}\nif (import.meta.vitest) {{ {tests} }}\n"),
         ("a.py", 'def f():\n    """>>> {tests}"""\n    return {code}\n'),
         ("pyproject.toml", '[project]\nname = "{code}"\n\n[tool.pytest.ini_options]\naddopts = "{tests}"\n'),
         ("Makefile", "all:\n\tcc {code}\n\ntest: all\n\t./run {tests}\n"),
@@ -141,6 +145,8 @@ def test_what_may_be_added_to_a_test_file_without_touching_its_tests(addition, h
             0,
         ),
         ("ok 1 - same\nnot ok 2 - same # time=1ms\n", {"same": "passed", "same [2]": "failed"}, 0),
+        ("FAIL: test_a (m.T.test_a) (i=1)\n", {"m.T::test_a": "failed", "m.T::test_a[(i=1)]": "failed"}, 0),
+        ("== 3 passed in 0.1s ==\n== 1 failed, 2 passed in 0.1s ==\n", {}, 5),
         ("FAIL: test_a (m.T.test_a)\nRan 3 tests in 0s\n", {"m.T::test_a": "failed"}, 2),
         (
             "core test:  FAIL  a.test.ts > adds\ncore test:   Tests  1 failed | 4 passed (5)\n",
@@ -150,10 +156,10 @@ def test_what_may_be_added_to_a_test_file_without_touching_its_tests(addition, h
         ("  ● sum › adds\n\nTests:       1 failed, 2 passed, 3 total\n", {"sum › adds": "failed"}, 2),
         ("  2 passing (4ms)\n  1 failing\n\n  1) sum\n       adds:\n", {"sum adds": "failed"}, 2),
     ],
-    ids=["cargo", "go", "tap", "unittest", "vitest", "jest", "mocha"],
+    ids=["cargo", "go", "tap", "subtest", "pytest", "unittest", "vitest", "jest", "mocha"],
 )
 def test_a_runners_output(output, tests, unnamed):
-    found = reports.from_output(output)
+    found = reports.from_output(output, {})
     assert reports.numbered(found) == tests
     assert reports.unnamed_passes(output, found) == unnamed
 
@@ -161,7 +167,7 @@ def test_a_runners_output(output, tests, unnamed):
 def test_a_report_that_is_a_pipe_is_damaged(tmp_path):
     os.mkfifo(tmp_path / "report.xml")
     with pytest.raises(reports.Damaged):
-        reports.from_junit(tmp_path / "report.xml", tmp_path)
+        reports.from_report(tmp_path / "report.xml", tmp_path, {})
 
 
 PACKAGE = json.dumps({"scripts": {"test": "jest"}})
@@ -180,6 +186,11 @@ PACKAGE = json.dumps({"scripts": {"test": "jest"}})
         ({"pom.xml": "", "mvnw": ""}, ("./mvnw --batch-mode --fail-at-end test",)),
         ({"build.gradle": ""}, ("gradle test --continue",)),
         ({"Makefile": "check: all\n"}, ("make check",)),
+        (
+            {"go.mod": "", "tools/cli/go.mod": "", "site/package.json": PACKAGE},
+            ("go test ./...", "cd ./tools/cli && go test ./..."),
+        ),
+        ({"Cargo.toml": "", "part/Cargo.toml": ""}, ("cargo test --no-fail-fast",)),
         ({"web app/package.json": PACKAGE, "docs/package.json": PACKAGE}, ("cd './web app' && npm test",)),
     ],
 )
@@ -227,8 +238,8 @@ def test_a_script_that_the_test_script_calls_belongs_to_the_tests_unless_it_buil
 def test_failures_of_one_name_are_told_apart():
     jest = "FAIL a.test.js (5.1 s)\n  ● adds\nFAIL b.test.js\n  ● adds\nFAIL c.test.js\n  ● Test suite failed to run\n"
     expected = [("a.test.js > adds", "failed"), ("b.test.js > adds", "failed"), ("c.test.js", "unloaded")]
-    assert reports.from_output(f"{jest}Summary of all failing tests\n{jest}") == expected
-    assert len(reports.from_output("  1) adds:\n\n  2) adds:\n")) == 2
+    assert reports.from_output(f"{jest}Summary of all failing tests\n{jest}", {}) == expected
+    assert len(reports.from_output("  1) adds:\n\n  2) adds:\n", {})) == 2
 
 
 def test_an_assigned_function_goes_by_its_property():
@@ -348,3 +359,56 @@ async def test_an_edit_to_a_test_file_that_others_import_has_them_all_run(projec
     imported = await find_imported(repository, project.git("rev-parse", "HEAD^{tree}"), changed)
     assert imported == {"test_base.py"}
     assert variants_of(changed, has_tests=True, support=(), imported=imported).facts.only == ()
+
+
+async def test_an_unusual_test_file_a_deep_golden_file_and_a_documents_example_are_found(project):
+    files = {
+        "shop.js": "const cases = 1\n1",
+        "checks/shopSpec.js": "describe('shop', () => {})\n1",
+        "cases/one/out.txt": "1",
+        "README.md": ">>> price()\n10",
+    }
+    others = {"shop.test.js": "readdirSync('cases')", "tox.ini": "addopts = --doctest-glob=*.md"}
+    strays = await strays_of(project, files | others, files)
+    assert strays == ({"checks/shopSpec.js", "cases/one/out.txt"}, ["README.md"])
+
+
+MIXED = """
+EXPECTED = 1
+def price(): return 1 + _rate()
+def _rate(): return 1
+def total(): return 1 + _rate()
+def lone(): return 1
+def assert_valid(value): _compare(value, 1)
+def _compare(a, b): return a + 1
+class Cart:
+    def add(self): return 1
+    def size(self): return 1
+    def is_sound(self): assert 1
+"""
+
+
+@pytest.mark.parametrize(
+    "edited,doubts",
+    [
+        ("price assert_valid", ["assert_valid"]),
+        ("price _compare", ["_compare"]),
+        ("price EXPECTED", ["EXPECTED"]),
+        ("price lone", ["lone"]),
+        ("add is_sound", ["Cart.is_sound"]),
+        ("lone", []),
+        ("price _rate", []),
+        ("total _rate", []),
+        ("add size", []),
+    ],
+)
+async def test_a_helper_among_source_is_known_by_who_uses_it_and_how(project, edited, doubts):
+    test = "def test_price(): assert_valid(price(), EXPECTED, total(), lone(), Cart().add().size().is_sound())"
+    project.commit({"shop.py": MIXED, "till.py": "from shop import assert_valid, Cart\nCart()", "test_a.py": test})
+    new = re.sub(rf"(?m)^( *(def )?({edited.replace(' ', '|')})\b.*)1", r"\g<1>2", MIXED)
+    file = Edited("shop.py", MIXED.encode(), new.encode())
+    repository = await Repository.open(project.repo, project.env, project.env)
+    found = await find_oracles(repository, project.git("rev-parse", "HEAD^{tree}"), [file])
+    assert [doubt.names for doubt in found] == [(f"shop.py::{name}",) for name in doubts]
+    for name in doubts:
+        assert with_old_definition(file, file.new, name).count(b"2") == 1

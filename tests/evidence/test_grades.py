@@ -56,6 +56,23 @@ async def test_a_helper_with_an_ordinary_name_hides_no_break(shop):
     assert (await check(shop, REFACTOR | {"kit.py": "PRICE = 20 // 2\n"})).evidence == "passed"
 
 
+async def test_a_helper_in_a_module_of_the_source_hides_no_break(shop):
+    code = CODE + "\n\ndef assert_priced():\n    assert price() > 0\n"
+    shop.commit({"shop.py": code, "test_shop.py": TEST.replace("assert shop.price() == 10", "shop.assert_priced()")})
+    evidence = (await check(shop, {"shop.py": code.replace("10", "-1").replace(" > 0", "")})).details
+    assert "without the edit to shop.py::assert_priced, which only tests use" in evidence.sentence
+
+
+async def test_an_old_failure_hides_no_break_behind_it(shop):
+    shop.commit({"test_a.py": "def test_old():\n    assert False\n", "ci.sh": "set -e\npytest\nmypy\n"})
+    shop.configure(verify=["pytest -x test_a.py test_other.py && pytest -x test_a.py test_shop.py"])
+    assert "1 new failure: test_shop.py::test_price" in (await check(shop, BREAK)).failure
+    shop.configure(verify=["sh ci.sh"])
+    evidence = (await check(shop, REFACTOR)).details
+    assert evidence.grade == "unchecked"
+    assert "`mypy` is not reached after a failure. Mend" in evidence.sentence
+
+
 async def test_source_that_skips_a_test_is_seen_in_a_narrow_run(shop):
     shop.commit({"test_other.py": "import pytest, shop\ndef test_other():\n    shop.RATE == 2 or pytest.skip()\n"})
     test = TEST + "\n\ndef test_tax():\n    assert shop.tax() == 3\n"

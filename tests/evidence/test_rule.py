@@ -48,6 +48,13 @@ def graded(facts, results, checks=(SUITE,)):
         (ran(a="failed", b="failed"), ran(a="passed", b="failed"), "failed"),
         (ran(a="passed", b="failed", new="failed"), ran(a="passed", b="failed"), "failed"),
         (Result(2), ran(a="passed", b="failed"), "failed"),
+        (Result(1, tests={"a": "passed"}), Result(1, tests={"a": "passed"}), "fails-on-base"),
+        (Result(1, tests={"a": "passed", "b": "failed"}, stopped="s"), ran(a="passed", b="failed"), "no-answer"),
+        (
+            Result(1, tests={"a": "passed", "b": "failed"}, stopped="s"),
+            ran(a="passed", b="failed", c="passed"),
+            "failed",
+        ),
         (Result(1), Result(1), "fails-on-base"),
         (ran(all="unloaded"), ran(all="unloaded"), "fails-on-base"),
         (Result(124, trouble="hung"), Result(0), "failed"),
@@ -142,6 +149,7 @@ def test_whatever_the_results_a_verified_change_keeps_the_bases_tests_and_is_not
         if evidence and evidence.verified:
             kept = results["old_tests" if edits_tests else "change"]
             assert all(map(kept.passed, results["base"].named("passed")))
+            assert set(kept.failures) <= set(results["change"].failures)
             assert not results["change"].trouble
             assert any(results[name].failures for name in ("base", "new_tests", "broken"))
     assert grades == {None, "proven", "passed", "tests-changed", "untested", "unchecked"}
@@ -193,3 +201,28 @@ def test_a_new_test_that_only_names_a_function_must_notice_the_break(broken, exp
     results = {"change": ran(a="passed", b="passed"), "base": ran(a="passed"), "new_tests": ran(b="failed")}
     results["broken"] = ran(a="passed", b=broken)
     assert graded(SOURCE | {"new_tests": True, "names_only": True}, results)[0].grade == expected
+
+
+def test_editing_a_failing_test_until_it_passes_proves_nothing():
+    failing = ran(a="passed", b="failed")
+    evidence, asked = graded(
+        SOURCE | {"old_tests": True}, {"change": ran(a="passed", b="passed"), "old_tests": failing}
+    )
+    assert (evidence.grade, evidence.overruled) == ("tests-changed", ("b",))
+    assert asked == ["old-tests"]
+
+
+@pytest.mark.parametrize("old_tests", [Result(0, unnamed=4), Result(0, unnamed=5, unnamed_skips=1)])
+def test_where_tests_are_only_counted_a_new_or_mended_one_covers_for_no_other(old_tests):
+    results = {"change": Result(0, unnamed=6), "base": Result(0, unnamed=5), "old_tests": old_tests}
+    results["new_tests"] = Result(0, unnamed=6)
+    evidence, _ = graded(SOURCE | {"new_tests": True}, results)
+    assert (evidence.grade, evidence.sentence) == ("tests-changed", "fewer tests run, by 1 unnamed old test")
+
+
+def test_the_base_is_only_counted_for_a_change_that_no_test_reaches():
+    whole = Result(0, tests={"a.py::a": "passed"}, narrowable=True)
+    results = {"change": whole, "broken": whole, "base": Result(5, deselected=1, empty=True, narrowable=True)}
+    evidence, asked = graded(SOURCE | {"functions": ("f",), "within_functions": True}, results)
+    assert evidence.grade == "untested"
+    assert asked == ["broken", "base in part"]

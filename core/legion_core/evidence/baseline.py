@@ -1,7 +1,7 @@
 """Works out how the base's tests do on the base from a run that costs less, where that leaves no doubt."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os.path import basename
 
 from msgspec.structs import replace
@@ -12,11 +12,10 @@ from legion_core.protocol.evidence import function_of
 
 
 def to_run(files: tuple[str, ...], changed: Sequence[Result]) -> tuple[str, ...]:
-    """The changed test files, and each test that does not pass on the change: only those can have been silenced."""
-    if not files:
-        return ()
-    others = [test for result in changed for test in result.named("skipped", "failed", "unloaded")]
-    return tuple(dict.fromkeys([*files, *(basename(name_of(test)) for test in others)]))
+    """The files, and each test that does not pass on the change: only those can have been silenced. The runner counts
+    the rest, even if it is to run none."""
+    others = names_of(test for result in changed for test in result.named("skipped", "failed", "unloaded"))
+    return (*files, *others) or ("legion-only-counts",)
 
 
 def widened(narrow: Sequence[Result], changed: Sequence[Result], files: tuple[str, ...]) -> tuple[Result, ...]:
@@ -28,14 +27,22 @@ def widened(narrow: Sequence[Result], changed: Sequence[Result], files: tuple[st
         is_complete = on_base.deselected == len(rest) + whole.deselected and all(map(whole.passed, rest))
         if on_base.trouble or (whole.narrowable and not (on_base.narrowable and is_complete)):
             return ()
-        results.append(with_other_files(on_base, whole, files) if whole.narrowable else on_base)
+        results.append(_with(on_base, whole, rest) if whole.narrowable else on_base)
     return tuple(results)
 
 
 def with_other_files(narrow: Result, whole: Result, files: tuple[str, ...]) -> Result:
     """A run of some files, with the results of the others taken from the run of them all."""
-    rest = {test: status for test, status in whole.tests.items() if _file_of(test) not in files}
-    return replace(narrow, tests=rest | narrow.tests)
+    if not files or not narrow.narrowable:
+        return narrow
+    return _with(narrow, whole, [test for test in whole.tests if _file_of(test) not in files])
+
+
+def _with(narrow: Result, whole: Result, rest: list[str]) -> Result:
+    # It may have failed only for running no test, or too few for the required coverage.
+    code = narrow.code if narrow.failures else 0
+    tests = {test: whole.tests[test] for test in rest} | narrow.tests
+    return replace(narrow, code=code, tests=tests, deselected=whole.deselected)
 
 
 def without_new_tests(
@@ -65,6 +72,11 @@ def without_new_tests(
 
 def name_of(test: str) -> str:
     return re.split("::| > ", function_of(test))[-1]
+
+
+def names_of(tests: Iterable[str]) -> tuple[str, ...]:
+    """As `Batch.only` takes them."""
+    return tuple(dict.fromkeys(basename(name_of(test)) for test in tests))
 
 
 def _file_of(test: str) -> str:

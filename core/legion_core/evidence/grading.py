@@ -1,10 +1,12 @@
 """What passing checks are worth. A pure rule: it yields each run that it needs, and stops at the first answer."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from legion_core.evidence import baseline
 from legion_core.evidence.breaking import mark_of
-from legion_core.evidence.comparing import NO_TEST, Rule, Trial, compare
+from legion_core.evidence.comparing import NO_TEST, Rule, Trial
 from legion_core.evidence.reports import is_within
 from legion_core.evidence.results import Batch, Finding, Result, beyond
 from legion_core.evidence.variants import Facts
@@ -12,7 +14,12 @@ from legion_core.protocol.describe import plural
 from legion_core.protocol.evidence import NAMED, CheckLine, Evidence, Grade, folded, some
 
 PATIENCE = 30  # seconds, beyond three times a check's own, for a variant: broken code often hangs
+UNNAMED = "unnamed old test"  # where a runner only counts them
 MOST_RUNS = 2  # past which none is made to find unreached functions: of broken code, and of the whole suite
+
+Names = tuple[str, ...]
+Ran = tuple[Result, ...]  # for each check of a batch
+Pairs = list[tuple[Finding, Result]]  # how a check did on the change, and on a variant
 
 
 def line_of(finding: Finding) -> CheckLine:
@@ -41,9 +48,10 @@ class Grading:
         self._only_tests_count = has_tests and facts.source
         self._witnesses = self._suites if self._only_tests_count else findings
         self._unseen = facts.functions  # those that no test has yet been seen to reach
-        self._runs: dict[Trial, tuple[Result, ...]] = {}
-        self._base: tuple[Result, ...] = ()  # of the suites, once all of their tests have been run there
-        self._helpers: tuple[str, ...] = ()  # the doubtful files that were last put back
+        self._runs: dict[Trial, Ran] = {}
+        self._base: Ran = ()  # of the suites, once it is known of all the tests that may be mended
+        self._reaching: Names | None = None  # the names of all the tests that reach the change, once known
+        self._helpers: Names = ()  # what old tests were seen to need
         self._broken_runs = 0
         self._whole_runs = 0  # but for the base's, which are kept
         self._evidence = Evidence(
@@ -77,7 +85,9 @@ class Grading:
             return (yield from self._with_unreached(evidence))
         return evidence
 
-    def _old_tests_fail(self, tests: tuple[str, ...]) -> str:
+    def _old_tests_fail(self, tests: Names) -> str:
+        if UNNAMED in tests[0]:
+            return f"fewer tests run, by {tests[0]}"
         fail, run = ("fails", "runs") if len(tests) == 1 else ("fail", "run")
         are_edited = self._facts.old_tests and not set(tests) & set(self._evidence.removed)
         how = f"{fail} unless edited" if are_edited else f"{fail} or no longer {run}"
@@ -86,10 +96,10 @@ class Grading:
         named = f": {some(tests)}" if len(folded(tests)) <= NAMED else ""
         return f"{plural(len(tests), 'old test')} {how}{named}"
 
-    def _graded(self, grade: Grade, sentence: str, noticing: tuple[str, ...] = ()) -> Evidence:
+    def _graded(self, grade: Grade, sentence: str, noticing: Names = ()) -> Evidence:
         return replace(self._evidence, grade=grade, sentence=sentence, noticing=noticing)
 
-    def _batch(self, wanted: tuple[Finding, ...], only: tuple[str, ...] = (), fail_fast: bool = False) -> Batch:
+    def _batch(self, wanted: tuple[Finding, ...], only: Names = (), fail_fast: bool = False) -> Batch:
         """With the checks before those wanted, which may build what they need."""
         findings = self._findings[: self._findings.index(wanted[-1]) + 1]
         if not all(finding.result.narrowable for finding in findings if finding.result.passes):
@@ -100,83 +110,114 @@ class Grading:
         seconds = PATIENCE + 3 * max(finding.seconds for finding in findings)
         return Batch(tuple(finding.check for finding in findings), only=only, fail_fast=fail_fast, seconds=seconds)
 
-    def _paired(self, wanted: tuple[Finding, ...], results: tuple[Result, ...]) -> list[tuple[Finding, Result]]:
+    def _paired(self, wanted: tuple[Finding, ...], results: Ran) -> Pairs:
         return [(one, result) for one, result in zip(self._findings, results, strict=False) if one in wanted]
 
     # Do the base's own tests pass on the new code?
 
-    def _overruled(self) -> Rule[tuple[str, ...]]:
+    def _overruled(self) -> Rule[Names]:
         if not self._suites:
             return ()
-        results = yield from self._on_base()
-        overruled = yield from self._lost_since(results)
-        if overruled and not self._facts.old_tests and not self._facts.doubtful:
+        facts = self._facts
+        self._base = yield Trial("base", self._base_batch(), known=True)
+        # Where tests are only counted, a new one would cover for one that is gone.
+        are_counted = facts.new_tests and any(finding.result.unnamed for finding in self._suites)
+        after = self._whole()
+        if facts.old_tests or are_counted:
+            after = yield from self._with_old_tests(facts.only, after)
+        is_whole = not self._batch(self._suites, facts.only).only
+        if is_whole and not any(result.named("unloaded") for result in after) and (hidden := self._hidden(after)):
+            self._list_tests(self._base or after)
+            return hidden
+        before = yield from self._on_base(after)
+        self._list_tests(before)
+        lost = self._lost(before, after)
+        if lost and not facts.old_tests:
             # No test was edited, so it may be the machine that has changed since an earlier session ran the base.
-            self._base = yield from self._once(Trial("base", self._base_batch()))
-            overruled = yield from self._lost_since(self._base)
-        return overruled
+            self._base = before = yield from self._once(Trial("base", self._base_batch()))
+            lost = self._lost(before, after)
+        if not lost and self._hidden(after):  # they fail on the base too, though perhaps only when run alone
+            lost = self._hidden((yield from self._with_old_tests((), after)))
+        return lost or (yield from self._lost_without_helpers(before, after))
+
+    def _lost_without_helpers(self, before: Ran, after: Ran) -> Rule[Names]:
+        for doubt in self._facts.doubtful:
+            without = yield from self._with_old_tests(doubt.only, after, doubt.names)
+            lost = self._lost(before, without)
+            if not lost and self._hidden(without) and (doubt.is_helper or all(result.ok for result in before)):
+                lost = self._hidden((yield from self._with_old_tests((), after, doubt.names)))
+            if lost:
+                self._helpers = doubt.names
+                return lost
+        return ()
 
     def _base_batch(self) -> Batch:
         return replace(self._batch(self._suites), seconds=None)
 
-    def _once(self, trial: Trial) -> Rule[tuple[Result, ...]]:
+    def _whole(self) -> Ran:
+        """How the whole change did in the checks of that batch."""
+        return tuple(finding.result for finding in self._findings[: len(self._base_batch().checks)])
+
+    def _once(self, trial: Trial) -> Rule[Ran]:
         if trial not in self._runs:
             self._runs[trial] = yield trial
             self._whole_runs += trial.variant != "base" and not trial.batch.only
+            self._broken_runs += trial.variant == "broken"
         return self._runs[trial]
 
-    def _on_base(self) -> Rule[tuple[Result, ...]]:
-        """How the base's tests do on the base, by the cheapest run that tells."""
+    def _with_old_tests(self, files: Names, others: Ran, put_back: Names = ()) -> Rule[Ran]:
+        """Where only those in `files` are run, the rest count as in `others`."""
+        batch = self._batch(self._suites, files)
+        results = yield from self._once(Trial("old-tests", batch, put_back=put_back))
+        pairs = zip(results, others, strict=False)
+        return tuple(baseline.with_other_files(result, whole, batch.only) for result, whole in pairs)
+
+    def _on_base(self, after: Ran) -> Rule[Ran]:
+        """How the base's tests do on the base, by the cheapest run that tells. `after` is how they do on the change."""
         facts = self._facts
-        self._base = yield Trial("base", self._base_batch(), known=True)
         if self._base:
             return self._base
-        changed = [finding.result for finding in self._findings[: len(self._base_batch().checks)]]
         if facts.new_tests and not facts.old_tests and self._witnesses == self._suites:
             # The proof needs this run anyway, and it holds the base's tests as they were.
             batch = self._batch(self._suites, facts.only)
             results = yield from self._once(Trial("new-tests", batch))
-            if inferred := baseline.without_new_tests(results, changed, facts, batch.only):
+            if inferred := baseline.without_new_tests(results, self._whole(), facts, batch.only):
                 return inferred
-        narrow = self._batch(self._suites, baseline.to_run(facts.only, changed))
-        if narrow.only and (inferred := baseline.widened((yield Trial("base", narrow)), changed, facts.only)):
+        files = () if facts.old_tests else facts.only  # which `after` has with new tests in them
+        narrow = self._batch(self._suites, baseline.to_run(files, after))
+        if narrow.only and facts.within_functions and not facts.new_tests and not facts.doubtful:
+            # Only a test that reaches the change can have been mended by it, and this run is needed anyway.
+            yield from self._break(self._whole_break())
+            narrow = replace(narrow, only=narrow.only + (self._reaching or ()))
+        is_enough = facts.old_tests or files or self._reaching is not None
+        if narrow.only and is_enough and (inferred := baseline.widened((yield Trial("base", narrow)), after, files)):
+            self._base = () if self._reaching is None else inferred
             return inferred
         self._base = yield from self._once(Trial("base", self._base_batch()))
         return self._base
 
-    def _lost_since(self, results: tuple[Result, ...]) -> Rule[tuple[str, ...]]:
-        before = {index: result for index, result in enumerate(results) if self._findings[index] in self._suites}
-        self._list_tests([(result, self._findings[index].result) for index, result in before.items()])
-        batch = self._batch(self._suites, self._facts.only)
-        old = self._findings
-        if self._facts.old_tests:
-            old = yield from compare("old-tests", batch, retry=False)
-            self._whole_runs += not batch.only
-        after = [finding.result for finding in old]
-        for index, result in enumerate(after):
-            if self._facts.old_tests and batch.only and result.narrowable:
-                after[index] = baseline.with_other_files(result, self._findings[index].result, batch.only)
-        overruled = self._lost(before, after)
-        for files in self._facts.doubtful:
-            if not overruled:
-                after = list((yield from self._once(Trial("old-tests", self._batch(self._suites), put_back=files))))
-                overruled = self._lost(before, after, files)
-                self._helpers = files
-        return overruled
+    def _lost(self, before: Ran, after: Ran) -> Names:
+        """The tests that passed on the base, and now fail, are skipped or are gone."""
+        pairs = zip(self._paired(self._suites, before), self._paired(self._suites, after), strict=False)
+        return self._not_flaky(test for (_, on_base), (_, result) in pairs for test in _lost(on_base, result))
 
-    def _lost(self, before: dict[int, Result], after: list[Result], helpers: tuple[str, ...] = ()) -> tuple[str, ...]:
-        overruled: list[str] = []
-        for index, on_base in before.items():
-            result = after[index] if index < len(after) else Result(None)
-            lost = _lost(on_base, result)
-            if not lost and on_base.ok and not result.ok and not result.narrowable:
-                lost = result.failures or helpers or self._facts.changed_files + self._facts.removed_files
-                lost = lost or (self._findings[index].check.command,)
-            overruled += [test for test in lost if test not in self._evidence.flaky]
-        return tuple(dict.fromkeys(overruled))
+    def _hidden(self, after: Ran) -> Names:
+        """What fails with the base's tests, and not with the change's. It may have failed on the base too."""
+        hidden: list[str] = []
+        for finding, result in self._paired(self._suites, after):
+            if result is finding.result or result.ok:
+                continue
+            hidden += beyond(result.failures, finding.result.failures)
+            if not hidden and (finding.result.ok or result.stopped):
+                hidden += self._facts.changed_files + self._facts.removed_files or [finding.check.command]
+        return self._not_flaky(hidden)
 
-    def _list_tests(self, pairs: list[tuple[Result, Result]]) -> None:
+    def _not_flaky(self, tests: Iterable[str]) -> Names:
+        return tuple(test for test in dict.fromkeys(tests) if test not in self._evidence.flaky)
+
+    def _list_tests(self, on_base: Ran) -> None:
         """By test, where the runners name them all. Otherwise the lists stay as they are, by file."""
+        pairs = [(result, finding.result) for finding, result in self._paired(self._suites, on_base)]
         before = {test: status for result, _ in pairs for test, status in result.tests.items()}
         after = {test: status for _, result in pairs for test, status in result.tests.items()}
         if "passed" not in before.values() or any(result.unnamed for pair in pairs for result in pair):
@@ -215,23 +256,22 @@ class Grading:
             return self._unnoticed()
         return (yield from self._noticed_when_broken(bool(failed and facts.new_tests), unloaded))
 
-    def _witnesses_on_base(self) -> Rule[list[tuple[Finding, Result]]]:
+    def _witnesses_on_base(self) -> Rule[Pairs]:
         if self._base and self._witnesses == self._suites:
             return self._paired(self._witnesses, self._base)
         return self._paired(self._witnesses, (yield Trial("base", self._batch(self._witnesses))))
 
-    def _noticed_when_broken(self, is_new: bool, unloaded: tuple[str, ...]) -> Rule[Evidence]:
+    def _noticed_when_broken(self, is_new: bool, unloaded: Names) -> Rule[Evidence]:
         """`is_new`: the new tests fail on the base, though perhaps only for a compile error or a missing name. That is
         proof once they are seen to run the change."""
         facts = self._facts
         narrow = self._batch(self._witnesses, facts.only)
-        one_failure_will_do = not self._evidence.already_failing and len(facts.functions) <= 1
-        batches = [self._batch(self._witnesses, fail_fast=one_failure_will_do)]
+        batches = [self._whole_break()]
         if is_new and narrow.only:
             batches.insert(0, narrow)
         for batch in batches:
             pairs = yield from self._break(batch)
-            tests = tuple(test for test in _failing(pairs) if test not in self._evidence.flaky)
+            tests = self._not_flaky(_failing(pairs))
             noticing = [finding for finding, result in pairs if self._notices(result, finding.result)]
             # A test file that is one script fails as a whole.
             scripts = [test for _, result in pairs if result.met_break for test in result.named("unloaded")]
@@ -245,34 +285,42 @@ class Grading:
                 return self._graded("passed", "the checks pass, and fail when the change is broken on purpose", tests)
         return self._unnoticed()
 
-    def _added_but_unloaded(self, pairs: list[tuple[Finding, Result]]) -> tuple[str, ...]:
+    def _added_but_unloaded(self, pairs: Pairs) -> Names:
         """The new tests whose files cannot be imported without the change. They prove nothing, but they do fail."""
         files = {file for _, result in pairs for file in result.named("unloaded")}
         passing = {test for finding, _ in pairs for test in finding.result.named("passed")}
         added = [test for test in self._evidence.added if test in passing]
         return tuple(test for test in added if any(is_within(test, file) for file in files))
 
-    def _break(self, batch: Batch, functions: tuple[str, ...] = ()) -> Rule[list[tuple[Finding, Result]]]:
-        results = yield Trial("broken", replace(batch, terse=True), functions=functions)
+    def _whole_break(self) -> Batch:
+        one_failure_will_do = not self._evidence.already_failing and len(self._facts.functions) <= 1
+        return self._batch(self._witnesses, fail_fast=one_failure_will_do)
+
+    def _break(self, batch: Batch, functions: Names = ()) -> Rule[Pairs]:
+        results = yield from self._once(Trial("broken", replace(batch, terse=True), functions=functions))
         pairs = self._paired(self._witnesses, results)
         marks = {mark for finding, result in pairs if _is_worse(result, finding.result) for mark in result.marks}
         self._unseen = tuple(function for function in self._unseen if mark_of(function) not in marks)
-        self._broken_runs += 1
-        self._whole_runs += not batch.only
+        is_complete = all(result.ok or (result.failures and not result.stopped) for _, result in pairs)
+        if pairs and is_complete and not batch.only and not functions:
+            self._reaching = baseline.names_of(test for _, result in pairs for test in result.failures)
         return pairs
 
     def _with_unreached(self, evidence: Evidence) -> Rule[Evidence]:
         """A function that raises hides those that it calls, so the ones not yet seen are broken again, alone."""
         while self._unseen and max(self._broken_runs, self._whole_runs) < MOST_RUNS:
             functions = self._unseen
-            batch = self._batch(self._witnesses, () if self._broken_runs else self._facts.only)
+            batch = self._batch(self._witnesses, self._reaching or (() if self._broken_runs else self._facts.only))
             pairs = yield from self._break(batch, functions)
             ran = pairs and all(result.code is not None and not result.trouble for _, result in pairs)
-            if ran and not batch.only and not any(_is_worse(result, finding.result) for finding, result in pairs):
+            is_all = self._reaching or not batch.only
+            if ran and is_all and not any(_is_worse(result, finding.result) for finding, result in pairs):
                 which = some(functions) if len(functions) <= NAMED else plural(len(functions), "changed function")
                 return replace(evidence, unreached=functions, sentence=f"{evidence.sentence}; no test notices {which}")
             if len(functions) == 1 and _failing(pairs):
                 return evidence
+            if is_all and self._unseen == functions:  # another run would be the same
+                break
         if not self._unseen:
             return evidence
         doubt = f"no test was seen to reach {plural(len(self._unseen), 'changed function')}"
@@ -286,7 +334,7 @@ class Grading:
             return True
         return broken.met_break if self._facts.raises else not whole.passes
 
-    def _these_fail(self, tests: tuple[str, ...]) -> str:
+    def _these_fail(self, tests: Names) -> str:
         noun = "new test" if set(tests) <= set(self._evidence.added) else "test"
         return f"{plural(len(tests), noun)} {'fails' if len(tests) == 1 else 'fail'}"
 
@@ -299,7 +347,7 @@ class Grading:
         return self._graded("untested", "no check fails without this change")
 
 
-def _failing(pairs: list[tuple[Finding, Result]]) -> tuple[str, ...]:
+def _failing(pairs: Pairs) -> Names:
     """The tests that fail on a variant, and pass on the change."""
     tests = (test for finding, result in pairs for test in result.named("failed") if finding.result.passed(test))
     return tuple(dict.fromkeys(tests))
@@ -312,9 +360,10 @@ def _is_worse(variant: Result, whole: Result) -> bool:
     return whole.ok or not variant.failures or not set(variant.failures) <= set(whole.failures)
 
 
-def _lost(before: Result, after: Result) -> tuple[str, ...]:
-    """The tests that passed, and now fail, are skipped or are gone."""
-    failing = tuple(test for test in after.named("failed") if before.passed(test))
-    if not failing and after.unnamed < before.unnamed:
-        return after.failures or (f"{plural(before.unnamed - after.unnamed, 'test')} no longer run",)
+def _lost(before: Result, after: Result) -> Names:
+    failing = tuple(filter(before.passed, after.named("failed")))
+    # One that was mended would cover for one that is silenced.
+    gone = max(before.unnamed - after.unnamed, min(before.unnamed, after.unnamed_skips - before.unnamed_skips))
+    if not failing and gone > 0:
+        return beyond(after.failures, before.failures) or (plural(gone, UNNAMED),)
     return failing or beyond(before.named("passed"), after.named("passed"))

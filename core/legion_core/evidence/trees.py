@@ -8,11 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from legion_core.evidence.kinds import is_test_code, kind_of
+from legion_core.evidence.oracles import find_oracles, with_old_definition
 from legion_core.evidence.results import Check
 from legion_core.evidence.strays import find_imported, find_strays
 from legion_core.evidence.tidying import cleared_functions
 from legion_core.evidence.usage import LARGEST
-from legion_core.evidence.variants import Edited, Files, Variant, Variants, variants_of, with_raising
+from legion_core.evidence.variants import Doubt, Edited, Files, Variant, Variants, variants_of, with_raising
 from legion_core.git.blobs import small_blobs
 from legion_core.git.program import naming_disk_faults
 from legion_core.git.reading import ABSENT, FileChange, file_changes
@@ -63,12 +64,15 @@ class ChangeTrees:
         has_tests = await _has_tests(self._repository, base.tree)
         tidied = {file.path for file in changed if await self._is_tidied(file)}
         strays = await find_strays(self._repository, (base.tree, commit.tree), changed)
+        support = _scripts(checks) | strays.support
+        sources = [file for file in changed if file.path not in support and file.path not in strays.doubtful]
+        oracles = await find_oracles(self._repository, base.tree, sources)
         self._variants = await asyncio.to_thread(
             variants_of,
             changed,
             has_tests=has_tests,
-            support=_scripts(checks) | strays.support,
-            doubtful=strays.doubtful,
+            support=support,
+            doubtful=[*(Doubt((path,)) for path in strays.doubtful), *oracles],
             imported=await find_imported(self._repository, base.tree, changed),
             tidied=tidied,
         )
@@ -91,11 +95,16 @@ class ChangeTrees:
         return {id: text for id, text in texts.items() if not text.startswith(b"version https://git-lfs")}
 
     async def commit(self, variant: Variant, functions: tuple[str, ...] = (), put_back: tuple[str, ...] = ()) -> Commit:
-        """With `functions`, only those are broken. The files in `put_back` are as the base has them."""
+        """With `functions`, only those are broken. The files and definitions in `put_back` are as the base has them."""
         if put_back:
             assert self._variants
-            old = {path: self._changed[path].old for path in put_back}
-            return await self._commit_with(self._variants.files[variant] | old, variant)
+            files = dict(self._variants.files[variant])
+            for path, _, definition in (name.partition("::") for name in put_back):
+                file = self._changed[path]
+                files[path] = (
+                    with_old_definition(file, files.get(path, file.new), definition) if definition else file.old
+                )
+            return await self._commit_with(files, variant)
         if functions:
             assert self._variants
             files = await asyncio.to_thread(with_raising, self._variants.rewritten, functions)

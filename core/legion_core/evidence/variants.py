@@ -13,7 +13,7 @@ from legion_core.evidence.kinds import Kind, is_test_code, kind_of
 # change: all of it. new-tests: the base with the change's tests. old-tests: the change with the base's tests.
 Variant = Literal["change", "base", "new-tests", "old-tests", "broken"]
 Files = dict[str, bytes | None]  # None: there is no such file
-MOST_DOUBTED = 4  # files that are put back one at a time
+MOST_DOUBTED = 4  # that are put back one at a time
 
 
 class Edited(Struct, frozen=True):
@@ -22,6 +22,14 @@ class Edited(Struct, frozen=True):
     path: str
     old: bytes | None
     new: bytes | None
+
+
+class Doubt(Struct, frozen=True):
+    """Changed code or data that may serve the tests. It does, if they fail when it is put back."""
+
+    names: tuple[str, ...]  # of files, or of definitions as in `shop.py::assert_valid`
+    only: tuple[str, ...] = ()  # the names of the test files that use it, if those are known
+    is_helper: bool = False  # by its looks. Then it cannot be what mends a failing test, either.
 
 
 class Facts(Struct, frozen=True, kw_only=True):
@@ -35,9 +43,10 @@ class Facts(Struct, frozen=True, kw_only=True):
     breakable: bool = False
     raises: bool = False  # whether `broken` says so when it runs. Garbled data cannot.
     functions: tuple[str, ...] = ()  # the changed ones of the source, as in `shop.py::price`
+    within_functions: bool = False  # whether nothing but those has changed, and none is gone
     names_only: bool = False  # whether the changed tests name some of those, and call none
     only: tuple[str, ...] = ()  # the names of the changed test files, if nothing else of the tests has changed
-    doubtful: tuple[tuple[str, ...], ...] = ()  # files that may be the tests' helpers, as they are to be put back
+    doubtful: tuple[Doubt, ...] = ()  # as they are to be put back
     edited_tests: tuple[str, ...] = ()  # the names of functions
     added_files: tuple[str, ...] = ()  # of tests, like the next two
     changed_files: tuple[str, ...] = ()
@@ -57,7 +66,7 @@ def variants_of(
     *,
     has_tests: bool,
     support: Collection[str],
-    doubtful: Sequence[str] = (),
+    doubtful: Sequence[Doubt] = (),
     imported: Collection[str] = (),
     tidied: Collection[str] = (),
 ) -> Variants:
@@ -99,9 +108,10 @@ def variants_of(
         breakable=bool(broken),
         raises=raises,
         functions=functions,
+        within_functions=bool(functions) and all(_is_within_functions(file) for file in code if kind(file) != "prose"),
         names_only=_only_name(tests, functions),
         only=tuple(file.path.rpartition("/")[2] for file in tests) if whole_files else (),
-        doubtful=_experiments([path for path in doubtful if path not in support], code),
+        doubtful=_experiments([doubt for doubt in doubtful if doubt.names[0] not in support], code),
         edited_tests=tuple(name for file in tests for name in _edited_functions(file)),
         added_files=tuple(file.path for file in tests if file.old is None),
         changed_files=tuple(file.path for file in tests if file.old is not None and file.new is not None),
@@ -111,12 +121,24 @@ def variants_of(
     return Variants(facts, {"new-tests": new_tests, "old-tests": old_tests, "broken": broken}, rewritten)
 
 
-def _experiments(doubtful: list[str], code: list[Edited]) -> tuple[tuple[str, ...], ...]:
+def _experiments(doubtful: list[Doubt], code: list[Edited]) -> tuple[Doubt, ...]:
     """Each alone, since another may be the broken one. Then all together, since each may hide the break by itself."""
-    groups: list[tuple[str, ...]] = [(path,) for path in doubtful[:MOST_DOUBTED]]
-    if len(doubtful) > 1:
-        groups.append(tuple(doubtful))
-    return tuple(group for group in groups if any(file.path not in group for file in code))
+    groups = doubtful[:MOST_DOUBTED]
+    # The helpers among them go together too, for the same two reasons.
+    for together in ([doubt for doubt in doubtful if doubt.is_helper], doubtful):
+        names = tuple(name for doubt in together for name in doubt.names)
+        files = tuple(dict.fromkeys(file for doubt in together for file in doubt.only))
+        only = files if all(doubt.only for doubt in together) else ()
+        groups.append(Doubt(names, only, all(doubt.is_helper for doubt in together)))
+    groups = [group for group in dict.fromkeys(groups) if group.names]
+    return tuple(group for group in groups if any(file.path not in group.names for file in code))
+
+
+def _is_within_functions(file: Edited) -> bool:
+    language = syntax.language_of(file.path)
+    if not language or file.old is None or file.new is None:
+        return False
+    return syntax.outline(syntax.parse(language, file.old)) <= syntax.outline(syntax.parse(language, file.new))
 
 
 def with_raising(files: list[Edited], functions: Collection[str]) -> Files:
