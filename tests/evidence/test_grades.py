@@ -63,6 +63,13 @@ async def test_a_helper_in_a_module_of_the_source_hides_no_break(shop):
     assert "without the edit to shop.py::assert_priced, which only tests use" in evidence.sentence
 
 
+async def test_a_script_that_is_the_check_hides_no_break(shop):
+    script = "import shop\ndef main():\n    return shop.price() != 10\nraise SystemExit(main())\n"
+    shop.commit({"ci.py": script})
+    shop.configure(verify=["python3 -B ci.py"])
+    assert (await check(shop, BREAK | {"ci.py": script.replace("10", "-1")})).evidence == "tests-changed"
+
+
 async def test_an_old_failure_hides_no_break_behind_it(shop):
     shop.commit({"test_a.py": "def test_old():\n    assert False\n", "ci.sh": "set -e\npytest\nmypy\n"})
     shop.configure(verify=["pytest -x test_a.py test_other.py && pytest -x test_a.py test_shop.py"])

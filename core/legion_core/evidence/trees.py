@@ -2,11 +2,14 @@
 
 import asyncio
 import os
+import re
 import shlex
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from legion_core.evidence.baseline import name_of
 from legion_core.evidence.kinds import is_test_code, kind_of
 from legion_core.evidence.oracles import find_oracles, with_old_definition
 from legion_core.evidence.results import Check
@@ -20,6 +23,8 @@ from legion_core.git.reading import ABSENT, FileChange, file_changes
 from legion_core.git.repository import Commit, Repository
 
 _REGULAR = ("100644", "100755")
+_SHELL = r"&&|\|\||;|(ba)?sh"  # as in `./check` or `sh ci/check.sh`, which belong to the tests
+_INTERPRETER = r"\S*(python[\d.]*|node|tsx|ruby|perl)|run"  # whose script may also be the product
 
 
 _tested: dict[str, bool] = {}  # by tree: many changes have one base, and it may have a great many files
@@ -45,7 +50,8 @@ class ChangeTrees:
         self._changed: dict[str, Edited] = {}
         self._variants: Variants | None = None
 
-    async def read(self, checks: tuple[Check, ...]) -> Variants:
+    async def read(self, checks: tuple[Check, ...], tests: Collection[str] = ()) -> Variants:
+        """`tests` are those that the checks ran on the change."""
         base, commit = self._commits["base"], self._commits["change"]
         changes = await file_changes(self._repository.git, base.tree, commit.tree)
         self._entries = {one.path: one for one in changes}
@@ -64,7 +70,10 @@ class ChangeTrees:
         has_tests = await _has_tests(self._repository, base.tree)
         tidied = {file.path for file in changed if await self._is_tidied(file)}
         strays = await find_strays(self._repository, (base.tree, commit.tree), changed)
-        support = _scripts(checks) | strays.support
+        support = _after(checks, _SHELL) | strays.support
+        run = _after(checks, _INTERPRETER) | _collected(changed, tests)
+        doubtful = [file.path for file in changed if file.old and file.path in run and kind_of(file.path) == "source"]
+        doubtful = list(dict.fromkeys(doubtful + strays.doubtful))
         sources = [file for file in changed if file.path not in support and file.path not in strays.doubtful]
         oracles = await find_oracles(self._repository, base.tree, sources)
         self._variants = await asyncio.to_thread(
@@ -72,7 +81,7 @@ class ChangeTrees:
             changed,
             has_tests=has_tests,
             support=support,
-            doubtful=[*(Doubt((path,)) for path in strays.doubtful), *oracles],
+            doubtful=[*(Doubt((path,)) for path in doubtful), *oracles],
             imported=await find_imported(self._repository, base.tree, changed),
             tidied=tidied,
         )
@@ -133,13 +142,23 @@ class ChangeTrees:
         return await self._repository.commit(tree, change.id, f"To be checked: {variant}")
 
 
-def _scripts(checks: tuple[Check, ...]) -> set[str]:
-    """The files that the project's checks run as programs, as in `sh ci/check.sh` or `./check`."""
+def _after(checks: tuple[Check, ...], starter: str) -> set[str]:
+    """The files that the project's checks run as programs, by the pattern of the word before them."""
     scripts = set()
     for check in checks:
         with suppress(ValueError):
-            words = shlex.split(check.command) if check.project else []
+            words = [word for word in shlex.split(check.command) if check.project and not word.startswith("-")]
+            folder = "."
             for before, word in zip(["&&", *words], words, strict=False):
-                if before in ("&&", "||", ";", "sh", "bash") and kind_of(word) != "manifest":
-                    scripts.add(os.path.normpath(word))
+                if before == "cd":
+                    folder = os.path.join(folder, word)
+                elif re.fullmatch(starter, before) and kind_of(word) != "manifest":
+                    scripts.add(os.path.normpath(os.path.join(folder, word)))
     return scripts
+
+
+def _collected(changed: list[Edited], tests: Collection[str]) -> set[str]:
+    """The files in which pytest found test functions, whatever their names."""
+    texts = {file.path: file.old for file in changed if file.old}
+    found = ((test.partition("::")[0], name_of(test)) for test in tests)
+    return {path for path, name in found if f"def {name}(".encode(errors="replace") in texts.get(path, b"")}

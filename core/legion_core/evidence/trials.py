@@ -81,7 +81,8 @@ class Trials:
 
     async def grade(self, findings: tuple[Finding, ...]) -> Evidence:
         before = self._seconds
-        variants = await self._trees.read(tuple(finding.check for finding in findings))
+        tests = [test for finding in findings for test in finding.result.tests]
+        variants = await self._trees.read(tuple(finding.check for finding in findings), tests)
         evidence = await self._follow(grading.grade(variants.facts, findings))
         seconds = round(self._seconds - before, 2)
         return replace(evidence, tree=self._commit.tree, base=self._base.tree, grading_seconds=seconds)
