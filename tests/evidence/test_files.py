@@ -136,6 +136,21 @@ def test_what_may_be_added_to_a_test_file_without_touching_its_tests(addition, h
 
 
 @pytest.mark.parametrize(
+    "addition,harmless",
+    [
+        ("it('b', () => {});", True),
+        ("describe(`more`, () => { beforeEach(f); it('a', f) })", True),
+        ("it('a', () => {})", False),
+        ("beforeEach(() => {})", False),
+        ("it('b', () => { vi.mock('./shop') })", False),
+    ],
+)
+def test_what_may_be_added_to_a_suite_in_javascript(addition, harmless):
+    suite = "describe('shop', () => {\n  it('a', () => f())\n%s\n})\n"
+    assert only_adds_tests("javascript", (suite % "").encode(), (suite % addition).encode()) == harmless
+
+
+@pytest.mark.parametrize(
     "output,tests,unnamed",
     [
         ("test a ... ok\ntest lib.rs - f (line 3) ... FAILED\n", {"a": "passed", "lib.rs - f": "failed"}, 0),

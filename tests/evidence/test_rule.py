@@ -215,14 +215,36 @@ def test_editing_a_failing_test_until_it_passes_proves_nothing():
 @pytest.mark.parametrize("old_tests", [Result(0, unnamed=4), Result(0, unnamed=5, unnamed_skips=1)])
 def test_where_tests_are_only_counted_a_new_or_mended_one_covers_for_no_other(old_tests):
     results = {"change": Result(0, unnamed=6), "base": Result(0, unnamed=5), "old_tests": old_tests}
-    results["new_tests"] = Result(0, unnamed=6)
+    results["new_tests"] = Result(0, unnamed=7)
     evidence, _ = graded(SOURCE | {"new_tests": True}, results)
     assert (evidence.grade, evidence.sentence) == ("tests-changed", "fewer tests run, by 1 unnamed old test")
 
 
-def test_the_base_is_only_counted_for_a_change_that_no_test_reaches():
-    whole = Result(0, tests={"a.py::a": "passed"}, narrowable=True)
-    results = {"change": whole, "broken": whole, "base": Result(5, deselected=1, empty=True, narrowable=True)}
-    evidence, asked = graded(SOURCE | {"functions": ("f",), "within_functions": True}, results)
-    assert evidence.grade == "untested"
-    assert asked == ["broken", "base in part"]
+@pytest.mark.parametrize(
+    "tests,grade,runs",
+    [({}, "untested", ["broken"]), ({"a.py::a": "failed"}, "passed", ["broken", "base in part"])],
+)
+def test_the_base_runs_only_the_tests_that_reach_a_change(tests, grade, runs):
+    whole = Result(0, tests={"a.py::a": "passed", "a.py::b": "passed"}, narrowable=True)
+    broken = Result(len(tests), tests=whole.tests | tests, narrowable=True)
+    base = Result(0, tests={"a.py::a": "passed"}, deselected=1, narrowable=True)
+    facts = SOURCE | {"functions": ("f",), "within_functions": True}
+    evidence, asked = graded(facts, {"change": whole, "broken": broken, "base": base})
+    assert (evidence.grade, asked) == (grade, runs)
+
+
+@pytest.mark.parametrize(
+    "old_tests,without,grade",
+    [
+        (ran(a="passed", b="passed"), ran(a="passed", b="failed"), "proven"),
+        (ran(a="passed", b="skipped"), ran(a="passed", b="failed"), "tests-changed"),
+        (ran(b="passed"), ran(a="passed", b="failed"), "tests-changed"),
+        (ran(a="passed"), ran(a="passed", b="failed", c="passed"), "tests-changed"),
+    ],
+)
+def test_an_edited_test_needs_no_run_of_the_base_unless_one_may_be_silenced(old_tests, without, grade):
+    passing = ran(a="passed", b="passed")
+    results = {"change": passing, "base": passing, "old_tests": old_tests, "new_tests": without}
+    evidence, asked = graded(SOURCE | {"old_tests": True, "new_tests": True}, results)
+    assert evidence.grade == grade
+    assert ("base" in asked) == (grade != "proven")

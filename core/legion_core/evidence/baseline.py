@@ -6,7 +6,7 @@ from os.path import basename
 
 from msgspec.structs import replace
 
-from legion_core.evidence.results import Result
+from legion_core.evidence.results import Result, beyond
 from legion_core.evidence.variants import Facts
 from legion_core.protocol.evidence import function_of
 
@@ -49,29 +49,59 @@ def without_new_tests(
     results: Sequence[Result], changed: Sequence[Result], facts: Facts, only: tuple[str, ...]
 ) -> tuple[Result, ...]:
     """From a run of the base with tests added, and none edited. Nothing, if those may have silenced an old one."""
-
-    def is_new(test: str) -> bool:
-        file = test.partition("::")[0]
-        if file.endswith(".py") and file not in facts.changed_files:
-            return file in facts.added_files
-        return name_of(test) in facts.edited_tests
-
     bases = []
     for result, whole in zip(results, changed, strict=False):
-        tests = {test: status for test, status in result.tests.items() if not is_new(test)}
+        tests = {test: status for test, status in result.tests.items() if not _is_new(test, facts)}
         is_named = whole.tests and not whole.unnamed and (whole.narrowable or not facts.added_files)
-        all_pass = all(whole.passed(test) or is_new(test) for test in whole.tests)
+        all_pass = all(whole.passed(test) or _is_new(test, facts) for test in whole.tests)
         if not is_named or not all_pass or result.trouble or "unloaded" in tests.values():
             return ()
         # A new test that crashes the runner takes the later ones with it.
-        if not only and not all(test in tests or is_new(test) for test in whole.tests):
+        if not only and not all(test in tests or _is_new(test, facts) for test in whole.tests):
             return ()
         bases.append(replace(result, tests=tests))
     return widened(bases, changed, facts.only) if only else tuple(bases)
 
 
+def silences_none(
+    without: Sequence[Result], changed: Sequence[Result], old_tests: Sequence[Result], facts: Facts
+) -> bool:
+    """Whether as many tests run `without` the change to the source as with it, and the old ones neither skip more nor
+    end early. Then they have lost nothing if they pass."""
+    if any(result.deselected > whole.deselected for result, whole in zip(without, changed, strict=False)):
+        without = widened(without, changed, facts.only)
+    for on_base, whole, old in zip(without, changed, old_tests, strict=False):
+        if on_base.trouble or on_base.named("unloaded") or on_base.passes + len(on_base.failures) != whole.passes:
+            return False
+        # In an edited file, the edit may be what skips it on the base's source.
+        untouched = [test for test in on_base.named("skipped") if facts.only and _file_of(test) not in facts.only]
+        if not old.passes or old.unnamed_skips or beyond(old.named("skipped"), untouched if old.narrowable else ()):
+            return False
+        if not all(test in old.tests or _is_new(test, facts) for test in on_base.named("passed")):
+            return False
+    return len(without) == len(changed) and not facts.removed_files
+
+
+def is_unmoved(broken: Result, whole: Result) -> bool:
+    """Whether every test did just the same."""
+    is_same = broken.tests == whole.tests and broken.unnamed == whole.unnamed
+    return broken.ok and is_same and not broken.met_break
+
+
 def name_of(test: str) -> str:
     return re.split("::| > ", function_of(test))[-1]
+
+
+def is_edited(test: str, facts: Facts) -> bool:
+    """Mocha puts the titles of a test's suites before its own."""
+    return any(f" {name_of(test)}".endswith(f" {name}") for name in facts.edited_tests)
+
+
+def _is_new(test: str, facts: Facts) -> bool:
+    file = test.partition("::")[0]
+    if file.endswith(".py") and file not in facts.changed_files:
+        return file in facts.added_files
+    return is_edited(test, facts)
 
 
 def names_of(tests: Iterable[str]) -> tuple[str, ...]:

@@ -47,6 +47,9 @@ class Grading:
         has_tests = facts.has_tests or any(finding.result.passes for finding in self._project)
         self._only_tests_count = has_tests and facts.source
         self._witnesses = self._suites if self._only_tests_count else findings
+        # Where tests are only counted, a new one would cover for one that is gone.
+        are_counted = facts.new_tests and any(finding.result.unnamed for finding in self._suites)
+        self._runs_old_tests = facts.old_tests or are_counted
         self._unseen = facts.functions  # those that no test has yet been seen to reach
         self._runs: dict[Trial, Ran] = {}
         self._base: Ran = ()  # of the suites, once it is known of all the tests that may be mended
@@ -106,7 +109,6 @@ class Grading:
             only = ()
         if not any(finding.result.narrowable for finding in findings):
             only = ()
-            fail_fast = False
         seconds = PATIENCE + 3 * max(finding.seconds for finding in findings)
         return Batch(tuple(finding.check for finding in findings), only=only, fail_fast=fail_fast, seconds=seconds)
 
@@ -120,10 +122,8 @@ class Grading:
             return ()
         facts = self._facts
         self._base = yield Trial("base", self._base_batch(), known=True)
-        # Where tests are only counted, a new one would cover for one that is gone.
-        are_counted = facts.new_tests and any(finding.result.unnamed for finding in self._suites)
         after = self._whole()
-        if facts.old_tests or are_counted:
+        if self._runs_old_tests:
             after = yield from self._with_old_tests(facts.only, after)
         is_whole = not self._batch(self._suites, facts.only).only
         if is_whole and not any(result.named("unloaded") for result in after) and (hidden := self._hidden(after)):
@@ -165,6 +165,10 @@ class Grading:
             self._broken_runs += trial.variant == "broken"
         return self._runs[trial]
 
+    def _new_tests(self) -> Trial:
+        only = self._facts.only and baseline.to_run(self._facts.only, self._whole())
+        return Trial("new-tests", self._batch(self._witnesses, only))
+
     def _with_old_tests(self, files: Names, others: Ran, put_back: Names = ()) -> Rule[Ran]:
         """Where only those in `files` are run, the rest count as in `others`."""
         batch = self._batch(self._suites, files)
@@ -177,18 +181,25 @@ class Grading:
         facts = self._facts
         if self._base:
             return self._base
-        if facts.new_tests and not facts.old_tests and self._witnesses == self._suites:
-            # The proof needs this run anyway, and it holds the base's tests as they were.
-            batch = self._batch(self._suites, facts.only)
-            results = yield from self._once(Trial("new-tests", batch))
-            if inferred := baseline.without_new_tests(results, self._whole(), facts, batch.only):
-                return inferred
+        whole = self._whole()
+        old_ones_pass = self._runs_old_tests and not facts.doubtful and all(result.ok for result in after)
+        if facts.new_tests and self._witnesses == self._suites and (old_ones_pass or not facts.old_tests):
+            # The proof needs this run anyway, and it shows what the base's source does to the tests.
+            trial = self._new_tests()
+            results = yield from self._once(trial)
+            if old_ones_pass and baseline.silences_none(results, whole, after, facts):
+                return after
+            if not facts.old_tests and (bases := baseline.without_new_tests(results, whole, facts, trial.batch.only)):
+                return bases
         files = () if facts.old_tests else facts.only  # which `after` has with new tests in them
         narrow = self._batch(self._suites, baseline.to_run(files, after))
-        if narrow.only and facts.within_functions and not facts.new_tests and not facts.doubtful:
-            # Only a test that reaches the change can have been mended by it, and this run is needed anyway.
-            yield from self._break(self._whole_break())
-            narrow = replace(narrow, only=narrow.only + (self._reaching or ()))
+        if facts.within_functions and not facts.new_tests and not facts.doubtful:
+            # Only a test that reaches the change can do otherwise without it, and this run is needed anyway.
+            pairs = yield from self._break(self._whole_break())
+            if pairs and all(baseline.is_unmoved(result, finding.result) for finding, result in pairs):
+                self._base = whole
+                return whole
+            narrow = self._batch(self._suites, narrow.only + (self._reaching or ()))
         is_enough = facts.old_tests or files or self._reaching is not None
         if narrow.only and is_enough and (inferred := baseline.widened((yield Trial("base", narrow)), after, files)):
             self._base = () if self._reaching is None else inferred
@@ -224,7 +235,7 @@ class Grading:
             return
         changed = []
         for test in before:
-            is_edited = baseline.name_of(test) in self._facts.edited_tests
+            is_edited = baseline.is_edited(test, self._facts)
             is_silenced = after.get(test) == "skipped" and before[test] != "skipped"
             if test in after and (is_edited or is_silenced):
                 changed.append(test)
@@ -239,7 +250,7 @@ class Grading:
         facts = self._facts
         narrow = self._batch(self._witnesses, facts.only)
         if facts.new_tests:
-            pairs = self._paired(self._witnesses, (yield from self._once(Trial("new-tests", narrow))))
+            pairs = self._paired(self._witnesses, (yield from self._once(self._new_tests())))
         else:
             pairs = yield from self._witnesses_on_base()
         unloaded = self._added_but_unloaded(pairs)

@@ -37,7 +37,8 @@ async def measure(
     place = shlex.quote(f"./{check.folder}")
     enter = "" if check.folder == "." else f"mkdir -p {place} && cd {place} || exit\n"
     earlier = await asyncio.to_thread(reports.build_reports, folder)
-    call = await asyncio.to_thread(call_of, check.command, folder, checkout, report.with_suffix(".json"))
+    as_json = report.with_suffix(".json")
+    call = await asyncio.to_thread(call_of, check.command, folder, checkout, as_json, fail_fast=batch.fail_fast)
     script = enter + reports.asking_for_reports(batch, report) + strict(call.command)
     began = time.monotonic()
     try:

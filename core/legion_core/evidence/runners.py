@@ -22,7 +22,7 @@ _LAUNCHER = (
     r"|(cross-)?env|dotenv|timeout|time|exec|xvfb-run) (\S+ )*"
 )
 _NOT_A_RUN = re.compile(r"\b(install|add|eslint|standard|tsc)\b|&&|;")
-_SETS_UP = re.compile(r"(cd|pushd|export|source|\.|set|unset|eval|ulimit|umask|nvm|conda|\w*mamba) |\w+=\S*$")
+_SETS_UP = re.compile(r"(cd|pushd|popd|export|source|\.|set|unset|eval|ulimit|umask|nvm|\w+ activate)( |$)|\w+=\S*$")
 
 
 def _has(pattern: str) -> Callable[[str], object]:
@@ -56,7 +56,7 @@ PYTEST = Runner(
     r"(?i:py\.?test)",
     r"\d+ (failed|errors?)\b.* in [\d.]+s|short test summary info",
     _has(r"^!+ .*(stopping after|Interrupt|Exit).* !+$|^INTERNALERROR|maximum crashed workers"),
-    flags=((r" -[a-z]*x| --maxfail| --exitfirst", "--maxfail=0"),),
+    flags=((r" -[a-z]*x| --maxfail| --exitfirst", "--maxfail={bail}"),),
 )
 RUNNERS = (
     PYTEST,
@@ -65,14 +65,14 @@ RUNNERS = (
         r"jest|react-scripts test",
         r"Tests: .* total",
         _short_of_total,
-        flags=(("", "--bail=0"), (_NO_REPORT, "--json --outputFile={report}")),
+        flags=(("", "--bail={bail}"), (_NO_REPORT, "--json --outputFile={report}")),
     ),
     Runner(
         r"vitest",
         r"  Tests  ",
         _short_of_total,
         flags=(
-            (r"^(?!.*--bail)", "--bail=0"),
+            (r"^(?!.*--bail)", "--bail={bail}"),
             (_NO_REPORT, "--reporter=default --reporter=json --outputFile.json={report}"),
         ),
     ),
@@ -147,7 +147,7 @@ class Call(NamedTuple):
         return ""
 
 
-def call_of(command: str, folder: Path, top: Path, report: Path) -> Call:
+def call_of(command: str, folder: Path, top: Path, report: Path, *, fail_fast: bool = False) -> Call:
     """Jest and Vitest are asked to write `report`."""
     *earlier, last = steps_of(command, real(folder), real(top)) or [Step(command, folder)]
     others = [runner_of(step.text) for step in earlier]
@@ -156,7 +156,9 @@ def call_of(command: str, folder: Path, top: Path, report: Path) -> Call:
         if any(others):
             return Call(command, stops=f"{shown} is not reached after a failure. {_SPLIT}")
         return Call(command, stops=f"Legion cannot tell whether {shown} goes on after a failure. {_SPLIT}")
-    command, arguments = _with_flags(command, last, runner, report)
+    command, arguments = _with_flags(command, last, runner, report, fail_fast)
+    if fail_fast:
+        command = command.replace(" --no-fail-fast", "")
     may_test = [step for step, other in zip(earlier, others, strict=True) if not other and _MAY_TEST.match(step.text)]
     if last.repeats or runner in others or may_test:
         return Call(command, runner, stops=f"{shown} may not be reached after a failure. {_SPLIT}")
@@ -166,13 +168,13 @@ def call_of(command: str, folder: Path, top: Path, report: Path) -> Call:
     return Call(command, runner, not any(others))
 
 
-def _with_flags(command: str, step: Step, runner: Runner, report: Path) -> tuple[str, str]:
+def _with_flags(command: str, step: Step, runner: Runner, report: Path, fail_fast: bool) -> tuple[str, str]:
     """The command and its last step, with the runner's flags if they can be passed."""
     wanted = [flag for when, flag in runner.flags if re.search(when, step.text)]
     if not step.opening or not wanted:
         return command, step.text
     end, lead = step.opening
-    flags = " ".join([lead, *wanted]).format(report=shlex.quote(str(report)))
+    flags = " ".join([lead, *wanted]).format(report=shlex.quote(str(report)), bail=int(fail_fast))
     source = command.encode(errors="surrogateescape")
     if " -- " in step.text:  # what follows that is not for the runner
         end = source.rfind(b" -- ", 0, end)

@@ -27,6 +27,8 @@ _MEDDLING = re.compile(
 )
 _IMPORT = re.compile(rb"^[ \t]*(?:from \S+ )?import .*|^.*\brequire\(", re.M)
 _ASSIGNED = re.compile(rb"^[ \t]*(\w+)[.[][^\s=(]* *=(?!=)", re.M)
+_CASE = re.compile(rb"(?:it|test|describe)\(\s*(([\"'`]).+?\2)")
+_MOCKING = re.compile(rb"(?i)mock|spy|stub|fake|\b(global\w*|process|window|prototype)\.")
 _APPENDED = "item "  # begins the name of a test that can stand anywhere in its file
 
 
@@ -185,7 +187,19 @@ def only_adds_tests(language: str, old: bytes, new: bytes) -> bool:
         is_test = attributes or name.lower().startswith("test") or (name and "@Test" in syntax.text_of(node))
         if is_test and name not in known and name != "TestMain":
             edits.append(Edit([*attributes, node][0].start_byte, node.end_byte, b""))
+    if language in ("javascript", "typescript", "tsx"):
+        edits = [Edit(node.start_byte, node.end_byte, b"") for node in _new_cases(parse(language, new), old)]
     return _lines(edited(new, edits)) == _lines(old)
+
+
+def _new_cases(root: Node, old: bytes) -> list[Node]:
+    """Each `it` or `describe` with a new title. A mock may outlast its test."""
+
+    def is_new(node: Node) -> bool:
+        call = _CASE.match(node.text or b"") if node.type == "expression_statement" else None
+        return call is not None and call[1] not in old and not _MOCKING.search(node.text or b"")
+
+    return list(filter(is_new, syntax.walk(root, lambda node: not is_new(node))))
 
 
 def meddling(tests: bytes) -> int:
