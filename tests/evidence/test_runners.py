@@ -65,7 +65,8 @@ def test_a_run_is_known_to_have_gone_on_or_the_cause_is_named(tmp_path, command,
         ("pytest -xq 2>&1 | tail", {}, "pytest -xq --maxfail=0 2>&1 | tail"),
         ("cargo test -- --nocapture", {}, "cargo test --no-fail-fast -- --nocapture"),
         ("npm test", scripts(test="tsc && jest"), "npm test -- --bail=0 --json --outputFile=R"),
-        ("pnpm test", scripts(test="nyc mocha"), "pnpm test --no-bail --reporter=tap"),
+        ("pnpm test", scripts(test="nyc mocha"), "pnpm run test --no-bail --reporter=tap"),
+        ("npm test | grep passing", scripts(test="mocha"), "npm test | grep passing"),
         ("npm test", scripts(test="jest && tsc"), "npm test"),
         ("npm test", scripts(test="jest | tee log"), "npm test"),
     ],
@@ -88,8 +89,10 @@ def test_jests_report_names_every_test(tmp_path):
     cases = [case("a", "passed"), case("b", "failed"), case("c", "pending")]
     files = [
         {"name": f"{tmp_path}/a.js", "status": "failed", "assertionResults": cases},
-        {"name": f"{tmp_path}/b.js", "status": "failed", "assertionResults": [], "message": "gone"},
+        {"name": "/as/mounted/b.js", "status": "failed", "assertionResults": [], "message": "gone"},
     ]
+    for name in ("a.js", "b.js"):
+        (tmp_path / name).touch()
     (tmp_path / "report.json").write_text(json.dumps({"testResults": files}))
     messages = {}
     tests = dict(reports.from_report(tmp_path / "report.json", tmp_path, messages))

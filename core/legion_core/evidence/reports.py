@@ -133,7 +133,7 @@ def _junit_report(text: bytes, folder: Path) -> Iterator[Case]:
 def _jest_report(text: bytes, folder: Path) -> Iterator[Case]:
     """Vitest writes the same."""
     for file in json.loads(text)["testResults"]:
-        path = file["name"].removeprefix(f"{folder}/")
+        path = _inside(file["name"], folder)
         cases = file["assertionResults"]
         for case in cases:
             name = " > ".join(filter(None, [path, *case["ancestorTitles"], case["title"]]))
@@ -141,6 +141,13 @@ def _jest_report(text: bytes, folder: Path) -> Iterator[Case]:
             yield name, _STATUSES.get(case["status"], "skipped"), said.replace(f"{folder}/", "")
         if file["status"] == "failed" and all(case["status"] != "failed" for case in cases):
             yield path, "unloaded", file["message"].replace(f"{folder}/", "")
+
+
+def _inside(path: str, folder: Path) -> str:
+    """A check may see `folder` under another path, as the user's own."""
+    parts = Path(path).parts
+    ends = ("/".join(parts[start:]) for start in range(1, len(parts)))
+    return next((end for end in ends if os.path.isfile(folder / end)), path)
 
 
 def _ends_of(text: str) -> str:

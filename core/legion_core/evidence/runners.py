@@ -180,7 +180,9 @@ def _with_flags(command: str, step: Step, runner: Runner, report: Path, fail_fas
         end = source.rfind(b" -- ", 0, end)
         if lead or end < 0:
             return command, step.text
-    return edited(source, [Edit(end, end, flags.encode())]).decode(errors="surrogateescape"), step.text + flags
+    command = edited(source, [Edit(end, end, flags.encode())]).decode(errors="surrogateescape")
+    # Before version 10, `pnpm test` took them for its own.
+    return re.sub(r"\bpnpm test(?= )", "pnpm run test", command), step.text + flags
 
 
 def one_runner_each(command: str) -> list[str]:

@@ -13,8 +13,11 @@ DEEPEST = 4  # scripts within scripts
 MOST = 50  # steps of one script
 
 _HARMLESS = re.compile(r"(echo|printf|exit|true|set|export|trap|rm)\b")
+_PARSES_OUTPUT = re.compile(r"(?<!\|)\|&? *+(?!\||tail|head|tee|cat)")
 _ONCE = ("program", "list", "pipeline", "redirected_statement", "subshell", "compound_statement", "if_statement")
-_PACKAGE_SCRIPT = re.compile(r"(?:npm|pnpm|yarn|bun)(?: run| run-script)? ([\w:.-]+)(?: --silent| -s| --( .*))?")
+_PACKAGE_SCRIPT = re.compile(
+    r"(?:npm|pnpm|yarn|bun(?= run))(?: run| run-script)? ([\w:.-]+)(?: --silent| -s| --( .*))?"
+)
 _MAKE = re.compile(r"(?:make|\$[({]MAKE[)}])(?: -s| \w+=\S*)*((?: \w[\w./-]*)+)")
 _SCRIPT = re.compile(r"(?:(?:ba)?sh(?: -\w+)* )?([\w./-]+)(?: .*)?")
 _SHEBANG = re.compile(r"#!.*\b(ba)?sh\b")
@@ -42,7 +45,8 @@ def steps_of(script: str, folder: Path, top: Path, depth: int = DEEPEST) -> list
             folder = real(folder / text[3:].strip("'\""))
         elif not _HARMLESS.match(text) and not _reads_a_pipe(node):
             repeats = any(holder.type not in _ONCE for holder in ancestors(node))
-            step = Step(text, folder, repeats, (node.end_byte, ""))
+            is_read = repeats or _PARSES_OUTPUT.search(script)  # so it must print what it always does
+            step = Step(text, folder, repeats, None if is_read else (node.end_byte, ""))
             steps += _inside(step, top, depth - 1) if depth and folder.is_relative_to(top) else [step]
     return steps
 
@@ -61,9 +65,11 @@ def _inside(step: Step, top: Path, depth: int) -> list[Step]:
     if called := _PACKAGE_SCRIPT.fullmatch(step.text):
         name = called[1]
         scripts = table(read_json(step.folder / "package.json"), "scripts")
-        if name in scripts and step.opening:
+        if name in scripts:
             own = read(f"{scripts[name]}{called[2] or ''}")
-            if own and str(scripts[name]).endswith(own[-1].text):  # where the tool puts further arguments
+            if (
+                own and step.opening and str(scripts[name]).endswith(own[-1].text)
+            ):  # where the tool puts further arguments
                 needs_dashes = step.text.startswith("npm") and not called[2]
                 own[-1] = own[-1]._replace(opening=(step.opening[0], " --" if needs_dashes else ""))
             return [*read(str(scripts.get(f"pre{name}", ""))), *own, *read(str(scripts.get(f"post{name}", "")))]
