@@ -27,7 +27,8 @@ def follow(rule, results, asked):
                 trial = rule.send(results.get("known", ()))
                 continue
             asked.append(trial.variant + " in part" if trial.batch.only else trial.variant)
-            trial = rule.send(results[trial.variant][: len(trial.batch.checks)])
+            name = "again" if trial.again and "again" in results else trial.variant
+            trial = rule.send(results[name][: len(trial.batch.checks)])
     except StopIteration as end:
         return end.value
 
@@ -248,3 +249,10 @@ def test_an_edited_test_needs_no_run_of_the_base_unless_one_may_be_silenced(old_
     evidence, asked = graded(SOURCE | {"old_tests": True, "new_tests": True}, results)
     assert evidence.grade == grade
     assert ("base" in asked) == (grade != "proven")
+
+
+@pytest.mark.parametrize("again,grade", [("failed", "proven"), ("passed", "untested")])
+def test_an_old_test_that_failed_by_chance_proves_nothing(again, grade):
+    passing = ran(a="passed")
+    results = {"change": passing, "base": ran(a="failed"), "again": ran(a=again), "broken": passing}
+    assert graded(SOURCE, results)[0].grade == grade

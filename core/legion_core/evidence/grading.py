@@ -10,7 +10,7 @@ from legion_core.evidence.comparing import NO_TEST, Rule, Trial
 from legion_core.evidence.reports import is_within
 from legion_core.evidence.results import Batch, Finding, Result, beyond
 from legion_core.evidence.variants import Facts
-from legion_core.protocol.describe import plural
+from legion_core.protocol.describe import plural, title_of
 from legion_core.protocol.evidence import NAMED, CheckLine, Evidence, Grade, folded, some
 
 PATIENCE = 30  # seconds, beyond three times a check's own, for a variant: broken code often hangs
@@ -89,6 +89,9 @@ class Grading:
         return evidence
 
     def _old_tests_fail(self, tests: Names) -> str:
+        runs = (results for trial, results in self._runs.items() if trial.variant == "old-tests")
+        if unrun := [result for results in runs for result in results if result.code is None]:
+            return f"tests were edited, and the old ones could not be run: {title_of(unrun[0].trouble)}"
         if UNNAMED in tests[0]:
             return f"fewer tests run, by {tests[0]}"
         fail, run = ("fails", "runs") if len(tests) == 1 else ("fail", "run")
@@ -257,15 +260,27 @@ class Grading:
         # A test in another file may have failed until now. New tests that cannot load are the likelier proof.
         if narrow.only and not _failing(pairs) and (self._base or not unloaded or not facts.breakable):
             pairs += yield from self._witnesses_on_base()
-        if (tests := _failing(pairs)) and not facts.names_only:
+        if not facts.names_only and (tests := (yield from self._confirmed(_failing(pairs)))):
             tests = tuple(dict.fromkeys(tests + unloaded))
             return self._graded("proven", f"{self._these_fail(tests)} without this change", tests)
         failed = [finding for finding, result in pairs if _is_worse(result, finding.result)]
-        if failed and not self._only_tests_count:
+        if failed and not self._only_tests_count and not set(_failing(pairs)) & set(self._evidence.flaky):
             return self._graded("proven", f"`{failed[0].check.command}` fails without this change")
         if not facts.breakable:
             return self._unnoticed()
         return (yield from self._noticed_when_broken(bool(failed and facts.new_tests), unloaded))
+
+    def _confirmed(self, tests: Names) -> Rule[Names]:
+        """An old test that failed by chance would prove every change to that base, so it must fail twice."""
+        touched = {*self._evidence.added, *self._evidence.changed}
+        if not tests or any(test in touched or baseline.is_edited(test, self._facts) for test in tests):
+            return tests
+        batch = self._batch(self._witnesses, baseline.names_of(tests))
+        results = yield Trial("new-tests" if self._facts.new_tests else "base", batch, again=True)
+        again = _failing(self._paired(self._witnesses, results))
+        flaky = beyond(tests, again)
+        self._evidence = replace(self._evidence, flaky=self._evidence.flaky + flaky)
+        return self._not_flaky(tests)
 
     def _witnesses_on_base(self) -> Rule[Pairs]:
         if self._base and self._witnesses == self._suites:
