@@ -119,13 +119,13 @@ class Relay:
             return Greeting(error=f"Ray ended as it started: {self._said.decode(errors='replace').strip()}")
         return msgspec.json.decode(said, type=Greeting)
 
-    async def open(self, wish: bytes) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def open(self, request: bytes) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         ours, theirs = socket.socketpair()
         try:
             with theirs:
                 while True:
                     with suppress(BlockingIOError):
-                        socket.send_fds(self._control, [wish], [theirs.fileno()])
+                        socket.send_fds(self._control, [request], [theirs.fileno()])
                         break
                     await asyncio.sleep(0.05)  # hundreds were launched at once
             return await asyncio.open_unix_connection(sock=ours, limit=1 << 20)
@@ -201,14 +201,14 @@ class Connection:
             raise unavailable(self.address, why)
         return host, reader, writer
 
-    async def query(self, wish: bytes) -> Greeting:
-        greeting, _, writer = await self._ask(wish)
+    async def query(self, request: bytes) -> Greeting:
+        greeting, _, writer = await self._ask(request)
         writer.close()
         return greeting
 
-    async def _ask(self, wish: bytes) -> tuple[Greeting, asyncio.StreamReader, asyncio.StreamWriter]:
+    async def _ask(self, request: bytes) -> tuple[Greeting, asyncio.StreamReader, asyncio.StreamWriter]:
         try:
-            reader, writer = await (await self.connect()).open(wish)
+            reader, writer = await (await self.connect()).open(request)
             try:
                 said = await reader.readline()
                 greeting = msgspec.json.decode(said, type=Greeting) if said else Greeting(error="its head was lost")

@@ -124,16 +124,15 @@ class RemoteExecutor:
         if self._mirror is None or self._mirror.channel is not channel:
             self._drop_stranded()
             doing = self._context.doing
-            message = f"Checkpoint of {self.node.id}"
             self._context.show(f"preparing its checkout on {channel.host.name}")
             mirror = Mirror(
-                self.slot.courier,
-                channel,
-                self._worktree,
-                Path(self.node.cwd),
-                message,
-                self._news,
-                self._find_secrets,
+                courier=self.slot.courier,
+                channel=channel,
+                worktree=self._worktree,
+                cwd=Path(self.node.cwd),
+                message=f"Checkpoint of {self.node.id}",
+                news=self._news,
+                find_secrets=self._find_secrets,
                 writes=not assignment.read_only,
             )
             await mirror.push()
@@ -173,7 +172,8 @@ class RemoteExecutor:
         except Refusal:
             self.stranded = True
             raise
-        self._unsaved = self.stranded = False
+        self._unsaved = False
+        self.stranded = False
 
     async def _give_up(self, refusal: Refusal) -> ToolResult:
         """Ends the run, which cancels this wait. As a tool's error it would only be tried again and again."""

@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from msgspec import Struct, field
+
 from legion_core.cluster import included, notes, wire
 from legion_core.cluster.host_channel import HostChannel
 from legion_core.git import bundles
@@ -26,7 +28,8 @@ class Courier:
     """Carries commits to hosts and back."""
 
     def __init__(self, repository: Repository, scratch: Path) -> None:
-        self._repository, self._scratch = repository, scratch
+        self._repository = repository
+        self._scratch = scratch
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def send(self, channel: HostChannel, commit: str) -> None:
@@ -67,74 +70,67 @@ class Courier:
             raise Refusal("IO_ERROR", f"A bundle could not be stored: {error}") from None
 
 
-class Mirror:
+class Mirror(Struct, kw_only=True):
     """Files that hold a secret reach the worktree, where the gate will find them, but no commit and no host."""
 
-    def __init__(
-        self,
-        courier: Courier,
-        channel: HostChannel,
-        worktree: Worktree,
-        cwd: Path,
-        message: str,
-        news: list[str],
-        find_secrets: FindSecrets,
-        *,
-        writes: bool,
-    ) -> None:
-        """What the agent must be told is added to `news`."""
-        self._courier, self.channel, self._worktree = courier, channel, worktree
-        self._message, self._news, self._writes = message, news, writes
-        self._find_secrets = find_secrets
-        self._cwd = cwd  # which holds its notes
-        self._agreed: Commit | None = None  # the last commit that both sides had
-        self._notes: wire.Notes = {}
-        self.behind = False  # a pull has found changes here that the host lacks
+    courier: Courier
+    channel: HostChannel
+    worktree: Worktree
+    cwd: Path  # which holds its notes
+    message: str  # of each checkpoint
+    news: list[str]  # what the agent must be told is added to it
+    find_secrets: FindSecrets
+    writes: bool
+    behind: bool = False  # a pull has found changes here that the host lacks
+    _agreed: Commit | None = None  # the last commit that both sides had
+    _notes: wire.Notes = field(default_factory=dict)
 
     async def push(self) -> None:
         """Gives the host what has changed here: a child's edits, or a merged MR."""
         commit, private = await self._own()
         if self._agreed is None:
-            await bundles.check_portable(self._worktree.git, commit.id)
+            await bundles.check_portable(self.worktree.git, commit.id)
         elif (commit.tree, private) == (self._agreed.tree, self._notes):
             return
-        elif self._writes:
+        elif self.writes:
             await self.pull()  # what a background process has written there would be lost
             commit, private = await self._own()
-        await self._courier.send(self.channel, commit.id)
+        await self.courier.send(self.channel, commit.id)
         await self.channel.ask(wire.Hold(commit.id, private))
-        self._agreed, self._notes, self.behind = commit, private, False
+        self._agreed = commit
+        self._notes = private
+        self.behind = False
 
     async def _own(self) -> tuple[Commit, wire.Notes]:
-        tree = await self._worktree.snapshot()
-        if paths := await self._find_secrets(tree):
-            raise Refusal("CHECKPOINT_REFUSED", SECRET.format(names(paths), self._worktree.path))
-        commit = await self._worktree.checkpoint(self._message, tree)
-        return commit, await asyncio.to_thread(notes.read, self._cwd)
+        tree = await self.worktree.snapshot()
+        if paths := await self.find_secrets(tree):
+            raise Refusal("CHECKPOINT_REFUSED", SECRET.format(names(paths), self.worktree.path))
+        commit = await self.worktree.checkpoint(self.message, tree)
+        return commit, await asyncio.to_thread(notes.read, self.cwd)
 
     async def pull(self) -> None:
         """Brings back what has changed there."""
-        if not self._writes or self._agreed is None:
+        if not self.writes or self._agreed is None:
             return
-        theirs, private = await self._courier.fetch(self.channel, self._agreed)
+        theirs, private = await self.courier.fetch(self.channel, self._agreed)
         if theirs != self._agreed:
             await self._adopt(self._agreed, theirs)
         self._agreed = theirs
         if private != self._notes:
             try:
-                await asyncio.to_thread(notes.update, self._cwd, self._notes, private)
+                await asyncio.to_thread(notes.update, self.cwd, self._notes, private)
             except OSError as error:
                 raise Refusal("CHECKPOINT_REFUSED", str(error)) from None
             self._notes = private
 
     async def _adopt(self, base: Commit, theirs: Commit) -> None:
         """Only the host's files are taken. The commit on the branch is Legion's own."""
-        worktree = self._worktree
+        worktree = self.worktree
         ours = await worktree.snapshot()
         merged = await worktree.repository.drafts.merge(Commit(base.id, ours), base, theirs)
         await worktree.move_files(ours, merged.tree)
-        if not await self._find_secrets(merged.tree):
-            await worktree.checkpoint(self._message, merged.tree)
+        if not await self.find_secrets(merged.tree):
+            await worktree.checkpoint(self.message, merged.tree)
         self.behind = merged.tree != theirs.tree
         if merged.conflicts:
-            self._news.append(CONFLICT.format(names(merged.conflicts)))
+            self.news.append(CONFLICT.format(names(merged.conflicts)))

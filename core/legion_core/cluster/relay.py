@@ -131,13 +131,13 @@ async def survey() -> list[dict[str, Any]]:
     return await asyncio.gather(*(one(node) for node in nodes() if node["Resources"].get("CPU")))
 
 
-async def attend(wish: bytes, sock: socket.socket, slots: Any) -> None:
+async def attend(request: bytes, sock: socket.socket, slots: Any) -> None:
     """`?` asks for the hosts, `#` for the numbers of CPUs, and `+` for an actor."""
     reader, writer = await asyncio.open_unix_connection(sock=sock, limit=CHUNK)
     try:
-        if wish == b"?":
+        if request == b"?":
             writer.write(line(hosts=await survey()))
-        elif wish == b"#":
+        elif request == b"#":
             writer.write(await asyncio.to_thread(count_cpus))
         else:
             await carry(reader, writer, slots)
@@ -149,10 +149,10 @@ async def serve(engine: socket.socket) -> None:
     slots = ray.remote(num_cpus=1)(Slot)
     tasks = set()
     while True:
-        wish, descriptors, *_ = await asyncio.to_thread(socket.recv_fds, engine, 1, 1)
+        request, descriptors, *_ = await asyncio.to_thread(socket.recv_fds, engine, 1, 1)
         if not descriptors:
             os._exit(0)
-        tasks.add(task := asyncio.create_task(attend(wish, socket.socket(fileno=descriptors[0]), slots)))
+        tasks.add(task := asyncio.create_task(attend(request, socket.socket(fileno=descriptors[0]), slots)))
         task.add_done_callback(tasks.discard)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from msgspec import Struct, field
+
 from legion_core.backends.channel import Lost
 from legion_core.cluster import wire
 from legion_core.cluster.host_channel import HostChannel
@@ -16,27 +18,18 @@ T = TypeVar("T")
 TRIES = 3  # hosts lost in a row
 
 
-class Slot:
+class Slot(Struct):
     """A CPU on the cluster. If its host is lost, it takes another and tries again."""
 
-    def __init__(
-        self,
-        connect: Callable[[], Awaitable[HostChannel]],
-        courier: Courier,
-        order: wire.Open,
-        included: tuple[str, ...],
-        ask: Callable[[str], Awaitable[bool]],
-    ) -> None:
-        """`connect` waits for a free CPU, and `ask` for the user's word on a host."""
-        self._connect = connect
-        self.courier = courier
-        self._order = order
-        self._included = included
-        self._ask = ask
-        self._answering: asyncio.Task[None] | None = None
-        self.channel: HostChannel | None = None
-        self.busy = asyncio.Lock()
-        self.held: Callable[[str], None] = lambda why: None  # told what a command waits for; then, with "", no longer
+    connect: Callable[[], Awaitable[HostChannel]]  # waits for a free CPU
+    courier: Courier
+    order: wire.Open
+    included: tuple[str, ...]
+    ask: Callable[[str], Awaitable[bool]]  # waits for the user's word on a host
+    held: Callable[[str], None] = lambda why: None  # told what a command waits for; then, with "", no longer
+    channel: HostChannel | None = None
+    busy: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _answering: asyncio.Task[None] | None = None
 
     @property
     def is_idle(self) -> bool:
@@ -54,11 +47,11 @@ class Slot:
 
     async def _take(self) -> HostChannel:
         if self.channel is None or self.channel.gone:
-            self.channel = await self._connect()
+            self.channel = await self.connect()
             try:
-                await self.channel.ask(self._order)
-                if self._included:
-                    await self.courier.include(self.channel, self._included)
+                await self.channel.ask(self.order)
+                if self.included:
+                    await self.courier.include(self.channel, self.included)
             except BaseException:
                 await self.leave(force=True)
                 raise
@@ -73,14 +66,14 @@ class Slot:
     async def _allows(self, host: str) -> bool:
         self.held("your answer about a host")
         try:
-            return await self._ask(host)
+            return await self.ask(host)
         finally:
             self.held("")
 
     async def run_checks(self, commit: str, batch: Batch) -> tuple[Result, ...]:
         async def attempt(channel: HostChannel) -> tuple[Result, ...]:
             await self.courier.send(channel, commit)
-            await self.courier.send(channel, self._order.base)
+            await self.courier.send(channel, self.order.base)
             return tuple(await channel.ask(wire.RunChecks(commit, batch), list[Result]))
 
         async with self.busy:

@@ -21,9 +21,9 @@ class Checks(Feature):
         return ["The work did not pass /check."] if self._failed else []
 
     async def _check(self, command: CheckWork) -> CheckReport:
-        from legion_core.engine.users_work import UsersWork
+        from legion_core.engine.users_work import check_work
 
-        return await UsersWork(self._squads.pipeline).check(command)
+        return await check_work(self._squads.pipeline, command)
 
     async def _slash(self, line: str) -> str:
         words = line.split()

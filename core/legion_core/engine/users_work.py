@@ -20,75 +20,71 @@ MAIN_LINES = ("refs/remotes/origin/HEAD", "refs/heads/main", "refs/heads/master"
 REVIEW = "Review the user's own change, which is in your working directory."
 
 
-class UsersWork:
+async def check_work(pipeline: Pipeline, command: CheckWork) -> CheckReport:
     """It goes through the same verification as a merge request, as a job that is never saved."""
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self._jobs = pipeline.jobs
-
-    async def check(self, command: CheckWork) -> CheckReport:
-        verification = self._pipeline.verification
-        await self._jobs.supervisor.shells.learn_secrets()
-        try:
-            repository = await self._jobs.repository()
-            head, _ = await repository.head()
-        except Refusal as refusal:
-            raise Refusal(refusal.code, refusal.message.replace("A worktree", "Checking your work", 1)) from None
-        start = await start_from(repository, head)
-        if command.grade:
-            subject, change = await _change(repository, head, start.base, command.ref)
-        else:
-            subject = "your files"
-            change = Change(start.base, start.base)
-        name = f"check-{os.urandom(4).hex()}"
-        job = Job(key=ROOT, name=name, branch="", base=start.base, into=ROOT, target=None, since=0, goal="")
-        # The base's, so that a change cannot do away with the checks. A first test is found in the change.
-        checks = await verification.checks_of(change.base) or await verification.checks_of(change.commit)
-        trials = await verification.trials(job, change)
-        findings = await trials.compare(Batch(checks, keep_going=False), retry=True)
-        report = CheckReport(
-            subject=self._jobs.masked(subject),
-            note=self._jobs.masked(start.note),
-            checks=tuple(map(line_of, findings)),
-            failure="\n\n".join(dict.fromkeys(one.log for one in findings if one.state != "passed")),
-            ok=all(finding.state == "passed" for finding in findings),
-        )
-        if change.base.tree == change.commit.tree or any(finding.state == "failed" for finding in findings):
-            report.already_failing = tuple(test for finding in findings for test in finding.already_failing)
-            return report
-        report.details = await trials.grade(findings)
-        report.evidence = report.details.grade
-        report.verified = report.details.verified
-        if command.review:
-            await self._review(job, change, report)
+    jobs = pipeline.jobs
+    verification = pipeline.verification
+    await jobs.supervisor.shells.learn_secrets()
+    try:
+        repository = await jobs.repository()
+        head, _ = await repository.head()
+    except Refusal as refusal:
+        raise Refusal(refusal.code, refusal.message.replace("A worktree", "Checking your work", 1)) from None
+    start = await start_from(repository, head)
+    if command.grade:
+        subject, change = await _change(repository, head, start.base, command.ref)
+    else:
+        subject = "your files"
+        change = Change(start.base, start.base)
+    name = f"check-{os.urandom(4).hex()}"
+    job = Job(key=ROOT, name=name, branch="", base=start.base, into=ROOT, target=None, since=0, goal="")
+    # The base's, so that a change cannot do away with the checks. A first test is found in the change.
+    checks = await verification.checks_of(change.base) or await verification.checks_of(change.commit)
+    trials = await verification.trials(job, change)
+    findings = await trials.compare(Batch(checks, keep_going=False), retry=True)
+    report = CheckReport(
+        subject=jobs.masked(subject),
+        note=jobs.masked(start.note),
+        checks=tuple(map(line_of, findings)),
+        failure="\n\n".join(dict.fromkeys(one.log for one in findings if one.state != "passed")),
+        ok=all(finding.state == "passed" for finding in findings),
+    )
+    if change.base.tree == change.commit.tree or any(finding.state == "failed" for finding in findings):
+        report.already_failing = tuple(test for finding in findings for test in finding.already_failing)
         return report
+    report.details = await trials.grade(findings)
+    report.evidence = report.details.grade
+    report.verified = report.details.verified
+    if command.review:
+        await _review(pipeline, job, change, report)
+    return report
 
-    async def _review(self, job: Job, change: Change, report: CheckReport) -> None:
-        assert report.details
-        supervisor = self._jobs.supervisor
-        tree = self._jobs.tree
-        diff = await self._pipeline.reviews.diff_text(change.base.tree, change.commit.tree)
-        task = "\n\n".join([REVIEW, evidence_text(report.details), diff, VERDICT])
-        checkout = await self._jobs.worktree(job, "review")
-        await checkout.create(change.commit.id)
+
+async def _review(pipeline: Pipeline, job: Job, change: Change, report: CheckReport) -> None:
+    assert report.details
+    supervisor = pipeline.supervisor
+    tree = supervisor.tree
+    diff = await pipeline.reviews.diff_text(change.base.tree, change.commit.tree)
+    task = "\n\n".join([REVIEW, evidence_text(report.details), diff, VERDICT])
+    checkout = await pipeline.jobs.worktree(job, "review")
+    await checkout.create(change.commit.id)
+    try:
+        role = supervisor.config.roles.get("reviewer", any_roster=True)
+        errand = Errand(role=role, task=task, folder=str(checkout.path))
+        ((reviewer, _),) = await supervisor.launch(tree.root, [errand])
+        pipeline.reviews.assign(reviewer, None)
         try:
-            role = supervisor.config.roles.get("reviewer", any_roster=True)
-            errand = Errand(role=role, task=task, folder=str(checkout.path))
-            ((reviewer, _),) = await supervisor.launch(tree.root, [errand])
-            self._pipeline.reviews.assign(reviewer, None)
-            try:
-                await tree.until(lambda: not reviewer.live or reviewer.status == "paused", reviewer.key)
-            finally:
-                if reviewer.live:
-                    supervisor.retire(reviewer, "the review was cut off")
-            await supervisor.closed([reviewer])
+            await tree.until(lambda: not reviewer.live or reviewer.status == "paused", reviewer.key)
         finally:
-            await checkout.remove()
-        findings = split_verdict(tree.assignments[reviewer.key].result)[0]
-        report.review = f"{reviewer.reason}\n{findings.strip()}".strip()
-        report.approved = reviewer.ok is True
-        report.ok = report.ok and report.approved
+            if reviewer.live:
+                supervisor.retire(reviewer, "the review was cut off")
+        await supervisor.closed([reviewer])
+    finally:
+        await checkout.remove()
+    findings = split_verdict(tree.assignments[reviewer.key].result)[0]
+    report.review = f"{reviewer.reason}\n{findings.strip()}".strip()
+    report.approved = reviewer.ok is True
+    report.ok = report.ok and report.approved
 
 
 async def _change(repository: Repository, head: Commit, files: Commit, ref: str | None) -> tuple[str, Change]:

@@ -1,5 +1,7 @@
 """What an engine is made of. A new feature or backend is one file, and one line here."""
 
+from functools import partial
+
 from legion_core.agent.context import Driver
 from legion_core.board.feature import Board
 from legion_core.engine.check import Checks
@@ -45,8 +47,8 @@ def wire(supervisor: Lifecycle, conversation: Conversation, setup: Setup, squads
     guests = Guests(supervisor, modes.wait_out_plan)
     squads.remote["cluster"] = lambda: cluster.cluster
     supervisor.backends = {
-        "inprocess": _in_process,
-        "rpc": _forked,
+        "inprocess": partial(_own_loop, forked=False),
+        "rpc": partial(_own_loop, forked=True),
         "pi": pi.start,
         "acp": guests.start,
         "cluster": lambda context: cluster.cluster.start(context),
@@ -90,9 +92,5 @@ def wire(supervisor: Lifecycle, conversation: Conversation, setup: Setup, squads
     ]
 
 
-async def _in_process(context: NodeContext) -> Driver:
-    return context.agent(await context.executor())
-
-
-async def _forked(context: NodeContext) -> Driver:
-    return context.agent(await context.executor(forked=True))
+async def _own_loop(context: NodeContext, *, forked: bool) -> Driver:
+    return context.agent(await context.executor(forked=forked))
