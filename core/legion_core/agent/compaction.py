@@ -19,7 +19,6 @@ from legion_core.protocol.messages import (
     CompactionSummary,
     Message,
     Text,
-    ToolCall,
     ToolResultMessage,
     UserMessage,
     text_of,
@@ -62,9 +61,8 @@ def _retell(message: Message, *, whole: bool) -> Iterator[str]:
         yield f"[{message.tool_name} result] {shown}"
     elif isinstance(message, AssistantMessage):
         yield f"[agent] {text}"
-        for block in message.content:
-            if isinstance(block, ToolCall):
-                yield f"[agent calls {block.name}] {msgspec.json.encode(block.arguments).decode()[:RESULT_SHOWN]}"
+        for call in message.calls:
+            yield f"[agent calls {call.name}] {msgspec.json.encode(call.arguments).decode()[:RESULT_SHOWN]}"
     else:
         yield f"[told] {text}"
 
@@ -145,9 +143,8 @@ class Compactor:
         except ModelError as error:  # the conversation is as good as it was, so nothing fails
             self._context.notify(Notice(f"The conversation was not summarised: {error}", "warning"))
         else:
-            self._context.notify(
-                Notice("The older turns are summarised." if done else "There is nothing to summarise.")
-            )
+            said = "The older turns are summarised." if done else "There is nothing to summarise."
+            self._context.notify(Notice(said))
 
     def _cut(self, keep: int, most: int) -> int:
         """The last reply and all after it stay whole, even past `keep`, unless they are over `most` tokens."""
@@ -172,9 +169,7 @@ class Compactor:
         pinned = self._context.pinned(room * CHARACTERS_A_TOKEN)
         older = context.messages[:cut]
         unread = unread_from(context.messages)
-        if all(
-            isinstance(message, CompactionSummary) or text_of(message, attachments=True) in pinned for message in older
-        ):
+        if all(isinstance(one, CompactionSummary) or text_of(one, attachments=True) in pinned for one in older):
             return False
         context.emit(CompactionStart(context.key, reason))
         story = (line for index, message in enumerate(older) for line in _retell(message, whole=index > unread))

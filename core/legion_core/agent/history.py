@@ -42,6 +42,5 @@ def reminder(text: str) -> CustomMessage:
 
 
 def result_message(call: ToolCall, result: ToolResult) -> ToolResultMessage:
-    return ToolResultMessage(
-        call.id, call.name, result.content or [Text("(no output)")], result.is_error, result.details
-    )
+    content = result.content or [Text("(no output)")]
+    return ToolResultMessage(call.id, call.name, content, result.is_error, result.details)

@@ -139,9 +139,8 @@ class Agent:
             self._context.record(reminder(CUT_OFF))
         self._cuts += 1
         if self._cuts % MOST_CUTS == 0:
-            raise ModelError(
-                "refused", f"{MOST_CUTS} replies in a row hit the output limit. Raise the model's maxTokens."
-            )
+            why = f"{MOST_CUTS} replies in a row hit the output limit."
+            raise ModelError("refused", f"{why} Raise the model's maxTokens.")
 
     async def _carry_on(self, calls: list[ToolCall]) -> None:
         """After a crash or a pause. A tree tool carries on, but nobody knows what a shell command did."""

@@ -7,6 +7,7 @@ from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Protocol
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from legion_core.backends.inprocess import STOPPED, LocalExecutor
@@ -40,31 +41,22 @@ class User(Protocol):
         """Its process has died."""
 
 
-class Entry:
+class Entry(Struct, eq=False):
     """A process that has entered a workspace, from its first use. The workspace stays open until it is closed."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        forker: Forker,
-        tag: str,
-        cwd: Path,
-        on_death: Callable[[str], None],
-        *,
-        install: bool = False,
-    ) -> None:
-        self.workspace = workspace
-        self.view: View | None = None
-        self._forker = forker
-        self._tag = tag
-        self._cwd = cwd
-        self._on_death = on_death
-        self._install = install
-        self._processes: list[ForkedExecutor] = []  # the last is in use; the others read background processes' output
-        self._edition = 0
-        self._stack = ExitStack()
-        self._lock = asyncio.Lock()
-        self._closed = False
+    workspace: Workspace
+    _forker: Forker
+    _tag: str
+    _cwd: Path
+    _on_death: Callable[[str], None]
+    _install: bool = False
+    view: View | None = None
+    # The last is in use; the others read background processes' output.
+    _processes: list[ForkedExecutor] = field(default_factory=list)
+    _edition: int = 0
+    _stack: ExitStack = field(default_factory=ExitStack)
+    _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _closed: bool = False
 
     async def open(self) -> View:
         async with self._lock:
@@ -155,7 +147,7 @@ class WorkspaceExecutor:
         self._user = user
         self._tag = tag
         self._cwd = cwd
-        self._entry = shared or Entry(workspace, forker, tag, cwd, user.fail, install=install)
+        self._entry = shared or Entry(workspace, forker, tag, cwd, user.fail, install)
         self._is_shared = shared is not None
         self._inside: ForkedExecutor | None = None  # where its command runs
         self._asking = self._suspended = self._told_of_change = False

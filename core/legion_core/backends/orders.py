@@ -5,7 +5,10 @@ from msgspec import Struct
 from legion_core.protocol.messages import ToolCall
 from legion_core.protocol.tools import Access
 
-SERVE_TOOLS, MAKE_MOUNTS, BEAR_WITNESS = b"t", b"m", b"w"  # what a child is forked for
+# What a child is forked for
+SERVE_TOOLS = b"t"
+MAKE_MOUNTS = b"m"
+BEAR_WITNESS = b"w"
 
 
 class Begin(Struct, tag=True):

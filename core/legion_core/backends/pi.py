@@ -86,14 +86,9 @@ class PiAgent(Agent):
     keeps_cache_warm = False  # only Pi knows the very request that it sent
 
     def __init__(
-        self,
-        session: PiSession,
-        context: AgentContext,
-        executor: Executor,
-        gateway: Gateway,
-        compaction: CompactionSettings,
+        self, session: PiSession, context: AgentContext, own: Executor, gateway: Gateway, compaction: CompactionSettings
     ) -> None:
-        super().__init__(context, PiExecutor(session, context, executor), PiGateway(session, gateway), compaction)
+        super().__init__(context, PiExecutor(session, context, own), PiGateway(session, gateway), compaction)
         self._session = session
 
     async def turn(self) -> None:

@@ -7,21 +7,9 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from legion_core.backends import orders
 from legion_core.backends.channel import Caller, Lost
 from legion_core.backends.inprocess import STOPPED, LocalExecutor
-from legion_core.backends.orders import (
-    BEAR_WITNESS,
-    MAKE_MOUNTS,
-    SERVE_TOOLS,
-    Begin,
-    Execute,
-    Hold,
-    HoldBackground,
-    Host,
-    Mask,
-    Run,
-    Whose,
-)
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import ToolCall
 from legion_core.protocol.tools import Access, ToolResult, failure
@@ -56,7 +44,7 @@ class ForkedExecutor:
         on_output: Callable[[str], None],
         *,
         access: Access = "confined",
-        whose: Whose | None = None,
+        whose: orders.Whose | None = None,
     ) -> ToolResult:
         if self._closing:
             return failure(STOPPED)
@@ -64,7 +52,7 @@ class ForkedExecutor:
             return await self._local.run(call, on_output)
         self._tell_secrets()
         try:
-            result: ToolResult = await self._child.ask(Run(call, access, whose), ToolResult, on_output)
+            result: ToolResult = await self._child.ask(orders.Run(call, access, whose), ToolResult, on_output)
         except Lost:
             return failure(STOPPED)
         except Refusal as refusal:
@@ -72,12 +60,14 @@ class ForkedExecutor:
         return result
 
     async def execute(self, command: str, seconds: float) -> Finished:
-        return await self._until_finished(Execute(command, seconds))
+        return await self._until_finished(orders.Execute(command, seconds))
 
     async def host(self, argv: tuple[str, ...], on_stderr: Callable[[str], None]) -> Finished:
-        return await self._until_finished(Host(argv), on_stderr)
+        return await self._until_finished(orders.Host(argv), on_stderr)
 
-    async def _until_finished(self, order: Execute | Host, on_output: Callable[[str], None] | None = None) -> Finished:
+    async def _until_finished(
+        self, order: orders.Execute | orders.Host, on_output: Callable[[str], None] | None = None
+    ) -> Finished:
         self._tell_secrets()
         try:
             done: Finished = await self._child.ask(order, Finished, on_output)
@@ -88,13 +78,13 @@ class ForkedExecutor:
     def _tell_secrets(self) -> None:
         if new := self._secrets - self._told:
             self._told |= new
-            self._child.tell(Mask(new))
+            self._child.tell(orders.Mask(new))
 
     def hold(self, tag: str, *, clocks: bool, processes: bool) -> None:
-        self._child.tell(Hold(tag, clocks, processes))
+        self._child.tell(orders.Hold(tag, clocks, processes))
 
     def hold_background(self, suspended: bool) -> None:
-        self._child.tell(HoldBackground(suspended))
+        self._child.tell(orders.HoldBackground(suspended))
 
     async def close(self, *, force: bool = False) -> None:
         """It is asked to leave, gets TERM after five seconds, and KILL a second later. `force` is KILL at once."""
@@ -174,7 +164,7 @@ class Forker:
                 if post:
                     self._hand_to_witness(post, theirs, pipes)
                 else:
-                    self._hand_over(SERVE_TOOLS, theirs, pipes)
+                    self._hand_over(orders.SERVE_TOOLS, theirs, pipes)
             ours.setblocking(False)
             await asyncio.get_running_loop().sock_sendall(ours, packing.framed(scope))
             child = Caller("the agent's process", *await asyncio.open_unix_connection(sock=ours))
@@ -182,7 +172,7 @@ class Forker:
             ours.close()
             raise
         try:
-            return child, await child.ask(Begin(), int)
+            return child, await child.ask(orders.Begin(), int)
         except Lost:
             raise ConnectionError("it ended at once, perhaps for lack of memory") from None
         except BaseException:
@@ -192,7 +182,7 @@ class Forker:
     def fork_for_mounts(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         with theirs:
-            self._hand_over(MAKE_MOUNTS, theirs)
+            self._hand_over(orders.MAKE_MOUNTS, theirs)
         return ours
 
     def _hand_over(self, purpose: bytes, channel: socket.socket, pipes: tuple[int, ...] = ()) -> None:
@@ -210,15 +200,15 @@ class Forker:
         descriptors = [channel.fileno(), *pipes]
         if post in self._witnesses:
             with suppress(ConnectionError):
-                socket.send_fds(self._witnesses[post], [SERVE_TOOLS], descriptors)
+                socket.send_fds(self._witnesses[post], [orders.SERVE_TOOLS], descriptors)
                 return
             self._witnesses.pop(post).close()
         ours, theirs = socket.socketpair()
         self._witnesses[post] = ours
         with theirs:
             ours.sendall(packing.framed(post))
-            socket.send_fds(ours, [SERVE_TOOLS], descriptors)
-            self._hand_over(BEAR_WITNESS, theirs)
+            socket.send_fds(ours, [orders.SERVE_TOOLS], descriptors)
+            self._hand_over(orders.BEAR_WITNESS, theirs)
 
     def _release_witness(self, post: Post) -> None:
         self._watched[post] -= 1

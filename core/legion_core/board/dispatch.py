@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from legion_core.board import schedule
-from legion_core.board.drafting import Approver, Drafting
+from legion_core.board.drafting import Drafting
 from legion_core.board.reconcile import CONTEXT, Reconciler
 from legion_core.board.records import Plan
 from legion_core.board.tasks import UNDER_WAY, Tasks
@@ -31,16 +31,14 @@ class Dispatcher:
     outcome: Outcome  # its own, once it has had a turn
     is_cancelled = False  # by the user, before dispatch, which is no failure
 
-    def __init__(self, context: NodeContext, plan: Plan, tasks: Tasks, pipeline: Pipeline, approver: Approver) -> None:
+    def __init__(self, context: NodeContext, plan: Plan, tasks: Tasks, pipeline: Pipeline) -> None:
         self._context = context
         self._plan = plan
         self._tasks = tasks
         self._jobs = pipeline.jobs
-        self._approver = approver
+        self._pipeline = pipeline
         self._supervisor = context.supervisor
         self._node = context.node
-        self._worktrees = pipeline.worktrees
-        self._verification = pipeline.verification
         self._reconciler = Reconciler(pipeline, plan, tasks)
         self.flights: dict[str, asyncio.Task[None]] = {}  # by task id
         self._ranked: tuple[int, list[Task]] = -1, []
@@ -59,9 +57,9 @@ class Dispatcher:
 
     async def _draft(self) -> bool:
         """False if its turn is over, with no task on the board."""
-        checks = await self._verification.project_checks(self._jobs.all[self._plan.key])
+        checks = await self._pipeline.verification.project_checks(self._jobs.all[self._plan.key])
         try:
-            await Drafting(self._supervisor, self._plan, self._tasks, self._approver).settle(checks)
+            await Drafting(self._plan, self._tasks).settle(checks)
         except Refusal as refusal:
             self._read_letters()  # one that is left unread would give it another turn
             if refusal.code == "CANCELLED":
@@ -87,8 +85,7 @@ class Dispatcher:
                 try:
                     self._tasks.create({"spec": words}, self._plan.key)
                 except Refusal as refusal:
-                    said = f'{self._node.name} did not take "{title_of(words)}". {refusal.message}'
-                    self._supervisor.warn(said)
+                    self._supervisor.warn(f'{self._node.name} did not take "{title_of(words)}". {refusal.message}')
 
     async def _dispatch(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -146,7 +143,7 @@ class Dispatcher:
         job = self._jobs.all[self._plan.key]
         for other in [other for other in self._jobs.all.values() if other.into == job.key]:
             await self._reconciler.put_away(other, "Its task ended without it.")
-        tip = await self._worktrees.latest(job)
+        tip = await self._pipeline.worktrees.latest(job)
         tasks = self._tasks.of_plan(self._plan.key)
         merged = [mr for mr in self._jobs.mrs.values() if mr.into == job.key and mr.status == "merged"]
         if merged and all(mr.reviewed for mr in merged) and await self._holds_only_tasks(job, tip):

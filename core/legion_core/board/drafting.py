@@ -75,10 +75,9 @@ class Approver:
 class TaskFile:
     """Reads, checks and saves a plan's tasks. A large plan takes a while, so that is done off the event loop."""
 
-    def __init__(self, supervisor: Supervisor, tasks: Tasks) -> None:
-        self._supervisor = supervisor
+    def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
-        self.path = Path(os.path.realpath(supervisor.session.project), FILE)
+        self.path = Path(os.path.realpath(tasks.session.project), FILE)
 
     async def check(self, outline: Outline) -> list[str]:
         """Refuses a plan that cannot run. Returns warnings."""
@@ -90,7 +89,7 @@ class TaskFile:
         return [*outline.warnings, *await asyncio.to_thread(check_plan, outline.entries)]
 
     async def load(self, path: Path) -> Outline:
-        outline = await asyncio.to_thread(read_file, path, tuple(self._supervisor.config.secret_values))
+        outline = await asyncio.to_thread(read_file, path, tuple(self._tasks.config.secret_values))
         try:
             await self.check(outline)
         except Refusal as refusal:
@@ -120,7 +119,7 @@ class TaskFile:
             raise BadSetup(f"{self.path} has none of this plan's tasks; a later plan may have replaced it. {cure}")
         if not plan.dispatched and edited.entries != plan.outline.entries:
             plan.outline = replace(edited, title=plan.outline.title, context=edited.context or plan.outline.context)
-            self._supervisor.ledger.save(plan)
+            self._tasks.ledger.save(plan)
 
 
 def _words(outline: Outline) -> set[str]:
@@ -130,13 +129,13 @@ def _words(outline: Outline) -> set[str]:
 class Drafting:
     """Takes a plan from its goal or file to tasks that the user has confirmed."""
 
-    def __init__(self, supervisor: Supervisor, plan: Plan, tasks: Tasks, approver: Approver) -> None:
-        self._supervisor = supervisor
+    def __init__(self, plan: Plan, tasks: Tasks) -> None:
+        self._supervisor = supervisor = tasks.supervisor
         self._plan = plan
         self._tasks = tasks
-        self._approver = approver
+        self._approver = Approver(supervisor)
         self._node = supervisor.tree.nodes[plan.key]
-        self._file = TaskFile(supervisor, tasks)
+        self._file = TaskFile(tasks)
         self._ask = partial(supervisor.questions.ask, plan.key, default="cancel", always=True)
 
     async def settle(self, project_checks: tuple[str, ...]) -> None:
@@ -172,16 +171,16 @@ class Drafting:
         plan = self._plan
         assert plan.outline
         if dropped := revising.tasks_to_drop(words, plan.outline.entries):
-            plan.changes += (self._tasks.masked(words),)
+            plan.changes += (self._supervisor.masked(words),)
             self._keep(replace(plan.outline, entries=revising.without(plan.outline.entries, dropped), warnings=()))
             return
         tasks = msgspec.json.encode(plan.outline.entries).decode()
-        change = REVISE.format(tasks=tasks, words=self._tasks.masked(words))
+        change = REVISE.format(tasks=tasks, words=self._supervisor.masked(words))
         if plan.planner is None:
             await self._launch_planner(change)
         else:
             self._supervisor.assign(self._supervisor.tree.nodes[plan.planner], change, self._node)
-        plan.changes += (self._tasks.masked(words),)
+        plan.changes += (self._supervisor.masked(words),)
         plan.revising = True
         plan.redrafts = 0
         self._supervisor.ledger.save(plan)
@@ -211,7 +210,7 @@ class Drafting:
             if planner.status != "settled":
                 raise Refusal("PLAN_FAILED", f"The planner {planner.status}: {outcome.reason}")
             try:
-                outline = await asyncio.to_thread(read_plan, self._tasks.masked(outcome.text), json_only=True)
+                outline = await asyncio.to_thread(read_plan, self._supervisor.masked(outcome.text), json_only=True)
                 await self._file.check(outline)
             except Refusal as refusal:
                 plan.malformed = plan.redrafts >= REDRAFTS

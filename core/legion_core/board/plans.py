@@ -44,7 +44,7 @@ class Plans(Feature):
         self._tasks = tasks
         self.all = {plan.key: plan for plan in sorted(self.ledger.load(Plan), key=lambda plan: plan.key)}
         self.approver = drafting.Approver(self.supervisor)
-        self._file = drafting.TaskFile(self.supervisor, tasks)
+        self._file = drafting.TaskFile(tasks)
         self._dispatchers: dict[int, Dispatcher] = {}
         self._faults: dict[int, str] = {}  # of the plans that have ended since the engine opened
         self._found: dict[int, str] = {}  # against each one's branch as a whole
@@ -56,9 +56,8 @@ class Plans(Feature):
         return next(reversed(self.all.values()), None)
 
     async def drive(self, context: NodeContext) -> Dispatcher:
-        dispatcher = Dispatcher(context, self.all[context.key], self._tasks, self._pipeline, self.approver)
-        self._dispatchers[context.key] = dispatcher
-        return dispatcher
+        self._dispatchers[context.key] = Dispatcher(context, self.all[context.key], self._tasks, self._pipeline)
+        return self._dispatchers[context.key]
 
     # Starting
 
@@ -69,7 +68,7 @@ class Plans(Feature):
         if not all(command.strip() for command in order.verify):
             raise BadSetup("--verify needs a command.")
         cwd = Path(self.session.cwd)
-        goal = self._tasks.masked(f"{order.goal}\n\n{piped}".strip())
+        goal = self.supervisor.masked(f"{order.goal}\n\n{piped}".strip())
         settings, warnings = load_settings(self.config, cwd)
         if not goal:
             return await self._go_on(order, settings)
@@ -95,7 +94,6 @@ class Plans(Feature):
         self.all[node.key] = Plan(
             key=node.key,
             goal="" if outline else goal,
-            file=file,
             outline=outline,
             settings=settings,
             flags=replace(order, goal=""),

@@ -11,7 +11,6 @@ class Plan(Record, tag="plan", kw_only=True):
 
     key: int
     goal: str  # empty if its tasks came from a file
-    file: str | None = None
     settings: PlanSettings  # legion.toml's, as the flags have changed them
     flags: StartPlan
     warnings: tuple[str, ...] = ()

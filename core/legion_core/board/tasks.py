@@ -75,9 +75,6 @@ class Tasks(Feature):
         """Whether someone is at work on it. A plan's task is reviewed and merged with no word from anyone."""
         return task.key in self.starting or task.status in (UNDER_WAY if task.plan else ("in_progress",))
 
-    def masked(self, text: str) -> str:
-        return self.supervisor.masked(text)
-
     # Writing
 
     def create(self, given: Mapping[str, Any], plan: int | None = None) -> Task:
@@ -116,10 +113,10 @@ class Tasks(Feature):
             self.role_for(entry)
         return replace(
             entry,
-            title=self.masked(entry.title),
-            spec=self.masked(entry.spec),
-            acceptance=self.masked(entry.acceptance),
-            verify=tuple(map(self.masked, entry.verify)),
+            title=self.supervisor.masked(entry.title),
+            spec=self.supervisor.masked(entry.spec),
+            acceptance=self.supervisor.masked(entry.acceptance),
+            verify=tuple(map(self.supervisor.masked, entry.verify)),
             deps=tuple(dict.fromkeys(self.find(dep).key for dep in entry.deps)),
         )
 
@@ -129,7 +126,7 @@ class Tasks(Feature):
         self.tree.ring(task.plan or ROOT)
 
     def mark(self, task: Task, status: TaskStatus, reason: str = "") -> None:
-        if len(reason := self.masked(reason.strip())) > LONGEST_REASON:
+        if len(reason := self.supervisor.masked(reason.strip())) > LONGEST_REASON:
             reason = f"{reason[: LONGEST_REASON // 2]}\n…\n{reason[-LONGEST_REASON // 2 :]}"
         if (status, reason) != (task.status, task.reason):
             where = self.tree.nodes[task.plan or task.node or ROOT]

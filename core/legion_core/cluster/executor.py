@@ -71,10 +71,9 @@ class RemoteExecutor:
             moved = self._moved
             self._moved = False
             self._unsaved |= call.name in CHANGING
+            request = wire.RunTool(call, access)
             try:
-                result: ToolResult = await channel.ask(
-                    wire.RunTool(call, access), ToolResult, lambda text: on_output(self._mask(text))
-                )
+                result: ToolResult = await channel.ask(request, ToolResult, lambda text: on_output(self._mask(text)))
                 if self._unsaved:
                     await self._save()
             except Lost:

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from legion_core.config import chatgpt
+from legion_core.config import chatgpt, providers
 from legion_core.config.addresses import address_problem
 from legion_core.config.clouds import CLOUDS, azure_resource, cloud_route, cloud_variables
 from legion_core.config.files import merged
@@ -13,13 +13,6 @@ from legion_core.config.guests import ACP, KNOWN, Guest, guest_of
 from legion_core.config.model import Credentials, Model, Price, split_level
 from legion_core.config.models_file import Login, ModelKeys, ProviderEntry, read_logins, read_providers
 from legion_core.config.notes import Notes
-from legion_core.config.providers import (
-    ADDRESS_VARIABLES,
-    BUILTINS,
-    KEY_VARIABLES,
-    PI_VARIABLES,
-    address_in_environment,
-)
 from legion_core.config.role import Role
 from legion_core.config.secrets import Secrets, looks_secret, unset
 from legion_core.config.settings import Settings
@@ -37,14 +30,14 @@ class _Provider:
     def __init__(self, name: str, entry: ProviderEntry, login: Login | None, file: Path, settings: Settings) -> None:
         self.name = name
         self.entry = entry
-        self.builtin = BUILTINS.get(name)
+        self.builtin = providers.BUILTINS.get(name)
         self._settings = settings
         self.cloud = None if entry.api else CLOUDS.get(name)
         self.env = (cloud_variables(name) if self.cloud else {}) | (login.env if login else {})
-        self.base_url = entry.base_url or address_in_environment(name, self.env)
+        self.base_url = entry.base_url or providers.address_in_environment(name, self.env)
         self.is_server = bool(entry.api and entry.base_url and not entry.models)  # it is asked for its models
         # Whether it takes any model id.
-        self.open = bool(self.builtin or login or name in PI_VARIABLES or self.is_server)
+        self.open = bool(self.builtin or login or name in providers.PI_VARIABLES or self.is_server)
 
         variable = self.cloud.key_variable if self.cloud else self.builtin and self.builtin.variable
         keys = [key for key in (login and login.key, entry.api_key, variable and f"${variable}") if key]
@@ -54,7 +47,7 @@ class _Provider:
             self.auth_header = True
         self.key = next((key for key in keys if not unset(key, self.env)), None)
 
-        pi_has_key = not self.cloud and any(os.environ.get(other) for other in PI_VARIABLES.get(name, ()))
+        pi_has_key = not self.cloud and any(os.environ.get(other) for other in providers.PI_VARIABLES.get(name, ()))
         subscribed = login is not None and login.type != "api_key"
         self.through_pi = subscribed or (pi_has_key and not self.key and not entry.api)
         self.problem = self._problem(keys, file)
@@ -66,13 +59,13 @@ class _Provider:
     def _problem(self, keys: list[str], file: Path) -> str | None:
         """Why it can't be used."""
         if self.base_url and not self.entry.base_url and (problem := address_problem(self.base_url)):
-            return f"{ADDRESS_VARIABLES[self.name][0]} {problem}."
+            return f"{providers.ADDRESS_VARIABLES[self.name][0]} {problem}."
         if self.name == "azure" and self.cloud and not (self.base_url or azure_resource(self.env)):
             return "azure has no address: set AZURE_OPENAI_RESOURCE_NAME or AZURE_OPENAI_BASE_URL."
         if self.key or self.through_pi or self.cloud:
             return None
-        if keys or (self.name in PI_VARIABLES and not self.entry.api):
-            needed = unset(keys[0], self.env)[0] if keys else PI_VARIABLES[self.name][0]
+        if keys or (self.name in providers.PI_VARIABLES and not self.entry.api):
+            needed = unset(keys[0], self.env)[0] if keys else providers.PI_VARIABLES[self.name][0]
             return f"{self.name} has no key: set {needed}, or put a key in {file.with_name('auth.json')}."
         return None
 
@@ -125,7 +118,7 @@ class _Plan(_Provider):
     def model(self, model_id: str) -> Model:
         model = super().model(model_id)
         model.api = "openai-responses"
-        model.base_url = model.base_url or BUILTINS["openai"].base_url
+        model.base_url = model.base_url or providers.BUILTINS["openai"].base_url
         model.account = self.name
         model.context_window = model.context_window or self.sign_in.models.get(model_id)
         return model
@@ -142,7 +135,7 @@ class Catalog:
         logins = read_logins(folder / "auth.json", notes)
         self._providers = {
             name: _Provider(name, entries.get(name) or ProviderEntry(), logins.get(name), self._file, settings)
-            for name in dict.fromkeys([*entries, *BUILTINS, *logins])
+            for name in dict.fromkeys([*entries, *providers.BUILTINS, *logins])
         }
         plan = entries.get(chatgpt.PROVIDER) or ProviderEntry()
         if not plan.api:  # else it is the user's own name for a server
@@ -309,12 +302,12 @@ class Catalog:
 
     def _provider(self, name: str) -> _Provider | None:
         known = next((own for own in self._providers.values() if own.name.lower() == name.lower()), None)
-        if known is None and name in PI_VARIABLES:
+        if known is None and name in providers.PI_VARIABLES:
             return _Provider(name, ProviderEntry(), None, self._file, self._settings)
         return known
 
     def _record_secrets(self, logins: dict[str, Login]) -> None:
-        for variable in KEY_VARIABLES:
+        for variable in providers.KEY_VARIABLES:
             self._secrets.add_variable(variable)
         for login in logins.values():
             self._secrets.add(login.key or "")

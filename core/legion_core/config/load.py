@@ -16,9 +16,8 @@ from legion_core.config.layers import Layer, combine, read_layer, read_project_l
 from legion_core.config.mcp import Declared, McpServer, declared_in, load_servers
 from legion_core.config.notes import Notes
 from legion_core.config.paths import claude_dir, claude_state_file, project_folders, user_dir
-from legion_core.config.patterns import FilesIn, Group
 from legion_core.config.permissions import Rule, SettingsFile, load_rules, project_settings, user_settings
-from legion_core.config.resources import resource_groups
+from legion_core.config.resources import FilesIn, Group, resource_groups
 from legion_core.config.role import Source
 from legion_core.config.roles import Roles, load_roles
 from legion_core.config.secrets import Secrets

@@ -12,7 +12,7 @@ from legion_core.config.cache import read_all
 from legion_core.config.fields import About
 from legion_core.config.files import is_markdown, list_folder, subfolders
 from legion_core.config.notes import Notes
-from legion_core.config.patterns import Group
+from legion_core.config.resources import Group
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 

@@ -11,7 +11,7 @@ from legion_core.config.cache import read_all
 from legion_core.config.fields import About
 from legion_core.config.files import list_folder, markdown_below
 from legion_core.config.notes import Notes
-from legion_core.config.patterns import Group
+from legion_core.config.resources import Group
 from legion_core.protocol.slash import ALIASES, SLASHES
 
 

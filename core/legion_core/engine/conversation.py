@@ -16,17 +16,7 @@ from legion_core.config.skills import expand_skill
 from legion_core.config.templates import expand_template
 from legion_core.engine.background import BackgroundCommands
 from legion_core.llm.families import reasons
-from legion_core.protocol.commands import (
-    Choice,
-    Compact,
-    Interrupt,
-    ListChoices,
-    ListSlashes,
-    Prompt,
-    RunShell,
-    SetModel,
-    ShellResult,
-)
+from legion_core.protocol import commands
 from legion_core.protocol.describe import names, title_of
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.messages import Attached, Level, Text
@@ -56,20 +46,20 @@ class Conversation(Feature):
         self.open = asyncio.Event()  # once trust is settled, since that decides the root's prompt
         self.background = BackgroundCommands(supervisor)
         self._attaching = asyncio.Lock()
-        self._shells: set[asyncio.Task[ShellResult]] = set()
+        self._shells: set[asyncio.Task[commands.ShellResult]] = set()
         self.commands = {
-            Prompt: self._prompt,
-            Interrupt: self._interrupt,
-            RunShell: self._run_for_user,
-            SetModel: self._set_model,
-            Compact: self._compact,
-            ListChoices: self._choices,
-            ListSlashes: self._slashes,
+            commands.Prompt: self._prompt,
+            commands.Interrupt: self._interrupt,
+            commands.RunShell: self._run_for_user,
+            commands.SetModel: self._set_model,
+            commands.Compact: self._compact,
+            commands.ListChoices: self._choices,
+            commands.ListSlashes: self._slashes,
         }
         self.slashes = {
-            "model": lambda rest: self._set_model(SetModel(rest or None)),
+            "model": lambda rest: self._set_model(commands.SetModel(rest or None)),
             "thinking": self._thinking,
-            "compact": lambda rest: self._compact(Compact(rest)),
+            "compact": lambda rest: self._compact(commands.Compact(rest)),
             "context": self._context,
             "init": self._init,
             "help": self._help,
@@ -115,7 +105,7 @@ class Conversation(Feature):
         self.ledger.save(root)
         self.tree.ring(ROOT)  # it may be waiting to retry the old one
 
-    async def _prompt(self, prompt: Prompt) -> str:
+    async def _prompt(self, prompt: commands.Prompt) -> str:
         await self.open.wait()
         text = prompt.text.strip()
 
@@ -142,7 +132,7 @@ class Conversation(Feature):
             self.supervisor.tell_root(whole(text), attached, follow_up=prompt.follow_up)
         return ""
 
-    async def _attached(self, prompt: Prompt, *, is_addressed: bool = False) -> Attached:
+    async def _attached(self, prompt: commands.Prompt, *, is_addressed: bool = False) -> Attached:
         """Only the user's own words can name a file: never piped text, a skill or a template."""
         typed = prompt.text if prompt.typed is None else prompt.typed
         if is_addressed:
@@ -159,7 +149,7 @@ class Conversation(Feature):
 
     async def slash(self, name: str, rest: str, piped: str) -> str:
         if name == "compact":
-            return await self._compact(Compact(f"{rest}\n\n{piped}".strip()))
+            return await self._compact(commands.Compact(f"{rest}\n\n{piped}".strip()))
         return await super().slash(name, rest, piped)
 
     def _addressed(self, text: str) -> tuple[Node, str] | None:
@@ -175,7 +165,7 @@ class Conversation(Feature):
         return None if node.key == ROOT else (node, match[2])
 
     async def _shell(self, line: str) -> str:
-        order = RunShell(line.lstrip("!").strip(), unseen=line.startswith("!!"))
+        order = commands.RunShell(line.lstrip("!").strip(), unseen=line.startswith("!!"))
         printed: deque[str] = deque([""], maxlen=1)
         task = self.supervisor.spawn(self._run_for_user(order, printed.append))
         self._shells.add(task)
@@ -187,7 +177,9 @@ class Conversation(Feature):
         self._tell_of(order, output)
         return output
 
-    async def _run_for_user(self, order: RunShell, on_output: Callable[[str], None] | None = None) -> ShellResult:
+    async def _run_for_user(
+        self, order: commands.RunShell, on_output: Callable[[str], None] | None = None
+    ) -> commands.ShellResult:
         self.supervisor.owner.start_warden()
         await self.supervisor.shells.learn_secrets()
         shell = self.supervisor.shells.shell("user", self.session.cwd)
@@ -195,20 +187,20 @@ class Conversation(Feature):
         if finished.background:
             self.background.track(self.tree.root, order.command, finished.background, unseen=order.unseen)
         is_truncated = str(self.supervisor.folder.spill) in finished.output
-        done = ShellResult(finished.output, finished.code, is_truncated)
+        done = commands.ShellResult(finished.output, finished.code, is_truncated)
         self._tell_of(order, _with_code(done))
         return done
 
-    def _tell_of(self, order: RunShell, output: str) -> None:
+    def _tell_of(self, order: commands.RunShell, output: str) -> None:
         if not order.unseen:
             self.supervisor.send(self.tree.root, "shell", f"The user ran `{order.command}`:\n{output}", "quiet")
 
-    async def _interrupt(self, command: Interrupt) -> None:
+    async def _interrupt(self, command: commands.Interrupt) -> None:
         for task in self._shells:
             task.cancel()
         self.supervisor.interrupt()
 
-    async def _set_model(self, command: SetModel) -> str:
+    async def _set_model(self, command: commands.SetModel) -> str:
         root = self.tree.root
         if command.model:
             self._use(*self.config.models.resolve(command.model))
@@ -223,10 +215,10 @@ class Conversation(Feature):
     async def _thinking(self, level: str) -> str:
         for known in (None, *get_args(Level)):
             if level.lower() == (known or ""):
-                return await self._set_model(SetModel(thinking=known))
+                return await self._set_model(commands.SetModel(thinking=known))
         raise Refusal("INVALID_PARAMS", f"The levels are: {', '.join(get_args(Level))}.")
 
-    async def _compact(self, command: Compact) -> str:
+    async def _compact(self, command: commands.Compact) -> str:
         root = self.tree.root
         if root.spawn_mode == "acp":
             return f"{root.model} keeps its own context, and summarises it when it must."
@@ -250,18 +242,18 @@ class Conversation(Feature):
         self.supervisor.tell_root(join("Draft AGENTS.md.", rest), (how,))
         return ""
 
-    async def _choices(self, command: ListChoices) -> list[Choice]:
+    async def _choices(self, command: commands.ListChoices) -> list[commands.Choice]:
         if command.of == "roles":
-            return [Choice(role.name, role.description) for role in self.config.roles.offered()]
+            return [commands.Choice(role.name, role.description) for role in self.config.roles.offered()]
         await self.supervisor.gateway.discover(self.config.models, self.tree.root.model.partition("/")[0])
         models = [*(model for model, _ in self.config.models.enabled()), *self.config.models.usable()]
-        choices = list({model.name: Choice(model.name, _about(model)) for model in models}.values())
+        choices = list({model.name: commands.Choice(model.name, _about(model)) for model in models}.values())
         if self.tree.root.spawn_mode == ACP or not choices:
             installed = (guest for guest in self.config.models.guests.values() if guest.is_installed)
-            choices += [Choice(f"{ACP}/{guest.name}", guest.title) for guest in installed]
+            choices += [commands.Choice(f"{ACP}/{guest.name}", guest.title) for guest in installed]
         return choices
 
-    async def _slashes(self, command: ListSlashes | None = None) -> list[Slash]:
+    async def _slashes(self, command: commands.ListSlashes | None = None) -> list[Slash]:
         features = self.supervisor.features
         handled = {name for feature in features for name in feature.slashes}
         own = [*SLASHES, *(slash for feature in features for slash in feature.more_slashes())]
@@ -277,7 +269,7 @@ class Conversation(Feature):
         return "\n".join(f"{f'/{slash.name} {slash.usage}':<33}  {slash.help}" for slash in await self._slashes())
 
 
-def _with_code(done: ShellResult) -> str:
+def _with_code(done: commands.ShellResult) -> str:
     return done.output.rstrip() + (f"\n(exit code {done.code})" if done.code else "")
 
 

@@ -148,9 +148,8 @@ def _prune(folder: Folder, storage: Storage) -> tuple[list[str], bool]:
 
 def _give_disk_back(db: sqlite3.Connection) -> None:
     # VACUUM numbers the rows of a table with no index afresh, and replay tells by the first number that some are gone.
-    db.executescript(
-        "CREATE INDEX IF NOT EXISTS keeps_rowids ON changes (at) WHERE 0; VACUUM; PRAGMA wal_checkpoint(TRUNCATE);"
-    )
+    db.execute("CREATE INDEX IF NOT EXISTS keeps_rowids ON changes (at) WHERE 0")
+    db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
 
 
 def _has_leftovers(folder: Folder, reader: Reader) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from legion_core.ledger import sessions
+from legion_core.protocol.commands import SetCap, SetModel
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.options import Options
 
@@ -66,8 +67,6 @@ class Opening:
         return client
 
     async def _pass_on_flags(self, client: "Client") -> None:
-        from legion_core.protocol.commands import SetCap, SetModel
-
         options = self._options
         if options.max_cost is not None:
             await client.send(SetCap(options.max_cost))

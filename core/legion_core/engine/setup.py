@@ -97,11 +97,10 @@ class Setup(Feature):
     async def ask_for_trust(self) -> None:
         if self.config.trust != "undecided" or not self.options.interactive:
             return
-        text = f"{self.config.root} has configuration of its own: {self.config.untrusted_names}. {_WHY_TRUST}"
+        config = self.config
+        text = f"{config.doubt}{config.root} has configuration of its own: {config.untrusted_names}. {_WHY_TRUST}"
         choices = ("trust", "don't trust", "not now")
-        answer = await self.supervisor.questions.ask(
-            ROOT, "Trust this project?", self.config.doubt + text, choices, "not now"
-        )
+        answer = await self.supervisor.questions.ask(ROOT, "Trust this project?", text, choices, "not now")
         try:
             if answer == "trust":
                 await self._trust("")

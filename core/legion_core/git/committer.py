@@ -45,9 +45,8 @@ class Committer(Struct):
 
     async def commit(self, tree: str, parent: str, message: str) -> Commit:
         args = ["commit-tree", *(["-S"] if self.signs else []), "-p", parent, tree]
-        done = await self.repository.git.attempt(
-            *args, input=message.replace("\0", ""), env=self.env, timeout=self.timeout
-        )
+        text = message.replace("\0", "")
+        done = await self.repository.git.attempt(*args, input=text, env=self.env, timeout=self.timeout)
         if done.code and self.signs:
             cure = "Signing has no terminal here, so a key with a passphrase must be unlocked first."
             raise Refusal("COMMIT_FAILED", f"The commit was refused by signing:\n{output_of(done)}\n{cure}")

@@ -34,9 +34,8 @@ async def holder_of(repository: Repository, branch: str | None) -> Git | None:
         git = repository.git
         git_dir = repository.git_dir
     elif branch is None:
-        raise Refusal(
-            "MERGE_REFUSED", "This work began on a detached HEAD. Run `git switch --detach` to merge it here."
-        )
+        cure = "Run `git switch --detach` to merge it here."
+        raise Refusal("MERGE_REFUSED", f"This work began on a detached HEAD. {cure}")
     else:
         folders = await repository.holders(branch)
         if not folders or not folders[0].is_dir():

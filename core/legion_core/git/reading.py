@@ -80,9 +80,8 @@ async def blob(repository: Repository, name: str) -> bytes | None:
 async def _compare(git: Git, *args: str, keep: int | None = None) -> bytes:
     """A file that would fill a patch by itself counts as binary, so that it does not crowd out those after it."""
     plain = ("--no-ext-diff", "--no-textconv", "--")
-    done = await git.attempt(
-        "diff-tree", "-r", "-M", *args, *plain, settings=(f"core.bigFileThreshold={MAX_PATCH}",), keep=keep
-    )
+    settings = (f"core.bigFileThreshold={MAX_PATCH}",)
+    done = await git.attempt("diff-tree", "-r", "-M", *args, *plain, settings=settings, keep=keep)
     if done.code:
         raise GitError(f"git diff-tree failed in {git.folder}: {output_of(done)[-1000:]}")
     return done.stdout
@@ -92,10 +91,9 @@ async def log(repository: Repository, base: str, tip: str) -> list[Entry]:
     """The first-parent commits after `base`, oldest first."""
     if (entries := await asyncio.to_thread(_log, repository.common, base, tip)) is not None:
         return entries
-    listing = ("rev-list", "--first-parent", "--reverse", "--no-commit-header", "--format=%H %T %B%x00")
-    found = (
-        entry.lstrip("\n").split(" ", 2) for entry in (await repository.git(*listing, tip, f"^{base}")).split("\0")
-    )
+    form = ("--first-parent", "--reverse", "--no-commit-header", "--format=%H %T %B%x00")
+    listing = await repository.git("rev-list", *form, tip, f"^{base}")
+    found = (entry.lstrip("\n").split(" ", 2) for entry in listing.split("\0"))
     return [Entry(Commit(*fields[:2]), fields[2]) for fields in found if len(fields) == 3]
 
 

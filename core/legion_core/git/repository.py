@@ -55,9 +55,8 @@ class Repository:
             raise Refusal("NO_GIT", f"A worktree needs git. {error.message}") from None
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < MINIMUM:
             raise Refusal("NO_GIT", f"A worktree needs git {MINIMUM[0]}.{MINIMUM[1]} or newer, and this is {version}.")
-        done = await git.attempt(
-            "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"
-        )
+        places = ("--show-toplevel", "--git-dir", "--git-common-dir")
+        done = await git.attempt("rev-parse", "--path-format=absolute", *places)
         if done.code:
             raise Refusal("NO_GIT", f"A worktree needs a git repository, and {folder} is not in one: {output_of(done)}")
         top, git_dir, common = (Path(os.fsdecode(line)) for line in done.stdout.splitlines())

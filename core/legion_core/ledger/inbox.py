@@ -122,9 +122,8 @@ def inbox(cwd: Path, everywhere: bool = False) -> list[Summary]:
 def most_pressing(found: Iterable[Summary]) -> list[tuple[Summary, Waiting]]:
     """By kind, and then in the order of the sessions."""
     kinds = list(NOUNS)
-    return sorted(
-        ((summary, one) for summary in found for one in summary.waiting), key=lambda it: kinds.index(it[1].kind)
-    )
+    pairs = ((summary, one) for summary in found for one in summary.waiting)
+    return sorted(pairs, key=lambda pair: kinds.index(pair[1].kind))
 
 
 def headline(summary: Summary, one: Waiting) -> str:

@@ -194,9 +194,8 @@ def damaged(path: Path, error: Exception) -> BadSetup:
 
 
 def _check_version(db: sqlite3.Connection, path: Path) -> None:
-    (version,), (application,) = (
-        db.execute(f"PRAGMA {name}").fetchone() for name in ("user_version", "application_id")
-    )
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    (application,) = db.execute("PRAGMA application_id").fetchone()
     if not version and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
         raise Unwritten(f"The ledger {path} is empty.")
     if application != schema.APPLICATION_ID:

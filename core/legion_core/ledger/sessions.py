@@ -144,9 +144,8 @@ def find(cwd: Path, wanted: str | None = None) -> Folder:
     if wanted:
         known = [folder for folder in known if folder.id.startswith(wanted) or folder.id.endswith(wanted)]
         if len(known) != 1:
-            found = (
-                "matches " + ", ".join(folder.id for folder in known) if known else "is not a session of this project"
-            )
+            ids = ", ".join(folder.id for folder in known)
+            found = f"matches {ids}" if known else "is not a session of this project"
             raise BadSetup(f"{wanted} {found}. `legion sessions` lists them.")
     if not known:
         raise BadSetup(f"There is no session in {project_root(cwd)} yet. Run `legion` there to start one.")

@@ -162,9 +162,8 @@ class Inbox(Feature):
         self.mark(message, status, reason)
         if not message.pending:
             self.ledger.emit(Notice(f"Peer message {summary(message)}."))
-            self.supervisor.send(
-                self.tree.root, "peer", f"[Receipt] {message.key} to {message.peer}: {status}", "quiet"
-            )
+            text = f"[Receipt] {message.key} to {message.peer}: {status}"
+            self.supervisor.send(self.tree.root, "peer", text, "quiet")
 
     def _watch(self, events: list[Event]) -> None:
         told = (event.message for event in events if isinstance(event, MessageEnd))

@@ -22,7 +22,6 @@ from legion_core.supervisor.supervisor import Supervisor
 if TYPE_CHECKING:
     from legion_core.personas.onboarding import Onboarding
 
-COMMANDS = ("persona", "persona-list", "persona-roundtable", "generalist")
 USAGE = """Use one of:
   /persona onboard [--out FILE]                  set personas up by interview, or go on with that
   /persona quick-start                           create a baseline and a generalist
@@ -63,7 +62,12 @@ class Personas(Feature):
             backend_named(os.environ.get(BACKEND_VARIABLE) or "native", BACKEND_VARIABLE)
 
     def reconfigured(self) -> None:
-        self.slashes = {name: partial(self._command, name) for name in COMMANDS}
+        self.slashes = {
+            "persona": self._persona,
+            "persona-list": self._list,
+            "persona-roundtable": self._roundtable,
+            "generalist": lambda request: self._use(self.roster.primary().name, request),
+        }
         self.slashes |= {slash.name: partial(self._use, slash.name) for slash in self.more_slashes()}
 
     def more_slashes(self) -> list[Slash]:
@@ -116,13 +120,7 @@ class Personas(Feature):
 
     # Commands
 
-    async def _command(self, name: str, rest: str) -> str:
-        if name == "persona-list":
-            return self._list()
-        if name == "generalist":
-            return self._switch(self.roster.primary(), rest)
-        if name == "persona-roundtable":
-            return self._roundtable(rest)
+    async def _persona(self, rest: str) -> str:
         action, *more = rest.split(maxsplit=1) or ["status"]
         match [action.lower(), *more]:
             case ["use", words]:
@@ -165,7 +163,7 @@ class Personas(Feature):
         self.supervisor.tell_root(request)
         return ""
 
-    def _roundtable(self, query: str) -> str:
+    async def _roundtable(self, query: str) -> str:
         roster = self.roster
         moderator = roster.primary()
         if not query:
@@ -188,7 +186,7 @@ class Personas(Feature):
             commands.setdefault(self.roster.primary().name.lower(), "/generalist")
         return commands
 
-    def _list(self) -> str:
+    async def _list(self, rest: str) -> str:
         roster = self.roster
         commands = self._slash_of_each()
         lines = []

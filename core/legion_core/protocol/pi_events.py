@@ -9,22 +9,11 @@ from functools import cache
 import msgspec
 
 from legion_core.protocol import events as e
-from legion_core.protocol.messages import (
-    AssistantMessage,
-    CompactionSummary,
-    Message,
-    StopReason,
-    Text,
-    Thinking,
-    ToolCall,
-    ToolResultMessage,
-    Usage,
-    UserMessage,
-)
+from legion_core.protocol import messages as m
 from legion_core.protocol.pi_messages import Json
 from legion_core.protocol.records import ROOT, Node
 
-_NO_USAGE = Usage()
+_NO_USAGE = m.Usage()
 _fields_of = cache(msgspec.structs.fields)
 
 
@@ -53,8 +42,8 @@ class Narrator:
         self.compacting: str | None = None  # why
         self.attempt = 0  # of a retry that is under way
         self.aborted = False  # the run has been cut off, and is yet to be closed
-        self._run: list[Message] | None = None
-        self._turn: list[Message] | None = None  # its reply, then the results
+        self._run: list[m.Message] | None = None
+        self._turn: list[m.Message] | None = None  # its reply, then the results
         self._blocks: dict[int, str] | None = None  # the kind of each block of the reply that is streaming
         self._calls: dict[str, Json] = {}
 
@@ -82,7 +71,7 @@ class Narrator:
         match event:
             case e.MessageUpdate():
                 yield from self._stream(event.assistant_message_event)
-            case e.MessageStart() | e.MessageEnd(message=UserMessage()) if self.aborted:  # something was queued
+            case e.MessageStart() | e.MessageEnd(message=m.UserMessage()) if self.aborted:  # something was queued
                 yield from self.settle(aborted=True)
                 yield from self._tell(event)
             case e.AgentStart():
@@ -96,7 +85,7 @@ class Narrator:
                 yield from self.settle(aborted=True) if self.aborted else self._end_run(event.error)
             case e.MessageStart(so_far=()):  # with more, it is repeated for a client that came in late
                 yield from self._start_reply()
-            case e.MessageEnd(message=CompactionSummary() as summary):
+            case e.MessageEnd(message=m.CompactionSummary() as summary):
                 result = {"summary": summary.summary, "tokensBefore": summary.tokens_before}
                 yield from self._end_compaction(result=result, willRetry=self.compacting == "overflow")
             case e.MessageEnd():
@@ -106,7 +95,7 @@ class Narrator:
                 self._calls[event.tool_call_id] = call
                 yield {"type": "tool_execution_start", **call}
             case e.ToolUpdate() if event.tool_call_id in self._calls:
-                partial = {"content": [Text(event.text)], "details": event.details or {}}
+                partial = {"content": [m.Text(event.text)], "details": event.details or {}}
                 yield {"type": "tool_execution_update", **self._calls[event.tool_call_id], "partialResult": partial}
             case e.RetryStart():
                 yield from self._void_reply("error", event.error_message)
@@ -131,7 +120,8 @@ class Narrator:
         yield from self._end_retry(error or "Aborted.")
         yield from self._end_compaction(aborted=self.aborted, **{"errorMessage": error} if error else {})
         yield from self._end_turn()
-        messages, self._run = self._run, None
+        messages = self._run
+        self._run = None
         yield {"type": "agent_end", "messages": messages, "willRetry": False}
 
     def _start_turn(self) -> Iterator[Json]:
@@ -143,9 +133,9 @@ class Narrator:
             yield {"type": "turn_start"}
 
     def _end_turn(self) -> Iterator[Json]:
-        turn, self._turn = self._turn, None
-        if turn is not None:
-            reply, *results = turn or [self._reply("aborted")]
+        if self._turn is not None:
+            reply, *results = self._turn or [self._reply("aborted")]
+            self._turn = None
             yield {"type": "turn_end", "message": reply, "toolResults": results}
 
     def _start_reply(self) -> Iterator[Json]:
@@ -154,13 +144,13 @@ class Narrator:
         self._blocks = {}
         yield {"type": "message_start", "message": self._reply("pending")}
 
-    def _void_reply(self, reason: StopReason, why: str | None) -> Iterator[Json]:
+    def _void_reply(self, reason: m.StopReason, why: str | None) -> Iterator[Json]:
         if self._blocks is not None:
             self._blocks = None
             yield {"type": "message_end", "message": self._reply(reason, why)}
 
-    def _reply(self, reason: StopReason, why: str | None = None) -> AssistantMessage:
-        return AssistantMessage([], *self._model(), _NO_USAGE, reason, why)
+    def _reply(self, reason: m.StopReason, why: str | None = None) -> m.AssistantMessage:
+        return m.AssistantMessage([], *self._model(), _NO_USAGE, reason, why)
 
     def _stream(self, delta: e.Delta) -> Iterator[Json]:
         index = delta.content_index
@@ -171,55 +161,56 @@ class Narrator:
         if delta.delta:
             yield _update({"type": delta.type, "contentIndex": index, "delta": delta.delta})
 
-    def _message(self, message: Message) -> Iterator[Json]:
-        if isinstance(message, AssistantMessage):
+    def _message(self, message: m.Message) -> Iterator[Json]:
+        if isinstance(message, m.AssistantMessage):
             yield from self._end_reply(message)
         else:
-            yield from self._end_call(message) if isinstance(message, ToolResultMessage) else self._start_turn()
+            yield from self._end_call(message) if isinstance(message, m.ToolResultMessage) else self._start_turn()
             yield {"type": "message_start", "message": message}
         yield {"type": "message_end", "message": message}
         if self._run is not None:
             self._run.append(message)
-        if isinstance(message, AssistantMessage):
+        if isinstance(message, m.AssistantMessage):
             self._turn = [message]
             yield from self._end_retry(message.error_message)
-        elif isinstance(message, ToolResultMessage) and self._turn:
+        elif isinstance(message, m.ToolResultMessage) and self._turn:
             self._turn.append(message)
 
-    def _end_reply(self, reply: AssistantMessage) -> Iterator[Json]:
+    def _end_reply(self, reply: m.AssistantMessage) -> Iterator[Json]:
         if self._blocks is None:
             yield from self._start_reply()
-        blocks, self._blocks = self._blocks or {}, None
+        blocks = self._blocks or {}
+        self._blocks = None
         for index, block in enumerate(reply.content):
             match blocks.get(index), block:
-                case "text", Text():
+                case "text", m.Text():
                     yield _update({"type": "text_end", "contentIndex": index, "content": block.text}, reply.usage)
-                case "thinking", Thinking():
+                case "thinking", m.Thinking():
                     end = {"type": "thinking_end", "contentIndex": index, "content": block.thinking}
                     yield _update(end, reply.usage)
-                case "toolcall", ToolCall():
+                case "toolcall", m.ToolCall():
                     yield _update({"type": "toolcall_end", "contentIndex": index, "toolCall": block}, reply.usage)
 
-    def _end_call(self, result: ToolResultMessage) -> Iterator[Json]:
+    def _end_call(self, result: m.ToolResultMessage) -> Iterator[Json]:
         call = {"toolCallId": result.tool_call_id, "toolName": result.tool_name}
         if self._calls.pop(result.tool_call_id, None) is None:  # it was refused before it began
-            asked = self._turn[0].calls if self._turn and isinstance(self._turn[0], AssistantMessage) else []
+            asked = self._turn[0].calls if self._turn and isinstance(self._turn[0], m.AssistantMessage) else []
             arguments = next((other.arguments for other in asked if other.id == result.tool_call_id), {})
             yield {"type": "tool_execution_start", **call, "args": arguments}
         outcome = {"content": result.content, "details": result.details or {}}
         yield {"type": "tool_execution_end", **call, "result": outcome, "isError": result.is_error}
 
     def _end_retry(self, error: str | None) -> Iterator[Json]:
-        attempt, self.attempt = self.attempt, 0
-        if attempt:
+        if attempt := self.attempt:
+            self.attempt = 0
             outcome = {"success": False, "finalError": error} if error else {"success": True}
             yield {"type": "auto_retry_end", "attempt": attempt, **outcome}
 
     def _end_compaction(self, **outcome: object) -> Iterator[Json]:
-        reason, self.compacting = self.compacting, None
-        if reason:
+        if reason := self.compacting:
+            self.compacting = None
             yield {"type": "compaction_end", "reason": reason, "aborted": False, "willRetry": False} | outcome
 
 
-def _update(event: Json, usage: Usage = _NO_USAGE) -> Json:
+def _update(event: Json, usage: m.Usage = _NO_USAGE) -> Json:
     return {"type": "message_update", "usage": usage, "assistantMessageEvent": event}

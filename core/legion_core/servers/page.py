@@ -46,21 +46,25 @@ def page(title: str, messages: list[m.Message], mrs: Sequence[str] = ()) -> byte
 
 def _section(message: m.Message, calls: dict[str, m.ToolCall]) -> str:
     """`calls` are those of the latest reply."""
+    style = ""
     match message:
         case m.UserMessage():
-            style, body = "user", f"<h2>User</h2>{_blocks(message.content)}"
+            style = "user"
+            body = f"<h2>User</h2>{_blocks(message.content)}"
         case m.AssistantMessage():
-            why = message.error_message or "Interrupted." * (message.stop_reason == "aborted")
+            why = message.error_message or ("Interrupted." if message.stop_reason == "aborted" else "")
+            style = "failed" if why else ""
             heading = f"<h2>{escape(message.provider)}/{escape(message.model)}</h2>"
-            style, body = "failed" * bool(why), heading + _blocks(message.content) + _prose(why)
+            body = heading + _blocks(message.content) + _prose(why)
         case m.ToolResultMessage():
             call = calls.get(message.tool_call_id)
             title = f"{'Failed' if message.is_error else 'Result'}: {call_title(call) if call else message.tool_name}"
-            style, body = "failed" * message.is_error, _folded(title, _blocks(message.content, code=True))
+            style = "failed" if message.is_error else ""
+            body = _folded(title, _blocks(message.content, code=True))
         case m.CustomMessage():
-            style, body = "", f"<h2>{escape(message.custom_type.title())}</h2>{_blocks(message.content)}"
+            body = f"<h2>{escape(message.custom_type.title())}</h2>{_blocks(message.content)}"
         case m.CompactionSummary():
-            style, body = "", _folded("The turns so far were summarised", _prose(message.summary))
+            body = _folded("The turns so far were summarised", _prose(message.summary))
     return f'<section class="{style}">{body}</section>'
 
 

@@ -2,6 +2,7 @@
 
 from copy import copy
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from legion_core.evidence.running import adding, failing
@@ -26,25 +27,16 @@ from legion_core.supervisor.supervisor import Outcome
 SAID = 2000  # characters
 
 
-class Delivery:
+class Delivery(Struct):
     """Takes an author's last word and its files to a merge request."""
 
-    def __init__(
-        self,
-        jobs: Jobs,
-        worktrees: Worktrees,
-        vetting: Vetting,
-        leading: Leading,
-        separating: Separating,
-        offers: Offers,
-    ) -> None:
-        self._jobs = jobs
-        self._worktrees = worktrees
-        self._vetting = vetting
-        self._leading = leading
-        self._separating = separating
-        self._offers = offers
-        self._drafts: dict[int, MergeRequest] = {}  # each opens in the transaction that ends its author
+    _jobs: Jobs
+    _worktrees: Worktrees
+    _vetting: Vetting
+    _leading: Leading
+    _separating: Separating
+    _offers: Offers
+    _drafts: dict[int, MergeRequest] = field(default_factory=dict)  # each opens in the transaction that ends its author
 
     async def conclude(self, job: Job, outcome: Outcome) -> Outcome | str:
         """How it ends, or the words that send it back to work."""
@@ -138,10 +130,8 @@ class Delivery:
         if left := self._jobs.waiting_for(job):
             outcome = adding(outcome, f"It did not merge the work of {', '.join(mr.id for mr in left)}.")
         if ignored := await self._worktrees.ignored_work(await self._worktrees.ready(job)):
-            outcome = adding(
-                outcome,
-                self._jobs.masked(f"It made {names(ignored)}, which git ignores, so no merge would deliver that."),
-            )
+            note = f"It made {names(ignored)}, which git ignores, so no merge would deliver that."
+            outcome = adding(outcome, self._jobs.masked(note))
         if commit.tree == job.base.tree:
             job.delivered = job.change = None
             await self._worktrees.retire(job, commit.tree)
@@ -154,9 +144,8 @@ class Delivery:
             job.message = commit_message(self._jobs.masked(report), self._jobs.masked(outcome.reason), job.goal)
         self._drafts[job.key] = await self._offer(job, commit)
         if self._jobs.node(job).phase and not await worktree.holds(commit.tree):
-            outcome = adding(
-                outcome, f"What it changed after verification is not delivered. It stays in {worktree.path}."
-            )
+            note = f"What it changed after verification is not delivered. It stays in {worktree.path}."
+            outcome = adding(outcome, note)
         return outcome
 
     async def _offer(self, job: Job, commit: Commit) -> MergeRequest:

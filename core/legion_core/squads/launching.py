@@ -90,9 +90,8 @@ class Launching:
             first = f"Write {contract.FILE}, and move to implementing with legion_phase. Read-only roles can start now."
             raise Refusal("PHASE_REFUSED", f"Writers cannot start while the squad is planning. {first}")
         if phase in ("reviewing", "verifying"):
-            raise Refusal(
-                "PHASE_REFUSED", f"Writers cannot work while the squad is {phase}. Move to implementing first."
-            )
+            first = "Move to implementing first."
+            raise Refusal("PHASE_REFUSED", f"Writers cannot work while the squad is {phase}. {first}")
         if phase in ("done", "failed", "aborted"):
             raise Refusal("PHASE_REFUSED", f"The squad is {phase}, so nothing written now would be delivered.")
 

@@ -16,6 +16,7 @@ from legion_core.squads import contract, phases
 from legion_core.squads.phases import LIVE, Facts
 from legion_core.squads.vetting import UNTESTED, Setback, Vetting
 from legion_core.supervisor.feature import Call
+from legion_core.supervisor.records import Urgency
 
 REMINDERS = 2
 DONE_AGAIN = (
@@ -104,38 +105,35 @@ class Leading:
             for node in (lead, *self._tree.live(lead)):
                 self.share_contract(job, node)
         if to == "planning":
-            self._mail_parent(lead, f"is back in planning, to change its contract. {note}", urgent=False)
+            self._mail_parent(lead, f"is back in planning, to change its contract. {note}", "info")
         self.enter(job, "verifying" if to == "done" else to, note)
 
     async def _survey(self, job: Job) -> tuple[Facts, str, str]:
         """The facts, with the draft contract and the tree that they are about."""
         lead = self._jobs.node(job)
+        assignments = self._tree.assignments
         draft = ""
         tree = ""
         fault = ""
         assert lead.phase
         try:
             if lead.phase == "planning":
-                has_checks = bool(
-                    await self._verification.project_checks(job) or self._tree.assignments[job.key].verify
-                )
+                checks = await self._verification.project_checks(job) or assignments[job.key].verify
                 worktree = await self._worktrees.ready(job)
-                draft = contract.read(worktree.path, self._jobs.subfolder(job), needs_command=not has_checks)
+                draft = contract.read(worktree.path, self._jobs.subfolder(job), needs_command=not checks)
             elif lead.phase in LIVE:
                 tree = await (await self._worktrees.ready(job)).snapshot()
                 await self._worktrees.check_resolved(job, tree)
         except Refusal as refusal:
             fault = refusal.message
         children = self._tree.live(lead)
-        assignments = self._tree.assignments
+        meddlers = (one for one in children if not assignments[one.key].read_only or self._reviews.is_reviewer(one))
         facts = Facts(
             phase=lead.phase,
             contract_fault=fault,
             files_fault=fault,
             children=tuple(child.name for child in children),
-            meddlers=tuple(
-                c.name for c in children if not assignments[c.key].read_only or self._reviews.is_reviewer(c)
-            ),
+            meddlers=tuple(child.name for child in meddlers),
             requests=tuple(mr.id for mr in self._jobs.waiting_for(job)),
             verdict=job.verdicts.get(binding(job, tree)),
             same_files=job.verifying is not None and job.verifying.tree == tree,
@@ -222,12 +220,10 @@ class Leading:
     def check_write(self, job: Job, writer: Node, path: str) -> None:
         members = self._tree.children[job.key]
         owners = [members[name] for name in contract.owners(job.contract, path) if name in members]
-        line = {writer.key, *(node.key for node in self._tree.ancestors(writer))}
-        if (live := [owner for owner in owners if owner.live]) and not any(owner.key in line for owner in owners):
-            name = live[0].name
-            raise Refusal(
-                "FORBIDDEN", f"By the contract {name} owns this file while it is live. Ask it by legion_mail."
-            )
+        lineage = {writer.key, *(node.key for node in self._tree.ancestors(writer))}
+        if (live := [owner for owner in owners if owner.live]) and not any(owner.key in lineage for owner in owners):
+            why = f"By the contract {live[0].name} owns this file while it is live."
+            raise Refusal("FORBIDDEN", f"{why} Ask it by legion_mail.")
 
     def watch(self, job: Job) -> None:
         """Starts the clock on the present phase."""
@@ -244,11 +240,9 @@ class Leading:
             job.overdue = True
             self._ledger.save(job)
             slow = f"has been {lead.phase} for {duration(seconds)}, past that phase's timeout"
-            self._mail_parent(lead, f"{slow}. Nothing was stopped: you can wait on, steer it or stop it.", urgent=True)
+            self._mail_parent(lead, f"{slow}. Nothing was stopped: you can wait on, steer it or stop it.", "urgent")
 
-    def _mail_parent(self, lead: Node, text: str, *, urgent: bool) -> None:
+    def _mail_parent(self, lead: Node, text: str, urgency: Urgency) -> None:
         parent = self._tree.parent(lead)
-        self._supervisor.send(
-            parent, "mail", f"{lead.id} {text}".strip(), "urgent" if urgent else "info", lead, envelope=FROM_LEGION
-        )
+        self._supervisor.send(parent, "mail", f"{lead.id} {text}".strip(), urgency, lead, envelope=FROM_LEGION)
         self._tree.log(lead, "mail", text, parent.key)

@@ -6,26 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta
 
-from legion_core.protocol.commands import (
-    AddComment,
-    ApplyMr,
-    Diff,
-    DropFromMr,
-    EditComment,
-    KeepTyping,
-    MergeAll,
-    MergeMr,
-    MergeOutcome,
-    PublishMr,
-    RejectMr,
-    RestoreToMr,
-    Review,
-    ReviewMr,
-    RewordMr,
-    ShowMr,
-    SyncMr,
-    UpdateMr,
-)
+from legion_core.protocol import commands
 from legion_core.protocol.comments import Comment
 from legion_core.protocol.describe_mr import mr_listing, review_text
 from legion_core.protocol.errors import Refusal
@@ -63,22 +44,22 @@ class MrCommands(Feature):
         self._squads = squads
         self.tools = {"legion_mr": tree_tool("legion_mr", MR, Handle, self._handle)}
         self.commands = {
-            Diff: self._diff,
-            ShowMr: self._show,
-            AddComment: self._add_comment,
-            EditComment: self._edit_comment,
-            KeepTyping: self._keep_typing,
-            RewordMr: self._reword,
-            ReviewMr: self._review,
-            MergeMr: self._merge,
-            MergeAll: self._merge_all,
-            ApplyMr: self._apply,
-            UpdateMr: self._update,
-            DropFromMr: self._drop,
-            RestoreToMr: self._restore,
-            RejectMr: self._reject,
-            PublishMr: self._publish,
-            SyncMr: self._sync,
+            commands.Diff: self._diff,
+            commands.ShowMr: self._show,
+            commands.AddComment: self._add_comment,
+            commands.EditComment: self._edit_comment,
+            commands.KeepTyping: self._keep_typing,
+            commands.RewordMr: self._reword,
+            commands.ReviewMr: self._review,
+            commands.MergeMr: self._merge,
+            commands.MergeAll: self._merge_all,
+            commands.ApplyMr: self._apply,
+            commands.UpdateMr: self._update,
+            commands.DropFromMr: self._drop,
+            commands.RestoreToMr: self._restore,
+            commands.RejectMr: self._reject,
+            commands.PublishMr: self._publish,
+            commands.SyncMr: self._sync,
         }
         self.slashes = {"mr": self._slash_mr, "diff": self._slash_diff}
 
@@ -126,73 +107,72 @@ class MrCommands(Feature):
 
     # Commands
 
-    async def _diff(self, command: Diff) -> str:
+    async def _diff(self, command: commands.Diff) -> str:
         node = self.tree.find(command.name)
         snapshots = self.supervisor.snapshots
         if snapshots.top_of(node) == snapshots.project:
             return await snapshots.patch(node, await snapshots.changes(node))
         return await self.pipeline.requests.diff(node)
 
-    async def _show(self, command: ShowMr) -> Review:
+    async def _show(self, command: commands.ShowMr) -> commands.Review:
         requests = self.pipeline.requests
         return await (requests.show_user(command.name) if command.seen else requests.show(requests.find(command.name)))
 
-    async def _add_comment(self, command: AddComment) -> list[Comment]:
+    async def _add_comment(self, command: commands.AddComment) -> list[Comment]:
         job = self.pipeline.requests.find(command.name)
-        await self.pipeline.comments.add(
-            job, command.text, command.place, command.commit, command.quote, token=command.token
-        )
-        return await self.pipeline.comments.follow(job)
+        comments = self.pipeline.comments
+        await comments.add(job, command.text, command.place, command.commit, command.quote, token=command.token)
+        return await comments.follow(job)
 
-    async def _edit_comment(self, command: EditComment) -> list[Comment]:
+    async def _edit_comment(self, command: commands.EditComment) -> list[Comment]:
         job = self.pipeline.requests.find(command.name)
         self.pipeline.comments.edit(job, command.key, command.text)
         return await self.pipeline.comments.follow(job)
 
-    async def _keep_typing(self, command: KeepTyping) -> list[Comment]:
+    async def _keep_typing(self, command: commands.KeepTyping) -> list[Comment]:
         job = self.pipeline.requests.find(command.name)
         self.pipeline.comments.keep_typing(job, command)
         return await self.pipeline.comments.follow(job)
 
-    async def _reword(self, command: RewordMr) -> str:
+    async def _reword(self, command: commands.RewordMr) -> str:
         return await self.pipeline.requests.reword(command)
 
-    async def _review(self, command: ReviewMr) -> str:
+    async def _review(self, command: commands.ReviewMr) -> str:
         return await self.pipeline.requests.review_again(command.name)
 
-    async def _merge(self, command: MergeMr) -> str:
+    async def _merge(self, command: commands.MergeMr) -> str:
         from legion_core.merging.queue import Order
 
         requests = self.pipeline.requests
         job, commit = await requests.agreed(command.name, command.commit)
         return await requests.merge_for_user(job, Order(consent=commit, ssh_auth_sock=command.ssh_auth_sock))
 
-    async def _merge_all(self, command: MergeAll) -> list[MergeOutcome]:
+    async def _merge_all(self, command: commands.MergeAll) -> list[commands.MergeOutcome]:
         return await self.pipeline.requests.merge_listed(command)
 
-    async def _apply(self, command: ApplyMr) -> str:
+    async def _apply(self, command: commands.ApplyMr) -> str:
         job, _ = await self.pipeline.requests.agreed(command.name, command.commit)
         return await self.pipeline.requests.apply_for_user(job)
 
-    async def _update(self, command: UpdateMr) -> str:
+    async def _update(self, command: commands.UpdateMr) -> str:
         return await self.pipeline.requests.update(command.name, self.pipeline.delivery.update)
 
-    async def _drop(self, command: DropFromMr) -> str:
+    async def _drop(self, command: commands.DropFromMr) -> str:
         from legion_core.squads.dropping import drop
 
         return await drop(self.pipeline, command)
 
-    async def _restore(self, command: RestoreToMr) -> str:
+    async def _restore(self, command: commands.RestoreToMr) -> str:
         from legion_core.squads.dropping import restore
 
         return await restore(self.pipeline, command.name)
 
-    async def _reject(self, command: RejectMr) -> str:
+    async def _reject(self, command: commands.RejectMr) -> str:
         with suppress(Refusal):  # a squad that failed has no merge request
             await self.pipeline.comments.follow(self.pipeline.requests.find(command.name))
         return self.pipeline.requests.reject(command.name, command.message)
 
-    async def _publish(self, command: PublishMr) -> str:
+    async def _publish(self, command: commands.PublishMr) -> str:
         from legion_core.merging.publishing import publish
 
         job, _ = await self.pipeline.requests.agreed(command.name, command.commit)
@@ -203,12 +183,16 @@ class MrCommands(Feature):
         self._following.start()
         return text
 
-    async def _sync(self, command: SyncMr) -> str:
+    async def _sync(self, command: commands.SyncMr) -> str:
         return await self._following.sync(command.name)
 
     async def _slash_mr(self, name: str) -> str:
-        return review_text(await self._show(ShowMr(name))) if name else mr_listing(self.pipeline.requests.of(None))
+        return (
+            review_text(await self._show(commands.ShowMr(name)))
+            if name
+            else mr_listing(self.pipeline.requests.of(None))
+        )
 
     async def _slash_diff(self, name: str) -> str:
         nothing = "It has changed nothing." if name else "No agent has changed your checkout in this session."
-        return await self._diff(Diff(name or "root")) or nothing
+        return await self._diff(commands.Diff(name or "root")) or nothing

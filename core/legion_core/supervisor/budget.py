@@ -57,9 +57,8 @@ class Budget:
     def summary(self) -> str:
         cost, tokens = self._shares()
         if tokens > cost:
-            return (
-                f"{self.unpriced:,} of {self._max_unpriced:,} tokens with no known price (maxUnpricedTokens) are used"
-            )
+            share = f"{self.unpriced:,} of {self._max_unpriced:,}"
+            return f"{share} tokens with no known price (maxUnpricedTokens) are used"
         return f"{dollars(self.cost)} of the {dollars(self._session.max_cost)} cap is spent"
 
     def way_on(self, command: str) -> str:

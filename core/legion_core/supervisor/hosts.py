@@ -51,9 +51,8 @@ class HostQuestions:
             try:
                 await asyncio.to_thread(self._save, host)
             except BadSetup as error:
-                await self._questions.ask(
-                    node_key, f"{host} is allowed for this session only.", str(error), ("ok",), "ok"
-                )
+                title = f"{host} is allowed for this session only."
+                await self._questions.ask(node_key, title, str(error), ("ok",), "ok")
         return answer != "no"
 
     def _saved(self) -> list[str]:

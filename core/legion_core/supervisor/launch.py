@@ -125,9 +125,8 @@ class Launcher:
             rule = f"It must match {NAME.pattern}, and not be one of {', '.join(RESERVED)}."
             raise Refusal("INVALID_PARAMS", f"{name[:60]!r} cannot be a name. {rule} Leave it out to get one.")
         if not free(name):
-            raise Refusal(
-                "NAME_TAKEN", f"You have a child called {name}. `continue` it, `shutdown` it, or pick another."
-            )
+            cure = "`continue` it, `shutdown` it, or pick another."
+            raise Refusal("NAME_TAKEN", f"You have a child called {name}. {cure}")
         return name
 
     def _build(self, parent: Node, draft: Draft, no_sandbox: str | None) -> tuple[Node, Assignment]:
@@ -209,15 +208,13 @@ class Launcher:
         """Only a limit of 0 refuses; any other queues."""
         settings = self._supervisor.config.settings.subagents
         inprocess = settings.inprocess if mode == "inprocess" else None
+        too_deep = inprocess and inprocess.max_depth is not None and depth > inprocess.max_depth
         shut = {
             "legion.maxActiveNodes": settings.legion.max_active_nodes == 0,
             "legion.maxChildrenPerNode": settings.legion.max_children_per_node == 0 and not exempt,
             "inprocess.maxActive": inprocess and inprocess.max_active == 0,
             "inprocess.maxChildrenPerNode": inprocess and inprocess.max_children_per_node == 0 and not exempt,
-            "inprocess.maxDepth": inprocess
-            and inprocess.max_depth is not None
-            and depth > inprocess.max_depth
-            and not exempt,
+            "inprocess.maxDepth": too_deep and not exempt,
         }
         if name := next((name for name, closed in shut.items() if closed), None):
             raise Refusal("BUDGET_EXCEEDED", f"The user's setting {name} allows no such child. Do this work yourself.")

@@ -180,12 +180,8 @@ class Lifecycle(Supervisor):
     def _ticket(self, node: Node) -> Ticket:
         parent = self.tree.parent(node)
         assignment = self.tree.assignments[node.key]
-        return Ticket(
-            parent.key,
-            assignment.exempt,
-            node.spawn_mode == "inprocess",
-            self.tree.assignments[parent.key].max_children,
-        )
+        most = self.tree.assignments[parent.key].max_children
+        return Ticket(parent.key, assignment.exempt, node.spawn_mode == "inprocess", most)
 
     def _admit(self) -> None:
         for key in self.admission.admit():

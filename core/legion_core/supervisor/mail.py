@@ -95,9 +95,8 @@ class Mailbox(Feature):
         if size > HARD_BYTES:
             raise Refusal("BODY_TOO_LARGE", f"{size:,} bytes is over {HARD_BYTES:,}. Write a file, and mail its path.")
         if question and self.tree.assignments[sender.key].silent:
-            raise Refusal(
-                "FORBIDDEN", "Nobody can answer you. Decide for yourself, or end with a not-ok verdict and why."
-            )
+            cure = "Decide for yourself, or end with a not-ok verdict and why."
+            raise Refusal("FORBIDDEN", f"Nobody can answer you. {cure}")
         urgent = question or mail.urgency == "action-needed"
         readers, woken = self._readers(sender, [mail.to] if isinstance(mail.to, str) else mail.to, urgent)
         self._count(sender)

@@ -11,6 +11,8 @@ from legion_core.protocol.records import PlanPreview, Question
 
 
 class Questions:
+    """The questions that wait for the user, each with whoever awaits its answer."""
+
     def __init__(self, ledger: Ledger, interactive: bool) -> None:
         self._ledger = ledger
         self._interactive = interactive

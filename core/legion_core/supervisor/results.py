@@ -21,9 +21,8 @@ def notice(node: Node, outcome: Outcome, can_collect: bool) -> tuple[Envelope, s
     limit = NOTICE_CHARACTERS if can_collect else UNCOLLECTABLE_CHARACTERS
     if len(text) > limit:
         rest = f' subagent({{action: "collect", name: "{node.name}"}}) gives it all.' if can_collect else ""
-        text = (
-            f"{text[:limit]}\n[Cut from {len(text):,} characters.{rest} Its reason: {outcome.reason[:500] or 'none'}]"
-        )
+        reason = outcome.reason[:500] or "none"
+        text = f"{text[:limit]}\n[Cut from {len(text):,} characters.{rest} Its reason: {reason}]"
     rest = "".join(f"\n{part}" for part in (text, outcome.addendum) if part)
     if node.status == "settled":
         return Envelope(f"[{node.id} settled: {verdict}]", status=node.status, ok=outcome.ok), rest

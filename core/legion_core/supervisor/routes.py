@@ -34,9 +34,8 @@ def recipients(tree: Tree, sender: Node, address: str) -> list[Node]:
     if address == "parent" and sender.parent is not None:
         address = tree.parent(sender).id
     near = _neighbours(tree, sender)
-    matches = [node for node in near if node.id == address] or [
-        node for node in near if node.id.endswith(f".{address}")
-    ]
+    exact = [node for node in near if node.id == address]
+    matches = exact or [node for node in near if node.id.endswith(f".{address}")]
     if len(matches) > 1:
         raise Refusal("INVALID_PARAMS", f"{address} could be {names(node.id for node in matches)}. Give the whole id.")
     if matches and not reads_mail(matches[0]):

@@ -142,9 +142,8 @@ class Run:
         children = supervisor.tree.live_children[node.key]
 
         def more() -> bool:
-            return (
-                context.has_news() or context.compaction_wanted is not None or context.take_up_info(ending=not children)
-            )
+            is_called_for = context.has_news() or context.compaction_wanted is not None
+            return is_called_for or context.take_up_info(ending=not children)
 
         if children and not more():
             supervisor.block(node)

@@ -115,9 +115,8 @@ class Delegation(Feature):
                 return answer(await self._diagnose())
             case "status" if not given.name:
                 children = list(self.tree.children[parent.key].values())
-                return answer(
-                    listing(children, self.supervisor.report, MOST_REPORTS, "\n\n") or "You have no children."
-                )
+                reports = listing(children, self.supervisor.report, MOST_REPORTS, "\n\n")
+                return answer(reports or "You have no children.")
             case "wait" if not given.name:
                 return answer(await self._wait(parent, None, given.timeout_ms))
             case "stop" if given.all or given.name == "all":
@@ -149,9 +148,8 @@ class Delegation(Feature):
             if not given.message:
                 raise Refusal("INVALID_PARAMS", f"{given.action} needs `message`.")
             if given.action == "steer" and not was_live:
-                raise Refusal(
-                    "INVALID_PARAMS", f"{child.id} has ended ({child.status}). `continue` gives it more work."
-                )
+                cure = "`continue` gives it more work."
+                raise Refusal("INVALID_PARAMS", f"{child.id} has ended ({child.status}). {cure}")
             if given.action == "steer":
                 teammates.check_steerable(self.supervisor, child)
             if given.background is not False:
@@ -234,9 +232,8 @@ class Delegation(Feature):
         tasks = [*filter(None, [given.task]), *(given.tasks or ())]
         if not role.utility:
             utilities = names(role.name for role in roles.offered() if role.utility)
-            raise Refusal(
-                "INVALID_PARAMS", f"{role.name} is not a utility role. Leave `agent` out, or use: {utilities}."
-            )
+            cure = f"Leave `agent` out, or use: {utilities}."
+            raise Refusal("INVALID_PARAMS", f"{role.name} is not a utility role. {cure}")
         if not tasks:
             raise Refusal("INVALID_PARAMS", "Give `task`, or `tasks` as a list of texts.")
         return await self._launch(call, [Launch(role=role, task=task) for task in tasks], wait=True)
@@ -259,9 +256,8 @@ class Delegation(Feature):
             call.show("", {"nodes": keys})
             return answer("\n\n".join([await self._wait(call.node, children, timeout_ms), *notes]), nodes=keys)
         lines = [f"Launched {node.id} ({node.role}, {node.model}, {node.status})" for node in children]
-        return answer(
-            "\n".join([*lines, *notes, "Results will come to you: do other work, or end your turn."]), nodes=keys
-        )
+        then = "Results will come to you: do other work, or end your turn."
+        return answer("\n".join([*lines, *notes, then]), nodes=keys)
 
     async def _wait(self, parent: Node, children: list[Node] | None, timeout_ms: int | None) -> str:
         """For these children, or for all."""

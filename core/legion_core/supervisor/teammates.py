@@ -10,9 +10,8 @@ FINDINGS = "\n\n[Legion, on your work so far]\n"
 
 def check_steerable(supervisor: Supervisor, node: Node) -> None:
     if supervisor.tree.assignments[node.key].driver == "plan":
-        raise Refusal(
-            "INVALID_PARAMS", f"{node.id} has no model to read that. Only its children can be steered, by the user."
-        )
+        cure = "Only its children can be steered, by the user."
+        raise Refusal("INVALID_PARAMS", f"{node.id} has no model to read that. {cure}")
 
 
 def findings(supervisor: Supervisor, node: Node) -> str:
@@ -24,9 +23,8 @@ def findings(supervisor: Supervisor, node: Node) -> str:
 def steer_for_user(supervisor: Supervisor, node: Node, text: str, attached: Attached = ()) -> str:
     check_steerable(supervisor, node)
     was_live = node.live
-    supervisor.assign(
-        node, text + findings(supervisor, node), attached=attached, envelope=Envelope("[From the user]\n")
-    )
+    envelope = Envelope("[From the user]\n")
+    supervisor.assign(node, text + findings(supervisor, node), attached=attached, envelope=envelope)
     if node.status == "paused":
         return f"{node.id} reads that once the tree is resumed, with /resume or `legion -c`."
     return f"{node.id} reads that before its next model call." if was_live else f"{node.id} is back at work."
@@ -58,9 +56,8 @@ async def shutdown(supervisor: Supervisor, node: Node, why: str) -> str:
     await supervisor.stop([node], why)
     for member in supervisor.tree.subtree(node):
         if not await supervisor.owner.sweep(str(member.key), force=True):
-            raise Refusal(
-                "START_FAILED", f"A process of {member.id} will not die, so its name stays blocked. Try again."
-            )
+            why = f"A process of {member.id} will not die, so its name stays blocked."
+            raise Refusal("START_FAILED", f"{why} Try again.")
     node.teammate = "gone"
     supervisor.inboxes.take(node, lambda letter: True)
     supervisor.ledger.save(node)

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from legion_core.system.masking import StreamMask
 
-HEAD, TAIL = 12_000, 36_000  # with the notes that are added, under 50 KB
+HEAD = 12_000
+TAIL = 36_000  # with the head and the notes that are added, under 50 KB
 SPILL_LIMIT = 16 << 20
 SESSION_LIMIT = 256 << 20  # of all saved output in one folder
 _PLAIN = os.O_NOFOLLOW | os.O_NONBLOCK  # agents can write in that folder, and might put a link or a pipe there

@@ -21,7 +21,8 @@ MAX_FILE = 16 << 20  # one pass over more text would keep the event loop waiting
 MAX_DIFF = 16_000
 BOM = "\ufeff"
 # Up to these sizes a change takes about a millisecond, so it is made on the event loop and needs no thread.
-_SMALL_FILE, _SMALL_CHANGE = 64_000, 4_000
+_SMALL_FILE = 64_000
+_SMALL_CHANGE = 4_000
 _MAX_COMPARISONS = 2_000_000  # difflib takes time in proportion to the lines compared times the lines replaced
 _MAX_SPAN = 2 << 20  # characters from the first change to the last
 _AROUND = 3
@@ -179,9 +180,8 @@ def _secrets_in(text: str, secrets: Collection[str]) -> int:
 def _keep_encoding(old: str, new: str) -> None:
     """What a model brings is UTF-8, which a file in another encoding can take only as far as it is ASCII."""
     if old.startswith(_WIDE_BOMS) and new.startswith(_WIDE_BOMS) and new != old:
-        raise Refusal(
-            "INVALID_PARAMS", "The file is UTF-16 or UTF-32, which an edit would corrupt. Convert it with iconv."
-        )
+        why = "The file is UTF-16 or UTF-32, which an edit would corrupt."
+        raise Refusal("INVALID_PARAMS", f"{why} Convert it with iconv.")
     if re.search(_NOT_UTF8, new) and Counter(re.findall(_BEYOND_ASCII, new)) - Counter(re.findall(_BEYOND_ASCII, old)):
         why = "The file is not UTF-8, and the new text is not ASCII, so it would have two encodings."
         raise Refusal("INVALID_PARAMS", f"{why} Keep to ASCII, or convert the file with iconv.")

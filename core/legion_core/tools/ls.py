@@ -33,7 +33,7 @@ async def ls(arguments: Ls, context: Context) -> ToolResult:
 def _entries(folder: str) -> dict[str, str]:
     with os.scandir(folder) as found:
         entries = sorted((entry for entry in found if entry.name != ".git"), key=lambda entry: entry.name.lower())
-    return {entry.name: entry.name + "/" * os.path.isdir(entry) for entry in entries}
+    return {entry.name: f"{entry.name}/" if os.path.isdir(entry) else entry.name for entry in entries}
 
 
 TOOL = Tool("ls", "List a folder; subfolders end in /. Respects .gitignore.", Ls, ls)

@@ -118,10 +118,8 @@ async def files(subject: Subject, section: Section) -> None:
     lone = [claude_state_file(), *(folder / ".mcp.json" for folder in (home, *folders))]
     inventory.used |= {str(file): "settings" for file in lone if file.exists() and file not in config.untrusted}
     inventory.unused["the project is not trusted"] += map(str, config.untrusted)
-    others = (folder / name for folder in (home, *folders) for name in _OTHERS)
-    inventory.unused["set up for another program; AGENTS.md can import a text with @path"] += (
-        str(path) for path in others if path.exists()
-    )
+    others = (str(folder / name) for folder in (home, *folders) for name in _OTHERS if (folder / name).exists())
+    inventory.unused["set up for another program; AGENTS.md can import a text with @path"] += others
     await _add_deeper(inventory, config, folders)
 
     def short(text: str) -> str:

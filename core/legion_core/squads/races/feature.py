@@ -90,8 +90,8 @@ class Races(Feature):
 
     def failures(self) -> list[str]:
         failed = (node for node in self.tree.children[ROOT].values() if node.has_failed and self._race_of(node))
-        standing = (node for node in failed if not self._squads.pipeline.jobs.all[node.key].withdrawn)
-        return [f"{node.id} failed: {node.reason}" for node in standing]
+        unwithdrawn = (node for node in failed if not self._squads.pipeline.jobs.all[node.key].withdrawn)
+        return [f"{node.id} failed: {node.reason}" for node in unwithdrawn]
 
     # Commands
 

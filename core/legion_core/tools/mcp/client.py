@@ -205,9 +205,8 @@ class Connection:
                 self._status = response.status_code
             self._tokens.add(response.request.headers.get("Authorization", "").removeprefix("Bearer "))
 
-        has_token = (
-            "authorization" in map(str.lower, self._server.headers) or httpx2.URL(self._server.url or "").userinfo
-        )
+        url = self._server.url or ""
+        has_token = "authorization" in map(str.lower, self._server.headers) or httpx2.URL(url).userinfo
         http = await asyncio.to_thread(  # it loads the certificates
             httpx2.AsyncClient,
             headers=self._server.headers,
@@ -215,13 +214,8 @@ class Connection:
             timeout=httpx2.Timeout(30, read=None),
             event_hooks={"response": [note]},
         )
-        async with (
-            http,
-            streamable_http_client(
-                self._server.url or "",
-                http_client=http,
-                max_sse_event_size=LONGEST_EVENT,
-                keep_open_on_network_error=True,
-            ) as streams,
-        ):
+        client = streamable_http_client(
+            url, http_client=http, max_sse_event_size=LONGEST_EVENT, keep_open_on_network_error=True
+        )
+        async with http, client as streams:
             yield streams

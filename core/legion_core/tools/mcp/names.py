@@ -42,9 +42,7 @@ def selects(patterns: Iterable[str], *names: str) -> bool:
 def concerns(patterns: Iterable[str], server: str) -> bool:
     """Whether one of them could select a tool of this server."""
     stem = full_name(server, "").lower()
-    return any(
-        pattern.startswith(stem) or fnmatchcase(stem, f"{pattern.rpartition('__')[0]}__") for pattern in patterns
-    )
+    return any(one.startswith(stem) or fnmatchcase(stem, f"{one.rpartition('__')[0]}__") for one in patterns)
 
 
 def is_hidden(server: McpServer, tool: str) -> bool:
