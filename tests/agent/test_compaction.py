@@ -23,7 +23,8 @@ def test_a_cut_keeps_within_its_budget_and_never_starts_at_a_result(shapes, keep
         for result, size in shapes
     ]
     kept = messages[cut_point(messages, keep) :]
-    assert sum(map(tokens_in, kept)) <= keep and not (kept and isinstance(kept[0], ToolResultMessage))
+    assert sum(map(tokens_in, kept)) <= keep
+    assert not (kept and isinstance(kept[0], ToolResultMessage))
 
 
 def reader_of(model, reads, overflow_at=None):
@@ -50,8 +51,11 @@ async def test_a_long_job_stays_inside_the_window_with_its_task_whole(project, m
     sizes = []
     turn = await project.play([launch("helper", f"{reader_of(model, sizes)} THE WHOLE TASK"), say("ok")])
     last = model.of("reader")[-1]
-    assert "settled: ok" in turn.last and max(sizes) < 8000
-    assert last.told[0].startswith("<<reader>> THE WHOLE TASK") and "THE NOTE" in last.told[0] and last.step > 0
+    assert "settled: ok" in turn.last
+    assert max(sizes) < 8000
+    assert last.told[0].startswith("<<reader>> THE WHOLE TASK")
+    assert "THE NOTE" in last.told[0]
+    assert last.step > 0
     with reading(project.session().ledger) as reader:
         stored = reader.messages(1)
     assert sum(isinstance(message, ToolResultMessage) for message in stored) == 24
@@ -66,7 +70,8 @@ async def test_an_overflow_error_is_met_with_a_summary(project, model):
 
 async def test_a_task_too_long_for_the_model_fails_with_the_providers_words(project, model):
     turn = await project.play([launch("helper", reader_of(model, [], overflow_at=10)), say("ok")])
-    assert "failed" in turn.last and "maximum context length" in turn.last
+    assert "failed" in turn.last
+    assert "maximum context length" in turn.last
 
 
 async def test_compact_on_request_survives_a_restart(project, model):
@@ -83,8 +88,11 @@ async def test_compact_on_request_survives_a_restart(project, model):
             await engine.handle(Prompt(line))
             await engine.until_quiet()
     turn = model.turns[-1]
-    assert len(model.turns) == 8 and turn.step < 4 and "THE NOTE" in turn.told[0]
-    assert turn.messages[-2]["content"] == "LAST WORDS" and turn.last == "And now?\n"
+    assert len(model.turns) == 8
+    assert turn.step < 4
+    assert "THE NOTE" in turn.told[0]
+    assert turn.messages[-2]["content"] == "LAST WORDS"
+    assert turn.last == "And now?\n"
 
 
 async def test_the_present_request_stays_whole_through_every_summary(project, model):
@@ -107,7 +115,8 @@ async def test_results_that_nobody_has_read_are_not_summarised_away(project, mod
     many.tokens_in = 45_000
     steps = iter([call("ls"), many, say("ok")])
     turn = await project.play(lambda turn: next(steps) if turn.tools else say("THE NOTE"))
-    assert "THE NOTE" in turn.told[0] and all(f"FINDING-{n}." in turn.last for n in range(24))
+    assert "THE NOTE" in turn.told[0]
+    assert all(f"FINDING-{n}." in turn.last for n in range(24))
 
 
 def is_summary(turn):
@@ -138,7 +147,8 @@ async def test_one_oversized_paste_does_not_end_the_session(project, model):
     model.part("", lambda turn: overflow if len(str(turn.messages)) // 4 > 32000 else say("fine"))
     async with project.engine() as engine:
         await tell(engine, "hello", "again", "This log:\n" + "error line\n" * 15000, "Never mind. Say hi.")
-        assert engine.supervisor.tree.root.status == "settled" and "Say hi." in model.turns[-1].last
+        assert engine.supervisor.tree.root.status == "settled"
+        assert "Say hi." in model.turns[-1].last
 
 
 async def test_a_large_request_that_fits_is_not_summarised_at_every_turn(project, model):
@@ -157,7 +167,8 @@ async def test_a_summary_that_is_cut_short_or_refused_changes_nothing(project, m
         await tell(engine, "go")
         before = list(engine.supervisor.runs[0].context.messages)
         await tell(engine, "/compact")
-        assert engine.supervisor.runs[0].context.messages == before and engine.supervisor.tree.root.status == "settled"
+        assert engine.supervisor.runs[0].context.messages == before
+        assert engine.supervisor.tree.root.status == "settled"
         await ear.next(Notice, lambda notice: "was not summarised" in notice.text)
 
 

@@ -19,7 +19,9 @@ async def test_calls_run_in_order_and_bad_ones_are_answered(project):
     )
     turn = await project.play([calls, say("ok")])
     results = [message["content"] for message in turn.messages if message["role"] == "tool"]
-    assert results[1].startswith("UNKNOWN_TOOL") and results[2].strip() == "A" and results[3].startswith("UNKNOWN_TOOL")
+    assert results[1].startswith("UNKNOWN_TOOL")
+    assert results[2].strip() == "A"
+    assert results[3].startswith("UNKNOWN_TOOL")
 
 
 async def test_a_reply_is_on_disk_before_its_tools_run(project):
@@ -43,7 +45,8 @@ async def test_a_key_reaches_neither_the_model_nor_the_ledger(project, model):
     async with project.engine() as engine:
         await engine.handle(Prompt(f"<<root>> my key is {KEY}"))
         await engine.until_quiet()
-    assert KEY not in model.turns[-1].everything and "KEY=" in model.turns[-1].last
+    assert KEY not in model.turns[-1].everything
+    assert "KEY=" in model.turns[-1].last
     assert KEY.encode() not in project.session().ledger.read_bytes()
 
 
@@ -68,7 +71,8 @@ async def test_typing_steers_and_a_follow_up_waits_for_the_end_of_the_turn(proje
         project.write("go", "")
         await engine.until_quiet()
     told = model.turns[-1].told
-    assert "AT ONCE" in told[1] and "AFTERWARDS" in told[3]
+    assert "AT ONCE" in told[1]
+    assert "AFTERWARDS" in told[3]
 
 
 @pytest.mark.parametrize("slow", [call("bash", command="sleep 600"), call("subagent", action="wait")])
@@ -85,7 +89,9 @@ async def test_escape_ends_the_roots_turn_and_stops_no_child(project, model, slo
         await engine.handle(Prompt("STILL THERE?"))
         turn = await asyncio.to_thread(model.wait_for, "root", 2)
         assert engine.supervisor.tree.find("helper-0").live
-    assert turn.last.startswith("Interrupted") and "Not run" in turn.last and "STILL THERE?" in turn.last
+    assert turn.last.startswith("Interrupted")
+    assert "Not run" in turn.last
+    assert "STILL THERE?" in turn.last
     assert not (project.repo / "a").exists()
 
 
@@ -124,7 +130,8 @@ async def test_half_a_reply_is_never_taken_for_the_answer(project, model):
     model.part("wordy", [say("and then, and", finish="length")])
     model.part("learns", [say("and then, and", finish="length"), verdict()])
     turn = await project.play([launch("helper", "<<wordy>>"), launch("helper", "<<learns>>"), say("ok")])
-    assert "failed] 4 replies in a row" in turn.told[1] and "settled: ok" in turn.told[2]
+    assert "failed] 4 replies in a row" in turn.told[1]
+    assert "settled: ok" in turn.told[2]
 
 
 async def test_a_reminder_does_not_undo_escape(project, model):
@@ -144,10 +151,12 @@ async def test_a_failure_stands_in_the_transcript_for_people_and_never_reaches_t
         ear = Ear(engine)
         await engine.handle(Prompt("<<root>>"))
         shown = (await ear.next(MessageEnd, lambda end: hasattr(end.message, "stop_reason"))).message
-        assert shown.stop_reason == "error" and "bad key" in shown.error_message
+        assert shown.stop_reason == "error"
+        assert "bad key" in shown.error_message
         await engine.handle(Prompt("/resume"))
         await engine.until_quiet()
-    assert model.turns[1].messages == model.turns[0].messages and project.view().cost is None
+    assert model.turns[1].messages == model.turns[0].messages
+    assert project.view().cost is None
 
 
 async def test_after_a_pause_a_call_that_had_not_begun_is_run(project, model):
@@ -172,7 +181,8 @@ async def test_after_a_pause_nothing_follows_a_command_that_was_cut_off(project,
     async with project.engine(again=True) as engine:
         await engine.until_quiet()
     told = model.turns[-1].last
-    assert told.index("outcome unknown") < told.index("Not run") and list(project.nodes()) == ["root"]
+    assert told.index("outcome unknown") < told.index("Not run")
+    assert list(project.nodes()) == ["root"]
 
 
 async def test_escape_withdraws_a_prompt_that_the_root_has_yet_to_read(project, model):
@@ -183,7 +193,8 @@ async def test_escape_withdraws_a_prompt_that_the_root_has_yet_to_read(project, 
         assert not model.turns
         await asyncio.gather(*map(engine.handle, (Prompt("Again"), Interrupt(), Prompt("No, THIS"))))
         await engine.until_quiet()
-    assert len(model.turns) == 1 and "THIS" in model.turns[0].last
+    assert len(model.turns) == 1
+    assert "THIS" in model.turns[0].last
 
 
 async def test_a_write_begins_only_once_the_result_before_it_is_on_disk(project, model):

@@ -59,4 +59,5 @@ async def test_a_fallback_that_only_pi_can_reach_is_left_out_of_another_backend(
     project.role("backed", "model: test/priced\nfallbackModels: openai-codex/gpt-5, test/other")
     model.part("kid", lambda turn: say("insufficient_quota", status=429) if turn.model == "priced" else verdict())
     told = (await project.play([launch("backed", "<<kid>>"), say("ok")])).last
-    assert "settled: ok" in told and "openai-codex/gpt-5" in told
+    assert "settled: ok" in told
+    assert "openai-codex/gpt-5" in told

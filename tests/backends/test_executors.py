@@ -48,9 +48,8 @@ async def test_calls_are_answered(executor, work):
     assert (await use(executor, "write", path="f", content="\ud800")).is_error
     assert "not an http" in (await use(executor, "fetch", url="words")).content[0].text
     outside = ToolCall("1", "write", {"path": "../out", "content": ""})
-    assert (await executor.run(outside, print)).is_error and not (
-        await executor.run(outside, print, access="outside")
-    ).is_error
+    assert (await executor.run(outside, print)).is_error
+    assert not (await executor.run(outside, print, access="outside")).is_error
 
 
 async def test_output_streams_and_cancelling_ends_only_that_command(executor, work):
@@ -63,7 +62,9 @@ async def test_output_streams_and_cancelling_ends_only_that_command(executor, wo
     assert not (await use(executor, "read", path="pid")).is_error
     running.cancel()
     await asyncio.wait([running])
-    assert running.cancelled() and not alive(pid) and not (await use(executor, "bash", command="true")).is_error
+    assert running.cancelled()
+    assert not alive(pid)
+    assert not (await use(executor, "bash", command="true")).is_error
 
 
 @pytest.mark.parametrize("force", [False, True])
@@ -72,9 +73,11 @@ async def test_closing_interrupts_calls_and_is_no_death(executor, work, owner, d
     pid = await pid_in(work / "pid")
     await executor.close(force=force)
     await executor.close()
-    assert "outcome unknown" in (await running).content[0].text and deaths.empty()
+    assert "outcome unknown" in (await running).content[0].text
+    assert deaths.empty()
     assert force or not alive(pid)
-    assert await owner.sweep("agent") and not alive(pid)
+    assert await owner.sweep("agent")
+    assert not alive(pid)
 
 
 async def test_a_death_is_reported_and_the_next_child_starts(forker, workspace, work, deaths):
@@ -87,7 +90,8 @@ async def test_a_death_is_reported_and_the_next_child_starts(forker, workspace, 
     assert not (await use(executor, "read", path="pid")).is_error
     os.kill(executor.pid, signal.SIGKILL)
     assert str(executor.pid) in await deaths.get()
-    assert (await running).is_error and (await use(executor, "ls")).is_error
+    assert (await running).is_error
+    assert (await use(executor, "ls")).is_error
     assert not (await use(await forker.start(workspace, print), "ls")).is_error
 
 
@@ -116,7 +120,8 @@ async def test_a_call_too_large_to_send_is_an_error_and_no_death(forker, workspa
     executor = await forker.start(workspace, deaths.put_nowait)
     monkeypatch.setattr(channel, "LARGEST", 1000)
     assert "TOO_LARGE" in (await use(executor, "write", path="f", content="a" * 1000)).content[0].text
-    assert not (await use(executor, "ls")).is_error and deaths.empty()
+    assert not (await use(executor, "ls")).is_error
+    assert deaths.empty()
 
 
 async def test_a_start_that_fails_says_why(forker, workspace, monkeypatch):

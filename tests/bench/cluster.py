@@ -40,7 +40,8 @@ def plan_seconds(**cpus):
         plan, began = project.write(project.tmp / "plan.json", tasks), time.perf_counter()
         process = project.start("plan", str(plan), "-y", "--merge", "--no-review", f"--max-workers={TASKS}")
         said = process.communicate()
-        assert process.returncode == 0 and len(list(project.repo.glob("file*"))) == TASKS, said
+        assert process.returncode == 0, said
+        assert len(list(project.repo.glob("file*"))) == TASKS, said
         return time.perf_counter() - began
 
 

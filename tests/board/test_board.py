@@ -40,7 +40,8 @@ async def test_of_many_who_claim_a_task_one_gets_it_and_cannot_accept_it(project
     )
     assert sum("You have T-001" in turn.last for turn in model.of("grab", step=1)) == 1
     assert all("FORBIDDEN" in turn.last for turn in model.of("grab", step=2))
-    assert "T-001 is in_review" in last.told[2] and "TASK_WAITING" in last.told[3]
+    assert "T-001 is in_review" in last.told[2]
+    assert "TASK_WAITING" in last.told[3]
     assert "You have T-002" in last.last
     assert statuses(project) == {"T-001": "completed", "T-002": "in_progress"}
 
@@ -51,7 +52,8 @@ async def test_a_run_completes_nothing_and_the_merge_does(project, model):
     assert statuses(project) == {"T-001": "in_review"}
     async with project.engine(again=True) as engine:
         await engine.handle(MergeMr())
-    assert statuses(project) == {"T-001": "completed"} and project.read("a") == "a"
+    assert statuses(project) == {"T-001": "completed"}
+    assert project.read("a") == "a"
 
 
 async def test_a_task_kept_for_a_teammate_goes_to_it(project, model):
@@ -65,7 +67,8 @@ async def test_a_task_kept_for_a_teammate_goes_to_it(project, model):
         ]
     )
     task = project.view().tasks["T-001"]
-    assert "kept for ada" in model.of("root", step=2)[0].last and model.of("mate")[1].last.startswith("Log in")
+    assert "kept for ada" in model.of("root", step=2)[0].last
+    assert model.of("mate")[1].last.startswith("Log in")
     assert (task.status, task.reason, task.assignee) == ("blocked", "no password", "root.ada")
 
 
@@ -91,7 +94,8 @@ async def test_the_users_commands(project, model):
             with pytest.raises(Refusal, match="being worked on"):
                 await engine.handle(command)
         await engine.handle(ActOnTask("T-001", "stop"))
-        assert statuses(project)["T-001"] == "pending" and project.nodes()["root.helper-0"].status == "retired"
+        assert statuses(project)["T-001"] == "pending"
+        assert project.nodes()["root.helper-0"].status == "retired"
         await engine.handle(EditTask("T-001", {"title": "First"}))
         assert "T-002" in await engine.handle(ActOnTask("T-001", "accept"))
         await engine.handle(ActOnTask("T-002", "cancel"))
@@ -113,7 +117,9 @@ async def test_a_teammate_is_held_to_its_own_commands_and_its_present_tasks(proj
             say("done"),
         ]
     )
-    assert "tpyo" in last.told[3] and "T-001 is in_review" in last.told[5] and "! -f broken" in last.told[7]
+    assert "tpyo" in last.told[3]
+    assert "T-001 is in_review" in last.told[5]
+    assert "! -f broken" in last.told[7]
 
 
 async def test_blanks_from_a_model_that_fills_every_field_change_nothing(project, model):

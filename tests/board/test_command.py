@@ -19,7 +19,8 @@ def test_the_checkpoint_on_a_terminal_with_an_editor(project, model):
     os.write(ours, b"what\ne\ny\n")
     done = project.finish(process)
     os.close(ours), os.close(theirs)
-    assert "Make a" in done.stderr and "[1/1] a completed" in done.stderr
+    assert "Make a" in done.stderr
+    assert "[1/1] a completed" in done.stderr
     assert done.stdout.splitlines()[-2:] == ["a  completed    Bake a", "1 completed"]
     assert project.read("a") == "a"
 
@@ -28,16 +29,19 @@ def test_a_failure_is_explained_and_c_tries_it_again(project, model):
     model.part("stuck", [verdict(False, "no password")])
     path = plan_file(project, task("a", part="stuck"), task("b", "a"))
     done = project.legion("plan", path, "--yes", "--merge", code=1)
-    assert "no password" in done.stdout and "waits for a (blocked)" in done.stdout
+    assert "no password" in done.stdout
+    assert "waits for a (blocked)" in done.stdout
     model.part("stuck", [verdict()])
     project.legion("plan", "-c", "--merge")
     listed = [(task["id"], task["status"], task["deps"]) for task in project.json("tasks")]
-    assert listed == [("a", "no_changes", []), ("b", "completed", ["a"])] and project.read("b") == "b"
+    assert listed == [("a", "no_changes", []), ("b", "completed", ["a"])]
+    assert project.read("b") == "b"
 
 
 def test_a_planner_that_gives_no_plan(project, model):
     done = project.legion("plan", model.part("goal", [say("I cannot.")]), "--yes", code=2)
-    assert "I cannot." in done.stderr and len(model.turns) == 3
+    assert "I cannot." in done.stderr
+    assert len(model.turns) == 3
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
@@ -52,7 +56,8 @@ def test_c_goes_on_after_a_crash_or_a_pause(project, model, number, code):
     model.part("held", job)
     project.legion("plan", "-c", "--merge")
     assert project.git("log", "--format=%s").splitlines()[:-1] == ["b: Make b", "a: Make a"]
-    assert len(project.nodes()) == 6 and len(project.git("worktree", "list").splitlines()) == 1
+    assert len(project.nodes()) == 6
+    assert len(project.git("worktree", "list").splitlines()) == 1
 
 
 def test_a_conflict_shows_in_the_progress_and_a_closed_pipe_stops_nothing(project, model):
@@ -69,7 +74,8 @@ def test_a_conflict_shows_in_the_progress_and_a_closed_pipe_stops_nothing(projec
     os.close(writer)
     assert re.search(r"\[1/2\] [ab] conflicts +Make [ab]: \S+ mediates", done.stderr)
     log = project.session().log
-    assert project.read("notes.txt") == "both" and not (log.exists() and "Traceback" in log.read_text())
+    assert project.read("notes.txt") == "both"
+    assert not (log.exists() and "Traceback" in log.read_text())
 
 
 def test_the_checkpoint_shows_the_projects_checks(project):

@@ -28,7 +28,8 @@ async def test_the_planners_tasks_are_kept_with_the_users_edits(project, model, 
         await engine.handle(StartPlan("<<goal>>"))
         await engine.until_quiet()
     project.write(".legion/tasks.json", [task("a")])
-    assert list(await go_on(project, yes=True)) == ["a"] and len(model.of("goal")) == 1
+    assert list(await go_on(project, yes=True)) == ["a"]
+    assert len(model.of("goal")) == 1
 
 
 async def test_a_task_that_gains_a_dep_runs_on_its_work(project, model):
@@ -53,7 +54,8 @@ async def test_a_command_that_is_added_to_a_finished_plan_is_run_before_it_merge
         await engine.handle(StartPlan(verify=("false",)))
         await engine.until_quiet()
         await engine.squads.merge_open()
-    assert plan_mr(project).status == "open" and not plan_mr(project).verified
+    assert plan_mr(project).status == "open"
+    assert not plan_mr(project).verified
 
 
 async def test_c_offers_a_rejected_plan_again_and_retries_a_merge_that_failed(project, model):
@@ -76,10 +78,12 @@ async def test_a_stop_ends_dispatch_and_c_goes_on(project, model, held):
         await reached(model, "held", times=1 if held == "worker" else 2)
         await engine.handle(Stop())
         await engine.until_quiet()
-    assert statuses(project) == {"a": "pending", "b": "pending"} and not model.of("job")
+    assert statuses(project) == {"a": "pending", "b": "pending"}
+    assert not model.of("job")
     gate.set()
     tasks = await go_on(project)
-    assert set(statuses(project).values()) == {"completed"} and tasks["a"].rounds == 0
+    assert set(statuses(project).values()) == {"completed"}
+    assert tasks["a"].rounds == 0
     assert sum(node.role == "worker" for node in project.nodes().values()) == 2
 
 

@@ -53,5 +53,6 @@ async def test_a_plan_goes_on_to_the_same_end(project, monkeypatch, moment, how)
     assert statuses(project) == dict.fromkeys("abc", "completed")
     assert sorted(project.git("log", "-3", "--format=", "--name-only").split()) == ["a", "b", "c"]
     assert project.git("rev-list", "--count", "HEAD") == "4"
-    assert project.git("branch") == "* main" and len(project.git("worktree", "list").splitlines()) == 1
+    assert project.git("branch") == "* main"
+    assert len(project.git("worktree", "list").splitlines()) == 1
     assert not list(project.repo.glob(".git/**/*.lock"))

@@ -57,11 +57,15 @@ async def test_a_goal_is_decomposed_and_a_bad_answer_goes_back(project, model):
     model.part("goal", lambda turn: say(f"Here:\n```json\n{json.dumps(plans[turn.step])}\n```"))
     async with project.engine() as engine:
         assert "Merged" in await engine.handle(Prompt("/plan --yes <<goal>> --merge --verify 'test -f A'"))
-    assert "A depends on B" in model.of("goal")[1].last and "write" not in model.of("goal")[0].tools
+    assert "A depends on B" in model.of("goal")[1].last
+    assert "write" not in model.of("goal")[0].tools
     assert [entry["id"] for entry in json.loads(project.read(".legion/tasks.json"))] == ["A", "B", "C"]
     assert project.git("log", "--format=%s").splitlines()[-2] == "A: Make A"  # the longest path, alone on the ramp
-    assert project.git("status", "--porcelain") == "" and project.git("branch") == "* main"
-    assert plan_mr(project).reviewed and plan_mr(project).verified and most_at_once(project) == 2
+    assert project.git("status", "--porcelain") == ""
+    assert project.git("branch") == "* main"
+    assert plan_mr(project).reviewed
+    assert plan_mr(project).verified
+    assert most_at_once(project) == 2
 
 
 async def test_every_way_that_a_task_can_end(project, model):
@@ -88,9 +92,11 @@ async def test_every_way_that_a_task_can_end(project, model):
         "after": "completed",
         "never": "pending",
     }
-    assert tasks["stuck"].reason == "no password" and "could not be reviewed" in tasks["unread"].reason
+    assert tasks["stuck"].reason == "no password"
+    assert "could not be reviewed" in tasks["unread"].reason
     assert sum("NOT-YET" in turn.last for turn in workers(model, arg="wrong") if turn.step) == 2
-    assert len(reviews(model, "idle", "lazy")) == 3 and not reviews(model, arg="wrong")
+    assert len(reviews(model, "idle", "lazy")) == 3
+    assert not reviews(model, arg="wrong")
     assert project.git("ls-tree", "--name-only", plan_mr(project).commit).split() == ["after", "notes.txt"]
     assert [mr.id for mr in project.view().mrs.values() if mr.status == "open"] == ["root.plan-0"]
 
@@ -103,7 +109,8 @@ async def test_an_unfinished_plan_is_merged_only_by_hand(project, model):
         await engine.squads.merge_open()
         await engine.handle(Prompt("<<root>>"))
         await engine.until_quiet()
-        assert "CONSENT_REQUIRED" in model.of("root")[-1].last and not (project.repo / "a").exists()
+        assert "CONSENT_REQUIRED" in model.of("root")[-1].last
+        assert not (project.repo / "a").exists()
         assert plan_mr(project).unfinished == ("b (blocked): Make b",)
         await engine.handle(MergeMr("plan-0"))
     assert project.read("a") == "a"
@@ -128,7 +135,8 @@ async def test_two_tasks_that_break_each_other_never_both_land(project, model):
     )
     assert sorted(task.status for task in tasks.values()) == ["completed", "failed"]
     assert any("own command failed:\n$ ! test -f a" in turn.last for turn in workers(model))
-    assert not reviews(model) and not plan_mr(project).reviewed
+    assert not reviews(model)
+    assert not plan_mr(project).reviewed
     assert plan_mr(project).evidence == "untested"  # its command passes, but would with nothing merged
 
 
@@ -136,7 +144,9 @@ async def test_the_whole_is_verified_with_every_tasks_commands(project, model):
     async with planning(project, task("a", verify=["! test -f b"]), task("b", "a")) as engine:
         await engine.until_quiet()
         (fault,) = [line for feature in engine.supervisor.features for line in feature.failures()]
-        assert "! test -f b" in fault and "merge request" not in fault and not plan_mr(project).verified
+        assert "! test -f b" in fault
+        assert "merge request" not in fault
+        assert not plan_mr(project).verified
         model.part("fix", lambda turn: call("bash", command="rm b") if job(turn).calls else verdict())
         await engine.handle(RejectMr("plan-0", "<<fix b>>"))
         await engine.until_quiet()
@@ -166,13 +176,15 @@ async def test_one_task_is_stopped_cancelled_or_run_again(project, model):
         await engine.handle(ActOnTask("a", "stop"))
         await engine.handle(ActOnTask("b", "cancel"))
         await engine.until_quiet()
-        assert statuses(project) == {"a": "blocked", "b": "cancelled"} and plan_mr(project) is None
+        assert statuses(project) == {"a": "blocked", "b": "cancelled"}
+        assert plan_mr(project) is None
         with pytest.raises(Refusal, match="is over"):
             await engine.handle(Steer("b", "go"))
         gate.set()
         await engine.handle(ActOnTask("a", "run"))
         await engine.until_quiet()
-    assert statuses(project) == {"a": "completed", "b": "cancelled"} and plan_mr(project).status == "open"
+    assert statuses(project) == {"a": "completed", "b": "cancelled"}
+    assert plan_mr(project).status == "open"
 
 
 async def test_the_checkpoint_is_a_question_and_an_edit_is_checked(project, model):
@@ -218,9 +230,11 @@ async def test_legion_toml_counts_only_when_trusted(project, model):
     async with planning(project, task("a", part="bad"), yes=False, options={"approve": True}) as engine:
         told = notices(engine)
         await engine.until_quiet()
-        assert "without asking" in told[0] and "warning" not in told[0]
+        assert "without asking" in told[0]
+        assert "warning" not in told[0]
         assert engine.supervisor.tree.assignments[project.view().tasks["a"].node].timeout == 120
-    assert statuses(project) == {"a": "failed"} and len(reviews(model, "bad")) == 1
+    assert statuses(project) == {"a": "failed"}
+    assert len(reviews(model, "bad")) == 1
 
 
 async def test_a_cluster_that_cannot_be_used_is_never_a_local_run(project, model):
@@ -236,7 +250,8 @@ async def test_a_cluster_that_cannot_be_used_is_never_a_local_run(project, model
         await engine.until_quiet()
     tasks = project.view().tasks
     assert (tasks["a"].status, tasks["a"].where, tasks["b"].where) == ("failed", "cluster", "local")
-    assert "does not answer" in tasks["a"].reason and not model.of("job", "a")
+    assert "does not answer" in tasks["a"].reason
+    assert not model.of("job", "a")
 
 
 async def test_what_is_refused_before_anything_starts(project, model):
@@ -256,7 +271,8 @@ async def test_what_is_refused_before_anything_starts(project, model):
     project.git("add", ".legion")
     project.git("commit", "-m", "A link")
     await refused("through a link", StartPlan(path))
-    assert not model.turns and not (project.home / "tasks.json").exists()
+    assert not model.turns
+    assert not (project.home / "tasks.json").exists()
 
 
 async def test_a_second_review_has_the_firsts_findings_and_the_commit_is_the_last_report(project, model):
@@ -267,11 +283,14 @@ async def test_a_second_review_has_the_firsts_findings_and_the_commit_is_the_las
 
     model.part("fussy", fussy)
     await run_plan(project, task("a", part="fussy"), task("b", "a", spec=f"<<job b>> {KEY}"))
-    assert "whole task" in workers(model, "fussy")[-1].last and len(reviews(model, "fussy")) == 2
+    assert "whole task" in workers(model, "fussy")[-1].last
+    assert len(reviews(model, "fussy")) == 2
     assert "another agent's" in reviews(model)[0].system
     assert "<report>\nMake a.\n\nAll of it.\n</report>" in reviews(model, "fussy")[1].last
     first, second = (project.git("log", "-1", "--format=%B", plan_mr(project).commit + back) for back in ("~", ""))
-    assert first == "a: Make a\n\nAll of it." and "<<job b>>" in second and "other tasks" not in second
+    assert first == "a: Make a\n\nAll of it."
+    assert "<<job b>>" in second
+    assert "other tasks" not in second
     assert KEY not in project.read(".legion/tasks.json")
 
 
@@ -289,7 +308,8 @@ async def test_at_the_checkpoint_nothing_is_dispatched_unseen(project, model):
         second = await asyncio.wait_for(asked.get(), 30)
         await engine.handle(Answer(second.key, "cancel"))
         await engine.until_quiet()
-    assert "Make b" in second.text and not statuses(project)
+    assert "Make b" in second.text
+    assert not statuses(project)
 
 
 async def test_a_plan_shows_its_specs_and_takes_changes_in_words(project, model):

@@ -60,7 +60,9 @@ def test_markdown_fields_leave_the_spec_and_other_text_is_kept():
     assert last.spec == "Wire up\nJoin them.\n- Verify: The page loads"
     assert (last.deps, last.files_touched) == (("T-001", "T-002"), ("a.py", "b c.py"))
     assert (last.estimated_minutes, last.verify) == (90, ("make test",))
-    assert outline.title == "Export" and "no new library" in outline.context and "Be brief" in outline.context
+    assert outline.title == "Export"
+    assert "no new library" in outline.context
+    assert "Be brief" in outline.context
 
 
 @pytest.mark.parametrize(
@@ -159,7 +161,8 @@ def test_the_slash_commands_flags_leave_the_goal_as_typed():
 )
 def test_a_verify_command_is_told_from_a_sentence(written, commands):
     (entry,) = read_plan(f"1. Model\n{written}\n").entries
-    assert entry.verify == commands and (entry.spec == "Model") == bool(commands)
+    assert entry.verify == commands
+    assert (entry.spec == "Model") == bool(commands)
 
 
 def test_what_is_said_beside_a_file_or_a_command_reaches_the_worker():

@@ -64,4 +64,5 @@ def test_the_ramp_and_the_throttle():
 )
 def test_routing(given, cluster, short, where, why):
     routed = schedule.route(given, Dispatch(always_cloud_patterns=("bench(mark)?",)), cluster, short)
-    assert routed[0] == where and why in routed[1]
+    assert routed[0] == where
+    assert why in routed[1]

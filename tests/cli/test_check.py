@@ -13,11 +13,14 @@ def test_agents_lists_what_a_role_really_gets(project):
     }
     assert roles["theirs"]["source"] == "project"
     untrusted = project.legion("agents")
-    assert "finder" in untrusted.stdout and "theirs" not in untrusted.stdout and "not trusted" in untrusted.stderr
+    assert "finder" in untrusted.stdout
+    assert "theirs" not in untrusted.stdout
+    assert "not trusted" in untrusted.stderr
 
 
 def test_models_are_listed_even_when_the_default_is_wrong(project):
     assert [model["name"] for model in project.json("models") if model["default"]] == ["test/main"]
     project.configure(top={"defaultModel": "typo"})
     listed = project.legion("models")
-    assert "test/priced" in listed.stdout and "typo" in listed.stderr
+    assert "test/priced" in listed.stdout
+    assert "typo" in listed.stderr

@@ -24,8 +24,10 @@ def test_print_puts_the_answer_on_stdout_and_progress_on_stderr(project, model):
     project.write("extra.md", "\ufeffEXTRA RULE")
     process = project.start("--append-system-prompt", "extra.md", "<<root>>", "-p", "now", stdin=subprocess.PIPE)
     done = project.finish(process, input="piped text\n")
-    assert done.stdout == "The answer\n" and "[root.helper-0] settled: found it" in done.stderr
-    assert model.turns[0].last == "<<root>> now\n\npiped text\n" and "EXTRA RULE" in model.turns[0].system
+    assert done.stdout == "The answer\n"
+    assert "[root.helper-0] settled: found it" in done.stderr
+    assert model.turns[0].last == "<<root>> now\n\npiped text\n"
+    assert "EXTRA RULE" in model.turns[0].system
 
     status = project.json("status")
     assert (status["live"], status["enginePid"]) == (False, None)
@@ -72,7 +74,8 @@ def test_flags_limit_the_root_s_tools_and_add_to_its_prompt(project, model):
     done = project.legion(*flags, "-p", model.part("root", [say("ok")]), pass_fds=[reader])
     os.close(reader)
     assert "PIPED RULE" in model.turns[0].system
-    assert model.turns[0].tools == ["read", "grep", "legion_mail", "legion_tree"] and "reed" in done.stderr
+    assert model.turns[0].tools == ["read", "grep", "legion_mail", "legion_tree"]
+    assert "reed" in done.stderr
 
 
 def test_without_a_repository_only_worktrees_are_refused(project, model):
@@ -80,13 +83,16 @@ def test_without_a_repository_only_worktrees_are_refused(project, model):
     model.part("kid", [verdict()])
     project.legion("-p", model.part("root", [launch("worker", "<<kid>>"), launch("helper", "<<kid>>"), say("ok")]))
     told = model.turns[-1].told
-    assert "git" in told[1] and "settled" not in told[1] and "settled: ok" in told[2]
+    assert "git" in told[1]
+    assert "settled" not in told[1]
+    assert "settled: ok" in told[2]
 
 
 def test_a_failed_root_exits_1_and_continue_tries_again(project, model):
     model.part("root", lambda turn: say("Fine") if len(model.turns) > 1 else say("bad key", status=401))
     done = project.legion("-p", "<<root>>", code=1)
-    assert "bad key" in done.stderr and not done.stdout
+    assert "bad key" in done.stderr
+    assert not done.stdout
     assert project.legion("-c", "-p").stdout == "Fine\n"
 
 
@@ -106,9 +112,11 @@ def test_a_pause_ends_every_process_and_continue_goes_on(project, model, how, co
     elif how != "timeout":
         process.send_signal(how)
     assert "legion -c" in project.finish(process, code).stderr
-    assert not project.processes() and {node.status for node in project.nodes().values()} == {"paused"}
+    assert not project.processes()
+    assert {node.status for node in project.nodes().values()} == {"paused"}
     assert project.legion("-c", "-p").stdout == "Finished\n"
-    assert project.read("ran") == "once\n" and "outcome unknown" in model.of("kid")[-1].last
+    assert project.read("ran") == "once\n"
+    assert "outcome unknown" in model.of("kid")[-1].last
 
 
 def test_stopping_a_paused_agent_resumes_nobody(project, model):
@@ -119,7 +127,8 @@ def test_stopping_a_paused_agent_resumes_nobody(project, model):
     process.communicate()
     assert f"To go on: legion -r {project.session().id}" in project.legion("status").stdout
     assert project.legion("stop").stdout == "Stopped root.helper-0.\n"
-    assert len(model.turns) == 2 and [node.status for node in project.nodes().values()] == ["paused", "retired"]
+    assert len(model.turns) == 2
+    assert [node.status for node in project.nodes().values()] == ["paused", "retired"]
     project.legion("-c", "-p")
     assert model.turns[-1].last.count("retired") == 1
 
@@ -141,7 +150,8 @@ def test_a_models_escapes_never_reach_a_terminal(project, model):
 def test_piped_text_is_never_a_command(project, model, piped):
     model.part("", [say("ok")])
     project.finish(project.start("-p", stdin=subprocess.PIPE), input=piped)
-    assert model.turns[0].last == f"{piped}\n" and not (project.repo / "ran").exists()
+    assert model.turns[0].last == f"{piped}\n"
+    assert not (project.repo / "ran").exists()
 
 
 def test_a_closed_stderr_stops_nothing(project, model):
@@ -155,7 +165,8 @@ def test_output_that_nobody_takes_cuts_no_work_short(project, model):
     os.close(reader)
     model.part("kid", [call("write", path="new.txt", content="new"), verdict()])
     done = project.legion("-p", model.part("root", [launch("worker", "<<kid>>"), say("ok")]), stdout=writer, code=141)
-    assert "Open merge request" in done.stderr and "error" not in done.stderr
+    assert "Open merge request" in done.stderr
+    assert "error" not in done.stderr
     assert not project.legion("--help", stdout=writer, code=141).stderr
     os.close(writer)
     assert not project.legion("status", preexec_fn=lambda: os.close(1)).stderr
@@ -176,7 +187,8 @@ async def test_sessions_lists_the_latest_and_path_only_what_exists(project, mode
     assert "No session was chosen" in project.legion("-r", stdin=theirs, stdout=theirs, code=1).stderr
     os.close(ours), os.close(theirs)
     listed = project.legion("sessions")
-    assert listed.stdout.count("\n") == 20 and "3 older" in listed.stderr
+    assert listed.stdout.count("\n") == 20
+    assert "3 older" in listed.stderr
     assert project.legion("sessions", "--all").stdout.count("\n") == len(project.json("sessions")) == 23
 
 

@@ -28,7 +28,8 @@ def test_a_provider_is_called_only_if_its_certificate_is_trusted(project):
     with closing(ScriptedModel(context)) as project.model:
         project.models([{"id": "main"}])
         cue = project.model.part("root", [say("Hello")])
-        assert "certificate" in project.legion("-p", cue, code=1).stderr and not project.model.turns
+        assert "certificate" in project.legion("-p", cue, code=1).stderr
+        assert not project.model.turns
         project.env["SSL_CERT_FILE"] = str(certificate)
         assert project.legion("-p", cue).stdout == "Hello\n"
         # As with a Python that was built elsewhere, and so looks for a bundle that is not there.

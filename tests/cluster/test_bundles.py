@@ -141,4 +141,5 @@ def test_notes_stay_in_their_folder(tmp_path, name):
     (checkout / ".pi-legion/file").symlink_to(outside / "secret")
     with pytest.raises(Refusal):
         notes.update(checkout, {}, {name: b"x"})
-    assert notes.read(checkout) == {} and os.listdir(outside) == ["secret"]
+    assert notes.read(checkout) == {}
+    assert os.listdir(outside) == ["secret"]

@@ -107,21 +107,27 @@ async def test_an_agent_works_and_is_verified_on_a_worker(project, model, rig):
         await engine.handle(Prompt(model.part("root", one(task, verify=verify))))
         last = await reached(model, "work", 3)
         assert "+new" in await engine.handle(Diff(REMOTE))
-        assert rig.running("cluster.host") and KEY not in str(rig.environments())
+        assert rig.running("cluster.host")
+        assert KEY not in str(rig.environments())
         hold.set()
         await engine.until_quiet()
-        assert "verified" in model.of("root")[-1].last and "NOT verified" not in model.of("root")[-1].last
+        assert "verified" in model.of("root")[-1].last
+        assert "NOT verified" not in model.of("root")[-1].last
         project.commit({"meanwhile.txt": "the target moves, so the merge is verified again\n"})
         assert "Merged" in await engine.handle(MergeMr())
         assert "ray" not in sys.modules
 
     seen, host = last.told[1], project.nodes()[REMOTE].host
     assert seen.startswith(f"{re.search('Working directory: (.*)', last.system)[1]}\n{host}\n")
-    assert "Write notes.txt" in seen and "No such file" in seen and "Read-only file system" in seen
+    assert "Write notes.txt" in seen
+    assert "No such file" in seen
+    assert "Read-only file system" in seen
     assert not any(word in seen for word in (KEY, "[masked key]", TOKEN, "only-on-the-engine", "sockets"))
-    assert " M notes.txt" in last.told[3] and "Old lore." in last.told[3]
+    assert " M notes.txt" in last.told[3]
+    assert "Old lore." in last.told[3]
     assert [project.read(name) for name in ("new.txt", "notes.txt", "lock")] == ["new\n", "two\n", "kept\n"]
-    assert (project.repo / "big").stat().st_size == 3_000_000 and not (project.repo / "old.txt").exists()
+    assert (project.repo / "big").stat().st_size == 3_000_000
+    assert not (project.repo / "old.txt").exists()
     assert os.path.exists(bytes(project.repo) + b"/caf\xe9")
     assert project.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
     await until(lambda: not rig.workers[host].places())
@@ -176,7 +182,8 @@ def test_killing_the_engine_ends_every_remote_process_and_loses_no_work(project,
 
     project.legion("-c", "-p", "--merge", "go on")
     assert "outcome unknown" in model.of("work", step=2)[0].last
-    assert model.of("work", step=3)[0].last.startswith("kept") and project.read("kept.txt") == "kept\n"
+    assert model.of("work", step=3)[0].last.startswith("kept")
+    assert project.read("kept.txt") == "kept\n"
 
 
 async def test_a_warm_host_is_sent_only_new_commits(project, model, rig):
@@ -203,7 +210,9 @@ async def test_a_warm_host_is_sent_only_new_commits(project, model, rig):
             await engine.until_quiet()
             sizes.append([pack.stat().st_size for pack in packs() - before])
     cold, warm = sizes
-    assert len(cold) == len(warm) == 2 and min(cold) > 1_000_000 and max(warm) < 2000
+    assert len(cold) == len(warm) == 2
+    assert min(cold) > 1_000_000
+    assert max(warm) < 2000
 
 
 async def test_parents_that_hold_every_cpu_do_not_starve_their_children(project, model, impatient):
@@ -227,7 +236,8 @@ async def test_parents_that_hold_every_cpu_do_not_starve_their_children(project,
     )
     await project.play([call("subagent", tasks=[{"agent": "lead", "task": lead}] * 2, **{"async": False}), say("over")])
     ends = [turn.last for turn in model.of("lead", step=4)]
-    assert len(ends) == 2 and all(end.startswith("the plan\nthe memo") for end in ends)
+    assert len(ends) == 2
+    assert all(end.startswith("the plan\nthe memo") for end in ends)
     assert any("You have been moved" in end for end in ends)
     assert all(node.ok for node in project.nodes().values() if node.depth)
 
@@ -280,14 +290,16 @@ async def test_parents_with_unsaved_work_give_up_a_cpu_in_the_end(project, model
         return launch("lead", lead)
 
     await project.play([launch("remote", holder, wait=False), second, say("over")])
-    assert model.of("child") and "were not saved are gone" in model.of("lead", step=3)[0].last
+    assert model.of("child")
+    assert "were not saved are gone" in model.of("lead", step=3)[0].last
 
 
 async def test_a_read_only_agent_cannot_write_there_either(project, model):
     project.role("looker", "spawnMode: cluster\ntools: read, bash\nacceptanceRole: read-only")
     task = model.part("work", [bash("cat notes.txt; touch made.txt"), verdict()])
     await project.play(one(task, "looker", verify=[ON_A_WORKER]))
-    assert "one" in model.of("work")[-1].last and "Read-only file system" in model.of("work")[-1].last
+    assert "one" in model.of("work")[-1].last
+    assert "Read-only file system" in model.of("work")[-1].last
     assert project.nodes()["root.looker-0"].ok
 
 
@@ -391,8 +403,10 @@ async def test_the_install_that_the_lock_file_implies_is_run_there(project, mode
 async def test_work_that_no_commit_can_hold_is_not_delivered_as_done(project, model):
     task = model.part("work", [bash("git init -q inner; touch inner/file"), verdict()])
     root = await project.play(one(task))
-    assert "not saved yet" in model.of("work")[-1].last and "inner" in model.of("work")[-1].last
-    assert "could not be brought back" in root.last and project.nodes()[REMOTE].ok is False
+    assert "not saved yet" in model.of("work")[-1].last
+    assert "inner" in model.of("work")[-1].last
+    assert "could not be brought back" in root.last
+    assert project.nodes()[REMOTE].ok is False
 
 
 @pytest.mark.parametrize("next_step", [verdict(), bash("true")], ids=["it ends", "it goes on"])
@@ -479,8 +493,10 @@ async def test_a_hostile_bundle_fails_the_agent_and_changes_nothing(project, mod
     before = project.git("rev-parse", "main")
     root = await project.play(one(model.part("work", [write("evil.txt", "evil\n"), never()])))
     node = project.nodes()[REMOTE]
-    assert node.status == "failed" and "BAD_BUNDLE" in root.last
-    assert project.git("rev-parse", "main") == before and not os.path.exists(f"{node.cwd}/evil.txt")
+    assert node.status == "failed"
+    assert "BAD_BUNDLE" in root.last
+    assert project.git("rev-parse", "main") == before
+    assert not os.path.exists(f"{node.cwd}/evil.txt")
 
 
 def no_address(project):
@@ -624,7 +640,9 @@ async def test_a_cluster_with_no_cpu_is_waited_for_once(project, model, bare_hea
     enrol(project, bare_head)
     shutil.rmtree(project.home / ".ray")
     root = await project.play(one(model.part("work", [verdict()])))
-    assert "has had no CPU" in root.last and "times in a row" not in root.last and not model.of("work")
+    assert "has had no CPU" in root.last
+    assert "times in a row" not in root.last
+    assert not model.of("work")
 
 
 def test_a_plan_runs_to_one_verified_merge_through_the_loss_of_a_worker(project, model, rig):
@@ -647,9 +665,11 @@ def test_a_plan_runs_to_one_verified_merge_through_the_loss_of_a_worker(project,
     project.finish(plan)
 
     told = model.of("far", step=3)[0].told
-    assert "outcome unknown" in told[2] and "You have been moved" in told[3]
+    assert "outcome unknown" in told[2]
+    assert "You have been moved" in told[3]
     assert told[3].split()[:2] == [told[1].split()[-1], "a"]
-    assert project.read("c") == f"a\n{socket.gethostname()}\n" and not (project.repo / "lost.txt").exists()
+    assert project.read("c") == f"a\n{socket.gethostname()}\n"
+    assert not (project.repo / "lost.txt").exists()
     view, (survivor,) = project.view(), set(rig.workers) - {doomed.name}
     ran = {key: (task.status, task.where, view.nodes[task.node].host) for key, task in view.tasks.items()}
     there = ("completed", "cluster", survivor)
@@ -666,5 +686,6 @@ async def test_the_loss_of_the_head_fails_the_agent(project, model, rig):
         rig.head.kill()
         await engine.until_quiet()
         assert "+kept" in await engine.handle(Diff(REMOTE))
-    assert "is unreachable" in model.of("root")[-1].last and project.nodes()[REMOTE].status == "failed"
+    assert "is unreachable" in model.of("root")[-1].last
+    assert project.nodes()[REMOTE].status == "failed"
     await until(lambda: not rig.running("sleep 7006"))

@@ -28,15 +28,18 @@ def card(keys):
 def test_cards_as_people_save_them(home, content):
     home.put("agents/auditor.md", content)
     role = home.load().roles.get("Auditor")
-    assert role.description.startswith("Audits it") and "Body" in role.prompt
-    assert role.tools == ("read", "grep") and role.read_only
+    assert role.description.startswith("Audits it")
+    assert "Body" in role.prompt
+    assert role.tools == ("read", "grep")
+    assert role.read_only
 
 
 @pytest.mark.parametrize("content", ["# Audits it\n\n---\n\nBody\n\n---\n", "Audits it\n```\n---\ntools: x\n---\n```"])
 def test_a_card_needs_no_front_matter(content):
     role = read_card(content, "/cards/auditor.md")
     assert (role.name, role.description, role.prompt) == ("auditor", "Audits it", content.strip())
-    assert role.tools == FILE_AND_SHELL_TOOLS and not role.tools_stated
+    assert role.tools == FILE_AND_SHELL_TOOLS
+    assert not role.tools_stated
 
 
 @pytest.mark.parametrize(
@@ -112,7 +115,8 @@ def test_a_bad_card_is_named_and_the_rest_load(home, content, reason):
     home.card("good")
     config = home.load()
     (warning,) = config.warnings
-    assert str(path) in warning and reason in warning
+    assert str(path) in warning
+    assert reason in warning
     assert [role.name for role in config.roles.offered() if role.source == "user"] == ["good"]
 
 
@@ -125,4 +129,5 @@ PIECES = ["[", "]", "{", "}", ": ", ", ", "\n  ", "\n- ", "'", "*a", "&a ", "!x 
 def test_any_card_is_read_or_refused_with_a_reason(key, pieces):
     with contextlib.suppress(ValueError, BadSetup):
         role = card(f"acceptanceRole: read-only\n{key}: {''.join(pieces)}")
-        assert role.read_only and not {"write", "edit"} & set(role.tools)
+        assert role.read_only
+        assert not {"write", "edit"} & set(role.tools)

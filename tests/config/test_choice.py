@@ -46,12 +46,14 @@ def test_precedence(home, given, model, level):
 def test_a_preset_says_when_it_overrode_the_call(home):
     choice = choose(home, "fallbackModels: mock/big", asked="no/such", preset=Preset("thrift", "mock/tiny"))
     assert (choice.model.id, choice.fallbacks) == ("tiny", [])
-    assert "thrift" in choice.notes[0] and "no/such" in choice.notes[0]
+    assert "thrift" in choice.notes[0]
+    assert "no/such" in choice.notes[0]
 
 
 def test_only_a_cards_bare_name_falls_back_to_the_parent(home):
     choice = choose(home, "model: sonnet")
-    assert choice.model.id == "big" and "sonnet" in choice.notes[0]
+    assert choice.model.id == "big"
+    assert "sonnet" in choice.notes[0]
     others = [{"asked": "sonnet"}, {"card": "model: anthropic/sonnet"}, {"card": "model: tin"}]
     for given in [*others, {"agentOverrides": {"r": {"model": "sonnet"}}}]:
         with pytest.raises(Refusal, match="MODEL_NOT_FOUND"):
@@ -61,7 +63,8 @@ def test_only_a_cards_bare_name_falls_back_to_the_parent(home):
 def test_the_scope_binds_models_and_fallbacks(home):
     scope = {"enforce": True, "allow": ["MOCK/tin*", "inherit"]}
     choice = choose(home, "fallbackModels: mock/small, no/such, mock/tiny, mock/big", modelScope=scope)
-    assert [model.id for model in choice.fallbacks] == ["tiny"] and len(choice.notes) == 2
+    assert [model.id for model in choice.fallbacks] == ["tiny"]
+    assert len(choice.notes) == 2
     with pytest.raises(Refusal, match="modelScope"):
         choose(home, asked="mock/small", modelScope=scope)
     with pytest.raises(Refusal, match=r"modelScope\.agents\.r"):
@@ -79,7 +82,8 @@ def config(home):
 
 
 def test_bad_presets_are_skipped(config):
-    assert list(config.teams.presets) == ["thrift", "lost"] and len(config.warnings) == 4
+    assert list(config.teams.presets) == ["thrift", "lost"]
+    assert len(config.warnings) == 4
     preset = presets.find_preset(config, "Thrift")
     assert (preset.target("scout"), preset.target("worker")) == (("mock/plain", "high"), ("mock/tiny", "low"))
     assert msgspec.json.decode(msgspec.json.encode(preset), type=Preset) == preset
@@ -110,7 +114,9 @@ async def test_the_saved_default_is_restored_or_cleared(home, config):
     for name in ("lost", "gone"):
         presets.save_default_preset(name)
         preset, (warning,) = await presets.restore_preset(config)
-        assert preset is None and name in warning and presets.read_default_preset() is None
+        assert preset is None
+        assert name in warning
+        assert presets.read_default_preset() is None
 
 
 async def test_a_saved_preset_whose_local_server_is_down_is_cleared(home):
@@ -121,7 +127,8 @@ async def test_a_saved_preset_whose_local_server_is_down_is_cleared(home):
         home.put("teams.json", {"teams": {"local": {"model": "localllm-a/m"}}})
         presets.save_default_preset("local")
         preset, (warning,) = await presets.restore_preset(home.load())
-    assert preset is None and "doesn't answer" in warning
+    assert preset is None
+    assert "doesn't answer" in warning
 
 
 async def test_a_local_presets_server_is_probed(home):
@@ -164,4 +171,5 @@ def test_a_bad_limit_in_teams_json_stops_the_run(home):
 def test_an_alias_that_two_presets_share_is_named(home):
     home.put("teams.json", {"teams": {name: {"model": "a/b", "aliases": ["Go cheap"]} for name in "xy"}})
     config = home.load()
-    assert config.teams.match_alias("go cheap") == ("y", "") and "picks y" in config.warnings[0]
+    assert config.teams.match_alias("go cheap") == ("y", "")
+    assert "picks y" in config.warnings[0]

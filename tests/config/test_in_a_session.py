@@ -14,7 +14,8 @@ async def test_a_preset_is_picked_as_the_file_has_it_now(project):
         await engine.handle(Prompt("/team thrift"))
         write("test/priced")
         shown = await engine.handle(Prompt("/team"))
-        assert "test/other" in shown and "pick it again" in shown
+        assert "test/other" in shown
+        assert "pick it again" in shown
         assert "test/priced" in await engine.handle(Prompt("/team thrift"))
         write("priced")
         with pytest.raises(Refusal, match="provider/id"):
@@ -48,7 +49,8 @@ async def test_commands_can_use_a_proxys_password_and_nobody_is_shown_it(project
     )
     turn = await project.play([call("bash", command=command), say("done")])
     assert project.read("seen") == f"{proxy} {proxy}/simple\n"
-    assert turn.last.count("[masked key]") == 3 and "s%40id" not in turn.last
+    assert turn.last.count("[masked key]") == 3
+    assert "s%40id" not in turn.last
 
 
 async def test_trust_takes_no_argument_and_a_reload_says_what_lacks_it(project):

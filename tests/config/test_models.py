@@ -80,7 +80,8 @@ async def test_one_key_is_enough(home, monkeypatch, provider):
     models = home.load().models
     model, _ = models.default()
     assert (model.provider, model.id, model.builtin) == (provider.id, provider.default_model, True)
-    assert model.api in WIRE_APIS and (await models.credentials(model)).key == "secret-key"
+    assert model.api in WIRE_APIS
+    assert (await models.credentials(model)).key == "secret-key"
 
 
 def test_a_default_that_cannot_be_used_is_not_swapped(home):
@@ -111,7 +112,8 @@ async def test_keys_and_headers(home, monkeypatch):
     assert credentials.headers["Authorization"] == "Bearer from-the-environment"
     assert credentials.headers["X-Team"] == "not-a-secret $5"
     assert config.secret_values == {"from-the-environment", "unused-but-secret", "literal-secret"}
-    assert "MY_KEY" in config.secret_names and "TEAM" not in config.secret_names
+    assert "MY_KEY" in config.secret_names
+    assert "TEAM" not in config.secret_names
     monkeypatch.delenv("MY_KEY")
     assert home.load().models.usable() == []
 
@@ -160,7 +162,8 @@ async def test_a_saved_key_is_private_literal_and_first(home, monkeypatch):
     save_key("openai", " !sk-$HOME\n")
     models = home.load().models
     assert (await models.credentials(models.find("openai/x"))).key == "!sk-$HOME"
-    assert file.stat().st_mode & 0o777 == 0o600 and json.loads(file.read_text())["google"]["odd"] == 1
+    assert file.stat().st_mode & 0o777 == 0o600
+    assert json.loads(file.read_text())["google"]["odd"] == 1
     with pytest.raises(BadSetup):
         save_key("openai", "two words")
 

@@ -74,7 +74,8 @@ def test_one_bad_mcp_server_is_skipped_and_a_project_can_switch_one(home):
     home.put("mcp.json", {"mcpServers": good | bad})
     home.project(".pi/mcp.json", {"mcpServers": {"docs": {"enabled": False}}})
     config = home.load()
-    assert list(config.mcp_servers) == ["files", "docs"] and len(config.warnings) == 4
+    assert list(config.mcp_servers) == ["files", "docs"]
+    assert len(config.warnings) == 4
     assert config.mcp_servers["files"].args == (f"{home.top}/home/x",)
     assert list(home.load(approve=True).mcp_servers) == ["files"]
 
@@ -105,7 +106,8 @@ def test_skills_and_templates_come_from_installed_packages(home):
     bundled = {"create-agent", "team-lead", "subagent-teams"}
     assert {skill.name for skill in config.skills} == everywhere | bundled | {"declared", "kept"}
     assert {template.name for template in config.templates} == everywhere
-    assert len(config.warnings) == 1 and "broken/package.json" in config.warnings[0]
+    assert len(config.warnings) == 1
+    assert "broken/package.json" in config.warnings[0]
     assert "of-project" in {skill.name for skill in home.load(approve=True).skills}
 
 
@@ -116,7 +118,8 @@ def test_a_lone_file_is_a_skill_if_it_has_a_description_and_patterns_reach_the_s
         home.put(home.top / f"home/.agents/skills/{name}/SKILL.md", skill(name))
     home.put("settings.json", {"skills": ["!dropped", "!agent"]})
     config = home.load()
-    assert [skill.name for skill in config.skills][:-3] == ["lone", "kept"] and not config.warnings
+    assert [skill.name for skill in config.skills][:-3] == ["lone", "kept"]
+    assert not config.warnings
 
 
 @pytest.mark.parametrize(
@@ -142,4 +145,5 @@ def test_every_template_can_be_typed_or_is_named_as_skipped(home):
     home.put("prompts/plan.md", "Mine")
     config = home.load()
     assert expand_template(config.templates, "/fix-bug it") == "Fix it"
-    assert len(config.templates) == 1 and "/plan is Legion's own" in config.warnings[0]
+    assert len(config.templates) == 1
+    assert "/plan is Legion's own" in config.warnings[0]

@@ -28,7 +28,8 @@ def test_the_bundled_roles(home):
     assert (roles.get("Explore").name, roles.get("centurion").max_depth) == ("scout", 4)
     assert [role.name for role in roles.offered() if "fetch" in role.tools] == ["researcher"]
     for role in roles.offered():
-        assert len(role.description) < 80 and len(role.prompt.encode()) < (4096 if role.nests else 900)
+        assert len(role.description) < 80
+        assert len(role.prompt.encode()) < (4096 if role.nests else 900)
 
 
 def test_later_folders_win_by_name(home, monkeypatch):
@@ -44,10 +45,12 @@ def test_what_is_not_a_card_is_passed_over(home):
     for name in ("_draft.md", "README.md", "notes.txt", ".hidden.md", "_old/a.md", "x.chain.md"):
         home.put(f"agents/{name}", "Text")
     (home.user / "agents/loop").symlink_to(home.user / "agents")
-    assert len(names(home.load())) == 10 and not home.load().warnings
+    assert len(names(home.load())) == 10
+    assert not home.load().warnings
     os.mkfifo(home.user / "agents/pipe.md")
     (home.user / "agents/gone.md").symlink_to("nowhere")
-    assert len(names(home.load())) == 10 and home.load().warnings
+    assert len(names(home.load())) == 10
+    assert home.load().warnings
 
 
 def test_a_name_beats_an_alias(home):
@@ -64,7 +67,9 @@ def test_overrides_then_the_roster(home, monkeypatch):
     config = home.load()
     role = config.roles.get("looker")
     assert (role.model, role.thinking, role.read_only) == ("a/override", "high", False)
-    assert len(names(config)) == 11 and "'unknown'" in config.warnings[0] and "ghost" in config.warnings[1]
+    assert len(names(config)) == 11
+    assert "'unknown'" in config.warnings[0]
+    assert "ghost" in config.warnings[1]
 
     monkeypatch.setenv("PI_SUBAGENTS_TEAM", "lean")
     config = home.load()
@@ -116,10 +121,12 @@ def test_only_changed_cards_are_parsed_again(home, parsed):
     first = home.load()
     parsed.clear()
     second = home.load()
-    assert not parsed and (second.roles.offered(), second.warnings) == (first.roles.offered(), first.warnings)
+    assert not parsed
+    assert (second.roles.offered(), second.warnings) == (first.roles.offered(), first.warnings)
     home.card("a", "tools: read, bash")
     home.subagents()
-    assert len(names(home.load())) == 11 and parsed == [str(path)]
+    assert len(names(home.load())) == 11
+    assert parsed == [str(path)]
     assert home.load().roles.get("a").tools == ("read", "bash")
 
 
@@ -135,4 +142,5 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(home, parsed, monkeypatch
 def test_a_team_that_lists_no_members_keeps_every_role(home):
     home.subagents(team="t", teams={"t": {"childContext": "Rules"}})
     config = home.load()
-    assert config.roles.get("worker") and config.child_context == "Rules"
+    assert config.roles.get("worker")
+    assert config.child_context == "Rules"

@@ -66,7 +66,8 @@ def test_a_bad_setting_names_its_file_and_key(home, content, named):
     file = home.put("settings.json", content)
     with pytest.raises(BadSetup) as error:
         home.load()
-    assert str(file) in str(error.value) and named in str(error.value)
+    assert str(file) in str(error.value)
+    assert named in str(error.value)
 
 
 def test_unknown_keys_are_listed_and_a_bom_is_no_matter(home):
@@ -102,7 +103,8 @@ def test_writing_keeps_other_keys_the_mode_and_a_link(home):
         list(pool.map(lambda n: write_setting(link, ("deep", str(n)), n), range(12)))
     write_setting(link, ("theme",), None)
     assert json.loads(real.read_text()) == {"odd": [1, {"é": None}], "deep": {str(n): n for n in range(12)}}
-    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
+    assert link.is_symlink()
+    assert real.stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.parametrize("content", ["{broken", '{"a": 1}'])
@@ -122,8 +124,10 @@ def test_nothing_of_an_untrusted_project_is_read(home):
     home.project("AGENTS.md", "Rules")
     config = home.load()
     assert (config.trust, config.project_dir, len(config.untrusted)) == ("undecided", None, 3)
-    assert {role.source for role in config.roles.offered()} == {"bundled"} and len(config.skills) == 3
-    assert not (config.templates or config.child_context)
+    assert {role.source for role in config.roles.offered()} == {"bundled"}
+    assert len(config.skills) == 3
+    assert not (config.templates)
+    assert not (config.child_context)
     assert ["deny rule" in warning for warning in config.warnings] == [True]  # what it forbids holds regardless
     assert config.context_files == [(home.repo / "AGENTS.md", "Rules")]
 
@@ -178,7 +182,8 @@ def test_trusting_a_project_replaces_a_refusal_inside_it(home):
 def test_the_proxy_is_the_users_alone_and_yields_to_the_variables(home, monkeypatch):
     monkeypatch.setattr(os, "environ", {"HOME": os.environ["HOME"], "HTTP_PROXY": "http://127.0.0.1:1"})
     home.project(".pi/settings.json", {"httpProxy": "http://127.0.0.1:2"})
-    assert "httpProxy is ignored" in home.load(approve=True).warnings[0] and "HTTPS_PROXY" not in os.environ
+    assert "httpProxy is ignored" in home.load(approve=True).warnings[0]
+    assert "HTTPS_PROXY" not in os.environ
     home.put("settings.json", {"httpProxy": "http://127.0.0.1:3"})
     home.load(approve=True)
     assert (os.environ["HTTP_PROXY"], os.environ["HTTPS_PROXY"]) == ("http://127.0.0.1:1", "http://127.0.0.1:3")

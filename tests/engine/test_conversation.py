@@ -44,7 +44,8 @@ async def test_the_users_shell_command_is_read_with_their_next_message(project, 
         assert await type_in(engine, "!!echo PRIVATE", "!cat notes.txt; exit 3") == "one\n(exit code 3)"
         assert not model.turns
         await type_in(engine, "why?")
-    assert "cat notes.txt" in model.turns[0].last and "PRIVATE" not in model.turns[0].last
+    assert "cat notes.txt" in model.turns[0].last
+    assert "PRIVATE" not in model.turns[0].last
 
 
 async def test_at_name_continues_a_teammate_and_the_root_hears_the_result(project, model):
@@ -55,7 +56,8 @@ async def test_at_name_continues_a_teammate_and_the_root_hears_the_result(projec
         )
         assert "ok: SECOND" in await type_in(engine, "/legion status pat")
         assert (await type_in(engine, "/legion-status")).endswith("2 settled")
-    assert "once more" in model.of("pat")[-1].last and "SECOND" in model.of("root")[-1].last
+    assert "once more" in model.of("pat")[-1].last
+    assert "SECOND" in model.of("root")[-1].last
 
 
 async def test_skills_and_templates_are_commands(project, model):
@@ -65,7 +67,8 @@ async def test_skills_and_templates_are_commands(project, model):
         names = [slash.name for slash in await engine.handle(ListSlashes())]
         await type_in(engine, "/fix login", "/skill:team-lead split it")
     assert {"fix", "skill:team-lead"} <= set(names)
-    assert model.turns[-1].told[0] == "Fix login now\n" and model.turns[-1].last.endswith("</skill>\n\nsplit it\n")
+    assert model.turns[-1].told[0] == "Fix login now\n"
+    assert model.turns[-1].last.endswith("</skill>\n\nsplit it\n")
 
 
 async def test_a_change_of_model_holds_for_the_session(project, model):
@@ -76,9 +79,8 @@ async def test_a_change_of_model_holds_for_the_session(project, model):
             await type_in(engine, "/model test/absent")
     async with project.engine(again=True) as engine:
         await type_in(engine, "three")
-    assert [turn.model for turn in model.turns] == ["main", "other", "other"] and project.nodes()[
-        "root"
-    ].thinking == "low"
+    assert [turn.model for turn in model.turns] == ["main", "other", "other"]
+    assert project.nodes()["root"].thinking == "low"
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,8 @@ async def test_trust_is_asked_before_the_first_message_is_sent(project, model, a
     async with project.engine(interactive=True) as engine:
         ear, typed = Ear(engine), asyncio.create_task(type_in(engine, model.part("root", [say("ok")])))
         question = await ear.next(Question)
-        assert ".pi" in question.text and not model.turns
+        assert ".pi" in question.text
+        assert not model.turns
         await engine.handle(Answer(question.key, answer))
         await typed
     file = project.user / "trust.json"
@@ -118,7 +121,8 @@ async def test_a_presets_alias_picks_it_and_the_session_keeps_its_snapshot(proje
     project.write(project.user / "teams.json", {})
     async with project.engine(again=True) as engine:
         await type_in(engine, "again", "/team normal", "and again")
-    assert model.turns[0].last == "<<root>> go\n" and "overrode" in model.of("root", step=1)[0].last
+    assert model.turns[0].last == "<<root>> go\n"
+    assert "overrode" in model.of("root", step=1)[0].last
     assert [turn.model for turn in model.of("done")] == ["other", "other", "priced"]
 
 
@@ -130,7 +134,8 @@ async def test_a_roster_team_picked_in_the_session_survives_a_restart(project, m
         )
     async with project.engine(again=True) as engine:
         await type_in(engine, "who?")
-    assert "- scout" in model.turns[-1].last and "centurion" not in model.turns[-1].last
+    assert "- scout" in model.turns[-1].last
+    assert "centurion" not in model.turns[-1].last
 
 
 async def test_notify_command_gets_the_question_as_text(project):
@@ -156,7 +161,8 @@ async def test_a_key_in_a_message_to_an_ended_child_is_not_stored(project, model
         await type_in(
             engine, model.part("root", [launch("helper", "<<pat>>", name="pat"), say("ok")]), f"@pat use {KEY}"
         )
-    assert len(model.of("pat")) == 2 and KEY.encode() not in project.session().ledger.read_bytes()
+    assert len(model.of("pat")) == 2
+    assert KEY.encode() not in project.session().ledger.read_bytes()
 
 
 async def test_a_model_that_thinks_starts_at_medium_and_a_preset_may_name_an_alias(project, model):
@@ -201,7 +207,10 @@ async def test_a_busy_root_reads_shell_output_with_the_steering_and_a_follow_up_
         gate.set()
         await engine.until_quiet()
     _, steered, followed = (turn.last for turn in model.turns)
-    assert "THE-2" in steered and "Look at that" in steered and "LATER" not in steered and "LATER" in followed
+    assert "THE-2" in steered
+    assert "Look at that" in steered
+    assert "LATER" not in steered
+    assert "LATER" in followed
 
 
 async def test_a_key_added_by_reload_leaves_the_roots_shell(project, model, monkeypatch):

@@ -27,7 +27,8 @@ def in_order(steps):
     def play(turn):
         script, place = steps(turn.arg), 0
         for told in turn.told[1:]:
-            assert "REFUSED" not in told and "failed" not in told.split("\n")[0], told
+            assert "REFUSED" not in told, told
+            assert "failed" not in told.split("\n")[0], told
             again = script[place].calls and script[place].calls[0][0] == "write" and "outcome unknown" in told
             place = place if again else min(place + 1, len(script) - 1)
         return script[place]
@@ -153,8 +154,10 @@ def crash_until_done(project, model, chance, most):
 def check(project, model):
     assert project.legion("--merge", "-c", "-p").stdout == "ALL MERGED\n"
     assert project.git("ls-files").split() == ["inner.txt", "left.txt", "notes.txt", "one.txt", "right.txt", "two.txt"]
-    assert project.git("rev-list", "--count", "HEAD") == "5" and not project.git("status", "--porcelain")
-    assert project.git("branch") == "* main" and len(project.git("worktree", "list").splitlines()) == 1
+    assert project.git("rev-list", "--count", "HEAD") == "5"
+    assert not project.git("status", "--porcelain")
+    assert project.git("branch") == "* main"
+    assert len(project.git("worktree", "list").splitlines()) == 1
     ran = Counter(Path(project.env["SHARED"], "ran").read_text().split())
     for name in SQUADS:
         was_cut_off = "outcome unknown" in model.of("worker", name)[-1].told[1]

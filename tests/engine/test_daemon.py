@@ -58,7 +58,8 @@ async def test_quitting_pauses_and_the_next_app_points_it_out(project, model):
     assert "Waiting in other sessions: 1 paused session" in other.hint
     client.close()
     await asyncio.to_thread(eventually, lambda: not project.processes())
-    assert not other.folder.path.exists() and project.session() == opening.folder
+    assert not other.folder.path.exists()
+    assert project.session() == opening.folder
 
 
 async def test_a_bad_setting_reaches_the_app_and_a_projects_module_is_never_imported(project, monkeypatch):

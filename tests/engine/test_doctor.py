@@ -34,7 +34,8 @@ def test_a_sound_set_up_has_every_section_and_leaves_no_session(project):
 def test_a_bad_setting_is_reported_and_the_rest_is_still_checked(project):
     project.configure(maxCostUsd="ten")
     told = project.legion("doctor", code=2).stdout
-    assert "maxCostUsd" in told and f"vi {project.user}/settings.json" in told
+    assert "maxCostUsd" in told
+    assert f"vi {project.user}/settings.json" in told
     assert "git version" in told
     assert "maxCostUsd" in project.legion("doctor", "memory", code=2).stdout
 
@@ -88,7 +89,8 @@ async def test_state_that_cannot_be_used(project, monkeypatch):
     await project.play([say("done")])
     project.session().ledger.write_bytes(b"not a database" * 100)
     told = await examined(project)
-    assert f"legion gc --delete {project.session().id}" in told and "Legion can run" in told
+    assert f"legion gc --delete {project.session().id}" in told
+    assert "Legion can run" in told
     monkeypatch.setenv("LEGION_HOME", str(project.repo / "notes.txt/state"))
     assert "Legion cannot run" in await examined(project, "next")
 
@@ -98,15 +100,21 @@ async def test_failed_calls_are_tallied_by_code(project):
     lost = launch("helper", "work", model="nowhere/none")
     await project.play([lost, lost, call("bash", command="echo ERROR: no; false"), decoy, say("done")])
     told = await examined(project, "errors")
-    assert "3 failed tool calls" in told and "2 MODEL_NOT_FOUND" in told and "1 bash" in told
-    assert "ERROR: no" in told and "legion doctor models" in told
+    assert "3 failed tool calls" in told
+    assert "2 MODEL_NOT_FOUND" in told
+    assert "1 bash" in told
+    assert "ERROR: no" in told
+    assert "legion doctor models" in told
 
 
 async def test_long_failures_are_shown_in_full_and_as_many_as_there_is_room_for(project):
     failing = [call("bash", command=f"echo {word}-$((1+1)); seq 3000; false") for word in ("old", "mid", "new")]
     turn = await project.play([*failing, call("subagent", action="diagnose"), say("ok")])
     for text in (turn.last, await examined(project, "errors")):
-        assert "3 failed tool calls" in text and "old-2" not in text and "mid-2" in text and "new-2" in text
+        assert "3 failed tool calls" in text
+        assert "old-2" not in text
+        assert "mid-2" in text
+        assert "new-2" in text
         assert text.count(" 1250\n") == 2
 
 
@@ -119,7 +127,9 @@ async def test_a_session_gets_the_same_report_and_advice(project):
             await engine.handle(Prompt("/legion doctor nonsense"))
         codes = ("MODEL_NOT_FOUND", "INSUFFICIENT_MEMORY", "START_FAILED", "NAME_TAKEN")
         models, memory, spawn, other = [await report.advice_for(engine.supervisor, code) for code in codes]
-    assert "The root's model: test/other" in models and "Available" in memory and "Limits" in spawn
+    assert "The root's model: test/other" in models
+    assert "Available" in memory
+    assert "Limits" in spawn
     assert other == ""
 
 
@@ -141,7 +151,9 @@ async def test_a_pi_that_does_not_start_and_extensions_that_are_missing(project,
     project.role("guest", "extensions: guest.md, npm:lens, gone.ts")
     project.write(project.tmp / "pi", "#!/bin/sh\nexit 1\n").chmod(0o755)
     told = await examined(project, "spawn")
-    assert "does not start" in told and "do not exist: gone.ts." in told and "do not exist: /no/all.ts." in told
+    assert "does not start" in told
+    assert "do not exist: gone.ts." in told
+    assert "do not exist: /no/all.ts." in told
     project.write(project.tmp / "pi", "#!/bin/sh\necho 1.2.3\n")
     assert "Pi 1.2.3 runs" in await examined(project, "spawn")
 
@@ -151,14 +163,18 @@ async def test_odd_characters_in_a_key_or_a_file_name(project, monkeypatch):
     project.role("odd", f"kind: {key}")
     project.write(project.user / "agents/caf\udce9.md", "---\ntools: [\n---\n")
     told = await examined(project)
-    assert "0123456789" not in told and "[masked key]" in told and "caf?.md" in told
+    assert "0123456789" not in told
+    assert "[masked key]" in told
+    assert "caf?.md" in told
 
 
 async def test_settings_that_cannot_take_effect_are_named(project):
     project.configure(sandboxWritable=["~/datasets"])
     project.role("lead", "allowNestedSubagents: true")
     told = await examined(project, "spawn")
-    assert "lead can launch nobody" in told and "mkdir -p" in told and "datasets, which does not exist" in told
+    assert "lead can launch nobody" in told
+    assert "mkdir -p" in told
+    assert "datasets, which does not exist" in told
 
 
 async def test_with_bubblewrap_nothing_is_lacking(project):

@@ -44,16 +44,20 @@ async def test_no_tool_runs_while_its_reply_cannot_be_written(project, model, sm
         await asyncio.to_thread(model.wait_for, "root")
         fill(small_disk)
         full.set()
-        assert "disk is full" in (await ear.next(Notice)).text and not (project.repo / "ran").exists()
+        assert "disk is full" in (await ear.next(Notice)).text
+        assert not (project.repo / "ran").exists()
         (small_disk / "filler").unlink()
         await engine.until_quiet()
-    assert project.read("ran") == "once\n" and project.nodes()["root"].status == "settled"
+    assert project.read("ran") == "once\n"
+    assert project.nodes()["root"].status == "settled"
 
 
 def test_starting_on_a_full_disk_is_one_message(project, model, small_disk):
     fill(small_disk)
     done = project.legion("-p", model.part("root", [say("ok")]), code=None)
-    assert done.returncode and ("space" in done.stderr or "full" in done.stderr) and not model.turns
+    assert done.returncode
+    assert "space" in done.stderr or "full" in done.stderr
+    assert not model.turns
     (small_disk / "filler").unlink()
     assert project.legion("-p", "<<root>>").stdout == "ok\n"
 
@@ -68,7 +72,9 @@ async def test_a_worktree_that_does_not_fit_fails_its_agent_and_can_be_tried_aga
         return again
 
     turn = await project.play([launch("worker", "<<writer>>", name="w"), make_room, say("ok")])
-    assert "failed" in turn.told[1] and "large.txt" in turn.told[1] and "settled: ok" in turn.told[2]
+    assert "failed" in turn.told[1]
+    assert "large.txt" in turn.told[1]
+    assert "settled: ok" in turn.told[2]
 
 
 async def test_the_tree_outlasts_an_outage_and_says_so(project, model):
@@ -79,7 +85,8 @@ async def test_the_tree_outlasts_an_outage_and_says_so(project, model):
         await engine.handle(Prompt(model.part("root", [launch("helper", "<<kid>>"), say("ok")])))
         assert "we are down; retrying" in (await ear.next(Notice)).text
         await engine.until_quiet()
-    assert project.nodes()["root.helper-0"].ok and "we are down" not in model.turns[-1].everything
+    assert project.nodes()["root.helper-0"].ok
+    assert "we are down" not in model.turns[-1].everything
 
 
 async def test_a_damaged_ledger_stops_only_its_own_session(project, model):
@@ -89,8 +96,10 @@ async def test_a_damaged_ledger_stops_only_its_own_session(project, model):
     before = ledger.read_bytes()
     for words in (["-c", "-p"], ["status"]):
         assert "left untouched" in project.legion(*words, code=2).stderr
-    assert "damaged" in project.legion("sessions").stdout and "left alone" in project.legion("gc").stdout
-    assert project.legion("-p", "<<root>>").stdout == "ok\n" and ledger.read_bytes() == before
+    assert "damaged" in project.legion("sessions").stdout
+    assert "left alone" in project.legion("gc").stdout
+    assert project.legion("-p", "<<root>>").stdout == "ok\n"
+    assert ledger.read_bytes() == before
 
 
 async def test_a_write_that_the_sandbox_refuses_is_explained_to_the_model_and_the_user(project, model):
@@ -123,4 +132,5 @@ async def test_a_tree_that_is_opened_without_its_key_stays_paused(project, model
     assert {node.status for node in project.nodes().values()} == {"paused"}
     async with project.engine(again=True) as engine:
         await engine.until_quiet()
-    assert project.nodes()["root.helper-0"].ok and "Go on" not in model.turns[-1].everything
+    assert project.nodes()["root.helper-0"].ok
+    assert "Go on" not in model.turns[-1].everything

@@ -78,9 +78,8 @@ async def test_a_merged_worktree_that_had_to_stay_goes_once_it_holds_nothing_mor
     assert await hygiene.collect(project.repo, tidy_session) == []
     extra.unlink()
     assert await hygiene.collect(project.repo, tidy_session, only_due=True) == []
-    assert (
-        "Removed the worktree" in (await hygiene.collect(project.repo, tidy_session))[0] and not extra.parent.exists()
-    )
+    assert "Removed the worktree" in (await hygiene.collect(project.repo, tidy_session))[0]
+    assert not extra.parent.exists()
 
 
 async def test_a_merges_commands_are_forgotten_when_no_older_work_is_left(project, session):
@@ -91,7 +90,8 @@ async def test_a_merges_commands_are_forgotten_when_no_older_work_is_left(projec
     assert old.exists()
     shutil.rmtree(older)
     await hygiene.collect(project.repo, tidy_session)
-    assert new.exists() and not old.exists()
+    assert new.exists()
+    assert not old.exists()
 
 
 async def test_a_session_is_not_called_deleted_while_its_branch_stays(project, session):
@@ -110,7 +110,8 @@ async def test_a_live_session_is_not_touched(project, session):
 
 async def test_a_session_is_deleted_whole_at_the_users_word(project, session):
     await hygiene.delete(session, project.repo)
-    assert not session.path.exists() and project.git("branch") == "* main"
+    assert not session.path.exists()
+    assert project.git("branch") == "* main"
     assert len(project.git("worktree", "list").splitlines()) == 1
 
 

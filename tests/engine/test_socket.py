@@ -48,7 +48,8 @@ async def test_clients_that_came_early_and_late_see_the_same(project, model):
     first, second = folded(early.heard), folded(late.heard)
     assert (first.nodes, first.history, first.spent) == (second.nodes, second.history, second.spent)
     assert first.conversations[ROOT].messages == second.conversations[ROOT].messages
-    assert text_of(first.conversations[ROOT].messages[-1]) == "All done" and len(second.conversations[1].messages) == 4
+    assert text_of(first.conversations[ROOT].messages[-1]) == "All done"
+    assert len(second.conversations[1].messages) == 4
     assert not any(isinstance(event, MessageEnd) and event.node == 1 for event in early.heard)
     assert isinstance(early.heard[-1], Closed)
     with pytest.raises(Refusal, match="ENGINE_GONE"):
@@ -113,7 +114,8 @@ async def test_an_agents_shell_cannot_give_the_users_orders(project, order):
     project.configure(sandbox="off")  # which would hide the session
     legion = f"env -i HOME=$HOME {sys.executable} -m legion_tui.cli"
     turn = await project.play([call("bash", command=f"{legion} status; {legion} {order}"), say("ok")])
-    assert "root role=root" in turn.last and "started by an agent" in turn.last
+    assert "root role=root" in turn.last
+    assert "started by an agent" in turn.last
 
 
 async def test_a_heavy_transcript_is_sent_from_its_end(project, model, monkeypatch):

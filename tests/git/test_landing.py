@@ -63,12 +63,14 @@ async def test_work_lands_in_repositories_as_people_have_them(scratch, kind):
     base, branch = await repository.head()
     change = await scratch.change({"price.txt": "12\n", "new.bin": "data\n", "docs/new.md": "new\n"})
     size = await reading.size(repository, base.tree, change.tree)
-    assert size.files == ("docs/new.md", "new.bin", "price.txt") and size.deletions == 1
+    assert size.files == ("docs/new.md", "new.bin", "price.txt")
+    assert size.deletions == 1
     assert "+12" in await reading.patch(repository, base.tree, change.tree)
     assert await reading.log(repository, base.id, change.id) == [reading.Entry(change, "Work")]
     assert await land(scratch, change, branch)
     assert scratch.git("rev-parse", "HEAD^", "HEAD^{tree}").split() == [base.id, change.tree]
-    assert scratch.read("new.bin") == "data\n" and not scratch.git("status", "--porcelain")
+    assert scratch.read("new.bin") == "data\n"
+    assert not scratch.git("status", "--porcelain")
     assert ("git-lfs" in scratch.git("show", "HEAD:new.bin")) == (kind == "lfs")
     assert not (scratch.folder / "worktrees/a/dev").exists()
 
@@ -84,7 +86,8 @@ async def test_a_commit_that_the_user_dropped_does_not_come_back(scratch):
     change = await scratch.change({"price.txt": "12\n"})
     scratch.git("reset", "-q", "--hard", "HEAD^")
     await land(scratch, change)
-    assert scratch.read("price.txt") == "12\n" and not (scratch.top / "secret").exists()
+    assert scratch.read("price.txt") == "12\n"
+    assert not (scratch.top / "secret").exists()
 
 
 async def test_a_huge_file_does_not_crowd_out_a_patch_which_is_cut_at_its_limit(scratch, monkeypatch):
@@ -93,7 +96,10 @@ async def test_a_huge_file_does_not_crowd_out_a_patch_which_is_cut_at_its_limit(
     base, _ = await repository.head()
     change = await scratch.change({"a.csv": "1\n" * 600, "bé.py": "seen\n", "c": "2\n" * 400, "d": "unseen\n"})
     patch = await reading.patch(repository, base.tree, change.tree)
-    assert "b/bé.py" in patch and "+seen" in patch and "+unseen" not in patch and "cut here" in patch
+    assert "b/bé.py" in patch
+    assert "+seen" in patch
+    assert "+unseen" not in patch
+    assert "cut here" in patch
 
 
 async def test_a_conflict_names_its_files(scratch):
@@ -102,7 +108,8 @@ async def test_a_conflict_names_its_files(scratch):
     change = await scratch.change({"price.txt": "12\n"})
     scratch.commit({"price.txt": "11\n"})
     merged = await repository.merge(await repository.tip("master"), base, change)
-    assert merged.conflicts == ("price.txt",) and "Merge conflict in price.txt" in merged.account
+    assert merged.conflicts == ("price.txt",)
+    assert "Merge conflict in price.txt" in merged.account
     assert await repository.unresolved(merged.tree, merged.conflicts) == ["price.txt"]
 
 
@@ -113,7 +120,8 @@ async def test_the_users_files_in_the_way_refuse_the_merge(scratch, mine):
     put(scratch.top, {mine: "mine\n"})
     with pytest.raises(Refusal, match=mine):
         await land(scratch, change)
-    assert scratch.read(mine) == "mine\n" and scratch.git("rev-list", "--count", "HEAD") == "1"
+    assert scratch.read(mine) == "mine\n"
+    assert scratch.git("rev-list", "--count", "HEAD") == "1"
 
 
 async def test_other_edits_survive_and_a_lock_is_left_alone(scratch):
@@ -195,7 +203,8 @@ async def test_publishing_pushes_and_passes_text_as_text(scratch):
     await publishing.push(repository, await publishing.remote_of(repository, "master"), change.id, "legion/s/a", [], {})
     assert change.id in scratch.git("ls-remote", "origin", "legion/s/a")
     url = await publishing.open_request(repository, "origin", "legion/s/a", "master", "--web $(x)\n\nWhy")
-    assert url.endswith("/pull/7") and "--title=--web $(x)\n" in (scratch.folder / "args").read_text()
+    assert url.endswith("/pull/7")
+    assert "--title=--web $(x)\n" in (scratch.folder / "args").read_text()
 
 
 @pytest.mark.parametrize(
@@ -244,7 +253,8 @@ async def test_a_locked_branch_refuses_the_merge_before_any_file_changes(scratch
     put(scratch.top, {f".git/{lock}": ""})
     with pytest.raises(Refusal, match=lock):
         await land(scratch, change)
-    assert scratch.read("price.txt") == "10\n" and (scratch.top / ".git" / lock).exists()
+    assert scratch.read("price.txt") == "10\n"
+    assert (scratch.top / ".git" / lock).exists()
 
 
 @pytest.mark.parametrize(

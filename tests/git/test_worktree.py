@@ -200,4 +200,5 @@ async def test_a_git_that_is_about_to_end_is_not_killed_with_its_locks_in_hand(s
     await asyncio.to_thread(eventually, began.exists)
     running.cancel()
     await asyncio.wait([running])
-    assert running.cancelled() and ended.exists()
+    assert running.cancelled()
+    assert ended.exists()

@@ -62,7 +62,8 @@ async def test_a_reader_never_sees_half_of_a_large_transaction(ledger):
             seen.add(len(reader.messages(0)))
         await asyncio.sleep(0)
     stored = await ledger.read(lambda reader: reader.messages(0))
-    assert seen <= {0, size} and [text_of(message) for message in stored] == list(map(str, range(size)))
+    assert seen <= {0, size}
+    assert [text_of(message) for message in stored] == list(map(str, range(size)))
 
 
 async def test_a_snapshot_and_the_events_after_it_miss_and_double_nothing(ledger):
@@ -145,7 +146,9 @@ async def test_a_long_sessions_older_replies_are_added_up_and_no_token_is_lost(l
         ledger.log(reply)
     await ledger.flush()
     sent = (await ledger.snapshot()).spent
-    assert sent[-10:] == replies[-10:] and len(sent) < 1000 and sent == sorted(sent, key=lambda reply: reply.at)
+    assert sent[-10:] == replies[-10:]
+    assert len(sent) < 1000
+    assert sent == sorted(sent, key=lambda reply: reply.at)
     for node in (0, 1):
         assert sum(r.output for r in sent if r.node == node) == sum(r.output for r in replies if r.node == node)
 

@@ -39,7 +39,9 @@ async def test_a_reply_cut_off_before_any_usage_is_charged_by_estimate(ask, hear
     half = list(STREAMS["openai-completions"](["word"] * 50))[:30]
     await ask(stream(half, HANG_UP), stream(STREAMS["openai-completions"]()), price=PRICE)
     (usage,) = heard.spent
-    assert 25 <= usage.output <= 31 and usage.input > 0 and usage.cost.total == usage.total_tokens
+    assert 25 <= usage.output <= 31
+    assert usage.input > 0
+    assert usage.cost.total == usage.total_tokens
 
 
 async def test_a_refusal_is_charged(ask, heard):
@@ -53,7 +55,8 @@ async def test_a_cancelled_reply_is_charged_with_what_had_streamed(ask, heard):
     await heard.streaming.wait()
     asking.cancel()
     await asyncio.wait([asking])
-    assert asking.cancelled() and [(usage.output, usage.cost.total) for usage in heard.spent] == [(51, 151)]
+    assert asking.cancelled()
+    assert [(usage.output, usage.cost.total) for usage in heard.spent] == [(51, 151)]
 
 
 async def test_a_failed_attempt_counts_towards_the_tree_s_cost(project, model):

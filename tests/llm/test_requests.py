@@ -243,7 +243,9 @@ def test_a_request_outside_a_conversation_has_no_cache_key_and_xai_no_strict(api
     asked = request(model(api, name))
     asked.cache_key = ""
     sent = wire_for(api).post(asked, KEY)
-    assert "prompt_cache_key" not in sent.body and all(sent.headers.values()) and "strict" not in sent.body["tools"][0]
+    assert "prompt_cache_key" not in sent.body
+    assert all(sent.headers.values())
+    assert "strict" not in sent.body["tools"][0]
 
 
 @pytest.mark.parametrize("change", ["nothing", "summary", "model", "images"])

@@ -54,10 +54,13 @@ async def test_a_consult_is_a_reading_leaf_and_its_box_tells_what_it_did(project
     model.part("advice", [call("read", path="notes.txt") + call("read", path="gone"), say("BORROW")])
     (result,) = await play(project, model, ask(summary="SUM", constraints="CON", expectedOutput="OUT"))
     turn, box = model.of("advice")[0], box_of(result.details)
-    assert turn.tools == ["read", "grep", "find", "ls"] and "SHARED-BASELINE" in turn.system
-    assert all(word in turn.last for word in ("SUM", "CON", "OUT")) and "<<root>>" not in turn.everything
+    assert turn.tools == ["read", "grep", "find", "ls"]
+    assert "SHARED-BASELINE" in turn.system
+    assert all(word in turn.last for word in ("SUM", "CON", "OUT"))
+    assert "<<root>>" not in turn.everything
     assert (box.state, box.tools, box.tool_errors, box.sources) == ("done", {"read": 2}, 1, ["notes.txt"])
-    assert result.content[0].text == "BORROW" and project.view().nodes[box.node].role == "banker"
+    assert result.content[0].text == "BORROW"
+    assert project.view().nodes[box.node].role == "banker"
 
 
 @pytest.mark.parametrize("backend", ["native", "legacy"])
@@ -102,7 +105,8 @@ async def test_a_silent_consult_is_cancelled(project, model, monkeypatch):
     monkeypatch.setattr(consult, "QUIET_SECONDS", 0.2)
     model.part("advice", [never()])
     (result,) = await play(project, model, ask())
-    assert "no activity" in box_of(result.details).error and statuses(project) == ["retired"]
+    assert "no activity" in box_of(result.details).error
+    assert statuses(project) == ["retired"]
 
 
 async def test_a_round_table(project, model):
@@ -127,7 +131,8 @@ async def test_one_failure_ends_the_round_table(project, model, step):
     fails = {"lawyer": say("broken", status=400), "banker": never()}
     model.part("panel", lambda turn: fails[who(turn)] if turn.step == step else say("view"))
     (result,) = await play(project, model, table("lawyer", "banker"))
-    assert result.is_error and "lawyer failed" in result.content[0].text
+    assert result.is_error
+    assert "lawyer failed" in result.content[0].text
     assert statuses(project) == ["failed", "retired"]
 
 
@@ -175,4 +180,5 @@ def test_a_round_table_carries_on_after_a_crash(project, model):
     process.communicate()
     gate.set()
     assert "chief speaks" in project.legion("-c", "-p").stdout
-    assert len(model.of("panel", step=0)) == 3 and statuses(project) == ["settled"] * 3
+    assert len(model.of("panel", step=0)) == 3
+    assert statuses(project) == ["settled"] * 3

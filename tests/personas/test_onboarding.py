@@ -36,7 +36,8 @@ async def test_it_shows_asks_creates_and_ends_with_the_generalist(project, model
         await engine.handle(Prompt("/persona onboard --out 'set up/team.yaml'"))
         for answer in ("no", "yes"):
             question = await questions.get()
-            assert all(word in question.text for word in ("trusts", "tax.md", "Count.")) and not created(project)
+            assert all(word in question.text for word in ("trusts", "tax.md", "Count."))
+            assert not created(project)
             await engine.handle(Answer(question.key, answer))
         await engine.until_quiet()
         assert 'chief (generalist): All: "of it" # really' in await line(engine, "/persona status")
@@ -49,10 +50,14 @@ async def test_it_shows_asks_creates_and_ends_with_the_generalist(project, model
         "set up/team.yaml",
     ]
     manifest = project.read("set up/team.yaml")
-    assert "agents:\n- name: chief\n" in manifest and "  prompt: |-\n    Lead.\n" in manifest and "{}" not in manifest
+    assert "agents:\n- name: chief\n" in manifest
+    assert "  prompt: |-\n    Lead.\n" in manifest
+    assert "{}" not in manifest
     first, last = model.turns[0], model.turns[-1]
-    assert "persona_setup" in first.tools and "persona_setup" not in last.tools
-    assert "SHARED\n\nLead.\n---\nWell." in last.system and not (project.user / "trust.json").exists()
+    assert "persona_setup" in first.tools
+    assert "persona_setup" not in last.tools
+    assert "SHARED\n\nLead.\n---\nWell." in last.system
+    assert not (project.user / "trust.json").exists()
 
 
 async def test_it_is_left_and_resumed_in_another_session_and_finished_without_an_app(project, model):
@@ -67,8 +72,10 @@ async def test_it_is_left_and_resumed_in_another_session_and_finished_without_an
     model.part("", [CREATE, say("saved")])
     async with project.engine() as engine:
         await line(engine, "/persona init")
-    assert "A BAKERY" in model.turns[-1].told[0] and "name: chief" in model.turns[-1].told[0]
-    assert "--yes" in model.turns[-1].last and not created(project)
+    assert "A BAKERY" in model.turns[-1].told[0]
+    assert "name: chief" in model.turns[-1].told[0]
+    assert "--yes" in model.turns[-1].last
+    assert not created(project)
     async with project.engine() as engine:
         assert "active persona is chief" in await line(engine, "/persona init --yes")
     assert "init-data/personas.yaml" in created(project)
@@ -92,7 +99,8 @@ async def test_unseen_configuration_is_not_trusted_along_the_way(project, comman
         project.write(".pi/mcp.json", {})
         with pytest.raises(BadSetup, match="not trusted"):
             await line(engine, f"/persona {command}")
-        assert engine.supervisor.config.project_dir is None and created(project) == [".pi/mcp.json"]
+        assert engine.supervisor.config.project_dir is None
+        assert created(project) == [".pi/mcp.json"]
 
 
 async def test_a_manifest_as_people_save_it(project):
@@ -103,7 +111,8 @@ async def test_a_manifest_as_people_save_it(project):
     )
     project.write("m.yaml", text.replace("\n", "\r\n"))
     async with project.engine() as engine:
-        assert "Add --yes" in await line(engine, "/persona init --from m.yaml") and created(project) == ["m.yaml"]
+        assert "Add --yes" in await line(engine, "/persona init --from m.yaml")
+        assert created(project) == ["m.yaml"]
         assert "Kept as they were: notes.txt" in await line(engine, "/persona init --from m.yaml --yes")
     assert (project.read("a/b.md"), project.read("notes.txt")) == ("B", "one\n")
     assert "model: test/other" in project.read(".pi/agents/boss.md")

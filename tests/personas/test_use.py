@@ -17,16 +17,21 @@ async def test_a_persona_changes_the_prompt_survives_resume_and_clears(project, 
             await engine.handle(Prompt(line))
             await engine.until_quiet()
         turn = model.turns[-1]
-        assert "You are the lawyer" in turn.system and "SHARED-BASELINE" in turn.system
-        assert "read: notes.txt\n" in turn.system and "outside.md" not in turn.system
-        assert {"persona_consult", "write", "subagent"} <= set(turn.tools) and "persona_roundtable" not in turn.tools
+        assert "You are the lawyer" in turn.system
+        assert "SHARED-BASELINE" in turn.system
+        assert "read: notes.txt\n" in turn.system
+        assert "outside.md" not in turn.system
+        assert {"persona_consult", "write", "subagent"} <= set(turn.tools)
+        assert "persona_roundtable" not in turn.tools
     async with project.engine(again=True) as engine:
         assert "lawyer (specialist)" in await engine.handle(Prompt("/persona status"))
         await engine.handle(Prompt("/persona clear"))
         await engine.handle(Prompt("third"))
         await engine.until_quiet()
     turn = model.turns[-1]
-    assert "first" in turn.everything and "SHARED-BASELINE" not in turn.system and "persona_consult" not in turn.tools
+    assert "first" in turn.everything
+    assert "SHARED-BASELINE" not in turn.system
+    assert "persona_consult" not in turn.tools
     assert list(project.nodes()) == ["root"]
 
 
@@ -35,7 +40,8 @@ async def test_a_name_that_collides_goes_through_use(project, cards):
     async with project.engine() as engine:
         assert [slash.name for slash in await engine.handle(ListSlashes())].count("budget") == 1
         listed = await engine.handle(Prompt("/persona-list"))
-        assert "/persona use budget (specialist)" in listed and "/chief (generalist, primary)" in listed
+        assert "/persona use budget (specialist)" in listed
+        assert "/chief (generalist, primary)" in listed
         await engine.handle(Prompt("/budget"))
         assert engine.supervisor.session.persona is None
         await engine.handle(Prompt("/persona use Budget"))

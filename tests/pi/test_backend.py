@@ -60,7 +60,9 @@ async def test_the_promises_hold(project, model, pi):
     model.part("guest", [attempts + call("write", path="a", content="a") + call("read"), verdict(True, "FROM-PI")])
     root = await project.play([launch("guest", "/legion-setup <<guest>>", name="guest"), say("ok")])
     turn = model.of("guest")[-1]
-    assert "FROM-PI" in root.last and "You are the guest." in turn.system and "write" not in turn.tools
+    assert "FROM-PI" in root.last
+    assert "You are the guest." in turn.system
+    assert "write" not in turn.tools
     assert all(words in turn.last for words in ("key=.", "Read-only file system", "root.guest", "UNKNOWN_TOOL"))
     assert project.git("status", "--porcelain") == ""
     client = project.nodes()["root.guest"]
@@ -114,12 +116,22 @@ async def test_a_user_s_extension(project, model, pi):
         await engine.handle(Answer(question.key, "no"))
         await engine.until_quiet()
     turn = model.of("guest")[-1]
-    assert turn.system.endswith("EXTENDED") and "peek" in turn.tools and "hidden" not in turn.tools
-    assert "key " in turn.told[1] and KEY not in turn.everything and "OUTSIDE_WORKSPACE" in turn.told[1]
-    assert "LINTED" in turn.told[2] and "HIDDEN-RAN" not in turn.told[2] and "OUTSIDE_WORKSPACE" in turn.told[2]
-    assert "DECLINED" in turn.told[3] and "\nconfined" in turn.told[3] and "UNCONFINED" not in turn.told[3]
-    assert turn.told[4] == "ONE-MORE-THING\n" and project.nodes()["root.guest"].reason == "second"
-    assert project.read("notes.txt") == "one\n" and not list(project.folder.glob("*.txt"))
+    assert turn.system.endswith("EXTENDED")
+    assert "peek" in turn.tools
+    assert "hidden" not in turn.tools
+    assert "key " in turn.told[1]
+    assert KEY not in turn.everything
+    assert "OUTSIDE_WORKSPACE" in turn.told[1]
+    assert "LINTED" in turn.told[2]
+    assert "HIDDEN-RAN" not in turn.told[2]
+    assert "OUTSIDE_WORKSPACE" in turn.told[2]
+    assert "DECLINED" in turn.told[3]
+    assert "\nconfined" in turn.told[3]
+    assert "UNCONFINED" not in turn.told[3]
+    assert turn.told[4] == "ONE-MORE-THING\n"
+    assert project.nodes()["root.guest"].reason == "second"
+    assert project.read("notes.txt") == "one\n"
+    assert not list(project.folder.glob("*.txt"))
 
 
 async def test_steer_stop_continue_and_death(project, model, pi, monkeypatch):
@@ -145,7 +157,8 @@ async def test_steer_stop_continue_and_death(project, model, pi, monkeypatch):
         assert [turn.everything.count(word) for word in ("<<guest>>", "TURN-LEFT", "GO-ON")] == [1, 1, 1]
         os.kill(client.pid, signal.SIGKILL)
         await engine.until_quiet()
-        assert (client.spawn_mode, client.status) == ("pi", "failed") and "killed by signal 9" in client.reason
+        assert (client.spawn_mode, client.status) == ("pi", "failed")
+        assert "killed by signal 9" in client.reason
 
 
 async def test_as_the_root(project, model, pi):
@@ -178,15 +191,19 @@ async def test_as_the_root(project, model, pi):
         pid = root.pid
         await do(Interrupt())
         assert await do(SetModel("test/other"), Prompt("again")) == "Done."
-        assert (root.pid, model.turns[-1].model) == (pid, "other") and psutil.pid_exists(pid)
+        assert (root.pid, model.turns[-1].model) == (pid, "other")
+        assert psutil.pid_exists(pid)
         deltas = [event.assistant_message_event for event in events if isinstance(event, MessageUpdate)]
         assert "".join(delta.delta for delta in deltas if delta.type == "text_delta") == "Here it is.Done."
         assert any("busy" in event.text for event in events if isinstance(event, Notice))
 
         assert await do(Prompt("more")) == "Shorter."
-        assert not model.turns[-2].tools and "THE-GIST" in model.turns[-1].everything and model.turns[-1].tools
+        assert not model.turns[-2].tools
+        assert "THE-GIST" in model.turns[-1].everything
+        assert model.turns[-1].tools
         await do(Prompt("last"))
-        assert root.status == "failed" and "no entry" in root.reason
+        assert root.status == "failed"
+        assert "no entry" in root.reason
 
 
 async def test_mcp_tools_come_from_the_engine_s_server(project, model, pi):
@@ -196,8 +213,11 @@ async def test_mcp_tools_come_from_the_engine_s_server(project, model, pi):
     model.part("guest", [mixed, call("mcp__sample__add", a="two"), verdict()])
     await project.play([launch("guest", "<<guest>>"), say("ok")])
     turn = model.of("guest")[-1]
-    assert turn.told[1].startswith("42\none\n") and "UNKNOWN_TOOL" in turn.told[1] and "valid integer" in turn.told[2]
-    assert len(notes(project)) == 1 and not project.processes()
+    assert turn.told[1].startswith("42\none\n")
+    assert "UNKNOWN_TOOL" in turn.told[1]
+    assert "valid integer" in turn.told[2]
+    assert len(notes(project)) == 1
+    assert not project.processes()
 
 
 @pytest.mark.parametrize(("told", "other"), [("pi", "inprocess"), ("inprocess", "pi")])
@@ -240,7 +260,8 @@ async def test_an_extension_is_not_taken_from_an_untrusted_project(project, mode
     project.write("tools/mine.js", EXTENSION)
     project.role("guest", "extensions: tools/mine.js")
     root = await project.play([launch("guest", "Work."), say("ok")])
-    assert "not trusted" in root.last and len(project.nodes()) == 1
+    assert "not trusted" in root.last
+    assert len(project.nodes()) == 1
 
 
 def test_the_cost_cap_a_crash_and_resuming(project, model, pi):
@@ -252,8 +273,10 @@ def test_the_cost_cap_a_crash_and_resuming(project, model, pi):
     legion.communicate()
     eventually(lambda: not project.processes())
     project.legion("-c", "-p", "--max-cost", "2", code=3)
-    assert len(model.of("guest")) == 2 and "Interrupted" in model.of("guest")[-1].last
-    assert project.read("runs") == "ran\n" and project.nodes()["root.guest"].cost == 2
+    assert len(model.of("guest")) == 2
+    assert "Interrupted" in model.of("guest")[-1].last
+    assert project.read("runs") == "ran\n"
+    assert project.nodes()["root.guest"].cost == 2
 
 
 @pytest.mark.parametrize(
@@ -269,7 +292,9 @@ async def test_a_pi_that_cannot_start(project, model, monkeypatch, script, words
     )
     project.role("guest", "spawnMode: pi")
     root = await project.play([launch("guest", "Work."), say("ok")])
-    assert "START_FAILED" in root.last and words in root.last and KEY not in root.last
+    assert "START_FAILED" in root.last
+    assert words in root.last
+    assert KEY not in root.last
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,9 @@ def test_outside_text_stays_text_on_a_page():
     parser, tags, texts = HTMLParser(), set(), []
     parser.handle_starttag, parser.handle_data = lambda tag, attributes: tags.add(tag), texts.append
     parser.feed(page(bad, messages).decode())
-    assert "img" in tags and not tags & {"script", "a"} and texts.count(bad) == 12
+    assert "img" in tags
+    assert not tags & {"script", "a"}
+    assert texts.count(bad) == 12
 
 
 def test_code_on_a_page_keeps_its_lines_and_a_result_names_its_call():
@@ -41,7 +43,8 @@ def test_code_on_a_page_keeps_its_lines_and_a_result_names_its_call():
     reply = m.AssistantMessage([m.Text("So:\n```py\n  c\n```\nDone."), write], "", "p", "m", m.Usage(), "toolUse")
     html = page("t", [reply, m.ToolResultMessage("1", "write", [m.Text("No.")], True)]).decode()
     assert "<p>So:</p><pre>```py\n  c\n```</pre><p>Done.</p>" in html
-    assert "<h2>content</h2><pre>if a:\n    b</pre>" in html and "Failed: write a.py" in html
+    assert "<h2>content</h2><pre>if a:\n    b</pre>" in html
+    assert "Failed: write a.py" in html
 
 
 async def test_pi_goes_on_from_an_export(project, model, real_rpc):
@@ -55,4 +58,5 @@ async def test_pi_goes_on_from_an_export(project, model, real_rpc):
     assert (project.repo / "root.jsonl").stat().st_mode & 0o077 == 0
     real_rpc("--session", "root.jsonl").run("and now")
     sent = json.dumps(model.turns[-1].messages)
-    assert all(word in sent for word in ("THE-GIST", "KEPT", "FROM-SHELL", "and now")) and "FORGOTTEN" not in sent
+    assert all(word in sent for word in ("THE-GIST", "KEPT", "FROM-SHELL", "and now"))
+    assert "FORGOTTEN" not in sent

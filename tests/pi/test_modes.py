@@ -54,7 +54,8 @@ def test_json_mode_tells_of_retries_and_failure(project, model):
     assert "busy" in of(records, "auto_retry_start")[0]["errorMessage"]
     assert of(records, "auto_retry_end")[0]["success"] is False
     last = of(records, "message_end")[-1]["message"]
-    assert last["stopReason"] == "error" and "no entry" in last["errorMessage"]
+    assert last["stopReason"] == "error"
+    assert "no entry" in last["errorMessage"]
     assert sum("no entry" in str(record) for record in of(records, "message_end")) == 1
     assert len(of(records, "message_start")) == len(of(records, "message_end"))
     assert len(of(records, "agent_settled")) == 1
@@ -96,7 +97,10 @@ def test_queues_and_abort(project, model, rpc):
     model.part("root", lambda turn: say(turn.everything))
     assert client.run("again")[-1]["aborted"] is False
     heard = client.data("get_last_assistant_text")["text"]
-    assert "shell\n(exit code 3)" in heard and "again" in heard and "left" not in heard and "sk-" not in heard
+    assert "shell\n(exit code 3)" in heard
+    assert "again" in heard
+    assert "left" not in heard
+    assert "sk-" not in heard
 
     client.write({"id": "slow", "type": "bash", "command": "sleep 60"})
     client.write({"type": "abort_bash"})
@@ -127,7 +131,8 @@ def test_queued_messages_can_be_read_one_at_a_time(project, model, rpc):
     model.wait_for("root", 6)
     client.data("steer", message="instead")
     client.data("abort")  # is answered, though what was queued has begun a run that does not end
-    assert of(client.seen, "agent_settled")[-1]["aborted"] and "instead" in model.wait_for("root", 6, times=2).last
+    assert of(client.seen, "agent_settled")[-1]["aborted"]
+    assert "instead" in model.wait_for("root", 6, times=2).last
     assert client.data("get_state")["isStreaming"]
     project.finish(client.process)
 
@@ -243,7 +248,8 @@ def test_a_question_is_a_dialog_but_trust_is_not(project, model, rpc):
         client.write({"type": "extension_ui_response", "id": dialog["id"], **response})
     client.until("agent_settled")
     assert [path.exists() for path in outside] == [False, True]
-    assert "not trusted" in project.finish(client.process).stderr and model.turns[0].model == "main"
+    assert "not trusted" in project.finish(client.process).stderr
+    assert model.turns[0].model == "main"
 
 
 @pytest.mark.parametrize("number", [None, signal.SIGTERM])
@@ -256,7 +262,8 @@ def test_the_end_pauses_the_tree_and_leaves_nothing(project, model, rpc, number)
         client.process.wait(30)
     done = project.finish(client.process, code=128 + number if number else 0)
     assert of(stream(done), "agent_settled") == [{"type": "agent_settled", "aborted": True}]
-    assert project.nodes()["root"].status == "paused" and not project.processes()
+    assert project.nodes()["root"].status == "paused"
+    assert not project.processes()
 
 
 def test_pi_s_own_client_drives_legion(project, model, pi):

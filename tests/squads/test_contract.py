@@ -61,7 +61,8 @@ def test_a_commit_message_says_what_and_why_without_the_verdict():
     assert commit_message(split_verdict(fenced)[0], "r", "goal") == "Add export\n\nFor the accountants.\n"
     assert commit_message("", "Add export", "CSV, please") == "Add export\n\nThe task: CSV, please\n"
     subject, _, body = commit_message("word " * 40, "", "goal").partition("\n\n")
-    assert len(subject) <= 72 and body.count("word") == 40
+    assert len(subject) <= 72
+    assert body.count("word") == 40
 
 
 def test_the_rest_of_a_report_stays_out_of_the_commit_message():

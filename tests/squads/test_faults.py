@@ -45,7 +45,8 @@ async def test_asking_to_merge_what_is_merged_is_no_consent_to_its_authors_next_
     await crew.result("w")
     go.set()
     await asyncio.gather(users, models)
-    assert crew.mr("w").status == "open" and not (project.repo / "b").exists()
+    assert crew.mr("w").status == "open"
+    assert not (project.repo / "b").exists()
 
 
 async def test_changes_from_two_sessions_that_break_each_other_never_both_land(crew, project):
@@ -68,7 +69,8 @@ async def test_changes_from_two_sessions_that_break_each_other_never_both_land(c
     await crew.merge("second")
     await crew.work("later", "b=free")  # cut after both, so their commands do not bind it
     await crew.merge("later")
-    assert project.read("b") == "free\n" and crew.is_tidy()
+    assert project.read("b") == "free\n"
+    assert crew.is_tidy()
 
 
 async def test_two_sessions_that_merge_at_once_take_turns(crew, project):
@@ -77,7 +79,8 @@ async def test_two_sessions_that_merge_at_once_take_turns(crew, project):
     async with Crew(project).open() as other:
         await asyncio.gather(crew.work("w", "a=1"), other.work("w", "b=1"))
         await asyncio.gather(crew.merge("w"), other.merge("w"))
-    assert project.git("rev-list", "--count", "HEAD") == "4" and crew.is_tidy()
+    assert project.git("rev-list", "--count", "HEAD") == "4"
+    assert crew.is_tidy()
 
 
 async def test_the_cost_cap_during_a_mediation_ends_the_merge_which_goes_on_later(closed, project, model):
@@ -88,11 +91,14 @@ async def test_the_cost_cap_during_a_mediation_ends_the_merge_which_goes_on_late
         mediator = mediator_of(model)
         mediator.say(call("write", path="notes.txt", content="both\n"))
         (line,) = await asyncio.wait_for(crew.engine.squads.merge_open(), 10)
-        assert "paused" in line and crew.mr("w").status == "open" and not crew.engine.squads.pipeline.failures()
+        assert "paused" in line
+        assert crew.mr("w").status == "open"
+        assert not crew.engine.squads.pipeline.failures()
         crew.supervisor.budget.set_cap(0)
         mediator.say(verdict())
         await crew.merge("w")
-        assert project.read("notes.txt") == "both\n" and crew.is_tidy()
+        assert project.read("notes.txt") == "both\n"
+        assert crew.is_tidy()
 
 
 async def test_stopping_a_mediations_reviewer_starts_no_other_mediator(crew, project, model):
@@ -118,7 +124,8 @@ async def test_a_full_disk_is_named_and_the_work_goes_on_later(crew, project, mo
         patch.setattr(shutil, "copy2", full)
         author.say(verdict())
         result = await crew.result("w")
-    assert "No space left on device" in result and "internal error" not in result
+    assert "No space left on device" in result
+    assert "internal error" not in result
     await crew.engine.handle(Steer("w", "There is room now."))
     await author.hear()
     author.say(verdict())
@@ -220,9 +227,11 @@ async def test_a_branch_that_the_user_is_trying_out_is_not_deleted_under_them(cr
     await crew.work("w", "a=1")
     project.git("worktree", "remove", "--force", crew.node("w").cwd)
     project.git("switch", "-q", crew.mr("w").branch)
-    assert "is kept" in await crew.merge("w") and not project.git("status", "-s")
+    assert "is kept" in await crew.merge("w")
+    assert not project.git("status", "-s")
     project.git("switch", "-q", "main")
-    assert await crew.engine.squads.tidy() and crew.is_tidy()
+    assert await crew.engine.squads.tidy()
+    assert crew.is_tidy()
 
 
 async def test_a_mediator_is_stopped_when_the_merge_goes_through_without_it(crew, project, model):
@@ -234,7 +243,8 @@ async def test_a_mediator_is_stopped_when_the_merge_goes_through_without_it(crew
     await asyncio.wait([merge])
     project.git("reset", "-q", "--hard", "HEAD^")
     await crew.merge("w")
-    assert not crew.node("mediator-0").live and crew.is_tidy()
+    assert not crew.node("mediator-0").live
+    assert crew.is_tidy()
 
 
 async def test_a_name_is_not_given_again_while_a_merge_request_goes_by_it(crew):

@@ -78,13 +78,18 @@ class Squad(RuleBasedStateMachine):
         assert (reached == to) == (to in phases.open_moves(facts))
         if to == "done":  # only Legion's own checks and review can end it there
             assert facts.phase == "implementing"
-            assert not (facts.children or facts.requests or facts.files_fault)
+            assert not (facts.children)
+            assert not (facts.requests)
+            assert not (facts.files_fault)
             assert facts.verdict is None or facts.verdict.ok
             return
         if (facts.phase, to) == ("planning", "implementing"):
             assert not facts.contract_fault
         if reached == "verifying":
-            assert facts.verdict.ok and not (facts.meddlers or facts.requests or facts.files_fault)
+            assert facts.verdict.ok
+            assert not (facts.meddlers)
+            assert not (facts.requests)
+            assert not (facts.files_fault)
             self.runs = self.runs + 1 if facts.phase == "verifying" else 1
             self.checked, reached = self.files, "done" if passes else reached
             Squad.finished += passes
@@ -94,7 +99,8 @@ class Squad(RuleBasedStateMachine):
     @invariant()
     def there_is_always_a_move_and_limits_hold(self):
         assert bool(phases.open_moves(self.now())) == (self.facts.phase in LIVE)
-        assert self.facts.reworks <= 2 and self.runs <= 3
+        assert self.facts.reworks <= 2
+        assert self.runs <= 3
 
 
 def test_phases():
@@ -231,7 +237,8 @@ def test_the_merge_queue(closed, project, monkeypatch):
             merged = self.having("merged")
             seen.update(mr.status for mr in closed.pipeline.jobs.mrs.values())
             files = {path.name for path in project.repo.glob("[a-e]")}
-            assert files == {self.rules[name][0] for name in merged} and not self.having("merging")
+            assert files == {self.rules[name][0] for name in merged}
+            assert not self.having("merging")
             assert project.git("rev-list", "--count", "HEAD") == str(1 + self.users + len(files))
             landed = closed.pipeline.jobs.landed
             assert sorted(entry.author for entry in landed) == sorted(f"root.{name}" for name in merged)

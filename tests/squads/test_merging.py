@@ -16,17 +16,21 @@ from tests.support.project import eventually
 async def test_only_the_user_consents_and_to_one_commit(crew, project):
     root = await crew.root()
     assert "NOT reviewed, NOT verified" in await root.do(launch("worker", "<<write a=1>>", name="w"))
-    assert "CONSENT_REQUIRED" in await root.mr("merge", "w") and "root.w open" in await root.mr("list")
-    assert "+1" in await root.mr("show") and "NOT_FOUND" in await root.mr("merge", "nobody")
+    assert "CONSENT_REQUIRED" in await root.mr("merge", "w")
+    assert "root.w open" in await root.mr("list")
+    assert "+1" in await root.mr("show")
+    assert "NOT_FOUND" in await root.mr("merge", "nobody")
     with pytest.raises(Refusal, match="has changed"):
         await crew.merge("w", commit="0" * 40)
     project.write("a", "mine")
     with pytest.raises(Refusal, match="MERGE_REFUSED"):
         await crew.merge("w")
-    assert crew.mr("w").status == "open" and project.read("a") == "mine"
+    assert crew.mr("w").status == "open"
+    assert project.read("a") == "mine"
     (project.repo / "a").unlink()
     await crew.merge("w", commit=crew.mr("w").commit)
-    assert "The user merged root.w" in await root.mr("merge", "w") and crew.is_tidy()
+    assert "The user merged root.w" in await root.mr("merge", "w")
+    assert crew.is_tidy()
     assert project.git("log", "--format=%an").split() == ["Test", "Test"]
 
 
@@ -77,7 +81,8 @@ async def test_in_a_large_repository_the_verification_checkout_is_made_while_the
     await crew.merge("w")
     await crew.launch("worker", "<<approve>>", "idle", verify=("true",))
     await crew.result("idle")
-    assert crew.mr("w").verified and crew.is_tidy()
+    assert crew.mr("w").verified
+    assert crew.is_tidy()
 
 
 async def test_work_that_breaks_an_earlier_merge_is_sent_back_with_that_merge_in_it(crew, project):
@@ -90,15 +95,18 @@ async def test_work_that_breaks_an_earlier_merge_is_sent_back_with_that_merge_in
     for text in ("still broken", "fixed"):
         with pytest.raises(Refusal, match="VERIFY_FAILED"):
             await crew.merge("second")
-        assert crew.mr("second").status == "failed" and crew.engine.squads.pipeline.failures()
+        assert crew.mr("second").status == "failed"
+        assert crew.engine.squads.pipeline.failures()
         assert not (project.repo / "b").exists()
         await crew.engine.handle(RejectMr("second", "Fix it."))
-        assert "grep fixed b" in await second.hear() and Path(crew.node("second").cwd, "a").exists()
+        assert "grep fixed b" in await second.hear()
+        assert Path(crew.node("second").cwd, "a").exists()
         await second.write("b", text)
         second.say(verdict())
         await crew.result("second")
     await crew.merge("second")
-    assert project.git("show", "--format=", "--name-only") == "b" and crew.is_tidy()
+    assert project.git("show", "--format=", "--name-only") == "b"
+    assert crew.is_tidy()
 
 
 async def test_a_mediated_conflict_needs_fresh_consent(crew, project, model):
@@ -109,12 +117,20 @@ async def test_a_mediated_conflict_needs_fresh_consent(crew, project, model):
     with pytest.raises(Refusal, match="CONSENT_REQUIRED"):
         await crew.merge("y", commit=agreed)
     review = await crew.engine.handle(ShowMr("y"))
-    assert not left and review.mr.commit != agreed and review.mr.reviewed and "grep x" in review.log
-    assert project.read("notes.txt") == "x\n" and "+y" in review.patch and not crew.node("mediator-1").teammate
+    assert not left
+    assert review.mr.commit != agreed
+    assert review.mr.reviewed
+    assert "grep x" in review.log
+    assert project.read("notes.txt") == "x\n"
+    assert "+y" in review.patch
+    assert not crew.node("mediator-1").teammate
     briefed = crew.engine.supervisor.tree.assignments[crew.node("mediator-1").key].task
-    assert review.message.strip() in briefed and "grep x notes.txt" in briefed and "grep y notes.txt" in briefed
+    assert review.message.strip() in briefed
+    assert "grep x notes.txt" in briefed
+    assert "grep y notes.txt" in briefed
     assert "a mediator resolved" in await crew.merge("y", commit=review.mr.commit)
-    assert project.read("notes.txt") == "x\ny\n" and crew.is_tidy()
+    assert project.read("notes.txt") == "x\ny\n"
+    assert crew.is_tidy()
 
 
 async def test_a_bootstrap_adds_nothing_to_a_merge_and_may_trip_over_a_conflict(closed, project, model):
@@ -138,7 +154,8 @@ async def test_a_conflict_that_stands_goes_back_to_its_author_with_markers(crew,
     model.parts["w"], own = model.parts["write"], model.parts["w"]
     with pytest.raises(Refusal, match=r"(?s)CONFLICT.*notes\.txt.*did not approve"):
         await crew.merge("w")
-    assert crew.mr("w").status == "conflict" and project.read("notes.txt") == "mine\n"
+    assert crew.mr("w").status == "conflict"
+    assert project.read("notes.txt") == "mine\n"
     model.parts["w"] = own
     await crew.engine.handle(RejectMr("w", "Resolve it."))
     assert "First resolve" in await author.hear()
@@ -150,7 +167,8 @@ async def test_a_conflict_that_stands_goes_back_to_its_author_with_markers(crew,
     author.say(verdict())
     await crew.result("w")
     await crew.merge("w")
-    assert project.read("notes.txt") == "both\n" and crew.is_tidy()
+    assert project.read("notes.txt") == "both\n"
+    assert crew.is_tidy()
 
 
 @pytest.mark.parametrize("had_it", [False, True])
@@ -168,7 +186,8 @@ async def test_a_target_that_moves_during_the_merge_is_verified_again(crew, proj
 
     crew.pipeline.verification.run_here = runner
     await crew.merge("w")
-    assert len(runs) == 2 and project.git("rev-parse", "HEAD^{tree}") == runs[1]
+    assert len(runs) == 2
+    assert project.git("rev-parse", "HEAD^{tree}") == runs[1]
 
 
 async def test_failed_signing_fails_the_mr_until_it_is_merged_again_with_the_clients_ssh_agent(crew, project):
@@ -207,9 +226,11 @@ async def test_an_agent_that_ran_commands_and_changed_nothing_ends_well_and_can_
 
 async def test_no_change_and_no_verdict_open_no_mr(crew, model):
     await crew.launch("worker", "<<approve>>", "idle")
-    assert "changed no file" in await crew.result("idle") and crew.is_tidy()
+    assert "changed no file" in await crew.result("idle")
+    assert crew.is_tidy()
     await crew.launch("worker", model.part("mute", [call("write", path="a", content=""), say("Done.")]), "mute")
-    assert "no verdict" in await crew.result("mute") and not crew.pipeline.jobs.mrs
+    assert "no verdict" in await crew.result("mute")
+    assert not crew.pipeline.jobs.mrs
     assert await crew.engine.squads.tidy() == []
 
 
@@ -225,7 +246,8 @@ async def test_rejected_work_is_kept_and_merged_work_can_be_continued(crew, proj
             await author.hear()
     with pytest.raises(Refusal, match="was rejected"):
         await crew.merge("w")
-    assert crew.mr("w").files == 1 and await crew.engine.squads.tidy() == []
+    assert crew.mr("w").files == 1
+    assert await crew.engine.squads.tidy() == []
     assert project.git("ls-tree", "--name-only", crew.mr("w").branch).split() == ["a", "b", "notes.txt"]
 
 
@@ -270,5 +292,6 @@ async def test_a_gathering_node_delivers_one_commit_for_each_child(crew, project
     assert project.git("log", "-3", "--format=%an %s", "--name-only").split() == [
         word for name in "cba" for word in ("Test", "Make", name, name)
     ]
-    assert project.git("log", "--format=%b").count("Hooked") == 3 and crew.job("plan").log.count("[passed]") == 3
+    assert project.git("log", "--format=%b").count("Hooked") == 3
+    assert crew.job("plan").log.count("[passed]") == 3
     assert crew.is_tidy()

@@ -30,7 +30,8 @@ async def test_a_verification_that_was_cut_off_runs_again_and_is_no_rerun(closed
         lead.say(call("legion_phase", to="verifying"))
         await asyncio.to_thread(eventually, began.exists)
     async with closed.open(again=True) as crew:
-        assert "now done" in await lead.hear() and crew.job("lead").reruns == 0
+        assert "now done" in await lead.hear()
+        assert crew.job("lead").reruns == 0
 
 
 async def test_a_merge_waits_for_the_same_mediator_in_a_session_that_stays_paused(closed, project, model):
@@ -45,7 +46,8 @@ async def test_a_merge_waits_for_the_same_mediator_in_a_session_that_stays_pause
     async with closed.open(again=True, resume=False, merge=True) as crew:
         mediator.say(verdict())
         await crew.merge("w")
-        assert project.read("notes.txt") == "both\n" and crew.node("bystander").status == "paused"
+        assert project.read("notes.txt") == "both\n"
+        assert crew.node("bystander").status == "paused"
         assert [node.role for node in crew.supervisor.tree.nodes.values()].count("worker") == 2
 
 
@@ -79,7 +81,8 @@ async def test_a_merge_whose_end_was_not_seen_is_settled_by_the_target(closed, p
         assert crew.mr("w").status == ("merged" if moved else "open")
         assert len(await crew.engine.squads.tidy()) == moved
         await crew.merge("w")
-        assert project.git("rev-list", "--count", "HEAD") == "2" and crew.is_tidy()
+        assert project.git("rev-list", "--count", "HEAD") == "2"
+        assert crew.is_tidy()
 
 
 @pytest.mark.parametrize("moved", [False, True])
@@ -126,10 +129,12 @@ def test_the_fast_forward_outlives_a_killed_engine(closed, project, model):
     eventually(lambda: not any(map(is_legion, project.processes())))
     go.touch()
     eventually(lambda: not project.processes())
-    assert project.read("a") == "1\n" and not project.git("status", "-s")
+    assert project.read("a") == "1\n"
+    assert not project.git("status", "-s")
     project.legion("--merge", "-c", "-p")
     assert "Merged root.w" in model.of("root")[-1].last
-    assert project.git("rev-list", "--count", "HEAD") == "3" and closed.is_tidy()
+    assert project.git("rev-list", "--count", "HEAD") == "3"
+    assert closed.is_tidy()
 
 
 async def test_two_terminals_merge_at_once_in_a_session_that_is_not_running(closed, project, monkeypatch):
@@ -138,4 +143,5 @@ async def test_two_terminals_merge_at_once_in_a_session_that_is_not_running(clos
     project.commit({"c": ""})
     monkeypatch.chdir(project.repo)
     await asyncio.gather(*(act._send(project.session(), MergeMr(name)) for name in "xy"))
-    assert project.git("rev-list", "--count", "HEAD") == "4" and closed.is_tidy()
+    assert project.git("rev-list", "--count", "HEAD") == "4"
+    assert closed.is_tidy()

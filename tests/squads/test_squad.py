@@ -23,18 +23,23 @@ async def test_a_squad_delivers_exactly_what_was_reviewed_and_verified(crew, pro
     await lead.move("reviewing")
     await lead.do(launch("reviewer", "<<approve>>", model="test/other"))
     (shown,) = model.of("approve")
-    assert shown.model == "main" and "+two" in shown.everything and "grep -x two" in shown.everything
+    assert shown.model == "main"
+    assert "+two" in shown.everything
+    assert "grep -x two" in shown.everything
     assert "now done" in await lead.move("verifying")
     await lead.write("late.txt", "x")
     lead.say(say("Count to two\n\nOne was too few.\n") + verdict())
     assert "not delivered" in await crew.result("lead")
 
     review = await crew.engine.handle(ShowMr())
-    assert review.mr.reviewed and review.mr.verified and "it is right" in review.verdict
+    assert review.mr.reviewed
+    assert review.mr.verified
+    assert "it is right" in review.verdict
     assert review.log.index("test -f notes.txt") < review.log.index("grep -x two")
     assert "is kept" in await crew.merge("lead")
     assert project.git("show", "--name-only", "--format=%B") == "Count to two\n\nOne was too few.\n\n\nnotes.txt"
-    assert await crew.engine.squads.tidy() == [] and Path(crew.node("lead").cwd, "late.txt").exists()
+    assert await crew.engine.squads.tidy() == []
+    assert Path(crew.node("lead").cwd, "late.txt").exists()
 
 
 async def test_an_objection_stands_until_the_files_change(crew, model):
@@ -43,7 +48,8 @@ async def test_an_objection_stands_until_the_files_change(crew, model):
     await lead.freeze("true")
     await lead.move("reviewing")
     await lead.do(launch("reviewer", "<<mute>>"))
-    assert len(model.of("mute")) == 2 and "No reviewer" in await lead.move("verifying")
+    assert len(model.of("mute")) == 2
+    assert "No reviewer" in await lead.move("verifying")
     await lead.do(launch("reviewer", "<<object>>"))
     await lead.do(launch("reviewer", "<<approve>>", name="second"))
     assert "it is wrong" in await lead.move("verifying")
@@ -51,7 +57,8 @@ async def test_an_objection_stands_until_the_files_change(crew, model):
     assert "No reviewer" in await lead.move("verifying")
     await lead.do(call("subagent", action="continue", name="second", message="Again."))
     await lead.do(call("subagent", action="wait", all=True))
-    assert "+fixed" in model.of("approve")[-1].last and "now done" in await lead.move("verifying")
+    assert "+fixed" in model.of("approve")[-1].last
+    assert "now done" in await lead.move("verifying")
 
 
 async def test_reruns_and_reworks_run_out_and_start_again_when_it_is_sent_back(closed, project):
@@ -67,14 +74,17 @@ async def test_reruns_and_reworks_run_out_and_start_again_when_it_is_sent_back(c
         await lead.freeze("false")
         assert "maxReworks" in await lead.move("planning")
         lead.say(verdict(True))
-        assert crew.node("lead").cwd in await crew.result("lead") and crew.node("lead").ok is False
+        assert crew.node("lead").cwd in await crew.result("lead")
+        assert crew.node("lead").ok is False
         assert len(crew.engine.squads.pipeline.failures()) == 1
 
         await crew.engine.handle(RejectMr("lead", "Try again."))
-        assert "Try again" in await lead.hear() and crew.node("lead").phase == "implementing"
+        assert "Try again" in await lead.hear()
+        assert crew.node("lead").phase == "implementing"
         assert "now planning" in await lead.move("planning")
         await crew.engine.handle(Stop("lead"))
-        assert crew.node("lead").phase == "aborted" and not crew.engine.squads.pipeline.failures()
+        assert crew.node("lead").phase == "aborted"
+        assert not crew.engine.squads.pipeline.failures()
 
 
 @pytest.mark.parametrize("ok,requests", [(True, 3), (False, 1)])
@@ -82,7 +92,8 @@ async def test_a_lead_that_ends_early_fails_until_that_is_withdrawn(crew, model,
     await crew.launch("centurion", model.part("hasty", [verdict(ok)]), "lead")
     await crew.result("lead")
     assert (len(model.of("hasty")), crew.node("lead").phase, crew.node("lead").ok) == (requests, "failed", False)
-    assert crew.engine.squads.pipeline.failures() and await crew.engine.squads.tidy() == []
+    assert crew.engine.squads.pipeline.failures()
+    assert await crew.engine.squads.tidy() == []
     await crew.engine.handle(Stop("lead"))
     assert not crew.engine.squads.pipeline.failures()
 
@@ -94,11 +105,15 @@ async def test_a_live_member_owns_its_files_and_holds_up_review_and_merges(crew,
     await lead.do(launch("worker", "<<write side.txt=1>>", name="side", worktree=True, verify=["test -f base.txt"]))
     api = Puppet(model, "api")
     await lead.do(launch("worker", api.cue, wait=False, name="api"))
-    assert "FORBIDDEN" in await lead.write("api/a.py", "") and "FORBIDDEN" not in await api.write("api/a.py", "")
-    assert "Still live: api" in await lead.move("reviewing") and "TARGET_BUSY" in await lead.mr("merge", "side")
+    assert "FORBIDDEN" in await lead.write("api/a.py", "")
+    assert "FORBIDDEN" not in await api.write("api/a.py", "")
+    assert "Still live: api" in await lead.move("reviewing")
+    assert "TARGET_BUSY" in await lead.mr("merge", "side")
     await lead.do(call("subagent", action="stop", name="api"))
-    assert "FORBIDDEN" not in await lead.write("api/a.py", "") and "root.lead.side" in await lead.move("reviewing")
-    assert "Merged" in await lead.mr("merge") and "now reviewing" in await lead.move("reviewing")
+    assert "FORBIDDEN" not in await lead.write("api/a.py", "")
+    assert "root.lead.side" in await lead.move("reviewing")
+    assert "Merged" in await lead.mr("merge")
+    assert "now reviewing" in await lead.move("reviewing")
     assert Path(crew.node("lead").cwd, "side.txt").exists()
 
 
@@ -119,7 +134,8 @@ async def test_giving_up_needs_a_note_and_stops_the_members(crew, model):
     lead = await crew.puppet("centurion", "lead")
     await lead.do(launch("scout", model.part("slow", [never()]), wait=False))
     assert "needs a `note`" in await lead.move("failed")
-    assert "No API" in await lead.move("failed", note="No API.") and crew.node("scout-0").status == "retired"
+    assert "No API" in await lead.move("failed", note="No API.")
+    assert crew.node("scout-0").status == "retired"
 
 
 async def test_a_slow_phase_mails_the_parent_and_stops_nothing(closed, project, model):
@@ -127,7 +143,8 @@ async def test_a_slow_phase_mails_the_parent_and_stops_nothing(closed, project, 
     async with closed.open() as crew:
         root = await crew.root()
         heard = await root.do(launch("centurion", model.part("slow", [never()])))
-        assert heard.count("past that phase's timeout") == 1 and crew.node("centurion-0").live
+        assert heard.count("past that phase's timeout") == 1
+        assert crew.node("centurion-0").live
 
 
 async def test_a_deleted_worktree_is_made_again_from_its_checkpoint(crew):
@@ -158,7 +175,8 @@ async def test_bootstrap_prepares_each_checkout_and_its_failure_is_rolled_back(c
         await crew.launch("worker", "<<approve>>", "late")
         await crew.result("late")
         (project.repo / "broken").unlink()
-        assert "worktreeBootstrap failed" in crew.node("late").reason and crew.is_tidy()
+        assert "worktreeBootstrap failed" in crew.node("late").reason
+        assert crew.is_tidy()
 
 
 async def test_launch_commands_run_in_place_with_a_limit_and_leave_no_process(closed, project):
@@ -166,7 +184,8 @@ async def test_launch_commands_run_in_place_with_a_limit_and_leave_no_process(cl
     async with closed.open() as crew:
         await crew.launch("helper", "<<approve>>", "h", verify=("cat notes.txt; setsid sleep 600 & sleep 600",))
         result = await crew.result("h")
-        assert "one\n[failed: it ran out of time (verifyCommandTimeoutMs)]" in result and crew.node("h").ok is False
+        assert "one\n[failed: it ran out of time (verifyCommandTimeoutMs)]" in result
+        assert crew.node("h").ok is False
         assert not [process for process in project.processes() if process.name() == "sleep"]
 
 
@@ -196,7 +215,8 @@ async def test_bytecode_is_not_delivered_and_a_writer_is_told_its_checks(project
 async def test_a_bootstrap_that_leaves_files_for_every_mr_fails_the_launch_by_name(project):
     project.configure(worktreeBootstrap="mkdir env; touch env/python")
     turn = await project.play([launch("worker", "<<kid>>"), say("ok")])
-    assert "worktreeBootstrap made env/" in turn.last and project.git("branch") == "* main"
+    assert "worktreeBootstrap made env/" in turn.last
+    assert project.git("branch") == "* main"
 
 
 async def test_the_diff_of_an_agent_in_the_users_checkout_has_its_new_files(project, model):
@@ -206,5 +226,6 @@ async def test_the_diff_of_an_agent_in_the_users_checkout_has_its_new_files(proj
     )
     await project.play([launch("helper", "<<kid>>"), say("ok")])
     patch = project.legion("diff", "helper-0").stdout
-    assert "+fresh" in patch and "+2" in patch
+    assert "+fresh" in patch
+    assert "+2" in patch
     assert project.git("status", "--porcelain").splitlines() == ["M notes.txt", "?? new.txt"]

@@ -84,7 +84,8 @@ class Tree(RuleBasedStateMachine):
     @invariant()
     def no_limit_is_passed_and_no_slot_leaks(self):
         running, limits = self.those("running"), self.limits
-        assert self.admission.active == set(running) and len(running) <= limits.active
+        assert self.admission.active == set(running)
+        assert len(running) <= limits.active
         assert sum(self.tickets[key].inprocess for key in running) <= (limits.inprocess_active or limits.active)
         for parent in (0, *self.tickets):
             counted = [self.tickets[k] for k in self.children(parent) if self.state[k] != "queued"]

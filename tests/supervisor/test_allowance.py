@@ -27,7 +27,8 @@ async def test_the_clock_stops_while_legion_checks_the_work(project, model):
         assert engine.supervisor.runs[1].context.allowance._timer is None
         checked.touch()
         await engine.until_quiet()
-    assert len(model.of("kid")) == 1 and "THE REPORT" in model.of("root")[-1].last
+    assert len(model.of("kid")) == 1
+    assert "THE REPORT" in model.of("root")[-1].last
 
 
 async def test_a_continued_child_is_not_told_that_its_old_time_is_up(project, model):
@@ -43,7 +44,8 @@ async def test_a_continued_child_is_not_told_that_its_old_time_is_up(project, mo
         allowance._time_is_up()
         await engine.until_quiet()
     assert "past its timeout" in model.of("root")[1].last
-    assert "NEW WORK" in model.of("kid")[-1].last and "time is up" not in model.of("kid")[-1].everything
+    assert "NEW WORK" in model.of("kid")[-1].last
+    assert "time is up" not in model.of("kid")[-1].everything
 
 
 async def test_a_held_clock_keeps_the_time_that_was_left(project, model):

@@ -22,7 +22,8 @@ async def test_it_warns_pauses_asks_and_goes_on(project, model, spender):
         await engine.handle(spender)
         assert "$4.00 of the $5.00" in (await ear.next(Notice, lambda notice: "spent" in notice.text)).text
         question = await ear.next(Question)
-        assert len(model.of("spender")) == 5 and {node.status for node in project.nodes().values()} == {"paused"}
+        assert len(model.of("spender")) == 5
+        assert {node.status for node in project.nodes().values()} == {"paused"}
         await engine.handle(Answer(question.key, question.choices[0]))
         await ear.root_settles()
     assert (project.view().cost, project.view().session.max_cost) == (pytest.approx(7), 10)

@@ -37,7 +37,8 @@ async def test_a_refusal_has_a_code_says_what_would_work_and_launches_nothing(pr
     project.role("strict", "spawnMode: inprocess")
     project.role("foreign", "kind: other")
     turn = await project.play([attempt, say("ok")])
-    assert turn.last.startswith(code) and hint in turn.last
+    assert turn.last.startswith(code)
+    assert hint in turn.last
     assert list(project.nodes()) == ["root"]
 
 
@@ -68,7 +69,8 @@ async def test_a_child_is_told_its_task_first_and_only_its_own_folder(project, m
     project.write(project.user / "subagents-child-context.md", "FOR CHILDREN")
     await project.play([launch("worker", "  <<done>> word for\nword"), say("ok")])
     turn, node = model.of("done")[0], project.nodes()["root.worker-0"]
-    assert turn.told[0].startswith("  <<done>> word for\nword") and node.spawn_mode == "rpc"
+    assert turn.told[0].startswith("  <<done>> word for\nword")
+    assert node.spawn_mode == "rpc"
     seen, unseen = (project.repo, node.cwd) if sandbox == "on" else (node.cwd, project.repo)
     assert f"Working directory: {seen}" in turn.system
     assert str(unseen) not in turn.system
@@ -90,14 +92,16 @@ async def test_blocking_launches_in_one_reply_run_together(project, model):
     model.part("left", [verdict().once(model.reached("right"))])
     model.part("right", [verdict().once(model.reached("left"))])
     turn = await project.play([launch("helper", "<<left>>") + launch("helper", "<<right>>"), say("ok")])
-    assert "root.helper-0 settled" in turn.last and "root.helper-1 settled" in turn.last
+    assert "root.helper-0 settled" in turn.last
+    assert "root.helper-1 settled" in turn.last
 
 
 async def test_with_no_memory_and_nobody_running_a_process_is_refused(project):
     project.configure(minFreeMemMb=10**9)
     project.role("forked", "spawnMode: rpc")
     turn = await project.play([launch("forked", "<<done>>"), launch("helper", "<<done>>"), say("ok")])
-    assert turn.told[1].startswith("INSUFFICIENT_MEMORY") and "settled: ok" in turn.told[2]
+    assert turn.told[1].startswith("INSUFFICIENT_MEMORY")
+    assert "settled: ok" in turn.told[2]
 
 
 async def test_with_no_memory_a_process_waits_for_those_that_run(project, model):
@@ -108,7 +112,8 @@ async def test_with_no_memory_a_process_waits_for_those_that_run(project, model)
     turn = await project.play(
         [launch("helper", "<<busy>>", wait=False), later, call("subagent", action="wait"), say("ok")]
     )
-    assert turn.told[2].startswith("Launched") and "failed] INSUFFICIENT_MEMORY" in turn.everything
+    assert turn.told[2].startswith("Launched")
+    assert "failed] INSUFFICIENT_MEMORY" in turn.everything
 
 
 async def test_a_process_gets_the_memory_that_the_last_running_agent_leaves(project, model, monkeypatch):
@@ -132,7 +137,9 @@ async def test_a_failed_child_retires_its_subtree_and_can_be_continued(project, 
     )
     again = call("subagent", action="continue", name="b", message="GO ON") + call("subagent", action="wait", name="b")
     turn = await project.play([launch("boss", "<<boss>>", name="b"), again, say("ok")])
-    assert "failed" in turn.told[1] and "no credit" in turn.told[1] and "settled: ok" in turn.told[2]
+    assert "failed" in turn.told[1]
+    assert "no credit" in turn.told[1]
+    assert "settled: ok" in turn.told[2]
     assert "root.b.helper-0 retired" in model.of("boss")[-1].last
 
 
@@ -150,7 +157,8 @@ async def test_past_max_turns_it_is_told_to_wrap_up_and_then_fails(project, mode
     model.part("endless", [call("ls")])
     turn = await project.play([launch("brief", "<<endless>>"), say("ok")])
     assert ["Wrap up" in turn.last for turn in model.of("endless")] == [False, False, True, False, False]
-    assert "failed" in turn.last and "2 turns" in turn.last
+    assert "failed" in turn.last
+    assert "2 turns" in turn.last
 
 
 async def test_past_its_timeout_it_fails(project, model, monkeypatch):
@@ -169,7 +177,8 @@ async def test_stopping_everyone_starts_none_of_the_queued(project, model):
         await asyncio.to_thread(model.wait_for, "stuck")
         await engine.handle(Stop())
         await engine.until_quiet()
-    assert len(model.of("stuck")) == 1 and model.of("root")[-1].everything.count("retired] stopped by the user") == 3
+    assert len(model.of("stuck")) == 1
+    assert model.of("root")[-1].everything.count("retired] stopped by the user") == 3
 
 
 async def test_only_its_parent_controls_a_node(project, model):
@@ -179,7 +188,8 @@ async def test_only_its_parent_controls_a_node(project, model):
     model.part("boss", [launch("helper", "<<low>>", name="low"), verdict()])
     meddle = call("subagent", action="stop", name="low").once(model.reached("low"))
     turn = await project.play([launch("boss", "<<boss>>", wait=False), meddle, lambda _: gate.set() or say("ok")])
-    assert turn.told[2].startswith("FORBIDDEN") and project.nodes()["root.boss-0.low"].status == "settled"
+    assert turn.told[2].startswith("FORBIDDEN")
+    assert project.nodes()["root.boss-0.low"].status == "settled"
 
 
 async def test_a_teammate_keeps_its_context_until_released_and_its_name_until_shut_down(project, model):
@@ -200,7 +210,8 @@ async def test_a_teammate_keeps_its_context_until_released_and_its_name_until_sh
         ("third", 0),
         ("fourth", 0),
     ]
-    assert turn.told[4].startswith("NAME_TAKEN") and "FOR THE OLD ONE" not in model.of("pat")[-1].everything
+    assert turn.told[4].startswith("NAME_TAKEN")
+    assert "FOR THE OLD ONE" not in model.of("pat")[-1].everything
     assert [node.teammate for node in project.view().nodes.values()] == [None, "gone", "member"]
 
 
@@ -209,7 +220,8 @@ async def test_shutdown_gives_the_last_notice_before_the_name_is_used_again(proj
     model.part("new", [verdict()])
     anew = call("subagent", action="shutdown", name="bob") + launch("helper", "<<new>>", name="bob")
     turn = await project.play([launch("helper", "<<old>>", wait=False, name="bob"), anew, say("ok")])
-    assert turn.last.count("retired") == 1 and turn.last.index("retired") < turn.last.index("settled")
+    assert turn.last.count("retired") == 1
+    assert turn.last.index("retired") < turn.last.index("settled")
 
 
 async def test_status_lists_the_live_and_the_newest_and_counts_the_rest(project, model, monkeypatch):
@@ -221,10 +233,8 @@ async def test_status_lists_the_live_and_the_newest_and_counts_the_rest(project,
         [first, many, call("subagent", action="status"), call("subagent", action="stop", all=True), say("ok")]
     )
     listed = model.of("root")[3].last
-    assert (
-        re.findall(r"(?m)^root\.(\S+)", listed) == ["slow", "helper-4", "helper-5"]
-        and "Not listed: 4 settled." in listed
-    )
+    assert re.findall(r"(?m)^root\.(\S+)", listed) == ["slow", "helper-4", "helper-5"]
+    assert "Not listed: 4 settled." in listed
 
 
 async def test_agents_of_a_role_share_the_start_of_their_prompt_which_is_stored_once(project, model):

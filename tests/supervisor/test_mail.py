@@ -23,7 +23,8 @@ async def test_info_waits_until_the_reader_would_end(project, model):
     model.part("bob", [call("ls").once(model.reached("ann", step=1)), verdict(True, "first"), verdict(True, "again")])
     turn = await project.play([pair("ann", "bob"), say("ok")])
     assert ["BY THE WAY" in told for told in model.of("bob")[-1].told] == [False, False, True]
-    assert "give it again" in model.of("bob")[-1].last and "again" in turn.last
+    assert "give it again" in model.of("bob")[-1].last
+    assert "again" in turn.last
 
 
 async def test_a_question_that_is_read_and_ignored_frees_its_sender(project, model):
@@ -60,13 +61,15 @@ async def test_a_question_to_a_queued_sibling_does_not_hold_up_its_start(project
     model.part("ann", [mail("bob", "WHICH?", kind="question"), verdict()])
     model.part("bob", [verdict()])
     await project.play([pair("ann", "bob"), say("ok")])
-    assert "when it starts" in model.of("ann")[-1].last and "WHICH?" in model.of("bob")[0].last
+    assert "when it starts" in model.of("ann")[-1].last
+    assert "WHICH?" in model.of("bob")[0].last
 
 
 async def test_one_bad_recipient_sends_nothing(project, model):
     model.part("kid", [mail(["parent", "ghost"], "SECRET"), verdict()])
     turn = await project.play([launch("helper", "<<kid>>"), say("ok")])
-    assert model.of("kid")[-1].last.startswith("RECIPIENT_NOT_FOUND") and "SECRET" not in turn.everything
+    assert model.of("kid")[-1].last.startswith("RECIPIENT_NOT_FOUND")
+    assert "SECRET" not in turn.everything
 
 
 async def test_mail_across_squads_names_whom_to_relay_through(project, model):
@@ -74,7 +77,8 @@ async def test_mail_across_squads_names_whom_to_relay_through(project, model):
     model.part("low", [verdict()])
     model.part("boss", [launch("helper", "<<low>>", name="low"), verdict()])
     turn = await project.play([launch("boss", "<<boss>>"), mail("low"), call("legion_tree", scope="tree"), say("ok")])
-    assert turn.told[2].startswith("FORBIDDEN") and "through root.boss-0." in turn.told[2]
+    assert turn.told[2].startswith("FORBIDDEN")
+    assert "through root.boss-0." in turn.told[2]
     assert turn.last.splitlines()[2] == "root.boss-0.low role=helper status=settled phase=- model=test/main depth=2"
 
 
@@ -85,15 +89,19 @@ async def test_size_and_rate_are_limited(project, model):
     )
     await project.play([launch("helper", "<<kid>>"), say("ok")])
     told = model.of("kid")[-1].told
-    assert told[1].startswith("BODY_TOO_LARGE") and "write a file" in told[2] and told[4].startswith("RATE_LIMITED")
+    assert told[1].startswith("BODY_TOO_LARGE")
+    assert "write a file" in told[2]
+    assert told[4].startswith("RATE_LIMITED")
 
 
 async def test_an_ended_child_wakes_only_for_its_parents_urgent_mail(project, model):
     model.part("kid", [verdict()])
     urgent = mail("kid", "NOW", urgency="action-needed") + call("subagent", action="wait")
     turn = await project.play([launch("helper", "<<kid>>", name="kid"), mail("kid", "LATER"), urgent, say("ok")])
-    assert "Held for root.kid" in turn.told[2] and "settled" in turn.last
-    assert len(model.of("kid")) == 2 and all(word in model.of("kid")[1].last for word in ("LATER", "NOW"))
+    assert "Held for root.kid" in turn.told[2]
+    assert "settled" in turn.last
+    assert len(model.of("kid")) == 2
+    assert all(word in model.of("kid")[1].last for word in ("LATER", "NOW"))
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -177,4 +185,5 @@ async def test_an_answer_is_read_even_if_the_tree_pauses_as_it_comes(project, mo
 async def test_a_child_may_answer_its_parents_question_in_its_result(project, model):
     model.part("kid", [verdict(), verdict(True, "THE ANSWER")])
     turn = await project.play([launch("helper", "<<kid>>", name="kid"), mail("kid", kind="question"), say("ok")])
-    assert "THE ANSWER" in turn.last and "not answered" not in turn.last
+    assert "THE ANSWER" in turn.last
+    assert "not answered" not in turn.last

@@ -44,7 +44,9 @@ async def test_a_long_result_is_cut_and_can_be_collected(project, model):
     turn = await project.play(
         [launch("helper", "<<wordy>>", name="w"), call("subagent", action="collect", name="w"), say("ok")]
     )
-    assert "THE-END" not in turn.told[1] and '"collect"' in turn.told[1] and len(turn.told[1]) < 4400
+    assert "THE-END" not in turn.told[1]
+    assert '"collect"' in turn.told[1]
+    assert len(turn.told[1]) < 4400
     assert "THE-END" in turn.told[2]
 
 
@@ -63,7 +65,8 @@ async def test_a_result_that_a_wait_gave_is_not_sent_again(project, model):
     model.part("child", [say("THE-RESULT ") + verdict()])
     wait = call("subagent", action="wait", name="c")
     turn = await project.play([launch("helper", "<<child>>", name="c"), wait, say("ok")])
-    assert turn.everything.count("THE-RESULT") == 1 and "collect" in turn.last
+    assert turn.everything.count("THE-RESULT") == 1
+    assert "collect" in turn.last
 
 
 async def test_a_continued_child_is_shown_the_check_that_it_failed_and_can_be_waited_for(project, model):

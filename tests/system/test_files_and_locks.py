@@ -17,7 +17,9 @@ def test_an_atomic_write_keeps_the_mode_and_a_link(tmp_path):
     file.chmod(0o751)
     link.symlink_to(file)
     write_atomic(link, b"new", durable=True)
-    assert link.is_symlink() and file.read_text() == "new" and file.stat().st_mode & 0o777 == 0o751
+    assert link.is_symlink()
+    assert file.read_text() == "new"
+    assert file.stat().st_mode & 0o777 == 0o751
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -28,15 +30,20 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
 
 
 def test_within_goes_by_whole_names():
-    assert within("/a/b", "/a") and within("/a", "/a") and within("/a", "/") and not within("/ab", "/a")
+    assert within("/a/b", "/a")
+    assert within("/a", "/a")
+    assert within("/a", "/")
+    assert not within("/ab", "/a")
 
 
 def test_a_lock_is_seen_by_its_own_process(tmp_path):
     path = tmp_path / "lock"
-    assert holder(path) is None and holder(tmp_path / "no/lock") is None
+    assert holder(path) is None
+    assert holder(tmp_path / "no/lock") is None
     with acquire(path):
         path.read_text()  # this would drop a POSIX record lock
-        assert holder(path) == holder(path) == os.getpid() and acquire(path) is None
+        assert holder(path) == holder(path) == os.getpid()
+        assert acquire(path) is None
     assert holder(path) is None
 
 
@@ -45,7 +52,8 @@ def test_a_lock_dies_with_its_process(tmp_path):
     path = tmp_path / "lock"
     with subprocess.Popen([sys.executable, "-c", code, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
-        assert holder(path) == other.pid and acquire(path) is None
+        assert holder(path) == other.pid
+        assert acquire(path) is None
         other.kill()
     assert holder(path) is None
     acquire(path).release()

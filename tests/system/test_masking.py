@@ -91,8 +91,11 @@ def test_keys_at_both_cuts_are_masked_in_the_text_and_the_spill_file(tmp_path):
     whole = "." * (HEAD - 15) + KEY + "." * 100_000 + KEY + "." * (TAIL - 15)
     text = captured(tmp_path, *(whole[at : at + 7001].encode() for at in range(0, len(whole), 7001)))
     (spill,) = tmp_path.iterdir()
-    assert KEY[:10] not in text and KEY[-10:] not in text and f"All of it is in {spill}" in text
-    assert spill.read_text() == mask(whole, [KEY]) and spill.stat().st_mode & 0o777 == 0o600
+    assert KEY[:10] not in text
+    assert KEY[-10:] not in text
+    assert f"All of it is in {spill}" in text
+    assert spill.read_text() == mask(whole, [KEY])
+    assert spill.stat().st_mode & 0o777 == 0o600
 
 
 def test_the_spill_file_is_bounded(tmp_path, monkeypatch):
@@ -110,7 +113,9 @@ def test_output_that_is_not_text_stays_under_the_cap(tmp_path):
 def test_output_survives_a_spill_folder_that_cannot_be_made(tmp_path):
     (tmp_path / "file").touch()
     text = captured(tmp_path / "file/spill", b"start", b"." * 99_000, b"end")
-    assert text.startswith("start") and text.endswith("end") and "cut here]" in text
+    assert text.startswith("start")
+    assert text.endswith("end")
+    assert "cut here]" in text
 
 
 @pytest.mark.parametrize("step", [1, 2, 7, 1000])

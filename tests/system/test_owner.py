@@ -28,11 +28,16 @@ async def test_a_sweep_ends_one_agents_processes_however_they_detach(owner, shel
     mine = await linger(shell, how)
     await until(lambda: psutil.Process(mine).name() == "sleep")
     others = [await linger(replace(shell, tag=owner.tag(name))) for name in ("agent2", "agent two")]
-    assert started_by_agent(mine, owner.token) and started_by_agent(mine) and not started_by_agent(mine, "another")
-    assert await Owner().sweep() and alive(mine)
+    assert started_by_agent(mine, owner.token)
+    assert started_by_agent(mine)
+    assert not started_by_agent(mine, "another")
+    assert await Owner().sweep()
+    assert alive(mine)
     assert await owner.sweep("agent")
-    assert not alive(mine) and all(map(alive, others))
-    assert await owner.sweep() and not any(map(alive, others))
+    assert not alive(mine)
+    assert all(map(alive, others))
+    assert await owner.sweep()
+    assert not any(map(alive, others))
 
 
 @pytest.mark.parametrize("force", [False, True])
@@ -42,21 +47,25 @@ async def test_term_comes_before_kill_unless_forced(owner, shell, work, force):
     )
     pid = await pid_in(work / "pid")
     assert await owner.sweep("agent", force=force)
-    assert not alive(pid) and (work / "termed").exists() != force
+    assert not alive(pid)
+    assert (work / "termed").exists() != force
 
 
 async def test_an_outer_legion_sweeps_what_an_inner_one_started(owner, shell):
     pid = await linger(replace(shell, env=tagged(shell.env, shell.tag), tag=Owner().tag("inner")))
     await until(lambda: psutil.Process(pid).name() == "sleep")
-    assert await owner.sweep("agent") and not alive(pid)
+    assert await owner.sweep("agent")
+    assert not alive(pid)
 
 
 async def test_a_tag_in_the_environment_is_enough_and_spares_the_engines_session(owner, shell):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
         with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=tagged(shell.env, shell.tag)) as child:
             await until(lambda: census.from_psutil(child.pid).tags == [shell.tag])
-            assert await owner.sweep() and not alive(child.pid)
-        assert alive(bystander.pid) and census.from_psutil(child.pid) is None
+            assert await owner.sweep()
+            assert not alive(child.pid)
+        assert alive(bystander.pid)
+        assert census.from_psutil(child.pid) is None
 
 
 async def test_concurrent_sweeps_share_a_scan(owner, monkeypatch):
@@ -70,7 +79,8 @@ async def test_a_reused_pid_is_not_signalled(shell):
     process = census.look_up(await linger(shell))
     earlier = replace(process, started=process.started - 1)
     census.send_signal(earlier, 9)
-    assert not census.is_running(earlier) and census.is_running(process)
+    assert not census.is_running(earlier)
+    assert census.is_running(process)
 
 
 def test_a_family_is_descendants_and_session_mates_but_never_the_users_processes():

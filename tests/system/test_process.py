@@ -44,7 +44,8 @@ async def test_a_background_process_neither_holds_the_call_nor_dies_of_writing(s
 async def test_a_timeout_ends_the_group_even_if_it_ignores_term(shell, monkeypatch):
     monkeypatch.setattr(spawn, "GRACE", 0.2)
     finished = await run_shell("trap '' TERM; sleep 600 & echo $!; wait", shell, 0.7)
-    assert finished.timed_out and finished.code == 124
+    assert finished.timed_out
+    assert finished.code == 124
     await until(lambda: not alive(int(finished.output)))
 
 
@@ -54,7 +55,9 @@ async def test_cancelling_gives_a_command_time_to_clean_up(shell, work):
     pid = await pid_in(work / "pid")
     running.cancel()
     await asyncio.wait([running])
-    assert running.cancelled() and not alive(pid) and (work / "cleaned").exists()
+    assert running.cancelled()
+    assert not alive(pid)
+    assert (work / "cleaned").exists()
 
 
 async def test_cancelling_ends_a_part_that_made_a_process_group_of_its_own(shell, work):
@@ -75,7 +78,8 @@ async def test_updates_are_the_masked_tail(shell):
         pass
     running.cancel()
     await asyncio.wait([running])
-    assert tail.endswith(f"9999\n{MASK} ") and len(tail) <= 4000
+    assert tail.endswith(f"9999\n{MASK} ")
+    assert len(tail) <= 4000
 
 
 async def test_what_cannot_start_says_why_and_leaks_nothing(shell, work):

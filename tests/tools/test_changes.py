@@ -35,7 +35,8 @@ async def test_an_edit_keeps_every_other_byte_and_the_mode(ok, work, before, cha
     file.write_bytes(before)
     file.chmod(0o750)
     await ok("edit", path="f", edits=change)
-    assert file.read_bytes() == after and file.stat().st_mode & 0o777 == 0o750
+    assert file.read_bytes() == after
+    assert file.stat().st_mode & 0o777 == 0o750
 
 
 NOISE = st.text("ab\r\n", max_size=12)
@@ -113,7 +114,8 @@ async def test_writes_stay_in_the_workspace_and_out_of_git(refused, work, tmp_pa
 async def test_the_user_may_allow_a_write_elsewhere_but_not_in_git(executor, work):
     call = ToolCall("1", "write", {"file_path": "../out", "content": "x"})
     assert not (await executor.run(call, print, access="outside")).is_error
-    assert written_path(call, str(work)) == work.parent / "out" and (work.parent / "out").read_text() == "x"
+    assert written_path(call, str(work)) == work.parent / "out"
+    assert (work.parent / "out").read_text() == "x"
     call = ToolCall("1", "write", {"path": "../.git/config", "content": "x"})
     assert (await executor.run(call, print, access="outside")).is_error
 
@@ -154,7 +156,8 @@ def test_a_diff_has_true_line_numbers_and_a_bound():
     old = "".join(f"{number}\n" for number in range(1, 30_000))
     hunks = [line for line in diff("f", old, old.replace("\n500\n", "\nx\ny\n")).split("\n") if "@@" in line]
     assert hunks == ["@@ -497,7 +497,8 @@"]
-    assert len(diff("f", "", old)) < MAX_DIFF + 100 and len(diff("f", old, old.replace("1", "2"))) < MAX_DIFF + 100
+    assert len(diff("f", "", old)) < MAX_DIFF + 100
+    assert len(diff("f", old, old.replace("1", "2"))) < MAX_DIFF + 100
 
 
 async def test_edits_of_a_large_file_at_once_all_land(ok, work):

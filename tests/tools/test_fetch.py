@@ -76,7 +76,8 @@ async def test_a_page_comes_as_text(ok, site, allowed):
     assert await ok("fetch", url=f"{site.url}/latin") == f"café {MASK}"
     assert "binary file" in await ok("fetch", url=f"{site.url}/binary")
     text = await ok("fetch", url=f"{site.url}/long")
-    assert 49_000 < len(text) <= 50_000 and "cut here" in text
+    assert 49_000 < len(text) <= 50_000
+    assert "cut here" in text
 
 
 async def test_every_redirect_is_checked(refused, site, monkeypatch):

@@ -102,14 +102,18 @@ async def test_one_server_serves_the_tree_and_a_child_has_what_its_card_lists(pr
         ]
     )
     _, environment, flood, mistaken, resources, *_ = turn.told
-    assert "mcp__sample__add" in turn.tools and "mcp__sample__token" not in turn.tools
+    assert "mcp__sample__add" in turn.tools
+    assert "mcp__sample__token" not in turn.tools
     assert "Adds numbers." in turn.system
-    assert "TEST_KEY" not in environment and KEY not in environment
-    assert "SERVICE_TOKEN=[masked key]" in environment and project.repo.as_uri() in environment
+    assert "TEST_KEY" not in environment
+    assert KEY not in environment
+    assert "SERVICE_TOKEN=[masked key]" in environment
+    assert project.repo.as_uri() in environment
     assert len(flood.splitlines()) < 2005
     assert Path(re.search(r"All of it is in (.*)\]", flood)[1]).read_text().endswith("line 49999")
     assert "valid integer" in mistaken
-    assert "notes://today" in resources and "Buy milk." in resources
+    assert "notes://today" in resources
+    assert "Buy milk." in resources
     assert "data:image/png;base64" in str(turn.messages)
     assert mcp_tools(model.of("adder")[-1]) == ["mcp__sample__add"]
     assert model.of("adder")[-1].last == "5\n"
@@ -156,7 +160,8 @@ async def test_a_server_that_dies_or_hangs_fails_one_call(project, model):
 
     steps = [call("mcp__sample__die"), call("mcp__sample__plod"), kill_then_add, call("mcp__sample__hang"), say("done")]
     _, died, plodded, added, hung = (await project.play(steps)).told
-    assert died.startswith("MCP_LOST") and "out of cheese" in died
+    assert died.startswith("MCP_LOST")
+    assert "out of cheese" in died
     assert (plodded, added) == ("arrived\n", "2\n")
     assert hung.startswith("MCP_TIMEOUT")
     assert not project.processes()
@@ -172,7 +177,8 @@ async def test_a_reconnect_gets_a_new_token_and_leaves_one_server(project, model
         assert "anyOf" not in str(model.of("root")[0].body["tools"][-1])  # OpenAI would refuse every request
         token.write_text("second")
         state, _ = await asyncio.gather(engine.handle(Prompt("/mcp reconnect my__notes")), ask(engine, "add"))
-        assert state == "my__notes: 4 tools" and model.of("root")[-1].last == "3\n"
+        assert state == "my__notes: 4 tools"
+        assert model.of("root")[-1].last == "3\n"
         assert [line.split()[2] for line in notes(project)] == ["first", "second"]
 
 
@@ -188,7 +194,8 @@ async def test_a_reload_in_mid_turn_changes_only_the_tools_that_it_hides(project
         await engine.until_quiet()
         assert "3 tools" in await engine.handle(Prompt("/mcp"))
     added, hidden = model.of("root")[-1].last.splitlines()
-    assert added == "3" and "UNKNOWN_TOOL" in hidden
+    assert added == "3"
+    assert "UNKNOWN_TOOL" in hidden
 
 
 async def test_a_reconnect_frees_a_call_that_hangs(project, model):
@@ -218,7 +225,8 @@ async def test_no_part_of_a_token_is_in_the_words_of_a_failure(project, model, m
         await ask(engine, model.part("root", [call("mcp__noisy__die"), say("done")]))
         said = await engine.handle(Prompt("/mcp")) + model.of("root")[-1].last + str(engine.setup.warnings())
     assert "hush" not in said
-    assert "padded: it answers 404" in said and "must be one line" in said
+    assert "padded: it answers 404" in said
+    assert "must be one line" in said
 
 
 @pytest.fixture
@@ -270,7 +278,9 @@ async def test_a_sign_in_lasts_is_refreshed_and_can_be_ended(project, model, web
         for name in ("own", "web"):
             assert re.fullmatch(rf"{name}: \d+ tools", await engine.handle(Prompt(f"/mcp login {name}")))
         assert await abandoned == ""
-        assert "/authorization?" in heard[-2] and "scope=notes" in heard[-2] and "%2Fback" in heard[-2]
+        assert "/authorization?" in heard[-2]
+        assert "scope=notes" in heard[-2]
+        assert "%2Fback" in heard[-2]
         with pytest.raises(Refusal, match="web, own"):
             await engine.handle(Prompt("/mcp login nobody"))
     async with project.engine() as engine:

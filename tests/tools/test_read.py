@@ -34,7 +34,8 @@ async def test_following_the_notes_reads_every_line_once(ok, work, width):
     while offset:
         page = await ok("read", path="f", offset=offset)
         text, _, note = page.partition("\n\n")
-        assert len(page.encode()) <= 50_000 and text.count("\n") < 2000
+        assert len(page.encode()) <= 50_000
+        assert text.count("\n") < 2000
         seen += text.split("\n")
         offset = note and re.search(r"offset=(\d+)", note)[1]
     assert seen == lines
@@ -53,7 +54,9 @@ async def test_offset_and_limit(ok, refused, work):
 async def test_a_long_line_is_cut_after_it_is_masked(ok, work):
     (work / "f").write_text("." * (MAX_BYTES - 15) + KEY + "." * 500_000 + "\nnext")
     text = await ok("read", path="f")
-    assert MASK in text and KEY[:10] not in text and "offset=2" in text
+    assert MASK in text
+    assert KEY[:10] not in text
+    assert "offset=2" in text
     assert await ok("read", path="f", offset=2) == "next"
 
 

@@ -67,7 +67,10 @@ async def test_bad_searches_say_why(refused, work):
 async def test_grep_is_capped_and_masks_before_it_cuts(ok, work):
     (work / "many").write_text(f"hit{'.' * 482}{KEY}{'.' * 200_000}\n" + f"hit{'.' * 99}\n" * 5000)
     text = await ok("grep", pattern="hit", limit=3)
-    assert text.count("many:") == 3 and "Raise limit" in text and MASK in text and KEY[:10] not in text
+    assert text.count("many:") == 3
+    assert "Raise limit" in text
+    assert MASK in text
+    assert KEY[:10] not in text
     assert len((await ok("grep", pattern="hit", limit=99_999)).encode()) <= 50_000
 
 

@@ -18,7 +18,8 @@ async def test_bad_calls_are_answered(executor, refused):
     assert "`path`" in await refused("read")
     assert "timeout" in await refused("bash", command="true", timeout="soon")
     result = await executor.run(ToolCall("1", "ls", {}, malformed="Not JSON"), print)
-    assert result.is_error and "Not JSON" in result.content[0].text
+    assert result.is_error
+    assert "Not JSON" in result.content[0].text
 
 
 async def test_bash_says_how_a_command_ended(ok, refused):
@@ -29,7 +30,9 @@ async def test_bash_says_how_a_command_ended(ok, refused):
 
 async def test_a_flood_gives_both_ends_and_a_file_that_read_can_page(ok):
     text = await ok("bash", command="seq 300000")
-    assert text.startswith("1\n2\n") and text.endswith("300000\n") and len(text) <= 50_000
+    assert text.startswith("1\n2\n")
+    assert text.endswith("300000\n")
+    assert len(text) <= 50_000
     spill = text.partition("All of it is in ")[2].partition("]")[0]
     assert (await ok("read", path=spill, offset=150_000, limit=1)).startswith("150000\n")
 

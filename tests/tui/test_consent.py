@@ -28,7 +28,8 @@ async def test_a_second_key_or_click_does_not_answer_the_next_question(monkeypat
         slow_to_react(monkeypatch)
         await click(pilot, "y  yes")
         await press(pilot, "enter", "escape", "y", "enter")
-        assert fake.sent_of(cmd.Answer) == [cmd.Answer(1, "no")] and pilot.app.home.prompt.draft.text == "y"
+        assert fake.sent_of(cmd.Answer) == [cmd.Answer(1, "no")]
+        assert pilot.app.home.prompt.draft.text == "y"
         slow_to_react(monkeypatch, 0)
         await press(pilot, "y", "enter")
         await until(pilot, lambda: cmd.Answer(2, "yes") in fake.sent)
@@ -103,7 +104,8 @@ async def test_an_answer_that_is_being_typed_outlasts_its_question(monkeypatch):
         app.fake.push(Removed("question", 1))
         await press(pilot)
         await press(pilot, *"my own", "enter")
-        assert not app.fake.sent_of(cmd.MergeMr) and not app.fake.sent_of(cmd.Answer)
+        assert not app.fake.sent_of(cmd.MergeMr)
+        assert not app.fake.sent_of(cmd.Answer)
         await press(pilot, "escape", "up")
         assert app.home.prompt.draft.text == "use my own"
 

@@ -38,7 +38,8 @@ def harmless(text):
 @given(TEXTS, st.integers(20, 90))
 def test_markdown_is_harmless_and_fits(text, width):
     for row in markdown(text, PALETTE, width):
-        assert harmless(plain(row)) and "\n" not in plain(row)
+        assert harmless(plain(row))
+        assert "\n" not in plain(row)
         assert width_of(row) <= width or ">" in text or "- " in text or "1." in text  # nesting may outgrow a row
 
 

@@ -123,7 +123,8 @@ async def test_a_plan_stays_in_the_transcript_and_ends_the_welcome():
     async with staged(recordings.empty()) as pilot:
         await perform(pilot, lambda pilot: enter(pilot, "/plan Add export"), lambda pilot: enter(pilot, "/skill:x y"))
         assert "❯ /plan Add export" in shown(pilot.app)
-        assert "waiting" not in shown(pilot.app) and "skill" not in shown(pilot.app)
+        assert "waiting" not in shown(pilot.app)
+        assert "skill" not in shown(pilot.app)
         pilot.app.fake.push(replace(pilot.app.view.nodes[ROOT], key=1, id="root.plan", parent=ROOT, depth=1))
         await until(pilot, lambda: "Say what you want built" not in shown(pilot.app))
 

@@ -270,7 +270,8 @@ async def test_long_results_output_and_notes_are_laid_out_off_the_loop(monkeypat
         pilot.app.home.note(log)
         await perform(pilot)
         assert shown(pilot.app).count("WORD") > 7000
-    assert threads and threading.main_thread() not in threads
+    assert threads
+    assert threading.main_thread() not in threads
 
 
 async def test_the_persona_setup_box_names_the_personas():
