@@ -145,6 +145,20 @@ async def test_a_yes_to_git_lasts_for_the_run_and_an_edit_that_is_asked_about_re
     assert "The user refused" in model.of("root")[-1].last
 
 
+@pytest.mark.parametrize("start", ["git status", "git switch -c new", "git checkout --orphan new"])
+async def test_a_commit_that_holds_a_secret_is_taken_off_its_branch(project, model, start):
+    await need_bubblewrap()
+    project.write(".env", "API_KEY=DUMMY-IN-DOTENV\n")
+    project.write("work", "done\n")
+    careless = sh(f"{start} && git add -A && git commit -m careless")
+    careful = sh("git rm --cached .env && git commit -m careful")
+    await project.play([careless, careful, say("done")], allow=("LocalGit",))
+    assert ".env holds the value of one of the user's secrets" in model.turns[1].last
+    assert project.git("show", "HEAD:work") == "done"
+    assert "DUMMY" not in project.git("log", "--all", "--patch")
+    assert "DUMMY" in project.read(".env")
+
+
 async def test_plan_mode_changes_nothing_with_the_sandbox_off(project):
     project.configure(sandbox="off")
     await project.play([sh("echo x > notes.txt"), say("done")], permission_mode="plan")

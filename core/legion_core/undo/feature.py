@@ -130,7 +130,15 @@ class UndoFeature(Feature):
             return None
         if call.name != "bash" or not self.supervisor.shells.confines:  # as for the tool of an extension of Pi's
             return self.supervisor.snapshots.keeping(node)
-        return self.supervisor.snapshots.keeping(node, access=self._accesses.pop((node.key, call.id), "confined"))
+        access = self._accesses.pop((node.key, call.id), "confined")
+        return self._around_git(node) if access == "git" else self.supervisor.snapshots.keeping(node, access=access)
+
+    @asynccontextmanager
+    async def _around_git(self, node: Node) -> AsyncIterator[None]:
+        from legion_core.undo.commits import without_secrets
+
+        async with self.supervisor.snapshots.keeping(node, access="git"), without_secrets(self.supervisor):
+            yield
 
     def _is_in_checkout(self, node: Node) -> bool:
         return self.tree.assignments[node.key].workspace == self.supervisor.session.project
