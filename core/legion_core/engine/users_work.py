@@ -4,7 +4,7 @@ import os
 
 from legion_core.evidence.grading import line_of
 from legion_core.evidence.results import Batch
-from legion_core.git.repository import Commit, Repository
+from legion_core.git.repository import Commit, NoGit, Repository
 from legion_core.git.uncommitted import start_from
 from legion_core.merging.errands import VERDICT, Errand
 from legion_core.merging.records import Change, Job
@@ -28,8 +28,8 @@ async def check_work(pipeline: Pipeline, command: CheckWork) -> CheckReport:
     try:
         repository = await jobs.repository()
         head, _ = await repository.head()
-    except Refusal as refusal:
-        raise Refusal(refusal.code, refusal.message.replace("A worktree", "Checking your work", 1)) from None
+    except NoGit as refusal:
+        raise Refusal(refusal.code, f"Checking your work needs {refusal.lack}") from None
     start = await start_from(repository, head)
     if command.grade:
         subject, change = await _change(repository, head, start.base, command.ref)

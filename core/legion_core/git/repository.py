@@ -18,6 +18,12 @@ from legion_core.system.files import StrPath
 HEADS = "refs/heads/"
 
 
+class NoGit(Refusal):
+    def __init__(self, lack: str) -> None:
+        super().__init__("NO_GIT", f"A worktree needs {lack}")
+        self.lack = lack  # for a caller that needs it for something else
+
+
 class Commit(Struct, frozen=True):
     id: str
     tree: str
@@ -52,13 +58,13 @@ class Repository:
         try:
             version = await git("version")
         except GitError as error:
-            raise Refusal("NO_GIT", f"A worktree needs git. {error.message}") from None
+            raise NoGit(f"git. {error.message}") from None
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < MINIMUM:
-            raise Refusal("NO_GIT", f"A worktree needs git {MINIMUM[0]}.{MINIMUM[1]} or newer, and this is {version}.")
+            raise NoGit(f"git {MINIMUM[0]}.{MINIMUM[1]} or newer, and this is {version}.")
         places = ("--show-toplevel", "--git-dir", "--git-common-dir")
         done = await git.attempt("rev-parse", "--path-format=absolute", *places)
         if done.code:
-            raise Refusal("NO_GIT", f"A worktree needs a git repository, and {folder} is not in one: {output_of(done)}")
+            raise NoGit(f"a git repository, and {folder} is not in one: {output_of(done)}")
         top, git_dir, common = (Path(os.fsdecode(line)) for line in done.stdout.splitlines())
         return cls(git.at(top), git_dir, common, spared_env)
 
@@ -98,7 +104,7 @@ class Repository:
         """The user's commit, and their branch: None if detached, and during a rebase the one being rebased."""
         found = await self.git.ask("rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD", "--")
         if found is None:
-            raise Refusal("NO_GIT", "A worktree needs a commit to start from, and this branch has none. Make one.")
+            raise NoGit("a commit to start from, and this branch has none. Make one.")
         commit, tree, ref = found.split("\n")[:3]
         return Commit(commit, tree), ref.removeprefix(HEADS) if ref != "HEAD" else rebasing(self.git_dir)
 

@@ -10,12 +10,10 @@ from legion_core.protocol import commands
 from legion_core.protocol.comments import Comment
 from legion_core.protocol.describe_mr import mr_listing, review_text
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.records import Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
 from legion_core.squads.feature import Squads
 from legion_core.supervisor.arguments import refuse_ignored
 from legion_core.supervisor.feature import Call, Draft, Feature, tree_tool
-from legion_core.supervisor.supervisor import Outcome
 
 if TYPE_CHECKING:
     from legion_core.squads.following import Following
@@ -79,13 +77,6 @@ class MrCommands(Feature):
 
     def offer(self, draft: Draft) -> list[str]:
         return ["legion_mr"] if draft.launches and not draft.launch.bare else []
-
-    async def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
-        if node.phase == "done":
-            from legion_core.merging.edits import note_leftovers
-
-            await note_leftovers(self.pipeline.jobs, self.pipeline.jobs.all[node.key])
-        return outcome
 
     async def _handle(self, call: Call, given: Handle) -> ToolResult:
         refuse_ignored(given, given.action, _TAKES[given.action])

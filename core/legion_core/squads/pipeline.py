@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from legion_core.merging.comments import Comments
+from legion_core.merging.edits import note_leftovers
 from legion_core.merging.foresight import Foresight
 from legion_core.merging.gate import Gate, forget_refusals
 from legion_core.merging.helpers import Helpers
@@ -140,7 +141,10 @@ class Pipeline(Feature):
 
     async def conclude(self, node: Node, outcome: Outcome) -> Outcome | str:
         job = self.jobs.all.get(node.key)
-        return await self.delivery.conclude(job, outcome) if job else outcome
+        concluded = await self.delivery.conclude(job, outcome) if job else outcome
+        if job and node.phase == "done" and isinstance(concluded, Outcome):
+            await note_leftovers(self.jobs, job)
+        return concluded
 
     def ended(self, node: Node, outcome: Outcome) -> Outcome:
         self.reviews.ended(node, outcome)
