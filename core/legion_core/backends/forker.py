@@ -32,7 +32,7 @@ from legion_core.tools.bash import Bash
 from legion_core.tools.toolbox import run_tool
 from legion_core.workspace import linux, mounts, witness
 from legion_core.workspace.entering import amend_mounts, bearing_witness, enter, enter_witnessed
-from legion_core.workspace.scope import Post, Scope
+from legion_core.workspace.scope import Scope, WitnessedSandbox
 
 Order = Begin | Run | Execute | Host | Hold | HoldBackground | Mask
 
@@ -87,7 +87,7 @@ def _be_child(purpose: bytes, channel: socket.socket, pipes: list[int]) -> None:
                 listener.close()
             mounts.make_sockets(channel)
         elif first and purpose == BEAR_WITNESS:
-            _be_witness(packing.unpack(first, Post), channel)
+            _be_witness(packing.unpack(first, WitnessedSandbox), channel)
         elif first:
             scope = packing.unpack(first, Scope)
             pid = enter(scope)  # before there is an event loop, which a fork would not survive
@@ -104,8 +104,8 @@ def _first_frame(channel: socket.socket) -> bytes:
     return channel.recv(int.from_bytes(channel.recv(4, socket.MSG_WAITALL)), socket.MSG_WAITALL)
 
 
-def _be_witness(post: Post, requests: socket.socket) -> None:
-    with bearing_witness(post, requests) as born:  # from here on, this is one of its children
+def _be_witness(sandbox: WitnessedSandbox, requests: socket.socket) -> None:
+    with bearing_witness(sandbox, requests) as born:  # from here on, this is one of its children
         descriptor, *pipes = born.descriptors
         channel = socket.socket(fileno=descriptor)
         if not (first := _first_frame(channel)):

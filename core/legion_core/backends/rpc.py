@@ -18,7 +18,7 @@ from legion_core.system.owner import Owner
 from legion_core.system.process import Finished
 from legion_core.system.spawn import GRACE, Child, own_python
 from legion_core.system.tags import tagged
-from legion_core.workspace.scope import Post, Scope
+from legion_core.workspace.scope import Scope, WitnessedSandbox
 
 LAST_WORDS = 0.5  # seconds for a warm process that has failed to say why
 PATIENCE = 5.0  # seconds between asking a child to leave and TERM
@@ -26,6 +26,8 @@ START_TIMEOUT = 30
 
 
 class ForkedExecutor:
+    """An agent's tools, run by a child of the fork server."""
+
     def __init__(self, scope: Scope, child: Caller, pid: int, on_death: Callable[[str], None]) -> None:
         self.pid: int | None = pid
         self.listening = child.listening
@@ -118,21 +120,21 @@ class Forker:
         self._control: socket.socket | None = None
         self._said = b""
         self._children: set[ForkedExecutor] = set()
-        self._witnesses: dict[Post, socket.socket] = {}
-        self._watched: Counter[Post] = Counter()  # how many children each has, or is about to have
+        self._witnesses: dict[WitnessedSandbox, socket.socket] = {}
+        self._watched: Counter[WitnessedSandbox] = Counter()  # how many children each has, or is about to have
         self._starting = asyncio.Semaphore(16)  # sockets in flight are limited, and sending one must never block
 
     async def start(self, scope: Scope, on_death: Callable[[str], None], pipes: tuple[int, ...] = ()) -> ForkedExecutor:
         """`on_death` is told at once, and why, if the child ends without having been closed. `pipes`: for `host`."""
         with ExitStack() as stack:
-            post = None
+            sandbox = None
             if scope.witness:
-                post = Post(scope.namespaces_of, scope.root, scope.witness)
-                self._watched[post] += 1
-                stack.callback(self._release_witness, post)
+                sandbox = WitnessedSandbox(scope.namespaces_of, scope.root, scope.witness)
+                self._watched[sandbox] += 1
+                stack.callback(self._release_witness, sandbox)
             try:
                 async with self._starting, asyncio.timeout(START_TIMEOUT):
-                    child, pid = await self._fork(scope, post, pipes)
+                    child, pid = await self._fork(scope, sandbox, pipes)
             except OSError as error:
                 if self._warm and isinstance(error, ConnectionError):
                     with suppress(TimeoutError):
@@ -157,12 +159,12 @@ class Forker:
             with suppress(TimeoutError):
                 await warm.wait(PATIENCE)
 
-    async def _fork(self, scope: Scope, post: Post | None, pipes: tuple[int, ...]) -> tuple[Caller, int]:
+    async def _fork(self, scope: Scope, sandbox: WitnessedSandbox | None, pipes: tuple[int, ...]) -> tuple[Caller, int]:
         ours, theirs = socket.socketpair()
         try:
             with theirs:
-                if post:
-                    self._hand_to_witness(post, theirs, pipes)
+                if sandbox:
+                    self._hand_to_witness(sandbox, theirs, pipes)
                 else:
                     self._hand_over(orders.SERVE_TOOLS, theirs, pipes)
             ours.setblocking(False)
@@ -195,26 +197,26 @@ class Forker:
         with suppress(ConnectionError):  # if it dies at once again, the channel closes, and its last words say why
             socket.send_fds(self.warm_up(), [purpose], [channel.fileno(), *pipes])
 
-    def _hand_to_witness(self, post: Post, channel: socket.socket, pipes: tuple[int, ...]) -> None:
+    def _hand_to_witness(self, sandbox: WitnessedSandbox, channel: socket.socket, pipes: tuple[int, ...]) -> None:
         """One is started if the sandbox has none, or it has died."""
         descriptors = [channel.fileno(), *pipes]
-        if post in self._witnesses:
+        if sandbox in self._witnesses:
             with suppress(ConnectionError):
-                socket.send_fds(self._witnesses[post], [orders.SERVE_TOOLS], descriptors)
+                socket.send_fds(self._witnesses[sandbox], [orders.SERVE_TOOLS], descriptors)
                 return
-            self._witnesses.pop(post).close()
+            self._witnesses.pop(sandbox).close()
         ours, theirs = socket.socketpair()
-        self._witnesses[post] = ours
+        self._witnesses[sandbox] = ours
         with theirs:
-            ours.sendall(packing.framed(post))
+            ours.sendall(packing.framed(sandbox))
             socket.send_fds(ours, [orders.SERVE_TOOLS], descriptors)
             self._hand_over(orders.BEAR_WITNESS, theirs)
 
-    def _release_witness(self, post: Post) -> None:
-        self._watched[post] -= 1
-        if not self._watched[post]:
-            del self._watched[post]
-            if requests := self._witnesses.pop(post, None):
+    def _release_witness(self, sandbox: WitnessedSandbox) -> None:
+        self._watched[sandbox] -= 1
+        if not self._watched[sandbox]:
+            del self._watched[sandbox]
+            if requests := self._witnesses.pop(sandbox, None):
                 requests.close()
 
     def warm_up(self) -> socket.socket:

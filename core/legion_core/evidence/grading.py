@@ -25,9 +25,8 @@ Pairs = list[tuple[Finding, Result]]  # how a check did on the change, and on a 
 def line_of(finding: Finding) -> CheckLine:
     state = "no-answer" if finding.summary == NO_TEST and finding.state == "passed" else finding.state
     check = finding.check
-    return CheckLine(
-        check.command, state, finding.summary, round(finding.seconds, 2), check.project, finding.result.skips
-    )
+    seconds = round(finding.seconds, 2)
+    return CheckLine(check.command, state, finding.summary, seconds, check.project, finding.result.skips)
 
 
 def grade(facts: Facts, findings: tuple[Finding, ...]) -> Rule[Evidence]:
@@ -76,9 +75,8 @@ class Grading:
             if finding.state != "passed":
                 return self._graded("unchecked", f"`{finding.check.command}` gives no answer: {finding.summary}")
         if overruled := (yield from self._overruled()):
-            changed = self._evidence.changed + tuple(
-                test for test in overruled if test not in self._evidence.changed + self._evidence.removed
-            )
+            named = self._evidence.changed + self._evidence.removed
+            changed = self._evidence.changed + tuple(test for test in overruled if test not in named)
             self._evidence = replace(self._evidence, overruled=overruled, changed=changed)
             return self._graded("tests-changed", self._old_tests_fail(overruled))
         if not self._witnesses:

@@ -71,9 +71,8 @@ class ProjectChecks:
         """An open question keeps an engine alive, and this one can as well be put in the next session."""
         supervisor = self._supervisor
         asking = supervisor.spawn(self._ask(found))
-        await supervisor.tree.until(
-            lambda: asking.done() or (supervisor.folder.detached.exists() and not supervisor.busy), ANY
-        )
+        detached = supervisor.folder.detached
+        await supervisor.tree.until(lambda: asking.done() or (detached.exists() and not supervisor.busy), ANY)
         asking.cancel()
         await asyncio.wait([asking])
         supervisor.tree.ring(ANY)

@@ -116,9 +116,8 @@ class ForeignCall:
     def result(self) -> ToolResult:
         patch = "".join(diff(self._shortened(one.path), one.old_text or "", one.new_text or "") for one in self._diffs)
         output = self.output()
-        return ToolResult(
-            [Text(output)] if output else [], self.report.status == "failed", {"diff": patch} if patch else None
-        )
+        details = {"diff": patch} if patch else None
+        return ToolResult([Text(output)] if output else [], self.report.status == "failed", details)
 
 
 def _command(given: object) -> str:

@@ -145,9 +145,8 @@ class Requests:
         if isinstance(name, str):
             name, pinned, prefix = name.partition("@")
         if pinned and not re.fullmatch("[0-9a-f]{7,}", prefix):
-            raise Refusal(
-                "INVALID_PARAMS", "After the @ goes the commit that `legion mr show` prints on its first line."
-            )
+            cure = "After the @ goes the commit that `legion mr show` prints on its first line."
+            raise Refusal("INVALID_PARAMS", cure)
         job = self.find(name)
         mr = self._jobs.mrs[job.key]
         seen = commit or prefix or job.shown
@@ -268,9 +267,8 @@ class Requests:
             if command.number:
                 commits = [] if job.squash else await gathered(await self._jobs.repository(), job)
                 if not 0 < command.number <= len(commits):
-                    raise Refusal(
-                        "NOT_FOUND", f"{mr.id} has no commit {command.number}. `legion mr show` lists a plan's."
-                    )
+                    cure = "`legion mr show` lists a plan's."
+                    raise Refusal("NOT_FOUND", f"{mr.id} has no commit {command.number}. {cure}")
                 job.rewordings.append((commits[command.number - 1].message, message))
             else:
                 job.message = message

@@ -64,9 +64,8 @@ class Targets:
             if job.into == ROOT and job.landing:
                 commands = tuple(map(self._jobs.masked, self._jobs.commands(job)))
                 author = self._jobs.node(job).id
-                await obligations.share(
-                    Obligation(commands, job.landing_on, job.landing, self._jobs.subfolder(job), author)
-                )
+                subfolder = self._jobs.subfolder(job)
+                await obligations.share(Obligation(commands, job.landing_on, job.landing, subfolder, author))
         step = self._begin(batch)
         await self._ledger.flush()
         repository = await self._jobs.repository()

@@ -69,9 +69,8 @@ async def find_unwanted(repository: Repository, old: str, new: str, secrets: Ite
         was_large = entry.blob in old_blobs or (entry.old_mode in FILES and sizes[entry.old_blob] > LARGEST)
         if sizes[entry.blob] > LARGEST and not was_large:
             fault = f"is over 10 MB ({sizes[entry.blob] / 2**20:.1f} MB), and LFS does not track it"
-            found.append(
-                Unwanted(entry.path, fault, "Delete it, or add it to .gitignore.", entry.blob, size=sizes[entry.blob])
-            )
+            cure = "Delete it, or add it to .gitignore."
+            found.append(Unwanted(entry.path, fault, cure, entry.blob, size=sizes[entry.blob]))
         if entry.mode == LINK and await _leads_out(repository, new, entry):
             cure = "Delete it, or give it a relative path that stays inside."
             found.append(Unwanted(entry.path, "is a symlink out of the repository", cure, entry.blob))

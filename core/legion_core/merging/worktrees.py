@@ -121,17 +121,15 @@ class Worktrees:
 
     async def _fill(self, job: Job, worktree: Worktree, commit: Commit) -> None:
         if empty := await self._jobs.spares.create(worktree, commit.id, clean=False):
-            self._jobs.tell(
-                job, f"These submodules are empty, as the user has not checked them out: {', '.join(empty)}."
-            )
+            listed = ", ".join(empty)
+            self._jobs.tell(job, f"These submodules are empty, as the user has not checked them out: {listed}.")
         if job.squash:
             await self._jobs.supervisor.snapshots.adopt(worktree, commit.tree)
         (worktree.path / self._jobs.subfolder(job)).mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
         if not job.squash:
             return
-        job.dependencies = tuple(
-            map(self._jobs.masked, (await self._jobs.workspaces.machine.dependencies.get()).folders)
-        )
+        found = await self._jobs.workspaces.machine.dependencies.get()
+        job.dependencies = tuple(map(self._jobs.masked, found.folders))
         if self._jobs.workspaces.machine.settings.worktree_bootstrap:
             await self._bootstrap(job, worktree, commit)
         elif fault := await self.install(job, worktree, commit):
@@ -151,9 +149,8 @@ class Worktrees:
 
     async def install(self, job: Job, worktree: Worktree, commit: Commit) -> str:
         """Prepares a new worktree of `commit`, if the user's dependencies are not enough. Returns what went wrong."""
-        implied = await self._jobs.implied_install(
-            job, await self._jobs.workspaces.machine.dependencies.get(), worktree, commit
-        )
+        found = await self._jobs.workspaces.machine.dependencies.get()
+        implied = await self._jobs.implied_install(job, found, worktree, commit)
         workspace = self._jobs.workspaces.shared(self._jobs.node(job), worktree)
         if not (implied or workspace.machine.settings.worktree_bootstrap):
             return ""

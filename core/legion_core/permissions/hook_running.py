@@ -37,9 +37,8 @@ class HookRunner:
         name = f"legion-hook-{os.urandom(8).hex()}"
         file = f'"${{TMPDIR:-/tmp}}/{name}"'
         text = json.dumps(payload)
-        *earlier, last = (
-            f"(umask 077; printf %s {quote(text[at : at + _PIECE])} >> {file})" for at in range(0, len(text), _PIECE)
-        )
+        pieces = (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
+        *earlier, last = (f"(umask 077; printf %s {quote(piece)} >> {file})" for piece in pieces)
         for piece in earlier:
             await self._shell(node, piece, hook.seconds)
         up = os.path.relpath(self._supervisor.tree.assignments[node.key].workspace, node.cwd)

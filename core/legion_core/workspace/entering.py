@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from legion_core.system.files import within
 from legion_core.workspace import landlock, linux, mounts, unmounting, witness
-from legion_core.workspace.scope import Post, Scope
+from legion_core.workspace.scope import Scope, WitnessedSandbox
 from legion_core.workspace.witness import Blind, Witness
 
 FIRST_TO_GO = "500"  # when memory runs out, the kernel ends a build before any program of the user's
@@ -44,14 +44,14 @@ def amend_mounts(scope: Scope) -> None:
 
 
 @contextmanager
-def bearing_witness(post: Post, requests: socket.socket) -> Iterator[Witnessed]:
+def bearing_witness(sandbox: WitnessedSandbox, requests: socket.socket) -> Iterator[Witnessed]:
     """Makes this process a sandbox's witness, which forks a child into it for each request.
 
     Only the children reach the block, in which they may still mount. Each then calls `enter_witnessed`.
     """
-    seer = Witness(f"{post.log}.{os.urandom(4).hex()}", post.root)
-    _distrust(post.root)
-    with linux.joining(post.namespaces_of):
+    seer = Witness(f"{sandbox.log}.{os.urandom(4).hex()}", sandbox.root)
+    _distrust(sandbox.root)
+    with linux.joining(sandbox.namespaces_of):
         yield _fork_on_request(seer, requests)
 
 

@@ -136,10 +136,8 @@ class Machine:
         project = self.project
         if not (project and self.env_files and (found := list(filter(is_secret, await self.env_files.current())))):
             return []
-        stamp = (
-            dependencies.folders,
-            {path: modified(path) for path in (*found, f"{project}/{INCLUDE}", f"{project}/.gitignore")},
-        )
+        watched = (*found, f"{project}/{INCLUDE}", f"{project}/.gitignore")
+        stamp = (dependencies.folders, {path: modified(path) for path in watched})
         if stamp != self._withheld[0] and (project / ".git").exists():
             names = await withheld((await self.repository()).git, [os.path.relpath(path, project) for path in found])
             kept = [name for name in names if dependencies.holds(name) and not holds_secrets(f"{project}/{name}")]

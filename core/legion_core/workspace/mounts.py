@@ -112,6 +112,8 @@ def _listeners(ports: list[int]) -> list[socket.socket]:
 
 
 class _Mounter:
+    """Makes a workspace's mounts from its rules, the outermost first."""
+
     def __init__(self) -> None:
         self._numbers = count()
         self._covers: list[str] = []

@@ -64,9 +64,8 @@ class Protected(Struct, frozen=True):
         if not os.path.exists(dot_git):
             return cls(project, settings, [])
         try:
-            said = await git(
-                "rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir", "--git-path", "hooks"
-            )
+            places = ("--git-dir", "--git-common-dir", "--git-path", "hooks")
+            said = await git("rev-parse", "--path-format=absolute", *places)
         except GitError:
             return cls(project, [*settings, dot_git], [])
         git_dir, common, hooks = map(os.path.realpath, said.split("\n"))

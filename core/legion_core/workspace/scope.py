@@ -27,7 +27,7 @@ class Scope(Struct):
         return replace(self, shell=replace(self.shell, tag=tag, cwd=cwd, env=self.shell.env | {"PWD": cwd}))
 
 
-class Post(Struct, frozen=True):
+class WitnessedSandbox(Struct, frozen=True):
     """What one witness watches: all the tools processes of a sandbox."""
 
     namespaces_of: int

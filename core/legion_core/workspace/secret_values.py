@@ -58,9 +58,8 @@ async def not_in_repository(git: Git, values: set[str]) -> set[str]:
         found = await git.attempt(*search, "-l", "-z", "--full-name", "--", ":/", input=patterns)
         paths = [f":(top,literal){path}" for path in os.fsdecode(found.stdout).split("\0") if path]
         for start in range(0, len(paths), _PATHS_AT_ONCE):
-            held = await git.attempt(
-                *search, "-h", "HEAD", "--", *paths[start : start + _PATHS_AT_ONCE], input=patterns
-            )
+            some = paths[start : start + _PATHS_AT_ONCE]
+            held = await git.attempt(*search, "-h", "HEAD", "--", *some, input=patterns)
             lines = os.fsdecode(held.stdout)
             left = {value for value in left if value not in lines}
     except GitError:

@@ -105,9 +105,8 @@ def why_broken(project: Path, prefix: Path) -> str:
         return f"The virtualenv {name} is broken: its Python, {real(python)}, is gone. {cure}"
     if not os.path.exists(python):
         return f"The virtualenv {name} is broken: it has no bin/python. {cure}"
-    made_at = re.search(
-        r"""^\s*(?:export )?VIRTUAL_ENV=['"]?(/[^'"\n]*)['"]?$""", read_text(prefix / "bin/activate"), re.M
-    )
+    script = read_text(prefix / "bin/activate")
+    made_at = re.search(r"""^\s*(?:export )?VIRTUAL_ENV=['"]?(/[^'"\n]*)['"]?$""", script, re.M)
     if made_at and real(made_at[1]) != real(prefix):
         return f"The virtualenv {name} is broken: it was made at {made_at[1]}, where its scripts still point. {cure}"
     return ""

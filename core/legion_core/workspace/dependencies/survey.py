@@ -15,22 +15,8 @@ from msgspec import Struct
 
 from legion_core.git.program import Git
 from legion_core.system.files import modified
-from legion_core.workspace.dependencies.file_kinds import (
-    BUILD_OUTPUT,
-    CACHES,
-    any_of,
-    installed_among,
-    is_dependencies,
-    is_secret,
-)
+from legion_core.workspace.dependencies import file_kinds, python_envs
 from legion_core.workspace.dependencies.project_files import ancestors, entries, files_under, is_under, real
-from legion_core.workspace.dependencies.python_envs import (
-    LOCKS,
-    Environment,
-    find_environments,
-    site_folders,
-    why_broken,
-)
 from legion_core.workspace.dependencies.tool_caches import cache_variables
 from legion_core.workspace.dependencies.untracked import Untracked, find_included, find_untracked, status
 from legion_core.workspace.snapshots.stamps import stamp_at
@@ -38,7 +24,7 @@ from legion_core.workspace.snapshots.stamps import stamp_at
 _NAMES_SHOWN = 4
 _NAME_LENGTH = 40
 _PYTHON_RECORDS = (".dist-info", ".egg-info", ".egg-link", ".pth", ".json")
-_PACKAGE_FOLDERS = any_of("node_modules bower_components vendor Pods deps .yarn/cache")
+_PACKAGE_FOLDERS = file_kinds.any_of("node_modules bower_components vendor Pods deps .yarn/cache")
 _INSTALL_RECORDS = (
     ".package-lock.json",
     ".modules.yaml",
@@ -62,7 +48,7 @@ class Dependencies(Struct, frozen=True):
     warnings: tuple[str, ...] = ()  # one for each broken virtualenv
     activated: str = ""  # the prefix of the virtualenv that is
     fault: str = ""  # the warning about the activated one
-    environments: tuple[Environment, ...] = ()  # those that work, inside the project and outside
+    environments: tuple[python_envs.Environment, ...] = ()  # those that work, inside the project and outside
     programs: tuple[str, ...] = ()  # the Python installers on the user's PATH
 
     def holds(self, path: str) -> bool:
@@ -84,7 +70,7 @@ def describe(dependencies: Dependencies) -> str:
     foreign = {each.prefix for each in dependencies.environments if not each.dedicated}  # merely on PATH
     folders = [f"{folder} (run its bin/python)" if folder in idle else folder for folder in dependencies.folders]
     ready = [*folders, *(prefix for prefix in dependencies.outside if prefix not in foreign), *dependencies.files]
-    left_out = _by_ending(sorted(dependencies.left_out, key=lambda path: not is_secret(path)))
+    left_out = _by_ending(sorted(dependencies.left_out, key=lambda path: not file_kinds.is_secret(path)))
     parts = {"Already set up for you": ready, "Ignored files left out": left_out}
     return " ".join(f"{label}: {_some(paths)}." for label, paths in parts.items() if paths)
 
@@ -122,18 +108,18 @@ def _assemble(
 ) -> Dependencies:
     folders = {*found.folders, *big}
     folders = {folder for folder in folders if folders.isdisjoint(ancestors(folder))}
-    wanted = {*named, *found.links, *installed_among(project, found.ignored)}
+    wanted = {*named, *found.links, *file_kinds.installed_among(project, found.ignored)}
     files = {path for path in wanted if folders.isdisjoint(ancestors(path))}
     given = folders | files
     given |= {folder for path in given for folder in ancestors(path)}
     rest = [path for path in found.ignored if path not in given]
 
-    environments = find_environments(project, [*found.folders, *found.links, *found.other_links], env)
+    environments = python_envs.find_environments(project, [*found.folders, *found.links, *found.other_links], env)
     venvs = [project / environment.prefix for environment in environments if environment.kind == "venv"]
     activated = _activated(env)
     if activated and not os.path.isdir(activated / "conda-meta"):
         venvs.append(activated)
-    faults = {venv: fault for venv in dict.fromkeys(venvs) if (fault := why_broken(project, venv))}
+    faults = {venv: fault for venv in dict.fromkeys(venvs) if (fault := python_envs.why_broken(project, venv))}
     outside = {environment.variable: environment.prefix for environment in environments if environment.variable}
     return Dependencies(
         folders=tuple(sorted(folders, key=_by_depth)),
@@ -146,7 +132,7 @@ def _assemble(
         activated=str(activated or "").removeprefix(f"{project}/"),
         fault=faults.get(activated, "") if activated else "",
         environments=tuple(each for each in environments if project / each.prefix not in faults),
-        programs=tuple(name for name in LOCKS.values() if shutil.which(name, path=env.get("PATH", ""))),
+        programs=tuple(name for name in python_envs.LOCKS.values() if shutil.which(name, path=env.get("PATH", ""))),
     )
 
 
@@ -172,7 +158,7 @@ def _fingerprint(folder: Path) -> str | None:
     if _PACKAGE_FOLDERS.search(str(folder)):
         marks.append(_packages(folder, stamp_at([f"{folder}/"]) or object()))
         marks += [modified(folder / name) for name in _INSTALL_RECORDS]
-    for records in (*site_folders(folder), folder / "conda-meta"):
+    for records in (*python_envs.site_folders(folder), folder / "conda-meta"):
         for entry in entries(records):
             if entry.name.endswith(_PYTHON_RECORDS):
                 with suppress(OSError):
@@ -191,21 +177,21 @@ def _worth_keeping(worktree: Path, ignored: list[str], dependencies: Dependencie
     folders = set(dependencies.folders)
     copied = set(dependencies.files)
     holders = {folder for path in folders | copied for folder in ancestors(path)}
-    installed = installed_among(worktree, ignored) - copied
+    installed = file_kinds.installed_among(worktree, ignored) - copied
 
     def kept(path: str) -> list[str]:
-        if path in folders or CACHES.search(path) or path.endswith(".egg-info"):
+        if path in folders or file_kinds.CACHES.search(path) or path.endswith(".egg-info"):
             return []
         if path in copied:
             return [] if _is_same(project / path, worktree / path) else [path]
-        if path in installed or BUILD_OUTPUT.search(path):
+        if path in installed or file_kinds.BUILD_OUTPUT.search(path):
             return []
         if not os.path.isdir(worktree / path) or os.path.islink(worktree / path):
             return [path]
         if path in holders:
             return [found for entry in entries(worktree / path) for found in kept(f"{path}/{entry.name}")]
         is_empty = next(files_under(worktree, path), None) is None
-        return [] if is_empty or is_dependencies(worktree, path) else [path]
+        return [] if is_empty or file_kinds.is_dependencies(worktree, path) else [path]
 
     return [found for path in ignored if folders.isdisjoint(ancestors(path)) for found in kept(path)]
 

@@ -4,16 +4,7 @@ import asyncio
 import re
 from asyncio import StreamReader, StreamWriter
 
-from legion_core.workspace.network.addresses import (
-    parse_address,
-)
-from legion_core.workspace.network.streams import (
-    Pace,
-    Stream,
-    copy,
-    copy_exactly,
-    discard,
-)
+from legion_core.workspace.network import addresses, streams
 
 _HOP_HEADERS = ("connection", "keep-alive", "proxy-connection", "proxy-authorization", "upgrade", "host")
 
@@ -41,7 +32,7 @@ class Request:
             raise ValueError("a header is malformed")
         self.method = line[1]
         self.scheme = "http" if line[2] else "https"
-        self.target = parse_address(line[3])
+        self.target = addresses.parse_address(line[3])
         if self.method == "CONNECT" and (line[4] or self.target.port is None):
             raise ValueError("CONNECT takes host:port")
         self._authority = line[3].rpartition("@")[2]
@@ -68,15 +59,15 @@ class Request:
         url = self._path if proxy_login is None else f"http://{self.target}{self._path}"
         head = [f"{self.method} {url} {self._version}", f"Host: {self._authority}", *_closing(self._headers)]
         server.write(encode([*head, *(proxy_login or ())]))
-        await copy_exactly(client, server, self._length)
+        await streams.copy_exactly(client, server, self._length)
         if self._chunked:
             while size := await _chunk_size(client):
                 server.write(b"%x\r\n" % size)
-                await copy_exactly(client, server, size)
+                await streams.copy_exactly(client, server, size)
                 await client.readexactly(2)
                 server.write(b"\r\n")
             server.write(b"0\r\n\r\n")
-        await discard(client)
+        await streams.discard(client)
         server.write_eof()
 
 
@@ -87,7 +78,7 @@ async def _chunk_size(reader: StreamReader) -> int:
     return int(size[0], 16)
 
 
-async def relay_response(server: Stream, client: StreamWriter) -> None:
+async def relay_response(server: streams.Stream, client: StreamWriter) -> None:
     """Pass a response on, telling the client that its next request needs a new connection."""
     head = await server[0].readuntil(b"\r\n\r\n")
     while status_of(head) // 100 == 1:
@@ -95,7 +86,7 @@ async def relay_response(server: Stream, client: StreamWriter) -> None:
         await client.drain()
         head = await server[0].readuntil(b"\r\n\r\n")
     first, *headers = head.decode("latin-1").split("\r\n")[:-2]
-    await copy(server[0], client, Pace(server).hear_server, first=encode([first, *_closing(headers)]))
+    await streams.copy(server[0], client, streams.Pace(server).hear_server, first=encode([first, *_closing(headers)]))
 
 
 def status_of(head: bytes) -> int:

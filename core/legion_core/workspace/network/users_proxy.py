@@ -9,27 +9,14 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from legion_core.workspace.network.addresses import (
-    Address,
-    as_ip,
-    local_ports,
-    parse_address,
-    parse_entry,
-    resolve,
-)
+from legion_core.workspace.network import addresses, streams
 from legion_core.workspace.network.messages import Failure, Request, encode, status_of
-from legion_core.workspace.network.streams import (
-    WAIT_SECONDS,
-    Stream,
-    connect,
-    drop,
-)
 
 
 class Proxy(NamedTuple):
     """The user's own proxy, and the header lines that log in to it."""
 
-    address: Address
+    address: addresses.Address
     login: list[str]
 
 
@@ -45,7 +32,7 @@ def proxy_for(env: Mapping[str, str], scheme: str, host: str, port: int) -> Prox
     if written[1] and written[1].lower() != "http":
         raise Failure(502, f"Legion's sandbox can't go through the {written[1]}:// proxy in {name}. {cure}")
     try:
-        address = parse_address(written[3])
+        address = addresses.parse_address(written[3])
     except ValueError:
         raise Failure(502, f"Legion's sandbox can't read the proxy address in {name}. {cure}") from None
     if not written[2]:
@@ -57,29 +44,29 @@ def proxy_for(env: Mapping[str, str], scheme: str, host: str, port: int) -> Prox
 def local_proxy_ports(env: Mapping[str, str]) -> set[int]:
     """The ports of the user's proxies on this machine."""
     written = [value for name, value in env.items() if name.lower() in ("http_proxy", "https_proxy", "all_proxy")]
-    return set(local_ports(re.sub("//.*@", "//", url) for url in written))
+    return set(addresses.local_ports(re.sub("//.*@", "//", url) for url in written))
 
 
 def _exempts(entry: str, host: str, port: int) -> bool:
     """Whether an entry of NO_PROXY covers a host."""
-    if ip := as_ip(host):
+    if ip := addresses.as_ip(host):
         with suppress(ValueError):
             return ip in ipaddress.ip_network(entry, strict=False)
-    exempt = parse_entry(entry)
+    exempt = addresses.parse_entry(entry)
     if exempt is None:
         return entry == "*"
     return f".{host}".endswith(f".{exempt.host.removeprefix('*.')}") and exempt.port in (None, port)
 
 
-async def through(proxy: Proxy, request: Request) -> Stream:
-    reader, writer = await connect(await resolve(proxy.address.host), proxy.address.port or 80)
+async def through(proxy: Proxy, request: Request) -> streams.Stream:
+    reader, writer = await streams.connect(await addresses.resolve(proxy.address.host), proxy.address.port or 80)
     if request.method == "CONNECT":
         try:
             writer.write(encode([f"CONNECT {request.target} HTTP/1.1", f"Host: {request.target}", *proxy.login]))
-            status = status_of(await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), WAIT_SECONDS))
+            status = status_of(await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), streams.WAIT_SECONDS))
             if status // 100 != 2:
                 raise OSError("it refused the login" if status == 407 else f"it answered {status}")
         except BaseException:
-            drop(writer)
+            streams.drop(writer)
             raise
     return reader, writer

@@ -276,9 +276,8 @@ class Journal:
             self._db.execute(f"DELETE FROM changes WHERE undo IS NULL AND step IN ({old})", [moment])
             self._db.execute("DELETE FROM changes WHERE undo IN (SELECT id FROM undos WHERE at < ?)", [moment])
             self._db.execute("DELETE FROM undos WHERE at < ?", [moment])
-            self._db.execute(
-                "DELETE FROM turns WHERE id NOT IN (SELECT turn FROM changes UNION SELECT step FROM changes)"
-            )
+            in_use = "SELECT turn FROM changes UNION SELECT step FROM changes"
+            self._db.execute(f"DELETE FROM turns WHERE id NOT IN ({in_use})")
         self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def entries(self) -> Iterator[Entry]:

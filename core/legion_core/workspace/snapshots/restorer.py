@@ -51,9 +51,8 @@ class Restorer:
         if latest is None:
             raise Refusal("NOTHING_TO_REDO", "There is nothing to redo.")
         number, undo = latest
-        return self._take_back(
-            Restore(undo.step, [], redoes=number, has_merge=undo.has_merge), undo.changes, skip_overlaps
-        )
+        redoing = Restore(undo.step, [], redoes=number, has_merge=undo.has_merge)
+        return self._take_back(redoing, undo.changes, skip_overlaps)
 
     def _get_ready(self) -> Restore | None:
         self._recorder.snapshot(everything=True)
