@@ -74,7 +74,6 @@ DOORS = (
     "servers",
     "demo",
 )
-DOORS += ("ledger.inbox",)
 DOORS += tuple(
     f"engine.{name}" for name in ("client", "opening", "local", "runtime", "alone", "guard", "login", "served")
 )

@@ -25,7 +25,9 @@ class Checker:
     """Runs commands for which no model asked. Each batch has a process of its own, and is swept when it ends."""
 
     def __init__(self, forker: Forker, owner: Owner, permit_unconfined: Callable[[], Awaitable[None]]) -> None:
-        self._forker, self._owner, self._permit_unconfined = forker, owner, permit_unconfined
+        self._forker = forker
+        self._owner = owner
+        self._permit_unconfined = permit_unconfined
 
     async def permit_unconfined(self) -> None:
         await self._permit_unconfined()

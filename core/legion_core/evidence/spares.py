@@ -12,7 +12,8 @@ from legion_core.workspace.dependencies.tool_caches import warm_caches
 from legion_core.workspace.trash import Trash
 
 MOST = 3  # while an engine runs. One of a large repository's outlasts it.
-CLEAN, USED = "clean", "used"  # an agent has worked in one that is used, so no verification takes it
+CLEAN = "clean"
+USED = "used"  # an agent has worked in it, so no verification takes it
 
 
 def spares_dir() -> Path:
@@ -23,7 +24,8 @@ class Spares:
     """One project's, shared by its sessions. Whoever renames one has it."""
 
     def __init__(self, project_key: str, trash: Trash) -> None:
-        self._folder, self._trash = spares_dir() / project_key, trash
+        self._folder = spares_dir() / project_key
+        self._trash = trash
         self._making: asyncio.Task[None] | None = None
         self._made_at: Path | None = None
 
@@ -77,7 +79,8 @@ class Spares:
                 await self.remove(scratch, clean=True)
 
         if not any(self._folder.glob(f"{CLEAN}-*")) and (self._making is None or self._making.done()):
-            self._making, self._made_at = asyncio.create_task(make()), scratch.path
+            self._making = asyncio.create_task(make())
+            self._made_at = scratch.path
 
     def is_making(self, path: Path) -> bool:
         return path == self._made_at and self._making is not None and not self._making.done()

@@ -52,7 +52,8 @@ class ChangeTrees:
 
     async def read(self, checks: tuple[Check, ...], tests: Collection[str] = ()) -> Variants:
         """`tests` are those that the checks ran on the change."""
-        base, commit = self._commits["base"], self._commits["change"]
+        base = self._commits["base"]
+        commit = self._commits["change"]
         changes = await file_changes(self._repository.git, base.tree, commit.tree)
         self._entries = {one.path: one for one in changes}
         blobs = {one.old_blob for one in changes if one.old_mode in _REGULAR}
@@ -125,7 +126,8 @@ class ChangeTrees:
 
     @naming_disk_faults
     async def _commit_with(self, files: Files, variant: Variant) -> Commit:
-        git, change = self._repository.git, self._commits["change"]
+        git = self._repository.git
+        change = self._commits["change"]
         lines = []
         for path, text in files.items():
             entry = self._entries[path]

@@ -17,7 +17,8 @@ from legion_core.protocol.errors import Refusal
 
 M = TypeVar("M", bound=Struct)
 START_SECONDS = 90.0  # for each answer before its first prompt; `npx` may be fetching it
-_AUTH_REQUIRED, _QUOTA_EXCEEDED = -32000, -32003
+_AUTH_REQUIRED = -32000
+_QUOTA_EXCEEDED = -32003
 
 
 # What Legion reads of the protocol's messages, under the protocol's names.

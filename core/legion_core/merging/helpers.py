@@ -82,7 +82,8 @@ class Helpers:
             raise
 
     async def _attempt(self, job: Job, onto: Commit, merged: Merged, attempt: int, complaint: str) -> Commit:
-        purpose, scratch = f"mediate {onto.id} {attempt}", await self._jobs.worktree(job, f"mediate-{attempt}")
+        purpose = f"mediate {onto.id} {attempt}"
+        scratch = await self._jobs.worktree(job, f"mediate-{attempt}")
         repository = scratch.repository
         both = await self._both_sides(job, onto, merged)
         if purpose not in job.helpers:

@@ -40,7 +40,9 @@ class Jobs:
     """A session's jobs, their merge requests and what has landed, with the git objects that they name."""
 
     def __init__(self, supervisor: Supervisor) -> None:
-        self.supervisor, self.tree, self.ledger = supervisor, supervisor.tree, supervisor.ledger
+        self.supervisor = supervisor
+        self.tree = supervisor.tree
+        self.ledger = supervisor.ledger
         self.all = {job.key: job for job in self.ledger.load(Job)}
         self.mrs = {mr.key: mr for mr in self.ledger.load(MergeRequest)}
         self.landed = sorted(self.ledger.load(Landed), key=lambda landed: landed.key)
@@ -108,7 +110,8 @@ class Jobs:
     @naming_disk_faults
     async def worktree(self, job: Job, use: str = "") -> Worktree:
         """Its own, or a scratch one for some `use`. It need not exist."""
-        name, repository = f"{job.name}.{use}" if use else job.name, await self.repository()
+        name = f"{job.name}.{use}" if use else job.name
+        repository = await self.repository()
         if name not in self._worktrees:
             branch = None if use else job.branch
             self._worktrees[name] = Worktree(repository, self.folder / name, branch, self.supervisor.snapshots.touched)

@@ -50,7 +50,8 @@ async def between(repository: Repository, base: str, tip: str) -> list[Obligatio
 
 
 def _read(commits: str) -> list[Obligation]:
-    known, found = {path.name: path for path in _folder().iterdir()}, []
+    known = {path.name: path for path in _folder().iterdir()}
+    found = []
     for path in filter(None, map(known.get, commits.split())):
         try:
             found.append(msgspec.json.decode(path.read_bytes(), type=Obligation))

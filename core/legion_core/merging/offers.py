@@ -19,7 +19,8 @@ class Offers:
     """An author's delivery opens a merge request, and a mediator's resolution opens it again."""
 
     def __init__(self, jobs: Jobs, separating: Separating) -> None:
-        self._jobs, self._separating = jobs, separating
+        self._jobs = jobs
+        self._separating = separating
 
     async def describe(self, job: Job, change: Change) -> MergeRequest:
         """Makes `change` what the job offers, and returns the MR for it, not yet saved."""

@@ -23,7 +23,8 @@ class Targets:
     """The user's branches and files, and the worktrees of parents."""
 
     def __init__(self, jobs: Jobs, worktrees: Worktrees) -> None:
-        self._jobs, self._ledger = jobs, jobs.ledger
+        self._jobs = jobs
+        self._ledger = jobs.ledger
         self._worktrees = worktrees
 
     async def holder(self, job: Job) -> Git | None:

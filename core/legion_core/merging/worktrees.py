@@ -94,10 +94,15 @@ class Worktrees:
             if job.state == "gone":
                 since = len(self._jobs.landed)
                 start = await self._start_again(job)
-                job.base, job.since, job.proof, job.state = start.base, since, None, "new"
+                job.base = start.base
+                job.since = since
+                job.proof = None
+                job.state = "new"
                 job.head = start.head
                 job.verifying = None
-                job.cut, job.delivered, job.behind = (job.head or job.base).id, None, False
+                job.cut = (job.head or job.base).id
+                job.delivered = None
+                job.behind = False
                 self._jobs.ledger.save(job)
             if job.state == "new":
                 await self._make(job, worktree)
@@ -181,7 +186,8 @@ class Worktrees:
             self._jobs.ledger.save(job)
         if job.behind:
             start = await self._start_again(job)
-            repository, tip = worktree.repository, start.base
+            repository = worktree.repository
+            tip = start.base
             if tip.tree != job.base.tree:
                 own = await repository.commit((await self.checkpoint(job)).tree, job.base.id, job.message)
                 merged = await repository.merge(tip, job.base, own)
@@ -234,7 +240,8 @@ class Worktrees:
             await self.remove_scratch(job)
             if job.state == "ready" and (not await self._holds_only(job, tree) or self._jobs.node(job).live > was_live):
                 return False
-            job.state, job.kept = "leaving", ""
+            job.state = "leaving"
+            job.kept = ""
             self._jobs.ledger.save(job)
             await self._jobs.ledger.flush()
             await self._remove(job)

@@ -214,7 +214,8 @@ def _starts(program: str, words: list[str]) -> list[int]:
 
 
 def _look_inside_shell(words: list[str], script: Script, depth: int) -> None:
-    program, arguments = os.path.basename(words[0]), words[1:]
+    program = os.path.basename(words[0])
+    arguments = words[1:]
     operands = [word for word in arguments if not word.startswith("-")]
     if program == "eval":
         _add_inner(" ".join(arguments), script, depth)

@@ -12,11 +12,19 @@ from legion_core.workspace import linux
 from legion_core.workspace.rules import WRITE, PathAccess, Rules, access_to
 
 OLDEST = 3  # the first version that can forbid truncating a file: Linux 6.2
-SIGNALS, SOCKETS = 6, 9  # the versions that can keep a process from signalling others, and from their sockets
+SIGNALS = 6  # the version that can keep a process from signalling others
+SOCKETS = 9  # and from their sockets
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+_RESTRICT_SELF = 446
 _GET_VERSION = _PATH_BENEATH = 1
-_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE, _CONNECT = 1, 2, 4, 8, 1 << 14, 1 << 16
+_EXECUTE = 1
+_WRITE_FILE = 2
+_READ_FILE = 4
+_READ_DIR = 8
+_TRUNCATE = 1 << 14
+_CONNECT = 1 << 16
 _EVERY_FILE_RIGHT = (1 << 15) - 1
 _FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _CONNECT
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3

@@ -77,8 +77,13 @@ class Machine:
         memory: MemoryQueue,
     ) -> None:
         """`shell` is the user's own, from which each workspace's is derived. A cluster host has no `project`."""
-        self.settings, self.shell, self.project = settings, shell, project
-        self.repository, self.fork, self.trash, self.memory = repository, fork, trash, memory
+        self.settings = settings
+        self.shell = shell
+        self.project = project
+        self.repository = repository
+        self.fork = fork
+        self.trash = trash
+        self.memory = memory
         self.env = tagged(shell.env, shell.tag)  # for the programs that Legion runs outside any sandbox
         self.shown: list[str] = []  # Legion's own files that agents are pointed to
         self.worktrees: list[str] = []  # where they are; agents in the checkout may read them

@@ -18,7 +18,8 @@ from legion_core.workspace.linux import MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID,
 from legion_core.workspace.rules import Rule, Rules, outermost_first
 
 STAGE = "/run/stage"  # has the whole machine, twice, until the mounts are made
-WRITABLE, READABLE = f"{STAGE}/writable", f"{STAGE}/readable"
+WRITABLE = f"{STAGE}/writable"
+READABLE = f"{STAGE}/readable"
 
 
 class Plan(Struct):

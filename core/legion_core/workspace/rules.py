@@ -26,7 +26,9 @@ class Rule(Struct, frozen=True):
 
 Rules = dict[str, Rule]  # by resolved path. The most specific one decides, and where there is none all is read-only.
 
-WRITE, READ, NONE = Rule("write"), Rule("read"), Rule("none")
+WRITE = Rule("write")
+READ = Rule("read")
+NONE = Rule("none")
 SEALED = Rule("none", sealed=True)
 DELETED = Rule("none", deleted=True)
 

@@ -14,12 +14,19 @@ ARCH, _SECCOMP = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}.get
 AT_FDCWD = -100
 
 Step = tuple[int, int, int, int]  # of a BPF program
-_LOAD, _IF_EQUAL, _IF_ANY, _RETURN = 0x20, 0x15, 0x45, 0x06
-ALLOW, HOLD, FAIL = 0x7FFF0000, 0x7FC00000, 0x50000  # the last goes with an error's number
+_LOAD = 0x20
+_IF_EQUAL = 0x15
+_IF_ANY = 0x45
+_RETURN = 0x06
+ALLOW = 0x7FFF0000
+HOLD = 0x7FC00000
+FAIL = 0x50000  # goes with an error's number
 _SET_FILTER = 1
 _LISTENING = 4 | 8  # and no slower speculation
 _UNINTERRUPTED = 32  # by a signal, once the listener has taken the call up
-_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_RECEIVE = 0xC0502100
+_SEND = 0xC0182101
+_SET_FLAGS = 0x40082104
 _CONTINUE = _WAKE_ON_SAME_CPU = 1
 _NOTICE = struct.Struct("QIIiIQ6Q")
 

@@ -21,7 +21,8 @@ class Trash:
     """One folder for all sessions, so that what a crash leaves in it, the next session deletes."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
-        self._env, self._folder = env, state_dir() / "trash"
+        self._env = env
+        self._folder = state_dir() / "trash"
         self._emptying: asyncio.Task[dict[Path, str]] | None = None
         self._gathering: asyncio.TimerHandle | None = None
 

@@ -38,7 +38,9 @@ class UnmountedView(View):
         return self._cloned_hooks[1] if self._cloned_hooks and path == self._cloned_hooks[0] else path
 
     async def _confine(self) -> None:
-        machine, scratch, settings = self.machine, self.scratch, self.machine.settings
+        machine = self.machine
+        scratch = self.scratch
+        settings = self.machine.settings
         await machine.trash.discard(scratch.short_temporary)
         scratch.short_temporary.mkdir(0o700)
         self._stack.push_async_callback(machine.trash.discard, scratch.short_temporary)

@@ -112,7 +112,8 @@ class View(ABC):
 
     async def open(self) -> None:
         """Call `close` even if this fails."""
-        machine, scratch = self.machine, self.scratch
+        machine = self.machine
+        scratch = self.scratch
         if not self.purpose.lasting:
             await machine.trash.discard(scratch.path)  # a crash may have left it
             self._stack.push_async_callback(machine.trash.discard, scratch.path)
@@ -147,7 +148,9 @@ class View(ABC):
 
     def _add_project(self) -> None:
         """Adds what is hidden, Legion's own folders, and the project."""
-        machine, project, rules = self.machine, self.machine.project, self.rules
+        machine = self.machine
+        project = self.machine.project
+        rules = self.rules
         layout.hide(rules, [path for path in machine.hidden(self.dependencies) if not self._is_guests(path)])
         if self.purpose.guest:
             rules |= self._guests_rules

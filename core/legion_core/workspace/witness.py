@@ -104,7 +104,8 @@ _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _NO_REPLACE = 1
 _OWN_FILES = {b"/dev/stdout": b"/dev/fd/1", b"/dev/stderr": b"/dev/fd/2"}
 
-_SOONEST, _LATEST = 0.02, 0.5  # seconds until it looks which files are still open
+_SOONEST = 0.02  # seconds until it looks which files are still open
+_LATEST = 0.5
 _UNDER_WAY = 1.0  # seconds for which a call that was let through may still be waiting for the processor
 
 

@@ -74,7 +74,8 @@ class Workspace:
             await self._close()
 
     async def _close(self) -> None:
-        view, self.view = self.view, None
+        view = self.view
+        self.view = None
         if view:
             await view.close()
 

@@ -14,8 +14,12 @@ from legion_core.workspace.network.gate import Gate
 from legion_core.workspace.network.streams import BUFFER, Stream, connect
 
 # Linux's sock_diag lists the listening sockets in 15 µs, where reading /proc/net/tcp takes 5 ms.
-_SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST, _LISTENING = 4, 20, 0x301, 1 << 10
-_HEADER, _REQUEST = struct.Struct("=IHHII"), struct.Struct("=BBxxI48x")
+_SOCK_DIAG = 4
+_BY_FAMILY = 20
+_DUMP_REQUEST = 0x301
+_LISTENING = 1 << 10
+_HEADER = struct.Struct("=IHHII")
+_REQUEST = struct.Struct("=BBxxI48x")
 _FAMILIES = dict(zip((socket.AF_INET, socket.AF_INET6), LOOPBACK, strict=True))
 
 MakeSocket = Callable[[int, int, int], Awaitable[socket.socket]]  # of a family, a type and a protocol

@@ -24,7 +24,8 @@ class Plan(Struct):
 
 def merge(objects: Objects, change: Change, ours: Entry | None) -> Entry | None:
     """`ours`, with the change made to it. Raises Overlap."""
-    base, theirs = change.before, change.after
+    base = change.before
+    theirs = change.after
     if ours in (base, theirs):
         return theirs
     if ours and ours.is_folder and (theirs is None or theirs.is_folder) and (base is None or base.is_folder):

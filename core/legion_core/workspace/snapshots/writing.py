@@ -68,7 +68,8 @@ class Writer:
     def _clear(self, change: Change) -> None:
         """Removes what a rename cannot replace."""
         path = self._prefix + change.path
-        before, after = change.before, change.after
+        before = change.before
+        after = change.after
         if before is None or (after and after.is_folder == before.is_folder):
             return
         if not before.is_folder:
