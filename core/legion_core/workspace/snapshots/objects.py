@@ -61,7 +61,10 @@ class Objects:
         blob = _id_of(piece)
         name = blob.hex()
         if not self._odb.exists(name) and not self._borrow(name):
-            self._odb.write(ObjectType.BLOB, piece)
+            try:
+                self._odb.write(ObjectType.BLOB, piece)
+            except (OSError, pygit2.GitError):  # libgit2 gives the words of some earlier fault
+                raise OSError("a copy could not be written") from None
         return blob
 
     def _borrow(self, name: str) -> bool:
