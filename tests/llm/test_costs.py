@@ -7,7 +7,6 @@ import pytest
 
 from legion_core.config.load import load_config
 from legion_core.config.model import Model, Price
-from legion_core.llm.hosting import Hosting
 from legion_core.llm.prices import Prices
 from legion_core.llm.request import ModelError
 from legion_core.protocol.messages import Usage
@@ -84,7 +83,7 @@ async def test_a_rate_that_is_left_out_is_not_free_and_tiers_apply(project, prov
     model = "gpt-4o" if provider == "openai" else "m"
     entry = server | {"models": [{"id": model, "cost": cost}]}
     project.write(project.user / "models.json", json.dumps({"providers": {provider: entry}}))
-    await Prices(Hosting(None), print).charge(load_config(project.repo).models.find(f"{provider}/{model}"), usage, None)
+    await Prices(print).charge(load_config(project.repo).models.find(f"{provider}/{model}"), usage, None)
     assert usage.cost.total == pytest.approx(dollars)
 
 
@@ -109,7 +108,7 @@ async def test_openai_s_window_ends_where_its_rates_double(gateway, provider):
 async def test_only_the_user_s_own_server_is_free(fields, dollars):
     own = {"provider": "mine", "id": "m", "api": "openai-completions", "base_url": "http://127.0.0.1:1"}
     warnings = []
-    prices = Prices(Hosting(None), warnings.append)
+    prices = Prices(warnings.append)
     for usage in (Usage(output=10**6), Usage(output=10**6)):
         await prices.charge(Model(**own | fields), usage, None)
         assert (usage.priced, usage.cost.total) == (dollars is not None, dollars or 0)
@@ -122,29 +121,21 @@ async def test_a_reply_that_runs_away_is_cut_off(api, ask):
 
 
 @pytest.mark.parametrize(
-    ("probes", "dollars"),
+    ("header", "cost", "author", "dollars"),
     [
-        ([{"data": [{"id": "m", "owned_by": "llamacpp"}]}], 0),
-        ([{"data": [{"id": "m", "owned_by": "library"}]}, {"models": []}], 0),
-        ([{"data": [{"id": "m", "owned_by": "openai"}]}, "Not found"], 75),
+        (b"X-LiteLLM-Call-Id", None, "m", 75),
+        (b"X-Id", 2, "m", 2),
+        (b"X-Id", None, "deepseek-chat", 75),
+        (b"X-Id", None, "claude-sonnet-4-5", 75),
+        (b"X-Id", 0, "mlx-community/Qwen3-Coder-30B", 0),
     ],
 )
-async def test_a_server_that_offers_models_is_free_only_if_it_runs_them(provider, gateway, probes, dollars):
-    gateway.prices.hosting.has_cap = lambda: True
-    provider.answers = [status(200, probe) for probe in probes]
-    usage = Usage(output=10**6)
-    await gateway.prices.charge(provider.model(), usage, None)
-    assert usage.cost.total == dollars
-
-
-@pytest.mark.parametrize(
-    ("header", "cost", "dollars"), [(b"X-LiteLLM-Call-Id", None, 75), (b"X-Id", 2, 2), (b"X-Id", 0, 0)]
-)
-async def test_an_answer_can_show_that_a_local_server_is_a_gateway(ask, header, cost, dollars):
+async def test_only_its_answer_can_show_that_a_local_server_is_a_proxy(provider, ask, header, cost, author, dollars):
     usage = {"prompt_tokens": 0, "completion_tokens": 10**6, "cost": cost}
-    head, end = stream([*list(STREAMS["openai-completions"](["hi"]))[:-1], chunk(usage=usage)])
+    head, end = stream([*list(STREAMS["openai-completions"](["hi"]))[:-1], {"model": author, "usage": usage}])
     reply = await ask([head.replace(b"OK\r\n", b"OK\r\n%s: 1\r\n" % header, 1), end])
     assert reply.usage.cost.total == dollars
+    assert len(provider.requests) == 1
 
 
 async def test_the_reservation_covers_a_prompt_with_a_token_for_each_byte(provider, gateway):

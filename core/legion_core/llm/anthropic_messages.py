@@ -153,6 +153,7 @@ class _Piece(Struct, gc=False):
 
 class _Message(Struct):
     id: str | None = None
+    model: str | None = None
     usage: Json | None = None
 
 
@@ -186,6 +187,7 @@ class Reader(Reply):
             self._start(event.index, event.content_block)
         elif isinstance(event.message, _Message):
             self.response_id = event.message.id
+            self.author = event.message.model
             self._tally(event.message.usage)
         elif event.type == "message_delta":
             self._tally(event.usage)

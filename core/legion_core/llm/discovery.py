@@ -18,8 +18,6 @@ NO_TOOLS = (
 )
 
 SECONDS = 2  # for each request
-# As these servers name a model's owner. The last is LM Studio's.
-_RUNNERS = ("llamacpp", "llama-swap", "koboldcpp", "tabbyAPI", "vllm", "sglang", "organization_owner")
 
 
 class _Settings(Struct):
@@ -40,7 +38,6 @@ class Served(Struct):
 class _Entry(Struct):
     id: str = ""
     name: str = ""  # Ollama
-    owned_by: str | None = None
     max_model_len: int | None = None  # vLLM
     loaded_context_length: int | None = None  # LM Studio
     context_length: int | None = None  # Ollama
@@ -79,14 +76,6 @@ class Discovery:
                 if entry.window and (entry.id or entry.name) in (model.id, f"{model.id}:latest"):
                     return Served(entry.window)
         return Served()
-
-    async def is_proxy(self, server: Model) -> bool:
-        """Whether it offers models, and is none of the programs that run them."""
-        root = server.base_url.removesuffix("/v1")
-        listed = (await self._ask(server, f"{root}/v1/models")).data
-        if not listed or any(entry.owned_by in _RUNNERS for entry in listed):
-            return False
-        return (await self._ask(server, f"{root}/api/ps")).models is None  # which Ollama answers
 
     async def _ask(self, model: Model, url: str) -> _Answer:
         try:

@@ -14,7 +14,6 @@ from legion_core.llm.accounts.account import Account
 from legion_core.llm.codec import Json
 from legion_core.llm.failures import Failure, masked
 from legion_core.llm.families import family_of, reasons
-from legion_core.llm.hosting import Hosting
 from legion_core.llm.hosts import compat_of
 from legion_core.llm.lessons import Lessons
 from legion_core.llm.prices import Prices
@@ -23,7 +22,7 @@ from legion_core.llm.request import Listener, ModelError, Outgoing, Renew, Reque
 from legion_core.llm.reservations import Reservations
 from legion_core.llm.retry import Backoff, longest_hold, spread, stall_limit
 from legion_core.llm.wires import wire_for
-from legion_core.protocol.messages import AssistantMessage
+from legion_core.protocol.messages import AssistantMessage, Usage
 
 if TYPE_CHECKING:
     from legion_core.llm.discovery import Discovery
@@ -45,7 +44,7 @@ class Gateway:
         self.credentials = credentials
         self.on_throttle: list[Callable[[str], None]] = []
         self.warn: Callable[[str], None] = lambda text: None  # tells the user
-        self.prices = Prices(Hosting(lambda server: self.discovery.is_proxy(server)), lambda text: self.warn(text))
+        self.prices = Prices(lambda text: self.warn(text))
         self.reservations = Reservations(self.prices.quote)
         self._lessons = Lessons()
         self._accounts: dict[str | None, Account] = {}
@@ -183,7 +182,7 @@ class Gateway:
         unlisted = model.price is None and await self.prices.hosting.is_hosted(model)
 
         def answered(headers: dict[str, str]) -> None:
-            self.prices.hosting.answered(model, headers)
+            self.prices.hosting.hear_headers(model, headers)
             self._answered |= {model.base_url, model.name}
             if unlisted:  # not sooner: the import would compete with sending the request
                 self.prices.warm(model)
@@ -203,7 +202,7 @@ class Gateway:
                     await self._spend(reply, listener)
                     raise
                 if message:
-                    await self.prices.charge(model, message.usage, reply.billed)
+                    await self._charge(reply, message.usage)
                     return message
                 await self._spend(reply, listener)
 
@@ -215,8 +214,12 @@ class Gateway:
 
     async def _spend(self, reply: Reply, listener: Listener) -> None:
         if usage := reply.wasted():
-            await self.prices.charge(reply.request.model, usage, reply.billed)
+            await self._charge(reply, usage)
             listener.spend(usage)
+
+    async def _charge(self, reply: Reply, usage: Usage) -> None:
+        self.prices.hosting.hear_reply(reply)
+        await self.prices.charge(reply.request.model, usage, reply.billed)
 
     def _delay(self, model: Model, failure: Failure, why: str, backoff: Backoff, took: float) -> float:
         """How long to wait before trying again. Raises if there is to be no other try."""

@@ -1,7 +1,8 @@
 """Whether a model runs on a server of the user's own, or on one that somebody charges for."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -9,47 +10,55 @@ from urllib.parse import urlsplit
 from legion_core.config.model import Model
 from legion_core.llm.families import is_proprietary
 from legion_core.llm.hosts import is_known_host
+from legion_core.llm.reply import Reply
 
 # Gateways add these, and plain proxies pass them on from a provider.
-_SELLERS_HEADERS = ("x-litellm-", "x-portkey-", "helicone-", "x-ratelimit-", "anthropic-", "openai-", "x-amzn-")
+_SELLERS_HEADERS = (
+    "x-litellm-",
+    "x-portkey-",
+    "helicone-",
+    "x-ratelimit-",
+    "anthropic-",
+    "openai-",
+    "x-amzn-",
+    "cf-ray",
+)
+# What Ollama's cloud, DeepSeek, Alibaba, Mistral, Moonshot and Fireworks call a model. Its weights go by another name.
+_SERVICE_NAMES = (
+    r"[:-]cloud$|deepseek-(chat|reasoner)$|qwen[\w.-]*-(max|plus|turbo)\b|stral[\w-]*-latest$|kimi-for-|^accounts/"
+)
 
 
 class Hosting:
-    """Remembers what each server has shown itself to be, since finding out may take a DNS query or a request."""
+    """No server is asked what it is: its address, its model's name and its answers show that."""
 
-    def __init__(self, is_proxy: Callable[[Model], Awaitable[bool]]) -> None:
-        self.has_cap: Callable[[], bool] = lambda: False  # without one, no server is asked what it is
-        self.sellers: set[str] = set()  # the base URLs whose answers have shown them to be proxies
-        self._is_proxy = is_proxy
-        self._asked: dict[str, asyncio.Future[bool]] = {}
-        self._answered: set[str] = set()
-        self._public: dict[str, bool] = {}  # by base URL
+    def __init__(self) -> None:
+        self._public: dict[str, bool] = {}  # by base URL, since finding out may take a DNS query
+        self._resold: set[str] = set()  # the models whose answers came from a provider, through a local proxy
 
     async def is_hosted(self, model: Model) -> bool:
-        """A private address proves nothing by itself: it may be a proxy's."""
-        in_ollamas_cloud = model.id.endswith((":cloud", "-cloud"))
-        if model.builtin or is_known_host(model.provider) or is_proprietary(model.id) or in_ollamas_cloud:
+        """As far as that is known before a request. A private address proves nothing by itself: it may be a proxy's."""
+        if model.builtin or is_known_host(model.provider) or _is_only_hosted(model.id):
             return True
         if model.base_url not in self._public:
             self._public[model.base_url] = await _is_public(model.base_url)
         return self._public[model.base_url]
 
     async def is_paid(self, model: Model) -> bool:
-        url = model.base_url
-        if url in self.sellers or await self.is_hosted(model):
-            return True
-        if not self.has_cap():
-            return False
-        if url not in self._asked:
-            self._asked[url] = asyncio.ensure_future(self._is_proxy(model))
-        return await asyncio.shield(self._asked[url])  # other agents wait for the same answer
+        return model.name in self._resold or await self.is_hosted(model)
 
-    def answered(self, model: Model, headers: Iterable[str]) -> None:
+    def hear_headers(self, model: Model, headers: Iterable[str]) -> None:
         if any(name.lower().startswith(_SELLERS_HEADERS) for name in headers):
-            self.sellers.add(model.base_url)
-        if model.base_url not in self._answered:
-            self._answered.add(model.base_url)
-            self._asked.pop(model.base_url, None)  # it may have been asked before it was up
+            self._resold.add(model.name)
+
+    def hear_reply(self, reply: Reply) -> None:
+        """A proxy may give a model any name, but the reply names the one that wrote it."""
+        if reply.billed or _is_only_hosted(reply.author or ""):
+            self._resold.add(reply.request.model.name)
+
+
+def _is_only_hosted(model_id: str) -> bool:
+    return is_proprietary(model_id) or bool(re.search(_SERVICE_NAMES, model_id.lower()))
 
 
 async def _is_public(url: str) -> bool:

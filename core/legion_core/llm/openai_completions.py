@@ -181,6 +181,7 @@ class _Choice(Struct, gc=False):
 
 class _Event(Struct, gc=False):
     id: str | None = None
+    model: str | None = None
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     error: Any = None
@@ -204,6 +205,7 @@ class Reader(Reply):
     def take(self, data: bytes) -> None:
         event = self.decode(_EVENT, data)
         self.response_id = event.id or self.response_id
+        self.author = event.model or self.author
         if event.error or event.usage or event.x_groq:
             self._note(event.x_groq or event)
             self._note(event)

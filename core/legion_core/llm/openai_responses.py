@@ -112,6 +112,7 @@ class _Usage(Struct):
 
 class _Response(Struct):
     id: str | None = None
+    model: str | None = None
     usage: _Usage | None = None
     output: list[msgspec.Raw] | None = None
     incomplete_details: Json | None = None
@@ -219,6 +220,7 @@ class Reader(Reply):
             if not streamed or lacks_reasoning:
                 self._item(None, raw, done=True)
         self.response_id = response.id
+        self.author = response.model
         self.ended = True
         at_limit = self.usage.output == longest_reply(self.request.model)  # llama.cpp calls such a reply complete
         self.stop = "length" if at_limit or kind == "response.incomplete" else "stop"

@@ -29,8 +29,8 @@ _SELLERS = {"amazon-bedrock": "aws", "google-vertex": "google", "chatgpt": "open
 class Prices:
     """The price list, looked up once for each model."""
 
-    def __init__(self, hosting: Hosting, warn: Callable[[str], None]) -> None:
-        self.hosting = hosting
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self.hosting = Hosting()
         self._warn = warn
         self._entries: dict[str, asyncio.Future[ModelInfo | None]] = {}
         self._warned: set[str] = set()
@@ -74,8 +74,6 @@ class Prices:
 
     async def charge(self, model: Model, usage: Usage, billed: float | None) -> None:
         """Sets the cost in `usage`. `billed` is the provider's own figure, which beats the catalogue's."""
-        if billed:
-            self.hosting.sellers.add(model.base_url)
         price = await self.price(model, usage.input + usage.cache_read + usage.cache_write)
         usage.priced = price is not None
         if price is None:

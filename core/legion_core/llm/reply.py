@@ -80,6 +80,7 @@ class Reply:
         self.usage = Usage()
         self.billed: float | None = None  # dollars, where the provider says
         self.response_id: str | None = None
+        self.author: str | None = None  # the model, as the server names it
         self.continuation: Json = {}  # what to add to the same request to get the rest, if the provider paused
         self._characters_left = longest_reply(request.model) * _LONGEST_TOKEN
         self._streamed = streamed

@@ -30,7 +30,6 @@ class Budget:
         self._held: set[int] = set()
         self._stopping: asyncio.Task[None] | None = None
         services.gateway.reservations.room = self._room
-        services.gateway.prices.hosting.has_cap = lambda: bool(self._session.max_cost)
         services.gateway.warn = services.warn
 
     def _room(self) -> float:
