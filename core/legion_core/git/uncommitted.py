@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import shutil
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -12,8 +11,9 @@ from tempfile import TemporaryDirectory
 
 from msgspec import Struct
 
-from legion_core.git.program import Git, GitError, naming_disk_faults, output_of
+from legion_core.git.program import Git, naming_disk_faults
 from legion_core.git.repository import Commit, Repository
+from legion_core.git.staging import copy_index, stage, tree_without
 from legion_core.git.status import Status, read_status
 from legion_core.protocol.describe import names
 
@@ -50,7 +50,7 @@ async def start_from(
         git = repository.drafts.git
         found = await snapshot(git, repository.git_dir, head, index)
         if secret_files and found.tree != head.tree and (paths := await secret_files(found.tree)):
-            found = Snapshot(await _tree_without(git, index, head, paths), found.left_out | {"a secret": paths})
+            found = Snapshot(await tree_without(git, index, head.id, paths), found.left_out | {"a secret": paths})
     reasons = [f"{names(paths)} ({reason})" for reason, paths in found.left_out.items() if paths]
     note = f"Of the user's uncommitted work, the worktree lacks: {'; '.join(reasons)}." if reasons else ""
     if found.tree == head.tree:
@@ -73,32 +73,9 @@ async def snapshot(git: Git, git_dir: Path, head: Commit, index: Path) -> Snapsh
         return Snapshot(head.tree, left_out)
 
     await copy_index(git_dir, index)
-    env = {"GIT_INDEX_FILE": str(index), "GIT_LITERAL_PATHSPECS": "1"}
-    # Not `git add`, which runs git inside each submodule and skips what is outside a sparse checkout.
-    await _for_paths(git, env, deleted, "update-index", "--force-remove", "-z", "--stdin")
-    await _for_paths(git, env, written, "update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+    await stage(git, index, deleted, written)
     unwanted = submodules + [path for path in status.paths if _is_legions(path) and path not in untracked]
-    return Snapshot(await _tree_without(git, index, head, unwanted), left_out)
-
-
-async def _tree_without(git: Git, index: Path, head: Commit, paths: list[str]) -> str:
-    """That of `index`, with these paths as `head` has them."""
-    env = {"GIT_INDEX_FILE": str(index), "GIT_LITERAL_PATHSPECS": "1"}
-    await _for_paths(git, env, paths, "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", head.id)
-    return await git("write-tree", env=env)
-
-
-async def copy_index(git_dir: Path, copy: Path) -> None:
-    with suppress(FileNotFoundError):
-        await asyncio.to_thread(shutil.copy2, git_dir / "index", copy)  # git trusts an index by its date
-
-
-async def _for_paths(git: Git, env: dict[str, str], paths: list[str], *args: str) -> None:
-    if not paths:
-        return
-    done = await git.attempt(*args, input="\0".join(paths) + "\0", env=env, settings=("core.safecrlf=false",))
-    if done.code:
-        raise GitError(f"The uncommitted work in {git.folder} could not be read: {output_of(done)}")
+    return Snapshot(await tree_without(git, index, head.id, unwanted), left_out)
 
 
 def _is_legions(path: str) -> bool:

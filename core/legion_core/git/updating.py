@@ -14,7 +14,8 @@ from legion_core.git.backup import Backup
 from legion_core.git.program import Git, naming_disk_faults, output_of
 from legion_core.git.reading import changed_paths
 from legion_core.git.repository import Commit, Repository
-from legion_core.git.uncommitted import copy_index, snapshot
+from legion_core.git.staging import copy_index
+from legion_core.git.uncommitted import snapshot
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.system.finishing import to_the_end

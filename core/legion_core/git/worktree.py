@@ -14,6 +14,7 @@ from legion_core.git import submodules
 from legion_core.git.additions import Additions
 from legion_core.git.program import LEGION, Git, GitError, naming_disk_faults, output_of
 from legion_core.git.repository import HEADS, Commit, Repository, checkout_of, read_line
+from legion_core.git.staging import copy_index, stage, tree_without
 from legion_core.git.status import Status, status_of
 from legion_core.protocol.errors import Refusal
 from legion_core.system.process import Completed, run_program
@@ -237,11 +238,11 @@ class Worktree:
     @naming_disk_faults
     async def _stage(self) -> tuple[Status, str]:
         git = self._drafting
-        index = git.env["GIT_INDEX_FILE"]
+        index = Path(git.env["GIT_INDEX_FILE"])
         self._staged = None
         version = self.index_version()
         suspects = await self._suspects(version)
-        await asyncio.to_thread(shutil.copy2, self.git_dir / "index", index)  # git trusts the index by its date
+        await copy_index(self.git_dir, index)
         status = await status_of(git, *suspects, env={"GIT_OPTIONAL_LOCKS": "1"})
         if stuck := _public(status.repositories) + await submodules.dirty(self.git):
             raise Refusal(
@@ -249,14 +250,10 @@ class Worktree:
                 f"A commit cannot hold the work in {', '.join(sorted(set(stuck)))}. Undo changes to a submodule; "
                 "of a nested repository, delete its .git folder or add it to .gitignore.",
             )
-        # Not `git add`, which runs git inside each submodule and skips what is outside a sparse checkout.
         written = [path for path in status.written if BYTECODE not in path.split("/")]
-        for flags, paths in (("--force-remove",), status.deleted), (("--add", "--remove", "--replace"), written):
-            if paths := _public(paths):
-                await git("update-index", *flags, "-z", "--stdin", input="\0".join(paths) + "\0")
-        if len(_public(status.staged)) < len(status.staged):
-            await git("reset", "--quiet", "--", f":(glob)**/{PRIVATE}/**")
-        self._staged = status, await git("write-tree"), version
+        await stage(git, index, _public(status.deleted), _public(written))
+        private = [path for path in status.staged if PRIVATE in path.split("/")]
+        self._staged = status, await tree_without(git, index, status.head, private), version
         self._differing = {version: status.paths}
         return self._staged[:2]
 
