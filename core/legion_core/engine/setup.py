@@ -195,5 +195,7 @@ class Setup(Feature):
         if (preset := self.supervisor.preset) is None:
             return "No preset: each child gets the model that its role is configured with."
         targets = ((role or "all others", *preset.target(role)) for role in (*preset.agents, ""))
-        lines = (f"  {role}: {model}" + (f":{level}" if level else "") for role, model, level in targets)
+        lines = [f"  {role}: {model}" + (f":{level}" if level else "") for role, model, level in targets]
+        if guests := [role.name for role in self.supervisor.config.roles.offered() if role.command]:
+            lines.append(f"Other agents keep their own models: {', '.join(guests)}.")
         return "\n".join([f"The preset is {preset.name}:", *lines])
