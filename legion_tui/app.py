@@ -32,6 +32,7 @@ from legion_tui.widgets.page import Page
 from legion_tui.widgets.terminal import Terminal
 
 FRAME = 0.1  # the fewest seconds between two redraws that events cause
+LONG_RUN = 20_000  # replies. Past that they are added up as they come, so that the chart opens at once.
 _POINTING = (events.MouseDown, events.MouseScrollUp, events.MouseScrollDown)
 
 
@@ -132,6 +133,10 @@ class LegionApp(Host):
             behind.view_changed()
         if isinstance(top, Page):
             top.view_changed()
+        if len(self.view.spent) > LONG_RUN:
+            from legion_tui.tree.chart_tally import tally_of
+
+            tally_of(self.view, self.now()).count(self.view.nodes)
         self._drawn_at += 4 * (time.monotonic() - self._drawn_at)  # a slow frame leaves time for keys
         self.update_watch()
         if self.alert():

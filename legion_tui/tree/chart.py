@@ -2,21 +2,17 @@
 
 import asyncio
 from collections.abc import Callable
-from weakref import WeakKeyDictionary
 
 from rich.segment import Segment
 
-from legion_core.protocol.fold import View
 from legion_tui.render.lines import Line
 from legion_tui.render.text import clip, duration, money, tokens
 from legion_tui.state.agents import share
 from legion_tui.tree.chart_plot import GUTTER, SHADES, Figure, draw_axes, draw_figure
 from legion_tui.tree.chart_series import Buckets, magnification
-from legion_tui.tree.chart_tally import AT_ONCE, Run, Tally, measure
+from legion_tui.tree.chart_tally import AT_ONCE, Run, Tally, measure, tally_of
 from legion_tui.widgets.busy_pane import BusyPane
 from legion_tui.widgets.pane import Move, flow
-
-_TALLIES = WeakKeyDictionary[View, Tally]()  # they outlast the screen, so that a long run is added up once
 
 
 class Chart(BusyPane):
@@ -35,9 +31,8 @@ class Chart(BusyPane):
         self._move(move)
 
     async def prepare(self, width: int, height: int) -> None:
-        view, tally = self.view, _TALLIES.get(self.view)
-        if not tally or tally.replies is not view.spent:
-            tally = _TALLIES[view] = Tally(view.spent, view.session.created if view.session else self.app.now())
+        view = self.view
+        tally = tally_of(view, self.app.now())
         while tally.count(view.nodes):
             if not self.rows:
                 self.redraw()  # its frame, since this may take a second

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from legion_core.protocol.events import Spent
 from legion_core.protocol.fold import View
@@ -62,6 +63,15 @@ class Tally:
             _earlier(self.replies[place], self._skipped[bisect_right(self._cuts, place) - 1])
             for place in self._places[node]
         ]
+
+
+_TALLIES = WeakKeyDictionary[View, Tally]()  # they outlast the screen, so that a long run is added up once
+
+
+def tally_of(view: View, now: float) -> Tally:
+    if view not in _TALLIES or _TALLIES[view].replies is not view.spent:
+        _TALLIES[view] = Tally(view.spent, view.session.created if view.session else now)
+    return _TALLIES[view]
 
 
 def _role(nodes: Mapping[int, Node], reply: Spent) -> str:

@@ -140,7 +140,7 @@ def measure(size, wanted):
     for replay, tour in ((False, TOUR), (True, REPLAY)):
         with opened(partial(session, size), size.seconds, size.tasks, size.files, replay) as terminal:
             took = terminal.press("", "Answer")
-            terminal.read(1)
+            terminal.read(60 if size is LARGE and not replay else 1)  # it came at once, as no engine would send it
             if not replay:
                 print(f"  {'attach':18}{took:6.0f} ms {terminal.held():5.0f} ms")
             for name in (name for name in tour if name in wanted or not wanted):
