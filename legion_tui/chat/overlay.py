@@ -1,10 +1,7 @@
 """One agent's live transcript, under what it was asked and what it has cost."""
 
-from typing import ClassVar
-
 from rich.segment import Segment
 from textual.app import ComposeResult
-from textual.binding import BindingType
 
 from legion_core.protocol.commands import Steer
 from legion_core.protocol.describe import conflict_notes
@@ -101,7 +98,7 @@ class OffersPane(Page):
 
 class OverlayScreen(ReadingPage, OffersPane):
     DEFAULT_CSS = "OverlayScreen Transcript { margin-bottom: 1; }"
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("up,k", "rows(-1)"),
         ("down,j", "rows(1)"),
         ("home,g", "start"),

@@ -1,16 +1,13 @@
 """The base of the screens that show a transcript."""
 
-from typing import ClassVar
-
 from textual import events
-from textual.binding import BindingType
 
 from legion_tui.chat.transcript import Transcript
 from legion_tui.widgets.page import Page
 
 
 class ReadingPage(Page):
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("pageup", "pages(-1)"),
         ("pagedown", "pages(1)"),
         ("shift+up,ctrl+up", "rows(-1)"),

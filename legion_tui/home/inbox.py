@@ -3,12 +3,10 @@
 import asyncio
 from collections.abc import Callable
 from pathlib import Path, PurePath
-from typing import ClassVar
 
 from msgspec import Struct
 from rich.segment import Segment
 from textual.app import ComposeResult
-from textual.binding import BindingType
 
 from legion_core.ledger.inbox import Summary, dismiss, headline, inbox, most_pressing, total
 from legion_core.protocol.waiting import DISMISSIBLE, Waiting
@@ -127,7 +125,7 @@ class Details(Sheet):
 class InboxScreen(PanesPage):
     """`visit` opens a thing's session, and then the thing."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [("enter", "open"), ("x", "dismiss_thing"), ("a", "toggle_projects")]
+    BINDINGS = [("enter", "open"), ("x", "dismiss_thing"), ("a", "toggle_projects")]
     DEFAULT_CSS = "InboxScreen Details.under { height: 7; }"
     SAYS_RATE = False
     subject = "inbox"

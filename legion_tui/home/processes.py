@@ -1,10 +1,7 @@
 """`/ps`: the commands that run in the background, and the output of the chosen one."""
 
-from typing import ClassVar
-
 from rich.segment import Segment
 from textual.app import ComposeResult
-from textual.binding import BindingType
 
 from legion_core.protocol.commands import StopBackground
 from legion_core.protocol.records import BackgroundCommand
@@ -83,7 +80,7 @@ class Output(ScrollPane):
 
 
 class ProcessesScreen(PanesPage):
-    BINDINGS: ClassVar[list[BindingType]] = [("x", "stop"), ("ctrl+t", "close")]
+    BINDINGS = [("x", "stop"), ("ctrl+t", "close")]
     SAYS_RATE = False
     subject = "background"
 

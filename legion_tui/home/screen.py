@@ -3,11 +3,9 @@
 import asyncio
 import time
 from functools import partial
-from typing import ClassVar
 
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import BindingType
 from textual.timer import Timer
 
 from legion_core.protocol.commands import ClearQueue, Interrupt, Prompt, Rewound, SetMode
@@ -45,7 +43,7 @@ def _import_markdown() -> None:
 class HomeScreen(ReadingPage):
     """The root's transcript over the input. It is never closed, and keeps what was typed across sessions."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("escape", "escape"),
         ("ctrl+c", "cancel"),
         ("ctrl+g", "merge"),

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Literal
 
 from rich.segment import Segment
 from textual.app import ComposeResult
-from textual.binding import BindingType
 from textual.containers import Container, Vertical
 from textual.content import Content
 from textual.timer import Timer
@@ -75,7 +74,7 @@ class AgentsTab(HubPage, AgentsPage, OffersPane):
     DEFAULT_CSS = """
     AgentsTab #reading { border: round $border; border-title-color: $foreground 60%; width: 1fr; height: 1fr; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("enter", "open"),
         ("space", "fold"),
         ("s", "steer"),

@@ -1,11 +1,9 @@
 """The Hub's peer inbox: messages from and to other sessions. A sender's words are only ever shown as plain text."""
 
 from pathlib import PurePath
-from typing import ClassVar
 
 from rich.segment import Segment
 from textual.app import ComposeResult
-from textual.binding import BindingType
 from textual.containers import Container
 
 from legion_core.protocol.describe import plural
@@ -91,7 +89,7 @@ class Letter(Sheet):
 
 
 class InboxTab(HubPage):
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("a", "decide(True)"),
         ("r,x", "decide(False)"),
         ("enter", "zoom"),

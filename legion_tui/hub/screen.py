@@ -5,7 +5,6 @@ from typing import ClassVar
 from rich.segment import Segment
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import BindingType
 
 from legion_tui.render.lines import Hints, Line, space, spread, width_of
 from legion_tui.state.status import held_messages
@@ -20,7 +19,7 @@ _ACTS = set("aenrsxX")  # the keys of any tab that change something, and that a 
 class HubPage(PanesPage):
     """One tab of the Hub, under the row of all three. Implement `panes`, `lay_out` and `keys`."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("tab", "turn(1)"),
         ("shift+tab", "turn(-1)"),
         ("S", "settings"),

@@ -1,9 +1,8 @@
 """The Hub's Tasks tab: the board, its dependency graph, and the selected task."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from textual.app import ComposeResult
-from textual.binding import BindingType
 from textual.containers import Container
 
 from legion_core.protocol.board import DONE, ActOnTask, Task
@@ -17,7 +16,7 @@ from legion_tui.widgets.pane import Move, Pane
 
 
 class TasksTab(HubPage):
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("n", "new"),
         ("e", "edit"),
         ("r", "run"),

@@ -1,11 +1,8 @@
 """Cost by subtree, and the cap."""
 
-from typing import ClassVar
-
 from rich.segment import Segment
 from rich.style import Style
 from textual.app import ComposeResult
-from textual.binding import BindingType
 
 from legion_core.protocol.commands import Prompt
 from legion_core.protocol.records import ROOT, Node
@@ -77,7 +74,7 @@ def _figures(width: int, own: str, used: str, part: str) -> str:
 
 
 class BudgetScreen(AgentsPage):
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("c", "cap"),
         ("enter,space", "fold"),
     ]

@@ -1,10 +1,7 @@
 """The classic tree."""
 
-from typing import ClassVar
-
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import BindingType
 
 from legion_core.protocol.records import Node
 from legion_tui.render.lines import Hints
@@ -13,7 +10,7 @@ from legion_tui.widgets.panes import AgentsPage
 
 
 class TreeScreen(AgentsPage):
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("enter,space", "fold"),
         ("slash", "search"),
         ("escape", "back"),

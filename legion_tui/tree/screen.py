@@ -1,11 +1,10 @@
 """The full view: the galaxy, the chart and the history."""
 
 import asyncio
-from typing import ClassVar, Literal
+from typing import Literal
 
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import BindingType
 from textual.containers import Container
 
 from legion_core.protocol.records import Node
@@ -40,7 +39,7 @@ class LegionScreen(AgentsPage):
     LegionScreen .only-chart { grid-size: 1 3; grid-rows: 1 1fr 1; }
     LegionScreen .only-history { grid-size: 1 3; grid-rows: 1 1 1fr; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("tab", "switch(1)"),
         ("shift+tab", "switch(-1)"),
         ("enter", "select"),

@@ -4,13 +4,11 @@ import asyncio
 import gc
 import os
 from collections.abc import Callable
-from typing import ClassVar
 
 from msgspec import Struct
 from rich.segment import Segment
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import BindingType
 from textual.screen import Screen
 
 from legion_core.protocol.commands import Command, MergeMr, Stop
@@ -47,7 +45,7 @@ class Asking(Struct):
 class Page(Screen[None]):
     """Compose it of Canvas widgets, with its `foot` last. Bind keys as usual, and list them in `hints`."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [("escape,q,ctrl+c", "close")]
+    BINDINGS = [("escape,q,ctrl+c", "close")]
     DEFAULT_CSS = "Page { overflow: hidden hidden; }"
     app: Host
     watched: int = ROOT  # whose conversation the engine must send while this page is open

@@ -1,10 +1,8 @@
 """The base of the screens that are made of panes."""
 
 from pathlib import PurePath
-from typing import ClassVar
 
 from rich.segment import Segment
-from textual.binding import BindingType
 
 from legion_core.protocol.describe import plural
 from legion_core.protocol.records import Node
@@ -28,7 +26,7 @@ class PanesPage(Page):
     DEFAULT_CSS = """
     PanesPage Pane { width: 1fr; height: 1fr; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [(keys, f"move('{move}')") for move, keys in _MOVES.items()]
+    BINDINGS = [(keys, f"move('{move}')") for move, keys in _MOVES.items()]
     SAYS_RATE = True
     pane: Pane
     subject = ""  # what the heading calls the screen
@@ -79,7 +77,7 @@ class PanesPage(Page):
 class AgentsPage(PanesPage):
     """A screen with a cursor on an agent."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [("o", "open"), ("x", "stop")]
+    BINDINGS = [("o", "open"), ("x", "stop")]
 
     def agent(self) -> Node | None:
         raise NotImplementedError
