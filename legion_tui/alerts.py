@@ -91,7 +91,7 @@ class Alerts:
         needs_setup = not app.view.nodes[ROOT].model and not self._offered_setup
         if not (question or needs_setup) or not app.connection.up or not isinstance(page, Page) or page.is_modal:
             return False
-        if page.pending or time.monotonic() - typed_at < TYPING:
+        if page.pending or page.is_asking or time.monotonic() - typed_at < TYPING:
             return True
         if question:
             self._ask(question)

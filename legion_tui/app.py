@@ -7,11 +7,13 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import ClassVar, cast
+from typing import TYPE_CHECKING, ClassVar, cast
 
 from textual import events
 from textual.app import App
+from textual.binding import Binding
 from textual.timer import Timer
+from textual.widget import AwaitMount
 
 from legion_core.protocol.commands import Watch
 from legion_core.protocol.errors import Refusal
@@ -28,8 +30,13 @@ from legion_tui.routes import KEYS, Routes
 from legion_tui.state.connection import EngineConnection, Opener
 from legion_tui.state.status import is_at_work
 from legion_tui.widgets.host import Host
+from legion_tui.widgets.keys import Keystroke, name_of, typed_by
 from legion_tui.widgets.page import Page
 from legion_tui.widgets.terminal import Terminal
+
+if TYPE_CHECKING:
+    from legion_tui.widgets.line_input import LineInput
+    from legion_tui.widgets.text_box import TextBox
 
 FRAME = 0.1  # the fewest seconds between two redraws that events cause
 LONG_RUN = 20_000  # replies. Past that they are added up as they come, so that the chart opens at once.
@@ -40,7 +47,9 @@ class LegionApp(Host):
     """A stack of pages over the home screen, all drawn from one view of one session."""
 
     ENABLE_COMMAND_PALETTE = False
+    ALLOW_SELECT = False  # a transcript does its own selecting
     AUTO_FOCUS = None
+    BINDINGS = [Binding(key, f"follow('{key}')", priority=key == "ctrl+q") for key in KEYS]
     HOME: ClassVar[type[HomeScreen]] = HomeScreen
 
     def __init__(
@@ -192,27 +201,36 @@ class LegionApp(Host):
     def type_message(self, event: events.Key | events.Paste) -> None:
         self.home.prompt.take_key(event)
 
+    def action_follow(self, name: str) -> None:
+        self.follow(name)
+
     async def on_event(self, event: events.Event) -> None:
-        # Keys are taken here, in order, and not through a widget's queue, where `y` could overtake `x`.
-        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
-            key = event.key if isinstance(event, events.Key) else ""
-            if isinstance(event, events.Paste):
-                event.text = uncoloured(event.text).replace("\r", "\n").replace("\0", "")
-            if key.rpartition("+")[2].startswith(("left_", "right_")) and not cast(events.Key, event).character:
-                return  # shift or ctrl alone, which some terminals report
-            self._typed_at = 0 if key in ("enter", "escape") or self.screen.is_modal else time.monotonic()
-            if self.lifecycle.leaving or (
-                key != "ctrl+q" and isinstance(self.screen, Page) and self.screen.intercept(event)
-            ):
-                return
-            if key in KEYS:
-                self.follow(key)
-                return
-            if await self.run_binding(key):
-                return
-        elif isinstance(event, _POINTING) and not event.is_forwarded and self.page:
-            self.page.unconfirm()
-        await super().on_event(event)
+        if isinstance(event, Keystroke) and not event.is_forwarded:
+            await self._take(event)
+        elif not isinstance(event, events.AppBlur):  # which would take the keys from a line that is being typed
+            if isinstance(event, _POINTING) and not event.is_forwarded and self.page:
+                self.page.unconfirm()
+            await super().on_event(event)
+
+    async def _take(self, event: Keystroke) -> None:
+        """Keys are taken here, in order, and not through a widget's queue, where `y` could overtake `x`."""
+        key = name_of(event)
+        if isinstance(event, events.Paste):
+            event.text = uncoloured(event.text).replace("\r", "\n").replace("\0", "")
+        elif key.rpartition("+")[2].startswith(("left_", "right_")) and not event.character:
+            return  # shift or ctrl alone, which some terminals report
+        page = self.screen
+        if opening := [part for part in (page, *page.children) if not part.is_mounted]:
+            await AwaitMount(page, opening)  # the key was typed ahead, and is for them
+        self._typed_at = 0 if key in ("enter", "escape") or page.is_modal else time.monotonic()
+        if self.lifecycle.leaving or not isinstance(page, Page) or (key != "ctrl+q" and page.intercept(event)):
+            return
+        if page.focused and (text := typed_by(event)):
+            cast("LineInput | TextBox", page.focused).type_text(text)
+        else:
+            await self.run_binding(key)
+        if page.is_active:
+            page.after_key()
 
 
 def _refuse_import() -> None:

@@ -215,10 +215,10 @@ class Routes:
         from legion_tui.dialogs import pickers
 
         app = self._app
-        choosers: dict[str, Callable[[], None]] = {
+        choosers: dict[str, Callable[[], object]] = {
             "/model": lambda: pickers.choose_model(app, self._home.note),
             "/thinking": lambda: pickers.choose_thinking(app),
-            "/theme": lambda: pickers.choose_theme(app),
+            "/theme": lambda: app.push_screen(pickers.ThemePicker(app.theme)),
             "/resume": lambda: pickers.choose_session(app),
             "ctrl+p": lambda: pickers.choose_command(app, self._home.begin_command),
         }

@@ -1,7 +1,5 @@
 """The base of the screens that show a transcript."""
 
-from textual import events
-
 from legion_tui.chat.transcript import Transcript
 from legion_tui.widgets.page import Page
 
@@ -23,20 +21,12 @@ class ReadingPage(Page):
         super().__init__()
         self.transcript, self.watched = transcript, transcript.node
 
-    @property
-    def has_keys(self) -> bool:
-        return super().has_keys or self.transcript.search is not None
-
-    def intercept(self, event: events.Key | events.Paste) -> bool:
-        if super().intercept(event):
-            return True
-        if used := self.transcript.search_key(event):
-            self.show_keys()
-        return used
-
     def action_find(self, query: str = "") -> None:
-        self.transcript.find(query)
-        self.show_keys()
+        from legion_tui.chat.find_bar import FindBar
+
+        if not self.transcript.search:
+            self.transcript.find(query)
+            self.mount(FindBar(self.transcript, query), after=self.transcript)
 
     def action_pages(self, count: int) -> None:
         self.transcript.scroll_pages(count)

@@ -2,37 +2,28 @@
 
 import re
 
-from rich.segment import Segment
-
 from legion_tui.chat.entry import Entry
-from legion_tui.render.lines import Line, key_hints, pad, plain, restyled, space, spread, styled, width_of
+from legion_tui.render.lines import Line, plain, restyled
 from legion_tui.render.palette import Palette
-from legion_tui.widgets.buffer import Buffer
-
-_KEYS = [("↑", "older"), ("↓", "newer"), ("esc", "close")]
 
 
 class Search:
     """What is looked for, in any letter case, and which match is the present one. Its entry is unfolded meanwhile."""
 
-    def __init__(self, query: str) -> None:
-        self.buffer = Buffer(query)
+    def __init__(self) -> None:
+        self.query = ""
         self._counts: list[tuple[Entry, int]] = []  # of the entries that match, the newest first
-        self._total = 0
-        self._at = 0  # how many matches are newer than the present one
+        self.total = 0
+        self.at = 0  # how many matches are newer than the present one
         self._opened: tuple[Entry, bool] | None = None  # and how it was flipped before
         self.sought: tuple[Entry, int] | None = None  # an entry, and which of its matches, until that is in sight
 
-    @property
-    def query(self) -> str:
-        return self.buffer.text.lower()
-
-    def look(self, entries: list[Entry], unfolded: bool) -> None:
-        query = self.query
+    def look(self, query: str, entries: list[Entry], unfolded: bool) -> None:
+        self.query = query = query.lower()
         counts = ((entry, entry.lowered().count(query)) for entry in reversed(entries)) if query.strip() else ()
         self._counts = [(entry, count) for entry, count in counts if count]
-        self._total = sum(count for _, count in self._counts)
-        self._at = 0
+        self.total = sum(count for _, count in self._counts)
+        self.at = 0
         self.step(0, unfolded)
 
     def step(self, older: int, unfolded: bool) -> None:
@@ -40,7 +31,7 @@ class Search:
             opened, was_flipped = self._opened
             opened.flipped = was_flipped
         self._opened = self.sought = None
-        self._at = newer = (self._at + older) % max(1, self._total)
+        self.at = newer = (self.at + older) % max(1, self.total)
         for entry, count in self._counts:
             if newer < count:
                 self._opened = entry, entry.flipped
@@ -62,16 +53,6 @@ class Search:
 
     def lit(self, row: Line, palette: Palette, is_present: bool) -> Line:
         style = palette.found + palette.bold if is_present else palette.warning + palette.selected
-        for match in re.finditer(re.escape(self.buffer.text), plain(row), re.IGNORECASE) if self._total else ():
+        for match in re.finditer(re.escape(self.query), plain(row), re.IGNORECASE) if self.total else ():
             row = restyled(row, *match.span(), style)
         return row
-
-    def bar(self, palette: Palette, width: int) -> Line:
-        right = [Segment(f"{self._total - self._at:,} of {self._total:,}", palette.text)] if self._total else []
-        if self.query.strip() and not self._total:
-            right = [Segment("no match", palette.warning)]
-        if width > 64:
-            right += [space(3), *key_hints(palette, _KEYS, width)]
-        label = [Segment("find ❯ ", palette.title)]
-        typed = self.buffer.row(palette, max(4, width - 4 - width_of(label + right)))
-        return styled(pad([space(1), *spread(label + typed, right, width - 2)], width), palette.surface)

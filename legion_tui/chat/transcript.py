@@ -51,27 +51,9 @@ class Transcript(Canvas):
         self._found: Place | None = None  # the row of the present match
 
     def find(self, query: str) -> None:
-        self.search = self.search or Search(query)
-        self.search.look(self._entries, self.unfolded)
+        self.search = self.search or Search()
+        self.search.look(query, self._entries, self.unfolded)
         self.redraw()
-
-    def search_key(self, event: events.Key | events.Paste) -> bool:
-        """Whether a search that is open has used it."""
-        if not (search := self.search):
-            return False
-        query = search.query
-        if isinstance(event, events.Paste):
-            search.buffer.insert(event.text.strip()[:200])
-        elif event.key in ("escape", "ctrl+c"):
-            self.search = None
-        elif event.key in ("up", "enter", "ctrl+f", "down"):
-            search.step(-1 if event.key == "down" else 1, self.unfolded)
-        elif not search.buffer.press(event.key, event.character):
-            return False
-        if search.query != query:
-            search.look(self._entries, self.unfolded)
-        self.redraw()
-        return True
 
     def _seek(self, search: Search, height: int) -> None:
         """Brings the present match into sight, once its entry has been laid out."""
@@ -90,12 +72,6 @@ class Transcript(Canvas):
         self.feed.note(entry)
 
     def draw(self, width: int, height: int) -> list[Line]:
-        if not self.search or height < 2:
-            return self._draw_entries(width, height)
-        rows = self._draw_entries(width, height - 1)
-        return [*rows, *([] for _ in range(height - 1 - len(rows))), self.search.bar(self.palette, width)]
-
-    def _draw_entries(self, width: int, height: int) -> list[Line]:
         for entry in self._awaited:
             entry.collect()
         self._awaited = {entry for entry in self._awaited if entry.laying_out}

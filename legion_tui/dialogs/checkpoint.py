@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 from rich.segment import Segment
-from textual import events
+from rich.style import Style
 
 from legion_core.protocol.records import Fact, GraphRow, Question, TaskSpec
+from legion_tui.dialogs.dialog import SCROLLING
 from legion_tui.dialogs.note import Note
 from legion_tui.dialogs.question import AskedToChoose
-from legion_tui.input.draft import Draft
-from legion_tui.render.lines import Hints, Line, cut, hang, join, paragraph, space, spread, width_of, wrap
-from legion_tui.render.menu import Item
+from legion_tui.render.lines import Hints, Line, cut, hang, join, paragraph, space, spread, wrap
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import bounded, one_line, safe
+from legion_tui.widgets.keys import Keystroke, typed_by
 
 
 def _graph_row(palette: Palette, row: GraphRow, width: int) -> Line:
@@ -57,16 +57,17 @@ class Checkpoint(AskedToChoose):
     """The graph, and under it each task's spec. Besides the question's choices, it takes a change in words."""
 
     WIDTH = 84
-    _buttons = -1  # the row of the choices
+    EXTRA = ("revise",)
+    DEFAULT_CSS = "Checkpoint Menu { display: none; }"  # its choices are drawn side by side
+    BINDINGS = [*SCROLLING, ("left", "menu('cursor_up')"), ("right", "menu('cursor_down')")]
 
     def __init__(self, question: Question, send: Callable[[str], object]) -> None:
         super().__init__(question, send)
-        self.items = [*self.items, Item("revise")]
-        self._change = Draft()
+        self._change = ""
         self._specs: tuple[object, list[Line]] = None, []  # as laid out for a palette and a width
 
     def letters(self) -> str:
-        return "".join(choice[0] for choice in self.question.choices) + "r"
+        return "".join(choice[0] for choice in self.choices)
 
     def choose(self, index: int) -> None:
         if index < len(self.question.choices):
@@ -74,21 +75,23 @@ class Checkpoint(AskedToChoose):
         else:
             self._ask_for_change()
 
-    def take_words(self, typed: list[events.Key | events.Paste]) -> None:
+    def take_words(self, typed: list[Keystroke]) -> None:
         """They begin a change, unless they go on with a message that this interrupted."""
         if self.typing:
             super().take_words(typed)
             return
-        note = self._ask_for_change()
-        for event in typed:
-            note.intercept(event)
+        self._change += "".join(map(typed_by, typed))
+        self._ask_for_change()
 
-    def _ask_for_change(self) -> Note:
-        self.at = self.default
+    def _ask_for_change(self) -> None:
+        self.menu.highlighted = self.default
         invitation = 'As in "drop T-003", or "split T-002, and test each half".'
-        note = Note("Change the plan", self._graph, self._change, self._revise, invitation)
+        note = Note("Change the plan", self._graph, self._change, self._keep, self._revise, invitation)
+        note.way_out = "cancel"
         self.app.push_screen(note)
-        return note
+
+    def _keep(self, change: str) -> None:
+        self._change = change
 
     def _graph(self, width: int) -> list[Line]:
         assert self.question.plan
@@ -118,27 +121,18 @@ class Checkpoint(AskedToChoose):
         if len(lines) + len(self._specs[1]) > room:
             lines = _tightened(lines)
         every: list[Line | GraphRow] = [*first, *lines, *self._specs[1]]
-        showing = (every[index] for index in self.scroll.showing(len(every), room))
+        showing = self.scroll.window(every, room)
         rows = [_graph_row(palette, row, width) if isinstance(row, GraphRow) else row for row in showing]
         place = [Segment(self.scroll.place, palette.faint)] if self.scroll.place else []
-        self._buttons = len(rows) + len(last) + 1
         return [*rows, *last, [], spread(self._choices(), place, width)]
 
     def _choices(self) -> Line:
-        palette, buttons = self.palette, []
-        for index, (key, item) in enumerate(zip(self.keys, self.items, strict=True)):
-            here = index == self.at
-            ink = palette.cursor if here else palette.text + palette.surface
+        palette = self.palette
+        buttons = []
+        for index, (key, label) in enumerate(zip(self.keys, self.choices, strict=True)):
+            here = index == self.menu.highlighted
+            ink = (palette.cursor if here else palette.text + palette.surface) + Style(meta={"option": index})
             buttons.append(
-                [Segment(f" {key} ", ink + (palette.bold if here else palette.title)), Segment(f"{item.value} ", ink)]
+                [Segment(f" {key} ", ink + (palette.bold if here else palette.title)), Segment(f"{label} ", ink)]
             )
-        self._edges = [width_of(join(buttons[: index + 1], space(2))) for index in range(len(buttons))]
         return join(buttons, space(2))
-
-    def clicked(self, row: int, column: int) -> None:
-        if row == self._buttons and (index := sum(column > edge for edge in self._edges)) < len(self.items):
-            self.choose(index)
-
-    def press(self, key: str, character: str | None) -> None:
-        if not self.scroll.press(key):
-            super().press({"left": "up", "right": "down"}.get(key, key), character)

@@ -1,11 +1,10 @@
 """The keys, and every command of the registry."""
 
 from collections.abc import Mapping
-from typing import ClassVar
 
 from rich.segment import Segment
 
-from legion_tui.dialogs.dialog import Dialog
+from legion_tui.dialogs.dialog import SCROLLING, Dialog
 from legion_tui.render.lines import Hints, Line, hang, pad, wrap
 from legion_tui.render.text import fit, one_line
 
@@ -87,7 +86,8 @@ _KEY_COLUMN, _COMMAND_COLUMN = 11, 21
 class HelpDialog(Dialog):
     WIDTH = 100
     HEADING = "Help"
-    GROUPS: ClassVar[Mapping[str, Hints]] = KEYS
+    GROUPS: Mapping[str, Hints] = KEYS
+    BINDINGS = [*SCROLLING, ("q,f1", "cancel")]
 
     def __init__(self) -> None:
         super().__init__(self.HEADING)
@@ -99,8 +99,7 @@ class HelpDialog(Dialog):
         return [Segment(self.scroll.place, self.palette.faint)] if self.scroll.place else []
 
     def body(self, width: int, height: int) -> list[Line]:
-        rows = self._keys(width) + self._commands(width)
-        return [rows[index] for index in self.scroll.showing(len(rows), height)]
+        return list(self.scroll.window(self._keys(width) + self._commands(width), height))
 
     def _keys(self, width: int) -> list[Line]:
         palette = self.palette
@@ -127,11 +126,6 @@ class HelpDialog(Dialog):
             about = [Segment(one_line(slash.help), palette.muted), Segment(f"  {one_line(slash.usage)}", palette.faint)]
             rows += hang([Segment(fit(f"/{slash.name}", _COMMAND_COLUMN - 1) + " ", palette.accent)], wrap(about, room))
         return rows
-
-    def press(self, key: str, character: str | None) -> None:
-        self.scroll.press(key)
-        if key in ("q", "f1", "enter"):
-            self.cancel()
 
 
 class ReviewKeys(HelpDialog):

@@ -2,16 +2,12 @@
 
 import time
 
-from textual import events
-
-from legion_tui.dialogs.dialog import Choices, Dialog
+from legion_tui.dialogs.choices import Choices
+from legion_tui.dialogs.dialog import Dialog
 from legion_tui.render.lines import Hints
+from legion_tui.widgets.keys import Keystroke, name_of, typed_by
 
 _ENDS_TYPING = ("enter", "escape", "up", "down")
-
-
-def _key(event: events.Key | events.Paste) -> str:
-    return event.key if isinstance(event, events.Key) else ""
 
 
 class InterruptingDialog(Dialog):
@@ -19,18 +15,19 @@ class InterruptingDialog(Dialog):
 
     typing = False  # whether keys are going to the input
 
-    def intercept(self, event: events.Key | events.Paste) -> bool:
+    def intercept(self, event: Keystroke) -> bool:
         if not self.unread:
             return self.take(event)
         self.opened = time.monotonic()
         self.to_input(event)
         return True
 
-    def take(self, event: events.Key | events.Paste) -> bool:
-        return super().intercept(event)
+    def take(self, event: Keystroke) -> bool:
+        """As `intercept`, once it can have been read."""
+        return False
 
-    def to_input(self, event: events.Key | events.Paste) -> None:
-        self.typing = _key(event) not in _ENDS_TYPING
+    def to_input(self, event: Keystroke) -> None:
+        self.typing = name_of(event) not in _ENDS_TYPING
         if self.typing:
             self.app.type_message(event)
         self.redraw()
@@ -39,7 +36,7 @@ class InterruptingDialog(Dialog):
 class InterruptingChoices(InterruptingDialog, Choices):
     """A choice's key only points at it. Any more typing goes to the input, and so do the keys that correct it."""
 
-    _held: events.Key | None = None  # the key that points, which may yet prove to begin a message
+    _held: Keystroke | None = None  # the key that points, which may yet prove to begin a message
 
     def hints(self) -> Hints:
         return [("enter", "back to the question")] if self.typing else self.answers()
@@ -52,21 +49,23 @@ class InterruptingChoices(InterruptingDialog, Choices):
         """Elsewhere a choice's key is enough, so this says that here it is not."""
         return f"{'/'.join(self.keys) if len(self.keys) <= 4 else 'a key'} then enter", "choose"
 
-    def take_words(self, typed: list[events.Key | events.Paste]) -> None:
+    def take_words(self, typed: list[Keystroke]) -> None:
         for event in typed:
             self.to_input(event)
 
-    def take(self, event: events.Key | events.Paste) -> bool:
-        held, self._held = self._held, None
-        letter = (event.character or "").lower() if isinstance(event, events.Key) and event.is_printable else ""
-        if isinstance(event, events.Key) and letter and letter in self.keys and not (held or self.typing):
-            self.at, self._held = self.keys.index(letter), event
-        elif held and _key(event) == "backspace":
-            self.at = self.default
-        elif letter or isinstance(event, events.Paste) or (self.typing and _key(event) not in ("pageup", "pagedown")):
-            self.at = self.default
-            self.take_words([typed for typed in (held, event) if typed])
+    def take(self, event: Keystroke) -> bool:
+        held = self._held
+        self._held = None
+        key = name_of(event)
+        if (index := self.index_for(event)) is not None and not (held or self.typing):
+            self.menu.highlighted = index
+            self._held = event
+        elif held and key == "backspace":
+            self.menu.highlighted = self.default
+        elif typed_by(event) or not key or (self.typing and key not in ("pageup", "pagedown")):
+            self.menu.highlighted = self.default
+            self.take_words([held, event] if held else [event])
         else:
-            return super().take(event)
+            return False
         self.redraw()
         return True

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from legion_core.protocol.describe import plural
-from legion_tui.dialogs.dialog import Choices
+from legion_tui.dialogs.choices import Choices
 from legion_tui.dialogs.interrupting import InterruptingChoices
 from legion_tui.render.menu import Item
 
@@ -36,5 +36,5 @@ class Ended(InterruptingChoices):
         items = [Item("Resume", "every agent goes on from where it was"), Item("Quit", later)]
         super().__init__(heading, text, items, lambda index: leave() if index else resume(), "yn")
 
-    def cancel(self) -> None:
+    def action_cancel(self) -> None:
         pass

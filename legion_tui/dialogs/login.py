@@ -5,6 +5,7 @@ from functools import partial
 
 from rich.segment import Segment
 from rich.style import Style
+from textual.binding import Binding
 
 from legion_core.config.chatgpt import SignIn
 from legion_core.config.setup import adopt_model
@@ -13,7 +14,7 @@ from legion_core.protocol.commands import Reload, SetModel
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT
 from legion_core.system import browser
-from legion_tui.dialogs.dialog import Field
+from legion_tui.dialogs.field import Field
 from legion_tui.render.lines import Hints, Line, paragraph
 from legion_tui.widgets.host import Host
 
@@ -27,6 +28,8 @@ _PASTE = "On another machine, the browser ends at a page that cannot load. Paste
 
 class LoginDialog(Field):
     """Waits for the browser to come back, or for the address at which it ended."""
+
+    BINDINGS = [Binding("ctrl+y", "copy", priority=True)]
 
     def __init__(self) -> None:
         self._login = Login()
@@ -43,10 +46,10 @@ class LoginDialog(Field):
         if browser.open_page(page):
             self._status = _OPENED
         else:
-            self._copy()
+            self.action_copy()
         self.redraw()
 
-    def _copy(self) -> None:
+    def action_copy(self) -> None:
         self.app.copy_to_clipboard(self._page)
         self._status = _COPIED
 
@@ -67,12 +70,6 @@ class LoginDialog(Field):
         rows = [*paragraph(self._status, self.palette.text, width), link, []] if height > 9 else [link]
         return rows + super().body(width, height - len(rows))
 
-    def press(self, key: str, character: str | None) -> None:
-        if key == "ctrl+y":
-            self._copy()
-        else:
-            super().press(key, character)
-
     def finish(self, value: str) -> None:
         """It stays open until OpenAI has answered."""
         try:
@@ -81,9 +78,9 @@ class LoginDialog(Field):
         except Refusal as refusal:
             self.error = refusal.message
 
-    def cancel(self) -> None:
+    def action_cancel(self) -> None:
         self._attempt.cancel()
-        super().cancel()
+        super().action_cancel()
 
 
 async def _use(app: Host, sign_in: SignIn) -> None:

@@ -3,39 +3,53 @@
 from collections.abc import Callable, Sequence
 
 from rich.segment import Segment
+from textual.app import ComposeResult
 
-from legion_tui.dialogs.dialog import PAGES, STEPS, Field
+from legion_tui.dialogs.choices import ListDialog
+from legion_tui.dialogs.field import Field
 from legion_tui.render.fuzzy import rank
-from legion_tui.render.lines import Hints, Line, paragraph
-from legion_tui.render.menu import Item, menu, window
+from legion_tui.render.lines import Hints, Line
+from legion_tui.render.menu import Item, menu_row, names_width
+from legion_tui.widgets.line_input import LineInput
 
 
-class Picker(Field):
-    """`moved` hears of the one under the cursor, and of `at` again on Esc."""
+class Picker(Field, ListDialog):
+    """`done` is given the value of the item that is chosen. The cursor starts on `at`."""
 
     WIDTH = 84
     MOST_ROWS = 12
+    DEFAULT_CSS = "Picker Menu.-textual-compact { border-top: solid $border !important; }"
+    BINDINGS = [("pageup", "page(-1)"), ("pagedown", "page(1)")]
+    empty = "Nothing matches."
 
     def __init__(
-        self,
-        heading: str,
-        items: Sequence[Item],
-        done: Callable[[str], object],
-        at: str = "",
-        text: str = "",
-        empty: str = "Nothing matches.",
-        moved: Callable[[str], object] = str,
+        self, heading: str, items: Sequence[Item], done: Callable[[str], object], at: str = "", text: str = ""
     ) -> None:
-        super().__init__(heading, text, done)
-        self.items, self.found, self.empty, self.moved, self._first = items, list(items), empty, moved, at
-        self.at = next((index for index, item in enumerate(items) if item.value == at), 0)
-        self._rows: dict[int, int] = {}
+        super().__init__(heading, text, done, LineInput(placeholder="Type to filter", longest=200))
+        self.items = items
+        self._show(list(items), next((index for index, item in enumerate(items) if item.value == at), 0))
+
+    def parts(self) -> ComposeResult:
+        yield from (*super().parts(), self.menu)
 
     def hints(self) -> Hints:
-        return [("↑↓", "move"), ("enter", "choose"), ("esc", "cancel")]
+        return ListDialog.hints(self)
 
     def corner(self) -> Line:
-        return [Segment(f"{len(self.found)} of {len(self.items)}", self.palette.faint)] if self.buffer.text else []
+        return [Segment(f"{len(self.found)} of {len(self.items)}", self.palette.faint)] if self.line.value else []
+
+    def body(self, width: int, height: int) -> list[Line]:
+        rows = super().body(width, height - 5)
+        room = height - len(rows) - len(self.error_rows(width, height)) - 2
+        self.menu.styles.height = 1 + max(1, min(room, self.MOST_ROWS, max(2, len(self.items))))
+        return rows
+
+    def row(self, index: int, width: int) -> Line:
+        if not self.found:
+            return [Segment(self.empty, self.palette.faint)]
+        gap = 2 if len(self.found) > self.menu.size.height else 0  # for the scroll bar
+        is_chosen = index == self.menu.highlighted
+        return menu_row(self.palette, self.found[index], is_chosen, self.line.text.strip(), self._names, width - gap)
 
     def matches(self, query: str) -> list[Item]:
         """By name first, and then by what is said of them."""
@@ -43,59 +57,24 @@ class Picker(Field):
         told = [index for index, item in enumerate(self.items) if query.lower() in item.detail.lower()]
         return [self.items[index] for index in dict.fromkeys(named + told)]
 
-    def body(self, width: int, height: int) -> list[Line]:
-        palette = self.palette
-        rows = [*super().body(width, height - 5), [Segment("─" * width, palette.border)]]
-        if not self.buffer.text and not self.error:
-            rows[-2] = [rows[-2][0], Segment("T", palette.cursor), Segment("ype to filter", palette.faint)]
-        room = max(1, min(height - len(rows), self.MOST_ROWS, max(2, len(self.items))))
-        self._rows = dict(enumerate(window(len(self.found), self.at, room), len(rows)))
-        listed = menu(palette, self.found, self.at, self.buffer.text.strip(), width, room)
-        return rows + ((listed or paragraph(self.empty, palette.faint, width)) + [[]] * room)[:room]
+    def edited(self) -> None:
+        super().edited()
+        self._show(self.matches(self.line.text.strip()), 0)
 
-    def pasted(self, text: str) -> None:
-        super().pasted(text[:200])
-        self._narrow()
-        self._tell()
-
-    def press(self, key: str, character: str | None) -> None:
-        before = self.buffer.text
-        if key in STEPS:
-            self.at = (self.at + STEPS[key]) % max(1, len(self.found))
-        elif key in PAGES:
-            self._step(PAGES[key] * len(self._rows))
-        elif key == "enter":
-            if self.found:
-                self.finish(self.found[self.at].value)
-            return
-        elif self.buffer.press(key, character) and self.buffer.text != before:
-            self._narrow()
-        self._tell()
+    def _show(self, found: list[Item], at: int) -> None:
+        self.found = found
+        self._names = names_width(found, self.room.width)
+        self.fill(max(1, len(found)), at)  # with none, one row says so
 
     def wheeled(self, step: int) -> None:
-        self._step(step)
-        self._tell()
+        self.step(step)
 
-    def _step(self, step: int) -> None:
-        self.at = max(0, min(len(self.found) - 1, self.at + step))
+    def action_page(self, step: int) -> None:
+        self.step(step * max(1, self.menu.size.height))
 
-    def _tell(self) -> None:
+    def action_accept(self) -> None:
+        self.choose(self.menu.highlighted or 0)
+
+    def choose(self, index: int) -> None:
         if self.found:
-            self.moved(self.found[self.at].value)
-
-    def fill(self, items: Sequence[Item]) -> None:
-        self.items = items
-        self._narrow()
-        self.redraw()
-
-    def _narrow(self) -> None:
-        self.found, self.at, self.error = self.matches(self.buffer.text.strip()), 0, ""
-
-    def clicked(self, row: int, column: int) -> None:
-        if row in self._rows:
-            self.finish(self.found[self._rows[row]].value)
-            self.redraw()
-
-    def cancel(self) -> None:
-        self.moved(self._first)
-        super().cancel()
+            self.finish(self.found[index].value)

@@ -39,6 +39,7 @@ _LEVELS = {
 class ModelPicker(Picker):
     """Any `provider/id` may be typed, listed or not."""
 
+    BINDINGS = [("ctrl+s", "accept(True)")]
     save = False
 
     def hints(self) -> Hints:
@@ -49,9 +50,9 @@ class ModelPicker(Picker):
         new = "/" in query.strip("/") and all(item.value != query for item in found)
         return [*found, Item(query, "as typed")] if new else found
 
-    def press(self, key: str, character: str | None) -> None:
-        self.save = key == "ctrl+s"
-        super().press("enter" if self.save else key, character)
+    def action_accept(self, save: bool = False) -> None:
+        self.save = save
+        super().action_accept()
 
 
 def _marked(items: list[Item], current: str) -> list[Item]:
@@ -92,23 +93,36 @@ def set_theme(app: Host, name: str) -> None:
         app.do(Prompt(f"/theme {name.lower()}"))
 
 
-def choose_theme(app: Host) -> None:
-    def describe(name: str) -> Item:
-        try:
-            return Item(name, load_theme(name).description)
-        except BadSetup:
-            return Item(name, "has a mistake: enter says which")
+class ThemePicker(Picker):
+    """The theme under the cursor shows at once, and Esc brings back the one that was in use."""
 
-    def preview(name: str) -> None:
-        with suppress(BadSetup):
-            app.use_theme(name)
+    def __init__(self, in_use: str) -> None:
+        super().__init__("Theme", _marked([_theme_item(name) for name in theme_files()], in_use), self._keep, in_use)
+        self._in_use = in_use
 
-    def keep(name: str) -> None:
+    def _keep(self, name: str) -> None:
         load_theme(name)
-        set_theme(app, name)
+        set_theme(self.app, name)
 
-    items = _marked([describe(name) for name in theme_files()], app.theme)
-    app.push_screen(Picker("Theme", items, keep, app.theme, moved=preview))
+    def _preview(self, name: str) -> None:
+        with suppress(BadSetup):
+            self.app.use_theme(name)
+
+    def after_key(self) -> None:
+        if self.found:
+            self._preview(self.found[self.menu.highlighted or 0].value)
+        super().after_key()
+
+    def action_cancel(self) -> None:
+        self._preview(self._in_use)
+        super().action_cancel()
+
+
+def _theme_item(name: str) -> Item:
+    try:
+        return Item(name, load_theme(name).description)
+    except BadSetup:
+        return Item(name, "has a mistake: enter says which")
 
 
 def choose_session(app: Host) -> None:
@@ -123,24 +137,25 @@ def choose_session(app: Host) -> None:
 
 
 def session_picker(app: Host, summaries: "list[Summary]") -> Picker:
-    present, items = app.view.session, {}
-    for summary in summaries:
-        here = present is not None and summary.id == present.key
+    present = app.view.session.key if app.view.session else None
+    sessions = {f"{summary.id[-6:]}  {summary.title or 'untitled'}": summary for summary in summaries}
+
+    def describe(summary: "Summary") -> str:
+        age = "live" if summary.live else f"{duration(app.now() - summary.updated)} ago"
         facts = (
-            "this one" if here else "live" if summary.live else f"{duration(app.now() - summary.updated)} ago",
+            "this one" if summary.id == present else age,
             summary.paused and f"{summary.paused} paused",
             summary.open_mrs and plural(summary.open_mrs, "MR"),
             summary.cost is not None and money(summary.cost),
         )
-        name = f"{summary.id[-6:]}  {summary.title or 'untitled'}"
-        items[name] = summary.id, Item(name, " · ".join(str(fact) for fact in facts if fact))
-    return Picker(
-        "Sessions",
-        [item for _, item in items.values()],
-        lambda name: app.follow("/resume", items[name][0]),
-        next((name for name, (key, _) in items.items() if present and is_paused(app.view) and key == present.key), ""),
-        empty="Nothing matches." if items else "This project has no other session yet.",
-    )
+        return " · ".join(str(fact) for fact in facts if fact)
+
+    items = [Item(name, describe(summary)) for name, summary in sessions.items()]
+    at = next((name for name, summary in sessions.items() if summary.id == present and is_paused(app.view)), "")
+    picker = Picker("Sessions", items, lambda name: app.follow("/resume", sessions[name].id), at)
+    if not items:
+        picker.empty = "This project has no other session yet."
+    return picker
 
 
 class HistoryPicker(Picker):
@@ -162,7 +177,9 @@ def choose_message(app: Host, history: Callable[[], Awaitable[list[str]]], use: 
     picker = HistoryPicker("Earlier messages", [], use)
 
     async def fill() -> None:
-        picker.fill([Item(line) for line in reversed(await history())])
+        picker.items = [Item(line) for line in reversed(await history())]
+        picker.edited()
+        picker.redraw()
 
     app.push_screen(picker)
     app.spawn(fill)

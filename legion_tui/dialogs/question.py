@@ -7,7 +7,7 @@ from rich.segment import Segment
 
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, Question
-from legion_tui.dialogs.dialog import Field
+from legion_tui.dialogs.field import Field
 from legion_tui.dialogs.interrupting import InterruptingChoices, InterruptingDialog
 from legion_tui.render.lines import Hints, Line
 from legion_tui.render.menu import Item
@@ -49,21 +49,23 @@ class Asked(InterruptingDialog):
         else:
             self.redraw()
 
-    def cancel(self) -> None:
+    def action_cancel(self) -> None:
         self.answer(self.question.default)
-        super().cancel()
+        super().action_cancel()
 
     def answer(self, text: str) -> None:
         self.send(text)
 
 
 class AskedToChoose(Asked, InterruptingChoices):
+    EXTRA: tuple[str, ...] = ()  # choices of the dialog's own, after the question's
+
     def __init__(self, question: Question, send: Callable[[str], object]) -> None:
         self.question = question
         self.send = send
-        choices = question.choices
+        self.choices = choices = (*question.choices, *self.EXTRA)
         items = [Item(*pair) for pair in zip_longest(choices, question.meanings, fillvalue="")]
-        at = choices.index(question.default) if question.default in choices else -1
+        at = choices.index(question.default) if question.default in choices else None
         super().__init__(*_heading_and_text(question), items, lambda n: self.answer(choices[n]), self.letters(), at)
 
     def letters(self) -> str:
@@ -86,7 +88,7 @@ class AskedToType(Asked, Field):
         return [("esc", "close")] if self.gone else [("enter", "ok"), self.way_out]
 
     def view_changed(self) -> None:
-        if self.buffer.text:
+        if self.line.text:
             self.redraw()
         else:
             super().view_changed()
@@ -97,6 +99,6 @@ class AskedToType(Asked, Field):
 
     def answer(self, text: str) -> None:
         if self.gone:
-            self.app.refused(Refusal("NOT_FOUND", "That answer came too late."), self.buffer.text)
+            self.app.refused(Refusal("NOT_FOUND", "That answer came too late."), self.line.text)
         else:
             super().answer(text)

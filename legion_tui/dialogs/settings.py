@@ -6,28 +6,56 @@ from functools import partial
 from pathlib import Path
 
 from rich.segment import Segment
+from textual import events
+from textual.app import ComposeResult
 
 from legion_core.protocol.commands import Reload
 from legion_core.protocol.errors import Refusal
-from legion_tui.dialogs.dialog import Choices, Dialog, Field
+from legion_tui.dialogs.choices import Choices, ListDialog
+from legion_tui.dialogs.dialog import Words
+from legion_tui.dialogs.field import Field
 from legion_tui.render.lines import Hints, Line, chosen, paragraph, plain
-from legion_tui.render.menu import Item, window
+from legion_tui.render.menu import Item
 from legion_tui.render.text import clip, fit
 from legion_tui.state.team_settings import LAYERS, SETTINGS, Layers, Setting, parse, read_layers, save, shown
+from legion_tui.widgets.keys import Keystroke
+from legion_tui.widgets.line_input import LineInput
 
 _NAMES = 21  # cells
 
 
-class SettingsDialog(Dialog):
+class SettingsDialog(ListDialog):
+    """A row for each setting and a column for each layer. The cursor is on the user's value or the project's."""
+
     WIDTH = 76
+    BINDINGS = [
+        ("k", "menu('cursor_up')"),
+        ("j", "menu('cursor_down')"),
+        ("left,h", "column('user')"),
+        ("right,l", "column('project')"),
+        ("tab,shift+tab", "column"),
+        ("u,backspace,delete", "unset"),
+        ("space", "accept"),
+        ("q", "cancel"),
+    ]
 
     def __init__(self) -> None:
         super().__init__("Team settings")
         self.found: Layers | None = None
-        self.at, self.column = 0, "user"
-        self.news: tuple[str, bool] | None = None  # and whether it is an error
-        self._rows: dict[int, int] = {}
-        self._cell = 1  # the width of a layer's column
+        self.column = "user"
+        self._saved = False  # whether the last key's change has been
+
+    @property
+    def setting(self) -> Setting:
+        return SETTINGS[self.menu.highlighted or 0]
+
+    @property
+    def _cell(self) -> int:
+        """The width of a layer's column."""
+        return max(4, (self.room.width - _NAMES) // len(LAYERS))
+
+    def parts(self) -> ComposeResult:
+        yield from (*super().parts(), self.menu, Words(self._note))
 
     def on_mount(self) -> None:
         self.run_worker(self._change())
@@ -41,11 +69,12 @@ class SettingsDialog(Dialog):
                 await app.send(Reload())  # a replay, or an engine that is gone, refuses before anything is written
                 await asyncio.to_thread(save, file, setting, value)
                 await app.send(Reload())
-                self.news = ("✓ Saved and reloaded. Agents at work keep their limits.", False)
+                self._saved = True
             self.found = await asyncio.to_thread(read_layers, cwd, app.options.approve)
         except Refusal as refusal:
-            self.news = (refusal.message, True)
+            self.error = refusal.message
         if self.is_attached:
+            self.fill(len(SETTINGS) if self.found else 0, self.menu.highlighted or 0)
             self.redraw()
 
     def hints(self) -> Hints:
@@ -61,27 +90,33 @@ class SettingsDialog(Dialog):
         return [Segment(clip(str(file), 50), self.palette.faint)]
 
     def body(self, width: int, height: int) -> list[Line]:
-        palette, layers, setting = self.palette, self.found, SETTINGS[self.at]
-        text, style = setting.about, palette.muted
-        if self.news and self.news[1]:
-            text, style = self.news[0], palette.error
-        elif layers and (why := layers.unheeded(setting.key)):
-            text, style = why, palette.warning
-        elif self.news:
-            text, style = self.news[0], palette.ok
-        if not layers:
-            return paragraph(text if self.news else "Reading…", style, width)[:height]
-        cell = max(4, (width - _NAMES) // len(LAYERS))
-        head = [Segment(fit("  ● in force", _NAMES), palette.faint)]
-        head += [Segment(fit(f"   {n}", cell), palette.title if n == self.column else palette.faint) for n in LAYERS]
-        note = [*paragraph(text[:500], style, width), []][: 4 if style is palette.error else 2]
-        showing = window(len(SETTINGS), self.at, max(1, height - 2 - len(note)))
-        self._rows, self._cell = dict(enumerate(showing, 1)), cell
-        rows = [self._row(layers, index, cell, width) for index in showing]
-        return [head, *rows, [Segment("─" * width, palette.border)], *note]
+        palette = self.palette
+        room = max(1, height - 1 - len(self._note(width, height)))
+        self.menu.styles.height = min(self.menu.option_count, room)
+        if not self.found:
+            return paragraph(self.error or "Reading…", palette.error if self.error else palette.muted, width)[:height]
+        inks = {layer: palette.title if layer == self.column else palette.faint for layer in LAYERS}
+        layers = [Segment(fit(f"   {layer}", self._cell), ink) for layer, ink in inks.items()]
+        return [[Segment(fit("  ● in force", _NAMES), palette.faint), *layers]]
 
-    def _row(self, layers: Layers, index: int, cell: int, width: int) -> Line:
-        palette, key, here = self.palette, SETTINGS[index].key, index == self.at
+    def _note(self, width: int, height: int) -> list[Line]:
+        palette = self.palette
+        if not self.found:
+            return []
+        if self.error:
+            rows = paragraph(self.error[:500], palette.error, width)
+        elif why := self.found.unheeded(self.setting.key):
+            rows = paragraph(why, palette.warning, width)
+        elif self._saved:
+            rows = paragraph("✓ Saved and reloaded. Agents at work keep their limits.", palette.ok, width)
+        else:
+            rows = paragraph(self.setting.about, palette.muted, width)
+        return [[Segment("─" * width, palette.border)], *[*rows, []][: 4 if self.error else 2]]
+
+    def row(self, index: int, width: int) -> Line:
+        assert self.found
+        palette, layers, cell = self.palette, self.found, self._cell
+        key, here = SETTINGS[index].key, index == self.menu.highlighted
         row = [Segment("▌ " if here else "  ", palette.accent)]
         row.append(Segment(fit(key, _NAMES - 2), palette.strong if here else palette.text))
         for layer in LAYERS:
@@ -96,44 +131,47 @@ class SettingsDialog(Dialog):
             row += Segment.adjust_line_length(part, cell)
         return chosen(palette, row, width) if here and not palette.selected.reverse else row  # it would hide the cell
 
-    def clicked(self, row: int, column: int) -> None:
+    def intercept(self, event: Keystroke) -> bool:
+        self.error = ""
+        self._saved = False
+        return False
+
+    def clicked(self, event: events.Click) -> None:
         """A click on a value chooses it, and another changes it."""
-        if row in self._rows and self.found:
-            before = self.at, self.column
-            self.at, self.news = self._rows[row], None
-            self.column = {1: "user", 2: "project"}.get((column - _NAMES) // self._cell, self.column)
-            if (self.at, self.column) == before:
-                self._edit(self.found)
-            self.redraw()
+        if (index := event.style.meta.get("option")) is None:
+            return
+        column = {1: "user", 2: "project"}.get((event.x - _NAMES) // self._cell, self.column)
+        if (index, column) == (self.menu.highlighted, self.column):
+            self.choose(index)
+        self.menu.highlighted = index
+        self.action_column(column)
+        self.redraw()
 
     def wheeled(self, step: int) -> None:
-        self.at, self.news = max(0, min(len(SETTINGS) - 1, self.at + step)), None
+        self.step(step)
 
-    def press(self, key: str, character: str | None) -> None:
-        if not self.found:
-            return
-        self.news = None
-        self.at = (self.at + {"up": -1, "k": -1, "down": 1, "j": 1}.get(key, 0)) % len(SETTINGS)
-        if key in ("left", "right", "h", "l", "tab", "shift+tab"):
-            self.column = "project" if key in ("right", "l") or ("tab" in key and self.column == "user") else "user"
-        elif key in ("u", "backspace", "delete"):
-            self._set(self.found, "")
-        elif key in ("enter", "space"):
-            self._edit(self.found)
-        elif key == "q":
-            self.cancel()
+    def action_column(self, layer: str = "") -> None:
+        self.column = layer or ("project" if self.column == "user" else "user")
+        self.fill(self.menu.option_count, self.menu.highlighted)
 
-    def _edit(self, layers: Layers) -> None:
-        setting, done = SETTINGS[self.at], partial(self._set, layers)
-        heading, now = f"{setting.key} · {self.column}", shown(layers.value(self.column, setting.key))
+    def action_unset(self) -> None:
+        self._set("")
+
+    def choose(self, index: int) -> None:
+        assert self.found
+        setting = SETTINGS[index]
+        heading = f"{setting.key} · {self.column}"
+        now = shown(self.found.value(self.column, setting.key))
         if not setting.choices:
-            self.app.push_screen(Field(heading, f"{setting.about} Leave it empty to unset it.", done, now))
+            text = f"{setting.about} Leave it empty to unset it."
+            self.app.push_screen(Field(heading, text, self._set, LineInput(now)))
             return
         values = [*setting.choices, ""]
         items = [Item(value or "unset") for value in values]
         at = values.index(now) if now and now in values else 0
-        self.app.push_screen(Choices(heading, setting.about, items, lambda index: done(values[index]), at=at))
+        self.app.push_screen(Choices(heading, setting.about, items, lambda index: self._set(values[index]), at=at))
 
-    def _set(self, layers: Layers, text: str) -> None:
-        setting = SETTINGS[self.at]
-        self.app.spawn(partial(self._change, (layers.files[self.column], setting, parse(setting, text))))
+    def _set(self, text: str) -> None:
+        if self.found:
+            change = self.found.files[self.column], self.setting, parse(self.setting, text)
+            self.app.spawn(partial(self._change, change))

@@ -8,10 +8,12 @@ from legion_core.config.guests import ACP, KNOWN
 from legion_core.config.providers import BUILTINS, Builtin, address_in_environment
 from legion_core.protocol.commands import Reload, SetModel
 from legion_core.protocol.errors import BadSetup
-from legion_tui.dialogs.dialog import Dialog, Field
+from legion_tui.dialogs.dialog import Dialog
+from legion_tui.dialogs.field import Field
 from legion_tui.dialogs.picker import Picker
 from legion_tui.render.menu import Item
 from legion_tui.widgets.host import Host
+from legion_tui.widgets.line_input import LineInput
 
 CHATGPT = "Continue with ChatGPT"
 _LOCAL = "A local server"
@@ -60,7 +62,7 @@ def _ask_key(app: Host, provider: Builtin) -> Dialog:
     text = (
         f"Paste your API key. It is kept in auth.json, which only you can read, and is sent only to {provider.label}."
     )
-    return Field(f"{provider.label} key", text, save, secret=True)
+    return Field(f"{provider.label} key", text, save, LineInput(secret=True))
 
 
 def _ask_model(app: Host, provider: Builtin) -> Dialog:
@@ -71,7 +73,7 @@ def _ask_model(app: Host, provider: Builtin) -> Dialog:
 
     others = f" Others are {', '.join(provider.models[1:])}." if provider.models[1:] else ""
     text = f"Any of its ids will do.{others}"
-    return Field(f"{provider.label} model", text, save, suggestion=provider.default_model or "")
+    return Field(f"{provider.label} model", text, save, LineInput(placeholder=provider.default_model or ""))
 
 
 def _ask_guest(app: Host) -> Dialog:
@@ -92,9 +94,8 @@ def _ask_server(app: Host) -> Dialog:
         address = setup.server_url(typed)
         app.spawn(partial(_ask_served, app, address, partial(setup.save_local_server, address)))
 
-    return Field(
-        _LOCAL, "The address of a server that speaks OpenAI's API.", ask_model, suggestion="http://localhost:8080/v1"
-    )
+    text = "The address of a server that speaks OpenAI's API."
+    return Field(_LOCAL, text, ask_model, LineInput(placeholder="http://localhost:8080/v1"))
 
 
 async def _ask_served(app: Host, address: str, named: Callable[[str], str]) -> None:

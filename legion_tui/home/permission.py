@@ -3,7 +3,6 @@
 from functools import lru_cache
 
 from rich.segment import Segment
-from textual import events
 
 from legion_core.protocol.permissions import Shown
 from legion_tui.chat.code import diff_lines, diff_rows, highlight, language_of
@@ -12,6 +11,7 @@ from legion_tui.dialogs.question import AskedToChoose
 from legion_tui.render.lines import Hints, Line, hang, pad, paragraph, space, styled, wrap_indented
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import bounded
+from legion_tui.widgets.keys import Keystroke
 
 _LEAST_ROWS = 3  # for what is shown, before Legion's words get any
 
@@ -38,15 +38,15 @@ class AskedToPermit(AskedToChoose):
     def letters(self) -> str:
         return "".join(choice[0] for choice in self.question.choices)
 
-    def passage(self, text: str, width: int, room: int) -> list[Line]:
+    def passage(self, width: int, room: int) -> list[Line]:
         assert self.question.shown
         palette = self.palette
         rows = _rows(self.question.shown, palette, width)
-        words = [*paragraph(text, palette.muted, width), []] if text else []
+        words = [*paragraph(self.text, palette.muted, width), []] if self.text else []
         words = words[: max(0, room - 1 - min(len(rows), _LEAST_ROWS))]
-        showing = self.scroll.showing(len(rows), max(1, room - 1 - len(words)))
+        showing = self.scroll.window(rows, max(1, room - 1 - len(words)))
         place = f"{self.scroll.place} · pgup pgdn" if self.scroll.place else ""
-        return [*(rows[index] for index in showing), [Segment(place.rjust(width), palette.warning)], *words]
+        return [*showing, [Segment(place.rjust(width), palette.warning)], *words]
 
 
 class AskedAboutPlan(AskedToPermit):
@@ -55,8 +55,8 @@ class AskedAboutPlan(AskedToPermit):
     def answers(self) -> Hints:
         return [*super().answers()[:-1], ("type", "what to change")]
 
-    def take(self, event: events.Key | events.Paste) -> bool:
-        super().take(event)
+    def take(self, event: Keystroke) -> bool:
+        used = super().take(event)
         if self.typing and self.is_current:
-            self.cancel()
-        return True
+            self.action_cancel()
+        return used

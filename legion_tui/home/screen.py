@@ -49,9 +49,9 @@ class HomeScreen(ReadingPage):
         ("ctrl+g", "merge"),
         ("tab", "queue"),
         ("alt+up", "take_back"),
-        ("alt+e", "follow('/editor')"),
-        ("ctrl+s", "follow('/history')"),
-        ("ctrl+t", "follow('/ps')"),
+        ("alt+e", "app.follow('/editor')"),
+        ("ctrl+s", "app.follow('/history')"),
+        ("ctrl+t", "app.follow('/ps')"),
         ("shift+tab", "next_mode"),
     ]
 
@@ -157,6 +157,8 @@ class HomeScreen(ReadingPage):
         """For another session. What was being typed stays."""
         self.return_here()
         self.transcript.reset()
+        self.set_focus(None)
+        self.remove_children("FindBar")
         self.pending = None
 
     def hold(self) -> None:
@@ -302,9 +304,6 @@ class HomeScreen(ReadingPage):
             if self._coming_mode == mode:
                 self._coming_mode = None
         self.say(f"{MODE_MEANINGS[mode].capitalize()}.")
-
-    def action_follow(self, name: str) -> None:
-        self.app.follow(name)
 
     def action_queue(self) -> None:
         if root_is_busy(self.view) and self.prompt.draft.text.strip():

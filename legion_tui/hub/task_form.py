@@ -5,16 +5,19 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from rich.segment import Segment
+from rich.text import Text
+from textual.actions import SkipAction
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import HorizontalGroup, VerticalScroll
+from textual.widgets import Static
 
 from legion_core.protocol.board import EditTask, NewTask, Task
 from legion_core.protocol.errors import BadSetup, Refusal
-from legion_tui.dialogs.dialog import Dialog
-from legion_tui.input.draft import Draft
-from legion_tui.input.prompt import NEWLINES
-from legion_tui.render.lines import Hints, Line, hang, paragraph
-from legion_tui.render.menu import window
-from legion_tui.render.text import fit, one_line
+from legion_tui.dialogs.dialog import Dialog, Words
+from legion_tui.render.lines import Hints, Line, paragraph
+from legion_tui.widgets.keys import Keystroke, name_of
+from legion_tui.widgets.text_box import TextBox
 
 # Each field's label, and what it says while it is empty.
 FIELDS = {
@@ -29,7 +32,6 @@ FIELDS = {
     "assignee": ("Keep for", "A teammate's name"),
 }
 _LONG = ("spec", "acceptance", "verify")
-_LABEL = 13
 
 
 def _written(task: Task | None, name: str) -> str:
@@ -64,74 +66,98 @@ def _read(name: str, text: str) -> Any:
 
 
 class TaskForm(Dialog):
+    """A box for each field. Only those that were changed are sent."""
+
     WIDTH = 84
+    DEFAULT_CSS = """
+    TaskForm Static { width: 13; height: 1; }
+    TaskForm #fields { height: auto; scrollbar-size-vertical: 1; }
+    """
+    BINDINGS = [
+        ("tab", "next(1)"),
+        ("shift+tab", "next(-1)"),
+        Binding("down", "leave(1)", priority=True),
+        Binding("up", "leave(-1)", priority=True),
+    ]
 
     def __init__(self, task: Task | None, saved: Callable[[str], object]) -> None:
         super().__init__(f"Edit {task.key}" if task else "New task")
-        self._edited, self._saved = task, saved
-        self.drafts = {name: Draft() for name in FIELDS}
-        for name, draft in self.drafts.items():
-            draft.set(_written(task, name))
-            draft.cursor *= name not in _LONG  # a long text shows from its start
-        self.field, self.error = "title", ""
+        self._edited = task
+        self._saved = saved
+        self._boxes = {
+            name: TextBox(_written(task, name), example, is_one_line=name not in _LONG)
+            for name, (_, example) in FIELDS.items()
+        }
+        self._as_opened = {name: box.text for name, box in self._boxes.items()}
+        self._labels = {name: Static(markup=False) for name in FIELDS}
+        self._fields = VerticalScroll(id="fields", can_focus=False)
         self._saving = self._leaving = False
-        self._width, self._rows = 40, list[str]()
+
+    def parts(self) -> ComposeResult:
+        with self._fields:
+            for name, box in self._boxes.items():
+                yield HorizontalGroup(self._labels[name], box)
+        yield Words(self.body)
+
+    def on_mount(self) -> None:
+        for box in self._boxes.values():
+            if box.is_one_line:  # a long text shows from its start
+                box.move_cursor(box.document.end)
+        self.set_focus(self._boxes["title"])
 
     def hints(self) -> Hints:
-        newline = [("ctrl+j", "newline")] if self.field in _LONG else []
+        newline = [("ctrl+j", "newline")] if any(self._boxes[name] is self.focused for name in _LONG) else []
         return [("enter", "save"), ("tab", "next"), *newline, ("esc", "discard" if self._leaving else "cancel")]
 
     def body(self, width: int, height: int) -> list[Line]:
-        palette, self._width = self.palette, max(2, width - _LABEL - 1)
+        """What is wrong. The fields share the room that it leaves, and the one with the cursor has most of it."""
+        palette = self.palette
         error = paragraph(self.error[:500], palette.warning if self._leaving else palette.error, width)[:3]
         gap: list[Line] = [[]] if height > 14 else []
         error = gap + error if self.error else []
-        spare, rows = max(0, height - len(error) - len(FIELDS)), list[tuple[str, Line]]()
-        for name, (label, example) in FIELDS.items():
-            draft, here = self.drafts[name], name == self.field
-            most = 1 + (spare * 2 // 3 if here else min(spare // 9, 2))
-            text = draft.rows(palette, self._width, most, example, idle=not here)
-            head = Segment(fit(("❯ " if here else "  ") + label, _LABEL), palette.title if here else palette.muted)
-            rows += [(name, row) for row in hang([head], text)]
-        at = [name for name, _ in rows].index(self.field)
-        rows = [rows[index] for index in window(len(rows), at, max(1, height - len(error)))]
-        self._rows = [name for name, _ in rows]
-        return [row for _, row in rows] + error
+        self._fields.styles.max_height = max(1, height - len(error))
+        spare = max(0, height - len(error) - len(FIELDS))
+        for name, box in self._boxes.items():
+            here = box is self.focused
+            box.styles.max_height = 1 + (spare * 2 // 3 if here else min(spare // 9, 2))
+            label = Text(("❯ " if here else "  ") + FIELDS[name][0], palette.title if here else palette.muted)
+            if label != self._labels[name].content:
+                self._labels[name].update(label, layout=False)
+        return error
 
-    def clicked(self, row: int, column: int) -> None:
-        if 0 <= row < len(self._rows):
-            self.field = self._rows[row]
-            self.redraw()
+    def intercept(self, event: Keystroke) -> bool:
+        if name_of(event) not in ("escape", "ctrl+c"):
+            self.error = ""
+            self._leaving = False
+        return False
 
-    def pasted(self, text: str) -> None:
-        self.drafts[self.field].insert(text if self.field in _LONG else one_line(text, 100_000))
+    def action_next(self, step: int) -> None:
+        boxes = list(self._boxes.values())
+        place = boxes.index(self.focused) if self.focused in boxes else 0
+        self.set_focus(boxes[(place + step) % len(boxes)])
 
-    def press(self, key: str, character: str | None) -> None:
-        draft, names = self.drafts[self.field], list(FIELDS)
-        self.error, self._leaving = "", False
-        if key == "enter":
-            self._save()
-        elif key in NEWLINES:
-            draft.insert("\n" if self.field in _LONG else "")
-        elif step := {"tab": 1, "down": 1, "shift+tab": -1, "up": -1}.get(key):
-            if "tab" in key or not draft.move_row(step, self._width):
-                self.field = names[(names.index(self.field) + step) % len(names)]
-        else:
-            draft.press(key, character)
+    def action_leave(self, step: int) -> None:
+        """From a field's last row, or its first."""
+        if isinstance(box := self.focused, TextBox):
+            is_at_edge = box.navigator.is_last_wrapped_line if step > 0 else box.navigator.is_first_wrapped_line
+            if not is_at_edge(box.cursor_location):
+                raise SkipAction
+        self.action_next(step)
 
     def _changes(self) -> dict[str, str]:
-        typed = {name: draft.text for name, draft in self.drafts.items()}
-        return {name: text.strip() for name, text in typed.items() if text != _written(self._edited, name)}
+        return {name: box.text.strip() for name, box in self._boxes.items() if box.text != self._as_opened[name]}
 
-    def cancel(self) -> None:
+    def action_cancel(self) -> None:
         if self._leaving or not self._changes():
-            super().cancel()
+            self.action_close()
         else:
-            self._leaving, self.error = True, "Press esc again to discard what you wrote."
+            self._leaving = True
+            self.error = "Press esc again to discard what you wrote."
 
-    def _save(self) -> None:
-        if not self.drafts["title"].text.strip():
-            self.field, self.error = "title", "A task needs a title."
+    def action_accept(self) -> None:
+        if not self._boxes["title"].text.strip():
+            self.set_focus(self._boxes["title"])
+            self.error = "A task needs a title."
         elif not self._saving:
             self._saving = True
             self.app.spawn(self._send)

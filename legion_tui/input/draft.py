@@ -8,11 +8,11 @@ from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 
 from legion_core.protocol.describe import plural
+from legion_tui.input.buffer import Buffer
 from legion_tui.render.lines import Line
 from legion_tui.render.menu import window
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import visible
-from legion_tui.widgets.buffer import Buffer
 
 _LONGEST_INLINE = (10, 2000)  # lines and characters
 _TAG = re.compile(r"\[paste \d+: [\w, ]+\]")

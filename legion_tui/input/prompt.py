@@ -22,13 +22,13 @@ from legion_tui.render.menu import menu, window
 from legion_tui.render.text import clip, duration, one_line
 from legion_tui.state.status import composing, root_is_busy
 from legion_tui.widgets.canvas import Canvas
-from legion_tui.widgets.page import Confirming, Page, confirmation
+from legion_tui.widgets.keys import NEWLINES
+from legion_tui.widgets.page import Page, confirmation
 
 SPIN = 0.125  # seconds a frame
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _LONGEST_SHOWN = 20_000  # characters, past which laying the draft out would delay each key
 _COMPLETED = re.compile(r"@\S+\.\w+ \Z")
-NEWLINES = ("ctrl+j", "shift+enter", "alt+enter")
 
 
 class PromptBox(Canvas):
@@ -282,7 +282,7 @@ class PromptBox(Canvas):
         if self.completion:
             options = menu(palette, items, self._chosen or 0, self.completion.query, width - 6, most)
             body = [*options, [Segment("─" * (width - 6), palette.border)], *body]
-        if isinstance(page.pending, Confirming):
+        if page.pending:
             foot = confirmation(palette, page.pending.question, width - 8)
         elif page.said:
             foot = [Segment(one_line(page.said[0]), palette.text)]

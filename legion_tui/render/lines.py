@@ -10,6 +10,7 @@ from itertools import groupby
 from rich.cells import cell_len, chop_cells
 from rich.segment import ControlType, Segment
 from rich.style import Style
+from rich.text import Text
 
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import safe
@@ -52,6 +53,11 @@ def width_of(line: Line) -> int:
 
 def plain(line: Line) -> str:
     return "".join(segment.text for segment in line)
+
+
+def as_text(line: Line) -> Text:
+    """For Textual's own widgets, which would read a string as markup."""
+    return Text.assemble(*((text, style or "") for text, style, _ in line), no_wrap=True, end="")
 
 
 def space(width: int) -> Segment:

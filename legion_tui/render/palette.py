@@ -113,7 +113,7 @@ class Palette:
         return [Segment("●" * step, self.info), Segment("○" * (4 - step), self.faint), Segment(f" {phase}", self.muted)]
 
     def for_textual(self, name: str) -> TextualTheme:
-        """Gives CSS `$background`, `$surface`, `$foreground`, `$primary` (the accent) and `$border`."""
+        """Gives CSS `$background`, `$surface`, `$foreground`, `$primary` (the accent), and the variables below."""
 
         def css(colour: str) -> str:
             return colour if colour.startswith("#") else f"ansi_{colour}"
@@ -122,6 +122,15 @@ class Palette:
         bars = {f"scrollbar{state}": css(theme.border) for state in ("", "-hover", "-active")}
         bars |= {f"scrollbar-background{state}": css(theme.background) for state in ("", "-hover", "-active")}
         grounds = {"ansi-background": css(theme.background), "ansi-foreground": css(theme.text)}
+        inks = {
+            "primary": css(theme.accent),  # which Textual would shift by a shade
+            "border": css(theme.border),
+            "faint": css(theme.faint),
+            "muted": css(theme.muted),
+            "focus": css(self.focus.color.name if self.focus.color else theme.accent),
+            "selection": css(theme.selection),
+            "selection-style": "reverse" if self.selected.reverse else "none",
+        }
         return TextualTheme(
             name,
             primary=css(theme.accent),
@@ -130,5 +139,5 @@ class Palette:
             surface=css(theme.surface),
             dark=theme.dark,
             ansi=self.ansi,
-            variables=bars | grounds | {"border": css(theme.border)},
+            variables=bars | grounds | inks,
         )

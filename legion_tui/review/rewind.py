@@ -14,7 +14,7 @@ from legion_core.protocol.describe import names, plural
 from legion_core.protocol.errors import EditsOverlap, Refusal
 from legion_core.protocol.patch_lines import Patch
 from legion_core.protocol.records import ROOT, Node
-from legion_tui.dialogs.dialog import Choices
+from legion_tui.dialogs.choices import Choices
 from legion_tui.render.lines import Hints, Line, cut, spread, width_of
 from legion_tui.render.menu import Item
 from legion_tui.render.text import clip, duration, one_line

@@ -22,7 +22,7 @@ from legion_core.protocol.describe import names, plural
 from legion_core.protocol.describe_mr import merged_text, mr_summary
 from legion_core.protocol.errors import Refusal, UnpushedCommits
 from legion_core.protocol.records import ROOT, MergeRequest
-from legion_tui.dialogs.dialog import Choices
+from legion_tui.dialogs.choices import Choices
 from legion_tui.dialogs.help import ReviewKeys
 from legion_tui.render.lines import Hints, Line
 from legion_tui.render.menu import Item
@@ -185,11 +185,8 @@ class ReviewScreen(WorkingPage):
             self.confirm(question, partial(self._publish, publish))
             return
         items = [Item("one pull request", f"with {count} commits"), Item("one for each task", f"a stack of {count}")]
-        self.app.push_screen(
-            Choices(
-                "Push it, and open", "", items, lambda each: self._publish(replace(publish, each=bool(each))), at=-1
-            )
-        )
+        ways = (publish, replace(publish, each=True))
+        self.app.push_screen(Choices("Push it, and open", "", items, lambda way: self._publish(ways[way]), at=None))
 
     def action_review(self) -> None:
         if mr := self._as_marked():

@@ -20,7 +20,6 @@ class Canvas(Widget):
     CSS; or set `FITS`, and it is as tall as the rows that it draws. It has no scrolling of its own.
     """
 
-    ALLOW_SELECT = False
     FITS = False
     app: Host
 

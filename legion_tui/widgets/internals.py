@@ -17,7 +17,7 @@ class TextualApp(App[int], inherit_bindings=False):
 
     async def run_binding(self, key: str) -> bool:
         """Runs a key's action now, rather than once the key has passed through every widget's queue."""
-        return await self._check_bindings(key)
+        return await self._check_bindings(key, priority=True) or await self._check_bindings(key)
 
     def adopt_theme(self) -> None:
         """Before the app runs. Setting `theme` would restyle everything, just after the first frame."""

@@ -14,13 +14,13 @@ from textual.screen import Screen
 from legion_core.protocol.commands import Command, MergeMr, Stop
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import ROOT, MergeRequest, Node
-from legion_tui.render.lines import Hints, Line, cut, hang, key_hints, paragraph, space, spread, width_of
+from legion_tui.render.lines import Hints, Line, cut, hang, key_hints, paragraph, space, width_of
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import clip, one_line
-from legion_tui.widgets.buffer import Buffer
 from legion_tui.widgets.canvas import Canvas
 from legion_tui.widgets.host import Host
 from legion_tui.widgets.internals import forget_drawn_rows
+from legion_tui.widgets.keys import Keystroke
 
 
 def caveat(mr: MergeRequest) -> str:
@@ -35,13 +35,6 @@ class Confirming(Struct):
     action: Callable[[], object]
 
 
-class Asking(Struct):
-    label: str
-    buffer: Buffer
-    done: Callable[[str], object]
-    changed: Callable[[str], object] | None
-
-
 class Page(Screen[None]):
     """Compose it of Canvas widgets, with its `foot` last. Bind keys as usual, and list them in `hints`."""
 
@@ -52,7 +45,7 @@ class Page(Screen[None]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.pending: Confirming | Asking | None = None
+        self.pending: Confirming | None = None
         self.said: tuple[str, bool] | None = None  # the text, and whether it is an error
 
     @property
@@ -66,7 +59,12 @@ class Page(Screen[None]):
     @property
     def has_keys(self) -> bool:
         """Whether a question or a line of its own takes every key."""
-        return self.pending is not None
+        return self.pending is not None or self.focused is not None
+
+    @property
+    def is_asking(self) -> bool:
+        """Whether a line is open in the place of the key bar."""
+        return self.focused is not None and self.focused.parent is not None and self.focused.parent.is_modal
 
     def on_unmount(self) -> None:
         """A closed page is a megabyte of garbage. Left to pile up, that would hold some later key for 90 ms."""
@@ -98,7 +96,7 @@ class Page(Screen[None]):
 
     def unconfirm(self) -> None:
         """When the user has turned to something else, a later `y` is no answer."""
-        if isinstance(self.pending, Confirming):
+        if self.pending:
             self.pending = None
             self.show_keys()
 
@@ -107,11 +105,12 @@ class Page(Screen[None]):
             self.unconfirm()
 
     def ask(
-        self, label: str, done: Callable[[str], object], changed: Callable[[str], object] | None = None, text: str = ""
+        self, label: str, done: Callable[[str], object], changed: Callable[[str], object] = str, text: str = ""
     ) -> None:
         """Opens a line to type in the key bar. Enter calls `done`. `changed` hears each edit, and "" on Esc."""
-        self.pending = Asking(label, Buffer(text), done, changed)
-        self.show_keys()
+        from legion_tui.widgets.line_input import AskingBar
+
+        self.mount(AskingBar(label, text, done, changed), after=self.query_one(KeyBar))
 
     def say(self, text: str, error: bool = False) -> None:
         """Shows an outcome in the key bar, until the next key."""
@@ -147,33 +146,22 @@ class Page(Screen[None]):
         for bar in self.walk_children(KeyBar):
             bar.redraw()
 
-    def intercept(self, event: events.Key | events.Paste) -> bool:
+    def intercept(self, event: Keystroke) -> bool:
         """Sees each key before any binding or widget does, and says whether it was used."""
-        pending, said, self.said = self.pending, self.said, None
-        if isinstance(pending, Confirming):
-            self.pending = None
-            if isinstance(event, events.Key) and event.character in ("y", "Y"):
-                pending.action()
-        elif pending:
-            self._type(pending, event)
-        if pending or said:
+        question = self.pending
+        if question or self.said:
+            self.pending = self.said = None
+            if question and isinstance(event, events.Key) and event.character in ("y", "Y"):
+                question.action()
             self.show_keys()
-        return pending is not None
+        return question is not None
 
-    def _type(self, asking: Asking, event: events.Key | events.Paste) -> None:
-        if isinstance(event, events.Paste):
-            asking.buffer.insert(event.text)
-        elif event.key == "enter":
-            self.pending = None
-            asking.done(asking.buffer.text.strip())
-            return
-        elif event.key in ("escape", "ctrl+c"):
-            self.pending = None
-            asking.buffer.set("")
-        else:
-            asking.buffer.press(event.key, event.character)
-        if asking.changed:
-            asking.changed(asking.buffer.text)
+    def after_key(self) -> None:
+        """Called once a binding or a widget has had a key, and before the next is read."""
+        self.show_keys()
+
+    def on_descendant_focus(self) -> None:
+        self.show_keys()
 
     def on_screen_resume(self) -> None:
         self.view_changed()
@@ -201,13 +189,11 @@ class KeyBar(Canvas):
         return [[space(1), *row] for row in self._rows(page, width - 2)]
 
     def _rows(self, page: Page, width: int) -> list[Line]:
-        palette, pending = self.palette, page.pending
-        if isinstance(pending, Confirming):
-            return [confirmation(palette, pending.question, width)]
-        if pending:
-            label = cut([Segment(f"{one_line(pending.label)} ❯ ", palette.title)], width // 2)
-            keys = key_hints(palette, [("enter", "ok"), ("esc", "cancel")], width) if width > 70 else []
-            return [spread(label + pending.buffer.row(palette, width - width_of(label + keys) - 2), keys, width)]
+        palette = self.palette
+        if page.is_asking:
+            return []
+        if page.pending:
+            return [confirmation(palette, page.pending.question, width)]
         if page.said:
             text, error = page.said
             mark = Segment("✗ ", palette.error) if error else Segment("· ", palette.accent)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from typing import Literal
 
 from rich.segment import Segment
 from rich.style import Style
@@ -10,11 +9,12 @@ from textual import events
 from textual.timer import Timer
 
 from legion_tui.render.lines import Line, centre, chosen, pad, paragraph, rule, space, styled, width_of
+from legion_tui.render.menu import thumb
 from legion_tui.render.palette import Palette
 from legion_tui.state.agents import quiet
 from legion_tui.widgets.canvas import Canvas
-
-Move = Literal["up", "down", "left", "right", "pageup", "pagedown", "home", "end"]
+from legion_tui.widgets.scroll import Move as Move
+from legion_tui.widgets.scroll import stepped
 
 _TURN = 0.03  # seconds
 
@@ -72,7 +72,7 @@ class Pane(Paced):
     def body(self, width: int, height: int) -> list[Line]:
         raise NotImplementedError
 
-    def thumb(self, height: int) -> range:
+    def thumb(self) -> range:
         """The rows of the right edge that stand for what shows."""
         return range(0)
 
@@ -89,11 +89,11 @@ class Pane(Paced):
         body = self.body(width - 4, height - 2)[: height - 2]
         body += [[]] * (height - 2 - len(body))
         edge = palette.focus if self.active else quiet(palette)
-        left, right, thumb = Segment("│ ", edge), Segment(" │", edge), Segment(" ┃", palette.muted)
-        showing = self.thumb(height - 2)
+        left, right, bar = Segment("│ ", edge), Segment(" │", edge), Segment(" ┃", palette.muted)
+        showing = self.thumb()
         top = rule(palette, width, self.title(), self.corner(), "╭╮", edge)
         bottom = rule(palette, width, self.foot(width - 6), ends="╰╯", edge=edge)
-        rows = [[left, *pad(row, width - 4), thumb if y in showing else right] for y, row in enumerate(body)]
+        rows = [[left, *pad(row, width - 4), bar if y in showing else right] for y, row in enumerate(body)]
         return [_in_runs(row) for row in (top, *rows, bottom)]
 
     def notice(self, width: int, height: int, headline: str, detail: str) -> list[Line]:
@@ -153,17 +153,11 @@ class ScrollPane(Pane):
         rows = [self.row(index, width) for index in range(self.top, min(count, self.top + height))]
         return rows or self.notice(width, height, *self.empty())
 
-    def thumb(self, height: int) -> range:
-        if (count := self.count()) <= self.room:
-            return range(0)
-        size = max(1, height * self.room // count)
-        start = round((height - size) * self.top / (count - self.room))
-        return range(start, start + size)
+    def thumb(self) -> range:
+        return thumb(self.count(), self.top, self.room)
 
     def stepped(self, index: int, move: Move) -> int:
-        page, count = max(1, self.room - 1), self.count()
-        steps = {"up": -1, "down": 1, "pageup": -page, "pagedown": page, "home": -count, "end": count}
-        return max(0, min(count - 1, index + steps.get(move, 0)))
+        return stepped(index, move, self.count(), self.room)
 
     def move(self, move: Move) -> None:
         self.top = self.stepped(self.top, move)

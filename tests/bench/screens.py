@@ -36,13 +36,14 @@ class Size(NamedTuple):
     seconds: int
     messages: int  # the root's, and as many of its first child's
     mail: int
-    tasks: int  # and as many peers' messages, and models
+    tasks: int  # and as many peers' messages
     patch: int  # lines
     files: int
+    models: int
 
 
-SMALL = Size(30, 600, 40, 20, 12, 200, 500)
-LARGE = Size(1000, 12_000, 5000, 100_000, 1000, 20_000, 100_000)  # a million events
+SMALL = Size(30, 600, 40, 20, 12, 200, 500, 12)
+LARGE = Size(1000, 12_000, 5000, 100_000, 1000, 20_000, 100_000, 3000)  # a million events
 
 # What opens it, what then shows, and the keys to try.
 TOUR = {
@@ -138,7 +139,7 @@ def measure(size, wanted):
     print(f"\n{size.agents:,} agents, {duration(size.seconds)}, {size.messages:,} messages")
     print(f"  {'':18}{'opens in':>9} {'longest hold':>8}")
     for replay, tour in ((False, TOUR), (True, REPLAY)):
-        with opened(partial(session, size), size.seconds, size.tasks, size.files, replay) as terminal:
+        with opened(partial(session, size), size.seconds, size.models, size.files, replay) as terminal:
             took = terminal.press("", "Answer")
             terminal.read(60 if size is LARGE and not replay else 1)  # it came at once, as no engine would send it
             if not replay:
@@ -164,6 +165,16 @@ def steady(terminal, size):
         for word in ("@lib7/views/api", "@cartmodl", "@zzqx", "@srcbillingtest") * 2:
             typed += [(letter, word[: n + 1]) for n, letter in enumerate(word)] + [(CTRL_U, "❯")]
         print(f"  Typing an @file among {size.files:,} paths, {key_to_paint(terminal, typed)}")
+        filtering(terminal, size)
+
+
+def filtering(terminal, size):
+    terminal.press("/model\r", "model-1")
+    typed = []
+    for word in ("maker7/model-1", "mk2ml33", "zzqx", "200k") * 3:
+        typed += [(letter, None) for letter in word] + [(CTRL_U, "ype to filter")]
+    print(f"  Filtering {size.models:,} models, {key_to_paint(terminal, typed)}")
+    terminal.press(ESC, "Answer")
 
 
 def main(wanted):

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from legion_core.protocol import commands as cmd
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.records import Question
-from legion_tui.dialogs.dialog import Field
+from legion_tui.dialogs.field import Field
+from legion_tui.widgets.line_input import LineInput
 from snapshots import recordings
 from snapshots.conftest import pinned  # noqa: F401
 from snapshots.fake import FakeConnection
@@ -64,7 +65,7 @@ async def test_a_message_typed_over_an_open_question_goes_to_the_input(message):
 async def test_typing_replaces_a_suggestion(typed, answer):
     answers = []
     async with staged(recordings.empty()) as pilot:
-        pilot.app.push_screen(Field("Address", "Where?", answers.append, suggestion="suggested"))
+        pilot.app.push_screen(Field("Address", "Where?", answers.append, LineInput(placeholder="suggested")))
         await sees(pilot, "suggested")
         await press(pilot, *typed, "enter")
         await until(pilot, lambda: answers)

@@ -10,7 +10,7 @@ from rich.style import Style
 
 from legion_tui.render.lines import Line
 from legion_tui.render.palette import Palette
-from legion_tui.render.text import visible
+from legion_tui.widgets.keys import REDO, UNDO
 
 _WORD = re.compile(r"\W*\w*")
 _REACH = 500  # how far from the cursor a word is looked for
@@ -31,27 +31,20 @@ _SELECTS = {
     "ctrl+shift+left": "word_left", "alt+shift+left": "word_left",
     "ctrl+shift+right": "word_right", "alt+shift+right": "word_right",
 }  # fmt: skip
-_UNDO = ("alt+z", "ctrl+underscore", "ctrl+slash", "ctrl+minus", "ctrl+shift+minus")  # terminals differ on ctrl+_
-_REDO = ("alt+shift+z",)
 _MOST_UNDONE = 200
 
 
 class Buffer:
-    """The editing that the input, every field and the key bar's line have in common."""
+    """The editing of the home screen's input, where Textual's `TextArea` would take over twice as long for a key."""
 
-    def __init__(self, text: str = "") -> None:
-        self.text = text
-        self.cursor = len(text)
+    def __init__(self) -> None:
+        self.text = ""
+        self.cursor = 0
         self.anchor: int | None = None  # the other end of the selection
         self._killed = ""
         self._earlier: deque[tuple[str, int]] = deque(maxlen=_MOST_UNDONE)  # each a text, and its cursor
         self._undone: deque[tuple[str, int]] = deque()
         self._run = ""  # the kind of key that the last edit was. Several of a kind are undone together
-
-    @property
-    def after_cursor(self) -> int:
-        """Where the character under the cursor ends, counting a blank after the text."""
-        return max(self._step(1), self.cursor + 1)
 
     @property
     def selection(self) -> range:
@@ -95,9 +88,9 @@ class Buffer:
             self.move(len(self.text), selecting=True)
         elif key in _DELETES:
             self._delete(_DELETES[key])
-        elif key in _UNDO:
+        elif key in UNDO:
             self._go_back(self._earlier, self._undone)
-        elif key in _REDO:
+        elif key == REDO:
             self._go_back(self._undone, self._earlier)
         elif key == "ctrl+y":
             self.insert(self._killed)
@@ -143,18 +136,10 @@ class Buffer:
     def inked(self, text: str, start: int, end: int, palette: Palette, cursor: Style) -> Line:
         """Part of `text`, which stands for its own character for character, with the cursor and the selection."""
         selection = self.selection
-        under = range(self.cursor, self.after_cursor)
+        under = range(self.cursor, max(self._step(1), self.cursor + 1))  # after the text, it is on a blank
         edges = (selection.start, selection.stop, under.start, under.stop)
         line = []
         for left, right in pairwise(sorted({start, end, *(edge for edge in edges if start < edge < end)})):
             ink = palette.text + palette.selected if left in selection else palette.text
             line.append(Segment(text[left:right], cursor if left in under else ink))
         return line
-
-    def row(self, palette: Palette, width: int, secret: bool = False) -> Line:
-        """On one row, scrolled so that the cursor shows."""
-        text = ("•" * len(self.text) if secret else visible(self.text).replace("\n", "⏎")) + " "
-        start = max(0, self.cursor - width)
-        while start < self.cursor and cell_len(text[start : self.cursor]) > width - 2:
-            start += 1
-        return self.inked(text, start, min(len(text), self.after_cursor + width), palette, palette.cursor)
