@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import shutil
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from functools import wraps
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any, BinaryIO, ParamSpec, TypeVar
 
@@ -54,6 +55,13 @@ def output_of(done: Completed) -> str:
     return (done.stdout + done.stderr).decode(errors="replace").strip()
 
 
+@cache
+def _program(path: str | None) -> str:
+    """Found once, and not from each worktree: a relative folder on PATH would lead to an agent's files there."""
+    found = shutil.which("git", path=path)
+    return os.path.abspath(found) if found else "git"
+
+
 async def _wait(child: Child, timeout: float | None) -> int:
     """Cancelled, git is given a moment to end by itself: a signal at the wrong instant leaves its lock file behind."""
     waiting = asyncio.create_task(child.wait(timeout))
@@ -96,7 +104,7 @@ class Git:
     ) -> Completed:
         """`hooks` is the folder to take hooks from, or None for the one that is configured. Output past `keep` bytes
         is dropped, but for a little that shows there was more. With `into`, it all goes to that file."""
-        argv = ["git"]
+        argv = [_program(self.env.get("PATH"))]
         stdout = bytearray()
         stderr = bytearray()
         for setting in (*_QUIET, *settings, *([] if hooks is None else [f"core.hooksPath={hooks}"])):
@@ -131,7 +139,8 @@ class Git:
     async def feed(self, file: BinaryIO, *args: str) -> None:
         """With the rest of `file` as its input."""
         said = bytearray()
-        child = Child(["git", *args], cwd=self.folder, env=self.env, stdout=said.extend, stdin=file.fileno())
+        argv = [_program(self.env.get("PATH")), *args]
+        child = Child(argv, cwd=self.folder, env=self.env, stdout=said.extend, stdin=file.fileno())
         if await child.wait():
             raise GitError(f"git {args[0]} failed: {said.decode(errors='replace').strip()}")
 

@@ -112,6 +112,7 @@ class Worktrees:
 
     async def _make(self, job: Job, worktree: Worktree) -> None:
         await self._jobs.ledger.flush()
+        self._jobs.supervisor.shells.learn_secrets()  # meanwhile, since its first command waits for that
         try:
             await self._fill(job, worktree, job.base)
         except BaseException:

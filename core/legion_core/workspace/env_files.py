@@ -15,7 +15,7 @@ from legion_core.system.process import run_program
 from legion_core.workspace.dependencies.file_kinds import is_secret
 
 _LIKELY = ("-name", "*env*", "-o", "-name", ".dev.vars*", "-o", "-name", ".npmrc")
-_HOLDS_NO_PROJECT = ("-name", ".*", "-o", "-name", "node_modules", "-o", "-name", "Library")
+_HOLD_NO_PROJECT = ("node_modules", "site-packages", "__pycache__", "*@v[0-9]*", "Library", "*.app", "*.photoslibrary")
 _DEEPEST = 5  # folders between a home and a file, as in `code/company/shop/apps/web/.env`
 _AT_ONCE = 200  # folders
 _TICK = 2 * 10**7  # nanoseconds, by which a file's times advance; on some disks it is two seconds
@@ -118,7 +118,8 @@ class EnvFiles:
 async def other_projects(top: Path, env: Mapping[str, str]) -> list[str]:
     """The `.env` files in the user's home, and around the checkout. The first tool call waits for this."""
     starts = {str(Path.home().resolve()), str(top.parent)} - {"/"}
-    skipped = ("-type", "d", "(", *_HOLDS_NO_PROJECT, ")", "-prune")
+    others = [word for name in _HOLD_NO_PROJECT for word in ("-o", "-name", name)]
+    skipped = ("-type", "d", "(", "-name", ".*", *others, ")", "-prune")
     wanted = ("-xdev", "-mindepth", "1", "-maxdepth", str(_DEEPEST + 1), *skipped, "-o", "(", *_LIKELY, ")", "-print0")
     with suppress(OSError):
         return list(filter(is_secret, await _find(starts, wanted, env)))

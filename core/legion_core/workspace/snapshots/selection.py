@@ -28,11 +28,10 @@ class Selection:
     @cached_property
     def tracked(self) -> set[bytes]:
         """With their folders."""
-        paths: set[bytes] = set()
-        for path in self._git.tracked():
-            while path and path not in paths:
-                paths.add(path)
-                path = parent_of(path)
+        paths = set(self._git.tracked())
+        folders = paths
+        while folders := set(map(parent_of, folders)) - {b""}:
+            paths |= folders
         return paths
 
     @cached_property
