@@ -422,7 +422,7 @@ async def run_tool(net, home, command, files, url, enough=lambda: False):
     env = {"HOME": str(home), "PATH": os.environ["PATH"]}
     env["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # which halve a short run's CPU
     env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup"))
-    env |= registry_logins(find_registries(env, home), env, home / "logins", install=False)
+    env |= registry_logins(find_registries(env, home), env, home / "logins")
     (home / ".netrc").unlink(missing_ok=True)
     env |= proxy_env(env, net.port)
     tool = await asyncio.create_subprocess_shell(

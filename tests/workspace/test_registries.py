@@ -83,8 +83,8 @@ def test_only_a_private_registrys_variables_are_kept(tmp_path):
     env = {"HOME": str(tmp_path), **needed, **dict.fromkeys(others, "dummy")}
     registries = find_registries(env, tmp_path / "project")
     assert registries.variables == set(needed)
-    assert registry_logins(registries, env, tmp_path / "out", install=False) == {"NPM_TOKEN": "", "OTHER_TOKEN": ""}
-    assert registry_logins(registries, env, tmp_path / "out", install=True) == {"NPM_TOKEN": "dummy", "OTHER_TOKEN": ""}
+    assert registries.mentioned - registries.variables == {"NPM_TOKEN", "OTHER_TOKEN"}
+    assert registry_logins(registries, env, tmp_path / "out") == {}
     assert not (tmp_path / "out").exists()
 
 
@@ -101,20 +101,17 @@ def test_the_copies_keep_settings_and_private_logins(tmp_path):
     )
     env = {"HOME": str(tmp_path), "UV_INDEX": "https://github.com/a https://gitlab.com/api"}
     registries = find_registries(env, None)
-    shell = registry_logins(registries, env, tmp_path / "out", install=False)
-    install = registry_logins(registries, env, tmp_path / "out", install=True)
+    shell = registry_logins(registries, env, tmp_path / "out")
     npmrc = Path(shell["NPM_CONFIG_USERCONFIG"])
     assert npmrc.read_text() == "save-exact=true\n@own:registry=https://own.test/\n//own.test/:_authToken=private\n"
     assert npmrc.stat().st_mode & 0o777 == 0o600
     assert Path(shell["NETRC"]).read_text() == 'machine own.test\nlogin me\npassword "a #b"\n'
-    assert f"{NPM_PREFIX}/:_authToken=public" in Path(install["NPM_CONFIG_USERCONFIG"]).read_text()
-    assert "public" in Path(install["NETRC"]).read_text()
-    assert "github" not in Path(install["NETRC"]).read_text()
+    assert registry_logins(registries, env, tmp_path / "out", [f"{tmp_path}/.npmrc"]).keys() == {"NETRC"}
 
 
 def test_a_link_in_place_of_a_copy_is_not_followed(tmp_path):
     put(tmp_path / ".npmrc", "fund=false")
     thesis = put(tmp_path / "out/thesis", "work")
     (tmp_path / "out/npmrc").symlink_to(thesis)
-    registry_logins(find(tmp_path), {"HOME": str(tmp_path)}, tmp_path / "out", install=False)
+    registry_logins(find(tmp_path), {"HOME": str(tmp_path)}, tmp_path / "out")
     assert thesis.read_text() == "work"

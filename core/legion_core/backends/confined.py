@@ -122,8 +122,6 @@ class Entry(Struct, eq=False):
         try:
             await asyncio.gather(*(process.close(force=force) for process in processes))
         finally:
-            if self._install:
-                view.forget_install_logins()
             await asyncio.shield(self.workspace.release())
 
 

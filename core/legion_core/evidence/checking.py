@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,10 +16,15 @@ from legion_core.evidence.running import Execute, Report, run_in_order
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.describe import names
 from legion_core.system.owner import Owner
+from legion_core.system.process import Finished
 from legion_core.workspace.dependencies.project_files import read_json, table
 from legion_core.workspace.workspace import Workspace
 
 INSTALL_CURE = "If the project is installed some other way, the user can set worktreeBootstrap."
+# Corepack needs it. In a test it would print warnings, and send a request for `[::1]` to the gate.
+_THROUGH_PROXY = "export NODE_USE_ENV_PROXY=1; "
+
+Timed = Callable[..., Awaitable[Finished]]  # takes a command, and optionally fewer `seconds` than the usual limit
 
 
 class Checker:
@@ -39,28 +45,28 @@ class Checker:
         """The command under way says so."""
 
     @asynccontextmanager
-    async def shell(
-        self, workspace: Workspace, cwd: Path, *, install: bool = False, seconds: float | None = None
-    ) -> AsyncIterator[Execute]:
+    async def shell(self, workspace: Workspace, cwd: Path, *, install: bool = False) -> AsyncIterator[Timed]:
         name = f"check-{os.urandom(4).hex()}"
         limit = workspace.machine.settings.verify_command_timeout_ms / 1000
         executor = WorkspaceExecutor(workspace, self._forker, self, self._owner.tag(name), cwd, install=install)
         may_have_left_any = True
         try:
-            yield lambda command: executor.execute(command, min(seconds or limit, limit))
+            yield lambda command, seconds=None: executor.execute(command, min(seconds or limit, limit))
             may_have_left_any = not executor.has_left_nothing()
         finally:
             await executor.close()
             if may_have_left_any:
                 await self._owner.sweep(name)
 
-    async def install(self, workspace: Workspace, checkout: Worktree, implied: tuple[str, ...]) -> Report:
+    async def install(
+        self, workspace: Workspace, checkout: Worktree, implied: tuple[str, ...], shell: Timed | None = None
+    ) -> Report:
         """The user's `worktreeBootstrap`, or else the `implied` commands."""
         bootstrap = workspace.machine.settings.worktree_bootstrap
         if not (commands := (bootstrap,) if bootstrap else implied):
             return Report()
-        async with self.shell(workspace, checkout.path, install=True) as execute:
-            report = await run_in_order(execute, commands, pipefail=False)
+        async with nullcontext(shell) if shell else self.shell(workspace, checkout.path, install=True) as execute:
+            report = await run_in_order(lambda command: execute(_THROUGH_PROXY + command), commands, pipefail=False)
         if await checkout.edited():  # as a lock file may be, which is nobody's work
             await checkout.reset(await checkout.head(), clean=False)
         if report.fault and bootstrap:
@@ -71,33 +77,36 @@ class Checker:
         self, workspace: Workspace, checkout: Worktree, implied: tuple[str, ...], batch: Batch
     ) -> tuple[Result, ...]:
         """Installs, and runs the checks. With dependencies that are broken or in flux, nothing passes."""
-        async with workspace.opened():
+        # Without mounts an install may read the user's checkout, so it cannot share the checks' process.
+        has_mounts = (await workspace.machine.confinement()).method == "bubblewrap"
+        async with workspace.opened(), self.shell(workspace, checkout.path) as execute:
             if workspace.dependencies.fault and not workspace.machine.settings.worktree_bootstrap:
                 return not_run(batch, workspace.dependencies.fault)
-            installed = await self.install(workspace, checkout, _needed(implied, batch, checkout.path))
+            needed = _needed(implied, batch, checkout.path)
+            installed = await self.install(workspace, checkout, needed, execute if has_mounts else None)
             if installed.fault:
                 return not_run(batch, installed.fault)
-            results = await self._run_checks(workspace, checkout, batch)
+            results = await _run_checks(partial(execute, seconds=batch.seconds), workspace, checkout, batch)
             if disturbed := workspace.disturbed():
                 return not_run(batch, f"The checks do not count. In the user's checkout, {disturbed}")
             return replace(results[0], install_log=installed.log), *results[1:]
 
-    async def _run_checks(self, workspace: Workspace, checkout: Worktree, batch: Batch) -> list[Result]:
-        results = []
-        spill_dir = workspace.machine.shell.spill_dir
-        async with self.shell(workspace, checkout.path, seconds=batch.seconds) as execute:
-            for check in batch.checks:
-                result = await measure(execute, check, batch, checkout.path, workspace.scratch.open, spill_dir)
-                if edited := await checkout.edited():
-                    if result.ok:
-                        result = replace(result, trouble=f"it changed tracked files: {names(edited)}")
-                    await checkout.reset(await checkout.head(), clean=False)
-                if not result.ok:
-                    result = replace(result, output="\n".join([result.output, *workspace.dependencies.warnings]))
-                results.append(result)
-                if not (result.ok or check.project or batch.keep_going):
-                    break
-        return results
+
+async def _run_checks(execute: Execute, workspace: Workspace, checkout: Worktree, batch: Batch) -> list[Result]:
+    results = []
+    spill_dir = workspace.machine.shell.spill_dir
+    for check in batch.checks:
+        result = await measure(execute, check, batch, checkout.path, workspace.scratch.open, spill_dir)
+        if edited := await checkout.edited():
+            if result.ok:
+                result = replace(result, trouble=f"it changed tracked files: {names(edited)}")
+            await checkout.reset(await checkout.head(), clean=False)
+        if not result.ok:
+            result = replace(result, output="\n".join([result.output, *workspace.dependencies.warnings]))
+        results.append(result)
+        if not (result.ok or check.project or batch.keep_going):
+            break
+    return results
 
 
 def _needed(install: tuple[str, ...], batch: Batch, top: Path) -> tuple[str, ...]:

@@ -196,8 +196,7 @@ class MountedCheckout(CheckoutView, SharingView):
     def _sockets(self) -> dict[str, object]:
         """Those to hide, which may come and go. None is reached through an overlay."""
         if time.monotonic() - self._sockets_seen > _SOCKETS_SECONDS:
-            settings = self.machine.settings
-            spared = [*_database_sockets(), *map(resolved, (*settings.sandbox_writable, *settings.sandbox_readable))]
+            spared = [*_database_sockets(), *self._opened()]
             found = layout.sockets_in_sight(self._rules_before_sockets, ["read"])
             self._found_sockets = {path: _inode(path) for path in found if not any(within(path, one) for one in spared)}
             self._sockets_seen = time.monotonic()

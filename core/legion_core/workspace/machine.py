@@ -124,7 +124,9 @@ class Machine:
             own = [str(user_dir() / name) for name in ("auth.json", "mcp-auth.json", "models.json", "mcp.json")]
             ray = [os.path.expanduser("~/.ray"), os.environ.get("RAY_AUTH_TOKEN_PATH", "")]
             credentials = list(filter(os.path.exists, dict.fromkeys([*hidden_paths(env, registries), *own, *ray])))
-            clean_env = without_secrets(env, [*self.settings.pass_env, *registries.variables])
+            kept = {*self.settings.pass_env, *registries.variables}
+            # Yarn and pnpm reject a whole file that refers to a variable which is not set.
+            clean_env = without_secrets(env, kept) | dict.fromkeys(registries.mentioned - kept, "")
             self._logins[believed] = Logins(registries, clean_env, credentials, inodes_of(credentials))
         return self._logins[believed]
 

@@ -104,7 +104,6 @@ class View(ABC):
         self._stack = AsyncExitStack()
         self._fingerprints = self._fingerprints_now()
         self._repositories = Repositories.of(worktree, (purpose.inherits or scratch).git) if worktree else None
-        self._install_logins = scratch.shown / "install"
 
     @property
     def alive(self) -> bool:
@@ -157,7 +156,7 @@ class View(ABC):
             self.env |= self.purpose.guest.variables(self.method)
         rules |= dict.fromkeys(map(resolved, [*machine.shown, str(self.scratch.shown)]), READ)
         rules |= dict.fromkeys(map(resolved, [machine.shell.spill_dir, str(self.scratch.open)]), WRITE)
-        self.env |= registry_logins(self.logins.registries, machine.shell.env, self.scratch.shown, install=False)
+        self.env |= registry_logins(self.logins.registries, machine.shell.env, self.scratch.shown, self._opened())
         self.env["LEGION_PROJECT"] = self.seen(str(project or self.folder))
         if project:
             rules[self.seen(str(project))] = Rule("read", str(project))
@@ -229,14 +228,8 @@ class View(ABC):
                 cwd.mkdir(parents=True, exist_ok=True)
         seen = self.place(cwd)
         amendments = self._rules_for(access) if self.rules else {}
-        env = self.env | {"PWD": seen}
-        if install and self.rules:
-            env |= registry_logins(self.logins.registries, machine.shell.env, self._install_logins, install=True)
-        if install and self.gate:
-            # Corepack needs it. In a test it would print warnings, and send a request for `[::1]` to the gate.
-            env["NODE_USE_ENV_PROXY"] = "1"
         return Scope(
-            shell=replace(machine.shell, cwd=seen, env=env, tag=tag),
+            shell=replace(machine.shell, cwd=seen, env=self.env | {"PWD": seen}, tag=tag),
             root=self.root,
             alias=str(self.folder if self.root != str(self.folder) else machine.project or ""),
             rules=self.rules | amendments,
@@ -252,9 +245,6 @@ class View(ABC):
         places = (self.root, str(self.folder), str(self.scratch.git))
         writable = [path for path, rule in self.rules.items() if rule.access in ("write", "copy")]
         return {path: READ for path in writable if any(within(path, place) for place in places)}
-
-    def forget_install_logins(self) -> None:
-        shutil.rmtree(self._install_logins, ignore_errors=True)
 
     async def _catch_up(self) -> None:
         """With what the user has done meanwhile, such as logging in somewhere."""
@@ -276,9 +266,13 @@ class View(ABC):
             inodes_of([f"{self.machine.project}/{name}" for name in self.withheld]),
         )
 
-    def _changing_rules(self) -> Rules:
+    def _opened(self) -> list[str]:
+        """The user's own exceptions."""
         settings = self.machine.settings
-        opened = [resolved(path) for path in (*settings.sandbox_readable, *settings.sandbox_writable)]
+        return [resolved(path) for path in (*settings.sandbox_readable, *settings.sandbox_writable)]
+
+    def _changing_rules(self) -> Rules:
+        opened = self._opened()
         hidden = [resolved(path) for path in self.logins.credentials if not self._is_guests(path)]
         hidden += [self.seen(resolved(f"{self.machine.project}/{name}")) for name in self.withheld]
         rules = {path: NONE for path in hidden if path not in opened and self.rules.get(path, NONE) == NONE}

@@ -34,6 +34,7 @@ _NO_LOGIN = (
     r"could not read (username|password)|permission denied \(publickey|host key verification failed|failed to sign"
     r"|gh auth login|unable to locate credentials|eneedauth|load key|load public key"
 )
+_PRIVATE_PACKAGE = r"(?=.*(\b|_)40[14]\b).*https://registry\.\S+/@"  # npm's own registry answers as if there were none
 _NO_ROUTE = (
     r"could not resolve host|name resolution|name or service not known|network is unreachable|eai_again|unknownhost"
 )
@@ -83,6 +84,8 @@ class Walls(Struct):
         for path in self.hidden:
             if _names(absent, path) or _names(absent, path.replace(self.home, "~", 1)):
                 yield f"{path} is hidden, as credentials are. The user can add it to `sandboxReadable`."
+            elif path.endswith("/.npmrc") and _saying(lines, _PRIVATE_PACKAGE):
+                yield f"A private package needs the login in {path}. The user can add that to `sandboxReadable`."
         for path in self.env_files:
             if any(f"{self.root}/{path}".endswith(ending) for ending in _paths_to(os.path.basename(path), absent)):
                 yield f"The user's {path} is left out, as it may hold secrets. They can name it in `.worktreeinclude`."

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from legion_core.workspace.dependencies.project_files import read_text
@@ -14,25 +14,28 @@ from legion_core.workspace.network.tool_settings import netrc_path, npmrc_path
 _FORGES = ("gitlab.com", "bitbucket.org", "codeberg.org")  # they have registries, but the same login can push
 
 
-def registry_logins(registries: Registries, env: Mapping[str, str], folder: Path, *, install: bool) -> dict[str, str]:
-    """Write filtered copies of `.netrc` and `.npmrc` into `folder`, and return the variables that lead tools to them.
+def registry_logins(
+    registries: Registries, env: Mapping[str, str], folder: Path, opened: Collection[str] = ()
+) -> dict[str, str]:
+    """Writes filtered copies of `.netrc` and `.npmrc` into `folder`, and returns the variables that lead tools to them.
 
-    With `install` they hold the logins to public registries too, so no agent should see that folder.
+    A public registry's login could publish, and even an install runs an agent's scripts. So only the private ones stay,
+    unless the user has `opened` the file.
     """
-    hosts = set(registries.hosts if install else registries.private)
-    prefix = "install-" if install else ""
-    # Yarn and pnpm reject a whole file that refers to a variable which is not set.
-    added = dict.fromkeys(registries.mentioned - registries.variables, "")
-    if install:
-        added |= {name: env[name] for name in registries.install_variables if name in env}
-    if text := read_text(netrc_path(env)):
-        machines = {host.partition(":")[0] for host in hosts if install or host not in _FORGES}
-        added["NETRC"] = _write(folder / f"{prefix}netrc", _filter_netrc(text, machines))
-    if text := read_text(npmrc_path(env)):
-        copy = _write(folder / f"{prefix}npmrc", _filter_npmrc(text, hosts, registries.npm_registry, env))
+    hosts = set(registries.private)
+    added = {}
+    if text := _unless_opened(netrc_path(env), opened):
+        machines = {host.partition(":")[0] for host in hosts if host not in _FORGES}
+        added["NETRC"] = _write(folder / "netrc", _filter_netrc(text, machines))
+    if text := _unless_opened(npmrc_path(env), opened):
+        copy = _write(folder / "npmrc", _filter_npmrc(text, hosts, registries.npm_registry, env))
         added["NPM_CONFIG_USERCONFIG"] = copy
         added["npm_config_userconfig"] = copy  # `npm run` sets this spelling
     return added
+
+
+def _unless_opened(file: Path, opened: Collection[str]) -> str:
+    return "" if os.path.realpath(file) in opened else read_text(file)
 
 
 def _filter_netrc(text: str, machines: set[str]) -> str:

@@ -36,7 +36,6 @@ class Registries(Struct, frozen=True):
 
     hosts: tuple[str, ...] = PUBLIC  # as entries of `sandboxNetwork`
     variables: frozenset[str] = frozenset()  # those that a private registry needs
-    install_variables: frozenset[str] = frozenset()  # logins to a public registry, which could also publish
     mentioned: frozenset[str] = frozenset()  # every variable that a login in a file refers to
     private: frozenset[str] = frozenset()  # the hosts that are not public
     private_tools: frozenset[str] = frozenset()  # of "cargo", "poetry" and "uv", those with a named private registry
@@ -60,7 +59,6 @@ def find_registries(env: Mapping[str, str], project: Path | None) -> Registries:
 
     mentioned: set[str] = set()
     for_private: set[str] = set()
-    for_public: set[str] = set()
     for source, entry in found:
         referred = set(re.findall(_REFERENCE, f"{source.url} {source.login}"))
         if source.is_login:
@@ -68,12 +66,9 @@ def find_registries(env: Mapping[str, str], project: Path | None) -> Registries:
         referred.add(source.variable)
         if entry in private:
             for_private |= referred | _login_variables(source, entry)
-        elif entry in PUBLIC:
-            for_public |= referred
     return Registries(
         hosts=(*PUBLIC, *sorted(private)),
         variables=frozenset(for_private & env.keys()),
-        install_variables=frozenset((for_public - for_private) & env.keys()),
         mentioned=frozenset(mentioned & env.keys()),
         private=frozenset(private),
         private_tools=frozenset(source.tool for source, entry in found if source.name and entry in private),
