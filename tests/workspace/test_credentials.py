@@ -86,6 +86,18 @@ def test_secrets_in_files(tmp_path, name, text):
     assert name == ".env" or path in login_files({"HOME": str(tmp_path)})
 
 
+def test_an_env_file_s_keys_are_secrets_by_their_look_and_short_passwords_by_their_name(tmp_path):
+    secrets = {
+        "STRIPE_SK": "sk_dummy_51Hq7w2Lk9Zr4Tb8Xn",
+        "SALT": "ZHVtbXkgc2FsdCA0Mg+/ab==",
+        "DB_PASSWORD": "Dummy#42",
+    }
+    plain = {"PGPASSWORD": "postgres", "CLIENT_ID": "0123456789abcdef0123", "BUCKET": "shop-assets-eu-west-1"}
+    hook = {"WEBHOOK_URL": "https://own.test/services/dummy7Kq2Lk9Zr4Tb8Xn"}
+    text = "".join(f"{name}={value}\n" for name, value in (secrets | plain | hook).items())
+    assert secrets_in({}, [put(tmp_path / ".env", text)]) == {*secrets.values(), "dummy7Kq2Lk9Zr4Tb8Xn"}
+
+
 def test_what_is_no_text_file_is_passed_over(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "binary").write_bytes(bytes(range(256)) * 4096)

@@ -8,14 +8,18 @@ from stat import S_ISREG
 
 from legion_core.git.program import Git, GitError
 from legion_core.system.masking import proxy_logins
+from legion_core.system.spotting import SHORTEST
 from legion_core.workspace.credentials import SECRET_NAME, as_words, logins_in
+from legion_core.workspace.dependencies.file_kinds import is_secret
 from legion_core.workspace.dependencies.project_files import entries
 from legion_core.workspace.network.tool_settings import home_path
 
-SHORTEST_SECRET = 12
+_SHORTEST_WORD = 12  # below it, a word such as `postgres` is a stand-in, and masking it would garble code
 _MAX_BYTES = 256 << 10
 _PATHS_AT_ONCE = 500
 _ABOUT_A_SECRET = r"_(URL|URI|ENDPOINT|FILE|PATH|DIR|NAME|TYPE|ID|HELPER|PROVIDERS?|STORE|COMMAND|SOURCE|EXPIRY|AT)$"
+_PUBLIC = r"PUBLI[CS]|(^|_)(ID|ADDRESS|COMMIT|SHA)$"
+_RANDOM = r"(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{16,}"
 _SETTING = r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*(?=("(?:\\.|[^"\\])*"|'[^']*'|.{0,8192}))"""
 
 
@@ -42,7 +46,7 @@ def secrets_in(env: Mapping[str, str], files: Iterable[str]) -> set[str]:
     for path in files:
         values.update(_secrets_in_file(path))
     values = {value.strip().removeprefix("Bearer ") for value in values}
-    return {value for value in values if len(value) >= SHORTEST_SECRET and not _stands_for_another(value, env)}
+    return {value for value in values if _can_be_masked(value) and not _stands_for_another(value, env)}
 
 
 async def not_in_repository(git: Git, values: set[str]) -> set[str]:
@@ -67,6 +71,11 @@ async def not_in_repository(git: Git, values: set[str]) -> set[str]:
     return left
 
 
+def _can_be_masked(value: str) -> bool:
+    is_no_word = re.search(r"[A-Za-z]", value) and re.search(r"[0-9!#%&*@^?]", value)
+    return len(value) >= (SHORTEST if is_no_word else _SHORTEST_WORD)
+
+
 def _names_a_secret(name: str) -> bool:
     words = as_words(name)
     return bool(re.search(SECRET_NAME, words)) and not re.search(_ABOUT_A_SECRET, words)
@@ -75,10 +84,13 @@ def _names_a_secret(name: str) -> bool:
 def _secrets_in_file(path: str) -> Iterator[str]:
     """One search serves dotenv, INI, TOML, YAML and JSON, and damaged files, in which a parser would find nothing."""
     text = _start_of(path)
+    is_env_file = is_secret(path)
     yield from logins_in(text)
     for setting in re.finditer(_SETTING, text):
         if _names_a_secret(setting[1]):
             yield _unquoted(setting[2])
+        elif is_env_file and "=" in setting[0] and not re.search(_PUBLIC, as_words(setting[1])):
+            yield from _random_parts(_unquoted(setting[2]))
     yield from re.findall(r"<(?:password|passphrase)>([^<]+)<", text)
     name = os.path.basename(path)
     if "netrc" in name or name == ".authinfo":
@@ -87,6 +99,12 @@ def _secrets_in_file(path: str) -> Iterator[str]:
         yield from re.findall(r"(?m)^(?:[^:\n]*:){4}(.+)", text)
     elif name.endswith("token") and len(text.split()) == 1:
         yield text
+
+
+def _random_parts(value: str) -> list[str]:
+    """In a `.env` file a key may have any name, or be part of a webhook's address."""
+    parts = re.findall(_RANDOM, value)
+    return [value] if parts and not re.search(r"[\s:]", value) else parts
 
 
 def _unquoted(value: str) -> str:
