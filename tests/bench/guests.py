@@ -1,12 +1,12 @@
-"""What Legion adds to the real Codex's CPU, and how long a race takes. Linux, as root, in under two minutes:
+"""What Legion adds to the real Codex's CPU, and how long a race takes. Linux, as root, in five minutes:
 
     npm install -g @agentclientprotocol/codex-acp@2.14.1
     python -m tests.bench.guests [cpu] [race] [PROJECT]
 
 cpu: Codex does the same work alone, under a client that only reads its lines, and as Legion's worker, sandboxed and
-unwatched. Each step is some words and a command. CPU is that of every process, ended ones too, up to Codex's last
-request. Legion's is all but Codex's and its commands': the engine, git, the sandbox's processes and the MCP relay.
-The session's own start, up to the root's first request, is given apart, since it is paid with or without a guest.
+unwatched. Each step is some words and a command. CPU is that of every process, ended ones too, from the launch to
+Codex's last request. Legion's is all but Codex's and its commands': the engine, git, the sandbox and the MCP relay.
+What a session pays once, to start and to load its code, is given apart: it is all up to the end of an earlier guest.
 What the sandbox costs inside Codex's processes shows only beside the run alone, whose time varies by a tenth.
 
 race: four workers add a function and a test, with 7 to 10 s of the model's time each, and a reviewer picks at once. It
@@ -26,12 +26,20 @@ from pathlib import Path
 import psutil
 
 from tests.cluster.rig import only_loopback
-from tests.guests.codex import model_for_codex
+from tests.guests.codex import model_for_codex, tool
 from tests.support.model import ScriptedModel, call, launch, say, verdict
 from tests.support.project import Project
 
-# Steps, words in each, and seconds between words.
-WORKLOADS = {"100 instant steps": (100, 60, 0), "6 steps at 60 tokens a second": (6, 150, 1 / 60)}
+NOTE = "echo more >> notes.txt; tail notes.txt"
+TASK = ("git status; ls", "grep -rn def .", "cat tests/*.py", NOTE, f"{sys.executable} -m pytest -q")
+# Its commands, the words before each, and the seconds between words.
+WORKLOADS = {
+    "A task of 30 steps at 60 tokens a second, with 6 runs of one test": (TASK * 6, 100, 1 / 60),
+    "100 instant steps": ((NOTE,) * 100, 60, 0),
+}
+FIRST_WORD_SECONDS = 0.7
+WARM_UP = "Only look round."
+ONE_TEST = {"tests/test_one.py": "def test_one():\n    assert 1\n"}
 ATTEMPTS = {"a": 7, "b": 8, "c": 9, "d": 10}  # seconds
 
 
@@ -82,26 +90,26 @@ def alone(project, marks):
 
 def under_legion(project, marks):
     def delegate(turn):
-        marks["session"] = cpu_so_far()
+        marks["launch"] = cpu_so_far()
         return launch("codex", "Work.")
 
-    project.legion("-p", project.model.part("root", [delegate, say("Done.")]))
+    project.start("-p", project.model.part("root", [launch("codex", WARM_UP), delegate, say("Done.")])).communicate()
 
 
-def run_codex(client, steps, words, pause):
-    """The CPU so far, at the session's start and at Codex's first and last requests."""
+def run_codex(client, commands, words, pause):
+    """The CPU so far: at the end of the session's first guest, at the launch, and at Codex's last request."""
     marks = {}
 
     def script(step, body):
-        if not body.get("tools"):
-            return say("A title")
-        if step in (0, steps):
-            marks["last" if step else "first"] = cpu_so_far()
-        if step == steps:
+        is_first = WARM_UP in json.dumps(body)
+        if step == (1 if is_first else len(commands)):
+            marks["session" if is_first else "last"] = cpu_so_far()
             return verdict()
-        return say("word " * words) + call("exec_command", cmd=f"echo {step} >> notes.txt; tail notes.txt")
+        time.sleep(FIRST_WORD_SECONDS if pause else 0)
+        return tool("exec_command", cmd=commands[step]) + say("" if is_first else "word " * words)
 
     with scratch_project() as project, model_for_codex(project, script, pause) as port:
+        project.commit(ONE_TEST)
         project.configure(sandboxNetwork=[f"localhost:{port}"])
         project.legion("-p", project.model.part("hello", [say("Hello.")]))  # which fills its caches
         client(project, marks)
@@ -110,17 +118,13 @@ def run_codex(client, steps, words, pause):
 
 def cpu():
     for name, workload in WORKLOADS.items():
-        own = run_codex(alone, *workload)
+        own = run_codex(alone, *workload)["last"]["codex"]
         marks = run_codex(under_legion, *workload)
-        session = marks["session"]["legion"]
-        start = marks["first"]["legion"] - session
-        work = marks["last"]["legion"] - marks["first"]["legion"]
-        whole = own["last"]["codex"]
-        working = whole - own["first"]["codex"]
-        print(f"{name}: Codex takes {whole:.2f} s alone, and {marks['last']['codex']:.2f} s under Legion")
-        print(f"  at work, Legion adds {work:.3f} s to its {working:.2f} s: {work / working:.1%}")
-        print(f"  with {start:.3f} s to start it: {(start + work) / whole:.1%}")
-        print(f"  and with {session:.3f} s for the session's own start: {(session + start + work) / whole:.1%}")
+        added = marks["last"]["legion"] - marks["launch"]["legion"]
+        once = marks["session"]["legion"]
+        print(f"{name}: Codex takes {own:.2f} s alone, and {marks['last']['codex']:.2f} s under Legion")
+        print(f"  Legion adds {added:.3f} s: {added / own:.1%}")
+        print(f"  and {once:.3f} s once a session, with which it is {(once + added) / own:.1%}")
 
 
 def run_attempts(clone, **how):
@@ -149,7 +153,7 @@ def run_attempts(clone, **how):
         if clone:
             project.repo = clone
         else:
-            project.commit({"tests/test_one.py": "def test_one():\n    assert 1\n"})
+            project.commit(ONE_TEST)
             how["verify"] = [f"{sys.executable} -m pytest -q"]
         project.models([{"id": name} for name in ("main", *ATTEMPTS)])
         project.model.part("author", author)

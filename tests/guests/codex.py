@@ -1,4 +1,4 @@
-"""A scripted model for the real Codex, which speaks only OpenAI's Responses API."""
+"""A scripted model for the real Codex, which speaks only the Responses API, and has tools called from JavaScript."""
 
 import json
 import re
@@ -7,14 +7,20 @@ import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.model import call, say
+
 USAGE = {"input_tokens": 1000, "output_tokens": 100, "total_tokens": 1100}
+
+
+def tool(name, /, **arguments):
+    return call("exec", script=f"text(await tools.{name}({json.dumps(arguments)}))")
 
 
 class Responses(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        step = sum(item.get("type") == "function_call_output" for item in body["input"])
-        answer = self.server.script(step, body)
+        step = sum(item.get("type") == "custom_tool_call_output" for item in body["input"])
+        answer = say("A title") if "format" in body["text"] else self.server.script(step, body)
         self.send_response(answer.status)
         self.end_headers()
         for event in events(answer, step):
@@ -34,8 +40,8 @@ def events(answer, step):
         content = [{"type": "output_text", "text": answer.text}]
         yield {"type": "response.output_item.done", "item": message | {"content": content}}
     for name, arguments in answer.calls:
-        call = {"type": "function_call", "call_id": f"c{step}", "name": name, "arguments": json.dumps(arguments)}
-        yield {"type": "response.output_item.done", "item": call}
+        item = {"type": "custom_tool_call", "call_id": f"c{step}", "name": name, "input": arguments["script"]}
+        yield {"type": "response.output_item.done", "item": item}
     yield {"type": "response.completed", "response": {"id": "reply", "usage": USAGE}}
 
 
@@ -47,7 +53,7 @@ def model_for_codex(project, script, pause=0):
         server.pause = pause
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         provider = f'name = "test"\nwire_api = "responses"\nbase_url = "http://127.0.0.1:{server.server_port}"'
-        settings = f'model = "m"\nmodel_provider = "test"\n[model_providers.test]\n{provider}\n'
+        settings = f'model_provider = "test"\n[model_providers.test]\n{provider}\n'
         project.write(project.home / ".codex/config.toml", settings)
         try:
             yield server.server_port

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from tests.cluster.rig import only_loopback
-from tests.guests.codex import model_for_codex
-from tests.support.model import call, say
+from tests.guests.codex import model_for_codex, tool
+from tests.support.model import say
 
 # Beside other tests, a nice agent would hardly get to run.
 AT_USUAL_PRIORITY = """
@@ -21,8 +21,10 @@ runpy.run_module("legion_tui.cli", run_name="__main__")
 
 def script(step, body):
     """Has it run a command, and then answer. From the user's second message on, it is rate-limited."""
+    if "spawn_agent" in json.dumps(body):
+        return say("It has agents of its own.")
     if step == 0:
-        return call("exec_command", cmd="echo 2 > notes.txt")
+        return tool("exec_command", cmd="echo 2 > notes.txt")
     return say("Changed it.", status=429 if "Once more." in json.dumps(body) else 200)
 
 

@@ -116,23 +116,18 @@ def test_opencode_is_given_the_file_that_it_cannot_make_in_the_projects_settings
 
 async def test_each_vendors_agent_is_started_as_it_needs(project, monkeypatch, by_the_book):
     await need_bubblewrap()
-    monkeypatch.setattr(driver, "RETRY_SECONDS", 0)
     project.commit({"opencode.json": '{"share": "disabled"}'})
     agent = f"exec {' '.join(AGENT)}"
     install(project, monkeypatch, "gemini", f'test "$GEMINI_CLI_TRUST_WORKSPACE" && {agent}')
     install(
         project, monkeypatch, "opencode", f"""echo '{{"$schema": "", "share": "disabled"}}' >opencode.json; {agent}"""
     )
-    complaint = 'level=ERROR message="stream error" small=false agent=build error.error="Quota used up"'
-    guest(project, "limited", ["sh", "-c", f"{READY}read -r _; echo '{complaint}' >&2; sleep 600", "opencode"])
     tasks = [
         {"agent": "gemini", "name": "g", "task": steps("choices"), "model": "acp/gemini/pro"},
         {"agent": "opencode", "name": "o", "task": steps("write made.txt")},
-        {"agent": "limited", "name": "l", "task": "Work."},
     ]
     last = await project.play(lambda turn: say("Over.") if turn.step else call("subagent", tasks=tasks))
     assert "Chosen: default pro" in last.everything
-    assert "OpenCode failed, after retrying for 0 s: Quota used up" in last.everything
     assert project.read(Path(project.nodes()["root.o"].cwd, "opencode.json")) == '{"share": "disabled"}'
 
 
@@ -315,12 +310,14 @@ def _update(**update):
 HELLO = _answer(0, result={"protocolVersion": 1})
 READY = HELLO + _answer(1, result={"sessionId": "s"})
 CHUNK = _update(sessionUpdate="agent_message_chunk", content={"type": "text", "text": "x" * 1000})
+COMPLAINT = 'level=ERROR message="stream error" small=false agent=build error.error="Quota used up"'
 FAULTS = {
     "crashes": (READY + "read -r _; echo it broke >&2; exit 3", "exited with code 3: it broke"),
     "unknown": (HELLO + _answer(1, error={"code": -32000, "message": "Log in"}), "is not signed in"),
     "limited": (READY + _answer(2, error={"code": -32003, "message": "Till noon"}), "usage limit: Till noon"),
     "mute": ("", "gave no answer to initialize"),
     "silent": (READY, "was silent for"),
+    "opencode": (READY + f"read -r _; echo '{COMPLAINT}' >&2; ", "It was retrying: Quota used up"),
     "floods": (READY + f"read -r _; yes '{CHUNK}'; ", "flooded Legion"),
     "babbles": ("echo Hello; ", "broke the protocol. It wrote: 'Hello'"),
     "garbles": (READY + f"read -r _; echo '{_update(sessionUpdate='tool_call')}'; ", "toolCallId"),
@@ -331,15 +328,15 @@ FAULTS = {
 @pytest.mark.parametrize(
     ("limit", "names"),
     [
-        ((program, "NOISE_SECONDS"), [name for name in FAULTS if name not in ("mute", "silent")]),
+        ((program, "NOISE_SECONDS"), [name for name in FAULTS if name not in ("mute", "silent", "opencode")]),
         ((client, "START_SECONDS"), ["mute"]),
-        ((driver, "SILENT_SECONDS"), ["silent"]),
+        ((driver, "SILENT_SECONDS"), ["silent", "opencode"]),
     ],
 )
 async def test_each_guest_that_goes_wrong_fails_alone_with_the_cause(project, monkeypatch, limit, names):
     monkeypatch.setattr(*limit, 0.3)
     for name in names:
-        guest(project, name, ["sh", "-c", f"touch kept; setsid sleep 600 & {FAULTS[name][0]}\nsleep 600"])
+        guest(project, name, ["sh", "-c", f"touch kept; setsid sleep 600 & {FAULTS[name][0]}\nsleep 600", name])
     tasks = [{"agent": name, "name": name, "task": "Work."} for name in names]
     await project.play(lambda turn: say("Over.") if turn.step else call("subagent", tasks=tasks))
     nodes = project.nodes()

@@ -31,6 +31,7 @@ class Guest(Struct, frozen=True, kw_only=True):
     adds_schema_to: tuple[str, ...] = ()  # a project's files, as it starts
     retrying: str = ""  # a pattern for the line of its stderr that says why it waits, where the protocol hears nothing
     mode: str = ""  # of its session: the one in which it asks, and does not judge calls itself
+    reports_a_call: int = 1  # of its context's size, for each call of its model
     env: dict[str, str] = {}
     reading_env: dict[str, str] = {}
     trusting_env: dict[str, str] = {}  # has it leave confinement to Legion's sandbox
@@ -64,6 +65,8 @@ KNOWN = (
         writable=_inside("$CODEX_HOME", "auth.json .credentials.json"),
         readable=_inside("$CODEX_HOME", "*.toml *.md hooks.json agents rules prompts skills/* packages"),
         project_folder=".codex",
+        # Agents of its own would be outside the tree and the cap.
+        env={"CODEX_CONFIG": '{"agents": {"enabled": false}}'},
         trusting_env={"INITIAL_AGENT_MODE": "agent-full-access"},
         asking_env={"INITIAL_AGENT_MODE": "read-only"},
     ),
@@ -76,6 +79,7 @@ KNOWN = (
         sign_in="claude auth login",
         hosts=("api.anthropic.com", "claude.ai", "platform.claude.com"),
         project_folder=".claude",
+        reports_a_call=2,
         mode="default",
         folders=("$CLAUDE_CONFIG_DIR",),
         writable=("$CLAUDE_CONFIG_DIR/.credentials.json",),
@@ -96,6 +100,7 @@ KNOWN = (
         hosts=("cloudcode-pa.googleapis.com", "generativelanguage.googleapis.com", "oauth2.googleapis.com"),
         chores=("play.googleapis.com",),
         project_folder=".gemini",
+        retrying=r"Attempt \d+ failed:? (.*?)\.? Retrying",
         mode="default",
         # In a folder that it does not trust, it reads no key from its .env and starts no MCP server.
         trusting_env={"GEMINI_CLI_TRUST_WORKSPACE": "true"},

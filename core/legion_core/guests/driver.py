@@ -12,8 +12,8 @@ from legion_core.agent.history import INTERRUPTED, result_message
 from legion_core.guests import briefing
 from legion_core.guests.narrator import LONGEST_REPLY, Narrator
 from legion_core.guests.records import Conversation
-from legion_core.guests.tool_server import ToolServer, as_content
-from legion_core.guests.visit import Terms, Visit, tools_of
+from legion_core.guests.tool_server import as_content
+from legion_core.guests.visit import Terms, Visit
 from legion_core.llm.codec import Json
 from legion_core.protocol.describe import call_title
 from legion_core.protocol.errors import Refusal
@@ -25,10 +25,9 @@ from legion_core.supervisor.node_context import NodeContext
 
 SILENT_SECONDS = 600.0
 SILENT_IN_A_CALL_SECONDS = 3600.0
-RETRY_SECONDS = 120.0  # some would wait hours for a quota
 LOOK_SECONDS = 0.5  # between looks at what rings no bell: the mode, the cap and the clock
 CANCEL_SECONDS = 5.0  # for it to end a prompt that was cancelled; after that its process is ended
-TOOL_SECONDS = 45.0  # agents give up on an MCP call after a minute
+TOOL_SECONDS = 25.0  # after 30 s Codex has its model poll, and after a minute agents give up on an MCP call
 MOST_REFUSALS = 20  # in one turn
 _CUT_SHORT = {
     "max_tokens": "reached its limit of tokens",
@@ -52,7 +51,6 @@ class GuestDriver:
         self._wait_out_plan = wait_out_plan
         self._visit: Visit | None = None
         self._narrator: Narrator | None = None  # during a prompt
-        self._tools: list[str] = []
         self._is_new = False  # its session has heard nothing yet
         self._untold: list[str] = []  # results and refusals, for its next prompt
         self._refusals = 0
@@ -102,11 +100,9 @@ class GuestDriver:
             return visit
         await self.close()
         context.show("starting")
-        tools = tools_of(context)
-        self._tools = [tool.name for tool in tools]
         visit = self._visit = Visit(context, self._hear, lambda: bool(self._narrator and self._narrator.calls))
         try:
-            await visit.open(earlier, self._ask_rules, ToolServer(tools, self._serve_call))
+            await visit.open(earlier, self._ask_rules, self._serve_call)
         except asyncio.CancelledError:
             await self.close(force=True)
             raise
@@ -128,12 +124,12 @@ class GuestDriver:
         blocks: list[Text | Image] = []
         if self._is_new:
             system = self._context.request().system
-            blocks.append(Text(briefing.instructions(system, self._tools, must_ask=visit.terms.must_ask)))
+            blocks.append(Text(briefing.instructions(system, visit.tools, must_ask=visit.terms.must_ask)))
             blocks += [Text(briefing.recap(messages[:start]))] if start else []
         if not briefing.has_answered(messages[:start]) and not self._untold:
             last = messages[start - 1]
             blocks.append(Text(briefing.NEWS if briefing.blocks_of(messages[start:]) else briefing.GO_ON))
-            if isinstance(last, ToolResultMessage) and last.tool_name in self._tools and last.tool_name != "bash":
+            if isinstance(last, ToolResultMessage) and last.tool_name in visit.tools and last.tool_name != "bash":
                 blocks.append(Text(briefing.late_result(last)))  # it may never have reached the guest
         elif any(message.timestamp == self._conversation.last_told for message in messages[start:]):
             blocks.append(Text(briefing.AGAIN))  # the engine stopped before it had heard what the guest did
@@ -146,7 +142,7 @@ class GuestDriver:
         context = self._context
         blocks = self._next_prompt(visit)
         last_told = context.messages[-1].timestamp
-        narrator = Narrator(context, self._conversation, visit.cwd, self._tools, self._count_call)
+        narrator = Narrator(context, self._conversation, visit, self._count_call)
         try:
             self._narrator = narrator
             await self._keep_changes(visit)
@@ -226,11 +222,10 @@ class GuestDriver:
         program = visit.program
         if program.is_held or self._questions or (self._own_calls and narrator.calls):  # it is Legion's turn to speak
             program.heard_at = time.monotonic()
-        if program.retrying and not narrator.calls and time.monotonic() - program.retrying_since > RETRY_SECONDS:
-            program.fail(f"failed, after retrying for {RETRY_SECONDS:g} s: {program.retrying}")
         limit = SILENT_IN_A_CALL_SECONDS if narrator.calls else SILENT_SECONDS
         if time.monotonic() - program.heard_at > limit:
-            program.fail(f"was silent for {limit:g} s. It has hung, or is waiting out a rate limit.")
+            why = f"It was retrying: {program.retrying}" if program.retrying else "It has hung, or is rate-limited."
+            program.fail(f"was silent for {limit:g} s. {why}")
 
     def _hear(self, update: Json) -> None:
         """Outside a prompt it only replays a session that it loads, which the transcript has."""
@@ -299,7 +294,7 @@ class GuestDriver:
             foreign = narrator.call_in(report)
         except ValidationError:
             return False
-        if foreign.is_one_of(self._tools) or foreign.report.kind == "think":
+        if foreign.is_one_of(visit.tools) or foreign.report.kind == "think":
             return True
         recorded = narrator.begin(foreign)
         try:
@@ -307,7 +302,7 @@ class GuestDriver:
                 access = (await self._context.permit(call, is_foreign=True)).access
                 if access == "read_only" and not visit.terms.is_planning:
                     return False  # plan mode has only just begun
-                if access in ("git", "outside") and call.name != "fetch" and "bash" in self._tools:
+                if access in ("git", "outside") and call.name != "fetch" and "bash" in visit.tools:
                     raise Refusal("FORBIDDEN", briefing.USE_LEGIONS)
         except Refusal as refusal:
             self._untold.append(briefing.refused(call_title(recorded), refusal.message))
@@ -340,8 +335,8 @@ class GuestDriver:
         visit = self._visit
         if not (narrator and visit):
             return failure("Legion's tools can be called only during a turn.")
-        if name not in self._tools:
-            return failure(f"You have no tool called {name}. Yours are: {', '.join(self._tools)}.")
+        if name not in visit.tools:
+            return failure(f"You have no tool called {name}. Yours are: {', '.join(visit.tools)}.")
         call = ToolCall(f"guest-{os.urandom(6).hex()}", name, arguments)
         visit.program.catch_up()  # its words come before its call
         visit.program.count("calls")

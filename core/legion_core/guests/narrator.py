@@ -10,6 +10,7 @@ from legion_core.agent.history import INTERRUPTED, result_message
 from legion_core.config.guests import ACP
 from legion_core.guests.calls import ForeignCall, Report
 from legion_core.guests.records import Conversation
+from legion_core.guests.visit import Visit
 from legion_core.llm.codec import Json, dumps
 from legion_core.protocol.describe import call_title
 from legion_core.protocol.errors import Refusal
@@ -42,10 +43,10 @@ class _Tokens(Struct, rename="camel"):
 
 
 class Narrator:
-    """One prompt's updates. `tools` are Legion's, of whose calls the guest's own reports are left out."""
+    """One prompt's updates. The guest's own reports of its calls of Legion's tools are left out."""
 
     def __init__(
-        self, context: NodeContext, conversation: Conversation, cwd: str, tools: list[str], on_call: Callable[[], None]
+        self, context: NodeContext, conversation: Conversation, visit: Visit, on_call: Callable[[], None]
     ) -> None:
         self.calls: dict[str, ForeignCall] = {}  # under way
         self.awaited: set[str] = set()  # those of `calls` that it has not left running in the background
@@ -54,8 +55,9 @@ class Narrator:
         self.has_failed = False  # whatever stop reason it gives
         self._context = context
         self._conversation = conversation
-        self._cwd = cwd
-        self._tools = tools
+        self._cwd = visit.cwd
+        self._tools = visit.tools
+        self._reports_a_call = visit.guest.reports_a_call
         self._on_call = on_call
         self._secrets = context.supervisor.config.secret_values
         self._ended: set[str] = set()
@@ -203,9 +205,10 @@ class Narrator:
             dollars = total - conversation.cost if total >= conversation.cost else total  # a new process may begin at 0
             conversation.cost = total
             self._context.supervisor.ledger.save(conversation)
-        self._tokens += node.context
+        tokens = node.context // self._reports_a_call
+        self._tokens += tokens
         self.has_spent = True
-        self._context.spend(Usage(total_tokens=node.context, cost=Cost(total=dollars), priced=conversation.cost > 0))
+        self._context.spend(Usage(total_tokens=tokens, cost=Cost(total=dollars), priced=conversation.cost > 0))
 
     def settle_tokens(self, usage: Json) -> None:
         """With the count that some agents give at a prompt's end."""

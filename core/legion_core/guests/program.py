@@ -41,7 +41,6 @@ class Program:
     ) -> None:
         self.name = guest.title or guest.name
         self.retrying = ""  # why, if it has said nothing since
-        self.retrying_since = 0.0
         self.pid: int | None = None
         self.heard_at = time.monotonic()
         self.is_held = False  # it waits for the user, so its silence is no fault
@@ -133,7 +132,6 @@ class Program:
         self.catch_up()
         if not self.retrying:
             self.retrying = found[-1][1][:500]
-            self.retrying_since = time.monotonic()
             self._on_retrying(self.retrying)
 
     def _end(self, why: str) -> None:

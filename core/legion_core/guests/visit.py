@@ -13,7 +13,7 @@ from legion_core.guests.program import Program
 from legion_core.guests.tool_server import ToolServer
 from legion_core.llm.codec import Json
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.tools import ToolSpec
+from legion_core.protocol.tools import ToolResult, ToolSpec
 from legion_core.supervisor.node_context import NodeContext
 from legion_core.tools.toolbox import CHECKOUT_SPECS, SPECS
 from legion_core.workspace.guest import settings_kept
@@ -36,7 +36,7 @@ class Terms(Struct, frozen=True):
         return cls(context.node.model, is_planning, has_rules or mode == "ask")
 
 
-def tools_of(context: NodeContext) -> list[ToolSpec]:
+def _tools_of(context: NodeContext) -> list[ToolSpec]:
     """It has file and shell tools of its own. In the checkout it needs Legion's to be let past the walls."""
     shells = context.supervisor.shells
     tools = [tool for tool in context.specs() if tool.name not in SPECS]
@@ -55,23 +55,31 @@ class Visit:
     def __init__(self, context: NodeContext, on_update: Callable[[Json], None], is_in_call: Callable[[], bool]) -> None:
         self.terms = Terms.of(context)
         self._context = context
-        self._guest = context.supervisor.config.models.guest(context.model.id)
+        self._specs = _tools_of(context)
+        self.tools = [tool.name for tool in self._specs]
+        self.guest = context.supervisor.config.models.guest(context.model.id)
         self._is_in_call = is_in_call
         self._stack = AsyncExitStack()
-        self.program = Program(self._guest, on_update, self._is_watched, self._note_retrying)
+        self.program = Program(self.guest, on_update, self._is_watched, self._note_retrying)
 
-    async def open(self, earlier: str, permits: Callable[[Json], Awaitable[bool]], tools: ToolServer) -> None:
+    async def open(
+        self,
+        earlier: str,
+        permits: Callable[[Json], Awaitable[bool]],
+        run: Callable[[str, Json], Awaitable[ToolResult]],
+    ) -> None:
         context = self._context
-        workspace = await context.supervisor.workspaces.for_guest(context.node, self._guest)
-        workspace.declines = lambda host: host in self._guest.chores and not self._is_in_call()
+        workspace = await context.supervisor.workspaces.for_guest(context.node, self.guest)
+        workspace.declines = lambda host: host in self.guest.chores and not self._is_in_call()
         workspace.on_asking.add(self._note_asking)
         self.view = await workspace.acquire()
         self._stack.push_async_callback(workspace.release)
+        tools = ToolServer(self._specs, run)
         self._stack.callback(tools.close)
         server = await tools.open(self.view.scratch.open)
-        with settings_kept(self._guest, Path(context.node.cwd), self.view.folder):
+        with settings_kept(self.guest, Path(context.node.cwd), self.view.folder):
             await self._start_program()
-            self.client = Client(self._guest, self.program, permits)
+            self.client = Client(self.guest, self.program, permits)
             self._stack.push_async_callback(self.client.close)
             await self.client.initialize()
             await self.client.open(earlier, self.cwd, [server], context.model.id.partition("/")[2])
@@ -100,12 +108,12 @@ class Visit:
         tag = supervisor.owner.tag(str(context.key))
         cwd = Path(context.node.cwd)
         scope = self.view.scope(tag, cwd, install=False, access="read_only" if self.terms.is_planning else "confined")
-        guest = self._guest
-        env = guest.env | (guest.trusting_env if is_confined else {})
+        guest = self.guest
+        env = guest.env | scope.shell.env | (guest.trusting_env if is_confined else {})
         env |= guest.asking_env if self.terms.must_ask else {}
-        scope.shell = replace(scope.shell, env=scope.shell.env | env)
+        scope.shell = replace(scope.shell, env=env)
         self.cwd = scope.shell.cwd
-        argv = tuple(map(os.path.expanduser, self._guest.command))
+        argv = tuple(map(os.path.expanduser, self.guest.command))
         await self.program.start(supervisor.shells.forker, scope, argv, self.view.chore())
 
     async def close(self, *, force: bool = False) -> None:

@@ -52,19 +52,17 @@ def drop(writer: StreamWriter) -> None:
 class Pace:
     """Lets a reply that trickles, as a model's does, gather between reads: waking for each token is most of the cost.
 
-    A rest is a twentieth of the time that the reply has taken, and ends when the client speaks.
+    A rest is a twentieth of the time since the client last spoke, and ends when it speaks again.
     """
 
     def __init__(self, server: Stream) -> None:
         self._transport = cast(asyncio.ReadTransport, server[1].transport)
         self._pieces = 0  # small ones in a row
-        self._began = 0.0
+        self._began = time.monotonic()
         self._rest: asyncio.TimerHandle | None = None
 
     def hear_server(self, size: int) -> None:
         self._pieces = self._pieces + 1 if size < _SMALL else 0
-        if self._pieces == 1:
-            self._began = time.monotonic()
         if self._pieces > _TRICKLE and not self._rest:
             seconds = min(max((time.monotonic() - self._began) / 20, _SHORTEST_REST), _LONGEST_REST)
             self._transport.pause_reading()
@@ -72,6 +70,7 @@ class Pace:
 
     def hear_client(self, size: int) -> None:
         self._pieces = 0
+        self._began = time.monotonic()
         self._wake()
 
     def _wake(self) -> None:
