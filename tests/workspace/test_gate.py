@@ -10,7 +10,7 @@ import psutil
 import pytest
 import uvloop
 
-from legion_core.workspace.network import addresses, streams, users_proxy
+from legion_core.workspace.network import addresses, streams
 from legion_core.workspace.network import gate as gate_module
 from legion_core.workspace.network.addresses import local_ports, parse_entry
 from legion_core.workspace.network.gate import Gate
@@ -95,7 +95,7 @@ def event_loop_policy():
 async def net(monkeypatch):
     net = Network()
     monkeypatch.setattr(gate_module, "resolve", net.resolve)
-    monkeypatch.setattr(users_proxy, "resolve", net.resolve)
+    monkeypatch.setattr(addresses, "resolve", net.resolve)
     faults = []
     asyncio.get_running_loop().set_exception_handler(lambda _, fault: faults.append(fault))
     yield net
