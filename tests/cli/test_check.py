@@ -15,7 +15,7 @@ def test_agents_lists_what_a_role_really_gets(project):
     untrusted = project.legion("agents")
     assert "finder" in untrusted.stdout
     assert "theirs" not in untrusted.stdout
-    assert "not trusted" in untrusted.stderr
+    assert "warning: This project is not trusted" in untrusted.stderr
 
 
 def test_models_are_listed_even_when_the_default_is_wrong(project):

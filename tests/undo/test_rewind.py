@@ -61,6 +61,10 @@ async def test_the_root_goes_back_with_its_files_its_conversation_or_both(projec
         await prompt(engine, "Afresh")
         assert model.turns[-1].step == 0
         assert "kept the later changes to: a" in model.turns[-1].last
+        (afresh,) = await engine.handle(ListTurns())
+        await engine.handle(Rewind(ROOT, afresh.position, files=False))
+        await prompt(engine, "With no file changed since")
+        assert "changes to: none" not in model.turns[-1].last
     assert project.read("a") == "a\n"
 
 

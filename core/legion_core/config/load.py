@@ -72,8 +72,10 @@ class Config(Struct, kw_only=True):
     @property
     def doubt(self) -> str:
         """Why a project that was trusted is so no longer, if it is not."""
+        if not self.doubtful:
+            return ""
         paths = names(str(path.relative_to(self.root)) for path in self.doubtful)
-        return f"{paths} changed after you trusted this project, and an agent may have done it. " if paths else ""
+        return f"{paths} changed after you trusted this project, and an agent may have done it. "
 
     @property
     def untrusted_names(self) -> str:

@@ -199,8 +199,8 @@ def _earlier_sender(supervisor: Supervisor, message: Message, since: float) -> N
 def _tell(supervisor: Supervisor, node: Node, command: Rewind, report: str, changes: list[Recorded]) -> None:
     """Whoever now remembers the files otherwise than they are."""
     if not command.files:
-        if files := names(printable(path) for _, path in by_file(each.change for each in changes)):
-            news = f"{KEPT_FILES}: {files}."
+        if files := [printable(path) for _, path in by_file(each.change for each in changes)]:
+            news = f"{KEPT_FILES}: {names(files)}."
             supervisor.send(node, "shell", f"{news}\nRead those files again before you rely on them.", "quiet")
         return
     if not changes:
