@@ -120,6 +120,7 @@ def test_an_overlap_is_named_and_changes_nothing_unless_it_is_skipped(checkout):
         "git stash -q; git switch -q side",
         "git switch -qc new; git commit -qam work; git switch -q --detach side",
         "git commit -qam work; git merge side || true",
+        "git notes add -m seen; git commit -qam work; git bisect start HEAD HEAD~1",
     ],
 )
 def test_refs_the_stash_and_the_index_come_back(checkout, command):
@@ -133,6 +134,15 @@ def test_refs_the_stash_and_the_index_come_back(checkout, command):
     assert not (checkout.top / ".git/MERGE_HEAD").exists()
     checkout.history.redo()
     assert (checkout.files(), checkout.git_state()) == after
+
+
+def test_the_index_keeps_what_was_skipped_assumed_or_only_intended(checkout):
+    checkout.sh("git switch -qc side; mkdir far; echo 1 > far/away; git add .; git commit -qm side")
+    checkout.sh("git sparse-checkout set near; git update-index --assume-unchanged long; echo 1 > new; git add -N new")
+    before = checkout.git_state(), checkout.sh("git ls-files -v")
+    checkout.agent("git rm -qf new long; git switch -q main")
+    checkout.history.undo()
+    assert (checkout.git_state(), checkout.sh("git ls-files -v")) == before
 
 
 @pytest.mark.parametrize(

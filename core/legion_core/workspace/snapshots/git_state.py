@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from legion_core.git.program import LEGION, Git, GitError
@@ -13,6 +14,15 @@ from legion_core.workspace.snapshots.stamps import stamp_at
 
 HEAD = b"HEAD"  # its value is a commit and a branch, either of which may be empty
 STASH = b"refs/stash"  # its value has a line for each stash, latest first
+# Remote-tracking refs, and those of other tools, record what happened elsewhere, which no undo takes back.
+_KEPT_REFS = ("refs/heads", "refs/tags", "refs/notes", "refs/bisect")
+# What an entry of the index may be besides its content, as a last word on its line, and how git is told so.
+_INTENDED = b"intended"
+_MARKS = {
+    b"skipped": ("update-index", "--skip-worktree", "-z", "--stdin"),
+    b"assumed": ("update-index", "--assume-unchanged", "-z", "--stdin"),
+    _INTENDED: ("--literal-pathspecs", "add", "-Nf", "--sparse", "--pathspec-from-file=-", "--pathspec-file-nul"),
+}
 _OURS = b"refs/heads/legion/"
 _SETTINGS = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", "-c", "log.showSignature=false")
 
@@ -68,14 +78,14 @@ class GitState:
         changes = []
         for kind, files in watched.items():
             stamp = stamp_at(files)
-            earlier = journal.fact(kind)
+            earlier = journal.fact(f"stamp of {kind}")
             if stamp and stamp == earlier:
                 continue
             values = self._refs() if kind == "ref" else self._staged()
             if values is None:
                 continue
             found = _update(journal, kind, values)
-            journal.set_fact(kind, stamp)
+            journal.set_fact(f"stamp of {kind}", stamp)
             if earlier is not None:
                 changes += found
         return changes
@@ -88,7 +98,7 @@ class GitState:
 
     def _refs(self) -> dict[bytes, bytes] | None:
         form = "--format=%(objectname) %(refname) %(HEAD)"
-        listed = self._run("for-each-ref", form, "refs/heads", "refs/tags", STASH)
+        listed = self._run("for-each-ref", form, *_KEPT_REFS, STASH)
         if listed.returncode:
             return None
         refs = {}
@@ -107,14 +117,29 @@ class GitState:
 
     def _staged(self) -> dict[bytes, bytes] | None:
         """A path that is in conflict has a line for each side."""
-        listed = self._run("ls-files", "--stage", "-z")
+        listed = self._run("ls-files", "--stage", "-v", "-z")
         if listed.returncode:
             return None
+        intended = self._intended()
         staged: dict[bytes, bytes] = {}
         for line in listed.stdout.split(b"\0")[:-1]:
-            value, _, path = line.partition(b"\t")
+            value, _, path = line[2:].partition(b"\t")
+            if line[0] in b"Ss":
+                value += b" skipped"
+            if line[0] in b"hs":
+                value += b" assumed"
+            if path in intended:
+                value += b" " + _INTENDED
             staged[path] = staged.get(path, b"") + value + b"\n"
         return staged
+
+    def _intended(self) -> set[bytes]:
+        """The paths of `git add -N`, which a listing shows as empty files. An index of version 2 can hold none."""
+        with suppress(FileNotFoundError), open(git_folders(self._top)[0] / "index", "rb") as index:
+            if index.read(8) != b"DIRC\0\0\0\2":
+                added = self._ask("diff-files", "--name-only", "--diff-filter=A", "--ignore-submodules", "-z")
+                return set(added.split(b"\0"))
+        return set()
 
     # Undoing
 
@@ -165,10 +190,21 @@ class GitState:
         for change in changes:
             if change.before:
                 removed.append(b"0 %s\t%s\0" % (change.before.content.split(b" ")[1], change.path))
-            if change.after:
-                added += [b"%s\t%s\0" % (line, change.path) for line in change.after.content.splitlines()]
+            if change.after and _INTENDED not in change.after.content:
+                sides = (b" ".join(line.split()[:3]) for line in change.after.content.splitlines())
+                added += [b"%s\t%s\0" % (side, change.path) for side in sides]
         if changes:
             self._do("update-index", "-z", "--index-info", input=b"".join(removed + added))
+
+    def mark(self, changes: list[Change]) -> None:
+        """After the files are written, since git intends to add only one that is there."""
+        staged = {change.path: change.after.content for change in changes if change.kind == "staged" and change.after}
+        for mark, command in _MARKS.items():
+            paths = [path for path, value in staged.items() if mark in value]
+            if mark == _INTENDED:
+                paths = [path for path in paths if os.path.lexists(self._top / os.fsdecode(path))]
+            if paths:
+                self._do(*command, input=b"\0".join(paths) + b"\0")
 
 
 def _ref_order(change: Change) -> bytes:
@@ -185,7 +221,7 @@ def _ref_files(own: Path, common: Path) -> Iterator[str]:
     """Git writes a ref by renaming a file, which shows in the status of its folder."""
     yield from (f"{own}/HEAD", f"{own}/reftable")
     yield from (f"{common}/{name}" for name in ("packed-refs", "reftable", "logs/refs/stash"))
-    for name in ("refs/heads", "refs/tags"):
+    for name in _KEPT_REFS:
         for folder, inner, _ in os.walk(f"{common}/{name}"):
             yield folder
             if folder.endswith("refs/heads") and "legion" in inner:

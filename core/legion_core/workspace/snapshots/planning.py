@@ -88,7 +88,10 @@ def _is_half_made(change: Change, now: Entry | None) -> bool:
     """These take more than one step to write."""
     if change.inode or change.key == ("ref", b"refs/stash") or change.key == ("ref", b"HEAD"):
         return True
-    return now is None and any(entry and entry.is_folder for entry in (change.before, change.after))
+    sides = [entry for entry in (change.before, change.after) if entry]
+    if change.kind == "staged":  # an entry gets its marks only once it is written
+        return now is None or any(entry.content.startswith(now.content.rstrip()) for entry in sides)
+    return now is None and any(entry.is_folder for entry in sides)
 
 
 def _can_replace(objects: Objects, now: Entry | None, target: Entry | None) -> bool:

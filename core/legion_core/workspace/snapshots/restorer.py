@@ -135,7 +135,9 @@ class Restorer:
     def _write(self, changes: list[Change]) -> list[Change]:
         self._git.write([change for change in changes if change.kind != "file"])
         files = [change for change in changes if change.kind == "file"]
-        return Writer(self._top, self._objects, self._recorder.seen_at).write(files)
+        saved = Writer(self._top, self._objects, self._recorder.seen_at).write(files)
+        self._git.mark(changes)
+        return saved
 
 
 def _changes_of(recorded: list[Recorded], unsure_too: bool) -> list[Change]:

@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 WORTH_WATCHING = 300  # paths. Fewer are scanned in a millisecond or two, and a user may have only 128 watchers.
 DRAFT = b".legion-undo.tmp"
 # Of the checkout's own `.git`, only what says that an operation is unfinished is kept as files.
-_UNFINISHED = (
-    b"MERGE_HEAD MERGE_MODE MERGE_MSG CHERRY_PICK_HEAD REVERT_HEAD rebase-merge rebase-apply sequencer".split()
-)
+_UNFINISHED = b"""
+    MERGE_HEAD MERGE_MODE MERGE_MSG SQUASH_MSG CHERRY_PICK_HEAD REVERT_HEAD rebase-merge rebase-apply sequencer
+    BISECT_START BISECT_LOG BISECT_NAMES BISECT_TERMS BISECT_EXPECTED_REV BISECT_ANCESTORS_OK
+""".split()
 
 
 class Scanner:
