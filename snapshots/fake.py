@@ -66,7 +66,10 @@ class FakeConnection:
             case cmd.KeepTyping(name=name):
                 return self._answer(cmd.ShowMr(name)).comments
             case cmd.ListTurns():
-                return [cmd.TurnSummary(n, self.recording.now - age, *rest) for n, (age, *rest) in enumerate(TURNS)]
+                return [
+                    cmd.TurnSummary(n, self.recording.now - age, title, files, bool(files))
+                    for n, (age, title, files) in enumerate(TURNS)
+                ]
             case cmd.Changes():
                 return next((review.patch for review in self.recording.reviews.values()), "")
             case cmd.ReadBackground(key=key):

@@ -128,7 +128,8 @@ class RewindScreen(PatchPage):
 
     def _show_turn(self) -> None:
         if turn := self._turns.turn:
-            self.patch.show(Patch(), READING if turn.files else ("No file changed in this turn", ""))
+            besides = "It changed commits, branches, the index or folders." if turn.has_changes else ""
+            self.patch.show(Patch(), READING if turn.files else ("No file changed in this turn", besides))
             self.run_worker(self._load_patch(turn), exclusive=True)
         self.redraw()
 
@@ -151,7 +152,7 @@ class RewindScreen(PatchPage):
         if not (turn := self._turns.turn):
             return
         since = [other for other in self._turns.turns.values() if other.position >= turn.position]
-        items = [_BOTH, _CONVERSATION, _FILES] if any(other.files for other in since) else [_CONVERSATION]
+        items = [_BOTH, _CONVERSATION, _FILES] if any(other.has_changes for other in since) else [_CONVERSATION]
         if self._key == ROOT and self.app.options.keep:
             items.append(_FORK)
         text = f"“{clip(one_line(turn.title), 160)}”"

@@ -7,7 +7,7 @@ import threading
 import psutil
 import pytest
 
-from legion_core.protocol.commands import MergeMr, Prompt, Rewind, SetCap, SetMode, ShowMr
+from legion_core.protocol.commands import ListTurns, MergeMr, Prompt, Rewind, SetCap, SetMode, ShowMr
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.records import Question
@@ -118,6 +118,25 @@ async def test_a_child_at_work_hears_of_an_undo(project, model):
         go.set()
         await engine.until_quiet()
     assert "Removed: a" in model.of("child")[-1].last
+
+
+async def test_another_open_session_hears_that_its_merge_is_undone(project, model):
+    child = model.part("child", [write("two\n"), verdict()])
+    script = [launch("helper", child, worktree=True, name="kid"), say("ok"), say("ok"), say("ok")]
+    async with project.engine() as engine, project.engine() as other:
+        await prompt(engine, model.part("root", script))
+        await engine.handle(MergeMr("kid"))
+        await other.handle(Prompt("/undo"))
+        await prompt(engine, "Go on")
+    assert "root.kid is open again" in str(model.of("root")[-1].messages)
+
+
+async def test_a_turn_that_only_commits_can_be_rewound(project, model):
+    script = [sh("git commit -q --allow-empty -m empty"), say("ok")]
+    async with project.engine(allow=["LocalGit"]) as engine:
+        await prompt(engine, model.part("root", script))
+        (turn,) = await engine.handle(ListTurns())
+        assert (turn.files, turn.has_changes) == (0, True)
 
 
 async def test_a_rewound_workers_request_is_not_merged_unawares(project, model):

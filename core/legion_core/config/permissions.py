@@ -140,10 +140,10 @@ def rules_in(file: SettingsFile, *, trusted: bool) -> list[Rule]:
         return Rule(effect, what, source, (ANY_TOOL,), problem=problem)
 
     if file.problem:
-        return [unreadable("deny", "permissions", file.problem)]
+        return [unreadable("deny", "list", file.problem.replace(source, "the file"))]
     permissions = file.data.get("permissions") or {}
     if not isinstance(permissions, dict):
-        return [unreadable("deny", "permissions", "it must be an object with allow, ask and deny")]
+        return [unreadable("deny", "list", "`permissions` must be an object with allow, ask and deny")]
     rules = []
     for effect in EFFECTS:
         if effect == "allow" and not trusted:

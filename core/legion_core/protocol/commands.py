@@ -251,6 +251,12 @@ class Undo(Command[str]):
     unsure_too: bool = False  # also take back those that the user may have saved during a command
 
 
+class FilesRestored(Command[None]):
+    """From another session in the same checkout, after an undo, a redo or a rewind there."""
+
+    report: str
+
+
 class TurnSummary(Struct):
     """An agent's work from one message that it was given to the next."""
 
@@ -258,6 +264,7 @@ class TurnSummary(Struct):
     at: float
     title: str
     files: int  # that it changed, with its children
+    has_changes: bool = False  # also of what no diff shows, such as a commit or an empty folder
 
 
 class ListTurns(Query[list[TurnSummary]]):

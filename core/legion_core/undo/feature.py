@@ -2,14 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from legion_core.config.role import TOOLS, WRITING_TOOLS
-from legion_core.protocol.commands import Changes, Fork, Forked, ListTurns, Rewind, Rewound, TurnSummary, Undo
+from legion_core.protocol.commands import (
+    Changes,
+    FilesRestored,
+    Fork,
+    Forked,
+    ListTurns,
+    Rewind,
+    Rewound,
+    TurnSummary,
+    Undo,
+)
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import ToolCall, ToolResultMessage
 from legion_core.protocol.records import ROOT, Node
@@ -24,15 +34,18 @@ if TYPE_CHECKING:
 WARM_UP_SECONDS = 1.0  # into a turn, so that it is never in the way of the first request
 ALL = "--all"
 SKIP = "--skip-overlaps"
+READ_AGAIN = "Read those files again before you rely on them."
 
 
 class UndoFeature(Feature):
     """Also keeps an agent from replacing what it has not read, or what no snapshot holds."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
+    def __init__(self, supervisor: Supervisor, tell_neighbours: Callable[[FilesRestored], Awaitable[None]]) -> None:
         super().__init__(supervisor)
+        self._tell_neighbours = tell_neighbours
         self.commands = {
             Undo: self._undo,
+            FilesRestored: self._hear_of_undo,
             ListTurns: self._list_turns,
             Changes: self._changes,
             Rewind: self._rewind,
@@ -54,6 +67,18 @@ class UndoFeature(Feature):
         return Readings(self.supervisor)
 
     async def _undo(self, command: Undo) -> str:
+        report = await self._restore(command)
+        await self._tell_neighbours(FilesRestored(report))
+        return report
+
+    async def _hear_of_undo(self, command: FilesRestored) -> None:
+        from legion_core.undo.rewinding import tell_checkout
+
+        async with self._rewinding:
+            text = "\n".join([command.report, *await self.supervisor.files_restored()])
+        tell_checkout(self.supervisor, f"The user ran /undo, /redo or /rewind in another session. {text}\n{READ_AGAIN}")
+
+    async def _restore(self, command: Undo) -> str:
         from legion_core.undo.commands import carry_out
         from legion_core.undo.rewinding import redo, tell_checkout
 
@@ -64,8 +89,7 @@ class UndoFeature(Feature):
             text = await snapshots.use(snapshots.project, lambda history: carry_out(history, command))
             text = "\n".join([text, *await self.supervisor.files_restored()])
         word = "redo" if command.redo else "undo"
-        news = f"The user ran /{word}. {text}\nRead those files again before you rely on them."
-        tell_checkout(self.supervisor, news)
+        tell_checkout(self.supervisor, f"The user ran /{word}. {text}\n{READ_AGAIN}")
         return text
 
     async def _list_turns(self, command: ListTurns) -> list[TurnSummary]:
@@ -86,6 +110,8 @@ class UndoFeature(Feature):
             rewound = await rewind(self.supervisor, node, command)
         if command.conversation:
             self._readings.forget(node)
+        if command.files and self._is_in_checkout(node):
+            await self._tell_neighbours(FilesRestored(rewound.report))
         return rewound
 
     async def _fork(self, command: Fork) -> Forked:

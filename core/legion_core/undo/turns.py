@@ -40,7 +40,8 @@ async def summaries(supervisor: Supervisor, node: Node) -> list[TurnSummary]:
     turns = []
     for position, request in requests.items():
         files = by_file(each.change for each in changes[position])
-        turns.append(TurnSummary(position, began(request), title_of(as_typed(request)), len(files)))
+        title = title_of(as_typed(request))
+        turns.append(TurnSummary(position, began(request), title, len(files), bool(changes[position])))
     return turns
 
 
