@@ -1,5 +1,7 @@
 """One agent's live transcript, under what it was asked and what it has cost."""
 
+from functools import partial
+
 from rich.segment import Segment
 from textual.app import ComposeResult
 
@@ -14,22 +16,13 @@ from legion_tui.render.text import duration, money, one_line, tokens
 from legion_tui.state import tmux
 from legion_tui.state.status import context_use, doing, grade_line, model_of
 from legion_tui.widgets.canvas import Canvas
-from legion_tui.widgets.page import Page
+from legion_tui.widgets.host import Host
+from legion_tui.widgets.page import KeyBar
 
 
-def steering_hints(node: Node | None) -> Hints:
-    return [("s", "steer"), ("x", "stop")] if node and node.live else [("s", "continue")]
+class AgentHeader(Canvas):
+    """Who an agent is, its task, what it has cost, and what came of it."""
 
-
-def ask_to_steer(page: Page, node: Node) -> None:
-    def send(text: str) -> None:
-        if text:
-            page.app.do(Steer(node.key, text), words=text)
-
-    page.ask(f"{'steer' if node.live else 'continue'} {node.name}", send)
-
-
-class Dossier(Canvas):
     FITS = True
 
     def __init__(self, node: int) -> None:
@@ -76,10 +69,17 @@ def nothing_yet(palette: Palette, width: int, height: int) -> list[Line]:
     return [[]] * (height // 2) + [centre([Segment("Nothing has been said yet.", palette.faint)], width)]
 
 
-class OffersPane(Page):
-    """A page whose `O` opens a tmux pane. It lists that key only where it would work."""
+class SteeringPage(ReadingPage):
+    """A page with one agent's transcript: `s` steers the agent, and `O` opens a tmux pane for it."""
 
-    pane_hint: Hints = ()
+    BINDINGS = [("s", "steer"), ("O", "pane")]
+    pane_hint: Hints = ()  # listed only where it would work
+
+    def agent(self) -> Node | None:
+        return self.view.nodes.get(self.transcript.node)
+
+    def steering_hints(self) -> Hints:
+        return [("s", "steer"), ("x", "stop")] if (node := self.agent()) and node.live else [("s", "continue")]
 
     def on_screen_resume(self) -> None:
         self.run_worker(self._offer_pane())
@@ -88,15 +88,30 @@ class OffersPane(Page):
         self.pane_hint = [] if await tmux.obstacle(self.app.options, self.view.session) else [("O", "own pane")]
         self.show_keys()
 
-    async def open_pane(self, node: Node) -> bool:
-        """Says why, if it can't."""
-        app = self.app
+    def action_steer(self) -> None:
+        if not (node := self.agent()):
+            return
+
+        def send(text: str) -> None:
+            if text:
+                self.app.do(Steer(node.key, text), words=text)
+
+        self.ask(f"{'steer' if node.live else 'continue'} {node.name}", send)
+
+    def action_pane(self, then_close: bool = False) -> None:
+        if node := self.agent():
+            self.app.spawn(partial(self._open_pane, self.app, node, then_close))
+
+    async def _open_pane(self, app: Host, node: Node, then_close: bool) -> None:
         if fault := await tmux.open_pane(app.options, app.view.session, node, *app.size):
             app.say(fault, error=True)
-        return not fault
+        elif then_close:
+            self.action_close()
 
 
-class OverlayScreen(ReadingPage, OffersPane):
+class OverlayScreen(SteeringPage):
+    """One agent, over whichever page opened it."""
+
     DEFAULT_CSS = "OverlayScreen Transcript { margin-bottom: 1; }"
     BINDINGS = [
         ("up,k", "rows(-1)"),
@@ -104,27 +119,24 @@ class OverlayScreen(ReadingPage, OffersPane):
         ("home,g", "start"),
         ("end,G", "end"),
         ("slash", "find"),
-        ("s", "steer"),
         ("x", "stop"),
         ("d", "diff"),
-        ("O", "pane"),
+        ("O", "pane(True)"),
     ]
 
     def __init__(self, node: int) -> None:
-        super().__init__(Transcript(node, nothing_yet))
+        super().__init__()
+        self.transcript = Transcript(node, nothing_yet)
+        self.watched = node
 
     def compose(self) -> ComposeResult:
-        yield from (Dossier(self.watched), self.transcript, *self.foot())
-
-    @property
-    def node(self) -> Node | None:
-        return self.view.nodes.get(self.watched)
+        yield from (AgentHeader(self.watched), self.transcript, KeyBar(), *self.app.docked())
 
     def hints(self) -> Hints:
         if self.transcript.search:
             return []
         return [
-            *(steering_hints(self.node) if self.app.options.interactive else ()),
+            *(self.steering_hints() if self.app.options.interactive else ()),
             ("d", "diff"),
             ("↑↓", "scroll"),
             ("ctrl+o", "unfold"),
@@ -135,20 +147,9 @@ class OverlayScreen(ReadingPage, OffersPane):
         ]
 
     def action_stop(self) -> None:
-        if self.node:
-            self.confirm_stop(self.node)
+        if node := self.agent():
+            self.confirm_stop(node)
 
     def action_diff(self) -> None:
-        if self.node:
-            self.app.open_diff(self.node)
-
-    def action_steer(self) -> None:
-        if self.node:
-            ask_to_steer(self, self.node)
-
-    def action_pane(self) -> None:
-        self.app.spawn(self._move_to_pane)
-
-    async def _move_to_pane(self) -> None:
-        if self.node and await self.open_pane(self.node):
-            self.action_close()
+        if node := self.agent():
+            self.app.open_diff(node)

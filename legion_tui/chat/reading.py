@@ -5,6 +5,8 @@ from legion_tui.widgets.page import Page
 
 
 class ReadingPage(Page):
+    """The keys that scroll, fold, copy and search a page's `transcript`."""
+
     BINDINGS = [
         ("pageup", "pages(-1)"),
         ("pagedown", "pages(1)"),
@@ -17,9 +19,7 @@ class ReadingPage(Page):
         ("ctrl+f", "find"),
     ]
 
-    def __init__(self, transcript: Transcript) -> None:
-        super().__init__()
-        self.transcript, self.watched = transcript, transcript.node
+    transcript: Transcript
 
     def action_find(self, query: str = "") -> None:
         from legion_tui.chat.find_bar import FindBar

@@ -12,29 +12,7 @@ from legion_core.engine import alone
 from legion_core.engine.client import PATIENCE, Client
 from legion_core.engine.guard import refuse_agents, vetted
 from legion_core.ledger.sessions import Folder, folders
-from legion_core.protocol.commands import (
-    AddComment,
-    ApplyMr,
-    Changes,
-    Command,
-    Diff,
-    DropFromMr,
-    MergeAll,
-    MergeMr,
-    Pause,
-    PickAttempt,
-    PublishMr,
-    R,
-    RejectMr,
-    RestoreToMr,
-    ReviewMr,
-    RewordMr,
-    ShowMr,
-    Stop,
-    SyncMr,
-    Undo,
-    UpdateMr,
-)
+from legion_core.protocol import commands as cmd
 from legion_core.protocol.comments import Place, drafts
 from legion_core.protocol.describe import plural
 from legion_core.protocol.describe_mr import merged_text, review_text
@@ -54,16 +32,16 @@ if TYPE_CHECKING:
 _NEEDS = {"pick": "ATTEMPT", "drop": "FILE[:LINE]"}
 
 
-def send(folder: Folder, command: Command[R]) -> R:
+def send(folder: Folder, command: cmd.Command[cmd.R]) -> cmd.R:
     return asyncio.run(_send(folder, command))
 
 
-async def _send(folder: Folder, command: Command[R]) -> R:
+async def _send(folder: Folder, command: cmd.Command[cmd.R]) -> cmd.R:
     if client := await Client.connect(folder):
         try:
-            if not isinstance(command, Stop | Pause):
+            if not isinstance(command, cmd.Stop | cmd.Pause):
                 return await client.send(command)
-            answer: asyncio.Task[R] = asyncio.create_task(client.send(cast(Command[R], command)))
+            answer: asyncio.Task[cmd.R] = asyncio.create_task(client.send(cast(cmd.Command[cmd.R], command)))
             frozen = asyncio.create_task(client.until_frozen())
             await asyncio.wait([answer, frozen], return_when=asyncio.FIRST_COMPLETED)
             if answer.done():
@@ -110,7 +88,7 @@ def _has_ended(folder: Folder) -> bool:
     return folder.engine_pid is None
 
 
-async def _handle(engine: "Local", command: Command[R]) -> R:
+async def _handle(engine: "Local", command: cmd.Command[cmd.R]) -> cmd.R:
     from legion_tui.cli.headless import Printer
 
     printer = Printer(engine)
@@ -124,7 +102,7 @@ async def _handle(engine: "Local", command: Command[R]) -> R:
 
 
 def stop(arguments: Namespace) -> None:
-    say(send(folder_named(arguments.session), Stop(arguments.name, arguments.force)))
+    say(send(folder_named(arguments.session), cmd.Stop(arguments.name, arguments.force)))
 
 
 def pause(arguments: Namespace) -> None:
@@ -132,7 +110,7 @@ def pause(arguments: Namespace) -> None:
     if folder.engine_pid is None:
         return say(f"Session {folder.id} is not running.")
     try:
-        send(folder, Pause())
+        send(folder, cmd.Pause())
     except Refusal as refusal:
         if refusal.code != "ENGINE_GONE":
             raise
@@ -143,18 +121,18 @@ def pause(arguments: Namespace) -> None:
 
 def diff(arguments: Namespace) -> None:
     name = arguments.name or ROOT
-    say(send(folder_named(arguments.session), Changes(name, "latest") if arguments.turn else Diff(name)))
+    say(send(folder_named(arguments.session), cmd.Changes(name, "latest") if arguments.turn else cmd.Diff(name)))
 
 
 def undo(arguments: Namespace) -> None:
-    _undo(Undo(skip_overlaps=arguments.skip_overlaps, unsure_too=arguments.all))
+    _undo(cmd.Undo(skip_overlaps=arguments.skip_overlaps, unsure_too=arguments.all))
 
 
 def redo(arguments: Namespace) -> None:
-    _undo(Undo(redo=True, skip_overlaps=arguments.skip_overlaps))
+    _undo(cmd.Undo(redo=True, skip_overlaps=arguments.skip_overlaps))
 
 
-def _undo(command: Undo) -> None:
+def _undo(command: cmd.Undo) -> None:
     """By way of the latest session, so that its root is told."""
     cwd = working_directory()
     if known := [folder for folder in folders(cwd) if folder.last_used()]:
@@ -199,7 +177,7 @@ def _sync_all() -> int:
     code = 0
     for summary in published:
         try:
-            say(send(folder_named(summary.id), SyncMr()))
+            say(send(folder_named(summary.id), cmd.SyncMr()))
         except Refusal as refusal:
             complain(f"legion: {refusal.message}")
             code = refusal.exit_code
@@ -207,7 +185,7 @@ def _sync_all() -> int:
 
 
 def _merge_all(arguments: Namespace) -> int:
-    outcomes = send(folder_named(arguments.session), MergeAll(ssh_auth_sock=os.environ.get("SSH_AUTH_SOCK")))
+    outcomes = send(folder_named(arguments.session), cmd.MergeAll(ssh_auth_sock=os.environ.get("SSH_AUTH_SOCK")))
     if arguments.json:
         say_json(outcomes)
     else:
@@ -222,28 +200,29 @@ def _mr(arguments: Namespace) -> None:
         return list_mrs(arguments)
     folder, name, agent = folder_named(arguments.session), arguments.name, os.environ.get("SSH_AUTH_SOCK")
     if arguments.action == "show":
-        review = send(folder, ShowMr(name))
+        review = send(folder, cmd.ShowMr(name))
         return say_json(review) if arguments.json else say(review_text(review))
     if arguments.action == "comment":
-        comments = send(folder, AddComment(name, arguments.message, _place(arguments.what) if arguments.what else None))
+        place = _place(arguments.what) if arguments.what else None
+        comments = send(folder, cmd.AddComment(name, arguments.message, place))
         return say(f"{plural(len(drafts(comments)), 'comment')} to send. `legion mr reject` sends the work back.")
     if arguments.action == "drop":
         return say(send(folder, _drop(folder, name, _place(arguments.what))))
     if arguments.action == "reword":
         if not (arguments.message and (arguments.what or "0").isdecimal()):
             raise BadSetup("Give the message, and in a plan the commit's number: legion mr reword NAME [N] -m TEXT")
-        return say(send(folder, RewordMr(name, arguments.message, int(arguments.what or 0))))
+        return say(send(folder, cmd.RewordMr(name, arguments.message, int(arguments.what or 0))))
     with_commits = tuple(arguments.with_commits.replace(",", " ").split())
-    commands: dict[str, Command[str]] = {
-        "merge": MergeMr(name, ssh_auth_sock=agent),
-        "apply": ApplyMr(name),
-        "update": UpdateMr(name),
-        "review": ReviewMr(name),
-        "pick": PickAttempt(name, arguments.what),
-        "restore": RestoreToMr(name),
-        "reject": RejectMr(name, arguments.message),
-        "publish": PublishMr(name, ssh_auth_sock=agent, with_commits=with_commits, each=arguments.each),
-        "sync": SyncMr(name),
+    commands: dict[str, cmd.Command[str]] = {
+        "merge": cmd.MergeMr(name, ssh_auth_sock=agent),
+        "apply": cmd.ApplyMr(name),
+        "update": cmd.UpdateMr(name),
+        "review": cmd.ReviewMr(name),
+        "pick": cmd.PickAttempt(name, arguments.what),
+        "restore": cmd.RestoreToMr(name),
+        "reject": cmd.RejectMr(name, arguments.message),
+        "publish": cmd.PublishMr(name, ssh_auth_sock=agent, with_commits=with_commits, each=arguments.each),
+        "sync": cmd.SyncMr(name),
     }
     return say(send(folder, commands[arguments.action]))
 
@@ -255,11 +234,11 @@ def _place(word: str) -> Place:
     return Place(os.path.normpath(lines.path), lines.first or 0, lines.last or 0)
 
 
-def _drop(folder: Folder, name: str | None, place: Place) -> DropFromMr:
+def _drop(folder: Folder, name: str | None, place: Place) -> cmd.DropFromMr:
     """Lines name the hunks that hold them."""
     if not place.first:
-        return DropFromMr(name, (Cut(place.path),))
-    review = send(folder, ShowMr(name, seen=False))
+        return cmd.DropFromMr(name, (Cut(place.path),))
+    review = send(folder, cmd.ShowMr(name, seen=False))
     patch = read_patch(review.patch)
     file = patch.file_named(place.path)
     hunks: set[int] = set()
@@ -268,7 +247,7 @@ def _drop(folder: Folder, name: str | None, place: Place) -> DropFromMr:
             hunks.update(patch.hunk_at(row))
     if not hunks:
         raise Refusal("INVALID_PARAMS", f"{review.mr.id} has no hunk at {place}.")
-    return DropFromMr(name, patch.cuts(hunks))
+    return cmd.DropFromMr(name, patch.cuts(hunks))
 
 
 def gc(arguments: Namespace) -> None:

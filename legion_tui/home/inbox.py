@@ -25,26 +25,21 @@ class Position(Struct, frozen=True):
     key: str | None = None
 
 
-class Things(Listing):
+Thing = tuple[Summary, Waiting]  # and the session that it waits in
+
+
+class Things(Listing[Thing]):
     """A row for each thing that waits."""
 
-    def __init__(self, moved: Callable[[], object]) -> None:
-        super().__init__(moved)
-        self.is_everywhere = False
-        self._total: str | None = None  # None until the sessions have been read
-        self._all: dict[str, tuple[Summary, Waiting]] = {}
-
-    @property
-    def chosen(self) -> tuple[Summary, Waiting] | None:
-        return self._all.get(self.cursor or "")
+    nothing = ("Looking…", "")
+    is_everywhere = False
+    _total = ""
 
     def fill(self, found: list[Summary]) -> None:
-        self._all = {f"{summary.id} {one.key}": (summary, one) for summary, one in most_pressing(found)}
+        self.items = {f"{summary.id} {one.key}": (summary, one) for summary, one in most_pressing(found)}
+        self.nothing = "Nothing waits for you", "MRs, questions, blocked tasks and failures of every session show here."
         self._total = total(found)
         self.take_in()
-
-    def find(self) -> list[str]:
-        return list(self._all)
 
     def title(self) -> Line:
         return self.named("All projects" if self.is_everywhere else "This project")
@@ -52,17 +47,9 @@ class Things(Listing):
     def foot(self, width: int) -> Line:
         return cut([Segment(self._total, self.palette.text)], width) if self._total else []
 
-    def empty(self) -> tuple[str, str]:
-        if self._total is None:
-            return "Looking…", ""
-        return (
-            "Nothing waits for you",
-            "MRs, questions, blocked tasks and failures of every session show here.",
-        )
-
-    def describe(self, key: str, width: int) -> Line:
+    def describe(self, thing: Thing, width: int) -> Line:
         palette = self.palette
-        summary, one = self._all[key]
+        summary, one = thing
         label = self._mark(one)
         left = [label, Segment(f" {one.label:<9}", label.style)]
         left.append(Segment(one_line(headline(summary, one)), palette.text))
@@ -91,28 +78,19 @@ class Things(Listing):
         return "live" if summary.live else duration(self.app.now() - summary.updated)
 
 
-class Details(Sheet):
+class Details(Sheet[Thing]):
     """The chosen thing, and the session that it is in."""
 
-    def __init__(self, things: Things) -> None:
-        super().__init__()
-        self._things = things
-
-    def subject(self) -> object:
-        return self._things.chosen
-
     def title(self) -> Line:
-        chosen = self._things.chosen
+        chosen = self.listing.chosen
         return self.named(one_line(chosen[1].short_name or "Session") if chosen else "")
 
     def foot(self, width: int) -> Line:
         return []
 
-    def write(self, width: int) -> list[Line]:
-        if not self._things.chosen:
-            return []
+    def write(self, thing: Thing, width: int) -> list[Line]:
         palette = self.palette
-        summary, one = self._things.chosen
+        summary, one = thing
         session = [
             Segment(f"{one_line(PurePath(summary.project).name)} · {summary.id}  ", palette.faint),
             Segment(one_line(summary.title), palette.muted),
@@ -138,8 +116,8 @@ class InboxScreen(PanesPage):
         self._start = position.key
         self.details = Details(self.things).add_class("under")
 
-    def compose(self) -> ComposeResult:
-        yield from (self.heading(), self.things, self.details, *self.foot())
+    def panes(self) -> ComposeResult:
+        yield from (self.things, self.details)
 
     def facts(self, width: int) -> list[Line]:
         """The present session's would be taken for the totals."""

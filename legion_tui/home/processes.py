@@ -16,21 +16,14 @@ from legion_tui.widgets.panes import PanesPage
 MOST_READ = 32_000  # bytes, which are laid out between two keys
 
 
-class Commands(Listing):
+class Commands(Listing[BackgroundCommand]):
     TITLE = "Commands"
+    nothing = ("Nothing is running in the background", "A command that ends in & shows here, such as !npm run dev &")
 
-    @property
-    def chosen(self) -> BackgroundCommand | None:
-        return self.view.background.get(self.cursor or "")
+    def find(self) -> dict[str, BackgroundCommand]:
+        return dict(reversed(self.view.background.items()))
 
-    def find(self) -> list[str]:
-        return list(reversed(self.view.background))
-
-    def empty(self) -> tuple[str, str]:
-        return "Nothing is running in the background", "A command that ends in & shows here, such as !npm run dev &"
-
-    def describe(self, key: str, width: int) -> Line:
-        command = self.view.background[key]
+    def describe(self, command: BackgroundCommand, width: int) -> Line:
         age = [Segment(duration(self.app.now() - command.started), self.palette.faint)]
         return spread(title(self.view, self.palette, command, width), age, width)
 
@@ -41,38 +34,32 @@ class Output(ScrollPane):
     TITLE = "Output"
     WHEEL = 3
     active = False
+    nothing = ("No output yet", "What it sends to a file of its own does not show here.")
 
     def __init__(self) -> None:
         super().__init__()
         self.text = ""
         self.is_following = True
-        self._lines: dict[str, list[Line]] = {}  # each line's rows, kept since most are there at the next reading
-        self._laid_out: list[Line] = []
+        self._wrapped: dict[str, list[Line]] = {}  # each line's rows, kept since most are there at the next reading
         self._for: tuple[str, object] = ("", None)
 
     def corner(self) -> Line:
         return [] if self.is_following else [Segment("held · end follows again", self.palette.warning)]
 
-    def empty(self) -> tuple[str, str]:
-        return "No output yet", "What it sends to a file of its own does not show here."
-
     def body(self, width: int, height: int) -> list[Line]:
         look = (width, self.palette)
         if (self.text, look) != self._for:
-            known = self._lines if look == self._for[1] else {}
+            known = self._wrapped if look == self._for[1] else {}
             lines = self.text.split("\n") if self.text else []
-            self._lines = {line: known.get(line) or paragraph(line, self.palette.muted, width) for line in lines}
-            self._laid_out = [row for line in lines for row in self._lines[line]]
+            self._wrapped = {line: known.get(line) or paragraph(line, self.palette.muted, width) for line in lines}
+            self.lines = [row for line in lines for row in self._wrapped[line]]
             self._for = (self.text, look)
         if self.is_following:
             self.top = self.count()
         return super().body(width, height)
 
-    def count(self) -> int:
-        return len(self._laid_out)
-
     def row(self, index: int, width: int) -> Line:
-        return linked(self._laid_out, index, self.app.options.cwd)
+        return linked(self.lines, index, self.app.options.cwd)
 
     def move(self, move: Move) -> None:
         self.is_following = self.stepped(self.top, move) >= self.count() - self.room
@@ -80,6 +67,8 @@ class Output(ScrollPane):
 
 
 class ProcessesScreen(PanesPage):
+    """The arrows choose a command, and the page keys scroll its output."""
+
     BINDINGS = [("x", "stop"), ("ctrl+t", "close")]
     SAYS_RATE = False
     subject = "background"
@@ -89,8 +78,8 @@ class ProcessesScreen(PanesPage):
         self.pane = self.commands = Commands(self._moved)
         self.output = Output()
 
-    def compose(self) -> ComposeResult:
-        yield from (self.heading(), self.commands, self.output, *self.foot())
+    def panes(self) -> ComposeResult:
+        yield from (self.commands, self.output)
 
     def on_mount(self) -> None:
         self.set_interval(POLL, self._read_soon)

@@ -4,7 +4,6 @@ import asyncio
 import time
 from functools import partial
 
-from textual import events
 from textual.app import ComposeResult
 from textual.timer import Timer
 
@@ -28,6 +27,7 @@ from legion_tui.render.lines import Hints, Line
 from legion_tui.render.menu import Item
 from legion_tui.render.palette import Palette
 from legion_tui.state.status import is_paused, root_is_busy
+from legion_tui.widgets.keys import Keystroke, name_of
 from legion_tui.widgets.page import Page
 
 _RELOADS = ("reload", "trust", "persona")  # commands after which there may be other commands
@@ -56,7 +56,8 @@ class HomeScreen(ReadingPage):
     ]
 
     def __init__(self) -> None:
-        super().__init__(Transcript(ROOT, self._backdrop, way_back="esc"))
+        super().__init__()
+        self.transcript = Transcript(ROOT, self._backdrop, way_back="esc")
         self.prompt = PromptBox(self.submit, self.invitation)
         self._spinner: Timer | None = None
         self._held: list[str] | None = None  # lines entered while the session that they are for opens
@@ -180,8 +181,8 @@ class HomeScreen(ReadingPage):
         for line in lines:
             self.submit(line)
 
-    def intercept(self, event: events.Key | events.Paste) -> bool:
-        key = event.key if isinstance(event, events.Key) else ""
+    def intercept(self, event: Keystroke) -> bool:
+        key = name_of(event)
         self._cancelled &= key == "ctrl+c"
         if super().intercept(event):
             return True
@@ -308,7 +309,6 @@ class HomeScreen(ReadingPage):
     def action_queue(self) -> None:
         if root_is_busy(self.view) and self.prompt.draft.text.strip():
             self.submit(self.prompt.take(), queued=True)
-            self.show_keys()
 
     def action_take_back(self) -> None:
         def restore(lines: list[str]) -> None:

@@ -1,7 +1,5 @@
 """The Hub's Agents tab: every agent, beside the selected one's live transcript."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Literal
 
 from rich.segment import Segment
@@ -12,15 +10,14 @@ from textual.timer import Timer
 
 from legion_core.protocol.commands import Dismiss
 from legion_core.protocol.records import ROOT, Node
-from legion_tui.chat.overlay import Dossier, OffersPane, ask_to_steer, nothing_yet, steering_hints
+from legion_tui.chat.overlay import AgentHeader, SteeringPage, nothing_yet
 from legion_tui.chat.transcript import Transcript
 from legion_tui.hub.screen import HubPage
 from legion_tui.render.lines import Hints, Line, cut, join, pad, space, spread
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import money, one_line
 from legion_tui.state.agents import occupation, state
-from legion_tui.tree.outline import Roster
-from legion_tui.widgets.panes import AgentsPage
+from legion_tui.tree.outline import OutlinePage, Roster
 
 _SETTLING = 0.08  # seconds on an agent before its transcript is asked for, so that a held key asks for none
 _MEMBERSHIP = {
@@ -35,11 +32,10 @@ def _columns(width: int, status: Line, work: Line, cost: Line) -> Line:
 
 
 class Team(Roster):
-    TITLE = "Team"
+    """The roster, in fewer columns, and with each teammate's membership."""
 
-    def __init__(self, moved: Callable[[], object]) -> None:
-        super().__init__()
-        self._moved = moved
+    TITLE = "Team"
+    nothing = ("No agents yet", "Ask the root to delegate, and they show here.")
 
     def corner(self) -> Line:
         return super().corner() if self.sought else []
@@ -47,9 +43,6 @@ class Team(Roster):
     def foot(self, width: int) -> Line:
         teammate = self.node and self.node.teammate == "member"
         return [Segment("teammate: it keeps its context", self.palette.faint)] if teammate else []
-
-    def empty(self) -> tuple[str, str]:
-        return super().empty() if self.sought else ("No agents yet", "Ask the root to delegate, and they show here.")
 
     def _names_width(self, width: int) -> int:
         return min(max(self._widest + 5, 14), max(width - 18, width // 2))
@@ -65,61 +58,56 @@ class Team(Roster):
         work = occupation(self.view, palette, node, palette.muted if node.live else palette.faint)
         return _columns(width, status, work, [Segment(money(node.cost), palette.faint)])
 
-    def picked(self, index: int) -> None:
-        super().picked(index)
-        self._moved()
 
+class AgentsTab(HubPage, OutlinePage, SteeringPage):
+    """The transcript follows the team's cursor."""
 
-class AgentsTab(HubPage, AgentsPage, OffersPane):
     DEFAULT_CSS = """
     AgentsTab #reading { border: round $border; border-title-color: $foreground 60%; width: 1fr; height: 1fr; }
     """
     BINDINGS = [
         ("enter", "open"),
         ("space", "fold"),
-        ("s", "steer"),
         ("r", "release"),
         ("X", "shutdown"),
-        ("O", "pane"),
         ("slash", "search"),
         ("pageup", "pages(-1)"),
         ("pagedown", "pages(1)"),
-        ("ctrl+end", "latest"),
-        ("ctrl+o", "unfold"),
-        ("ctrl+x", "copy"),
     ]
     tab = "Agents"
 
     def __init__(self) -> None:
         super().__init__()
-        self.pane = self.team = Team(self.update)
-        self.dossier, self.transcript = Dossier(ROOT), Transcript(ROOT, self._backdrop)
-        self._reading = Vertical(self.dossier, self.transcript, id="reading")
+        self.pane = self.team = Team(self._moved)
+        self.header = AgentHeader(ROOT)
+        self.transcript = Transcript(ROOT, self._backdrop)
+        self._reading = Vertical(self.header, self.transcript, id="reading")
         self._both = Container(self.team, self._reading)
         self._settling: Timer | None = None
         self._title = ""
 
     def panes(self) -> ComposeResult:
-        yield self._both
+        yield from (*super().panes(), self._both)
 
     def _backdrop(self, palette: Palette, width: int, height: int) -> list[Line]:
         return nothing_yet(palette, width, height) if self.transcript.node in self.view.conversations else []
 
-    def lay_out(self, width: int, height: int) -> None:
+    def fit_panes(self) -> None:
+        width, height = self.app.size
         alone, beside = len(self.view.nodes) < 2, width >= 100
-        self._reading.display, self.dossier.display = not alone, height >= (20 if beside else 30)
+        self._reading.display, self.header.display = not alone, height >= (20 if beside else 30)
         self._both.styles.layout = "horizontal" if beside else "vertical"
         self.team.styles.width = min(54, width * 2 // 5) if beside and not alone else "1fr"
         rows = min(len(self.view.nodes) + 3, max(6, (height - 3) * 2 // 5))
         self.team.styles.height = "1fr" if beside or alone else rows
         self._follow_cursor()
         node = self.agent()
-        if (title := one_line(node.name) if node and not self.dossier.display else "Transcript") != self._title:
+        if (title := one_line(node.name) if node and not self.header.display else "Transcript") != self._title:
             self._reading.border_title, self._title = Content(title), title
 
     def _follow_cursor(self) -> None:
         if (node := self.agent()) and node.key != self.transcript.node:
-            self.transcript.node = self.dossier.node = node.key
+            self.transcript.node = self.header.node = node.key
             self.transcript.reset()
             if self._settling:
                 self._settling.stop()
@@ -131,10 +119,10 @@ class AgentsTab(HubPage, AgentsPage, OffersPane):
 
     def view_changed(self) -> None:
         self.team.take_in()
-        self.update()
+        self._moved()
 
-    def agent(self) -> Node | None:
-        return self.team.node
+    def _moved(self) -> None:
+        super().view_changed()
 
     def summary(self, width: int) -> Line:
         palette, nodes = self.palette, [node for node in self.view.nodes.values() if node.key != ROOT]
@@ -150,50 +138,13 @@ class AgentsTab(HubPage, AgentsPage, OffersPane):
         if len(self.view.nodes) < 2:
             return []
         node = self.agent()
-        acts = [*steering_hints(node)]
+        acts = [*self.steering_hints()]
         if node and node.teammate == "member" and not node.live:
             acts.append(("r", "release"))
         if node and node.teammate and node.teammate != "gone":
             acts.append(("X", "shut down"))
         looks = [("/", "search"), ("pgup pgdn", "scroll"), ("ctrl+o", "unfold")]
         return [("↑↓", "move"), ("o", "open"), *acts, *self.pane_hint, *looks]
-
-    @property
-    def narrowed(self) -> bool:
-        return bool(self.team.sought)
-
-    def widen(self) -> None:
-        self._search("")
-
-    def _search(self, text: str) -> None:
-        self.team.search(text)
-        self.update()
-
-    def action_search(self) -> None:
-        self.ask("Search", self._search, self._search, self.team.sought)
-
-    def action_fold(self) -> None:
-        self.team.fold()
-
-    def action_unfold(self) -> None:
-        self.transcript.toggle_folds()
-
-    def action_pages(self, count: int) -> None:
-        self.transcript.scroll_pages(count)
-
-    def action_latest(self) -> None:
-        self.transcript.to_end()
-
-    def action_copy(self) -> None:
-        self.transcript.copy_last_reply()
-
-    def action_steer(self) -> None:
-        if node := self.agent():
-            ask_to_steer(self, node)
-
-    def action_pane(self) -> None:
-        if node := self.agent():
-            self.app.spawn(partial(self.open_pane, node))
 
     def action_release(self) -> None:
         self._manage("release", "Release {}, clearing its context?")

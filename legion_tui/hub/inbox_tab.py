@@ -26,26 +26,19 @@ def _peer(message: PeerMessage) -> str:
     return one_line(PurePath(message.peer_cwd).name or message.peer, 60)
 
 
-class Messages(Listing):
+class Messages(Listing[PeerMessage]):
     TITLE = "Messages"
+    nothing = ("No messages", "Your other Legion sessions can write to this one while peers.enabled is on: S sets it.")
 
-    @property
-    def chosen(self) -> PeerMessage | None:
-        return self.view.peer_messages.get(self.cursor or "")
-
-    def find(self) -> list[str]:
-        messages = self.view.peer_messages.values()
-        return [message.key for message in sorted(messages, key=lambda each: (not each.awaits_user, -each.sent))]
+    def find(self) -> dict[str, PeerMessage]:
+        messages = sorted(self.view.peer_messages.values(), key=lambda each: (not each.awaits_user, -each.sent))
+        return {message.key: message for message in messages}
 
     def corner(self) -> Line:
         return [Segment(plural(len(self.keys), "message"), self.palette.faint)] if self.keys else []
 
-    def empty(self) -> tuple[str, str]:
-        detail = "Your other Legion sessions can write to this one while peers.enabled is on: S sets it."
-        return "No messages", detail
-
-    def describe(self, key: str, width: int) -> Line:
-        palette, message = self.palette, self.view.peer_messages[key]
+    def describe(self, message: PeerMessage, width: int) -> Line:
+        palette = self.palette
         sign, ink = _mark(palette, message), palette.text if message.awaits_user else palette.muted
         left = [sign, Segment(" from " if message.direction == "in" else " to   ", palette.faint)]
         left += [Segment(fit(_peer(message), 13) + " ", ink + palette.bold), Segment(one_line(message.text, 300), ink)]
@@ -54,28 +47,19 @@ class Messages(Listing):
         return spread(left, right, width)
 
 
-class Letter(Sheet):
-    def __init__(self, messages: Messages) -> None:
-        super().__init__()
-        self._messages = messages
-
+class MessageSheet(Sheet[PeerMessage]):
     def title(self) -> Line:
-        message = self._messages.chosen
+        message = self.listing.chosen
         return self.named(f"{'From' if message.direction == 'in' else 'To'} {_peer(message)}") if message else []
 
     def corner(self) -> Line:
-        if not (message := self._messages.chosen):
+        if not (message := self.listing.chosen):
             return []
         sign = _mark(self.palette, message)
         left = f" · {duration(message.expires - self.app.now())} left" if message.pending else ""
         return [Segment(f"{sign.text} {message.status}", sign.style), Segment(left, self.palette.faint)]
 
-    def subject(self) -> object:
-        return self._messages.chosen
-
-    def write(self, width: int) -> list[Line]:
-        if not (message := self._messages.chosen):
-            return []
+    def write(self, message: PeerMessage, width: int) -> list[Line]:
         palette, bar = self.palette, [Segment("┃ ", self.palette.border)]
         rows = [*hang(bar, paragraph(message.text.strip(), palette.text, width - 2), bar), []]
         facts = {"session": message.peer, "title": message.peer_title, "folder": message.peer_cwd}
@@ -89,24 +73,23 @@ class Letter(Sheet):
 
 
 class InboxTab(HubPage):
-    BINDINGS = [
-        ("a", "decide(True)"),
-        ("r,x", "decide(False)"),
-        ("enter", "zoom"),
-    ]
+    """The messages, and the chosen one in full. A held one is approved or refused here."""
+
+    BINDINGS = [("a", "decide(True)"), ("r,x", "decide(False)"), ("enter", "zoom")]
     tab = "Inbox"
 
     def __init__(self) -> None:
         super().__init__()
         self.messages = Messages(self._moved)
-        self.letter = Letter(self.messages)
+        self.letter = MessageSheet(self.messages)
         self.pane: Pane = self.messages
         self._both = Container(self.messages, self.letter)
 
     def panes(self) -> ComposeResult:
-        yield self._both
+        yield from (*super().panes(), self._both)
 
-    def lay_out(self, width: int, height: int) -> None:
+    def fit_panes(self) -> None:
+        width, height = self.app.size
         messages, letter, beside = self.messages, self.letter, width >= 120
         messages.take_in()
         if not messages.keys:
@@ -119,7 +102,7 @@ class InboxTab(HubPage):
 
     def _moved(self) -> None:
         self.letter.top = 0
-        self.update()
+        self.view_changed()
 
     def summary(self, width: int) -> Line:
         words = f"this is session {one_line(self.view.session.key)}" if self.view.session else ""
@@ -128,19 +111,18 @@ class InboxTab(HubPage):
     def keys(self) -> Hints:
         if not (message := self.messages.chosen):
             return []
-        moves = [("↑↓", "scroll")] if self.narrowed else [("enter", "read"), ("↑↓", "move")]
+        moves = [("↑↓", "scroll")] if self.pane is self.letter else [("enter", "read"), ("↑↓", "move")]
         return [("a", "approve"), ("r", "refuse"), *moves] if message.awaits_user else moves
 
-    @property
-    def narrowed(self) -> bool:
-        return self.pane is self.letter
-
-    def widen(self) -> None:
-        self.pane = self.messages
+    def action_back(self) -> None:
+        if self.pane is self.letter:
+            self.action_zoom()
+        else:
+            self.action_close()
 
     def action_zoom(self) -> None:
-        self.pane = self.messages if self.narrowed else self.letter
-        self.update()
+        self.pane = self.messages if self.pane is self.letter else self.letter
+        self.view_changed()
 
     def action_decide(self, approve: bool) -> None:
         if (message := self.messages.chosen) and message.awaits_user:

@@ -17,12 +17,12 @@ _ACTS = set("aenrsxX")  # the keys of any tab that change something, and that a 
 
 
 class HubPage(PanesPage):
-    """One tab of the Hub, under the row of all three. Implement `panes`, `lay_out` and `keys`."""
+    """A tab of the Hub, under the row of all three. Add to `panes`; implement `fit_panes`, `keys`, `action_back`."""
 
     BINDINGS = [
         ("tab", "turn(1)"),
         ("shift+tab", "turn(-1)"),
-        ("S", "settings"),
+        ("S", "app.follow('/teams-settings')"),
         ("escape", "back"),
     ]
     subject = "team hub"
@@ -33,15 +33,8 @@ class HubPage(PanesPage):
         self._tabs = Rows(self._tab_row)
         self._edges: list[int] = []
 
-    def compose(self) -> ComposeResult:
-        yield from (self.heading(), self._tabs, *self.panes(), *self.foot())
-
     def panes(self) -> ComposeResult:
-        raise NotImplementedError
-
-    def lay_out(self, width: int, height: int) -> None:
-        """Chooses which panes show, and where."""
-        raise NotImplementedError
+        yield self._tabs
 
     def keys(self) -> Hints:
         raise NotImplementedError
@@ -49,14 +42,6 @@ class HubPage(PanesPage):
     def summary(self, width: int) -> Line:
         """What stands opposite the tabs."""
         return []
-
-    @property
-    def narrowed(self) -> bool:
-        """Whether Esc has a search, a filter or a zoom to undo before it closes the Hub."""
-        return False
-
-    def widen(self) -> None:
-        pass
 
     def hints(self) -> Hints:
         keys, settings = self.keys(), [("S", "settings")]
@@ -88,27 +73,12 @@ class HubPage(PanesPage):
             self.app.follow(list(TABS.values())[passed])
 
     def on_resize(self) -> None:
-        """Each pane that this resizes draws itself."""
-        self.lay_out(*self.app.size)
         self._tabs.redraw()
 
     def view_changed(self) -> None:
-        self.update()
-
-    def update(self) -> None:
         """All panes at once, so that they never disagree."""
-        self.lay_out(*self.app.size)
+        self.fit_panes()
         self.redraw()
 
     def action_turn(self, step: int) -> None:
         self.app.follow(TABS[self._beside(step)])
-
-    def action_settings(self) -> None:
-        self.app.follow("/teams-settings")
-
-    def action_back(self) -> None:
-        if self.narrowed:
-            self.widen()
-            self.update()
-        else:
-            self.action_close()

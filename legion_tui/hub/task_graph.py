@@ -49,6 +49,8 @@ class Plot:
 
 
 class TaskGraph(Pane):
+    """Draws the part of the network that fits, around the list's cursor."""
+
     TITLE = "Dependencies"
     active = False
 
@@ -173,11 +175,8 @@ class TaskGraph(Pane):
         name = [space(1), sign, Segment(f" {clip(key, self._ids)} ", palette.muted if calm else sign.style)]
         if chosen:
             name = [Segment(plain(name), palette.cursor)]
-        title = [
-            Segment(
-                one_line(board[key].title, 100), palette.strong if chosen else palette.muted if calm else palette.text
-            )
-        ]
+        ink = palette.strong if chosen else palette.muted if calm else palette.text
+        title = [Segment(one_line(board[key].title, 100), ink)]
         if self._tall > 1:
             indent = 2 if self._cell > _TITLED else 0
             rows, room = wrap(title, self._cell - indent), self._cell - indent

@@ -1,7 +1,5 @@
 """The board as a list, and one task in full."""
 
-from collections.abc import Callable
-
 from rich.cells import cell_len
 from rich.segment import Segment
 
@@ -26,17 +24,12 @@ FILTERS = {
 _LONGEST_TEXT, _MOST_LINKS, _LABEL = 20_000, 12, 10
 
 
-class TaskList(Listing):
+class TaskList(Listing[Task]):
+    """A row for each task that the filter and the search keep."""
+
     TITLE = "Board"
-
-    def __init__(self, moved: Callable[[], object]) -> None:
-        super().__init__(moved)
-        self.sought = self.filter = self._awaited = ""
-        self._ids = 0
-
-    @property
-    def chosen(self) -> Task | None:
-        return self.view.tasks.get(self.cursor or "")
+    sought = filter = _awaited = ""
+    _ids = 0  # the width of their column
 
     def select(self, key: str) -> None:
         """Also one that is filtered out, or that the engine has yet to announce."""
@@ -50,7 +43,7 @@ class TaskList(Listing):
             self.cursor, self._awaited = self._awaited, ""
         super().take_in()
 
-    def find(self) -> list[str]:
+    def find(self) -> dict[str, Task]:
         board, sought, kept = self.view.tasks, self.sought.casefold(), FILTERS[self.filter]
         tasks = sorted(board.values(), key=lambda task: task.number)
         if kept:
@@ -58,7 +51,7 @@ class TaskList(Listing):
         if sought:
             tasks = [task for task in tasks if sought in _words(task)]
         self._ids = min(16, max(map(cell_len, board), default=0))
-        return [task.key for task in tasks]
+        return {task.key: task for task in tasks}
 
     def first(self) -> str:
         board = self.view.tasks
@@ -78,11 +71,11 @@ class TaskList(Listing):
             return "No task matches", "Esc shows them all again."
         return "No tasks yet", "Press n to write one. Or let /plan GOAL break a goal into tasks, and run them."
 
-    def describe(self, key: str, width: int) -> Line:
-        palette, task = self.palette, self.view.tasks[key]
+    def describe(self, task: Task, width: int) -> Line:
+        palette = self.palette
         word = stage(task, self.view.tasks)
         sign, over = mark(palette, word), task.status in TASK_ENDS and word not in TROUBLES
-        left = [sign, Segment(f" {fit(key, self._ids)}  ", palette.faint)]
+        left = [sign, Segment(f" {fit(task.key, self._ids)}  ", palette.faint)]
         left.append(Segment(one_line(task.title, 300), palette.muted if over or word == "waiting" else palette.text))
         right = [Segment(fit(word, 10, right=width < 70), sign.style)] if width >= 46 else []
         if width >= 70:
@@ -98,30 +91,24 @@ def _words(task: Task) -> str:
     return f"{task.key} {task.title} {task.assignee} {task.spec[:2000]} {' '.join(task.files_touched)}".casefold()
 
 
-class TaskSheet(Sheet):
-    def __init__(self, tasks: TaskList) -> None:
-        super().__init__()
-        self._tasks = tasks
+class TaskSheet(Sheet[Task]):
+    """A task's spec, its agent, what it waits for and what waits for it."""
+
+    nothing = ("", "No task is selected.")
 
     def title(self) -> Line:
-        return self.named(one_line(self._tasks.cursor or "Task"))
+        return self.named(one_line(self.listing.cursor or "Task"))
 
     def corner(self) -> Line:
-        if not (task := self._tasks.chosen):
+        if not (task := self.listing.chosen):
             return []
         sign = mark(self.palette, word := stage(task, self.view.tasks))
         return [Segment(f"{sign.text} {word}", sign.style)]
 
-    def empty(self) -> tuple[str, str]:
-        return "", "No task is selected."
+    def subject(self, task: Task) -> object:
+        return task, self._facts(task)
 
-    def subject(self) -> object:
-        task = self._tasks.chosen
-        return task and (task, self._facts(task))
-
-    def write(self, width: int) -> list[Line]:
-        if not (task := self._tasks.chosen):
-            return []
+    def write(self, task: Task, width: int) -> list[Line]:
         palette, word = self.palette, stage(task, self.view.tasks)
         head = paragraph(one_line(task.title), palette.strong, width)
         if task.reason:

@@ -16,6 +16,8 @@ from legion_tui.widgets.pane import Move, Pane
 
 
 class TasksTab(HubPage):
+    """The three panes show together, or the graph or the task has the whole screen."""
+
     BINDINGS = [
         ("n", "new"),
         ("e", "edit"),
@@ -39,9 +41,10 @@ class TasksTab(HubPage):
         self._upper = Container(self.board, self.sheet)
 
     def panes(self) -> ComposeResult:
-        yield from (self._upper, self.graph)
+        yield from (*super().panes(), self._upper, self.graph)
 
-    def lay_out(self, width: int, height: int) -> None:
+    def fit_panes(self) -> None:
+        width, height = self.app.size
         board, sheet, graph, room = self.board, self.sheet, self.graph, height - 3 - 2 * (height >= AIRY)
         board.take_in()
         if not self.view.tasks:
@@ -61,7 +64,7 @@ class TasksTab(HubPage):
 
     def _moved(self) -> None:
         self.sheet.top = 0
-        self.update()
+        self.view_changed()
 
     def summary(self, width: int) -> Line:
         tasks = self.view.tasks
@@ -84,14 +87,15 @@ class TasksTab(HubPage):
         looks = [("enter", "details"), ("/", "search"), ("f", "filter"), ("↑↓", "move"), ("←→", "follow deps")]
         return [*offered[:2], ("n", "new"), ("v", "graph"), *offered[2:], *looks]
 
-    @property
-    def narrowed(self) -> bool:
-        return self.pane is not self.board or bool(self.board.sought or self.board.filter)
-
-    def widen(self) -> None:
-        if self.pane is self.board:
+    def action_back(self) -> None:
+        if self.pane is not self.board:
+            self.pane = self.board
+        elif self.board.sought or self.board.filter:
             self.board.sought = self.board.filter = ""
-        self.pane = self.board
+        else:
+            self.action_close()
+            return
+        self.view_changed()
 
     def action_move(self, move: Move) -> None:
         (self.graph if move in ("left", "right") else self.pane).move(move)
@@ -99,7 +103,7 @@ class TasksTab(HubPage):
     def action_zoom(self, name: str) -> None:
         wanted = self.graph if name == "graph" else self.sheet
         self.pane = self.board if self.pane is wanted else wanted
-        self.update()
+        self.view_changed()
 
     def action_search(self) -> None:
         def search(text: str) -> None:

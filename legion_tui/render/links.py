@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Sequence
 from functools import lru_cache
 from urllib.parse import quote
 
@@ -15,7 +16,7 @@ _MOST_ROWS = 20  # that one link may be wrapped over
 _RECHECK = 5  # seconds after which a file is looked for again
 
 
-def linked(rows: list[Line], index: int, cwd: str) -> Line:
+def linked(rows: Sequence[Line], index: int, cwd: str) -> Line:
     """Row `index`. A link that was wrapped leads to the whole address from each of its rows."""
     row = rows[index]
     first = last = index

@@ -1,12 +1,10 @@
 """An agent's work so far."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from rich.segment import Segment
 from rich.style import Style
 from textual.app import ComposeResult
-from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 
 from legion_core.protocol.commands import Changes, Command, Diff
@@ -37,7 +35,7 @@ class PatchPage(PanesPage):
     PatchPage Horizontal { height: 1fr; }
     PatchPage #side { width: 28%; max-width: 44; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("n", "file(1)"),
         ("N", "file(-1)"),
         ("space", "move('pagedown')"),
@@ -52,8 +50,17 @@ class PatchPage(PanesPage):
     def caption(self) -> Line:
         return self.patch.named("Diff")
 
-    def on_resize(self) -> None:
+    def panes(self) -> ComposeResult:
+        yield Horizontal(self.side, self.patch)
+
+    async def load(self, query: Command[str], nothing: tuple[str, str]) -> None:
+        """Shows the patch that the engine answers with, from the same row."""
+        try:
+            self.patch.show(await load_patch(await self.app.send(query), self.palette), nothing, self.patch.top)
+        except Refusal as refusal:
+            self.patch.show(Patch(), ("✗ There is no diff to show", refusal.message))
         self.fit_panes()
+        self.show_keys()
 
     def fit_panes(self) -> None:
         self.side.display = self.app.size.width >= 110 and bool(self.patch.patch.files)
@@ -63,19 +70,15 @@ class PatchPage(PanesPage):
 
 
 class DiffScreen(PatchPage):
-    BINDINGS: ClassVar[list[BindingType]] = [("r", "reload")]
+    """What one agent has changed, read again on `r`."""
+
+    BINDINGS = [("r", "reload")]
 
     def __init__(self, node: NodeName, name: str) -> None:
         super().__init__()
         self._node = node
         self.agent = name
         self.subject = f"diff of {name}"
-
-    def compose(self) -> ComposeResult:
-        self.fit_panes()
-        yield self.heading()
-        yield Horizontal(self.side, self.patch)
-        yield from self.foot()
 
     def hints(self) -> Hints:
         reading = [("↑↓←→", "scroll"), ("n N", "file")] if self.patch.count() else []
@@ -85,29 +88,14 @@ class DiffScreen(PatchPage):
         self.action_reload()
 
     def action_reload(self) -> None:
-        self.run_worker(self._load(), exclusive=True)
-
-    def query_for_patch(self) -> Command[str]:
-        return Diff(self._node)
-
-    def nothing(self) -> tuple[str, str]:
-        return "No changes yet", f"What {one_line(self.agent, 40)} edits will show here."
-
-    async def _load(self) -> None:
-        try:
-            patch = await load_patch(await self.app.send(self.query_for_patch()), self.palette)
-        except Refusal as refusal:
-            self.patch.show(Patch(), ("✗ There is no diff to show", refusal.message))
-        else:
-            self.patch.show(patch, self.nothing(), self.patch.top)
-        self.fit_panes()
-        self.show_keys()
+        nothing = "No changes yet", f"What {one_line(self.agent, 40)} edits will show here."
+        self.run_worker(self.load(Diff(self._node), nothing), exclusive=True)
 
 
 class ChangesScreen(DiffScreen):
     """What agents changed in the user's checkout, with none of the user's own edits."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [("tab,shift+tab", "switch")]
+    BINDINGS = [("tab,shift+tab", "switch")]
 
     def __init__(self) -> None:
         super().__init__(ROOT, "root")
@@ -120,11 +108,10 @@ class ChangesScreen(DiffScreen):
     def hints(self) -> Hints:
         return [("tab", (_TURN if self._span == _SESSION else _SESSION).lower()), *super().hints()]
 
-    def query_for_patch(self) -> Command[str]:
-        return Changes(ROOT, "all" if self._span == _SESSION else "latest")
-
-    def nothing(self) -> tuple[str, str]:
-        return f"No agent has changed your checkout {self._span.lower()}", "/diff NAME shows the work in a worktree."
+    def action_reload(self) -> None:
+        nothing = f"No agent has changed your checkout {self._span.lower()}", "/diff NAME shows the work in a worktree."
+        changes = Changes(ROOT, "all" if self._span == _SESSION else "latest")
+        self.run_worker(self.load(changes, nothing), exclusive=True)
 
     def action_switch(self) -> None:
         self._span = _TURN if self._span == _SESSION else _SESSION

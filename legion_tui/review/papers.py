@@ -13,7 +13,7 @@ from legion_core.protocol.describe import awaits_commit, conflict_notes, names, 
 from legion_core.protocol.describe_mr import verdict_text, whole_report
 from legion_core.protocol.patch_lines import Patch
 from legion_core.protocol.records import ACCEPTED, DECIDED, SENT_BACK, ForeseenConflict, MergeRequest
-from legion_tui.render.lines import Line, cut, hang, join, paragraph, space, spread, width_of
+from legion_tui.render.lines import Line, chosen, cut, hang, join, paragraph, space, spread, width_of
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import clip, one_line
 from legion_tui.review.comments import all_comments, proper
@@ -118,11 +118,8 @@ def paper(palette: Palette, review: Review, patch: Patch, tab: str, width: int) 
     if tab != "Summary":
         from legion_tui.chat.markdown import markdown  # here, in the thread
 
-        text = (
-            verdict_text(review)
-            if tab == "Verdict"
-            else _FENCES.sub(lambda fence: _CAPTIONS[fence[1]], review.contract)
-        )
+        contract = _FENCES.sub(lambda fence: _CAPTIONS[fence[1]], review.contract)
+        text = verdict_text(review) if tab == "Verdict" else contract
         return markdown(text[:_MOST], palette, width) + _left_out(palette, text)
     messages = spaced([_message(palette, message, width) for message in review.commits or [review.message]])
     rows = [*section(palette, "Commit messages" if review.commits else "Commit message", messages, width), []]
@@ -130,9 +127,8 @@ def paper(palette: Palette, review: Review, patch: Patch, tab: str, width: int) 
         rows += [*paragraph(review.mr.detail[:_MOST], palette.error, width), []]
     for file in patch.files:
         sums = tally(palette, file.added, file.removed)
-        rows.append(
-            spread(path_line(palette, file.path, width - width_of(sums) - 2, palette.text), sums, min(width, 72))
-        )
+        path = path_line(palette, file.path, width - width_of(sums) - 2, palette.text)
+        rows.append(spread(path, sums, min(width, 72)))
     if report := whole_report(review):
         whole = paragraph(report[:_MOST], palette.text, width) + _left_out(palette, report)
         rows += [[], *section(palette, "The author's report", whole, width)]
@@ -161,9 +157,8 @@ def _log(palette: Palette, log: str, width: int) -> list[Line]:
     rows = _left_out(palette, log)
     for line in log[-_MOST:].splitlines():
         failed = line.startswith(("FAILED", "ERROR", "E  ", "error"))
-        rows += paragraph(
-            line, palette.strong if line[:2] == "$ " else palette.error if failed else palette.muted, width
-        )
+        ink = palette.strong if line[:2] == "$ " else palette.error if failed else palette.muted
+        rows += paragraph(line, ink, width)
     return rows
 
 
@@ -181,22 +176,19 @@ class Paper(ScrollPane):
         super().__init__()
         self._name_of = name
         self._showing: tuple[Review, Patch, str] | None = None
-        self._written: list[Line] | None = None
         self._for: object = None
 
     def show(self, review: Review | None, patch: Patch, tab: str) -> None:
         if (showing := (review, patch, tab) if review else None) != self._showing:
             self._showing = showing
-            self._written = None
+            self.lines = []
+            self.nothing = ("", "")
             self._for = None
             self.top = 0
             self.redraw()
 
     def title(self) -> Line:
         return self._name_of()
-
-    def empty(self) -> tuple[str, str]:
-        return _MISSING.get(self._showing[2] if self._showing and self._written == [] else "", ("", ""))
 
     def body(self, width: int, height: int) -> list[Line]:
         if self._showing and self._for != (self.palette, width):
@@ -208,28 +200,23 @@ class Paper(ScrollPane):
         wanted = (self.palette, width)
         rows = await asyncio.to_thread(paper, self.palette, *showing, min(width, 110))
         if showing is self._showing and wanted == self._for and self.is_attached:
-            self._written = rows
+            self.lines = rows
+            self.nothing = _MISSING.get(showing[2], ("", ""))
             self.redraw()
-
-    def count(self) -> int:
-        return len(self._written or ())
-
-    def row(self, index: int, width: int) -> Line:
-        return (self._written or [])[index]
 
 
 class Requests(ScrollPane):
     """The merge requests, with the one that shows marked."""
 
+    TITLE = "Merge requests"
+    nothing = ("Nothing here", "")
+    active = False
+
     def __init__(self, choose: Callable[[int], object]) -> None:
-        super().__init__(id="requests")
-        self.active = False
+        super().__init__()
         self._choose = choose
         self.mrs: list[MergeRequest] = []
         self.index = 0
-
-    def title(self) -> Line:
-        return self.named("Merge requests")
 
     def count(self) -> int:
         return len(self.mrs)
@@ -245,7 +232,7 @@ class Requests(ScrollPane):
         name = clip(mr.id.removeprefix("root."), width)
         state = grade_badge(palette, mr) if mr.status == "open" else [Segment(mr.status_text, status.style)]
         row = spread([status, Segment(f" {name}", palette.text)], state, width)
-        return self.marked(row, width) if index == self.index else row
+        return chosen(palette, row, width) if index == self.index else row
 
     def move(self, move: Move) -> None:
         self.picked(self.stepped(self.index, move))

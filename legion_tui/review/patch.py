@@ -63,6 +63,8 @@ def _text(row: Row) -> str:
 
 
 class PatchPane(ScrollPane):
+    """A patch that scrolls, sideways too. `moved` hears when another file may be showing."""
+
     WHEEL = 3
     BOTH_NUMBERS = 90  # columns, from which a line has its old number beside its new
 
@@ -141,9 +143,6 @@ class PatchPane(ScrollPane):
         room = width - width_of([place, column])
         return [place, *path_line(self.palette, files[self.file].path, room, self.palette.text), column]
 
-    def empty(self) -> tuple[str, str]:
-        return self.nothing
-
     def count(self) -> int:
         return len(self.patch.rows)
 
@@ -161,9 +160,8 @@ class PatchPane(ScrollPane):
         if row.kind not in "+- ":
             mark = f"{'⋮' if row.kind == 'hunk' else '':>{len(margin) - 1}}   "
             return [Segment(mark + clip(row.text, width), palette.faint if row.kind == "hunk" else palette.warning)]
-        ink, paper = {"+": (palette.ok, palette.added), "-": (palette.error, palette.removed)}.get(
-            row.kind, (None, None)
-        )
+        looks = {"+": (palette.ok, palette.added), "-": (palette.error, palette.removed)}
+        ink, paper = looks.get(row.kind, (None, None))
         code = self._code(index, width)
         if ink and palette.ansi:  # with no background to tint, the text takes the colour
             code = [Segment(segment.text, ink) for segment in code]

@@ -2,26 +2,24 @@
 
 from rich.segment import Segment
 
-from legion_tui.render.lines import Line, spread, width_of
+from legion_tui.render.lines import Line, chosen, spread, width_of
 from legion_tui.review.patch import PatchPane, path_line, tally
 from legion_tui.widgets.pane import Move, ScrollPane
 
 
 class Files(ScrollPane):
+    """Its cursor is on the file that the patch shows."""
+
+    TITLE = "Files"
+    active = False
+
     def __init__(self, patch: PatchPane) -> None:
-        super().__init__(id="files")
-        self.active = False
+        super().__init__()
         self.list_files_of(patch)
 
     def list_files_of(self, patch: PatchPane) -> None:
         self._patch = patch
         patch.moved = self.redraw
-
-    def title(self) -> Line:
-        return self.named("Files")
-
-    def empty(self) -> tuple[str, str]:
-        return "", ""
 
     def count(self) -> int:
         return len(self._patch.patch.files)
@@ -36,7 +34,7 @@ class Files(ScrollPane):
         status = Segment(f"{letter} ", {"A": palette.ok, "D": palette.error}.get(letter, palette.info))
         sums = tally(palette, file.added, file.removed)
         row = spread([status, *path_line(palette, file.path, width - width_of(sums) - 4, palette.text)], sums, width)
-        return self.marked(row, width) if index == self._patch.file else row
+        return chosen(palette, row, width) if index == self._patch.file else row
 
     def move(self, move: Move) -> None:
         self.picked(self.stepped(self._patch.file, move))

@@ -1,11 +1,8 @@
 """Shows one merge request at a time, and keeps what shows in step with the engine."""
 
-from typing import ClassVar
-
 from msgspec.structs import replace
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 
 from legion_core.protocol.commands import Review, ShowMr
@@ -35,10 +32,10 @@ class RequestPage(PatchPage):
     """Its tabs are two patches, the whole one and what is new, and the papers. `patch` is the one that keys act on."""
 
     DEFAULT_CSS = """
-    RequestPage #side #requests { max-height: 30%; }
-    RequestPage #side #files { max-height: 45%; }
+    RequestPage #side Requests { max-height: 30%; }
+    RequestPage #side Files { max-height: 45%; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("tab", "tab(1)"),
         ("shift+tab", "tab(-1)"),
         ("right_square_bracket", "request(1)"),
@@ -75,12 +72,8 @@ class RequestPage(PatchPage):
         place = names.index(self.tab) if self.tab in names else 0
         return names[(place + step) % len(names)]
 
-    def compose(self) -> ComposeResult:
-        self.fit_panes()
-        yield self.heading()
-        yield Rows(self._facts)
-        yield Horizontal(self.side, self.whole, self.news, self.paper)
-        yield from self.foot()
+    def panes(self) -> ComposeResult:
+        yield from (Rows(self._facts), Horizontal(self.side, self.whole, self.news, self.paper))
 
     def on_mount(self) -> None:
         if self._wanted:
@@ -231,12 +224,12 @@ class RequestPage(PatchPage):
         if self.turn_to_patch():
             super().action_file(step)
 
-    def undecided(self) -> MergeRequest | None:
-        """The merge request as it was shown, if anything can still be done about it."""
+    def undecided(self) -> Review | None:
+        """The review as it was shown, if anything can still be done about it."""
         if not self.review or not self.mr:
             self.say(TOO_SOON)
         elif self.mr.status not in UNDECIDED:
             self.say(f"This merge request is already {self.mr.status_text}.")
         else:
-            return self.review.mr
+            return self.review
         return None

@@ -1,12 +1,10 @@
 """An agent's turns, each with what it changed, to choose one to go back to."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 from msgspec.structs import replace
 from rich.segment import Segment
 from textual.app import ComposeResult
-from textual.binding import BindingType
 from textual.containers import Container, Vertical
 
 from legion_core.protocol.commands import Changes, ListTurns, Rewind, Rewound, TurnSummary
@@ -15,11 +13,11 @@ from legion_core.protocol.errors import EditsOverlap, Refusal
 from legion_core.protocol.patch_lines import Patch
 from legion_core.protocol.records import ROOT, Node
 from legion_tui.dialogs.choices import Choices
-from legion_tui.render.lines import Hints, Line, cut, spread, width_of
+from legion_tui.render.lines import Hints, Line, spread
 from legion_tui.render.menu import Item
 from legion_tui.render.text import clip, duration, one_line
 from legion_tui.review.diff import PatchPage
-from legion_tui.review.patch import READING, load_patch
+from legion_tui.review.patch import READING
 from legion_tui.widgets.listing import Listing
 from legion_tui.widgets.pane import Move
 
@@ -28,43 +26,27 @@ _BOTH = Item("Files and conversation", "as if it had not been sent")
 _CONVERSATION = Item("Conversation only", "the files stay as they are")
 _FILES = Item("Files only", "the conversation stays")
 _FORK = Item("Fork", "a new session from there")
+_UNCHANGED = "No file changed in this turn"
 
 
-class Turns(Listing):
+class Turns(Listing[TurnSummary]):
     """Oldest first, as in the transcript. The cursor starts on the latest."""
 
-    def __init__(self, moved: Callable[[], object]) -> None:
-        super().__init__(moved)
-        self.turns: dict[str, TurnSummary] = {}
-        self.nothing = ("Reading the turns…", "")
-
-    @property
-    def turn(self) -> TurnSummary | None:
-        return self.turns.get(self.cursor or "")
-
-    def title(self) -> Line:
-        return self.named("Turns")
+    TITLE = "Turns"
+    nothing = ("Reading the turns…", "")
 
     def corner(self) -> Line:
         return [Segment(f"{self.index + 1}/{len(self.keys)}", self.palette.faint)] if self.keys else []
 
-    def empty(self) -> tuple[str, str]:
-        return self.nothing
-
-    def find(self) -> list[str]:
-        return list(self.turns)
-
     def first(self) -> str:
         return self.keys[-1]
 
-    def describe(self, key: str, width: int) -> Line:
+    def describe(self, turn: TurnSummary, width: int) -> Line:
         palette = self.palette
-        turn = self.turns[key]
         files = Segment(plural(turn.files, "file") if turn.files else "", palette.info)
-        age = duration(max(0, self.app.now() - turn.at))
+        age = duration(self.app.now() - turn.at)
         right = [files, Segment(f" {age:>3} ago", palette.faint)]
-        title = cut([Segment(one_line(turn.title), palette.text)], width - width_of(right) - 2)
-        return spread(title, right, width)
+        return spread([Segment(one_line(turn.title), palette.text)], right, width)
 
 
 class RewindScreen(PatchPage):
@@ -76,7 +58,7 @@ class RewindScreen(PatchPage):
     RewindScreen #turns { height: auto; }
     RewindScreen .wide #turns { width: 40%; max-width: 64; height: 1fr; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [("enter", "choose")]
+    BINDINGS = [("enter", "choose")]
 
     def __init__(self, node: Node, rewound: Callable[[Rewound], object], fork: Callable[[int], object]) -> None:
         super().__init__()
@@ -89,30 +71,27 @@ class RewindScreen(PatchPage):
         self.patch.active = False
         self.patch.nothing = ("", "")
 
-    def compose(self) -> ComposeResult:
-        self.fit_panes()
-        yield self.heading()
+    def panes(self) -> ComposeResult:
         yield self._panes
-        yield from self.foot()
 
     def fit_panes(self) -> None:
         size = self.app.size
         is_wide = size.width >= _WIDE
         self._panes.set_class(is_wide, "wide")
         most = size.height // 2 if is_wide else size.height // 3
-        self._turns.styles.height = min(max(len(self._turns.turns), 3) + 2, most)
+        self._turns.styles.height = min(max(len(self._turns.items), 3) + 2, most)
         self.files.display = is_wide
 
     def caption(self) -> Line:
         return self.patch.named("What this turn changed")
 
     def hints(self) -> Hints:
-        choosing = [("↑↓", "turn"), ("enter", "go back to before it")] if self._turns.turns else []
+        choosing = [("↑↓", "turn"), ("enter", "go back to before it")] if self._turns.items else []
         reading = [("pgup pgdn", "scroll"), ("n N", "file")] if self.patch.count() else []
         return [*choosing, *reading, ("esc", "back")]
 
     def on_mount(self) -> None:
-        self.run_worker(self._load_turns(), group="turns")
+        self.run_worker(self._load_turns())
 
     async def _load_turns(self) -> None:
         try:
@@ -121,37 +100,28 @@ class RewindScreen(PatchPage):
             self._turns.nothing = ("✗ There are no turns to show", refusal.message)
         else:
             self._turns.nothing = ("Nothing to go back to", "Each message that you send begins a turn.")
-            self._turns.turns = {str(turn.position): turn for turn in turns}
+            self._turns.items = {str(turn.position): turn for turn in turns}
         self._turns.take_in()
         self.fit_panes()
         self._show_turn()
 
     def _show_turn(self) -> None:
-        if turn := self._turns.turn:
+        if turn := self._turns.chosen:
+            self.workers.cancel_group(self, "patch")
             besides = "It changed commits, branches, the index or folders." if turn.has_changes else ""
-            self.patch.show(Patch(), READING if turn.files else ("No file changed in this turn", besides))
-            self.run_worker(self._load_patch(turn), exclusive=True)
+            self.patch.show(Patch(), READING if turn.files else (_UNCHANGED, besides))
+            if turn.files:
+                self.run_worker(self.load(Changes(self._key, turn.position), (_UNCHANGED, "")), group="patch")
         self.redraw()
-
-    async def _load_patch(self, turn: TurnSummary) -> None:
-        if not turn.files:
-            return
-        try:
-            patch = await load_patch(await self.app.send(Changes(self._key, turn.position)), self.palette)
-        except Refusal as refusal:
-            self.patch.show(Patch(), ("✗ There is no diff to show", refusal.message))
-        else:
-            self.patch.show(patch, ("No file changed in this turn", ""))
-        self.show_keys()
 
     def action_move(self, move: Move) -> None:
         pane = self._turns if move in ("up", "down", "home", "end") else self.patch
         pane.move(move)
 
     def action_choose(self) -> None:
-        if not (turn := self._turns.turn):
+        if not (turn := self._turns.chosen):
             return
-        since = [other for other in self._turns.turns.values() if other.position >= turn.position]
+        since = [other for other in self._turns.items.values() if other.position >= turn.position]
         items = [_BOTH, _CONVERSATION, _FILES] if any(other.has_changes for other in since) else [_CONVERSATION]
         if self._key == ROOT and self.app.options.keep:
             items.append(_FORK)

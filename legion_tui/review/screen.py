@@ -3,28 +3,18 @@
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
 
 from msgspec.structs import replace
-from textual.binding import BindingType
 
-from legion_core.protocol.commands import (
-    ApplyMr,
-    MergeAll,
-    MergeOutcome,
-    PickAttempt,
-    PublishMr,
-    RejectMr,
-    ReviewMr,
-)
-from legion_core.protocol.comments import Comment, drafts
+from legion_core.protocol import commands as cmd
+from legion_core.protocol.comments import drafts
 from legion_core.protocol.describe import names, plural
 from legion_core.protocol.describe_mr import merged_text, mr_summary
 from legion_core.protocol.errors import Refusal, UnpushedCommits
 from legion_core.protocol.records import ROOT, MergeRequest
 from legion_tui.dialogs.choices import Choices
 from legion_tui.dialogs.help import ReviewKeys
-from legion_tui.render.lines import Hints, Line
+from legion_tui.render.lines import Hints
 from legion_tui.render.menu import Item
 from legion_tui.render.text import clip
 from legion_tui.review.comments import summaries
@@ -39,7 +29,7 @@ _STILL_MARKED = "What you marked is still in it. u drops that, and z keeps it."
 class ReviewScreen(WorkingPage):
     """The decisions. Each is about the commit that shows."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("m", "merge"),
         ("M", "merge_all"),
         ("a", "apply"),
@@ -91,15 +81,13 @@ class ReviewScreen(WorkingPage):
     def action_keys(self) -> None:
         self.app.push_screen(ReviewKeys())
 
-    def _unsent(self) -> list[Comment]:
-        return drafts(self.review.comments) if self.review else []
-
     def _as_marked(self) -> MergeRequest | None:
         """Lines that show as struck out must not be taken."""
         if self.whole.dropping:
             self.say(_STILL_MARKED)
             return None
-        return self.undecided()
+        review = self.undecided()
+        return review.mr if review else None
 
     def action_merge(self) -> None:
         if mr := self._as_marked():
@@ -116,7 +104,7 @@ class ReviewScreen(WorkingPage):
         if not (mrs := self._open()):
             self.say("No merge request is open.")
             return
-        merge = MergeAll({mr.id: mr.commit for mr in mrs}, os.environ.get("SSH_AUTH_SOCK"))
+        merge = cmd.MergeAll({mr.id: mr.commit for mr in mrs}, os.environ.get("SSH_AUTH_SOCK"))
 
         def go() -> None:
             self.say("Merging…")
@@ -124,7 +112,7 @@ class ReviewScreen(WorkingPage):
 
         self._ask_at_length(f"Merge {plural(len(mrs), 'merge request')}?", "\n".join(map(mr_summary, mrs)), go)
 
-    def _report_all(self, outcomes: list[MergeOutcome]) -> None:
+    def _report_all(self, outcomes: list[cmd.MergeOutcome]) -> None:
         self.app.report(merged_text(outcomes))
         if left := [outcome.id for outcome in outcomes if not outcome.merged]:
             self.app.say(f"Not merged: {names(left)}. The home screen says why.", error=True)
@@ -136,7 +124,7 @@ class ReviewScreen(WorkingPage):
 
     def action_pick(self) -> None:
         race = self.review.race if self.review else None
-        if race is None or not (mr := self.undecided()):
+        if race is None or not (review := self.undecided()):
             return
         others = [attempt for attempt in race.attempts if not attempt.dropped and attempt.name != race.winner]
         if not others:
@@ -144,7 +132,7 @@ class ReviewScreen(WorkingPage):
             return
 
         def pick(index: int) -> None:
-            self.decide(PickAttempt(mr.key, others[index].name), "Checking that attempt…")
+            self.decide(cmd.PickAttempt(review.mr.key, others[index].name), "Checking that attempt…")
 
         items = [Item(attempt.author, attempt.grade or "") for attempt in others]
         keys = "".join(attempt.name for attempt in others)
@@ -152,23 +140,21 @@ class ReviewScreen(WorkingPage):
 
     def action_apply(self) -> None:
         if mr := self._as_marked():
-            apply = ApplyMr(mr.key, mr.commit)
+            apply = cmd.ApplyMr(mr.key, mr.commit)
             question = f"Apply {caveat(mr)}{clip(mr.id.rpartition('.')[2], 24)} to your files, with no commit?"
             self.confirm(question, lambda: self.decide(apply, "Applying…"))
 
     def action_reject(self) -> None:
         if not (mr := self._as_marked()):
             return
-        comments = self._unsent()
-
-        def about(width: int) -> list[Line]:
-            return summaries(self.palette, comments, width)
+        comments = drafts(self.review.comments) if self.review else []
+        about = partial(summaries, self.palette, comments)
 
         def action(note: str) -> str:
             return "send back" if note or comments else "reject"
 
         def done(note: str) -> None:
-            self.decide(RejectMr(mr.key, note), "Sending it back…" if note or comments else "Rejecting…", note)
+            self.decide(cmd.RejectMr(mr.key, note), "Sending it back…" if note or comments else "Rejecting…", note)
 
         heading = f"Send back with {plural(len(comments), 'comment')}" if comments else "Send back, or reject"
         invitation = "A note to go with them, if you like." if comments else "A note sends it back to its author."
@@ -178,7 +164,7 @@ class ReviewScreen(WorkingPage):
         if not (mr := self._as_marked()):
             return
         assert self.review
-        publish = PublishMr(mr.key, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
+        publish = cmd.PublishMr(mr.key, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
         count = len(self.review.commits)
         if mr.url or count < 2:
             question = "Push it to its pull request?" if mr.url else "Push it and open a pull request?"
@@ -190,10 +176,10 @@ class ReviewScreen(WorkingPage):
 
     def action_review(self) -> None:
         if mr := self._as_marked():
-            review = partial(self.run_and_refresh, ReviewMr(mr.key), "A reviewer is reading it…")
+            review = partial(self.run_and_refresh, cmd.ReviewMr(mr.key), "A reviewer is reading it…")
             self.confirm("Have a new reviewer read it?", review)
 
-    def _publish(self, command: PublishMr) -> None:
+    def _publish(self, command: cmd.PublishMr) -> None:
         """If commits of the user's own would be pushed with it, they are shown those and asked again."""
 
         async def send() -> None:

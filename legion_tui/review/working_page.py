@@ -7,22 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
 
 from msgspec.structs import replace
 from textual.app import SuspendNotSupported
-from textual.binding import BindingType
 
-from legion_core.protocol.commands import (
-    AddComment,
-    Command,
-    DropFromMr,
-    EditComment,
-    KeepTyping,
-    RestoreToMr,
-    RewordMr,
-    UpdateMr,
-)
+from legion_core.protocol import commands as cmd
 from legion_core.protocol.comments import Comment, Place
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import MergeRequest, NodeName
@@ -36,14 +25,14 @@ from legion_tui.review.request_page import RequestPage
 from legion_tui.widgets.editor import edit_file, editor, handing_over
 from legion_tui.widgets.pane import Move
 
-Saving = AddComment | EditComment
+Saving = cmd.AddComment | cmd.EditComment
 _BUSY = "Your last change is still being checked."
 
 
 class WorkingPage(RequestPage):
     """Each key acts at the patch's cursor. Drops are marked first, so that the checks run once for all of them."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         ("J", "change(1)"),
         ("K", "change(-1)"),
         ("right_curly_bracket", "next_comment(1)"),
@@ -62,13 +51,11 @@ class WorkingPage(RequestPage):
         ("t", "try"),
     ]
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(name)
-        self.is_checking = False
+    is_checking = False
 
-    def _at_a_line(self) -> MergeRequest | None:
-        mr = self.undecided()
-        return mr if mr and self.turn_to_patch() and self.patch.patch.files else None
+    def _at_a_line(self) -> cmd.Review | None:
+        review = self.undecided()
+        return review if review and self.turn_to_patch() and self.patch.patch.files else None
 
     def own_comment(self) -> Comment | None:
         comment = self.patch.comment
@@ -76,19 +63,13 @@ class WorkingPage(RequestPage):
 
     # The cursor
 
-    def action_move(self, move: Move) -> None:
-        super().action_move(move)
-        self.show_keys()
-
     def action_change(self, step: int) -> None:
         self.turn_to_patch()
         self.patch.go_to_change(step)
-        self.show_keys()
 
     def action_next_comment(self, step: int) -> None:
         self.turn_to_patch()
         self.patch.go_to_comment(step)
-        self.show_keys()
 
     def action_select(self) -> None:
         if self.turn_to_patch() and self.patch.patch.files:
@@ -109,28 +90,27 @@ class WorkingPage(RequestPage):
     # Comments
 
     def action_comment(self) -> None:
-        if not (mr := self._at_a_line()):
+        if not (review := self._at_a_line()):
             return
+        mr = review.mr
         place = self.patch.place()
-        comments = proper(self.review.comments) if self.review else []
-        left = (comment for comment in comments if not comment.text and comment.place == place)
+        left = (comment for comment in proper(review.comments) if not comment.text and comment.place == place)
         if comment := self.own_comment() or next(left, None):
-            typing = KeepTyping(
-                mr.key, comment.key, comment.typing or comment.text, comment.place, comment.commit, comment.quote
-            )
-            self._write(typing, partial(EditComment, mr.key, comment.key))
+            text = comment.typing or comment.text
+            typing = cmd.KeepTyping(mr.key, comment.key, text, comment.place, comment.commit, comment.quote)
+            self._write(typing, partial(cmd.EditComment, mr.key, comment.key))
             return
         quote = self.patch.quote()
         commit = mr.base if place.is_removed else mr.commit
         token = os.urandom(6).hex()
-        add = partial(AddComment, mr.key, place=place, commit=commit, quote=quote, token=token)
-        self._write(KeepTyping(mr.key, token, "", place, commit, quote), add)
+        add = partial(cmd.AddComment, mr.key, place=place, commit=commit, quote=quote, token=token)
+        self._write(cmd.KeepTyping(mr.key, token, "", place, commit, quote), add)
 
-    def _write(self, typing: KeepTyping, save: Callable[[str], Saving]) -> None:
+    def _write(self, typing: cmd.KeepTyping, save: Callable[[str], Saving]) -> None:
         def done(text: str) -> None:
             self.patch.selected_from = None
             command = save(text)
-            if text or isinstance(command, EditComment):
+            if text or isinstance(command, cmd.EditComment):
                 self._save(command)
 
         heading = f"Comment on {typing.place or 'the whole change'}"
@@ -138,16 +118,16 @@ class WorkingPage(RequestPage):
         invitation = "It goes to the author with your other comments, when you press r."
         self.open_note(heading, about, typing, done, invitation)
 
-    def aside(self, mr: MergeRequest, token: str, text: str = "") -> KeepTyping:
+    def aside(self, mr: MergeRequest, token: str, text: str = "") -> cmd.KeepTyping:
         """For words that are no comment: as the user left them, or else `text`."""
         left = (comment.typing for comment in (self.review.comments if self.review else ()) if comment.token == token)
-        return KeepTyping(mr.key, token, next(left, text))
+        return cmd.KeepTyping(mr.key, token, next(left, text))
 
     def open_note(
         self,
         heading: str,
         about: Callable[[int], list[Line]],
-        typing: KeepTyping,
+        typing: cmd.KeepTyping,
         done: Callable[[str], object],
         invitation: str,
         action: Callable[[str], str] = lambda text: "save",
@@ -177,10 +157,10 @@ class WorkingPage(RequestPage):
             self.present(self.review)
 
     def action_delete_comment(self) -> None:
-        if not (mr := self._at_a_line()):
+        if not (review := self._at_a_line()):
             return
         if comment := self.own_comment():
-            self.confirm("Delete this comment?", partial(self._save, EditComment(mr.key, comment.key, "")))
+            self.confirm("Delete this comment?", partial(self._save, cmd.EditComment(review.mr.key, comment.key, "")))
         else:
             self.say("x deletes the unsent comment under the cursor. } goes to the next one.")
 
@@ -191,55 +171,53 @@ class WorkingPage(RequestPage):
             return
         if self.patch is self.whole:
             self.whole.toggle_drop(whole_file=whole_file)
-            self.show_keys()
         else:
             self.say("Drop from the whole diff: s shows it.")
 
     def action_update(self) -> None:
-        if not (mr := self.undecided()):
+        if not (review := self.undecided()):
             return
-        assert self.review
-        if self.whole.dropping and not self.review.edited:
+        mr = review.mr
+        if self.whole.dropping and not review.edited:
             cuts = self.whole.patch.cuts(self.whole.dropping)
-            self._change(mr, DropFromMr(mr.key, cuts, mr.commit), "Checking the rest…")
+            self._change(mr, cmd.DropFromMr(mr.key, cuts, mr.commit), "Checking the rest…")
         else:
-            self._change(mr, UpdateMr(mr.key), "Checking your edits…")
+            self._change(mr, cmd.UpdateMr(mr.key), "Checking your edits…")
 
     def action_restore(self) -> None:
-        if not (mr := self.undecided()):
+        if not (review := self.undecided()):
             return
-        assert self.review
         if self.whole.dropping:
             self.whole.dropping = set()
             self.redraw()
-        elif self.review.dropped:
-            restore = partial(self._change, mr, RestoreToMr(mr.key), "Checking it…")
-            self.confirm(f"Put back {clip(self.review.dropped[-1], 40)}?", restore)
+        elif review.dropped:
+            restore = partial(self._change, review.mr, cmd.RestoreToMr(review.mr.key), "Checking it…")
+            self.confirm(f"Put back {clip(review.dropped[-1], 40)}?", restore)
         else:
             self.say("Nothing has been dropped.")
 
     def action_reword(self) -> None:
-        if not (mr := self.undecided()):
+        if not (review := self.undecided()):
             return
-        assert self.review
-        messages = [self.review.message, *self.review.commits]
+        mr = review.mr
+        messages = [review.message, *review.commits]
 
         def reword(number: int) -> None:
             def done(text: str) -> None:
                 if text not in ("", messages[number].strip()):
-                    self.run_and_refresh(RewordMr(mr.key, text, number), "Rewording…", text)
+                    self.run_and_refresh(cmd.RewordMr(mr.key, text, number), "Rewording…", text)
 
             typing = self.aside(mr, f"message {number}", messages[number].strip())
             self.open_note("Commit message", lambda width: [], typing, done, "Left empty, it stays as it was.")
 
-        if self.review.commits:
-            items = [Item(clip(message.partition("\n")[0], 56)) for message in self.review.commits]
+        if review.commits:
+            items = [Item(clip(message.partition("\n")[0], 56)) for message in review.commits]
             items.append(Item("The whole plan", "as one pull request"))
             self.app.push_screen(Choices("Reword", "", items, lambda index: reword((index + 1) % len(items))))
         else:
             reword(0)
 
-    def run_and_refresh(self, command: Command[str], doing: str, words: str = "") -> None:
+    def run_and_refresh(self, command: cmd.Command[str], doing: str, words: str = "") -> None:
         """For a change that leaves its commit as it is."""
 
         def done(answer: str) -> None:
@@ -250,7 +228,7 @@ class WorkingPage(RequestPage):
         self.say(doing)
         self.app.do(command, done, words)
 
-    def _change(self, mr: MergeRequest, command: Command[str], doing: str) -> None:
+    def _change(self, mr: MergeRequest, command: cmd.Command[str], doing: str) -> None:
         async def send() -> None:
             try:
                 self.app.report(await self.app.send(command))
@@ -274,14 +252,14 @@ class WorkingPage(RequestPage):
         self.app.spawn(send)
 
     def action_open(self) -> None:
-        if not (mr := self._at_a_line()) or not self.app.options.interactive:
+        if not (review := self._at_a_line()) or not self.app.options.interactive:
             return
         if self.is_checking:
             self.say(_BUSY)
             return
-        assert self.review
+        mr = review.mr
         name = self.patch.place().path
-        file = Path(self.review.worktree).resolve() / name
+        file = Path(review.worktree).resolve() / name
         try:
             if file.resolve() != file:  # an agent's link must not choose what is edited
                 self.say(f"{name} is a link, or behind one.", error=True)
@@ -293,7 +271,7 @@ class WorkingPage(RequestPage):
             self.say(f"{name} cannot be opened in its worktree: {error.strerror}.", error=True)
             return
         if was_saved and ended_well:
-            self._change(mr, UpdateMr(mr.key), "Checking your edits…")
+            self._change(mr, cmd.UpdateMr(mr.key), "Checking your edits…")
             return
         self.fetch(mr.key)
         if ended_well:

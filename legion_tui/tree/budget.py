@@ -11,9 +11,8 @@ from legion_tui.render.palette import Palette
 from legion_tui.render.text import fit, money, tokens
 from legion_tui.state.agents import Children, share, subtotals
 from legion_tui.state.status import NEAR
-from legion_tui.tree.outline import Outline
+from legion_tui.tree.outline import Outline, OutlinePage
 from legion_tui.widgets.pane import Rows, flow
-from legion_tui.widgets.panes import AgentsPage
 
 _TOTAL = 9  # cells
 
@@ -28,6 +27,7 @@ class Costs(Outline):
     """Each agent with all that is under it, the dearest first."""
 
     TITLE = "Cost by subtree"
+    nothing = ("No agents yet", "What each squad costs will show here.")
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,13 +47,9 @@ class Costs(Outline):
             key: sorted(keys, key=lambda key: (-self._costs[key], -self._tokens[key])) for key, keys in children.items()
         }
 
-    def empty(self) -> tuple[str, str]:
-        return "No agents yet", "What each squad costs will show here."
-
     def headings(self, width: int) -> Line:
-        return [
-            Segment(fit("total", _TOTAL, right=True) + _figures(width, "own", "tokens", "share"), self.palette.faint)
-        ]
+        words = fit("total", _TOTAL, right=True) + _figures(width, "own", "tokens", "share")
+        return [Segment(words, self.palette.faint)]
 
     def columns(self, node: Node, width: int) -> Line:
         palette, key = self.palette, node.key
@@ -73,25 +69,18 @@ def _figures(width: int, own: str, used: str, part: str) -> str:
     return "".join(fit(text, size, right=True) for text, size in cells) + "  "
 
 
-class BudgetScreen(AgentsPage):
-    BINDINGS = [
-        ("c", "cap"),
-        ("enter,space", "fold"),
-    ]
+class BudgetScreen(OutlinePage):
+    """`/budget`: how much of the cap is spent, over who spent it."""
+
+    BINDINGS = [("c", "cap"), ("enter,space", "fold")]
     subject = "budget"
 
     def __init__(self) -> None:
         super().__init__()
-        self.pane = self.costs = Costs()
+        self.pane = Costs()
 
-    def compose(self) -> ComposeResult:
-        yield self.heading()
-        yield Rows(self._gauge)
-        yield self.costs
-        yield from self.foot()
-
-    def agent(self) -> Node | None:
-        return self.costs.node
+    def panes(self) -> ComposeResult:
+        yield from (Rows(self._gauge), self.pane)
 
     def hints(self) -> Hints:
         looks = [("↑↓", "move"), ("enter", "fold"), ("o", "open")]
@@ -117,9 +106,6 @@ class BudgetScreen(AgentsPage):
         rows = [*flow(facts, width), bar(palette, part, width, style, "─")]
         air: list[Line] = [[]] if self.app.size.height > 20 else []
         return air + [[space(1), *row] for row in rows] + air
-
-    def action_fold(self) -> None:
-        self.costs.fold()
 
     def action_cap(self) -> None:
         self.ask("Cap in $ (0 for none)", lambda text: self.app.do(Prompt(f"/budget {text}")) if text else None)

@@ -16,12 +16,13 @@ from legion_tui.widgets.pane import Move, flow
 
 
 class Chart(BusyPane):
+    """The figures, the plot and its legend. The selected agent's own rate is a line across it."""
+
     INTERVAL = 1.0
 
     def __init__(self, turns: asyncio.Lock, move: Callable[[Move], object]) -> None:
         """`move` moves the cursor, which is the galaxy's."""
-        super().__init__(turns, "chart")
-        self.selected: int | None = None
+        super().__init__(turns)
         self._move = move
         self._run: Run | None = None
         self._body: list[Line] = []

@@ -21,10 +21,11 @@ _FRAME = 1 / 15
 
 
 class Galaxy(BusyPane):
+    """Keeps a picture of the tree up to date. Stars glide to their new places."""
+
     def __init__(self, turns: asyncio.Lock, choose: Callable[[int], object]) -> None:
         """`choose` is given the agent that is clicked."""
-        super().__init__(turns, "galaxy")
-        self.selected: int | None = None
+        super().__init__(turns)
         self.picture: Picture | None = None
         self.gliding = False
         self._choose = choose

@@ -9,7 +9,7 @@ from rich.style import Style
 from legion_core.protocol.describe import plural
 from legion_core.protocol.events import Logged
 from legion_core.protocol.records import ENDS
-from legion_tui.render.lines import Line
+from legion_tui.render.lines import Line, chosen
 from legion_tui.render.text import clip, fit, one_line
 from legion_tui.state.agents import ink, stopwatch
 from legion_tui.tree.history_lanes import Lanes, graph
@@ -30,14 +30,15 @@ _PAUSES = {
 
 
 class History(BusyPane, ScrollPane):
+    """A row for each event. It follows the end until the user scrolls away, or selects an agent."""
+
     TITLE = "History"
     INTERVAL = 1.0
     WHEEL = 3
 
     def __init__(self, turns: asyncio.Lock, choose: Callable[[int], object]) -> None:
         """`choose` is given the agent whose row is clicked."""
-        super().__init__(turns, "history")
-        self.selected: int | None = None
+        super().__init__(turns)
         self.following = True
         self._taken_away = False  # from the end, by a selection
         self._choose, self._lanes = choose, Lanes(0, [])
@@ -102,7 +103,7 @@ class History(BusyPane, ScrollPane):
         if node and node.depth > 1 and event.node not in entry.lanes:  # no lane says whose it is
             row.append(Segment(f"in {clip(node.id.split('.')[-2], 12)} · ", palette.faint))
         row += self._words(event, mark)
-        return self.marked(row, width) if self.selected is not None and self.selected == event.node else row
+        return chosen(palette, row, width) if self.selected == event.node else row
 
     def _ink(self, key: int | None, strength: float) -> Style | None:
         node = None if key is None else self.view.nodes.get(key)
@@ -112,8 +113,7 @@ class History(BusyPane, ScrollPane):
         node = self.view.nodes.get(event.node)
         if event.kind == "end":
             # A record holds only its latest outcome, so an earlier one is read from the event.
-            latest = node and not node.live and self._lanes.latest.get(event.node) is event
-            if node and latest:
+            if node and not node.live and self._lanes.latest.get(event.node) is event:
                 return self.palette.mark(node)
             status = event.status
             if status == "settled" and event.ok is False:

@@ -1,14 +1,17 @@
 """The tree of agents as rows that fold, with a cursor and a search."""
 
+from collections.abc import Callable
+
 from rich.cells import cell_len
 from rich.segment import Segment
 
 from legion_core.protocol.records import ROOT, Node
-from legion_tui.render.lines import Line, pad, spread
+from legion_tui.render.lines import Line, chosen, pad, spread
 from legion_tui.render.text import clip, duration, fit, money, one_line, tokens
 from legion_tui.state.agents import Children, first_child, occupation, state, walk
 from legion_tui.state.status import head_count
 from legion_tui.widgets.pane import Move, ScrollPane
+from legion_tui.widgets.panes import AgentsPage
 
 
 def outline(children: Children, folded: set[int]) -> dict[int, str]:
@@ -23,10 +26,11 @@ def outline(children: Children, folded: set[int]) -> dict[int, str]:
 
 
 class Outline(ScrollPane):
-    """Implement `columns` and `headings`."""
+    """Implement `columns` and `headings`. `moved` hears when the user moves the cursor, or searches."""
 
-    def __init__(self) -> None:
+    def __init__(self, moved: Callable[[], object] | None = None) -> None:
         super().__init__()
+        self._moved = moved or self.redraw
         self.folded: set[int] = set()
         self.sought = ""
         self.matches: list[int] = []
@@ -109,7 +113,7 @@ class Outline(ScrollPane):
             Segment(f" +{below}" if below and key in self.folded else "", palette.faint),
         ]
         row = [*pad(name, names - 1), Segment(" "), *self.columns(node, width - names)]
-        return self.marked(row, width) if index == self._index() else row
+        return chosen(palette, row, width) if index == self._index() else row
 
     def move(self, move: Move) -> None:
         """Left folds, or goes to the parent; right unfolds."""
@@ -123,7 +127,7 @@ class Outline(ScrollPane):
 
     def picked(self, index: int) -> None:
         self.cursor = self._keys[index]
-        self.redraw()
+        self._moved()
 
     def fold(self) -> None:
         if (node := self.node) and self._children.get(node.key):
@@ -139,7 +143,29 @@ class Outline(ScrollPane):
         named = [key for key in self.matches if self.sought.casefold() in self.view.nodes[key].name.casefold()]
         if (best := named or self.matches) and self.cursor not in best:
             self.cursor = best[0]
-        self.redraw()
+        self._moved()
+
+
+class OutlinePage(AgentsPage):
+    """A page whose `pane` is an outline."""
+
+    BINDINGS = [("escape", "back")]
+    pane: Outline
+
+    def agent(self) -> Node | None:
+        return self.pane.node
+
+    def action_fold(self) -> None:
+        self.pane.fold()
+
+    def action_search(self) -> None:
+        self.ask("Search", self.pane.search, self.pane.search, self.pane.sought)
+
+    def action_back(self) -> None:
+        if self.pane.sought:
+            self.pane.search("")
+        else:
+            self.action_close()
 
 
 def _words(node: Node) -> str:
@@ -151,6 +177,7 @@ class Roster(Outline):
     """Who is doing what."""
 
     TITLE = "Agents"
+    nothing = ("No agents yet", "Those that the root launches are listed here.")
 
     def corner(self) -> Line:
         if self.sought:
@@ -163,9 +190,7 @@ class Roster(Outline):
         return [Segment(one_line(" · ".join(filter(None, (node.id, node.model, node.spawn_mode)))), self.palette.faint)]
 
     def empty(self) -> tuple[str, str]:
-        if self.sought:
-            return "No agent matches", "Names, roles, states and tasks are searched."
-        return "No agents yet", "Those that the root launches are listed here."
+        return ("No agent matches", "Names, roles, states and tasks are searched.") if self.sought else self.nothing
 
     def headings(self, width: int) -> Line:
         role, status, task, *figures = (
@@ -180,10 +205,9 @@ class Roster(Outline):
         until = self.app.now() if ticking else node.ended or self.view.last_active(node)
         figures = (duration(until - node.created), tokens(node.tokens), money(node.cost))
         role = [Segment(clip(node.role, 10), ink)]
+        status = state(self.view, palette, node)
         task = occupation(self.view, palette, node, ink)
-        return _table(
-            width, role, state(self.view, palette, node), task, [[Segment(figure, ink)] for figure in figures]
-        )
+        return _table(width, role, status, task, [[Segment(figure, ink)] for figure in figures])
 
 
 def _table(width: int, role: Line, status: Line, task: Line, figures: list[Line]) -> Line:

@@ -27,13 +27,15 @@ def shape_of(width: int, height: int) -> Shape:
 
 
 class LegionScreen(AgentsPage):
+    """Three panes that share one selected agent. Tab gives the arrows to the next."""
+
     DEFAULT_CSS = """
     LegionScreen #panes { layout: grid; height: 1fr; }
     LegionScreen #panes Pane { width: 100%; height: 100%; }
     LegionScreen .wide { grid-size: 2 2; grid-columns: 11fr 9fr; grid-rows: 4fr 5fr; }
-    LegionScreen .wide #galaxy { row-span: 2; }
+    LegionScreen .wide Galaxy { row-span: 2; }
     LegionScreen .stacked { grid-size: 2 2; grid-columns: 11fr 9fr; grid-rows: 7fr 3fr; }
-    LegionScreen .stacked #history { column-span: 2; }
+    LegionScreen .stacked History { column-span: 2; }
     LegionScreen .portrait { grid-size: 1 3; grid-rows: 9fr 6fr 5fr; }
     LegionScreen .only-galaxy { grid-size: 1 3; grid-rows: 1fr 1 1; }
     LegionScreen .only-chart { grid-size: 1 3; grid-rows: 1 1fr 1; }
@@ -53,17 +55,15 @@ class LegionScreen(AgentsPage):
         super().__init__()
         turns = asyncio.Lock()
         self.galaxy = Galaxy(turns, self._choose)
-        self.chart, self.history = Chart(turns, self.galaxy.move), History(turns, self._choose)
-        self.panes: list[Pane] = [self.galaxy, self.chart, self.history]
-        self.pane, self.zoomed = self.galaxy, False
-        self.chart.active = self.history.active = False
-        self._grid = Container(*self.panes, id="panes")
+        self.chart = Chart(turns, self.galaxy.move)
+        self.history = History(turns, self._choose)
+        self._names: dict[Pane, str] = {self.galaxy: "galaxy", self.chart: "chart", self.history: "history"}
+        self.pane = self.galaxy
+        self.zoomed = self.chart.active = self.history.active = False
+        self._grid = Container(*self._names, id="panes")
 
-    def compose(self) -> ComposeResult:
-        self._fit_panes()
-        yield self.heading()
+    def panes(self) -> ComposeResult:
         yield self._grid
-        yield from self.foot()
 
     def agent(self) -> Node | None:
         return self.galaxy.node
@@ -75,31 +75,31 @@ class LegionScreen(AgentsPage):
             keys.append(("←→", "in, out"))
         return [*keys, ("esc", "back" if self.galaxy.selected is None else "clear")]
 
-    def on_resize(self) -> None:
-        self._fit_panes()
-
     def on_click(self, event: events.Click) -> None:
         if isinstance(event.widget, Pane):
-            self.action_switch(self.panes.index(event.widget) - self.panes.index(self.pane))
+            self._give_keys_to(event.widget)
+            self.show_keys()
 
-    def _fit_panes(self) -> None:
+    def fit_panes(self) -> None:
         shape = shape_of(*self.app.size)
-        name = f"only-{self.pane.id}" if self.zoomed or self.app.size.height < _ALL_THREE[shape] else shape
+        name = f"only-{self._names[self.pane]}" if self.zoomed or self.app.size.height < _ALL_THREE[shape] else shape
         if not self._grid.has_class(name):
             self._grid.set_classes(name)
 
     def action_switch(self, step: int) -> None:
-        left, self.pane = self.pane, self.panes[(self.panes.index(self.pane) + step) % len(self.panes)]
-        left.active, self.pane.active = False, True
-        left.redraw()
-        self.pane.redraw()
-        self._fit_panes()
-        self.show_keys()
+        panes = list(self._names)
+        self._give_keys_to(panes[(panes.index(self.pane) + step) % len(panes)])
+
+    def _give_keys_to(self, pane: Pane) -> None:
+        for each in (self.pane, pane):
+            each.active = each is pane
+            each.redraw()
+        self.pane = pane
+        self.fit_panes()
 
     def action_zoom(self) -> None:
         self.zoomed = not self.zoomed
-        self._fit_panes()
-        self.show_keys()
+        self.fit_panes()
 
     def action_select(self) -> None:
         self._choose(self.galaxy.cursor)

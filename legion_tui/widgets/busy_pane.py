@@ -10,9 +10,11 @@ _BREATH = 0.001  # seconds; a key needs several passes of the loop, and `sleep(0
 class BusyPane(Pane):
     """Implement `prepare`, and have `body` show the last result meanwhile."""
 
-    def __init__(self, turns: asyncio.Lock, id: str) -> None:
+    selected: int | None = None  # the agent that it picks out
+
+    def __init__(self, turns: asyncio.Lock) -> None:
         """Panes that share `turns` never work in the same pass of the loop."""
-        super().__init__(id=id)
+        super().__init__()
         self._turns = turns
         self._stale = self._preparing = False
 

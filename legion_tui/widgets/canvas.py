@@ -23,8 +23,8 @@ class Canvas(Widget):
     FITS = False
     app: Host
 
-    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
-        super().__init__(id=id, classes=classes, markup=False)
+    def __init__(self) -> None:
+        super().__init__(markup=False)
         self.rows: list[Line] = []
 
     @property

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from msgspec import Struct
 from rich.segment import Segment
 from textual import events
-from textual.app import ComposeResult
 from textual.screen import Screen
 
 from legion_core.protocol.commands import Command, MergeMr, Stop
@@ -36,17 +35,15 @@ class Confirming(Struct):
 
 
 class Page(Screen[None]):
-    """Compose it of Canvas widgets, with its `foot` last. Bind keys as usual, and list them in `hints`."""
+    """A screen of Canvas widgets. Bind keys as usual, and list them in `hints`."""
 
     BINDINGS = [("escape,q,ctrl+c", "close")]
     DEFAULT_CSS = "Page { overflow: hidden hidden; }"
     app: Host
     watched: int = ROOT  # whose conversation the engine must send while this page is open
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.pending: Confirming | None = None
-        self.said: tuple[str, bool] | None = None  # the text, and whether it is an error
+    pending: Confirming | None = None
+    said: tuple[str, bool] | None = None  # the text, and whether it is an error
 
     @property
     def view(self) -> View:
@@ -75,9 +72,6 @@ class Page(Screen[None]):
     def hints(self) -> Hints:
         """The keys that work now, the most useful first and the way out last."""
         return [("esc", "back")]
-
-    def foot(self) -> ComposeResult:
-        yield from (KeyBar(), *self.app.docked())
 
     def view_changed(self) -> None:
         """Called while the page shows: when it opens or is returned to, after events (ten times a second at most),
@@ -142,7 +136,7 @@ class Page(Screen[None]):
         self.app.do(command, self.app.report, words)
 
     def show_keys(self) -> None:
-        """Call it when `hints` has changed."""
+        """Call it when `hints` has changed, except by a key."""
         for bar in self.walk_children(KeyBar):
             bar.redraw()
 

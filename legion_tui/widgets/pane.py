@@ -1,14 +1,14 @@
 """Framed panes, and the row above them, from which the full-screen views are put together."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.timer import Timer
 
-from legion_tui.render.lines import Line, centre, chosen, pad, paragraph, rule, space, styled, width_of
+from legion_tui.render.lines import Line, centre, pad, paragraph, rule, space, styled, width_of
 from legion_tui.render.menu import thumb
 from legion_tui.render.palette import Palette
 from legion_tui.state.agents import quiet
@@ -24,11 +24,9 @@ class Paced(Canvas):
 
     INTERVAL = 0.5  # seconds
 
-    def __init__(self, *, id: str | None = None) -> None:
-        super().__init__(id=id)
-        self._followed = 0.0
-        self._painted: Palette | None = None
-        self._trailing: Timer | None = None
+    _followed = 0.0
+    _painted: Palette | None = None
+    _trailing: Timer | None = None
 
     def take_in(self) -> None:
         """Reads the view, which may have changed."""
@@ -131,21 +129,21 @@ def _blank(style: Style | None) -> object:
 
 
 class ScrollPane(Pane):
-    """Implement `count` and `row`. Only the rows that show are ever drawn."""
+    """Set `lines`; or implement `count` and `row`, so that only the rows that show are ever drawn."""
 
-    def __init__(self, *, id: str | None = None) -> None:
-        super().__init__(id=id)
-        self.top = 0
-        self.room = 1  # how many rows show
+    lines: Sequence[Line] = ()
+    nothing = ("", "")  # the headline and the detail that it shows while it is empty
+    top = 0
+    room = 1  # how many rows show
 
     def count(self) -> int:
-        raise NotImplementedError
+        return len(self.lines)
 
     def row(self, index: int, width: int) -> Line:
-        raise NotImplementedError
+        return self.lines[index]
 
     def empty(self) -> tuple[str, str]:
-        return "Nothing here", ""
+        return self.nothing
 
     def body(self, width: int, height: int) -> list[Line]:
         self.room, count = height, self.count()
@@ -165,9 +163,6 @@ class ScrollPane(Pane):
 
     def reveal(self, index: int, height: int) -> None:
         self.top = max(min(self.top, index), index - height + 1)
-
-    def marked(self, row: Line, width: int) -> Line:
-        return chosen(self.palette, row, width)
 
     def picked(self, index: int) -> None:
         """A row was clicked."""

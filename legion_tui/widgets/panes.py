@@ -3,6 +3,7 @@
 from pathlib import PurePath
 
 from rich.segment import Segment
+from textual.app import ComposeResult
 
 from legion_core.protocol.describe import plural
 from legion_core.protocol.records import Node
@@ -11,7 +12,7 @@ from legion_tui.render.lines import Hints, Line, join, space, spread
 from legion_tui.render.text import one_line, tokens
 from legion_tui.state.status import current_rates, spending
 from legion_tui.state.troubles import troubles
-from legion_tui.widgets.page import Page
+from legion_tui.widgets.page import KeyBar, Page
 from legion_tui.widgets.pane import Move, Paced, Pane, Rows
 
 _MOVES = {
@@ -21,18 +22,26 @@ _MOVES = {
 
 
 class PanesPage(Page):
-    """Compose it of its `heading`, panes and a key bar. The arrows go to `pane`."""
+    """A heading, the `panes` and a key bar. The arrows go to `pane`."""
 
-    DEFAULT_CSS = """
-    PanesPage Pane { width: 1fr; height: 1fr; }
-    """
+    DEFAULT_CSS = "PanesPage Pane { width: 1fr; height: 1fr; }"
     BINDINGS = [(keys, f"move('{move}')") for move, keys in _MOVES.items()]
     SAYS_RATE = True
     pane: Pane
     subject = ""  # what the heading calls the screen
 
-    def heading(self) -> Rows:
-        return Rows(self._heading, raised=True)
+    def compose(self) -> ComposeResult:
+        self.fit_panes()
+        yield from (Rows(self._heading, raised=True), *self.panes(), KeyBar(), *self.app.docked())
+
+    def panes(self) -> ComposeResult:
+        yield self.pane
+
+    def fit_panes(self) -> None:
+        """Chooses which panes show, and where."""
+
+    def on_resize(self) -> None:
+        self.fit_panes()
 
     def facts(self, width: int) -> list[Line]:
         """The right of the heading."""

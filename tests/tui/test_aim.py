@@ -19,7 +19,7 @@ def namesake_of(node):
 async def test_what_is_meant_for_an_agent_never_reaches_its_namesake():
     async with staged(busy(), "/legion api", "s") as pilot:
         app = pilot.app
-        old = app.screen.node
+        old = app.screen.agent()
         app.fake.push(*namesake_of(old))
         await enter(pilot, "Go")
         await press(pilot, "d")

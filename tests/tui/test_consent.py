@@ -112,7 +112,7 @@ async def test_an_answer_that_is_being_typed_outlasts_its_question(monkeypatch):
 
 async def test_a_stop_is_not_for_a_new_agent_that_has_taken_the_name():
     async with staged(recordings.busy(), "/legion api", "x") as pilot:
-        old = pilot.app.screen.node
+        old = pilot.app.screen.agent()
         pilot.app.fake.push(replace(old, status="settled"), replace(old, key=99))
         await press(pilot)
         await press(pilot, "y")

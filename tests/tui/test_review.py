@@ -145,7 +145,7 @@ async def test_it_opens_on_the_first_open_request_and_reaches_the_others():
         await sees(pilot, "ONE", "not reviewed", "not verified")
         await pilot.press("]")
         await sees(pilot, "TWO", "Title 2")
-        await pilot.click("#requests", (4, 1))
+        await pilot.click("Requests", (4, 1))
         await sees(pilot, "ZERO")
         await perform(pilot, "escape", "/mr w2")
         await sees(pilot, "TWO")

@@ -97,6 +97,7 @@ async def test_a_long_run_is_added_up_once_and_keys_work_meanwhile(monkeypatch):
         return count(tally, nodes)
 
     monkeypatch.setattr(Tally, "count", spy)
+    monkeypatch.setattr("legion_tui.app.LONG_RUN", 10**6)  # so that all is left for the chart to add up
     async with staged(recording) as pilot:
         app, page = pilot.app, lambda: pilot.app.screen
         await perform(pilot, "f2")
@@ -173,7 +174,7 @@ async def test_the_tree_folds_and_searches():
         assert "No agent matches" in shown(app)
         await press(pilot, "escape", "pagedown")
         assert app.screen.agent().name == "reviewer-0"
-        await pilot.click(app.screen.roster, (10, 5))
+        await pilot.click(app.screen.pane, (10, 5))
         await sees(pilot, "The query loads every order")
 
 
