@@ -53,14 +53,26 @@ async def test_uv_syncs_from_the_lock_file_and_fails_if_it_disagrees(user):
 
 
 @needs("uv")
-async def test_an_ignored_lock_file_binds_nobody(user):
+async def test_an_ignored_lock_file_binds_nobody_and_a_declined_group_stays_out(user):
     user.wheel("new")
-    user.python_project()
+    user.wheel("linter")
+    group = '[dependency-groups]\ndev = ["linter"]'
+    user.python_project(more=group)
     user.commit({".gitignore": ".venv\nuv.lock\n__pycache__\n"})
-    user.sh("uv sync")
-    workspace = await user.workspace({"pyproject.toml": pyproject("new")})
+    user.sh("uv sync --no-default-groups")
+    workspace = await user.workspace({"pyproject.toml": pyproject("new", more=group)})
     workspace.install()
-    assert workspace.imports("new") == ["new"]
+    assert workspace.imports("new linter") == ["new"]
+
+
+@pytest.mark.parametrize(("manifest", "installed"), [("environment.yml", "env/conda-meta/x"), ("Podfile", "Pods/x")])
+async def test_a_changed_manifest_with_no_known_install_fails(user, manifest, installed):
+    user.commit({".gitignore": "env\nPods\n", manifest: "old"})
+    user.put({installed: ""})
+    workspace = await user.workspace({manifest: "new"})
+    done = workspace.attempt(*workspace.commands)
+    assert done.returncode == 1
+    assert f"{manifest} has changed" in done.stderr
 
 
 @needs("pip")

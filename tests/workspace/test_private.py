@@ -156,6 +156,15 @@ async def test_checks_are_less_nice_than_agents_and_nicer_than_the_user(either):
         assert f"niceness {min(os.nice(0) + 5, 19)}\n" in await either.finish(worker, "w")
 
 
+@pytest.mark.skipif(not os.path.exists("/proc/self/autogroup"), reason="this kernel does not group by session")
+async def test_a_command_is_nice_although_another_has_just_begun(mounted):
+    async with mounted.open():
+        worker = await mounted.puppet("worker", "w")
+        await sh(worker, "true")
+        waiting = "until grep 'nice [1-9]' /proc/self/autogroup; do sleep 0.02; done"
+        assert f"nice {min(os.nice(0) + 10, 19)}" in await sh(worker, waiting)
+
+
 async def test_without_private_ports_verifications_take_turns(unmounted, project):
     shared = project.folder / "shared"
     shared.mkdir()

@@ -20,6 +20,7 @@ from legion_core.system.tags import VARIABLE, marking
 GRACE = 1.0  # seconds between TERM and KILL
 Sink = Callable[[bytes], object]
 
+_NICENESS_TURN = 0.1  # seconds: on the whole machine, Linux lets only one session become nicer in each
 _CHUNK = 1 << 16
 _LARGEST_PIPE = 1 << 20
 _BARE = ("PATH", "HOME", "TMPDIR", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", VARIABLE)
@@ -43,13 +44,6 @@ def _signal_groups(groups: set[int], number: int) -> bool:
             os.killpg(group, number)
             reached = True
     return reached
-
-
-def _nice_session(pid: int) -> None:
-    """Linux may share the processor between sessions first, and then a new one is not as nice as its parent."""
-    if (niceness := os.nice(0)) > 0 and sys.platform == "linux":
-        with suppress(OSError), open(f"/proc/{pid}/autogroup", "wb", buffering=0) as autogroup:
-            autogroup.write(b"%d" % niceness)
 
 
 class Child:
@@ -106,7 +100,7 @@ class Child:
                 os.close(descriptor)
         self.pid = self._popen.pid
         self._groups = {self.pid}
-        _nice_session(self.pid)
+        self._nice_session()
         for pipe in self._sinks:
             os.set_blocking(pipe, False)
             self._loop.add_reader(pipe, self._read, pipe)
@@ -167,6 +161,16 @@ class Child:
         with suppress(TimeoutError):
             async with asyncio.timeout(GRACE):
                 await self._exited.wait()
+
+    def _nice_session(self) -> None:
+        """Linux may share the processor between sessions first, and then a new one is not as nice as its parent."""
+        if sys.platform != "linux" or (niceness := os.nice(0)) <= 0 or self._exited.is_set():
+            return
+        with suppress(OSError), open(f"/proc/{self.pid}/autogroup", "wb", buffering=0) as autogroup:
+            try:
+                os.write(autogroup.fileno(), b"%d" % niceness)
+            except BlockingIOError:
+                self._loop.call_later(_NICENESS_TURN, self._nice_session)
 
     def _watch(self) -> None:
         def reap(handle: int) -> None:

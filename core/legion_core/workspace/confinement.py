@@ -38,6 +38,7 @@ class Confinement(Struct, frozen=True):
             lacks.append("a command in your checkout can change .git, existing settings, and files too large to keep")
             lacks.append("a program that ignores the proxy variables reaches any host")
             lacks.append("the modes and dates of your files can be changed, and /dev/shm is shared")
+            lacks.append("where Linux shares the processor by session, commands get as much as your terminal")
             if landlock.version() < landlock.SIGNALS:
                 lacks.append("your processes can be signalled (Linux 6.12 prevents that)")
             if landlock.version() < landlock.SOCKETS:

@@ -117,6 +117,16 @@ _SETTINGS = any_of(".npmrc .yarnrc .yarnrc.yml pnpm-workspace.yaml .pnpmfile.cjs
 _FIXTURES = re.compile(r"(?:^|/)_*(?:tests?|testdata|fixtures?|examples?|templates?)_*(?:/|$)")
 _INSTALL_SCRIPTS = ("install", "postinstall", "prepare")
 _BUILDS_NOTHING = re.compile(r"husky|simple-git-hooks|lefthook|patch-package|is-ci|^\s*(?:git|echo|exit|true)\b|^\s*$")
+# Dependency folders that Legion cannot install into, and whose tools would not notice a changed manifest.
+_MANIFESTS_OF = {
+    "bower_components": any_of("bower.json"),
+    "Pods": any_of("Podfile Podfile.lock"),
+    "Carthage": any_of("Cartfile Cartfile.resolved"),
+    "lua_modules": any_of("*.rockspec"),
+    "renv/library": any_of("renv.lock"),
+    "_opam": any_of("*.opam"),
+}
+_CONDA_MANIFESTS = any_of("environment*.yml environment*.yaml conda-lock.yml")
 _DEPENDENCY_KEYS = ("dependencies", "devDependencies", "optionalDependencies")
 
 
@@ -136,6 +146,8 @@ def fresh_install(dependencies: Dependencies, project: Path) -> tuple[str, ...]:
 
 
 def _commands(trees: Trees) -> tuple[str, ...]:
+    if manifest := _changed_with_no_installer(trees):  # checks on the old dependencies would prove nothing
+        return (f"echo {as_word(manifest)} has changed, and Legion knows no install for it. >&2; false",)
     commands = []
     for home, installer in _installers(trees):
         is_node = installer in _NODE
@@ -147,6 +159,17 @@ def _commands(trees: Trees) -> tuple[str, ...]:
         if is_node:
             commands += _builds(trees, home, installer)
     return (*commands, *python_commands(trees))  # a Python package may ship what a JavaScript build made
+
+
+def _changed_with_no_installer(trees: Trees) -> str:
+    conda_homes = [each.home for each in trees.dependencies.environments if each.kind == "conda"]
+    for path in sorted(trees.changed):
+        if parent(path) in conda_homes and _CONDA_MANIFESTS.search(path):
+            return path
+        for folder, manifests in _MANIFESTS_OF.items():
+            if manifests.search(path) and joined(parent(path), folder) in trees.dependencies.folders:
+                return path
+    return ""
 
 
 def _installers(trees: Trees) -> list[tuple[str, Installer]]:

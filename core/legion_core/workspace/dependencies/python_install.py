@@ -155,6 +155,7 @@ class PythonInstall:
             options.append("--no-editable")
         options += sorted({f"--extra={name}" for source in sources for name in self._extras(source)})
         options += [f"--group={name}" for name in self._groups()]
+        options += [f"--no-group={name}" for name in self._declined_groups()]
         options += [f"--reinstall-package={package.name}" for package in self.stale]
         return [f"UV_PROJECT_ENVIRONMENT={self.prefix(self.home)} uv sync {shlex.join(options)}"]
 
@@ -253,6 +254,12 @@ class PythonInstall:
     def _groups(self) -> list[str]:
         return self._chosen(groups(self.trees.project / self.home), groups(self.trees.checkout / self.home))
 
+    def _declined_groups(self) -> list[str]:
+        """Those that the user does without and the change leaves alone, although they may be among the defaults."""
+        before = groups(self.trees.project / self.home)
+        after = groups(self.trees.checkout / self.home)
+        return [name for name in after if before.get(name) == after[name] and self._share(after[name]) < 0.5]
+
     def _chosen(self, before: Mapping[str, list[str]], after: Mapping[str, list[str]]) -> list[str]:
         """No tool records the extras and groups that it installed. Of those that exclude each other, none is taken."""
         manifest = read_toml(self.trees.checkout / self.home / "pyproject.toml")
@@ -261,9 +268,13 @@ class PythonInstall:
 
     def _has(self, requirements: Iterable[str]) -> bool:
         """Most of them are enough, since the user's install may be behind."""
+        return self._share(requirements) > 0.5
+
+    def _share(self, requirements: Iterable[str]) -> float:
+        """How much of them is installed. A half, if they name nothing to judge by."""
         names = names_in(line for line in requirements if ";" not in line)
         names -= {package.name for package in self.environment.packages}
-        return 2 * len(names & self.installed.keys()) > len(names)
+        return len(names & self.installed.keys()) / len(names) if names else 0.5
 
 
 def _served(dependencies: Dependencies) -> list[Environment]:
