@@ -1,6 +1,5 @@
 """Finds the changed files that belong to the tests although they lie among the source: helpers and golden files."""
 
-import asyncio
 import re
 from collections.abc import Collection
 from functools import cache
@@ -138,17 +137,15 @@ async def _used_by_tests(repository: Repository, tree: str, files: dict[str, byt
     """Those of `files` that tests use, themselves or through helpers, and that no other source does."""
     if not files or not depth:
         return {}
-    users = await users_of(repository, tree, files)
-    sources = {path: [user for user in users[path] if user.kind == "source"] for path in files}
-    may_help = cache(_may_help)
-    hopeful = await asyncio.to_thread(lambda: [path for path in files if all(map(may_help, sources[path]))])
-    between = {user.path: user.text for path in hopeful for user in sources[path]}
+    users = await users_of(repository, tree, files, cache(_may_help))
+    sources = {path: [user for user in users[path] if user.kind == "source"] for path in users}
+    between = {user.path: user.text for path in users for user in sources[path]}
     found = await _used_by_tests(repository, tree, between, depth - 1)
     helpers = {path: suspect for path, suspect in found.items() if not suspect.is_product}
-    packages = {path: f"{tree}:{PurePosixPath(path).with_name('__init__.py')}" for path in hopeful}
+    packages = {path: f"{tree}:{PurePosixPath(path).with_name('__init__.py')}" for path in users}
     existing = await sizes_of(repository, set(packages.values()))
     suspects = {}
-    for path in hopeful:
+    for path in users:
         kinds = {user.kind for user in users[path]}
         is_recipe = "manifest" in kinds and language_of(path) in _SCRIPTS and _HELPER_NAME.search(module_of(path).name)
         is_used = is_recipe or kinds & {"test", "support", "source"}
@@ -171,11 +168,11 @@ def _subjects(users: list[User], helpers: dict[str, _Suspect]) -> set[str]:
 
 def _may_help(user: User) -> bool:
     """A first look, which spares a search for its own users."""
+    if user.kind != "source" or not (PUBLISHED.search(user.path) or _ENTRY.search(user.path)):
+        return True
     name = module_of(user.path).name
     is_named_so = _HELPER_NAME.search(name) or _VAGUE_NAME.search(name)
-    if is_named_so or _FRAMEWORK.search(user.text) or _ASSERTION.search(user.text):
-        return True
-    return not PUBLISHED.search(user.path) and not _ENTRY.search(user.path)
+    return bool(is_named_so or _ASSERTION.search(user.text) or _FRAMEWORK.search(user.text))
 
 
 async def find_imported(repository: Repository, tree: str, changed: Collection[Edited]) -> set[str]:

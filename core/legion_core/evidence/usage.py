@@ -4,7 +4,7 @@ import asyncio
 import os
 import posixpath
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, cached_property, lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -21,8 +21,8 @@ PUBLISHED = re.compile(r"(^|/)(src|lib|pkg|include)/")
 _BY_NAME = ("go", "c", "cpp")  # in which a file is used with no import that names it
 _FOLDERS_OWN = ("__init__", "index", "mod")
 _DEFINED = re.compile(r"^(?:(?:type|var|const|#define) +(\w+)|(?!func \()\w[^\n(]*?\b(\w+)\()", re.M)
-_COMMENT = re.compile(r"^[ \t]*(?:#(?!\w|\[)|//|/?\*).*", re.M)
-_PYTHON_IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|.*)", re.M)
+_COMMENT = re.compile(r"\n[ \t]*(?:#(?!\w|\[)|//|/?\*).*")  # a newline is found much sooner than `^`
+_PYTHON_IMPORT = re.compile(r"\n[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|.*)")
 _ENDING = re.compile(r"\.[cm]?[jt]sx?$")
 _SPACED = re.sub(rb"\W", b" ", bytes(range(256)))  # splits a text into words several times faster than a pattern
 _QUOTED = re.compile(r"""["'`]([\w@~#./:-]+)["'`]""")
@@ -48,11 +48,13 @@ def defined_in(text: bytes) -> set[str]:
     return {"".join(names) for names in _DEFINED.findall(text.decode(errors="replace"))} - {"main", "init"}
 
 
-async def users_of(repository: Repository, tree: str, files: Mapping[str, bytes]) -> dict[str, list[User]]:
-    """For each of `files`, which are given with their contents."""
+async def users_of(
+    repository: Repository, tree: str, files: Mapping[str, bytes], allows: Callable[[User], bool]
+) -> dict[str, list[User]]:
+    """For each of `files`, which are given with their contents. One with a user that is not allowed is left out."""
     words = {path: _words(path, text) for path, text in files.items()}
     naming = await files_naming(repository, tree, {word for found in words.values() for word in found})
-    return await asyncio.to_thread(_users, words, naming)
+    return await asyncio.to_thread(_users, words, naming, allows)
 
 
 async def files_naming(repository: Repository, tree: str, words: Collection[str]) -> dict[str, Texts]:
@@ -84,19 +86,25 @@ def _words(path: str, text: bytes) -> list[str]:
     return sorted(defined_in(text)) if language_of(path) in _BY_NAME else [module_of(path).name]
 
 
-def _users(words: dict[str, list[str]], naming: dict[str, Texts]) -> dict[str, list[User]]:
+def _users(
+    words: dict[str, list[str]], naming: dict[str, Texts], allows: Callable[[User], bool]
+) -> dict[str, list[User]]:
     read = cache(_Text)
     users: dict[str, list[User]] = {path: [] for path in words}
     for path, its_words in words.items():
-        for user, source in {user: text for word in its_words for user, text in naming[word].items()}.items():
-            text = read(user, source)
+        texts = {user: text for word in its_words for user, text in naming[word].items()}
+        for user in sorted(texts, key=lambda user: kind_of(user) != "source"):  # which may spare reading the tests
+            text = read(user, texts[user])
             is_its_header = language_of(path) in _BY_NAME and module_of(user) == module_of(path)
             if user == path or is_its_header or not text.uses(path, its_words):
                 continue
             kind = kind_of(user)
             if kind in ("source", "manifest") and not text.without_tests.uses(path, its_words):
                 kind = "test"
-            users[path].append(User(user, kind, source))
+            users[path].append(User(user, kind, texts[user]))
+            if not allows(users[path][-1]):
+                del users[path]
+                break
     return users
 
 
@@ -129,7 +137,7 @@ class _Text:
 
     @cached_property
     def _code(self) -> str:
-        return _COMMENT.sub("", self._text)
+        return _COMMENT.sub("", f"\n{self._text}")
 
     @cached_property
     def _python_modules(self) -> set[str]:
