@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import pwd
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -58,6 +60,18 @@ async def test_nothing_of_the_users_can_be_changed_or_signalled(either, project)
     assert survived or landlock.version() < landlock.SIGNALS
     assert all(file.exists() for file in [*files, project.repo / "notes.txt"])
     assert not (project.home / ".cache/x").exists()
+
+
+async def test_the_accounts_home_counts_where_home_names_another(mounted, project, monkeypatch):
+    account = project.repo.parent / "account"
+    project.write(account / ".ssh/id", "key")
+    project.write(account / ".gradle/kept", "downloaded")
+    monkeypatch.setattr(pwd, "getpwuid", lambda uid: SimpleNamespace(pw_dir=str(account)))
+    async with mounted.open():
+        worker = await mounted.puppet("worker", "w")
+        said = await sh(worker, f"cd {account}; touch .gradle/new; ls .gradle .ssh")
+    assert said.split() == [".gradle:", "kept", "new", ".ssh:"]
+    assert not (account / ".gradle/new").exists()
 
 
 async def test_the_users_sockets_are_out_of_reach(either, project, monkeypatch):

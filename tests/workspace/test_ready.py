@@ -166,7 +166,7 @@ async def test_a_changed_manifest_is_installed_and_a_failed_install_is_named(mou
             result = await mounted.finish(worker, name)
         assert mounted.node("good").ok
         assert mounted.mr("bad") is None
-        assert "The install failed" in result
+        assert result.count("The install failed, at `npm install") == 1
     assert not (project.repo / "node_modules/lib").exists()
 
 

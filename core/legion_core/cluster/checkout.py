@@ -188,7 +188,7 @@ class HostCheckout:
             await self._create(work, order.commit)
             self._cwd.mkdir(parents=True, exist_ok=True)
             if fault := (await self._checker.install(self._installed, work, self._order.install)).fault:
-                raise Refusal("START_FAILED", fault)
+                raise Refusal("INSTALL_FAILED", fault)
         self._filled = time.monotonic()
         notes.update(self._cwd, notes.read(self._cwd), order.notes)
 

@@ -69,9 +69,12 @@ class Checker:
             report = await run_in_order(lambda command: execute(_THROUGH_PROXY + command), commands, pipefail=False)
         if await checkout.edited():  # as a lock file may be, which is nobody's work
             await checkout.reset(await checkout.head(), clean=False)
-        if report.fault and bootstrap:
-            return Report(f"The user's worktreeBootstrap failed.\n{report.fault}")
-        return Report(f"The install failed.\n{report.fault}\n{INSTALL_CURE}") if report.fault else report
+        if not report.fault:
+            return report
+        if bootstrap:
+            return Report(f"The user's worktreeBootstrap failed. They can mend or remove that setting.\n{report.fault}")
+        command = report.fault.partition("\n")[0].removeprefix("$ ")
+        return Report(f"The install failed, at `{command}`.\n{report.fault}\n{INSTALL_CURE}")
 
     async def run(
         self, workspace: Workspace, checkout: Worktree, implied: tuple[str, ...], batch: Batch

@@ -145,13 +145,13 @@ class Worktrees:
         await worktree.watch()
         try:
             if fault := await self.install(job, worktree, commit):
-                raise Refusal("START_FAILED", fault)
+                raise Refusal("INSTALL_FAILED", fault)
             made = await worktree.untracked()
         finally:
             worktree.unwatch()
         if made:
             cure = "so every merge request would deliver that. The user must add it to .gitignore, and commit."
-            raise Refusal("START_FAILED", f"worktreeBootstrap made {names(made)}, which git does not ignore, {cure}")
+            raise Refusal("INSTALL_FAILED", f"worktreeBootstrap made {names(made)}, which git does not ignore, {cure}")
 
     async def install(self, job: Job, worktree: Worktree, commit: Commit) -> str:
         """Prepares a new worktree of `commit`, if the user's dependencies are not enough. Returns what went wrong."""

@@ -28,6 +28,9 @@ class Setback(Refusal):
     """The step at which work stopped, in a line, and what was found there."""
 
     def __init__(self, code: str, reason: str, detail: str) -> None:
+        first, _, rest = detail.partition("\n")
+        if first and reason.endswith(first):
+            detail = rest
         super().__init__(code, f"{reason}\n{detail}")
         self.reason = reason
         self.detail = detail

@@ -1,6 +1,7 @@
 """Works out a workspace's rules: what of the machine is private, shared, visible or hidden."""
 
 import os
+import pwd
 import stat
 import sys
 import tempfile
@@ -75,13 +76,21 @@ def resolved(path: str) -> str:
     return os.path.realpath(os.path.expanduser(path))
 
 
+def in_accounts_home(*names: str) -> list[str]:
+    """Java and ssh look there, whatever `HOME` says."""
+    with suppress(KeyError):  # a container may have no name for its user
+        return [os.path.join(pwd.getpwuid(os.getuid()).pw_dir, name) for name in names]
+    return []
+
+
 def private_machine(
     env: Mapping[str, str], scratch: Scratch, needed: Iterable[str], inherited: Scratch | None
 ) -> Rules:
     """With mounts: temporary folders and a home of its own. What is `needed`, or named in `env`, shows through."""
     rules = temporary_folders(env, scratch, needed)
     home = resolved(env.get("HOME") or "/")
-    for folder in sorted({home, *map(resolved, _cache_folders(env))}, key=len):
+    caches = [*_cache_folders(env), *in_accounts_home(".gradle", ".m2")]
+    for folder in sorted({home, *map(resolved, caches)}, key=len):
         if folder != "/" and os.path.isdir(folder) and access_to(folder, rules) != "copy":
             rules[folder] = scratch.copy(folder, inherited=inherited)
     return rules

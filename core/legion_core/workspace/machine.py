@@ -26,6 +26,7 @@ from legion_core.workspace.dependencies.file_kinds import is_secret
 from legion_core.workspace.dependencies.survey import Dependencies, survey
 from legion_core.workspace.dependencies.untracked import INCLUDE, withheld
 from legion_core.workspace.env_files import EnvFiles
+from legion_core.workspace.layout import in_accounts_home
 from legion_core.workspace.memory import MemoryQueue
 from legion_core.workspace.namespaces import Fork
 from legion_core.workspace.network.addresses import is_listed, parse_entry
@@ -122,6 +123,7 @@ class Machine:
             env = self.shell.env
             registries = find_registries(env, self.project if believed else None)
             own = [str(user_dir() / name) for name in ("auth.json", "mcp-auth.json", "models.json", "mcp.json")]
+            own += in_accounts_home(".ssh")
             ray = [os.path.expanduser("~/.ray"), os.environ.get("RAY_AUTH_TOKEN_PATH", "")]
             credentials = list(filter(os.path.exists, dict.fromkeys([*hidden_paths(env, registries), *own, *ray])))
             kept = {*self.settings.pass_env, *registries.variables}
