@@ -38,6 +38,7 @@ WORKLOADS = {
     "100 instant steps": ((NOTE,) * 100, 60, 0),
 }
 FIRST_WORD_SECONDS = 0.7
+SETTLE_SECONDS = 2  # for the first guest's processes to be reaped, which moves their CPU to Legion's account
 WARM_UP = "Only look round."
 ONE_TEST = {"tests/test_one.py": "def test_one():\n    assert 1\n"}
 ATTEMPTS = {"a": 7, "b": 8, "c": 9, "d": 10}  # seconds
@@ -89,7 +90,8 @@ def alone(project, marks):
 
 
 def under_legion(project, marks):
-    def delegate(turn):
+    async def delegate(turn):
+        await asyncio.sleep(SETTLE_SECONDS)
         marks["launch"] = cpu_so_far()
         return launch("codex", "Work.")
 
@@ -103,10 +105,12 @@ def run_codex(client, commands, words, pause):
     def script(step, body):
         is_first = WARM_UP in json.dumps(body)
         if step == (1 if is_first else len(commands)):
-            marks["session" if is_first else "last"] = cpu_so_far()
+            marks.setdefault("session" if is_first else "last", cpu_so_far())
             return verdict()
+        if is_first:
+            return tool("exec_command", cmd="ls")
         time.sleep(FIRST_WORD_SECONDS if pause else 0)
-        return tool("exec_command", cmd=commands[step]) + say("" if is_first else "word " * words)
+        return tool("exec_command", cmd=commands[step]) + say("word " * words)
 
     with scratch_project() as project, model_for_codex(project, script, pause) as port:
         project.commit(ONE_TEST)

@@ -25,7 +25,6 @@ from legion_core.supervisor.node_context import NodeContext
 
 SILENT_SECONDS = 600.0
 SILENT_IN_A_CALL_SECONDS = 3600.0
-LOOK_SECONDS = 0.5  # between looks at what rings no bell: the mode, the cap and the clock
 CANCEL_SECONDS = 5.0  # for it to end a prompt that was cancelled; after that its process is ended
 TOOL_SECONDS = 25.0  # after 30 s Codex has its model poll, and after a minute agents give up on an MCP call
 MOST_REFUSALS = 20  # in one turn
@@ -171,14 +170,15 @@ class GuestDriver:
         """Returns its stop reason, or nothing if Legion interrupted it."""
 
         def must_stop() -> bool:
-            if self._must_interrupt(visit, narrator):
-                visit.program.catch_up()  # it may have begun a call
-            return prompt.done() or self._must_interrupt(visit, narrator)
+            if prompt.done() or not self._must_interrupt(visit, narrator):
+                return prompt.done()
+            visit.program.catch_up()  # it may have begun a call
+            return self._must_interrupt(visit, narrator)
 
         prompt.add_done_callback(lambda _: self._supervisor.tree.ring(self._node.key))
         try:
             while not must_stop():
-                await self._supervisor.tree.until_within(LOOK_SECONDS, must_stop, self._node.key)
+                await self._supervisor.tree.until_within(SILENT_SECONDS / 100, must_stop, self._node.key)
                 self._mind_silence(visit, narrator)
         except asyncio.CancelledError:
             await self._interrupt(visit, prompt, 0 if self._context.dismissed else CANCEL_SECONDS)
@@ -234,7 +234,7 @@ class GuestDriver:
             return
         if update.get("sessionUpdate") == "notice":
             self._pass_on(self._visit, update)
-        was_busy = bool(narrator.awaited)
+        was_busy = bool(narrator.awaited) or not narrator.has_begun
         narrator.hear(update)
         if self._is_new and narrator.has_begun:
             self._is_new = False
@@ -283,6 +283,7 @@ class GuestDriver:
         finally:
             question.cancel()
             self._questions.discard(question)
+            self._supervisor.tree.ring(self._node.key)
         return not question.cancelled() and question.result()
 
     async def _is_permitted(self, report: Json) -> bool:

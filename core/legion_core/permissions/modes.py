@@ -77,8 +77,7 @@ class Modes(Feature):
                 census.send_signal(self._stopped.popitem()[1], signal.SIGCONT)
             self._withdraw_plan()
             self._tell_root()
-            for key in self._held:
-                self.tree.ring(key)
+        self.tree.ring_all()
         return f"The mode is {mode}: {MODE_MEANINGS[mode]}."
 
     async def wait_out_plan(self, node: Node) -> None:

@@ -83,6 +83,8 @@ class Budget:
         self._services.ledger.save(node)
         if before < WARN_AT <= max(self._shares()):
             self._services.warn(f"{self.summary()}. The tree pauses at the cap.")
+        if self.reached:
+            self._tree.ring_all()
 
     async def permit(self, node: Node) -> None:
         """Before every model call. At the cap this returns only if the cap is raised before the tree has paused."""
@@ -136,9 +138,9 @@ class Budget:
     def reconsider(self) -> None:
         """After a limit has changed."""
         self._services.gateway.reservations.reconsider()
+        self._tree.ring_all()
         if not self.reached:
             self._stop_asking()
-            self._tree.ring(ROOT)
             if self._session.paused == "cost" and not self._services.options.momentary:
                 self._resume()
 

@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, nullcontext, suppress
@@ -20,7 +21,7 @@ from legion_core.protocol.tools import Access
 from legion_core.supervisor.services import Services
 from legion_core.supervisor.shells import Shells
 from legion_core.supervisor.snapshot_jobs import Jobs
-from legion_core.workspace.snapshots.leases import BEAT
+from legion_core.workspace.snapshots.leases import BEAT, WORKTREE_BEAT
 from legion_core.workspace.snapshots.records import Call, Recorded, Rewrites, Turn
 
 if TYPE_CHECKING:
@@ -48,8 +49,7 @@ class Snapshots:
         self._pristine: tuple[str, Path] | None = None  # a tree, and the journal that holds its files
         self._reading_pristine = asyncio.Lock()
         self._at_work: set[Path] = set()  # the checkouts that are followed, from a call until `rest`
-        self._open_calls = 0
-        self._beat: asyncio.TimerHandle | None = None
+        self._open_calls: Counter[float] = Counter()  # by the beat that each needs, while that has a timer
 
     def top_of(self, node: Node) -> Path:
         """The user's checkout, or the worktree that it works in."""
@@ -153,15 +153,17 @@ class Snapshots:
             if not begun.exception():
                 history.end(begun.result(), asked)
 
-        self._open_calls += 1
-        if self._beat is None:
-            self._renew_lease()
+        beat = BEAT if top == self.project else WORKTREE_BEAT
+        has_timer = beat in self._open_calls
+        self._open_calls[beat] += 1
+        if not has_timer:
+            self._renew_lease(beat)
         try:
             await done
             begun.result()
             yield
         finally:
-            self._open_calls -= 1
+            self._open_calls[beat] -= 1
             ended, done = jobs.add(partial(end, time.monotonic()))
             await done
             if not begun.exception():
@@ -183,12 +185,13 @@ class Snapshots:
         elif error:
             log.error("a snapshot failed", exc_info=error)
 
-    def _renew_lease(self) -> None:
-        self._beat = None
-        if self._open_calls:
-            if self._store:
-                self._store.lease.renew()
-            self._beat = asyncio.get_running_loop().call_later(BEAT, self._renew_lease)
+    def _renew_lease(self, beat: float) -> None:
+        if not self._open_calls[beat]:
+            del self._open_calls[beat]
+            return
+        if self._store:
+            self._store.lease.renew()
+        asyncio.get_running_loop().call_later(beat, self._renew_lease, beat)
 
     # What was changed
 

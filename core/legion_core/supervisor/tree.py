@@ -109,6 +109,11 @@ class Tree:
             for waiter in self._waiters.get(topic, ()):
                 waiter.set()
 
+    def ring_all(self) -> None:
+        """For what concerns every node, as the mode and the cap do."""
+        for key in self._waiters:
+            self.ring(key)
+
     async def unless(self, is_moot: Callable[[], bool], key: int, asking: Coroutine[Any, Any, str]) -> str | None:
         """The answer to a question, which is withdrawn if it is moot when `key` rings."""
         task = asyncio.create_task(asking)

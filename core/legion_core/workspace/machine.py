@@ -114,9 +114,10 @@ class Machine:
         installed = bool(dependencies.folders) or any(one.dedicated for one in dependencies.environments)
         believed = self.trust == "trusted" or (installed and self.trust != "declined")
         moved = any(modified(folder) != when for folder, when in self._login_folders.items())
-        if moved or time.monotonic() - self._logins_found > LOGINS_SECONDS:
+        if moved or not self._login_folders:
             folders = {*login_folders(self.shell.env), str(user_dir())}
             self._login_folders = {folder: modified(folder) for folder in folders}
+        if moved or time.monotonic() - self._logins_found > LOGINS_SECONDS:
             self._logins.clear()
             self._logins_found = time.monotonic()
         if believed not in self._logins:

@@ -8,6 +8,7 @@ from legion_core.system import lock
 
 BEAT = 0.1  # seconds between an engine's signs of life, while it has a call under way
 AFTERLIFE = 0.4  # seconds past the last of them in which its commands may still have written
+WORKTREE_BEAT = 1.0  # where the user seldom writes. Another vendor's agent has a call under way all the time
 
 
 class Lease:
@@ -23,12 +24,12 @@ class Lease:
         with suppress(OSError):
             os.utime(f"{self._folder}/{self.name}")
 
-    def ended(self, name: str) -> float | None:
+    def ended(self, name: str, in_worktree: bool) -> float | None:
         """When the lease of that name ran out. None while it is held."""
         if name == self.name or lock.holder(self._folder / name) is not None:
             return None
         try:
-            return (self._folder / name).stat().st_mtime + AFTERLIFE
+            return (self._folder / name).stat().st_mtime + AFTERLIFE + (WORKTREE_BEAT if in_worktree else 0)
         except FileNotFoundError:
             return 0
 

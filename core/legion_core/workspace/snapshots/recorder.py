@@ -69,7 +69,8 @@ class Recorder:
     def _attribute(self, changes: list[Change], ending: int, testimony: Testimony, watched: set[str]) -> list[int]:
         """Records each change for the call that most likely made it. Returns the calls that are over."""
         calls = self._journal.calls()
-        ends = {number: self.over.get(number) or self._lease.ended(lease) for number, lease, _ in calls}
+        in_worktree = self._witnesses is None
+        ends = {number: self.over.get(number) or self._lease.ended(lease, in_worktree) for number, lease, _ in calls}
         calls.sort(key=lambda each: (each[2].path is None, each[0] != ending))
         made: defaultdict[Call, list[Change]] = defaultdict(list)
         background = cache(self._journal.background_call)
