@@ -10,8 +10,9 @@ What a session pays once, to start and to load its code, is given apart: it is a
 What the sandbox costs inside Codex's processes shows only beside the run alone, whose time varies by a tenth.
 
 race: four workers add a function and a test, with 7 to 10 s of the model's time each, and a reviewer picks at once. It
-is timed from the launch to its result, beside the slowest of them launched alone with a review. PROJECT is a Python
-project's clone with a .venv and pytest, in which it leaves branches. Without one, it makes a tiny project.
+is timed beside the slowest of them launched alone with a review. Its checks are all from the last author's last word to
+the result, with the twelve runs of one's tests on another's code. PROJECT is a Python project's clone with a .venv and
+pytest, in which it leaves branches. Without one, it makes a tiny project.
 """
 
 import asyncio
@@ -169,10 +170,9 @@ def run_attempts(clone, **how):
 def race(clone):
     attempt, checks = run_attempts(clone, model="test/d", review=True)
     slowest, choosing = run_attempts(clone, attempts=[f"test/{name}" for name in ATTEMPTS])
-    took = slowest + choosing
     print(f"The slowest attempt alone takes {attempt:.1f} s, and its checks {checks:.1f} s")
-    print(f"  the race of four takes {took:.1f} s: {(took - checks) / attempt:.2f} times that attempt, plus its checks")
-    print(f"  of which {choosing:.1f} s come after its last author's last word")
+    print(f"  the race takes {slowest:.1f} s, {slowest / attempt:.2f} times that, and its checks {choosing:.1f} s")
+    print(f"  allowing it only one attempt's checks, {(slowest + choosing - checks) / attempt:.2f} times")
 
 
 if __name__ == "__main__":

@@ -245,6 +245,17 @@ async def test_a_guest_is_the_root_with_undo_plan_mode_tools_and_the_cap(project
         assert "REPLAYED" not in "".join(map(text_of, await messages_of(engine, "root")))
 
 
+async def test_plan_mode_ends_a_guests_command_that_a_cancel_does_not(project, monkeypatch):
+    await need_bubblewrap()
+    guest(project)
+    monkeypatch.setattr(driver, "CANCEL_SECONDS", 600)
+    async with project.engine(model="acp/guest") as engine:
+        await engine.handle(Prompt(steps("sh touch begun; sleep 600")))
+        await until((project.repo / "begun").exists)
+        await engine.handle(SetMode("plan"))
+        await until(lambda: all(process.name() != "sleep" for process in project.processes()))
+
+
 async def test_a_guest_is_steered_interrupted_and_resumed_without_repeating_a_command(project, by_the_book):
     guest(project)
     async with project.engine(model="acp/guest") as engine:

@@ -27,8 +27,8 @@ _HOST = (
 )
 _TOOLS = "The MCP server `{server}` has Legion's tools, whose names you may see with a prefix: {names}."
 _OWN_BASH = (
-    "Your own shell cannot change .git or agents' settings, or write outside the project. Use that server's `bash` "
-    "only for such commands, as for `git commit`."
+    "Whatever your own settings say, your shell is in Legion's sandbox: it cannot change .git or agents' settings, or "
+    "write outside the project. Use that server's `bash` only for such commands, as for `git commit`."
 )
 # Codex's own sandbox is on in its asking mode, and may be unable to start inside Legion's.
 _ASK = (

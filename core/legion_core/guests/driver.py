@@ -26,6 +26,7 @@ from legion_core.supervisor.node_context import NodeContext
 SILENT_SECONDS = 600.0
 SILENT_IN_A_CALL_SECONDS = 3600.0
 CANCEL_SECONDS = 5.0  # for it to end a prompt that was cancelled; after that its process is ended
+PLAN_SECONDS = 0.3  # the same when plan mode begins, since its process is free to write
 TOOL_SECONDS = 25.0  # after 30 s Codex has its model poll, and after a minute agents give up on an MCP call
 MOST_REFUSALS = 20  # in one turn
 _CUT_SHORT = {
@@ -184,7 +185,8 @@ class GuestDriver:
             await self._interrupt(visit, prompt, 0 if self._context.dismissed else CANCEL_SECONDS)
             raise
         was_interrupted = not prompt.done()
-        if was_interrupted and not await self._interrupt(visit, prompt, CANCEL_SECONDS):
+        seconds = PLAN_SECONDS if self._plan_has_begun(visit) else CANCEL_SECONDS
+        if was_interrupted and not await self._interrupt(visit, prompt, seconds):
             return ""
         stop_reason, usage = prompt.result()
         narrator.settle_tokens(usage)
@@ -193,16 +195,19 @@ class GuestDriver:
         # Not every agent says that it was cancelled, so what it ends with then is no answer.
         return "" if was_interrupted else stop_reason
 
+    def _plan_has_begun(self, visit: Visit) -> bool:
+        return Terms.of(self._context).is_planning and not visit.terms.is_planning
+
     def _must_interrupt(self, visit: Visit, narrator: Narrator) -> bool:
-        terms = Terms.of(self._context)
-        if terms.is_planning and not visit.terms.is_planning:
+        if self._plan_has_begun(visit):
             return True
         if narrator.has_spent and self._supervisor.budget.reached:
             return True
         if not narrator.has_begun or self._questions or (narrator.awaited and not self._untold):
             return False
         has_mail = self._supervisor.inboxes.ends_wait(self._node)
-        return bool(self._untold or has_mail or self._supervisor.budget.reached or terms != visit.terms)
+        has_new_terms = Terms.of(self._context) != visit.terms
+        return bool(self._untold or has_mail or self._supervisor.budget.reached or has_new_terms)
 
     async def _interrupt(self, visit: Visit, prompt: asyncio.Task[tuple[str, Json]], seconds: float) -> bool:
         """Whether it ended the prompt properly. If not, its process has been ended."""
@@ -215,7 +220,7 @@ class GuestDriver:
             has_ended = prompt.done() and not prompt.exception()
             prompt.cancel()
             if not has_ended:
-                await self.close()
+                await self.close(force=self._plan_has_begun(visit))
         return has_ended
 
     def _mind_silence(self, visit: Visit, narrator: Narrator) -> None:
