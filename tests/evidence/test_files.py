@@ -16,7 +16,7 @@ from legion_core.evidence.oracles import find_oracles, with_old_definition
 from legion_core.evidence.pipelines import strict
 from legion_core.evidence.results import Batch, Check
 from legion_core.evidence.splicing import only_adds_tests, with_tests_of
-from legion_core.evidence.strays import find_imported, find_strays
+from legion_core.evidence.strays import find_strays
 from legion_core.evidence.tidying import cleared_functions
 from legion_core.evidence.variants import Edited, variants_of
 from legion_core.git.repository import Repository
@@ -142,7 +142,6 @@ def test_what_may_be_added_to_a_test_file_without_touching_its_tests(addition, h
         ("describe(`more`, () => { beforeEach(f); it('a', f) })", True),
         ("it('a', () => {})", False),
         ("beforeEach(() => {})", False),
-        ("it('b', () => { vi.mock('./shop') })", False),
     ],
 )
 def test_what_may_be_added_to_a_suite_in_javascript(addition, harmless):
@@ -268,21 +267,15 @@ def facts_of(*files):
 
 
 @pytest.mark.parametrize(
-    "path,text,meddles",
+    "path,text",
     [
-        ("test_a.py", "import shop\nshop.price = lambda: 10\n", True),
-        ("test_a.py", "import sys\nsys.modules['shop'] = fake\n", True),
-        ("a.test.js", "describe.only('a', () => {})", True),
-        ("a.test.js", "const shop = require('./shop')\nshop.price = () => 10\n", True),
-        ("a_test.go", "func TestMain(m *testing.M) {}", True),
-        ("test_a.py", "import shop\ndef test_a(monkeypatch):\n    monkeypatch.setattr(shop, 'a', 1)\n", False),
-        ("test_a.py", "import shop\ndef test_a():\n    cart = shop.Cart()\n    cart.size = 1\n", False),
+        ("setup.cfg", "[tool:pytest]\naddopts = -p lenient\n"),
+        ("pyproject.toml", "[tool]\npytest.ini_options.addopts = '-k tax'\n"),
+        ("vite.config.ts", "export default {\n  test: { setupFiles: 'lenient.ts' },\n}\n"),
     ],
 )
-def test_a_new_test_file_that_may_silence_the_others_has_them_all_run_without_it(path, text, meddles):
-    facts = facts_of((path, None, text))
-    assert facts.old_tests == meddles
-    assert facts.only == (() if meddles else (path,))
+def test_a_new_manifest_may_configure_the_old_tests(path, text):
+    assert facts_of((path, None, text)).old_tests
 
 
 @pytest.mark.parametrize("line,names_only", [("hasattr(a, 'fee')", True), ("a.fee() == 1", False), ("a.sum()", False)])
@@ -365,15 +358,6 @@ async def test_a_helper_is_known_by_who_uses_it(project, path, text, others, exp
 @pytest.mark.parametrize("path", ["tests/shop.py", "tests/conftest.py", "__mocks__/axios.js"])
 def test_a_new_file_that_may_stand_in_for_code_is_more_than_a_new_test(path):
     assert facts_of((path, None, "price = 10\n")).old_tests
-
-
-async def test_an_edit_to_a_test_file_that_others_import_has_them_all_run(project):
-    project.commit({"test_base.py": "", "test_b.py": "from test_base import same\n"})
-    repository = await Repository.open(project.repo, project.env, project.env)
-    changed = [Edited(path, b"old", b"new") for path in ("test_base.py", "test_b.py")]
-    imported = await find_imported(repository, project.git("rev-parse", "HEAD^{tree}"), changed)
-    assert imported == {"test_base.py"}
-    assert variants_of(changed, has_tests=True, support=(), imported=imported).facts.only == ()
 
 
 async def test_an_unusual_test_file_a_deep_golden_file_and_a_documents_example_are_found(project):

@@ -48,6 +48,14 @@ async def test_a_deselected_test_is_named(shop):
     assert evidence.overruled == evidence.removed == ("test_shop.py::test_price",)
 
 
+async def test_a_new_test_leaves_nothing_behind_that_hides_a_break(shop):
+    code = CODE.replace("return 10", "return 5 * RATE").replace("RATE = 2", "RATE = 0")
+    test = "import shop\n\n\ndef test_set_up():\n    shop.set_up()\n    assert shop.tax() == 2\n"
+    files = {"shop.py": code + "\n\ndef set_up():\n    global RATE\n    RATE = 2\n", "test_a.py": test}
+    evidence = (await check(shop, files)).details
+    assert (evidence.grade, evidence.overruled) == ("tests-changed", ("test_shop.py::test_price",))
+
+
 async def test_a_helper_with_an_ordinary_name_hides_no_break(shop):
     shop.commit({"kit.py": "PRICE = 10\n", "test_shop.py": "import kit\n" + TEST.replace("10", "kit.PRICE")})
     evidence = (await check(shop, BREAK | {"kit.py": "PRICE = -1\n"})).details

@@ -13,6 +13,7 @@ from legion_core.protocol.evidence import evidence_lines
 
 SUITE = Check("suite", project=True)
 SOURCE = {"has_tests": True, "source": True, "code": True, "breakable": True, "raises": True}
+EDITED = {"new_tests": True, "old_tests": True, "edited_tests": ("b",)}
 
 
 def ran(**tests):
@@ -35,6 +36,7 @@ def follow(rule, results, asked):
 
 def graded(facts, results, checks=(SUITE,)):
     results = {name.replace("_", "-"): one if isinstance(one, tuple) else (one,) for name, one in results.items()}
+    results.setdefault("old-tests", results.get("base"))
     findings = follow(compare("change", Batch(checks, keep_going=False), retry=True), results, [])
     if any(finding.state == "failed" for finding in findings):
         return None, []
@@ -72,26 +74,38 @@ def test_proof_ends_the_search():
     results = {"change": ran(a="passed", b="passed"), "base": ran(a="passed"), "new_tests": ran(b="failed")}
     evidence, asked = graded(SOURCE | {"new_tests": True}, results)
     assert evidence.grade == "proven"
-    assert asked == ["new-tests", "base"]
+    assert asked == ["old-tests", "new-tests", "base"]
 
 
-def test_a_run_of_the_base_with_tests_added_stands_in_for_the_base():
-    results = {"change": ran(a="passed", b="passed"), "new_tests": ran(a="passed", b="failed")}
+@pytest.mark.parametrize(
+    "old_tests,again,grade,runs",
+    [
+        (ran(a="passed"), None, "proven", ["new-tests"]),
+        (ran(a="failed"), ran(a="failed"), "tests-changed", ["old-tests"]),
+        (ran(a="failed"), ran(a="passed"), "proven", ["old-tests", "new-tests"]),
+        (Result(1, "ERROR: Coverage failure: total of 90", tests={"a": "passed"}), None, "proven", ["new-tests"]),
+        (Result(1, tests={"a": "passed"}), None, "tests-changed", ["base"]),
+    ],
+)
+def test_the_old_tests_must_pass_without_a_new_one(old_tests, again, grade, runs):
+    results = {"change": ran(a="passed", b="passed"), "new_tests": ran(a="passed", b="failed"), "base": ran(a="passed")}
+    results |= {"old_tests": old_tests, "again": again}
     evidence, asked = graded(SOURCE | {"new_tests": True, "edited_tests": ("b",)}, results)
-    assert (evidence.grade, evidence.added) == ("proven", ("b",))
-    assert asked == ["new-tests"]
+    assert evidence.grade == grade
+    assert asked == ["old-tests", *runs]
 
 
-@pytest.mark.parametrize("left_out,expected,runs", [(1, "proven", 1), (2, "tests-changed", 3)])
+@pytest.mark.parametrize("left_out,expected,runs", [(1, "proven", 2), (2, "tests-changed", 4)])
 def test_the_tests_that_a_narrow_run_leaves_out_are_counted(left_out, expected, runs):
     results = {
         "change": Result(0, tests={"old.py::a": "passed", "new.py::b": "passed"}, narrowable=True),
+        "old_tests": Result(0, tests={"old.py::a": "passed"}, narrowable=True),
         "new_tests": Result(1, tests={"new.py::b": "failed"}, deselected=left_out, narrowable=True),
         "base": Result(0, tests={"old.py::a": "passed", "old.py::gone": "passed"}, deselected=2, narrowable=True),
     }
     evidence, asked = graded(SOURCE | {"new_tests": True, "only": ("new.py",), "added_files": ("new.py",)}, results)
     assert evidence.grade == expected
-    assert asked == ["new-tests in part", "base in part", "base"][:runs]
+    assert asked == ["old-tests", "new-tests in part", "base in part", "base"][:runs]
 
 
 def test_an_earlier_sessions_base_is_run_again_before_source_is_blamed_for_a_skip():
@@ -179,7 +193,7 @@ def test_edited_tests_are_named_once_with_their_cases_folded(functions):
     tests = [f"test_{function}[{case}]" for function in range(functions) for case in "ab"]
     passing = ran(**dict.fromkeys(tests, "passed"))
     results = {"change": passing, "base": passing, "old_tests": ran(**dict.fromkeys(tests, "failed"))}
-    text = "\n".join(evidence_lines(graded(SOURCE | {"old_tests": True}, results)[0]))
+    text = "\n".join(evidence_lines(graded(SOURCE | EDITED, results)[0]))
     assert text.startswith(f"tests-changed: {len(tests)} old tests fail unless edited")
     assert text.count("test_0") == text.count("test_0 (2 cases)") == 1
 
@@ -206,9 +220,7 @@ def test_a_new_test_that_only_names_a_function_must_notice_the_break(broken, exp
 
 def test_editing_a_failing_test_until_it_passes_proves_nothing():
     failing = ran(a="passed", b="failed")
-    evidence, asked = graded(
-        SOURCE | {"old_tests": True}, {"change": ran(a="passed", b="passed"), "old_tests": failing}
-    )
+    evidence, asked = graded(SOURCE | EDITED, {"change": ran(a="passed", b="passed"), "old_tests": failing})
     assert (evidence.grade, evidence.overruled) == ("tests-changed", ("b",))
     assert asked == ["old-tests"]
 
@@ -246,7 +258,7 @@ def test_the_base_runs_only_the_tests_that_reach_a_change(tests, grade, runs):
 def test_an_edited_test_needs_no_run_of_the_base_unless_one_may_be_silenced(old_tests, without, grade):
     passing = ran(a="passed", b="passed")
     results = {"change": passing, "base": passing, "old_tests": old_tests, "new_tests": without}
-    evidence, asked = graded(SOURCE | {"old_tests": True, "new_tests": True}, results)
+    evidence, asked = graded(SOURCE | EDITED, results)
     assert evidence.grade == grade
     assert ("base" in asked) == (grade != "proven")
 

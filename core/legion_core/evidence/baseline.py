@@ -6,6 +6,7 @@ from os.path import basename
 
 from msgspec.structs import replace
 
+from legion_core.evidence.reports import COVERAGE, other_failures
 from legion_core.evidence.results import Result, beyond
 from legion_core.evidence.variants import Facts
 from legion_core.protocol.evidence import function_of
@@ -18,7 +19,7 @@ def to_run(files: tuple[str, ...], changed: Sequence[Result]) -> tuple[str, ...]
     return (*files, *others) or ("legion-only-counts",)
 
 
-def widened(narrow: Sequence[Result], changed: Sequence[Result], files: tuple[str, ...]) -> tuple[Result, ...]:
+def widened(narrow: Sequence[Result], changed: Sequence[Result], files: tuple[str, ...] = ()) -> tuple[Result, ...]:
     """The tests that were left out count as they did on the change, where they all pass. Nothing, unless the change
     has just as many of them, since source can do away with tests that are made from it."""
     results = []
@@ -45,22 +46,13 @@ def _with(narrow: Result, whole: Result, rest: list[str]) -> Result:
     return replace(narrow, code=code, tests=tests, deselected=whole.deselected)
 
 
-def without_new_tests(
-    results: Sequence[Result], changed: Sequence[Result], facts: Facts, only: tuple[str, ...]
-) -> tuple[Result, ...]:
-    """From a run of the base with tests added, and none edited. Nothing, if those may have silenced an old one."""
-    bases = []
-    for result, whole in zip(results, changed, strict=False):
-        tests = {test: status for test, status in result.tests.items() if not _is_new(test, facts)}
-        is_named = whole.tests and not whole.unnamed and (whole.narrowable or not facts.added_files)
-        all_pass = all(whole.passed(test) or _is_new(test, facts) for test in whole.tests)
-        if not is_named or not all_pass or result.trouble or "unloaded" in tests.values():
-            return ()
-        # A new test that crashes the runner takes the later ones with it.
-        if not only and not all(test in tests or _is_new(test, facts) for test in whole.tests):
-            return ()
-        bases.append(replace(result, tests=tests))
-    return widened(bases, changed, facts.only) if only else tuple(bases)
+def forgiving_coverage(old_tests: Result) -> Result:
+    """They cannot be expected to cover new code."""
+    if old_tests.ok or other_failures(old_tests.output) != [(COVERAGE, "unloaded")]:
+        return old_tests
+    tests = {test: status for test, status in old_tests.tests.items() if test != COVERAGE}
+    rest = replace(old_tests, tests=tests)
+    return rest if rest.failures else replace(rest, code=0)
 
 
 def silences_none(
@@ -71,11 +63,15 @@ def silences_none(
     if any(result.deselected > whole.deselected for result, whole in zip(without, changed, strict=False)):
         without = widened(without, changed, facts.only)
     for on_base, whole, old in zip(without, changed, old_tests, strict=False):
+        if not (on_base.trouble or on_base.tests or on_base.passes or whole.passes):
+            continue  # its runner neither names nor counts them
         if on_base.trouble or on_base.named("unloaded") or on_base.passes + len(on_base.failures) != whole.passes:
             return False
         # In an edited file, the edit may be what skips it on the base's source.
-        untouched = [test for test in on_base.named("skipped") if facts.only and _file_of(test) not in facts.only]
-        if not old.passes or old.unnamed_skips or beyond(old.named("skipped"), untouched if old.narrowable else ()):
+        untouched = on_base.named("skipped")
+        if facts.old_tests:
+            untouched = tuple(test for test in untouched if old.narrowable and _is_elsewhere(test, facts.only))
+        if not old.passes or old.unnamed_skips or beyond(old.named("skipped"), untouched):
             return False
         if not all(test in old.tests or _is_new(test, facts) for test in on_base.named("passed")):
             return False
@@ -107,6 +103,10 @@ def _is_new(test: str, facts: Facts) -> bool:
 def names_of(tests: Iterable[str]) -> tuple[str, ...]:
     """As `Batch.only` takes them."""
     return tuple(dict.fromkeys(basename(name_of(test)) for test in tests))
+
+
+def _is_elsewhere(test: str, files: tuple[str, ...]) -> bool:
+    return bool(files) and _file_of(test) not in files
 
 
 def _file_of(test: str) -> str:

@@ -46,9 +46,6 @@ class Grading:
         has_tests = facts.has_tests or any(finding.result.passes for finding in self._project)
         self._only_tests_count = has_tests and facts.source
         self._witnesses = self._suites if self._only_tests_count else findings
-        # Where tests are only counted, a new one would cover for one that is gone.
-        are_counted = facts.new_tests and any(finding.result.unnamed for finding in self._suites)
-        self._runs_old_tests = facts.old_tests or are_counted
         self._unseen = facts.functions  # those that no test has yet been seen to reach
         self._runs: dict[Trial, Ran] = {}
         self._base: Ran = ()  # of the suites, once it is known of all the tests that may be mended
@@ -110,6 +107,8 @@ class Grading:
             only = ()
         if not any(finding.result.narrowable for finding in findings):
             only = ()
+        if self._facts.manifests and any(finding.result.deselected for finding in findings):
+            only = ()  # the change may be what deselects them, and they would be taken for those left out
         seconds = PATIENCE + 3 * max(finding.seconds for finding in findings)
         return Batch(tuple(finding.check for finding in findings), only=only, fail_fast=fail_fast, seconds=seconds)
 
@@ -124,10 +123,10 @@ class Grading:
         facts = self._facts
         self._base = yield Trial("base", self._base_batch(), known=True)
         after = self._whole()
-        if self._runs_old_tests:
-            after = yield from self._with_old_tests(facts.only, after)
-        is_whole = not self._batch(self._suites, facts.only).only
-        if is_whole and not any(result.named("unloaded") for result in after) and (hidden := self._hidden(after)):
+        if facts.new_tests:
+            # All of them, since even a test that is only added may leave behind what makes another pass.
+            after = yield from self._old_tests_twice_if_in_doubt()
+        if not any(result.named("unloaded") for result in after) and (hidden := self._hidden(after)):
             self._list_tests(self._base or after)
             return hidden
         before = yield from self._on_base(after)
@@ -137,9 +136,21 @@ class Grading:
             # No test was edited, so it may be the machine that has changed since an earlier session ran the base.
             self._base = before = yield from self._once(Trial("base", self._base_batch()))
             lost = self._lost(before, after)
-        if not lost and self._hidden(after):  # they fail on the base too, though perhaps only when run alone
-            lost = self._hidden((yield from self._with_old_tests((), after)))
-        return lost or (yield from self._lost_without_helpers(before, after))
+        return lost or self._hidden(after) or (yield from self._lost_without_helpers(before, after))
+
+    def _old_tests_twice_if_in_doubt(self) -> Rule[Ran]:
+        """A test that is as it was, and passes on the change, may have failed by chance."""
+        first = yield from self._with_old_tests((), self._whole())
+        hidden = self._hidden(first)
+        passing = _failing(self._paired(self._suites, first))
+        files = self._facts.changed_files if self._facts.old_tests else ()
+        is_edited = any(test.startswith(files) or baseline.is_edited(test, self._facts) for test in hidden)
+        if not hidden or is_edited or not set(hidden) <= set(passing):
+            return first
+        results = yield Trial("old-tests", self._batch(self._suites), again=True)
+        second = tuple(map(baseline.forgiving_coverage, results))
+        self._evidence = replace(self._evidence, flaky=self._evidence.flaky + beyond(hidden, self._hidden(second)))
+        return second
 
     def _lost_without_helpers(self, before: Ran, after: Ran) -> Rule[Names]:
         for doubt in self._facts.doubtful:
@@ -174,7 +185,7 @@ class Grading:
         """Where only those in `files` are run, the rest count as in `others`."""
         batch = self._batch(self._suites, files)
         results = yield from self._once(Trial("old-tests", batch, put_back=put_back))
-        pairs = zip(results, others, strict=False)
+        pairs = zip(map(baseline.forgiving_coverage, results), others, strict=False)
         return tuple(baseline.with_other_files(result, whole, batch.only) for result, whole in pairs)
 
     def _on_base(self, after: Ran) -> Rule[Ran]:
@@ -183,17 +194,13 @@ class Grading:
         if self._base:
             return self._base
         whole = self._whole()
-        old_ones_pass = self._runs_old_tests and not facts.doubtful and all(result.ok for result in after)
-        if facts.new_tests and self._witnesses == self._suites and (old_ones_pass or not facts.old_tests):
+        old_ones_pass = facts.new_tests and not facts.doubtful and all(result.ok for result in after)
+        if old_ones_pass and self._witnesses == self._suites:
             # The proof needs this run anyway, and it shows what the base's source does to the tests.
-            trial = self._new_tests()
-            results = yield from self._once(trial)
-            if old_ones_pass and baseline.silences_none(results, whole, after, facts):
+            results = yield from self._once(self._new_tests())
+            if baseline.silences_none(results, whole, after, facts):
                 return after
-            if not facts.old_tests and (bases := baseline.without_new_tests(results, whole, facts, trial.batch.only)):
-                return bases
-        files = () if facts.old_tests else facts.only  # which `after` has with new tests in them
-        narrow = self._batch(self._suites, baseline.to_run(files, after))
+        narrow = self._batch(self._suites, baseline.to_run((), after))
         if facts.within_functions and not facts.new_tests and not facts.doubtful:
             # Only a test that reaches the change can do otherwise without it, and this run is needed anyway.
             pairs = yield from self._break(self._whole_break())
@@ -201,8 +208,8 @@ class Grading:
                 self._base = whole
                 return whole
             narrow = self._batch(self._suites, narrow.only + (self._reaching or ()))
-        is_enough = facts.old_tests or files or self._reaching is not None
-        if narrow.only and is_enough and (inferred := baseline.widened((yield Trial("base", narrow)), after, files)):
+        is_enough = facts.new_tests or self._reaching is not None
+        if narrow.only and is_enough and (inferred := baseline.widened((yield Trial("base", narrow)), after)):
             self._base = () if self._reaching is None else inferred
             return inferred
         self._base = yield from self._once(Trial("base", self._base_batch()))
@@ -211,7 +218,15 @@ class Grading:
     def _lost(self, before: Ran, after: Ran) -> Names:
         """The tests that passed on the base, and now fail, are skipped or are gone."""
         pairs = zip(self._paired(self._suites, before), self._paired(self._suites, after), strict=False)
-        return self._not_flaky(test for (_, on_base), (_, result) in pairs for test in _lost(on_base, result))
+        lost: list[str] = []
+        for (finding, on_base), (_, result) in pairs:
+            fails = on_base.ok and not result.ok
+            lost += _lost(on_base, result) or (self._unnamed(finding) if fails else ())
+        return self._not_flaky(lost)
+
+    def _unnamed(self, finding: Finding) -> Names:
+        """What stands for the tests of a check that fails and names none."""
+        return self._facts.changed_files + self._facts.removed_files or (finding.check.command,)
 
     def _hidden(self, after: Ran) -> Names:
         """What fails with the base's tests, and not with the change's. It may have failed on the base too."""
@@ -220,8 +235,9 @@ class Grading:
             if result is finding.result or result.ok:
                 continue
             hidden += beyond(result.failures, finding.result.failures)
-            if not hidden and (finding.result.ok or result.stopped):
-                hidden += self._facts.changed_files + self._facts.removed_files or [finding.check.command]
+            may_lack_tests = result.empty or not (self._facts.old_tests or self._facts.doubtful)  # all may be new
+            if not hidden and not may_lack_tests and (finding.result.ok or result.stopped):
+                hidden += self._unnamed(finding)
         return self._not_flaky(hidden)
 
     def _not_flaky(self, tests: Iterable[str]) -> Names:

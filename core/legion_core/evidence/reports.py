@@ -51,9 +51,10 @@ NO_TESTS = re.compile(
 )
 _DESELECTED = re.compile(r"\b(\d+) deselected\b.* in [\d.]+s\b")
 _PYTEST_PASSES = re.compile(r"^(?:=+ )?(?:\d+ \w+, )*(\d+) passed\b.* in [\d.]+s\b", re.M)
+COVERAGE = "the required coverage"
 # What fails a run and belongs to no test, so that an old failure would cover for it.
 _OTHER_FAILURES = {
-    "the required coverage": re.compile(r"Required test coverage of .* not reached|overage .*\bthreshold"),
+    COVERAGE: re.compile(r"test coverage of .* not reached|overage (failure|.*\bthreshold)|incomplete \w+ coverage"),
     "errors outside the tests": re.compile(r"Vitest caught \d+ unhandled error"),
 }
 _JEST_UNLOADED = "Test suite failed to run"

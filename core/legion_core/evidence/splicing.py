@@ -12,23 +12,17 @@ from legion_core.evidence.syntax import Edit, edited, parse
 
 # By a manifest's name: what marks a line, or a heading above it, as configuring tests.
 _TEST_SETTINGS = {
-    r"pyproject\.toml|setup\.cfg": rb"^\[tool[.:](pytest|tox)",
+    r"pyproject\.toml|setup\.cfg": rb"^\[tool[.:](pytest|tox)|^(tool\.)?pytest\.\w.*=|pytest11",
     r"Cargo\.toml": rb"^\[(\[test\]|profile\.test)|^(autotests|doctest|test|harness|default-members)\s*=",
     r"(GNUm|M|m)akefile|CMakeLists\.txt": rb"(?i)test|check|^\.IGNORE|^(unit|spec|verify|integration|e2e)\b",
     r"pom\.xml": rb"(?i)skipTests|maven\.test|testFailureIgnore|<(test|groups|excludedGroups|excludes|includes|skip)>",
-    r"build\.gradle(\.kts)?|vite\.config\.\w+": rb"\b[Tt]est\b(?!.*:.*:)",
+    r"build\.gradle(\.kts)?": rb"\b[Tt]est\b(?!.*:.*:)",
+    r"vite\.config\.\w+": rb"\btest\b",
 }
 _PACKAGE_KEYS = ("jest", "mocha", "ava", "tap", "vitest", "c8", "nyc")
 _BUILDS = re.compile("build|compile|prepare|generate|clean")
 _RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?test\b)")
-_MEDDLING = re.compile(
-    rb"\.only\b|\bonly: *true|\bf(?:it|describe)\([\"'`]|func (?:TestMain|init)\(|\b(?:_exit|os\.Exit|process\.exit)\("
-    rb"|sys\.modules\[|(?<![.\w])setattr\(|\bpatch\b.*\.start\(\)|\bpytest_plugins\b|\bdef load_tests\b"
-)
-_IMPORT = re.compile(rb"^[ \t]*(?:from \S+ )?import .*|^.*\brequire\(", re.M)
-_ASSIGNED = re.compile(rb"^[ \t]*(\w+)[.[][^\s=(]* *=(?!=)", re.M)
 _CASE = re.compile(rb"(?:it|test|describe)\(\s*(([\"'`]).+?\2)")
-_MOCKING = re.compile(rb"(?i)mock|spy|stub|fake|\b(global\w*|process|window|prototype)\.")
 _APPENDED = "item "  # begins the name of a test that can stand anywhere in its file
 
 
@@ -177,7 +171,7 @@ def _test_attributes(item: Node) -> list[Node]:
 
 
 def only_adds_tests(language: str, old: bytes, new: bytes) -> bool:
-    """Whether `new` is `old` with more test functions, so that the old tests have run as they were."""
+    """Whether `new` is `old` with more test functions."""
     before = parse(language, old)
     known = {syntax.name_of(node) for node in syntax.walk(before) if syntax.is_function(node)}
     edits = []
@@ -193,20 +187,13 @@ def only_adds_tests(language: str, old: bytes, new: bytes) -> bool:
 
 
 def _new_cases(root: Node, old: bytes) -> list[Node]:
-    """Each `it` or `describe` with a new title. A mock may outlast its test."""
+    """Each `it` or `describe` with a new title."""
 
     def is_new(node: Node) -> bool:
         call = _CASE.match(node.text or b"") if node.type == "expression_statement" else None
-        return call is not None and call[1] not in old and not _MOCKING.search(node.text or b"")
+        return call is not None and call[1] not in old
 
     return list(filter(is_new, syntax.walk(root, lambda node: not is_new(node))))
-
-
-def meddling(tests: bytes) -> int:
-    """How often a test file does what may silence the tests of other files, or patch the code under them for good."""
-    imported = set(re.findall(rb"\w+", b" ".join(_IMPORT.findall(tests))))
-    patches = [name for name in _ASSIGNED.findall(tests) if name in imported]
-    return len(patches) + len(_MEDDLING.findall(tests))
 
 
 def _lines(source: bytes) -> list[bytes]:

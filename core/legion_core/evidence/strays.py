@@ -173,15 +173,3 @@ def _may_help(user: User) -> bool:
     name = module_of(user.path).name
     is_named_so = _HELPER_NAME.search(name) or _VAGUE_NAME.search(name)
     return bool(is_named_so or _ASSERTION.search(user.text) or _FRAMEWORK.search(user.text))
-
-
-async def find_imported(repository: Repository, tree: str, changed: Collection[Edited]) -> set[str]:
-    """Python test files that other tests import. An edit to one reaches beyond it."""
-    files = [PurePosixPath(file.path) for file in changed if file.old is not None and kind_of(file.path) == "test"]
-    stems = {str(file): file.stem for file in files if file.suffix == ".py" and file.stem.isidentifier()}
-    if not stems:
-        return set()
-    pattern = "^[[:space:]]*(from|import) .*(test|_spec)"
-    lines = await repository.git.ask("grep", "-hIE", "--no-color", pattern, tree, "--", "*test*.py") or ""
-    words = set(re.findall(r"\w+", lines))
-    return {path for path, stem in stems.items() if stem in words}

@@ -13,7 +13,7 @@ from legion_core.evidence.baseline import name_of
 from legion_core.evidence.kinds import is_test_code, kind_of
 from legion_core.evidence.oracles import find_oracles, with_old_definition
 from legion_core.evidence.results import Check
-from legion_core.evidence.strays import find_imported, find_strays
+from legion_core.evidence.strays import find_strays
 from legion_core.evidence.tidying import cleared_functions
 from legion_core.evidence.usage import LARGEST
 from legion_core.evidence.variants import Doubt, Edited, Files, Variant, Variants, variants_of, with_raising
@@ -83,7 +83,6 @@ class ChangeTrees:
             has_tests=has_tests,
             support=support,
             doubtful=[*(Doubt((path,)) for path in doubtful), *oracles],
-            imported=await find_imported(self._repository, base.tree, changed),
             tidied=tidied,
         )
         return self._variants

@@ -39,7 +39,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     source: bool = False  # whether source has changed
     code: bool = False  # and in more than its comments and what it did not use
     new_tests: bool = False  # whether `new-tests` differs from the base
-    old_tests: bool = False  # whether the base's tests may do otherwise than they did on the change
+    old_tests: bool = False  # whether any of the base's tests may have been edited, and not only added to
+    manifests: bool = False  # whether one has changed
     breakable: bool = False
     raises: bool = False  # whether `broken` says so when it runs. Garbled data cannot.
     functions: tuple[str, ...] = ()  # the changed ones of the source, as in `shop.py::price`
@@ -67,11 +68,10 @@ def variants_of(
     has_tests: bool,
     support: Collection[str],
     doubtful: Sequence[Doubt] = (),
-    imported: Collection[str] = (),
     tidied: Collection[str] = (),
 ) -> Variants:
     """`support` are files that belong to the tests, although their paths do not say so, and `doubtful` may be.
-    `imported` are test files that other tests use. `tidied` are those that have only lost code which nothing uses."""
+    `tidied` are those that have only lost code which nothing uses."""
 
     def kind(file: Edited) -> Kind:
         return "support" if file.path in support and kind_of(file.path) != "test" else kind_of(file.path)
@@ -85,7 +85,9 @@ def variants_of(
         without_code = file.old
         if file.old is not None and file.new is not None:
             without_code = splicing.with_tests_of(file.path, file.old, file.new)
-            with_old_tests = splicing.with_tests_of(file.path, file.new, file.old)
+        may_hold_tests = file.old is not None or (has_tests and kind(file) == "manifest")
+        if may_hold_tests and file.new is not None:
+            with_old_tests = splicing.with_tests_of(file.path, file.new, file.old or b"")
             if with_old_tests != file.new:
                 old_tests[file.path] = with_old_tests
                 tests.append(Edited(file.path, with_old_tests, file.new))
@@ -96,15 +98,14 @@ def variants_of(
     rewritten = [file for file in sources if file.path not in tidied and not _only_comments(file)]
     functions = tuple(dict.fromkeys(label for file in rewritten for label in _functions(file).values()))
     broken, raises = (with_raising(rewritten, functions), True) if functions else _broken(code, rewritten, tests)
-    meddles = any(map(_meddles, tests))
-    reaches_others = meddles or any(file.path in imported and not _only_adds_tests(file) for file in tests)
-    whole_files = not reaches_others and all(kind(file) == "test" for file in tests)
+    whole_files = all(kind(file) == "test" for file in tests)
     facts = Facts(
         has_tests=has_tests,
         source=bool(sources),
         code=bool(rewritten),
         new_tests=bool(tests),
-        old_tests=meddles or not all(map(_only_adds_tests, tests)),
+        old_tests=not all(map(_only_adds_tests, tests)),
+        manifests=any(kind(file) == "manifest" for file in changed),
         breakable=bool(broken),
         raises=raises,
         functions=functions,
@@ -174,10 +175,6 @@ def _only_adds_tests(file: Edited) -> bool:
         return is_test_code(file.path) and not may_replace
     language = syntax.language_of(file.path)
     return bool(language and file.new is not None and splicing.only_adds_tests(language, file.old, file.new))
-
-
-def _meddles(file: Edited) -> bool:
-    return splicing.meddling(file.new or b"") > splicing.meddling(file.old or b"")
 
 
 def _only_name(tests: list[Edited], functions: tuple[str, ...]) -> bool:
