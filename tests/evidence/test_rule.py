@@ -84,6 +84,7 @@ def test_proof_ends_the_search():
         (ran(a="failed"), ran(a="failed"), "tests-changed", ["old-tests"]),
         (ran(a="failed"), ran(a="passed"), "proven", ["old-tests", "new-tests"]),
         (Result(1, "ERROR: Coverage failure: total of 90", tests={"a": "passed"}), None, "proven", ["new-tests"]),
+        (Result(1, "--|--\n# { total: 1, pass: 1 }", tests={"a": "passed"}), None, "proven", ["new-tests"]),
         (Result(1, tests={"a": "passed"}), None, "tests-changed", ["base"]),
     ],
 )

@@ -54,7 +54,10 @@ _PYTEST_PASSES = re.compile(r"^(?:=+ )?(?:\d+ \w+, )*(\d+) passed\b.* in [\d.]+s
 COVERAGE = "the required coverage"
 # What fails a run and belongs to no test, so that an old failure would cover for it.
 _OTHER_FAILURES = {
-    COVERAGE: re.compile(r"test coverage of .* not reached|overage (failure|.*\bthreshold)|incomplete \w+ coverage"),
+    COVERAGE: re.compile(
+        r"test coverage of .* not reached|overage (failure|.*\bthreshold)|incomplete \w+ coverage"
+        r"|\|-+\n# \{ total: \d+, pass: \d+(, (skip|todo): \d+)* \}"  # tap only shows its table
+    ),
     "errors outside the tests": re.compile(r"Vitest caught \d+ unhandled error"),
 }
 _JEST_UNLOADED = "Test suite failed to run"
