@@ -74,8 +74,10 @@ class Recorder:
         calls.sort(key=lambda each: (each[2].path is None, each[0] != ending))
         made: defaultdict[Call, list[Change]] = defaultdict(list)
         background = cache(self._journal.background_call)
-        for change in changes:
-            author = testimony.author(self._top, change) if change.is_working_file else None
+        authors = [testimony.author(self._top, change) if change.is_working_file else None for change in changes]
+        by_inode = {change.inode: seen for change, seen in zip(changes, authors, strict=True) if change.inode and seen}
+        for change, seen in zip(changes, authors, strict=True):
+            author = seen or by_inode.get(change.inode)  # it may have been written by another of its names
             for number, _, call in calls:
                 end = ends[number]
                 session = call.turn.session
