@@ -35,6 +35,7 @@ from legion_core.protocol.verdicts import split_verdict
 from tests.board.crew import is_worker, planning, task
 from tests.support.model import call, say, verdict
 from tests.support.project import eventually
+from tests.workspace.shop import node_modules
 
 LINES = "".join(f"line {n}\n" for n in range(1, 41))
 
@@ -290,5 +291,17 @@ def test_a_try_marks_the_users_own_prompt(tmp_path, shell, file, setting):
     ) as process:
         os.write(keys, b'true\necho "<$PS1>"; exit\n')
         assert b"<(try w) mine:>" in process.communicate(timeout=20)[0]
+    os.close(keys)
+    os.close(terminal)
+
+
+async def test_a_try_at_a_terminal_takes_keys_in_a_project_with_dependencies(closed, project):
+    node_modules(project)
+    async with closed.open() as crew:
+        await crew.work("w", "page.txt=hello")
+    keys, terminal = os.openpty()
+    trying = project.start("try", "w", "read word; exit ${#word}", stdin=terminal, stdout=terminal)
+    os.write(keys, b"seven!!\n")
+    project.finish(trying, code=7)
     os.close(keys)
     os.close(terminal)

@@ -61,6 +61,7 @@ def _become(visit: Visit, terminal: int | None, telling: int) -> None:
     shell = visit.scope.shell
     try:
         os.write(telling, b"%d" % enter(visit.scope))
+        os.close(telling)  # the parent reads to its end, and no exec may come to close it
         with suppress(PermissionError):  # it leads a session already
             os.setsid()
         if terminal is not None:
