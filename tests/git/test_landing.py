@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from legion_core.git import publishing, reading
+from legion_core.git.backup import Backup
 from legion_core.git.committer import Committer
 from legion_core.git.landing import fast_forward, holder_of
 from legion_core.git.repository import Repository
@@ -168,6 +169,23 @@ async def test_a_target_that_moved_is_not_touched(scratch):
     scratch.git("switch", "-qc", "other")
     assert not await fast_forward(repository, repository.git, "master", old, change.id)
     assert scratch.read("price.txt") == "10\n"
+
+
+async def test_a_branch_that_is_switched_to_as_it_lands_does_not_keep_it(scratch, monkeypatch):
+    old = scratch.commit({"second": ""})
+    change = await scratch.change({"price.txt": "12\n"})
+    put(scratch.top, {"second": "mine"})
+    take = Backup.take
+
+    async def switching(*arguments):
+        monkeypatch.undo()
+        scratch.git("switch", "-qc", "other")
+        await take(*arguments)
+
+    monkeypatch.setattr(Backup, "take", switching)
+    assert not await land(scratch, change)
+    assert scratch.git("rev-parse", "other", "master").split() == [old, old]
+    assert scratch.git("status", "-s").split() == ["M", "second"]
 
 
 async def test_the_users_hooks_are_found_and_none_runs_outside_a_workspace(scratch):

@@ -99,7 +99,19 @@ async def fast_forward(repository: Repository, holder: Git | None, branch: str |
         args = ("merge", "--quiet", "--ff-only", *keep_theirs, new)
         merge = partial(git.attempt, *args, env={"GIT_REFLOG_ACTION": "legion"})
         done = await updating.all_or_nothing(git, git, git_dir, old, new, merge)
-    if done.code and await git.ask("rev-parse", "--verify", "--quiet", ref) == old:
+    tip = await git.ask("rev-parse", "--verify", "--quiet", ref) if is_users or done.code else new
+    if done.code and tip == old:
         kind = Locked if "index.lock" in output_of(done) else Refusal
         raise kind("MERGE_REFUSED", f"{branch or 'HEAD'} was not moved in {git.folder}. Git says:\n{output_of(done)}")
+    if tip == old != new:
+        await to_the_end(_take_back(repository, git, git_dir, new))
+        return False
     return done.code == 0
+
+
+async def _take_back(repository: Repository, git: Git, git_dir: Path, new: str) -> None:
+    """Git moves whichever branch is checked out, and the user switched to another in that very instant."""
+    head, before, other = (await git("rev-parse", "HEAD", "ORIG_HEAD", "--symbolic-full-name", "HEAD")).split("\n")
+    if head == new and (await updating.land(repository, git, git_dir, other, new, before)).code:
+        what = f"You switched branches as it landed, so {other.removeprefix(HEADS)} got it as {new[:7]}."
+        raise Refusal("MERGE_REFUSED", f"{what} `git reset --keep {before[:7]}` there takes it off.")

@@ -84,7 +84,7 @@ async def apply(repository: Repository, base: Commit, change: Commit, receipt: P
 
 @naming_disk_faults
 async def land(repository: Repository, git: Git, git_dir: Path, ref: str, old: str, new: str) -> Completed:
-    """Moves the checkout of `git` from `old` to its descendant `new`. What was staged stays so, and what was not."""
+    """Moves the checkout of `git` from `old` to `new`. What was staged stays so, and what was not."""
     old_tree, new_tree = (await git("rev-parse", f"{old}^{{tree}}", f"{new}^{{tree}}")).split()
     head = Commit(old, old_tree)
     with TemporaryDirectory(prefix="legion-") as scratch:
