@@ -27,7 +27,7 @@ def test_only_what_the_first_request_needs_is_imported_before_it(project, model,
     loaded = set(names[names.index("legion_tui") :])
     tops = {name.partition(".")[0] for name in loaded}
     foreign = {top for top in tops - sys.stdlib_module_names if not top.startswith("legion_")}
-    assert foreign - {"org"} <= LIBRARIES  # `copy` looks for Jython's package
+    assert foreign - {"org", "_missing_stdlib_info"} <= LIBRARIES  # the standard library looks for these
     assert not tops & SLOW_IN_PYTHON
     own = [name for name in loaded if name.startswith("legion_")]
     assert len(own) <= MOST_MODULES

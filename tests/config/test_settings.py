@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -55,7 +56,10 @@ def test_a_project_overrides_key_by_key_but_not_the_sandbox(home):
         ('\r\n{\r\n"a": 1\r\n"b": 2}', "line 4"),
         ('{"shellPath": "~/no-such-shell"}', "shellPath"),
         ('{"defaultThinkingLevel": "hgih"}', "'xhigh' or 'max' (not 'hgih')"),
-        ('{"theme": 1, "skills": ' + "[" * 900 + "]" * 900 + "}", "nested too deeply"),
+        (
+            '{"theme": 1, "skills": ' + "[" * 900 + "]" * 900 + "}",
+            "nested too deeply" if sys.version_info < (3, 12) else "skills",
+        ),
         ("[]", "object"),
         ("[" * 100_000, "not valid JSON"),
         ("{}".encode("utf-16"), "UTF-8"),
