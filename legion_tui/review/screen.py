@@ -50,6 +50,7 @@ class ReviewScreen(WorkingPage):
         is_on_draft = in_patch and self.own_comment()
         offered = [
             (decides and review and review.edited, "u", "update"),
+            (decides and review and not review.edited and review.mr.evidence == "unchecked", "u", "check again"),
             (self.is_checking, "…", "checking"),
             (is_marked and not self.is_checking, "u", "drop and check"),
             (is_marked and not self.is_checking, "z", "keep"),

@@ -182,7 +182,7 @@ class WorkingPage(RequestPage):
             cuts = self.whole.patch.cuts(self.whole.dropping)
             self._change(mr, cmd.DropFromMr(mr.key, cuts, mr.commit), "Checking the rest…")
         else:
-            self._change(mr, cmd.UpdateMr(mr.key), "Checking your edits…")
+            self._change(mr, cmd.UpdateMr(mr.key), "Checking your edits…" if review.edited else "Checking…")
 
     def action_restore(self) -> None:
         if not (review := self.undecided()):

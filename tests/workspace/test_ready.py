@@ -127,6 +127,20 @@ async def test_a_broken_virtualenv_is_named_and_verifies_nothing(mounted, projec
     assert notes[0] in result
 
 
+async def test_checks_that_lack_their_virtualenv_say_so_and_run_again_once_it_is_mended(mounted, project):
+    venv = editable_install(project)
+    os.environ.update(PATH=os.environ["PATH"].partition(":")[2], VIRTUAL_ENV="")
+    test = "import unittest, till\nclass T(unittest.TestCase):\n    def test(self): assert till.TOTAL\n"
+    project.commit({"test_till.py": test})
+    activate = venv / "bin/activate"
+    activate.write_text("VIRTUAL_ENV=/where/it/was/made\n")
+    async with mounted.open():
+        await mounted.work("w", "notes.txt=two")
+        assert "it was made at /where/it/was/made" in mounted.mr("w").evidence_sentence
+    activate.write_text("")
+    assert "was checked again.\nuntested" in project.legion("mr", "update", "w").stdout
+
+
 async def test_dependencies_that_the_user_deletes_give_no_pass_and_lose_no_work(mounted, project):
     node_modules(project)
     async with mounted.open():

@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from legion_core.backends.confined import WorkspaceExecutor
 from legion_core.backends.rpc import Forker
 from legion_core.evidence.measuring import measure
-from legion_core.evidence.results import Batch, Result
+from legion_core.evidence.results import Batch, Check, Result
 from legion_core.evidence.running import Execute, Report, run_in_order
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.describe import names
 from legion_core.system.owner import Owner
 from legion_core.system.process import Finished
 from legion_core.workspace.dependencies.project_files import read_json, table
+from legion_core.workspace.dependencies.survey import Dependencies
 from legion_core.workspace.workspace import Workspace
 
 INSTALL_CURE = "If the project is installed some other way, the user can set worktreeBootstrap."
@@ -105,11 +106,20 @@ async def _run_checks(execute: Execute, workspace: Workspace, checkout: Worktree
                 result = replace(result, trouble=f"it changed tracked files: {names(edited)}")
             await checkout.reset(await checkout.head(), clean=False)
         if not result.ok:
-            result = replace(result, output="\n".join([result.output, *workspace.dependencies.warnings]))
+            result = _blame_virtualenv(result, check, workspace.dependencies)
         results.append(result)
         if not (result.ok or check.project or batch.keep_going):
             break
     return results
+
+
+def _blame_virtualenv(result: Result, check: Check, dependencies: Dependencies) -> Result:
+    """A broken one may be why a check fails. It is the cause if Python had no other, and no test passed."""
+    result = replace(result, output="\n".join([result.output, *dependencies.warnings]))
+    has_another = any(environment.dedicated for environment in dependencies.environments)
+    if dependencies.warnings and "python" in check.command and not (has_another or result.passes or result.trouble):
+        return replace(result, trouble=dependencies.warnings[0])
+    return result
 
 
 def _needed(install: tuple[str, ...], batch: Batch, top: Path) -> tuple[str, ...]:

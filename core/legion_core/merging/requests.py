@@ -287,11 +287,13 @@ class Requests:
         return f"{mr.id} is {'approved' if verdict.ok else 'not approved'} by {verdict.reviewer}. {verdict.reason}"
 
     async def update(self, name: NodeName | None, offer_again: Callable[[Job], Awaitable[MergeRequest]]) -> str:
-        """Takes in the user's edits."""
+        """Takes in the user's edits. With none, it runs again any checks that gave no answer."""
         job = self.find(name)
         before = self.pending(job)
         with self._merging.claim(job):
             edited = await users_edits(self._jobs, job)
+            if not edited and job.evidence and job.evidence.grade == "unchecked":
+                return f"{before.id} was checked again.\n{assurance(await self.take_edits(job, offer_again))}"
             if not edited:
                 return f"The worktree of {before.id} has no edits. It is in {self._jobs.node(job).cwd}."
             try:
