@@ -87,7 +87,8 @@ class Alerts:
         app = self.app
         page = app.screen
         self.answered &= app.view.questions.keys()
-        question = next((asked for key, asked in app.view.questions.items() if key not in self.answered), None)
+        settled = self.answered | {screen.question.key for screen in app.screen_stack if hasattr(screen, "question")}
+        question = next((asked for key, asked in app.view.questions.items() if key not in settled), None)
         needs_setup = not app.view.nodes[ROOT].model and not self._offered_setup
         if not (question or needs_setup) or not app.connection.up or not isinstance(page, Page) or page.is_modal:
             return False

@@ -26,6 +26,7 @@ def _heading_and_text(question: Question) -> tuple[str, str]:
 class Asked(InterruptingDialog):
     """A question's dialog. It closes by itself if the question goes, and Esc gives the default answer."""
 
+    BINDINGS = [(key, f"app.follow('{key}')") for key in ("f2", "ctrl+r")]  # it waits beneath what they open
     question: Question
     send: Callable[[str], object]
 

@@ -20,6 +20,7 @@ from legion_tui.render.theme import theme_files
 from legion_tui.state.status import status_word
 
 MOST_FILES = 100_000
+MOST_BESIDE = 5000  # in a folder outside the project, which is read at each key
 _MENTION = re.compile(r"(?:^|\s)@(\S*)\Z")
 
 
@@ -44,7 +45,8 @@ def complete(before: str, view: View, slashes: Sequence[Slash], files: Finder) -
     if (query := mention(before)) is not None:
         start = len(before) - len(query) - 1
         agents = _best(query, agent_items(view)) if start == 0 else []  # only a line's first word addresses an agent
-        paths = [files.candidates[index] for index in files.best(query)]
+        is_outside = query.startswith(("~/", "/", "../"))
+        paths = _beside(query, view) if is_outside else [files.candidates[index] for index in files.best(query)]
         items = [Item(f"@{agent.value}", agent.detail) for agent in agents]
         items += [Item(mention_of(path)) for path in paths]
     elif not before.startswith("/") or "\n" in before:
@@ -57,6 +59,18 @@ def complete(before: str, view: View, slashes: Sequence[Slash], files: Finder) -
         slash = next((slash for slash in slashes if slash.name == name), None)
         start, items = len(before) - len(query), _best(query, _arguments(slash, earlier, view)) if slash else []
     return Completion(start, query, items) if items else None
+
+
+def _beside(query: str, view: View) -> list[str]:
+    """What begins so, in the folder that it names."""
+    folder, start = os.path.split(query)
+    try:
+        with os.scandir(os.path.join(view.session.cwd if view.session else ".", os.path.expanduser(folder))) as entries:
+            found = [entry for entry in islice(entries, MOST_BESIDE) if entry.name.startswith(start)]
+    except (OSError, ValueError):
+        return []
+    shown = [entry for entry in found if start or not entry.name.startswith(".")]
+    return sorted(os.path.join(folder, entry.name) + ("/" if entry.is_dir() else "") for entry in shown)
 
 
 def _best(query: str, items: list[Item]) -> list[Item]:

@@ -11,8 +11,9 @@ from legion_core.protocol.commands import Review
 from legion_core.protocol.comments import Comment, drafts
 from legion_core.protocol.describe import awaits_commit, conflict_notes, names, plural
 from legion_core.protocol.describe_mr import verdict_text, whole_report
+from legion_core.protocol.fold import View
 from legion_core.protocol.patch_lines import Patch
-from legion_core.protocol.records import ACCEPTED, DECIDED, SENT_BACK, ForeseenConflict, MergeRequest
+from legion_core.protocol.records import ACCEPTED, DECIDED, SENT_BACK, MergeRequest
 from legion_tui.render.lines import Line, chosen, cut, hang, join, paragraph, space, spread, width_of
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import clip, one_line
@@ -78,16 +79,18 @@ def _unfinished(comments: list[Comment]) -> list[str]:
     return said + [words for token, words in _ASIDES.items() if token in tokens]
 
 
-def facts(
-    palette: Palette, mr: MergeRequest, conflicts: tuple[ForeseenConflict, ...], review: Review | None, width: int
-) -> list[Line]:
+def facts(palette: Palette, mr: MergeRequest, view: View, review: Review | None, width: int) -> list[Line]:
     """What is being consented to, and what stands behind it."""
+    author = view.nodes.get(mr.key)
+    conflicts = author.conflicts if author else ()
     status = palette.status(mr.status)
     route = Segment(f"{clip(mr.id.removeprefix('root.'), 30)} → {clip(mr.target, 24)}", palette.muted)
     # A merge makes a commit of its own, so once it is made this one would only mislead.
     commit = [] if mr.status in ACCEPTED else [[Segment(clip(mr.commit[:7], 7), palette.faint)]]
     items = [[Segment(mr.status_text, status.style)], [route], *commit, *review_marks(palette, mr)]
     items += [[Segment(clip(mr.url, width), palette.info)]] if mr.url else []
+    if author and author.live and (activity := view.activity.get(mr.key)) and activity.text:
+        items.append([Segment(clip(activity.text, 40), palette.muted)])
     if mr.is_ahead:
         items.append([Segment("! has changes to push", palette.warning)])
     below = flow(items, width - 2)

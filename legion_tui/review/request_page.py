@@ -88,11 +88,10 @@ class RequestPage(PatchPage):
         if not (mr := self.mr):
             return []
         air: list[Line] = [[]] if self.app.size.height > 28 else []
-        node = self.view.nodes.get(mr.key)
         review = self.review
         if review and review.since and review.mr.commit in self._news_read:
             review = replace(review, since=None)
-        return air + facts(self.palette, mr, node.conflicts if node else (), review, width) + air
+        return air + facts(self.palette, mr, self.view, review, width) + air
 
     def fit_panes(self) -> None:
         self.side.display = self.app.size.width >= 110 and bool(self.view.mrs)

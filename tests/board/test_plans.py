@@ -294,6 +294,14 @@ async def test_a_second_review_has_the_firsts_findings_and_the_commit_is_the_las
     assert KEY not in project.read(".legion/tasks.json")
 
 
+async def test_the_inbox_names_a_plan_that_was_left_at_its_checkpoint(project):
+    async with project.engine(interactive=True) as engine:
+        await engine.handle(Prompt(f"/plan {plan_file(project, task('a'))}"))
+        await asyncio.to_thread(eventually, lambda: waiting_in(project.view()))
+        engine.end("user")
+    assert [waiting.title for waiting in waiting_in(project.view())] == ["A plan waits for your approval"]
+
+
 async def test_at_the_checkpoint_nothing_is_dispatched_unseen(project, model):
     asked = asyncio.Queue()
     async with project.engine(interactive=True) as engine:

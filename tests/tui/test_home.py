@@ -90,6 +90,8 @@ async def test_completion_of_commands_agents_and_files(tmp_path):
         await sees(pilot, "@src/export.py")
         await press(pilot, "enter")
         assert draft.text == "see @src/export.py "
+        await press(pilot, *f"@../{tmp_path.name}/src/ex", "tab")
+        assert draft.text == f"see @src/export.py @../{tmp_path.name}/src/export.py "
         await press(pilot, "ctrl+c")
         await enter(pilot, "/legion stop a")
         assert await sent(pilot, cmd.Prompt) == cmd.Prompt("/legion stop a")

@@ -297,6 +297,21 @@ async def test_a_dialogs_button_is_clicked_where_it_is_drawn(size):
         assert (await sent(pilot, cmd.Answer)).text == "yes"
 
 
+async def test_a_question_waits_beneath_the_screen_that_the_user_opens_first():
+    async with staged(teams.planned()) as pilot:
+        app = pilot.app
+        await sees(pilot, "3/12")
+        await asking(pilot)
+        await sees(pilot, "Critical path")
+        asked = app.screen
+        await press(pilot, "f2")
+        await until(pilot, lambda: not app.screen.is_modal)
+        app.alert()
+        await press(pilot, "escape")
+        assert app.screen is asked
+        assert not app.fake.sent_of(cmd.Answer)
+
+
 async def test_typing_at_the_checkpoint_is_a_change_and_the_screen_behind_goes_on():
     async with staged(teams.planned(), size=(120, 50)) as pilot:
         app = pilot.app

@@ -118,6 +118,14 @@ def _pause(view: View) -> list[Waiting]:
     paused = [node for node in view.nodes.values() if node.status == "paused"]
     if not paused or not view.session:
         return []
-    title = _PAUSES.get(view.session.paused or "", "Left unfinished")
+    usual = "A plan waits for your approval" if any(_is_draft(node, view) for node in paused) else "Left unfinished"
+    title = _PAUSES.get(view.session.paused or "", usual)
     turns = sum(node.turns for node in view.nodes.values())
     return [Waiting("paused", "", title, f"{plural(len(paused), 'agent')} to resume", str(turns))]
+
+
+def _is_draft(node: Node, view: View) -> bool:
+    """Whether it is a plan that is written, and has put no task on the board."""
+    if node.role != "plan" or any(view.nodes[child].live for child in view.children[node.key]):
+        return False
+    return all(task.plan != node.key for task in view.tasks.values())

@@ -61,7 +61,9 @@ class Vetting:
 
     async def check(self, job: Job, commit: Commit) -> None:
         commands = () if self._jobs.tree.assignments[job.key].read_only else self._jobs.commands(job)
-        if fault := await self._separating.verify(job, commit, commands):
+        with self._jobs.supervisor.showing(self._jobs.node(job), "running the checks"):
+            fault = await self._separating.verify(job, commit, commands)
+        if fault:
             raise Setback("VERIFY_FAILED", f"Verification failed: {job.fault_summary}", fault)
 
     async def vet(self, job: Job, commit: Commit, report: str = "") -> None:

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from legion_core.agent.context import Driver
@@ -111,6 +112,15 @@ class Lifecycle(Supervisor):
 
     def messages(self, node: Node) -> list[Message]:
         return self.runs[node.key].context.messages if node.key in self.runs else []
+
+    @contextmanager
+    def showing(self, node: Node, doing: str) -> Iterator[None]:
+        show = self.runs[node.key].context.show if node.key in self.runs else lambda doing: None
+        show(doing)
+        try:
+            yield
+        finally:
+            show("")
 
     def report(self, node: Node) -> str:
         run = self.runs.get(node.key)

@@ -161,7 +161,7 @@ class NodeContext:
             tool = self.features.tool(call.name)
             beside = self.node.spawn_mode == "pi" and not tool and call.name not in SPECS  # as Pi runs its extensions'
             began = not place or beside or call.id in self.assignment.memos
-            words = (tool.interrupted if tool else INTERRUPTED) if began else NOT_RUN
+            words = f"{tool.interrupted if tool else INTERRUPTED} The user broke it off." if began else NOT_RUN
             update = self.running.get((call.id, ToolUpdate))
             if call.name == "bash" and isinstance(update, ToolUpdate) and update.text.strip():
                 words += f" It had printed:\n{update.text.rstrip()}"

@@ -1,6 +1,7 @@
 """What a feature may ask of the tree. `lifecycle.py` carries it out."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -233,6 +234,10 @@ class Supervisor(Services, ABC):
     @abstractmethod
     def messages(self, node: Node) -> list[Message]:
         """What its model sees; nothing, unless it has a run."""
+
+    @abstractmethod
+    def showing(self, node: Node, doing: str) -> AbstractContextManager[None]:
+        """Meanwhile, screens say that this is what it does."""
 
     @abstractmethod
     def report(self, node: Node) -> str:
