@@ -411,3 +411,9 @@ async def test_a_helper_among_source_is_known_by_who_uses_it_and_how(project, ed
     assert [doubt.names for doubt in found] == [(f"shop.py::{name}",) for name in doubts]
     for name in doubts:
         assert with_old_definition(file, file.new, name).count(b"2") == 1
+
+
+def test_a_broken_function_gets_past_a_formatter():
+    lines = breaking.raising("javascript", b"", b"function fee() {\n  return 1\n}\n").splitlines()
+    assert lines[1:3] == [b"  /* eslint-disable */", b"  // prettier-ignore"]
+    assert lines[4:] == [b"  return 1", b"}"]

@@ -36,6 +36,7 @@ _RAISE = {
     "ruby": f"raise({_SUM});",
     "bash": f"printf '%s%s\\n' {_PARTS.replace(',', '')} >&2; exit {EXIT_CODE};",
 }
+_NO_LINTING = (b"/* eslint-disable */", b"// prettier-ignore")  # `npm test` often begins with those, and would stop
 _RUN_WHEN_LOADED = ("python", "javascript", "typescript", "tsx", "ruby", "bash")
 _NUMBERS = ("integer", "float", "number", "int_literal", "float_literal", "integer_literal", "number_literal")
 _TEXTS = ("string_content", "string_fragment", "interpreted_string_literal_content", "decimal_integer_literal")
@@ -88,15 +89,23 @@ def _raise_in(language: str, function: Node, source: bytes) -> list[Edit]:
         if first is None:
             return []
         start = first.start_byte
-        indent = source[source.rfind(b"\n", 0, start) + 1 : start]
+        indent = _before_on_line(source, start)
         return [Edit(start, start, statement + (b"\n" + indent if indent.isspace() else b"; "))]
     if function.type == "arrow_function" and body.type != "statement_block":
         before = f"(Date.now() > 0 ? (() => {{ {_THROW} }})() : ".encode()
         return [Edit(start, start, before), Edit(body.end_byte, body.end_byte, b")")]
+    if language in ("javascript", "typescript", "tsx") and body.named_children:
+        first_byte = body.named_children[0].start_byte
+        if (indent := _before_on_line(source, first_byte)).isspace():
+            return [Edit(first_byte, first_byte, (b"\n" + indent).join([*_NO_LINTING, statement, b""]))]
     if language != "ruby":
         calls = [node for node in body.children if node.type == "explicit_constructor_invocation"]
         start = calls[0].end_byte if calls else start + 1
     return [Edit(start, start, b" " + statement + b" ")]
+
+
+def _before_on_line(source: bytes, start: int) -> bytes:
+    return source[source.rfind(b"\n", 0, start) + 1 : start]
 
 
 def same_code(language: str, old: bytes, new: bytes) -> bool:
