@@ -264,6 +264,12 @@ async def test_a_guest_is_steered_interrupted_and_resumed_without_repeating_a_co
         session = (await tell(engine, "Turn left.")).split("\n")[0]
         assert "\nTurn left.\n" in text_of((await messages_of(engine, "root"))[-1])
 
+        await engine.handle(Prompt(steps("sh touch busy", "hang")))
+        await until((project.repo / "busy").exists)
+        engine.supervisor.send(engine.supervisor.tree.root, "reminder", "Mind the gap.")
+        await engine.until_quiet()
+        assert "Mind the gap." in text_of((await messages_of(engine, "root"))[-1])
+
         await engine.handle(Prompt(steps("sh touch second", "hang")))
         await until((project.repo / "second").exists)
         await engine.handle(Interrupt())

@@ -19,7 +19,7 @@ _CHECK = "Before you repeat a call, check what it did."
 GO_ON = f"[Legion] You were interrupted. Go on where you left off. {_CHECK}"
 NEWS = f"[Legion] You were interrupted. Read what follows, then go on with your task unless it says not to. {_CHECK}"
 AGAIN = f"[Legion] You were interrupted, and may have begun on what follows. {_CHECK}"
-STILL_RUNNING = "Still running; do not call it again. End your turn now, with no verdict: the result will be sent."
+STILL_RUNNING = "Still running; do not call it again. End your turn, saying only that you wait: the result will follow."
 USE_LEGIONS = f"Your own tools cannot do that here. Use the `bash` tool of the MCP server `{SERVER}`."
 _HOST = (
     "Legion is the program that runs you. Messages that begin with [Legion] are from it, and it may interrupt your "

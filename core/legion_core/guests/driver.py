@@ -205,7 +205,8 @@ class GuestDriver:
             return True
         if not narrator.has_begun or self._questions or (narrator.awaited and not self._untold):
             return False
-        has_mail = self._supervisor.inboxes.ends_wait(self._node)
+        # Reminders too: after its last word one would cost a turn, whose answer would replace that.
+        has_mail = any(letter.urgency == "urgent" for letter in self._supervisor.inboxes.letters(self._node))
         has_new_terms = Terms.of(self._context) != visit.terms
         return bool(self._untold or has_mail or self._supervisor.budget.reached or has_new_terms)
 

@@ -14,6 +14,7 @@ from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Event
+from legion_core.protocol.messages import FROM_LEGION
 from legion_core.protocol.records import ForeseenConflict, MergeRequest, Node
 
 PAUSE = 2.0  # seconds, at least, before each look
@@ -55,7 +56,7 @@ class Foresight:
                 job.warned.append((node.key, conflict.other))
                 self._jobs.ledger.save(job)
                 warning = WARNING.format(other=conflict.other, files=names(conflict.files))
-                self._jobs.supervisor.send(node, "reminder", warning)
+                self._jobs.supervisor.send(node, "reminder", warning, envelope=FROM_LEGION)
         self.changed(job.key)
 
     def changed(self, key: int) -> None:

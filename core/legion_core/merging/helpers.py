@@ -25,8 +25,8 @@ MOST_COMMITS = 20
 MEDIATE = """\
 Two changes conflict. Your working directory holds their merge, with conflict markers. Those are committed, so \
 `git diff` shows nothing. Above each ======= is what the target has now, and below it the incoming change. Resolve \
-every conflict so that both changes keep their purpose, remove the markers, and change nothing else. Run no git \
-command that writes. If the two cannot both hold, say so with a verdict that is not ok."""
+every conflict so that both changes keep their purpose, remove the markers, and change nothing else: add no test. \
+Run no git command that writes. If the two cannot both hold, say so with a verdict that is not ok."""
 CHECK_MEDIATION = """\
 Two changes conflicted, and a mediator merged them; the result is in your working directory. The diff below is what \
 the target would gain. Check that it does all that the incoming change was for, and undoes nothing in the target."""
