@@ -27,7 +27,7 @@ from msgspec.structs import replace
 
 from legion_core.backends.channel import Callee, Frame, OnOutput
 from legion_core.backends.orders import BEAR_WITNESS, MAKE_MOUNTS, Begin, Execute, Hold, HoldBackground, Host, Mask, Run
-from legion_core.system import census, packing, process
+from legion_core.system import census, masking, packing, process
 from legion_core.tools.bash import Bash
 from legion_core.tools.toolbox import run_tool
 from legion_core.workspace import linux, mounts, witness
@@ -65,6 +65,7 @@ def _warm_up() -> None:
     for shape in (Order, Scope, mounts.Plan, Frame, Bash):
         msgspec.msgpack.Decoder(shape)
     process.bash()
+    masking.StreamMask(["any-secret-will-do"]).feed(b"which compiles its patterns")
     asyncio.run(asyncio.sleep(0))
 
 

@@ -169,6 +169,8 @@ class Worktrees:
     async def ignored_work(self, worktree: Worktree) -> list[str]:
         """The ignored files that were made in it, other than dependencies and build output."""
         found = await self._jobs.workspaces.machine.dependencies.get()
+        if set(await worktree.leftovers()) <= set(found.folders):  # which git tells without a look at each file
+            return []
         return await survey.keepsakes(worktree.git, found, worktree.repository.top)
 
     @naming_disk_faults

@@ -7,7 +7,6 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -159,10 +158,7 @@ def _fingerprint(folder: Path) -> str | None:
         marks.append(_packages(folder, stamp_at([f"{folder}/"]) or object()))
         marks += [modified(folder / name) for name in _INSTALL_RECORDS]
     for records in (*python_envs.site_folders(folder), folder / "conda-meta"):
-        for entry in entries(records):
-            if entry.name.endswith(_PYTHON_RECORDS):
-                with suppress(OSError):
-                    marks.append((entry.name, entry.inode(), entry.stat().st_mtime_ns))
+        marks.append(_python_records(records, stamp_at([f"{records}/"]) or object()))
     return hashlib.sha256(ascii(marks).encode()).hexdigest()
 
 
@@ -170,6 +166,14 @@ def _fingerprint(folder: Path) -> str | None:
 def _packages(folder: Path, stamp: object) -> str:
     """A folder is listed again only once its `stamp` has changed."""
     listing = [(entry.name, entry.inode()) for entry in entries(folder) if not entry.name.startswith(".")]
+    return hashlib.sha256(ascii(listing).encode()).hexdigest()
+
+
+@lru_cache(maxsize=256)
+def _python_records(folder: Path, stamp: object) -> str:
+    """As `_packages`. A record that is made again may get the same inode."""
+    records = [entry for entry in entries(folder) if entry.name.endswith(_PYTHON_RECORDS)]
+    listing = [(entry.name, entry.inode(), modified(entry.path)) for entry in records]
     return hashlib.sha256(ascii(listing).encode()).hexdigest()
 
 
