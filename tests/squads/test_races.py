@@ -118,9 +118,12 @@ def test_a_race_that_nobody_wins_says_why_each_lost(project, model):
     assert "b was dropped: other gave up" in said
 
 
-async def test_a_race_that_cannot_be_run_is_refused_whole(crew):
-    root = await crew.root()
+async def test_a_race_that_cannot_be_run_is_refused_whole(closed, project):
+    project.role("absent", "spawnMode: acp\ncommand: [no-such-agent]")
     faults = {9: "2 to 8", ("worker", "nosuch"): "'nosuch' is no role", ("worker", "scout"): "scout cannot write"}
-    for attempts, why in faults.items():
-        assert why in await root.do(launch("worker", "x", attempts=attempts))
-    assert len(crew.supervisor.tree.nodes) == 1
+    faults["worker", "absent"] = "There is no `no-such-agent` on PATH"
+    async with closed.open() as crew:
+        root = await crew.root()
+        for attempts, why in faults.items():
+            assert why in await root.do(launch("worker", "x", attempts=attempts))
+        assert len(crew.supervisor.tree.nodes) == 1

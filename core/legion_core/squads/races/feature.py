@@ -3,6 +3,7 @@
 from string import ascii_lowercase
 
 from legion_core.agent.context import Driver
+from legion_core.config.guests import guest_of
 from legion_core.config.role import Role
 from legion_core.protocol.commands import PickAttempt
 from legion_core.protocol.errors import Refusal
@@ -60,7 +61,9 @@ class Races(Feature):
         model = entrant if entrant and not is_role else launch.model
         if role.read_only or role.spawn_mode == "inprocess":
             raise Refusal("INVALID_PARAMS", f"{role.name} cannot write in a worktree, so it cannot race.")
-        if model and not role.command:
+        if role.command:
+            config.models.guest(guest_of(role).name)  # it may not be installed
+        elif model:
             try:
                 config.models.resolve(model)
             except Refusal as refusal:
