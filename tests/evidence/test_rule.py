@@ -199,7 +199,7 @@ def test_edited_tests_are_named_once_with_their_cases_folded(functions):
     assert text.count("test_0") == text.count("test_0 (2 cases)") == 1
 
 
-@pytest.mark.parametrize("name", ["test_a[{}]", "shop::TestA/{}", "is due at {}"])
+@pytest.mark.parametrize("name", ["test_a[{}]", "shop::TestA/{}", "is due at {}", "is due at 04T11:03:27.{}Z"])
 @pytest.mark.parametrize("status", ["passed", "failed"])
 def test_a_name_that_differs_in_each_run_is_one_test(name, status):
     base = ran(a="passed", **{name.format("1f0"): status})

@@ -11,7 +11,7 @@ from legion_core.protocol.evidence import CheckState, function_of
 
 Status = Literal["passed", "failed", "skipped", "unloaded"]  # unloaded: a file or package of tests, as a whole
 _SUBTEST = re.compile(r"(?<=::)(Test\w*/).*")  # Go's
-_NUMBER = re.compile(r"\b[0-9a-f]*\d[0-9a-f]*\b")
+_NUMBER = re.compile(r"\b[^\W\d]*\d\w*")  # a word with a digit
 
 
 def beyond(tests: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
