@@ -114,12 +114,10 @@ class Lifecycle:
     def switch(self, session: str | None, hint: str | None = None) -> None:
         """To a new one, if none is named. This one is left as `/detach` would leave it."""
         app = self._app
-        present = app.view.session
-        same_session = present is not None and session == present.key
-        if same_session and app.connection.up:
+        if app.view.session and session == app.view.session.key and app.connection.up:
             app.do(Resume())
-            return
-        self._change_to(replace(app.options, session=session, resume=True), hint)
+        else:
+            self._change_to(replace(app.options, session=session, resume=True), hint)
 
     def visit(self, session: str, project: str, resume: bool, arrived: Callable[[], object]) -> None:
         """Opens another session, perhaps of another project. What the user granted in this one stays behind."""
@@ -188,9 +186,8 @@ class Lifecycle:
             return
         self._home.release(opened=False)
         if not self._app.view.session:
-            self._could_not_open(
-                Refusal("ENGINE_GONE", reason or "The engine died as it started. Try `legion doctor`.")
-            )
+            why = reason or "The engine died as it started. Try `legion doctor`."
+            self._could_not_open(Refusal("ENGINE_GONE", why))
         elif reason is None:
             self._app.bell()
             self._offer_resume("The engine died. Resume?", "Nothing is lost but the replies that were being written.")

@@ -49,6 +49,8 @@ _LAYOUTS = Layouts()
 
 
 class Entry:
+    """One thing in a transcript. Implement `draw`: its rows are kept until its state or its context changes."""
+
     tight = False  # tight entries have no blank row between them
     flipped = False  # folded or unfolded by a click, against the rest
     _cache: tuple[object, list[Line]] = (None, [])

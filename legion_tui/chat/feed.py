@@ -14,6 +14,8 @@ from legion_tui.render.text import duration, one_line
 
 
 class Feed:
+    """One transcript's entries: what is settled, then what streams, then what the user has sent."""
+
     def __init__(self, of_child: bool) -> None:
         self._of_child = of_child
         self.settled: list[Entry] = []
@@ -89,8 +91,10 @@ class Feed:
             elif isinstance(block, m.Text) and block.text.strip():
                 last = self._of_child and message.stop_reason == "stop"
                 text, verdict = split_verdict(block.text) if last else (block.text, None)
-                yield from [Reply(text)] if text.strip() else []
-                yield from [Judged(verdict)] if verdict else []
+                if text.strip():
+                    yield Reply(text)
+                if verdict:
+                    yield Judged(verdict)
             elif isinstance(block, m.Thinking) and block.thinking.strip():
                 yield Reply(block.thinking) if block.progress else Thought(block.thinking)
         if message.stop_reason == "error":

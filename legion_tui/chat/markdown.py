@@ -11,7 +11,20 @@ from rich.segment import Segment
 from rich.style import Style
 
 from legion_tui.chat.code import code_rows
-from legion_tui.render.lines import MARGIN, Line, cut, hang, join, pad, paragraph, plain, unmarked, width_of, wrap
+from legion_tui.render.lines import (
+    MARGIN,
+    Line,
+    cut,
+    hang,
+    join,
+    pad,
+    paragraph,
+    plain,
+    spaced,
+    unmarked,
+    width_of,
+    wrap,
+)
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import one_line, safe
 
@@ -63,14 +76,10 @@ def _is_shallow(tokens: list[Token]) -> bool:
     return all(token.level < _DEEPEST and _is_shallow(token.children or []) for token in tokens)
 
 
-def _spaced(blocks: list[list[Line]]) -> list[Line]:
-    return [row for block in blocks if block for row in ([], *block)][1:]
-
-
 def _blocks(parent: Tree, palette: Palette, width: int, style: Style) -> list[Line]:
     blocks = [_block(node, palette, max(4, width), style) for node in parent.children]
     tight = parent.type == "list_item" and all(node.hidden for node in parent.children if node.type == "paragraph")
-    return [row for block in blocks for row in block] if tight else _spaced(blocks)
+    return [row for block in blocks for row in block] if tight else spaced(blocks)
 
 
 def _block(node: Tree, palette: Palette, width: int, style: Style) -> list[Line]:

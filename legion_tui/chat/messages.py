@@ -5,15 +5,8 @@ from collections.abc import Sequence
 
 from rich.segment import Segment
 
+from legion_core.protocol import messages as m
 from legion_core.protocol.fold import View
-from legion_core.protocol.messages import (
-    FROM_LEGION,
-    CompactionSummary,
-    CustomMessage,
-    Envelope,
-    attachments_of,
-    text_of,
-)
 from legion_core.protocol.records import Node
 from legion_core.protocol.verdicts import Verdict, split_verdict
 from legion_tui.chat.entry import GUTTER, LONG, DrawContext, Entry, excerpt, folded, sketched
@@ -115,7 +108,7 @@ class Judged(Entry):
         return hang(word, paragraph(bounded(self.verdict.reason), context.palette.text, context.width - width_of(word)))
 
 
-def _outcome(envelope: Envelope, sender: Node | None) -> tuple[str, str] | None:
+def _outcome(envelope: m.Envelope, sender: Node | None) -> tuple[str, str] | None:
     """Of a result: the status whose mark it has, and the word for it."""
     match envelope.status, envelope.ok:
         case "settled", True:
@@ -132,13 +125,13 @@ def _outcome(envelope: Envelope, sender: Node | None) -> tuple[str, str] | None:
 class Told(Entry):
     """A result, mail or a reminder, behind a bar in its sender's colour."""
 
-    def __init__(self, message: CustomMessage) -> None:
+    def __init__(self, message: m.CustomMessage) -> None:
         self.message = message
         self.sender = str((message.details or {}).get("from", ""))
         self._node: Node | None = None
 
     def texts(self) -> tuple[str, ...]:
-        return (text_of(self.message),)
+        return (m.text_of(self.message),)
 
     def state(self, view: View) -> object:
         if self.sender and not self._node:
@@ -146,7 +139,7 @@ class Told(Entry):
         return self._node is None
 
     def is_slow(self, context: DrawContext) -> bool:
-        return _is_slow(text_of(self.message)) and (context.unfolded or self.message.custom_type == "result")
+        return _is_slow(m.text_of(self.message)) and (context.unfolded or self.message.custom_type == "result")
 
     def node_at(self, row: int) -> int | None:
         return self._node.key if self._node and row == 0 else None
@@ -154,13 +147,13 @@ class Told(Entry):
     def draw(self, context: DrawContext) -> list[Line]:
         palette, node = context.palette, self._node
         colour = palette.role(node.role) if node else palette.faint
-        envelope = self.message.envelope or Envelope("")  # without one, all that the model read is shown
+        envelope = self.message.envelope or m.Envelope("")  # without one, all that the model read is shown
         label = envelope.label or self.message.custom_type
-        words = bounded(envelope.words or text_of(self.message).removeprefix(envelope.heading))
+        words = bounded(envelope.words or m.text_of(self.message).removeprefix(envelope.heading))
         head = [Segment(one_line(label), palette.muted)]
         if self.sender:
             name = one_line(node.name if node else self.sender)
-            about = " about " if envelope == FROM_LEGION else " from "
+            about = " about " if envelope == m.FROM_LEGION else " from "
             head += [Segment(about, palette.muted), Segment(name, colour + palette.bold)]
         if outcome := _outcome(envelope, node):
             status, word = outcome
@@ -172,13 +165,13 @@ class Told(Entry):
             body = folded(context, body if context.unfolded else [row for row in body if row], 3)
         else:
             body = excerpt(context, words, palette.text, context.inner, 4)
-            body += _attached(context, attachments_of(self.message))
+            body += _attached(context, m.attachments_of(self.message))
         bar = [Segment("┃ ", colour)]
         return hang(bar, [cut(head, context.inner), *body], bar)
 
 
 class Summary(Entry):
-    def __init__(self, message: CompactionSummary) -> None:
+    def __init__(self, message: m.CompactionSummary) -> None:
         self.message = message
 
     def texts(self) -> tuple[str, ...]:

@@ -46,9 +46,8 @@ class AgentHeader(Canvas):
         if mr := self.view.mrs.get(node.key):
             rows.append([Segment(f"MR {mr.status_text}  ", palette.status(mr.status).style), *grade_line(palette, mr)])
         rows += [[Segment(f"! {one_line(note)}", palette.warning)] for note in conflict_notes(node.conflicts[:2])]
-        return [
-            styled([space(1), Segment("┃ ", colour), *pad(row, width - 2), space(1)], palette.surface) for row in rows
-        ]
+        bar = [space(1), Segment("┃ ", colour)]
+        return [styled([*bar, *pad(row, width - 2), space(1)], palette.surface) for row in rows]
 
     def _facts(self, node: Node, width: int) -> Line:
         palette, dot = self.palette, Segment(" · ", self.palette.faint)
@@ -60,9 +59,8 @@ class AgentHeader(Canvas):
         right, model = join(spent, dot), model_of(node)
         if len(backend) + len(model) + width_of(right) + 5 > width:
             model = model.partition("/")[2]
-        return spread(
-            join(([Segment(one_line(fact), palette.muted)] for fact in (backend, model) if fact), dot), right, width
-        )
+        left = join(([Segment(one_line(fact), palette.muted)] for fact in (backend, model) if fact), dot)
+        return spread(left, right, width)
 
 
 def nothing_yet(palette: Palette, width: int, height: int) -> list[Line]:

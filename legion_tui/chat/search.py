@@ -10,20 +10,15 @@ from legion_tui.render.palette import Palette
 class Search:
     """What is looked for, in any letter case, and which match is the present one. Its entry is unfolded meanwhile."""
 
-    def __init__(self) -> None:
-        self.query = ""
-        self._counts: list[tuple[Entry, int]] = []  # of the entries that match, the newest first
-        self.total = 0
-        self.at = 0  # how many matches are newer than the present one
-        self._opened: tuple[Entry, bool] | None = None  # and how it was flipped before
-        self.sought: tuple[Entry, int] | None = None  # an entry, and which of its matches, until that is in sight
+    _opened: tuple[Entry, bool] | None = None  # and how it was flipped before
+    sought: tuple[Entry, int] | None = None  # an entry, and which of its matches, until that is in sight
 
     def look(self, query: str, entries: list[Entry], unfolded: bool) -> None:
         self.query = query = query.lower()
         counts = ((entry, entry.lowered().count(query)) for entry in reversed(entries)) if query.strip() else ()
-        self._counts = [(entry, count) for entry, count in counts if count]
+        self._counts = [(entry, count) for entry, count in counts if count]  # the newest first
         self.total = sum(count for _, count in self._counts)
-        self.at = 0
+        self.at = 0  # how many matches are newer than the present one
         self.step(0, unfolded)
 
     def step(self, older: int, unfolded: bool) -> None:

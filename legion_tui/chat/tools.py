@@ -21,6 +21,8 @@ _PERSONAS = ("persona_consult", "persona_roundtable")
 
 
 class Call(Entry):
+    """It changes in place as the call runs and ends."""
+
     def __init__(self, call: ToolCall) -> None:
         self.tight = call.name not in _PERSONAS
         self.name, self.arguments = call.name, call.arguments
@@ -104,9 +106,8 @@ def output(call: Call, context: DrawContext) -> list[Line]:
     if not call.output.strip() or not (context.unfolded or call.failed or call.running):
         return []
     style = palette.error if call.failed else palette.muted
-    return _barred(
-        context, excerpt(context, call.output, style, context.inner - 2, 3, end=call.running or call.name == "bash")
-    )
+    shows_end = call.running or call.name == "bash"
+    return _barred(context, excerpt(context, call.output, style, context.inner - 2, 3, end=shows_end))
 
 
 def _barred(context: DrawContext, rows: list[Line]) -> list[Line]:
@@ -184,23 +185,18 @@ def launched(call: Call, context: DrawContext) -> list[Line]:
     action = [Segment(f"{one_line(action)} ", palette.muted)] if (action := call.argument("action")) else []
     if len(nodes) == 1:
         call.agent_rows = [nodes[0].key]
-        return [
-            head(call, context, action + who(nodes[0]), doing(context.view, palette, nodes[0])),
-            *output(call, context),
-        ]
+        first = head(call, context, action + who(nodes[0]), doing(context.view, palette, nodes[0]))
+        return [first, *output(call, context)]
     shown = nodes if context.unfolded or len(nodes) <= _FOLDED_AGENTS + 1 else nodes[:_FOLDED_AGENTS]
     call.agent_rows = [None, *(node.key for node in shown)]
     ended = [Segment(f"{sum(not node.live for node in nodes)} of {len(nodes)} ended", palette.faint)]
     rows = [head(call, context, [*action, Segment(plural(len(nodes), "agent"), palette.text)], ended)]
     for node in shown:
         branch = Segment("  ╰ " if node is nodes[-1] else "  ├ ", palette.border)
-        rows.append(
-            spread([branch, *who(node)], cut(doing(context.view, palette, node), context.width * 2 // 5), context.width)
-        )
-    if len(shown) < len(nodes):
-        rows.append(
-            [Segment("  ╰ ", palette.border), Segment(f"{len(nodes) - len(shown)} more · ctrl+o", palette.faint)]
-        )
+        work = cut(doing(context.view, palette, node), context.width * 2 // 5)
+        rows.append(spread([branch, *who(node)], work, context.width))
+    if hidden := len(nodes) - len(shown):
+        rows.append([Segment("  ╰ ", palette.border), Segment(f"{hidden} more · ctrl+o", palette.faint)])
     return rows + output(call, context)
 
 

@@ -29,6 +29,8 @@ Backdrop = Callable[[Palette, int, int], list[Line]]
 
 
 class Transcript(Canvas):
+    """Draws a feed's entries, which can be scrolled, folded, searched and selected."""
+
     DEFAULT_CSS = "Transcript { height: 1fr; }"
 
     def __init__(self, node: int, backdrop: Backdrop, way_back: str = "ctrl+end") -> None:
@@ -102,10 +104,8 @@ class Transcript(Canvas):
         return rows
 
     def _tag(self) -> Line:
-        palette = self.palette
-        return styled(
-            [Segment(f" ↓ {self._way_back} ", palette.title), Segment("latest ", palette.muted)], palette.surface
-        )
+        words = [Segment(f" ↓ {self._way_back} ", self.palette.title), Segment("latest ", self.palette.muted)]
+        return styled(words, self.palette.surface)
 
     def _rows(self, index: int) -> list[Line]:
         entry = self._entries[index]
@@ -125,9 +125,8 @@ class Transcript(Canvas):
     def _walk(self, start: Place, step: int) -> Iterator[Place]:
         """Forwards from `start`, or backwards from just before it."""
         first, row = start
-        for index in (
-            range(first, len(self._entries)) if step > 0 else range(min(first, len(self._entries) - 1), -1, -1)
-        ):
+        count = len(self._entries)
+        for index in range(first, count) if step > 0 else range(min(first, count - 1), -1, -1):
             rows = range(len(self._rows(index)))
             if index == first:
                 rows = rows[row:] if step > 0 else rows[:row]

@@ -250,9 +250,17 @@ def _drop(folder: Folder, name: str | None, place: Place) -> cmd.DropFromMr:
     return cmd.DropFromMr(name, patch.cuts(hunks))
 
 
+def try_mr(arguments: Namespace) -> int:
+    refuse_agents(os.getpid(), "That order")
+    mr = send(folder_named(arguments.session), cmd.ShowMr(arguments.name, seen=False)).mr
+    greet = complain if arguments.command else say  # a command's output is its own
+    return asyncio.run(alone.try_alone(working_directory(), mr, arguments.command, greet, complain))
+
+
 def gc(arguments: Namespace) -> None:
     doomed = folder_named(arguments.delete) if arguments.delete else None
     say("\n".join(asyncio.run(alone.tidy(working_directory(), doomed))) or "Nothing to remove.")
 
 
-RUN: dict[str, Run] = {"stop": stop, "pause": pause, "diff": diff, "undo": undo, "redo": redo, "mr": mr, "gc": gc}
+RUN: dict[str, Run] = {"stop": stop, "pause": pause, "diff": diff, "undo": undo, "redo": redo}
+RUN |= {"mr": mr, "try": try_mr, "gc": gc}

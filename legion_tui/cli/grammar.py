@@ -3,15 +3,16 @@
 import argparse
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 Argument = tuple[tuple[str, ...], dict[str, Any]]
 Run = Callable[[argparse.Namespace], int | None]  # carries a subcommand out, and gives its exit code
 
 
-class Subcommand(NamedTuple):
-    help: str
-    arguments: tuple[Argument, ...] = ()
+class Subcommand:
+    def __init__(self, help: str, *arguments: Argument) -> None:
+        self.help = help
+        self.arguments = arguments
 
 
 def argument(*names: str, **settings: Any) -> Argument:
@@ -96,140 +97,121 @@ SKIP_OVERLAPS = flag("--skip-overlaps", help="leave the files in which your late
 SUBCOMMANDS = {
     "demo": Subcommand(
         "watch a goal become a verified merge; needs no key",
-        (flag("--headless", help="no screen, at full speed"),),
+        flag("--headless", help="no screen, at full speed"),
     ),
     "attach": Subcommand(
         "open the app on a session, and resume nothing",
-        (ID, argument("--agent", metavar="NAME", help="open on this agent")),
+        ID,
+        argument("--agent", metavar="NAME", help="open on this agent"),
     ),
-    "acp": Subcommand("serve an editor, on the Agent Client Protocol", ENGINE),
-    "replay": Subcommand("play a session back", (ID,)),
+    "acp": Subcommand("serve an editor, on the Agent Client Protocol", *ENGINE),
+    "replay": Subcommand("play a session back", ID),
     "inbox": Subcommand(
         "show all that waits for you, in every session",
-        (
-            flag("--all", help="in every project"),
-            argument("--dismiss", metavar="ID", help="hide that session's failures, blocked tasks and pause"),
-            JSON,
-        ),
+        flag("--all", help="in every project"),
+        argument("--dismiss", metavar="ID", help="hide that session's failures, blocked tasks and pause"),
+        JSON,
     ),
-    "sessions": Subcommand("list the project's sessions", (flag("--all", help="the older ones too"), JSON)),
-    "status": Subcommand("show the tree, or one agent", (ANY_NAME, SESSION, JSON)),
-    "log": Subcommand("show launches, phases, mail, ends and merges", (SESSION, JSON)),
+    "sessions": Subcommand("list the project's sessions", flag("--all", help="the older ones too"), JSON),
+    "status": Subcommand("show the tree, or one agent", ANY_NAME, SESSION, JSON),
+    "log": Subcommand("show launches, phases, mail, ends and merges", SESSION, JSON),
     "stop": Subcommand(
         "stop an agent and its subtree, or all of them",
-        (ANY_NAME, flag("--force", help="skip the grace period"), SESSION),
+        ANY_NAME,
+        flag("--force", help="skip the grace period"),
+        SESSION,
     ),
-    "pause": Subcommand("pause the tree; `legion -c` resumes it", (SESSION,)),
+    "pause": Subcommand("pause the tree; `legion -c` resumes it", SESSION),
     "diff": Subcommand(
         "show what agents changed in your checkout, or one agent's work so far",
-        (ANY_NAME, flag("--turn", help="only the latest turn"), SESSION),
+        ANY_NAME,
+        flag("--turn", help="only the latest turn"),
+        SESSION,
     ),
-    "undo": Subcommand("put the files back as they were before the last turn", (SKIP_OVERLAPS, UNSURE_TOO)),
-    "redo": Subcommand("take back the last undo", (SKIP_OVERLAPS,)),
-    "path": Subcommand("print an agent's working directory", (NAME, SESSION)),
+    "undo": Subcommand("put the files back as they were before the last turn", SKIP_OVERLAPS, UNSURE_TOO),
+    "redo": Subcommand("take back the last undo", SKIP_OVERLAPS),
+    "path": Subcommand("print an agent's working directory", NAME, SESSION),
     "mr": Subcommand(
         "list, read, comment on, change and decide merge requests",
-        (
-            argument("action", choices=MR_ACTIONS, nargs="?", default="list"),
-            argument("name", metavar="NAME", nargs="?", help="its agent; NAME@COMMIT takes only that commit"),
-            argument(
-                "what",
-                metavar="WHAT",
-                nargs="?",
-                help="FILE[:LINES], a race's attempt, or a plan's commit",
-            ),
-            flag("--all", help="with merge: every one that is open for your branch"),
-            flag("--each", help="with publish: a pull request for each of a plan's tasks"),
-            argument(
-                "--with",
-                dest="with_commits",
-                metavar="COMMIT,…",
-                default="",
-                help="with publish: your unpushed commits that may go too",
-            ),
-            argument(
-                "-m",
-                "--message",
-                default="",
-                help="a comment, a commit message, or a note that sends the work back",
-            ),
-            SESSION,
-            JSON,
+        argument("action", choices=MR_ACTIONS, nargs="?", default="list"),
+        argument("name", metavar="NAME", nargs="?", help="its agent; NAME@COMMIT takes only that commit"),
+        argument("what", metavar="WHAT", nargs="?", help="FILE[:LINES], a race's attempt, or a plan's commit"),
+        flag("--all", help="with merge: every one that is open for your branch"),
+        flag("--each", help="with publish: a pull request for each of a plan's tasks"),
+        argument(
+            "--with",
+            dest="with_commits",
+            metavar="COMMIT,…",
+            default="",
+            help="with publish: your unpushed commits that may go too",
         ),
+        argument(
+            "-m",
+            "--message",
+            default="",
+            help="a comment, a commit message, or a note that sends the work back",
+        ),
+        SESSION,
+        JSON,
     ),
     "try": Subcommand(
         "open your shell, or run a command, in a ready copy of a merge request",
-        (
-            argument("name", metavar="NAME", nargs="?", help="its agent"),
-            argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="what to run in place of a shell"),
-            SESSION,
-        ),
+        argument("name", metavar="NAME", nargs="?", help="its agent"),
+        argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="what to run in place of a shell"),
+        SESSION,
     ),
     "check": Subcommand(
         "run the project's checks on your own work, and grade it",
-        (
-            argument("ref", metavar="REF", nargs="?", help="a branch to check, or a commit to check your work since"),
-            flag("--review", help="have a reviewer read it too"),
-            *TRUST,
-            JSON,
-        ),
+        argument("ref", metavar="REF", nargs="?", help="a branch to check, or a commit to check your work since"),
+        flag("--review", help="have a reviewer read it too"),
+        *TRUST,
+        JSON,
     ),
     "plan": Subcommand(
         "break a goal into tasks and run them to one merge request",
-        (
-            argument("goal", metavar="GOAL|FILE", nargs="*", help="a goal, or a file of tasks"),
-            flag("-y", "--yes", help="dispatch without asking"),
-            argument("--max-workers", type=int, metavar="N", help="how many tasks run at once; turns the ramp off"),
-            argument("--verify", metavar="CMD", action="append", default=[], help="a check for every task; repeatable"),
-            flag("--no-review", help="merge tasks without a reviewer"),
-            *RUN,
-        ),
+        argument("goal", metavar="GOAL|FILE", nargs="*", help="a goal, or a file of tasks"),
+        flag("-y", "--yes", help="dispatch without asking"),
+        argument("--max-workers", type=int, metavar="N", help="how many tasks run at once; turns the ramp off"),
+        argument("--verify", metavar="CMD", action="append", default=[], help="a check for every task; repeatable"),
+        flag("--no-review", help="merge tasks without a reviewer"),
+        *RUN,
     ),
-    "stats": Subcommand("show how each role and model has done in this project", (JSON,)),
-    "tasks": Subcommand("list the task board", (SESSION, JSON)),
-    "agents": Subcommand("list the roles", (*TRUST, JSON)),
-    "models": Subcommand("list the usable models", (*TRUST, JSON)),
+    "stats": Subcommand("show how each role and model has done in this project", JSON),
+    "tasks": Subcommand("list the task board", SESSION, JSON),
+    "agents": Subcommand("list the roles", *TRUST, JSON),
+    "models": Subcommand("list the usable models", *TRUST, JSON),
     "login": Subcommand(
         "sign in, to use your ChatGPT plan",
-        (flag("--other-account", help="not the account or workspace that signed in before"),),
+        flag("--other-account", help="not the account or workspace that signed in before"),
     ),
     "logout": Subcommand("sign out of ChatGPT"),
     "schema": Subcommand(
         "print the JSON Schema of a kind of file that you write",
-        (argument("kind", metavar="KIND", nargs="?", default="settings", choices=FILES, help=", ".join(FILES)),),
+        argument("kind", metavar="KIND", nargs="?", default="settings", choices=FILES, help=", ".join(FILES)),
     ),
     "doctor": Subcommand(
         "check the set-up, and say how to fix it",
-        (
-            argument(
-                "section", metavar="SECTION", nargs="?", type=str.lower, choices=SECTIONS, help=", ".join(SECTIONS)
-            ),
-            *TRUST,
-            JSON,
-        ),
+        argument("section", metavar="SECTION", nargs="?", type=str.lower, choices=SECTIONS, help=", ".join(SECTIONS)),
+        *TRUST,
+        JSON,
     ),
     "export": Subcommand(
         "write an agent's transcript as a Pi session file, or as a web page",
-        (
-            NAME,
-            argument(
-                "-o",
-                "--output",
-                metavar="FILE",
-                help="a name that ends in .html gets the page (default: standard output)",
-            ),
-            flag("--rewound", help="the conversation as it was before its latest rewind"),
-            SESSION,
+        NAME,
+        argument(
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="a name that ends in .html gets the page (default: standard output)",
         ),
+        flag("--rewound", help="the conversation as it was before its latest rewind"),
+        SESSION,
     ),
     "gc": Subcommand(
         "remove merged worktrees and old spill files",
-        (argument("--delete", metavar="ID", help="delete this session, its transcripts and its unmerged work"),),
+        argument("--delete", metavar="ID", help="delete this session, its transcripts and its unmerged work"),
     ),
-    "completion": Subcommand(
-        "print a shell's completion script",
-        (argument("shell", choices=("bash", "zsh", "fish")),),
-    ),
+    "completion": Subcommand("print a shell's completion script", argument("shell", choices=("bash", "zsh", "fish"))),
 }
 
 
@@ -237,11 +219,10 @@ def parse(words: list[str]) -> tuple[str | None, argparse.Namespace]:
     """The subcommand, if there is one, and the arguments."""
     name = words[0] if words and words[0] in SUBCOMMANDS else None
     words = words[bool(name) :]
-    if name == "try":  # the options after its command are that command's
+    # The options after the command to `try` are its own. And argparse forgets a `--` between its two passes.
+    if name == "try" or "--" in words:
         return name, parser_for(name).parse_args(words)
-    if "--" in words:  # argparse forgets it between the two passes that let options follow a prompt
-        return name, parser_for(name).parse_args(words)
-    return name, parser_for(name).parse_intermixed_args(words)
+    return name, parser_for(name).parse_intermixed_args(words)  # so that options may follow a prompt
 
 
 def parser_for(name: str | None) -> argparse.ArgumentParser:

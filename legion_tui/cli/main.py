@@ -64,22 +64,14 @@ def _function_for(name: str | None) -> Run:
             from legion_tui.cli import inbox
 
             return inbox.show_inbox
-        case "acp":
-            from legion_tui.cli import acp
-
-            return acp.acp
         case "sessions" | "status" | "log" | "path" | "stats":
             from legion_tui.cli import show
 
             return show.RUN[name]
-        case "stop" | "pause" | "diff" | "undo" | "redo" | "mr" | "gc":
+        case "stop" | "pause" | "diff" | "undo" | "redo" | "mr" | "try" | "gc":
             from legion_tui.cli import act
 
             return act.RUN[name]
-        case "try":
-            from legion_tui.cli import trying
-
-            return trying.try_mr
         case "check":
             from legion_tui.cli import grade
 

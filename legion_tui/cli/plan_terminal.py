@@ -70,6 +70,8 @@ async def _read_line() -> str:
 
 
 class PlanPrinter(Printer):
+    """Prints a line as each task moves on, and asks the plan's questions on the terminal."""
+
     again = "legion plan -c"
 
     def __init__(self, engine: "Local") -> None:

@@ -89,18 +89,16 @@ def log(arguments: Namespace) -> None:
         ids: dict[int | None, str] = {node.key: node.id for node in reader.records(Node)}
         history = reader.history()
     if arguments.json:
-        return say_json(
-            [
-                {"at": e.at, "node": ids[e.node], "kind": e.kind, "text": e.text, "other": ids.get(e.other)}
-                for e in history
-            ]
-        )
+        entries = [
+            {"at": e.at, "node": ids[e.node], "kind": e.kind, "text": e.text, "other": ids.get(e.other)}
+            for e in history
+        ]
+        return say_json(entries)
     rows = []
     for entry in history:
+        at = time.strftime("%b %d %H:%M:%S", time.localtime(entry.at))
         to = f"to {ids[entry.other]}: " if entry.kind == "mail" else ""
-        rows.append(
-            (time.strftime("%b %d %H:%M:%S", time.localtime(entry.at)), ids[entry.node], entry.kind, to + entry.text)
-        )
+        rows.append((at, ids[entry.node], entry.kind, to + entry.text))
     return say_table(rows, "Nothing has been launched in this session.")
 
 
@@ -120,9 +118,8 @@ def stats(arguments: Namespace) -> None:
 def path(arguments: Namespace) -> None:
     node = find_node(folder_named(arguments.session).view().nodes.values(), arguments.name)
     if not os.path.isdir(node.cwd):
-        raise Refusal(
-            "NOT_FOUND", f"{node.id} has no working directory: its work is merged or deleted, or has not begun."
-        )
+        why = "its work is merged or deleted, or has not begun"
+        raise Refusal("NOT_FOUND", f"{node.id} has no working directory: {why}.")
     say(node.cwd)
 
 
@@ -161,9 +158,7 @@ def list_mrs(arguments: Namespace) -> None:
 def other_mrs() -> list[str]:
     """Commands take the latest session, which each `legion -p` replaces."""
     earlier = (summary for summary in latest_sessions()[0][1:] if summary.open_mrs)
-    return [
-        f"An earlier session has {plural(one.open_mrs, 'MR')}: legion mr list --session {one.id}" for one in earlier
-    ]
+    return [f"An earlier session has {plural(s.open_mrs, 'MR')}: legion mr list --session {s.id}" for s in earlier]
 
 
 RUN: dict[str, Run] = {"sessions": sessions, "status": status, "log": log, "path": path, "stats": stats}

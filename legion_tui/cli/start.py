@@ -1,6 +1,7 @@
 """Opening a session: in the app, with no screen, or for another program."""
 
 import gc
+import os
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -11,6 +12,7 @@ from legion_core.ledger import sessions
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.options import Options
 from legion_core.protocol.slash import ABOUT_A_SESSION, split_slash
+from legion_tui import __version__
 from legion_tui.cli.grammar import SUBCOMMANDS, Run
 from legion_tui.cli.options import folder_named, options_from, working_directory
 from legion_tui.cli.output import at_terminal, say
@@ -137,4 +139,13 @@ def replay(arguments: Namespace) -> int:
     return run(timeline, lambda name: send(folder, ShowMr(name)))
 
 
-RUN: dict[str, Run] = {"attach": attach, "replay": replay}
+def acp(arguments: Namespace) -> None:
+    if sys.stdin.isatty() or os.path.isfile("/dev/stdin"):
+        raise BadSetup("An editor runs this, and speaks to it through pipes. Name it there as a custom agent.")
+    options = options_from(arguments, interactive=True)
+    from legion_core.servers.acp.agent import serve
+
+    serve(options, __version__)
+
+
+RUN: dict[str, Run] = {"attach": attach, "replay": replay, "acp": acp}

@@ -1,11 +1,9 @@
 """Whether to dispatch a plan, asked under its graph."""
 
-from collections.abc import Callable
-
 from rich.segment import Segment
 from rich.style import Style
 
-from legion_core.protocol.records import Fact, GraphRow, Question, TaskSpec
+from legion_core.protocol.records import Fact, GraphRow, TaskSpec
 from legion_tui.dialogs.dialog import SCROLLING
 from legion_tui.dialogs.note import Note
 from legion_tui.dialogs.question import AskedToChoose
@@ -46,11 +44,8 @@ def _fact_rows(palette: Palette, fact: Fact, width: int) -> list[Line]:
 
 def _spec_rows(palette: Palette, task: TaskSpec, width: int) -> list[Line]:
     title = [Segment(f"{one_line(task.key)}  ", palette.info), Segment(one_line(task.title), palette.strong)]
-    return [
-        [],
-        *wrap(title + _revision(palette, task.revision), width),
-        *hang([space(2)], paragraph(task.spec, palette.muted, width - 2)),
-    ]
+    spec = hang([space(2)], paragraph(task.spec, palette.muted, width - 2))
+    return [[], *wrap(title + _revision(palette, task.revision), width), *spec]
 
 
 class Checkpoint(AskedToChoose):
@@ -58,16 +53,12 @@ class Checkpoint(AskedToChoose):
 
     WIDTH = 84
     EXTRA = ("revise",)
+    BY_INITIAL = True
     DEFAULT_CSS = "Checkpoint Menu { display: none; }"  # its choices are drawn side by side
     BINDINGS = [*SCROLLING, ("left", "menu('cursor_up')"), ("right", "menu('cursor_down')")]
 
-    def __init__(self, question: Question, send: Callable[[str], object]) -> None:
-        super().__init__(question, send)
-        self._change = ""
-        self._specs: tuple[object, list[Line]] = None, []  # as laid out for a palette and a width
-
-    def letters(self) -> str:
-        return "".join(choice[0] for choice in self.choices)
+    _change = ""
+    _specs: tuple[object, list[Line]] = None, []  # as laid out for a palette and a width
 
     def choose(self, index: int) -> None:
         if index < len(self.question.choices):
@@ -132,7 +123,6 @@ class Checkpoint(AskedToChoose):
         for index, (key, label) in enumerate(zip(self.keys, self.choices, strict=True)):
             here = index == self.menu.highlighted
             ink = (palette.cursor if here else palette.text + palette.surface) + Style(meta={"option": index})
-            buttons.append(
-                [Segment(f" {key} ", ink + (palette.bold if here else palette.title)), Segment(f"{label} ", ink)]
-            )
+            letter = Segment(f" {key} ", ink + (palette.bold if here else palette.title))
+            buttons.append([letter, Segment(f"{label} ", ink)])
         return join(buttons, space(2))

@@ -1,6 +1,7 @@
 """Dialogs that hold a list, which is Textual's `OptionList`."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from rich.segment import Segment
 from textual import events, on
@@ -65,11 +66,15 @@ class ListDialog(Dialog):
 
     BINDINGS = [("up,shift+tab,ctrl+p", "menu('cursor_up')"), ("down,tab,ctrl+n", "menu('cursor_down')")]
 
-    def __init__(self, heading: str, text: str = "") -> None:
-        super().__init__(heading, text)
-        self.menu = Menu(compact=True)
-        self._options: list[Option] = []
-        self._filled_in: Palette | None = None
+    _options: tuple[Option, ...] = ()
+    _filled_in: Palette | None = None
+
+    @cached_property
+    def menu(self) -> Menu:
+        return Menu(compact=True)
+
+    def parts(self) -> ComposeResult:
+        yield from (*super().parts(), self.menu)
 
     def row(self, index: int, width: int) -> Line:
         raise NotImplementedError
@@ -78,7 +83,7 @@ class ListDialog(Dialog):
         raise NotImplementedError
 
     def fill(self, count: int, at: int | None) -> None:
-        self._options += [Option(_Row(self, index)) for index in range(len(self._options), count)]
+        self._options += tuple(Option(_Row(self, index)) for index in range(len(self._options), count))
         self.menu.set_options(self._options[:count])
         self.menu.highlighted = at
         self._filled_in = self.palette
@@ -126,9 +131,6 @@ class Choices(ListDialog):
         keyed = zip(self.keys.ljust(len(items)), items, strict=True)
         self.items = [Item(f"{key}  {item.value}", item.detail) for key, item in keyed]
         self.fill(len(items), at)
-
-    def parts(self) -> ComposeResult:
-        yield from (*super().parts(), self.menu)
 
     def body(self, width: int, height: int) -> list[Line]:
         self.menu.styles.height = room = min(len(self.items), max(1, height - 3))

@@ -84,6 +84,8 @@ _KEY_COLUMN, _COMMAND_COLUMN = 11, 21
 
 
 class HelpDialog(Dialog):
+    """Groups of keys, two abreast where there is room, and then the commands."""
+
     WIDTH = 100
     HEADING = "Help"
     GROUPS: Mapping[str, Hints] = KEYS

@@ -3,17 +3,16 @@
 from collections.abc import Callable, Sequence
 
 from rich.segment import Segment
-from textual.app import ComposeResult
 
 from legion_tui.dialogs.choices import ListDialog
 from legion_tui.dialogs.field import Field
 from legion_tui.render.fuzzy import rank
-from legion_tui.render.lines import Hints, Line
+from legion_tui.render.lines import Line
 from legion_tui.render.menu import Item, menu_row, names_width
 from legion_tui.widgets.line_input import LineInput
 
 
-class Picker(Field, ListDialog):
+class Picker(ListDialog, Field):
     """`done` is given the value of the item that is chosen. The cursor starts on `at`."""
 
     WIDTH = 84
@@ -28,12 +27,6 @@ class Picker(Field, ListDialog):
         super().__init__(heading, text, done, LineInput(placeholder="Type to filter", longest=200))
         self.items = items
         self._show(list(items), next((index for index, item in enumerate(items) if item.value == at), 0))
-
-    def parts(self) -> ComposeResult:
-        yield from (*super().parts(), self.menu)
-
-    def hints(self) -> Hints:
-        return ListDialog.hints(self)
 
     def corner(self) -> Line:
         return [Segment(f"{len(self.found)} of {len(self.items)}", self.palette.faint)] if self.line.value else []
@@ -71,9 +64,6 @@ class Picker(Field, ListDialog):
 
     def action_page(self, step: int) -> None:
         self.step(step * max(1, self.menu.size.height))
-
-    def action_accept(self) -> None:
-        self.choose(self.menu.highlighted or 0)
 
     def choose(self, index: int) -> None:
         if self.found:

@@ -59,7 +59,10 @@ class Asked(InterruptingDialog):
 
 
 class AskedToChoose(Asked, InterruptingChoices):
+    """The choices are numbered, unless they are yes and no, or `BY_INITIAL` is set."""
+
     EXTRA: tuple[str, ...] = ()  # choices of the dialog's own, after the question's
+    BY_INITIAL = False
 
     def __init__(self, question: Question, send: Callable[[str], object]) -> None:
         self.question = question
@@ -67,11 +70,10 @@ class AskedToChoose(Asked, InterruptingChoices):
         self.choices = choices = (*question.choices, *self.EXTRA)
         items = [Item(*pair) for pair in zip_longest(choices, question.meanings, fillvalue="")]
         at = choices.index(question.default) if question.default in choices else None
-        super().__init__(*_heading_and_text(question), items, lambda n: self.answer(choices[n]), self.letters(), at)
-
-    def letters(self) -> str:
-        """The key of each choice. Without any, they are numbered."""
-        return "yn" if [choice.lower() for choice in self.question.choices] == ["yes", "no"] else ""
+        keys = "".join(choice[0] for choice in choices) if self.BY_INITIAL else ""
+        if [choice.lower() for choice in choices] == ["yes", "no"]:
+            keys = "yn"
+        super().__init__(*_heading_and_text(question), items, lambda n: self.answer(choices[n]), keys, at)
 
     def answers(self) -> Hints:
         return [*super().answers(), self.way_out]

@@ -55,7 +55,7 @@ class SettingsDialog(ListDialog):
         return max(4, (self.room.width - _NAMES) // len(LAYERS))
 
     def parts(self) -> ComposeResult:
-        yield from (*super().parts(), self.menu, Words(self._note))
+        yield from (*super().parts(), Words(self._note))
 
     def on_mount(self) -> None:
         self.run_worker(self._change())

@@ -59,10 +59,9 @@ def _ask_key(app: Host, provider: Builtin) -> Dialog:
         setup.save_key(provider.id, key)
         return _ask_model(app, provider)
 
-    text = (
-        f"Paste your API key. It is kept in auth.json, which only you can read, and is sent only to {provider.label}."
-    )
-    return Field(f"{provider.label} key", text, save, LineInput(secret=True))
+    name = provider.label
+    text = f"Paste your API key. It is kept in auth.json, which only you can read, and is sent only to {name}."
+    return Field(f"{name} key", text, save, LineInput(secret=True))
 
 
 def _ask_model(app: Host, provider: Builtin) -> Dialog:

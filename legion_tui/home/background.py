@@ -36,6 +36,8 @@ async def output_of(app: Host, key: str, most: int) -> str | None:
 
 
 class Background(Canvas):
+    """It asks the engine for output only while something runs."""
+
     FITS = True
 
     def __init__(self) -> None:
@@ -59,9 +61,8 @@ class Background(Canvas):
             more = len(self.view.background) - len(shown)
             offer = f"{more} more" if more else "output, stop" if width >= 100 else "open"
             keys = [("ctrl+t", offer)] if command is shown[-1] else []
-            row = spread(
-                [*title(self.view, palette, command, width // 4), last], key_hints(palette, keys, 24), width - 2
-            )
+            left = [*title(self.view, palette, command, width // 4), last]
+            row = spread(left, key_hints(palette, keys, 24), width - 2)
             rows.append([space(1), *linked([row], 0, self.app.options.cwd)])
         return rows
 

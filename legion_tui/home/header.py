@@ -19,6 +19,8 @@ from legion_tui.widgets.canvas import Canvas
 
 
 class Header(Canvas):
+    """It says as much as fits, and a click on a fact opens the screen that says more."""
+
     FITS = True
     _edges: Sequence[tuple[int, str]] = ()  # where each fact begins, and the command that a click on it runs
 

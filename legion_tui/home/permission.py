@@ -34,9 +34,7 @@ def _rows(shown: Shown, palette: Palette, width: int) -> list[Line]:
 
 class AskedToPermit(AskedToChoose):
     WIDTH = 92
-
-    def letters(self) -> str:
-        return "".join(choice[0] for choice in self.question.choices)
+    BY_INITIAL = True
 
     def passage(self, width: int, room: int) -> list[Line]:
         assert self.question.shown

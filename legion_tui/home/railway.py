@@ -97,17 +97,16 @@ def draw_labels(view: View, palette: Palette, lanes: list[Node], now: float, roo
             fit(duration(seconds), digits, right=True)
             for seconds in (until - (node.started or until), until - node.created, quiet)
         )
-        labels.append(
-            [
-                Segment(f" {fit(node.name, names)}  ", palette.role(node.role) + palette.bold),
-                Segment(f"{fit(node.role, roles)} · {task} / {life} · ", palette.faint),
-                Segment(silence, palette.warning if quiet >= _QUIET and node.status == "running" else palette.faint),
-            ]
-        )
+        name = Segment(f" {fit(node.name, names)}  ", palette.role(node.role) + palette.bold)
+        clocks = Segment(f"{fit(node.role, roles)} · {task} / {life} · ", palette.faint)
+        ink = palette.warning if quiet >= _QUIET and node.status == "running" else palette.faint
+        labels.append([name, clocks, Segment(silence, ink)])
     return labels
 
 
 class Railway(Canvas):
+    """Shows while any agent is live. A click on a lane opens its agent."""
+
     FITS = True
     _shown: tuple[int, ...] = ()
 

@@ -17,6 +17,8 @@ _NEEDS_UNCOMMITTED = "! Needs your uncommitted work: commit that and merge, or a
 
 
 class Waiting(Canvas):
+    """A click on a row runs the command that deals with it."""
+
     FITS = True
     _commands: Sequence[str] = ()  # what a click on each row runs
 
@@ -25,8 +27,8 @@ class Waiting(Canvas):
         rows = [(row, "/tasks") for row in self._progress(width - 2)] if self.view.tasks else []
         for mr in awaiting_user(self.view)[:1]:
             rows += [(self._merge_request(mr, width - 2), "/mr"), (self._assurance(mr, width - 2), "/mr")]
-        if any(mr.needs_uncommitted for mr in awaiting_user(self.view)[:1]):
-            rows += [([space(2), *row], "/mr") for row in paragraph(_NEEDS_UNCOMMITTED, palette.warning, width - 4)]
+            if mr.needs_uncommitted:
+                rows += [([space(2), *row], "/mr") for row in paragraph(_NEEDS_UNCOMMITTED, palette.warning, width - 4)]
         if session and is_paused(self.view):
             cure = ("/budget USD", "raises it") if session.paused == "cost" else ("/resume", "goes on")
             paused = [Segment(f"‖ Paused{_PAUSES.get(session.paused or '', '')}", palette.warning)]

@@ -6,7 +6,7 @@ from rich.segment import Segment
 from legion_core.protocol.board import TASK_ENDS, Task
 from legion_core.protocol.describe import awaits_commit, plural
 from legion_core.protocol.describe_task import waits_for
-from legion_tui.render.lines import Line, cut, hang, join, pad, paragraph, space, spread, wrap
+from legion_tui.render.lines import Line, cut, hang, join, pad, paragraph, space, spaced, spread, wrap
 from legion_tui.render.text import clip, fit, money, one_line, tokens
 from legion_tui.state.board import TROUBLES, estimate, holder, mark, next_step, stage
 from legion_tui.state.status import doing, grade_line
@@ -114,11 +114,9 @@ class TaskSheet(Sheet[Task]):
         if task.reason:
             head += paragraph(task.reason, mark(palette, word).style or palette.text, width)
         head += [row for words in next_step(task, self.view.tasks) for row in paragraph(words, palette.text, width)]
-        facts = [
-            row
-            for label, rows in self._facts(task).items()
-            for row in hang([Segment(fit(label, _LABEL), palette.faint)], (cut(row, width - _LABEL) for row in rows))
-        ]
+        facts = []
+        for label, rows in self._facts(task).items():
+            facts += hang([Segment(fit(label, _LABEL), palette.faint)], (cut(row, width - _LABEL) for row in rows))
         parts = [head, facts]
         if task.spec.strip() != task.title:
             parts.append(paragraph(task.spec[:_LONGEST_TEXT].strip(), palette.muted, width))
@@ -130,8 +128,7 @@ class TaskSheet(Sheet[Task]):
             if text:
                 rows = paragraph(text[:_LONGEST_TEXT], palette.muted, width)
                 parts.append([[Segment(label, palette.faint)], *rows])
-        gap: list[Line] = [[]] if self.size.height > 12 else []
-        return [row for part in parts if part for row in (*gap, *part)][len(gap) :]
+        return spaced(parts) if self.size.height > 12 else [row for part in parts for row in part]
 
     def _facts(self, task: Task) -> dict[str, list[Line]]:
         view, palette, dot = self.view, self.palette, Segment(" · ", self.palette.faint)
@@ -162,12 +159,8 @@ class TaskSheet(Sheet[Task]):
 
     def _links(self, keys: list[str]) -> list[Line]:
         palette, board = self.palette, self.view.tasks
-        rows = [
-            [
-                mark(palette, stage(board[key], board)),
-                Segment(f" {one_line(key)} ", palette.faint),
-                Segment(one_line(board[key].title, 200), palette.muted),
-            ]
-            for key in keys[:_MOST_LINKS]
-        ]
+        rows = []
+        for key in keys[:_MOST_LINKS]:
+            title = Segment(one_line(board[key].title, 200), palette.muted)
+            rows.append([mark(palette, stage(board[key], board)), Segment(f" {one_line(key)} ", palette.faint), title])
         return rows + ([[Segment(f"… {len(keys) - len(rows):,} more", palette.faint)]] if keys[len(rows) :] else [])

@@ -75,7 +75,7 @@ class Buffer:
         self.cursor = place
         self._run = ""
 
-    def press(self, key: str, character: str | None) -> bool:
+    def press(self, key: str, character: str = "") -> bool:
         """Whether the key was one that edits or moves."""
         if key in ("left", "right") and self.selection:
             self.move(self.selection.start if key == "left" else self.selection.stop)
@@ -94,7 +94,7 @@ class Buffer:
             self._go_back(self._undone, self._earlier)
         elif key == "ctrl+y":
             self.insert(self._killed)
-        elif character and character >= " " and character != "\x7f" and not key.startswith(("alt+", "ctrl+")):
+        elif character:
             self.insert(character, run="typing")
             if character == " ":
                 self._run = ""

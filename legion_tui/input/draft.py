@@ -33,6 +33,8 @@ def _breaks(line: str, width: int) -> list[int]:
 
 
 class Draft(Buffer):
+    """A buffer that wraps, holds long pastes behind tags, and steps through the history."""
+
     def __init__(self) -> None:
         super().__init__()
         self._pastes: dict[str, str] = {}  # by the tag that stands for each

@@ -22,7 +22,7 @@ from legion_tui.render.menu import menu, window
 from legion_tui.render.text import clip, duration, one_line
 from legion_tui.state.status import composing, root_is_busy
 from legion_tui.widgets.canvas import Canvas
-from legion_tui.widgets.keys import NEWLINES
+from legion_tui.widgets.keys import NEWLINES, typed_by
 from legion_tui.widgets.page import Page, confirmation
 
 SPIN = 0.125  # seconds a frame
@@ -67,7 +67,7 @@ class PromptBox(Canvas):
             self.draft.insert("\n")
         elif event.character == ":" and _COMPLETED.search(self.draft.text[: self.draft.cursor][-500:]):
             self.draft.replace(self.draft.cursor - 1, self.draft.cursor, ":")  # lines follow a file with no space
-        elif not self.draft.press(event.key, event.character):
+        elif not self.draft.press(event.key, typed_by(event)):
             return False
         self._complete()
         return True
@@ -102,7 +102,7 @@ class PromptBox(Canvas):
         self.app.copy_to_clipboard(text)
         self.app.say(f"{'Cut' if cut else 'Copied'} {plural(len(text), 'character')}.")
         if cut:
-            draft.press("delete", None)
+            draft.press("delete")
         draft.move(draft.cursor)
 
     def edit(self) -> None:
@@ -117,7 +117,7 @@ class PromptBox(Canvas):
 
     def put(self, text: str) -> None:
         """In the place of what is there, which undo brings back."""
-        self.draft.press("alt+a", None)
+        self.draft.press("alt+a")
         if len(text) > _LONGEST_SHOWN:
             self.draft.paste(text)
         else:
@@ -276,7 +276,8 @@ class PromptBox(Canvas):
         palette, page = self.palette, self.screen
         assert isinstance(page, Page)
         shell, idle = self.draft.text.startswith("!"), page.has_keys or self.app.screen is not page
-        body = hang([Segment("❯ ", palette.title)], self._text(max(1, min(10, height // 3)), idle))
+        text = self.draft.rows(palette, self._text_width, max(1, min(10, height // 3)), self._invitation(), idle)
+        body = hang([Segment("❯ ", palette.title)], text)
         items, most = self.completion.items if self.completion else [], max(1, min(8, height // 3))
         self._offered = window(len(items), self._chosen or 0, most)
         if self.completion:
@@ -291,9 +292,6 @@ class PromptBox(Canvas):
         corner = [Segment("shell", palette.warning)] if shell else self._mode()
         edge = palette.accent if page.pending else palette.border
         return [[space(1), *row] for row in box(palette, width - 2, body, self._status(), corner, foot, edge)]
-
-    def _text(self, most: int, idle: bool) -> list[Line]:
-        return self.draft.rows(self.palette, self._text_width, most, self._invitation(), idle)
 
     def _mode(self) -> Line:
         palette = self.palette

@@ -114,6 +114,11 @@ def join(parts: Iterable[Line], separator: Segment) -> Line:
     return [segment for part in parts if part for segment in (separator, *part)][1:]
 
 
+def spaced(blocks: Iterable[list[Line]]) -> list[Line]:
+    """The blocks that aren't empty, with a blank row between them."""
+    return [row for block in blocks if block for row in (NONE, *block)][1:]
+
+
 def spread(left: Line, right: Line, width: int) -> Line:
     """One at each end. The left is cut to make room."""
     right = cut(right, width)

@@ -5,10 +5,9 @@ from functools import lru_cache
 from rich.segment import Segment
 
 from legion_core.protocol.comments import Comment
-from legion_tui.render.lines import Line, cut, hang, join, paragraph
+from legion_tui.render.lines import Line, cut, hang, join, paragraph, spaced
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import clip, one_line, safe
-from legion_tui.review.evidence import spaced
 
 
 def proper(comments: list[Comment]) -> list[Comment]:

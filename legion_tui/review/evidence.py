@@ -20,6 +20,7 @@ from legion_tui.render.lines import (
     paragraph,
     rule,
     space,
+    spaced,
     spread,
     width_of,
     wrap,
@@ -54,10 +55,6 @@ def evidence_rows(palette: Palette, review: Review, width: int) -> list[Line]:
         _tests(palette, evidence, width) if width >= NARROW else [],
     ]
     return spaced(parts)
-
-
-def spaced(parts: list[list[Line]]) -> list[Line]:
-    return [row for part in parts if part for row in (NONE, *part)][1:]
 
 
 def section(palette: Palette, title: str, rows: list[Line], width: int, corner: Line = NONE) -> list[Line]:

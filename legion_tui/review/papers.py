@@ -14,11 +14,11 @@ from legion_core.protocol.describe_mr import verdict_text, whole_report
 from legion_core.protocol.fold import View
 from legion_core.protocol.patch_lines import Patch
 from legion_core.protocol.records import ACCEPTED, DECIDED, SENT_BACK, MergeRequest
-from legion_tui.render.lines import Line, chosen, cut, hang, join, paragraph, space, spread, width_of
+from legion_tui.render.lines import Line, chosen, cut, hang, join, paragraph, space, spaced, spread, width_of
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import clip, one_line
 from legion_tui.review.comments import all_comments, proper
-from legion_tui.review.evidence import WIDEST, evidence_rows, section, spaced
+from legion_tui.review.evidence import WIDEST, evidence_rows, section
 from legion_tui.review.patch import path_line, tally
 from legion_tui.review.race import race_rows
 from legion_tui.state.status import grade_badge, grade_line, review_marks

@@ -5,10 +5,10 @@ from rich.style import Style
 
 from legion_core.protocol.evidence import VERIFIED
 from legion_core.protocol.races import Attempt, Race, race_notes, race_table
-from legion_tui.render.lines import Line, cut, paragraph
+from legion_tui.render.lines import Line, cut, paragraph, spaced
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import clip, one_line
-from legion_tui.review.evidence import section, spaced
+from legion_tui.review.evidence import section
 
 _GAP = 2
 _SHORTEST_AUTHOR = 8

@@ -84,10 +84,8 @@ def context_use(palette: Palette, node: Node) -> Line:
     if not (node.context and node.context_window):
         return []
     share = node.context / node.context_window
-    return [
-        Segment("ctx ", palette.faint),
-        Segment(f"{share:.0%}", palette.warning if share >= NEAR else palette.muted),
-    ]
+    ink = palette.warning if share >= NEAR else palette.muted
+    return [Segment("ctx ", palette.faint), Segment(f"{share:.0%}", ink)]
 
 
 def model_of(node: Node) -> str:

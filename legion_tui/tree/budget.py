@@ -43,9 +43,8 @@ class Costs(Outline):
         self._costs = subtotals(children, lambda key: nodes[key].cost or 0)
         self._tokens = subtotals(children, lambda key: nodes[key].tokens)
         self._priced = subtotals(children, lambda key: nodes[key].cost is not None)
-        return {
-            key: sorted(keys, key=lambda key: (-self._costs[key], -self._tokens[key])) for key, keys in children.items()
-        }
+        ranks = {key: (-cost, -self._tokens[key]) for key, cost in self._costs.items()}
+        return {key: sorted(keys, key=lambda child: ranks[child]) for key, keys in children.items()}
 
     def headings(self, width: int) -> Line:
         words = fit("total", _TOTAL, right=True) + _figures(width, "own", "tokens", "share")

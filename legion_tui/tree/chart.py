@@ -78,22 +78,17 @@ class Chart(BusyPane):
         rate = sum(run.rates.values())
         counts = {"rate": rate, "avg": run.total / run.elapsed, "peak": max(run.peak, rate), "total": run.total}
         values = {name: tokens(count) for name, count in counts.items()} | {"cost": money(self.view.cost)}
-        return [
-            [Segment(f"{name} ", self.palette.faint), Segment(value, self.palette.strong)]
-            for name, value in values.items()
-        ]
+        palette = self.palette
+        return [[Segment(f"{name} ", palette.faint), Segment(value, palette.strong)] for name, value in values.items()]
 
     def _shares(self, run: Run) -> list[Line]:
         palette = self.palette
         shades = {role: SHADES[band % len(SHADES)] if palette.ansi else "■" for band, role in enumerate(run.bands)}
-        return [
-            [
-                Segment(f"{shades[role]} ", palette.role(role)),
-                Segment(clip(role, 16), palette.muted),
-                Segment(f" {share(run.totals[role], run.total)}", palette.faint),
-            ]
-            for role in sorted(run.bands, key=lambda role: -run.totals[role])
-        ]
+        legend = []
+        for role in sorted(run.bands, key=lambda role: -run.totals[role]):
+            name = [Segment(f"{shades[role]} ", palette.role(role)), Segment(clip(role, 16), palette.muted)]
+            legend.append([*name, Segment(f" {share(run.totals[role], run.total)}", palette.faint)])
+        return legend
 
     async def _selection(self, tally: Tally, run: Run, columns: int) -> tuple[list[float] | None, list[Line]]:
         """The selected agent's line, and its figures."""
@@ -110,7 +105,6 @@ class Chart(BusyPane):
         values = {"tok/s": tokens(run.rates.get(node.key, 0)), "tokens": tokens(output)}
         values["share"] = share(output, run.total)
         legend = [[sign, Segment(clip(node.name, 18), palette.role(node.role) + palette.bold)]]
-        legend += [
-            [Segment(value, palette.strong), Segment(f" {unit}", palette.faint)] for unit, value in values.items()
-        ]
+        for unit, value in values.items():
+            legend.append([Segment(value, palette.strong), Segment(f" {unit}", palette.faint)])
         return [rate * factor for rate in rates], legend

@@ -65,9 +65,8 @@ class Outline(ScrollPane):
         self._children = children
         self._guides = outline(children, self.folded) if nodes and (self.matches or not sought) else {}
         self._keys = list(self._guides)
-        self._widest = max(
-            (len(guide) + cell_len(nodes[key].name[:99]) for key, guide in self._guides.items()), default=0
-        )
+        widths = (len(guide) + cell_len(nodes[key].name[:99]) for key, guide in self._guides.items())
+        self._widest = max(widths, default=0)
         if self.cursor is None:
             self.cursor = first_child(self.view) or None
 
@@ -103,11 +102,10 @@ class Outline(ScrollPane):
             return []
         below = len(self._children.get(key, ()))
         style = palette.role(node.role) + (palette.bold if below else None)
+        fold = Segment("▸ " if key in self.folded else "▾ ", palette.muted)
         name = [
             Segment(self._guides[key], palette.border),
-            Segment("▸ " if key in self.folded else "▾ ", palette.muted)
-            if below
-            else Segment("─ " if key else "  ", palette.border),
+            fold if below else Segment("─ " if key else "  ", palette.border),
             Segment(clip(node.name, names), palette.faint if self.sought and key not in self.matches else style),
             Segment(" !" if node.conflicts else "", palette.warning),
             Segment(f" +{below}" if below and key in self.folded else "", palette.faint),
@@ -193,9 +191,8 @@ class Roster(Outline):
         return ("No agent matches", "Names, roles, states and tasks are searched.") if self.sought else self.nothing
 
     def headings(self, width: int) -> Line:
-        role, status, task, *figures = (
-            [Segment(word, self.palette.faint)] for word in ("role", "state", "doing", "time", "tokens", "cost")
-        )
+        words = ("role", "state", "doing", "time", "tokens", "cost")
+        role, status, task, *figures = ([Segment(word, self.palette.faint)] for word in words)
         return _table(width, role, status, task, figures)
 
     def columns(self, node: Node, width: int) -> Line:

@@ -64,7 +64,7 @@ def test_wrapping_loses_only_spaces(text, width):
 def test_deleting_takes_a_letter_with_its_marks():
     draft = Draft()
     draft.set("cafe\u0301")
-    draft.press("backspace", None)
+    draft.press("backspace")
     assert draft.text == "caf"
 
 

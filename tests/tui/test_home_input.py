@@ -50,7 +50,7 @@ def test_a_pastes_tag_is_one_character_to_every_key(keys, left):
     draft.set("a ")
     draft.paste(log)
     for key in keys.split():
-        draft.press(key, key if len(key) == 1 else None)
+        draft.press(key, key if len(key) == 1 else "")
     assert draft.take() == [left.replace("PASTE", log)]
 
 

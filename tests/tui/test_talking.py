@@ -41,7 +41,7 @@ from tests.tui.keys import enter, paste, press, sent
 def test_undo_and_selection(keys, left):
     draft = Draft()
     for key in [*"one two", *keys.split()]:
-        draft.press(key, key if len(key) == 1 else None)
+        draft.press(key, key if len(key) == 1 else "")
     assert draft.text == left
 
 
