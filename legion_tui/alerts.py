@@ -33,8 +33,7 @@ class Alerts:
 
     def update(self, typed_at: float) -> bool:
         """Whether something still waits for the user to stop typing."""
-        app = self.app
-        if not (session := app.view.session) or ROOT not in app.view.nodes:
+        if not (session := self.app.view.session) or ROOT not in self.app.view.nodes:
             return False
         if session.theme != self._theme:
             self._theme = session.theme
@@ -44,7 +43,7 @@ class Alerts:
             self._greet()
         if session.persona != self._persona:  # onboarding ends so, having made commands
             self._persona = session.persona
-            app.learn_slashes()
+            self.app.learn_slashes()
         self._ring()
         return self._interrupt(typed_at)
 

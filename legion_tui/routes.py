@@ -165,17 +165,16 @@ class Routes:
 
     def _open_waiting(self, one: Waiting, position: "Position") -> None:
         """Over the inbox, so that Esc leads back to it. A question opens by itself."""
-        app = self._app
         if one.kind == "paused" or (one.kind == "failure" and one.name == "root"):
             self._home.return_here()
-            if one.kind == "paused" and app.view.session:
-                self._lifecycle.switch(app.view.session.key)
+            if one.kind == "paused" and self._app.view.session:
+                self._lifecycle.switch(self._app.view.session.key)
             return
         self._open_inbox(position)
         if one.kind == "mr":
             self.follow("/mr", one.name)
         elif one.kind == "failure":
-            app.open_agent(one.name)
+            self._app.open_agent(one.name)
         elif one.kind == "task":
             from legion_tui.hub.tasks_tab import TasksTab
 

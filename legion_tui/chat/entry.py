@@ -88,7 +88,8 @@ class Entry:
     def collect(self) -> None:
         """Takes the rows that a thread has finished. Only here do they change unasked."""
         if self.laying_out and self.laying_out[1].done():
-            self._cache, self.laying_out = (self.laying_out[0], self.laying_out[1].result()), None
+            self._cache = (self.laying_out[0], self.laying_out[1].result())
+            self.laying_out = None
 
     def rows(self, context: DrawContext) -> list[Line]:
         context = DrawContext(context.view, context.palette, context.width, context.unfolded != self.flipped)
@@ -105,7 +106,8 @@ class Entry:
 
 def sketched(context: DrawContext, text: str) -> list[Line]:
     """Its lines as they are, cropped."""
-    indent, ink = space(GUTTER), context.palette.muted
+    indent = space(GUTTER)
+    ink = context.palette.muted
     return [[indent, Segment(line[: context.inner], ink)] for line in safe(bounded(text)).split("\n")]
 
 

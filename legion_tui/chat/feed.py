@@ -39,7 +39,8 @@ class Feed:
             return [*self.settled, *self.outbox]
         self.catch_up(conversation)
         for key, call in self._calls.items():
-            call.running, call.update = key in conversation.running, conversation.running.get(key)
+            call.running = key in conversation.running
+            call.update = conversation.running.get(key)
             call.now = int(now)
         return [*self.settled, *self._in_flight(conversation), *self.outbox]
 
@@ -54,8 +55,13 @@ class Feed:
                 self.outbox = unread if len(unread) < len(self.outbox) else unread[1:]
 
     def _start_over(self, conversation: Conversation) -> None:
-        self.conversation, self._read, self._calls, self.settled = conversation, 0, {}, []
-        skipped, notes, self._notes = conversation.skipped, self._notes, []
+        self.conversation = conversation
+        self._read = 0
+        self._calls = {}
+        self.settled = []
+        skipped = conversation.skipped
+        notes = self._notes
+        self._notes = []
         if skipped:
             self.settled.append(Note(f"{plural(skipped, 'older message')} not shown: `legion export` has them all."))
         length = skipped + len(conversation.messages)
@@ -73,7 +79,9 @@ class Feed:
         if isinstance(message, m.ToolResultMessage):
             if not (call := self._calls.pop(message.tool_call_id, None)):
                 self.settled.append(call := Call(m.ToolCall(message.tool_call_id, message.tool_name, {})))
-            call.result, call.running, call.update = message, False, None
+            call.result = message
+            call.running = False
+            call.update = None
         elif isinstance(message, m.AssistantMessage):
             self.settled += self._reply(message)
         elif isinstance(message, m.UserMessage):
@@ -105,7 +113,8 @@ class Feed:
             yield Note("The reply was cut off at the model's length limit.", "warning")
 
     def _in_flight(self, conversation: Conversation) -> Iterator[Entry]:
-        before, self._streaming = self._streaming, {}
+        before = self._streaming
+        self._streaming = {}
         for index, delta in conversation.streaming.items():
             entry = before[index][1] if index in before and before[index][0] is delta else _streamed(delta)
             self._streaming[index] = (delta, entry)

@@ -79,7 +79,8 @@ class Thought(Reply):
     tight = True
 
     def __init__(self, text: str, streaming: bool = False) -> None:
-        self.text, self.streaming = text, streaming
+        self.text = text
+        self.streaming = streaming
 
     def is_slow(self, context: DrawContext) -> bool:
         return context.unfolded and len(self.text) > LONG
@@ -145,7 +146,8 @@ class Told(Entry):
         return self._node.key if self._node and row == 0 else None
 
     def draw(self, context: DrawContext) -> list[Line]:
-        palette, node = context.palette, self._node
+        palette = context.palette
+        node = self._node
         colour = palette.role(node.role) if node else palette.faint
         envelope = self.message.envelope or m.Envelope("")  # without one, all that the model read is shown
         label = envelope.label or self.message.custom_type
@@ -181,11 +183,10 @@ class Summary(Entry):
         return context.unfolded and _is_slow(self.message.summary)
 
     def draw(self, context: DrawContext) -> list[Line]:
-        palette = context.palette
         head = [
-            Segment("▾ " if context.unfolded else "▸ ", palette.faint),
-            Segment("summary ", palette.muted),
-            Segment(f"of the {tokens(self.message.tokens_before)} tokens above", palette.faint),
+            Segment("▾ " if context.unfolded else "▸ ", context.palette.faint),
+            Segment("summary ", context.palette.muted),
+            Segment(f"of the {tokens(self.message.tokens_before)} tokens above", context.palette.faint),
         ]
         body = _markdown(self.message.summary, context) if context.unfolded else []
         return [cut(head, context.width), *hang([space(GUTTER)], body)]
@@ -195,7 +196,10 @@ class Note(Entry):
     """Legion's own words. `asked` is the line that they answer; it is `waiting` until they come."""
 
     def __init__(self, text: str, level: str = "info", asked: str = "", waiting: bool = False) -> None:
-        self.text, self.level, self.asked, self.waiting = text, level, asked, waiting
+        self.text = text
+        self.level = level
+        self.asked = asked
+        self.waiting = waiting
 
     def texts(self) -> tuple[str, ...]:
         return (self.asked, self.text)
@@ -210,9 +214,8 @@ class Note(Entry):
         return sketched(context, self.text)
 
     def draw(self, context: DrawContext) -> list[Line]:
-        palette = context.palette
-        looks = {"error": ("✗ ", palette.error), "warning": ("! ", palette.warning)}
-        glyph, style = looks.get(self.level, ("· ", palette.muted))
+        looks = {"error": ("✗ ", context.palette.error), "warning": ("! ", context.palette.warning)}
+        glyph, style = looks.get(self.level, ("· ", context.palette.muted))
         rows = paragraph(bounded(self.text).strip("\n"), style, context.inner) if self.text else []
         asked = Said(self.asked, waiting=self.waiting).draw(context) if self.asked else []
         return asked + hang([space(GUTTER) if asked and self.level == "info" else Segment(glyph, style)], rows)

@@ -30,10 +30,12 @@ class AgentHeader(Canvas):
         self.node = node
 
     def draw(self, width: int, height: int) -> list[Line]:
-        palette, width = self.palette, width - 2
+        palette = self.palette
+        width = width - 2
         if not (node := self.view.nodes.get(self.node)):
             return []
-        colour, above = palette.role(node.role), node.id.split(".")[1:-1]
+        colour = palette.role(node.role)
+        above = node.id.split(".")[1:-1]
         path = [Segment(one_line(" › ".join([*above, ""])) + " ", palette.faint)] if above and width > 70 else []
         who = [*path, Segment(one_line(node.name), colour + palette.bold), Segment(f"  {one_line(node.role)}", colour)]
         rows = [
@@ -50,13 +52,15 @@ class AgentHeader(Canvas):
         return [styled([*bar, *pad(row, width - 2), space(1)], palette.surface) for row in rows]
 
     def _facts(self, node: Node, width: int) -> Line:
-        palette, dot = self.palette, Segment(" · ", self.palette.faint)
+        palette = self.palette
+        dot = Segment(" · ", self.palette.faint)
         backend = node.spawn_mode + (f" on {node.host}" if node.host else "")
         age = duration((self.app.now() if node.live else node.ended or node.created) - node.created)
         spent = [context_use(palette, node), [Segment(money(node.cost), palette.text)]]
         if width > 70:
             spent[:0] = [[Segment(age, palette.muted)], [Segment(f"{tokens(node.tokens)} tokens", palette.muted)]]
-        right, model = join(spent, dot), model_of(node)
+        right = join(spent, dot)
+        model = model_of(node)
         if len(backend) + len(model) + width_of(right) + 5 > width:
             model = model.partition("/")[2]
         left = join(([Segment(one_line(fact), palette.muted)] for fact in (backend, model) if fact), dot)

@@ -12,7 +12,8 @@ from legion_tui.render.lines import Line, box, cut, hang, join, pad, space, spre
 from legion_tui.render.text import bounded, clip, duration, fit, money, one_line, tokens
 from legion_tui.state.status import doing
 
-_WIDEST, _FOLDED_ANSWER = 116, 8
+_WIDEST = 116
+_FOLDED_ANSWER = 8
 
 
 def persona_box(call: Call, context: DrawContext) -> list[Line]:
@@ -20,16 +21,20 @@ def persona_box(call: Call, context: DrawContext) -> list[Line]:
     call.agent_rows = []
     if not (found := box_of(call.details)) or not (nodes := call.nodes(context.view)):
         return titled("consultant", "question", "query")(call, context)
-    palette, width = context.palette, max(12, min(context.inner, _WIDEST))
+    palette = context.palette
+    width = max(12, min(context.inner, _WIDEST))
     if isinstance(found, Consult):
         name = Segment(one_line(found.consultant), palette.role(found.consultant) + palette.bold)
-        title, rows = [Segment("consult ", palette.muted), name], _consult(found, nodes[0], context, width - 4)
+        title = [Segment("consult ", palette.muted), name]
+        rows = _consult(found, nodes[0], context, width - 4)
         call.agent_rows = [nodes[0].key]
         facts = ["fresh context" if found.context == "fresh" else "forked context"]
     else:
-        title, facts = [Segment("round-table", palette.strong)], [plural(len(found.panel), "specialist")]
+        title = [Segment("round-table", palette.strong)]
+        facts = [plural(len(found.panel), "specialist")]
         seated = _roundtable(found, context, width - 4)
-        rows, call.agent_rows = [row for row, _ in seated], [None, *(key for _, key in seated)]
+        rows = [row for row, _ in seated]
+        call.agent_rows = [None, *(key for _, key in seated)]
     if call.result:
         rows += [[Segment("─" * (width - 4), palette.border)], *_outcome(call, context, width - 4)]
     live = not call.result and any(node.live for node in nodes)
@@ -73,7 +78,8 @@ def _activity(node: Node, context: DrawContext) -> Line:
 
 
 def _rounds(table: Roundtable, context: DrawContext, width: int) -> Line:
-    palette, present = context.palette, list(ROUNDS).index(table.round) + (table.state == "done")
+    palette = context.palette
+    present = list(ROUNDS).index(table.round) + (table.state == "done")
     steps = []
     for index, name in enumerate(ROUNDS):
         here = "failed" if table.state == "failed" else "running"
@@ -92,7 +98,8 @@ def _rounds(table: Roundtable, context: DrawContext, width: int) -> Line:
 
 def _roundtable(table: Roundtable, context: DrawContext, width: int) -> list[tuple[Line, int | None]]:
     """Each row, with the agent that a click on it opens."""
-    palette, nodes = context.palette, context.view.nodes
+    palette = context.palette
+    nodes = context.view.nodes
     head = [*excerpt(context, table.query, palette.strong, width, 2), _rounds(table, context, width)]
     rows: list[tuple[Line, int | None]] = [(row, None) for row in (*head, [])]
     panel = [(slot.name, slot.reason, nodes.get(slot.node)) for slot in table.panel]

@@ -15,7 +15,8 @@ _WORD = re.compile(r"[\w~/@-]+(?:[.:?=&#%+]+[\w~/@-]+)*")  # a path or an addres
 
 def split(row: Line, start: int, end: int) -> tuple[Line, Line, Line]:
     """Before, within and after those columns. Its margin is never within, and no wide character is cut in two."""
-    text, start = plain(row), max(start, GUTTER, last_mark(row)[0])
+    text = plain(row)
+    start = max(start, GUTTER, last_mark(row)[0])
     start, end = _edge(text, start, -1), _edge(text, max(start, end), 1)
     parts = [*Segment.divide(row, [start, end, width_of(row) + 1]), [], [], []]
     return parts[0], parts[1], parts[2]

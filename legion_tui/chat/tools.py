@@ -16,7 +16,9 @@ from legion_tui.render.lines import MARGIN, Line, cut, hang, space, spread
 from legion_tui.render.text import MAX_CHARACTERS, one_line
 from legion_tui.state.status import doing
 
-_FOLDED_DIFF, _FOLDED_AGENTS, _LONGEST_CODE = 12, 6, 1000  # rows
+_FOLDED_DIFF = 12  # rows
+_FOLDED_AGENTS = 6
+_LONGEST_CODE = 1000
 _PERSONAS = ("persona_consult", "persona_roundtable")
 
 
@@ -25,7 +27,8 @@ class Call(Entry):
 
     def __init__(self, call: ToolCall) -> None:
         self.tight = call.name not in _PERSONAS
-        self.name, self.arguments = call.name, call.arguments
+        self.name = call.name
+        self.arguments = call.arguments
         self.result: ToolResultMessage | None = None
         self.update: ToolUpdate | None = None
         self.running = False
@@ -102,10 +105,9 @@ def head(call: Call, context: DrawContext, subject: str | Line, outcome: Line | 
 
 def output(call: Call, context: DrawContext) -> list[Line]:
     """When folded, only a failure or the progress of a running call shows."""
-    palette = context.palette
     if not call.output.strip() or not (context.unfolded or call.failed or call.running):
         return []
-    style = palette.error if call.failed else palette.muted
+    style = context.palette.error if call.failed else context.palette.muted
     shows_end = call.running or call.name == "bash"
     return _barred(context, excerpt(context, call.output, style, context.inner - 2, 3, end=shows_end))
 
@@ -137,7 +139,8 @@ def shell(call: Call, context: DrawContext) -> list[Line]:
 def written(call: Call, context: DrawContext) -> list[Line]:
     if call.details.get("diff") or call.failed:
         return edited(call, context)
-    path, content = call.argument("path"), call.argument("content")
+    path = call.argument("path")
+    content = call.argument("content")
     size = [Segment(f"+{len(content.splitlines())}", context.palette.ok)] if content else []
     return [head(call, context, path, size), *_code(content, path.rpartition(".")[2], context)]
 
@@ -161,12 +164,12 @@ def edited(call: Call, context: DrawContext) -> list[Line]:
         return titled("path")(call, context)
     from legion_tui.chat.code import diff_lines, diff_rows, language_of
 
-    palette, path = context.palette, call.argument("path")
+    path = call.argument("path")
     lines = diff_lines(str(call.details["diff"]))
     added, removed = (sum(sign == wanted for sign, _, _ in lines) for wanted in "+-")
-    size = [Segment(f"+{added}", palette.ok), Segment(f" −{removed}" if removed else "", palette.error)]
+    size = [Segment(f"+{added}", context.palette.ok), Segment(f" −{removed}" if removed else "", context.palette.error)]
     keep = _LONGEST_CODE if context.unfolded else _FOLDED_DIFF + (len(lines) == _FOLDED_DIFF + 1)
-    rows = diff_rows(lines[:keep], language_of(path), palette, context.inner)
+    rows = diff_rows(lines[:keep], language_of(path), context.palette, context.inner)
     if len(lines) > keep:
         rows += _cut_short(context, len(lines) - keep) if context.unfolded else [more(context, len(lines) - keep)]
     return [head(call, context, path, size), *hang([space(GUTTER)], folded(context, rows, 2 * _FOLDED_DIFF))]
@@ -174,7 +177,8 @@ def edited(call: Call, context: DrawContext) -> list[Line]:
 
 def launched(call: Call, context: DrawContext) -> list[Line]:
     """Each agent of the call as it is now, not as it was then."""
-    palette, nodes = context.palette, call.nodes(context.view)
+    palette = context.palette
+    nodes = call.nodes(context.view)
     if not nodes:
         return titled("action", "name", "agent", "task")(call, context)
 

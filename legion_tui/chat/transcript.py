@@ -42,7 +42,8 @@ class Transcript(Canvas):
         self.reset()
 
     def reset(self) -> None:
-        self.feed, self.unfolded = Feed(self.node != ROOT), False
+        self.feed = Feed(self.node != ROOT)
+        self.unfolded = False
         self._top: Place | None = None  # None: follow the end
         self._entries: list[Entry] = []
         self._places: list[Place | None] = []  # of the rows on the screen
@@ -146,12 +147,15 @@ class Transcript(Canvas):
 
     def to_end(self) -> bool:
         """Also drops the selection. Whether that changed anything."""
-        moved, self._top, self._marked = bool(self._top or self._marked), None, None
+        moved = bool(self._top or self._marked)
+        self._top = None
+        self._marked = None
         self.redraw()
         return moved
 
     def toggle_folds(self) -> None:
-        self.unfolded, self._marked = not self.unfolded, None
+        self.unfolded = not self.unfolded
+        self._marked = None
         for entry in self._entries:
             entry.flipped = False
         self._top = self._top and (self._top[0], 0)
@@ -196,7 +200,8 @@ class Transcript(Canvas):
         return (place, min(max(0, event.x - 1), self.size.width)) if place else None
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
-        self._pressed, self._marked = self._point(event) if event.button == 1 else None, None
+        self._pressed = self._point(event) if event.button == 1 else None
+        self._marked = None
         self.capture_mouse()
         self.redraw()
 
@@ -210,13 +215,15 @@ class Transcript(Canvas):
 
     def on_mouse_up(self, event: events.MouseUp) -> None:
         self.release_mouse()
-        pressed, self._pressed = self._pressed, None
+        pressed = self._pressed
+        self._pressed = None
         if pressed and self._marked:
             self._copy_selection()
         elif self._top and event.y == self.size.height - 1 and event.x >= self.size.width - width_of(self._tag()):
             self.to_end()
         elif pressed and event.y < len(self._places) and (index := pressed[0][0]) < len(self._entries):
-            entry, row = self._entries[index], pressed[0][1] - (not self._joined(index))
+            entry = self._entries[index]
+            row = pressed[0][1] - (not self._joined(index))
             if row >= 0 and (node := entry.node_at(row)) is not None:
                 self.app.open_overlay(node)
             elif row >= 0:

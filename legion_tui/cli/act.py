@@ -198,7 +198,9 @@ def _mr(arguments: Namespace) -> None:
         from legion_tui.cli.show import list_mrs
 
         return list_mrs(arguments)
-    folder, name, agent = folder_named(arguments.session), arguments.name, os.environ.get("SSH_AUTH_SOCK")
+    folder = folder_named(arguments.session)
+    name = arguments.name
+    agent = os.environ.get("SSH_AUTH_SOCK")
     if arguments.action == "show":
         review = send(folder, cmd.ShowMr(name))
         return say_json(review) if arguments.json else say(review_text(review))

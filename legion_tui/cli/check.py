@@ -61,9 +61,12 @@ def models(arguments: Namespace) -> None:
     except BadSetup as error:  # the list is how one finds a better default
         complain(f"warning: {error}")
         default = None
-    listed, rows = [], []
+    listed = []
+    rows = []
     for model in catalog.usable():
-        chosen, window, price = bool(default and default[0].name == model.name), model.context_window, model.price
+        chosen = bool(default and default[0].name == model.name)
+        window = model.context_window
+        price = model.price
         listed.append(
             {"name": model.name, "provider": model.provider, "id": model.id, "api": model.api, "default": chosen}
             | {"contextWindow": window, "cost": price}

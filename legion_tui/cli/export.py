@@ -18,13 +18,15 @@ from legion_tui.cli.output import complain, put, say
 
 def export(arguments: Namespace) -> None:
     with reading(folder_named(arguments.session).ledger) as reader:
-        session, node = reader.records(Session)[0], find_node(reader.records(Node), arguments.name)
+        session = reader.records(Session)[0]
+        node = find_node(reader.records(Node), arguments.name)
         context_from = 0 if arguments.rewound else reader.context_from(node.key)
         delivered = [mr for mr in reader.records(MergeRequest) if node.key in (mr.key, mr.into)]
         messages = reader.before_rewind(node.key) if arguments.rewound else reader.messages(node.key)
         if not messages:
             raise Refusal("NOT_FOUND", f"{node.id} has {'not been rewound' if arguments.rewound else 'no transcript'}.")
-    name, wrote = arguments.output or "-", f"Wrote {plural(len(messages), 'message')} of {node.id}"
+    name = arguments.output or "-"
+    wrote = f"Wrote {plural(len(messages), 'message')} of {node.id}"
     if name.lower().endswith((".html", ".htm")):
         mrs = [f"{mr.status_text}, {mr_summary(mr)}" for mr in delivered]
         save(Path(name), page(f"{node.id}: {node.task or session.title}", messages, mrs))

@@ -57,7 +57,9 @@ async def _edit(path: str) -> str:
 
 async def _read_line() -> str:
     """Without a thread, which would outlive a signal or a `legion stop`."""
-    loop, ready, terminal = asyncio.get_running_loop(), asyncio.Event(), sys.stdin.fileno()
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
+    terminal = sys.stdin.fileno()
     loop.add_reader(terminal, ready.set)
     try:
         await ready.wait()
@@ -110,7 +112,8 @@ class PlanPrinter(Printer):
         return super().line_for(event)
 
     def _progress(self, task: Task) -> str | None:
-        before, self._seen[task.key] = self._seen.get(task.key), (task.status, task.rounds)
+        before = self._seen.get(task.key)
+        self._seen[task.key] = (task.status, task.rounds)
         if task.status == "pending" or before == self._seen[task.key] or not task.plan:
             return None
         what = {"in_progress": "sent back" if task.reason else "started", "in_review": "in review"}.get(task.status)

@@ -54,7 +54,8 @@ def session_row(summary: Summary) -> tuple[str, ...]:
 
 def status(arguments: Namespace) -> None:
     folder = folder_named(arguments.session)
-    view, pid = folder.view(), folder.engine_pid
+    view = folder.view()
+    pid = folder.engine_pid
     nodes = [find_node(view.nodes.values(), arguments.name)] if arguments.name else in_tree_order(view.nodes.values())
     if arguments.json:
         described = [_node_json(view, node) for node in nodes]

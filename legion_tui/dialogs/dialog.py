@@ -139,16 +139,15 @@ class Dialog(Page, inherit_bindings=False):
 
     def redraw(self) -> None:
         super().redraw()
-        palette = self.palette
         width = self.room.width + 4
         spare = max(0, self.app.size.width - width)
         self._ground.styles.width = width + (spare if spare < 24 else 4)  # slivers of the page would read as noise
         self._box.styles.width = width
         self._box.styles.padding = (int(self.app.size.height >= 20), 1)
-        title = cut([Segment(one_line(self.heading), palette.title)], width - 6)
+        title = cut([Segment(one_line(self.heading), self.palette.title)], width - 6)
         if (corner := self.corner()) and (gap := width - 8 - width_of(title + corner)) > 0:
-            title += [Segment(f" {'─' * gap} ", palette.focus), *corner]
-        if (edges := (title, key_hints(palette, self.hints(), width - 6))) != self._edges:
+            title += [Segment(f" {'─' * gap} ", self.palette.focus), *corner]
+        if (edges := (title, key_hints(self.palette, self.hints(), width - 6))) != self._edges:
             self._edges = edges
             self._box.border_title, self._box.border_subtitle = map(as_text, edges)
 

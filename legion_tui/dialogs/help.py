@@ -80,7 +80,8 @@ REVIEW_KEYS = {
         ("P", "Pick another attempt"),
     ),
 }
-_KEY_COLUMN, _COMMAND_COLUMN = 11, 21
+_KEY_COLUMN = 11
+_COMMAND_COLUMN = 21
 
 
 class HelpDialog(Dialog):
@@ -122,7 +123,8 @@ class HelpDialog(Dialog):
         ]
 
     def _commands(self, width: int) -> list[Line]:
-        palette, room = self.palette, width - _COMMAND_COLUMN
+        palette = self.palette
+        room = width - _COMMAND_COLUMN
         rows: list[Line] = [[Segment("Commands", palette.strong)]]
         for slash in self.app.slashes:
             about = [Segment(one_line(slash.help), palette.muted), Segment(f"  {one_line(slash.usage)}", palette.faint)]

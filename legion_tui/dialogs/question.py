@@ -40,9 +40,10 @@ class Asked(InterruptingDialog):
         return "esc", clip(self.question.default, 20) or "skip"
 
     def corner(self) -> Line:
-        palette, node, queued = self.palette, self.view.nodes.get(self.question.node), len(self.view.questions)
-        who = [Segment(clip(node.name, 24), palette.role(node.role))] if node and node.key != ROOT else []
-        return who + ([Segment(f"{' · ' if who else ''}1 of {queued}", palette.faint)] if queued > 1 else [])
+        node = self.view.nodes.get(self.question.node)
+        queued = len(self.view.questions)
+        who = [Segment(clip(node.name, 24), self.palette.role(node.role))] if node and node.key != ROOT else []
+        return who + ([Segment(f"{' · ' if who else ''}1 of {queued}", self.palette.faint)] if queued > 1 else [])
 
     def view_changed(self) -> None:
         if self.gone:

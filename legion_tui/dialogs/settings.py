@@ -115,12 +115,16 @@ class SettingsDialog(ListDialog):
 
     def row(self, index: int, width: int) -> Line:
         assert self.found
-        palette, layers, cell = self.palette, self.found, self._cell
-        key, here = SETTINGS[index].key, index == self.menu.highlighted
+        palette = self.palette
+        layers = self.found
+        cell = self._cell
+        key = SETTINGS[index].key
+        here = index == self.menu.highlighted
         row = [Segment("▌ " if here else "  ", palette.accent)]
         row.append(Segment(fit(key, _NAMES - 2), palette.strong if here else palette.text))
         for layer in LAYERS:
-            text, wins = shown(layers.value(layer, key)), layer == layers.origin(key)
+            text = shown(layers.value(layer, key))
+            wins = layer == layers.origin(key)
             sign = Segment(" ●", palette.faint if layer == "default" else palette.ok) if wins else Segment("  ")
             if layer == "project" and layers.unheeded(key):
                 sign = Segment(" !", palette.warning)

@@ -50,19 +50,18 @@ class Background(Canvas):
         return sorted(self.view.background.values(), key=lambda one: (one.node != ROOT, -one.started))[:MOST_ROWS]
 
     def draw(self, width: int, height: int) -> list[Line]:
-        palette = self.palette
         shown = self._shown()
         if shown and not self._is_polling:
             self._is_polling = True
             self.app.spawn(self._poll)
         rows = []
         for command in shown:
-            last = Segment(f"  {self._last_lines.get(command.key, '')}", palette.faint)
+            last = Segment(f"  {self._last_lines.get(command.key, '')}", self.palette.faint)
             more = len(self.view.background) - len(shown)
             offer = f"{more} more" if more else "output, stop" if width >= 100 else "open"
             keys = [("ctrl+t", offer)] if command is shown[-1] else []
-            left = [*title(self.view, palette, command, width // 4), last]
-            row = spread(left, key_hints(palette, keys, 24), width - 2)
+            left = [*title(self.view, self.palette, command, width // 4), last]
+            row = spread(left, key_hints(self.palette, keys, 24), width - 2)
             rows.append([space(1), *linked([row], 0, self.app.options.cwd)])
         return rows
 

@@ -25,10 +25,11 @@ class Header(Canvas):
     _edges: Sequence[tuple[int, str]] = ()  # where each fact begins, and the command that a click on it runs
 
     def draw(self, width: int, height: int) -> list[Line]:
-        palette, banner = self.palette, self.app.options.banner
+        banner = self.app.options.banner
         wrong = troubles(self.view)
         for detail in range(6, -1, -1):
-            facts, gap = _facts(self.view, palette, wrong, detail), space(3 if detail > 4 else 2)
+            facts = _facts(self.view, self.palette, wrong, detail)
+            gap = space(3 if detail > 4 else 2)
             left, right = self._place(detail), join((fact for fact, _ in facts), gap)
             if width_of(left + right) + 4 <= width:
                 break
@@ -36,8 +37,8 @@ class Header(Canvas):
         self._edges = [(width - 1 - width_of(tail), command) for tail, (_, command) in zip(tails, facts, strict=True)]
         rows = [[space(1), *spread(left, right, width - 2), space(1)]]
         if banner:
-            rows.append(pad(centre([Segment(one_line(banner), palette.warning)], width), width))
-        return [styled(row, palette.surface) for row in rows]
+            rows.append(pad(centre([Segment(one_line(banner), self.palette.warning)], width), width))
+        return [styled(row, self.palette.surface) for row in rows]
 
     def on_click(self, event: events.Click) -> None:
         command = next((command for start, command in reversed(self._edges) if event.x >= start), "")
@@ -45,7 +46,8 @@ class Header(Canvas):
             self.app.follow(command)
 
     def _place(self, detail: int) -> Line:
-        palette, session = self.palette, self.view.session
+        palette = self.palette
+        session = self.view.session
         project = PurePath(session.project if session else self.app.options.cwd).name
         names = [project, session.branch if session else None] if detail > 1 else []
         if session and session.is_named and detail > 1:
@@ -64,11 +66,13 @@ class Header(Canvas):
 
 def _facts(view: View, palette: Palette, wrong: str, detail: int) -> list[tuple[Line, str]]:
     """Each with the command that says more. Less `detail` leaves out more, and never what needs the user."""
-    session, root = view.session, view.nodes.get(ROOT)
+    session = view.session
+    root = view.nodes.get(ROOT)
     if not session or not root:
         return []
     model = model_of(root) if detail > 5 else model_of(root).partition("/")[2]
-    held, waiting = len(held_messages(view)), len(awaiting_user(view))
+    held = len(held_messages(view))
+    waiting = len(awaiting_user(view))
     used = view.cost is not None or root.tokens
     facts = (
         (detail > 2, [Segment(model or "no model", palette.muted if model else palette.warning)], "/model"),

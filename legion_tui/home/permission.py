@@ -38,13 +38,12 @@ class AskedToPermit(AskedToChoose):
 
     def passage(self, width: int, room: int) -> list[Line]:
         assert self.question.shown
-        palette = self.palette
-        rows = _rows(self.question.shown, palette, width)
-        words = [*paragraph(self.text, palette.muted, width), []] if self.text else []
+        rows = _rows(self.question.shown, self.palette, width)
+        words = [*paragraph(self.text, self.palette.muted, width), []] if self.text else []
         words = words[: max(0, room - 1 - min(len(rows), _LEAST_ROWS))]
         showing = self.scroll.window(rows, max(1, room - 1 - len(words)))
         place = f"{self.scroll.place} · pgup pgdn" if self.scroll.place else ""
-        return [*showing, [Segment(place.rjust(width), palette.warning)], *words]
+        return [*showing, [Segment(place.rjust(width), self.palette.warning)], *words]
 
 
 class AskedAboutPlan(AskedToPermit):

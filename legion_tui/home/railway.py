@@ -111,7 +111,9 @@ class Railway(Canvas):
     _shown: tuple[int, ...] = ()
 
     def draw(self, width: int, height: int) -> list[Line]:
-        view, palette, now = self.view, self.palette, self.app.now()
+        view = self.view
+        palette = self.palette
+        now = self.app.now()
         gap: list[Line] = [[]] if height >= 24 else []
         if not (live := len(view.live)):
             self._shown = ()
@@ -137,7 +139,8 @@ class Railway(Canvas):
         return gap + [[space(1), *cut(row, width)] for row in rows]
 
     def _caption(self, live: int, hidden: int, width: int) -> Line:
-        palette, dot = self.palette, Segment(" · ", self.palette.faint)
+        palette = self.palette
+        dot = Segment(" · ", self.palette.faint)
         rate = sum(current_rates(self.view, self.app.now()).values())
         left = [space(1), Segment(f"{live} live", palette.strong), dot, Segment(f"{tokens(rate)} tok/s", palette.muted)]
         left += [dot, Segment(f"+{hidden} more ", palette.muted)] if hidden else [space(1)]

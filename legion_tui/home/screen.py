@@ -222,7 +222,8 @@ class HomeScreen(ReadingPage):
 
     async def _command(self, echo: Note, queued: bool) -> None:
         """The answer stays above whatever the command set off; unless it is late, and might go unseen there."""
-        began, slash = self.app.now(), split_slash(echo.asked)
+        began = self.app.now()
+        slash = split_slash(echo.asked)
         echo.text, echo.level = await self._ask_engine(echo.asked, queued)
         echo.waiting = False
         if echo.level == "error" and mentions_in(echo.asked):

@@ -23,7 +23,9 @@ class Waiting(Canvas):
     _commands: Sequence[str] = ()  # what a click on each row runs
 
     def draw(self, width: int, height: int) -> list[Line]:
-        palette, session, acts = self.palette, self.view.session, self.app.options.interactive  # a replay doesn't
+        palette = self.palette
+        session = self.view.session
+        acts = self.app.options.interactive  # a replay doesn't
         rows = [(row, "/tasks") for row in self._progress(width - 2)] if self.view.tasks else []
         for mr in awaiting_user(self.view)[:1]:
             rows += [(self._merge_request(mr, width - 2), "/mr"), (self._assurance(mr, width - 2), "/mr")]
@@ -43,7 +45,8 @@ class Waiting(Canvas):
         """Of the latest plan that is live; or else of the board, while any of it is under way."""
         from legion_tui.state.board import progress
 
-        palette, board = self.palette, self.view.tasks
+        palette = self.palette
+        board = self.view.tasks
         plans = {task.plan for task in board.values()}
         plan = next((node for node in reversed(self.view.live) if node.key in plans), None)
         tasks = [task for task in board.values() if task.plan == (plan.key if plan else None)]
@@ -55,7 +58,8 @@ class Waiting(Canvas):
         return [spread([*left, Segment(one_line(plan.task) if plan else "", palette.text)], bar + keys, width)]
 
     def _merge_request(self, mr: MergeRequest, width: int) -> Line:
-        palette, mark = self.palette, self.palette.status(mr.status)
+        palette = self.palette
+        mark = self.palette.status(mr.status)
         left = [mark, Segment(f" {one_line(mr.id.rpartition('.')[2])} ", palette.bold + mark.style)]
         if mr.status != "open" or mr.detail:
             left += [Segment(one_line(f"{mr.status}: {mr.detail}" if mr.detail else mr.status), mark.style)]

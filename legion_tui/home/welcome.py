@@ -35,7 +35,8 @@ def _centred(block: list[Line], width: int) -> list[Line]:
 
 def _journey(palette: Palette) -> list[Line]:
     """The railway strip in small: how a piece of work leaves the user's branch and comes back."""
-    rail, stops = palette.role("centurion"), ("plan", "build", "review", "verify")
+    rail = palette.role("centurion")
+    stops = ("plan", "build", "review", "verify")
     squad = [part for stop in stops for part in (Segment("━━ ", rail), Segment(f"{stop} ", palette.muted))]
     main = [
         Segment("you ", palette.muted),

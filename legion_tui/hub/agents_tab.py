@@ -51,7 +51,8 @@ class Team(Roster):
         return _columns(width, *([Segment(word, self.palette.faint)] for word in ("state", "doing", "cost")))
 
     def columns(self, node: Node, width: int) -> Line:
-        palette, status = self.palette, state(self.view, self.palette, node)
+        palette = self.palette
+        status = state(self.view, self.palette, node)
         if node.teammate in _MEMBERSHIP and (not node.live or node.teammate == "recovery"):
             words, style = _MEMBERSHIP[node.teammate or ""]
             status = [Segment(words, getattr(palette, style))]
@@ -94,8 +95,10 @@ class AgentsTab(HubPage, OutlinePage, SteeringPage):
 
     def fit_panes(self) -> None:
         width, height = self.app.size
-        alone, beside = len(self.view.nodes) < 2, width >= 100
-        self._reading.display, self.header.display = not alone, height >= (20 if beside else 30)
+        alone = len(self.view.nodes) < 2
+        beside = width >= 100
+        self._reading.display = not alone
+        self.header.display = height >= (20 if beside else 30)
         self._both.styles.layout = "horizontal" if beside else "vertical"
         self.team.styles.width = min(54, width * 2 // 5) if beside and not alone else "1fr"
         rows = min(len(self.view.nodes) + 3, max(6, (height - 3) * 2 // 5))
@@ -103,7 +106,8 @@ class AgentsTab(HubPage, OutlinePage, SteeringPage):
         self._follow_cursor()
         node = self.agent()
         if (title := one_line(node.name) if node and not self.header.display else "Transcript") != self._title:
-            self._reading.border_title, self._title = Content(title), title
+            self._reading.border_title = Content(title)
+            self._title = title
 
     def _follow_cursor(self) -> None:
         if (node := self.agent()) and node.key != self.transcript.node:
@@ -125,7 +129,8 @@ class AgentsTab(HubPage, OutlinePage, SteeringPage):
         super().view_changed()
 
     def summary(self, width: int) -> Line:
-        palette, nodes = self.palette, [node for node in self.view.nodes.values() if node.key != ROOT]
+        palette = self.palette
+        nodes = [node for node in self.view.nodes.values() if node.key != ROOT]
         counts = (
             ("running", "at work", sum(node.live for node in nodes)),
             ("settled", "done", sum(node.status == "settled" and not node.has_failed for node in nodes)),

@@ -39,7 +39,8 @@ class Messages(Listing[PeerMessage]):
 
     def describe(self, message: PeerMessage, width: int) -> Line:
         palette = self.palette
-        sign, ink = _mark(palette, message), palette.text if message.awaits_user else palette.muted
+        sign = _mark(palette, message)
+        ink = palette.text if message.awaits_user else palette.muted
         left = [sign, Segment(" from " if message.direction == "in" else " to   ", palette.faint)]
         left += [Segment(fit(_peer(message), 13) + " ", ink + palette.bold), Segment(one_line(message.text, 300), ink)]
         right = [Segment(fit(message.status, 10), sign.style)] if width >= 66 else []
@@ -60,7 +61,8 @@ class MessageSheet(Sheet[PeerMessage]):
         return [Segment(f"{sign.text} {message.status}", sign.style), Segment(left, self.palette.faint)]
 
     def write(self, message: PeerMessage, width: int) -> list[Line]:
-        palette, bar = self.palette, [Segment("┃ ", self.palette.border)]
+        palette = self.palette
+        bar = [Segment("┃ ", self.palette.border)]
         rows = [*hang(bar, paragraph(message.text.strip(), palette.text, width - 2), bar), []]
         facts = {"session": message.peer, "title": message.peer_title, "folder": message.peer_cwd}
         for label, text in (facts | {"reason": message.reason}).items():
@@ -90,12 +92,15 @@ class InboxTab(HubPage):
 
     def fit_panes(self) -> None:
         width, height = self.app.size
-        messages, letter, beside = self.messages, self.letter, width >= 120
+        messages = self.messages
+        letter = self.letter
+        beside = width >= 120
         messages.take_in()
         if not messages.keys:
             self.pane = messages
         messages.display = messages.active = self.pane is messages
-        letter.display, letter.active = bool(messages.keys), self.pane is letter
+        letter.display = bool(messages.keys)
+        letter.active = self.pane is letter
         self._both.styles.layout = "horizontal" if beside else "vertical"
         rows = min(len(messages.keys) + 2, max(5, (height - 3) * 2 // 5))
         messages.styles.height = "1fr" if beside or not messages.keys else rows

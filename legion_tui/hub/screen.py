@@ -44,9 +44,11 @@ class HubPage(PanesPage):
         return []
 
     def hints(self) -> Hints:
-        keys, settings = self.keys(), [("S", "settings")]
+        keys = self.keys()
+        settings = [("S", "settings")]
         if not self.app.options.interactive:
-            keys, settings = [hint for hint in keys if hint[0] not in _ACTS], []
+            keys = [hint for hint in keys if hint[0] not in _ACTS]
+            settings = []
         onward = self._beside(1).lower()
         return [*keys[:3], ("tab", onward), *keys[3:], *settings, ("esc", "back")]
 
@@ -55,12 +57,13 @@ class HubPage(PanesPage):
         return tabs[(tabs.index(self.tab) + step) % len(tabs)]
 
     def _tab_row(self, width: int) -> list[Line]:
-        view, palette = self.view, self.palette
-        held = len(held_messages(view))
+        palette = self.palette
+        held = len(held_messages(self.view))
         row: Line = []
         self._edges = []
-        for tab, count in zip(TABS, (len(view.nodes) - 1, len(view.tasks), held), strict=True):
-            here, number = tab == self.tab, f"{count:,} " if count > 0 else ""
+        for tab, count in zip(TABS, (len(self.view.nodes) - 1, len(self.view.tasks), held), strict=True):
+            here = tab == self.tab
+            number = f"{count:,} " if count > 0 else ""
             quiet = palette.title if tab == "Inbox" else palette.faint
             row += [Segment(f" {tab} ", palette.cursor + palette.bold if here else palette.muted)]
             row += [Segment(number, palette.cursor if here else quiet), space(1)]

@@ -163,12 +163,14 @@ class TaskForm(Dialog):
             self.app.spawn(self._send)
 
     async def _send(self) -> None:
-        app, task = self.app, self._edited
+        app = self.app
+        task = self._edited
         try:
             fields = {name: _read(name, text) for name, text in self._changes().items()}
             answer = await app.send(EditTask(task.key, fields) if task else NewTask(fields))
         except Refusal as refusal:
-            self.error, self._saving = refusal.message, False
+            self.error = refusal.message
+            self._saving = False
             self.redraw()
             return
         self.action_close()

@@ -19,15 +19,21 @@ from legion_tui.widgets.pane import Move, Pane
 
 # By whether a line leaves the cell upwards, downwards, to the left and to the right.
 _JOINTS = dict(zip(range(16), " ───│╭╮┬│╰╯┴│├┤┼", strict=True))
-_TITLED, _USUAL, _WIDEST = 14, 18, 30  # cells, for a task with its title
-_WHOLE, _NEAR = 60, 14  # more tasks than the first are a tangle, so only the second many are drawn
+_TITLED = 14  # the fewest cells for a task with its title
+_USUAL = 18
+_WIDEST = 30
+_WHOLE = 60  # more tasks are a tangle, so only the nearest are drawn
+_NEAR = 14
 
 
 class Plot:
     """A window on the picture. What falls outside it is dropped."""
 
     def __init__(self, left: int, top: int, width: int, height: int) -> None:
-        self.left, self.top, self.xs, self.ys = left, top, range(left, left + width), range(top, top + height)
+        self.left = left
+        self.top = top
+        self.xs = range(left, left + width)
+        self.ys = range(top, top + height)
         self.cells = [[space(1)] * width for _ in range(height)]
 
     def put(self, x: int, y: int, cell: Segment) -> None:
@@ -43,7 +49,8 @@ class Plot:
         start, end = max(x, self.left), min(x + width_of(line), self.xs.stop)
         if y in self.ys and start < end:
             _, part = Segment.divide(line, [start - x, end - x])
-            row, cells = self.cells[y - self.top], end - start
+            row = self.cells[y - self.top]
+            cells = end - start
             # A segment takes the first of its cells, and those that are left over hold nothing.
             row[start - self.left : end - self.left] = [*filter(None, part), *[Segment("")] * cells][:cells]
 
@@ -56,7 +63,9 @@ class TaskGraph(Pane):
 
     def __init__(self, tasks: TaskList) -> None:
         super().__init__()
-        self._tasks, self._deps, self._net = tasks, dict[str, tuple[str, ...]](), network({})
+        self._tasks = tasks
+        self._deps: dict[str, tuple[str, ...]] = {}
+        self._net = network({})
         self._left = self._top = 0
         self._hits: list[tuple[range, range, str]] = []
         self._beyond = ""
@@ -71,7 +80,8 @@ class TaskGraph(Pane):
         deps = {key: task.deps for key, task in self.view.tasks.items()}
         centre = None if self.whole else (self._tasks.chosen or self.view.tasks[next(iter(deps))]).key
         if (deps, centre) != (self._deps, self._centre):
-            self._deps, self._centre = deps, centre
+            self._deps = deps
+            self._centre = centre
             self._net = network(around(deps, centre, _NEAR) if centre else deps)
         return self._net
 
@@ -90,7 +100,8 @@ class TaskGraph(Pane):
         if not net.columns:
             return []
         self._measure(net, width, height)
-        wide, tall = self._xs[-1] + self._cell, (net.height - 1) * self._pitch + self._tall
+        wide = self._xs[-1] + self._cell
+        tall = (net.height - 1) * self._pitch + self._tall
         column, row = net.places.get(self._tasks.cursor or "", (0, 0))
         self._left = _scrolled(self._left, self._xs[column] - 1, self._cell, wide, width)
         self._top = _scrolled(self._top, row * self._pitch, self._tall, tall, height)
@@ -129,8 +140,12 @@ class TaskGraph(Pane):
 
     def _wire(self, net: Network, plot: Plot) -> None:
         """Rails first, so that a junction passes in front of those that it only crosses."""
-        palette, chosen, board = self.palette, self._tasks.cursor or "", self.view.tasks
-        dim, passed, lit = quiet(palette), palette.fade(palette.theme.ok, 0.45), palette.accent
+        palette = self.palette
+        chosen = self._tasks.cursor or ""
+        board = self.view.tasks
+        dim = quiet(palette)
+        passed = palette.fade(palette.theme.ok, 0.45)
+        lit = palette.accent
         edges = [(j, [chosen], j.targets) for j in net.junctions if chosen in j.sources]
         edges += [(feed, list(feed.sources), [chosen])] if (feed := net.feeds.get(chosen)) else []
 
@@ -169,9 +184,12 @@ class TaskGraph(Pane):
             plot.put(x, y, Segment(glyph, self.palette.accent if y in lit else style))
 
     def _label(self, plot: Plot, key: str, x: int, y: int) -> None:
-        palette, board, chosen = self.palette, self.view.tasks, key == self._tasks.cursor
+        palette = self.palette
+        board = self.view.tasks
+        chosen = key == self._tasks.cursor
         word = stage(board[key], board)
-        sign, calm = mark(palette, word), word in ("done", "no changes", "waiting", "cancelled")
+        sign = mark(palette, word)
+        calm = word in ("done", "no changes", "waiting", "cancelled")
         name = [space(1), sign, Segment(f" {clip(key, self._ids)} ", palette.muted if calm else sign.style)]
         if chosen:
             name = [Segment(plain(name), palette.cursor)]
@@ -179,7 +197,8 @@ class TaskGraph(Pane):
         title = [Segment(one_line(board[key].title, 100), ink)]
         if self._tall > 1:
             indent = 2 if self._cell > _TITLED else 0
-            rows, room = wrap(title, self._cell - indent), self._cell - indent
+            rows = wrap(title, self._cell - indent)
+            room = self._cell - indent
             rest = " ".join(plain(row).strip() for row in rows[self._tall - 2 :])
             rows[self._tall - 2 :] = [cut([Segment(rest, title[0].style)], room)]
             for down, row in enumerate(rows, 1):
@@ -191,7 +210,8 @@ class TaskGraph(Pane):
 
     def neighbour(self, move: Move) -> str | None:
         """Left and right follow the nearest edge; up and down stay in the column."""
-        net, key = self.net, self._tasks.cursor or ""
+        net = self.net
+        key = self._tasks.cursor or ""
         if key not in net.places:
             return None
         column, row = net.places[key]
@@ -201,7 +221,8 @@ class TaskGraph(Pane):
             return min(places, key=lambda k: (abs(places[k][0] - column), abs(places[k][1] - row)), default=None)
         if move in ("home", "end"):
             return net.columns[0 if move == "home" else -1][0]
-        keys, step = net.columns[column], {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}[move]
+        keys = net.columns[column]
+        step = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}[move]
         return keys[max(0, min(len(keys) - 1, keys.index(key) + step))]
 
     def move(self, move: Move) -> None:

@@ -21,7 +21,9 @@ FILTERS = {
     "ready": ("ready",),
     "ended": ("done", "no changes", "cancelled"),
 }
-_LONGEST_TEXT, _MOST_LINKS, _LABEL = 20_000, 12, 10
+_LONGEST_TEXT = 20_000
+_MOST_LINKS = 12
+_LABEL = 10
 
 
 class TaskList(Listing[Task]):
@@ -40,11 +42,14 @@ class TaskList(Listing[Task]):
 
     def take_in(self) -> None:
         if self._awaited in self.view.tasks:
-            self.cursor, self._awaited = self._awaited, ""
+            self.cursor = self._awaited
+            self._awaited = ""
         super().take_in()
 
     def find(self) -> dict[str, Task]:
-        board, sought, kept = self.view.tasks, self.sought.casefold(), FILTERS[self.filter]
+        board = self.view.tasks
+        sought = self.sought.casefold()
+        kept = FILTERS[self.filter]
         tasks = sorted(board.values(), key=lambda task: task.number)
         if kept:
             tasks = [task for task in tasks if stage(task, board) in kept]
@@ -74,7 +79,8 @@ class TaskList(Listing[Task]):
     def describe(self, task: Task, width: int) -> Line:
         palette = self.palette
         word = stage(task, self.view.tasks)
-        sign, over = mark(palette, word), task.status in TASK_ENDS and word not in TROUBLES
+        sign = mark(palette, word)
+        over = task.status in TASK_ENDS and word not in TROUBLES
         left = [sign, Segment(f" {fit(task.key, self._ids)}  ", palette.faint)]
         left.append(Segment(one_line(task.title, 300), palette.muted if over or word == "waiting" else palette.text))
         right = [Segment(fit(word, 10, right=width < 70), sign.style)] if width >= 46 else []
@@ -109,7 +115,8 @@ class TaskSheet(Sheet[Task]):
         return task, self._facts(task)
 
     def write(self, task: Task, width: int) -> list[Line]:
-        palette, word = self.palette, stage(task, self.view.tasks)
+        palette = self.palette
+        word = stage(task, self.view.tasks)
         head = paragraph(one_line(task.title), palette.strong, width)
         if task.reason:
             head += paragraph(task.reason, mark(palette, word).style or palette.text, width)
@@ -131,8 +138,11 @@ class TaskSheet(Sheet[Task]):
         return spaced(parts) if self.size.height > 12 else [row for part in parts for row in part]
 
     def _facts(self, task: Task) -> dict[str, list[Line]]:
-        view, palette, dot = self.view, self.palette, Segment(" · ", self.palette.faint)
-        agent, used = holder(view, palette, task) or [Segment(one_line(task.agent or "worker"), palette.muted)], []
+        view = self.view
+        palette = self.palette
+        dot = Segment(" · ", self.palette.faint)
+        agent = holder(view, palette, task) or [Segment(one_line(task.agent or "worker"), palette.muted)]
+        used = []
         if node := view.nodes.get(-1 if task.node is None else task.node):
             agent += [space(2), *doing(view, palette, node)]
             used = [f"{tokens(node.tokens)} tokens", "" if node.cost is None else money(node.cost)]
@@ -147,7 +157,8 @@ class TaskSheet(Sheet[Task]):
             if line := join(([Segment(one_line(part), palette.muted)] for part in parts if part), dot):
                 facts[label] = [line]
         if (mr := view.mrs.get(-1 if task.node is None else task.node)) and not task.plan:
-            sign, hint = palette.status(mr.status), " · ctrl+r" * (mr.status == "open")
+            sign = palette.status(mr.status)
+            hint = " · ctrl+r" * (mr.status == "open")
             facts["its MR"] = [[Segment(f"{sign.text} {mr.status_text}", sign.style), Segment(hint, palette.faint)]]
             facts["its MR"] += wrap(grade_line(palette, mr), max(20, self.size.width - 4 - _LABEL))
             if awaits_commit(mr):
@@ -158,7 +169,8 @@ class TaskSheet(Sheet[Task]):
         return facts
 
     def _links(self, keys: list[str]) -> list[Line]:
-        palette, board = self.palette, self.view.tasks
+        palette = self.palette
+        board = self.view.tasks
         rows = []
         for key in keys[:_MOST_LINKS]:
             title = Segment(one_line(board[key].title, 200), palette.muted)

@@ -36,7 +36,8 @@ class TasksTab(HubPage):
         super().__init__()
         self.board = TaskList(self._moved)
         self.board.cursor = chosen
-        self.sheet, self.graph = TaskSheet(self.board), TaskGraph(self.board)
+        self.sheet = TaskSheet(self.board)
+        self.graph = TaskGraph(self.board)
         self.pane: Pane = self.board  # any other has the whole screen
         self._upper = Container(self.board, self.sheet)
 
@@ -45,11 +46,15 @@ class TasksTab(HubPage):
 
     def fit_panes(self) -> None:
         width, height = self.app.size
-        board, sheet, graph, room = self.board, self.sheet, self.graph, height - 3 - 2 * (height >= AIRY)
+        board = self.board
+        sheet = self.sheet
+        graph = self.graph
+        room = height - 3 - 2 * (height >= AIRY)
         board.take_in()
         if not self.view.tasks:
             self.pane = board
-        together, beside = self.pane is board and bool(self.view.tasks), width >= 76
+        together = self.pane is board and bool(self.view.tasks)
+        beside = width >= 76
         for pane in (board, sheet, graph):
             pane.active = pane is self.pane
             pane.display = pane.active or together
@@ -107,14 +112,16 @@ class TasksTab(HubPage):
 
     def action_search(self) -> None:
         def search(text: str) -> None:
-            self.pane, self.board.sought = self.board, text.strip()
+            self.pane = self.board
+            self.board.sought = text.strip()
             self._moved()
 
         self.ask("Search", search, search, self.board.sought)
 
     def action_filter(self) -> None:
         names = list(FILTERS)
-        self.pane, self.board.filter = self.board, names[(names.index(self.board.filter) + 1) % len(names)]
+        self.pane = self.board
+        self.board.filter = names[(names.index(self.board.filter) + 1) % len(names)]
         self._moved()
 
     def action_new(self) -> None:

@@ -116,7 +116,8 @@ class Buffer:
             self.move(cursor)
 
     def _place(self, where: str) -> int:
-        text, at = self.text, self.cursor
+        text = self.text
+        at = self.cursor
         if where in ("left", "right"):
             return self._step(-1 if where == "left" else 1)
         if where == "start":

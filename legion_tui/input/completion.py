@@ -52,12 +52,14 @@ def complete(before: str, view: View, slashes: Sequence[Slash], files: Finder) -
     elif not before.startswith("/") or "\n" in before:
         return None
     elif " " not in before:
-        start, query = 0, before[1:]
+        start = 0
+        query = before[1:]
         items = [slash_items(slashes)[index] for index in rank(query, [slash.name for slash in slashes], len(slashes))]
     else:
         name, *earlier, query = before[1:].split(" ")
         slash = next((slash for slash in slashes if slash.name == name), None)
-        start, items = len(before) - len(query), _best(query, _arguments(slash, earlier, view)) if slash else []
+        start = len(before) - len(query)
+        items = _best(query, _arguments(slash, earlier, view)) if slash else []
     return Completion(start, query, items) if items else None
 
 

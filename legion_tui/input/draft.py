@@ -21,7 +21,9 @@ _TAG = re.compile(r"\[paste \d+: [\w, ]+\]")
 @lru_cache(4096)
 def _breaks(line: str, width: int) -> list[int]:
     """Where each of a line's rows begins. They break after a space where they can."""
-    starts, used, gap = [0], 0, 0
+    starts = [0]
+    used = 0
+    gap = 0
     for index, letter in enumerate(line):
         used += cell_len(letter)
         if used > width and index > starts[-1]:
@@ -55,7 +57,8 @@ class Draft(Buffer):
             known = (tag for tag, pasted in self._pastes.items() if pasted == text)
             size = plural(lines, "line") if lines > 1 else plural(len(text), "character")
             tag = next(known, f"[paste {len(self._pastes) + 1}: {size}]")
-            self._pastes[tag], text = text, tag
+            self._pastes[tag] = text
+            text = tag
         self.insert(text)
 
     def typed(self, line: str) -> str | None:
@@ -106,7 +109,8 @@ class Draft(Buffer):
             return
         if self.text not in ("", self._as_recalled):
             self._aside[self._recalled] = self.text
-        self._recalled, self._as_recalled = place, ""
+        self._recalled = place
+        self._as_recalled = ""
         self.set(self._aside.pop(place, ""))
         if place and not self.text:
             self.paste(history[-place])
@@ -114,7 +118,8 @@ class Draft(Buffer):
 
     def starts(self, width: int) -> list[int]:
         """Where each row begins."""
-        starts, at = list[int](), 0
+        starts: list[int] = []
+        at = 0
         for line in visible(self.text).split("\n"):
             starts += [at + start for start in _breaks(line, width)]
             at += len(line) + 1

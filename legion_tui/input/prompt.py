@@ -246,7 +246,8 @@ class PromptBox(Canvas):
 
     def _complete(self) -> None:
         before = self.draft.text[: self.draft.cursor]
-        was, self._mentioning = self._mentioning, mention(before) is not None
+        was = self._mentioning
+        self._mentioning = mention(before) is not None
         if self._mentioning and not was:
             self.app.spawn(self._list_files)
         at_end = not self.draft.selection and not self.draft.text[self.draft.cursor : self.draft.cursor + 1].strip()
@@ -273,12 +274,15 @@ class PromptBox(Canvas):
                     self.app.cursor_position = self.region.offset + Offset(width_of(row[:index]), y)
 
     def draw(self, width: int, height: int) -> list[Line]:
-        palette, page = self.palette, self.screen
+        palette = self.palette
+        page = self.screen
         assert isinstance(page, Page)
-        shell, idle = self.draft.text.startswith("!"), page.has_keys or self.app.screen is not page
+        shell = self.draft.text.startswith("!")
+        idle = page.has_keys or self.app.screen is not page
         text = self.draft.rows(palette, self._text_width, max(1, min(10, height // 3)), self._invitation(), idle)
         body = hang([Segment("❯ ", palette.title)], text)
-        items, most = self.completion.items if self.completion else [], max(1, min(8, height // 3))
+        items = self.completion.items if self.completion else []
+        most = max(1, min(8, height // 3))
         self._offered = window(len(items), self._chosen or 0, most)
         if self.completion:
             options = menu(palette, items, self._chosen or 0, self.completion.query, width - 6, most)
@@ -301,7 +305,7 @@ class PromptBox(Canvas):
 
     def _status(self) -> Line:
         """What the root is doing, while it does anything."""
-        palette, now = self.palette, self.app.now()
+        now = self.app.now()
         if not root_is_busy(self.view):
             self.busy_since = None
             return []
@@ -309,7 +313,7 @@ class PromptBox(Canvas):
         activity = self.view.activity.get(ROOT)
         what = clip(one_line(activity.text), 40) if activity and activity.text else composing(self.view, ROOT)
         return [
-            Segment(_FRAMES[int(now / SPIN) % len(_FRAMES)], palette.accent),
-            Segment(f" {what}", palette.muted),
-            Segment(f" · {duration(now - self.busy_since)}", palette.faint),
+            Segment(_FRAMES[int(now / SPIN) % len(_FRAMES)], self.palette.accent),
+            Segment(f" {what}", self.palette.muted),
+            Segment(f" · {duration(now - self.busy_since)}", self.palette.faint),
         ]

@@ -61,7 +61,8 @@ def rank(query: str, candidates: Sequence[str], most: int = 50) -> list[int]:
 
 def lit(text: str, query: str, style: Style, matched: Style) -> Line:
     """`text`, with the letters that the query matches in another style."""
-    query, lowered = query.lower(), text.lower()
+    query = query.lower()
+    lowered = text.lower()
     if (start := lowered.find(query)) >= 0:
         places = set(range(start, start + len(query)))
     else:

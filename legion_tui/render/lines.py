@@ -35,10 +35,12 @@ def _continuation(spaces: int) -> Segment:
 
 def last_mark(line: Line) -> tuple[int, str]:
     """The column at which a row's text begins, and what joins it to the row above."""
-    column, joint = 0, "\n"
+    column = 0
+    joint = "\n"
     for index, (_, _, control) in enumerate(line):
         for _, *spaces in control or ():
-            column, joint = width_of(line[:index]), " " * int(spaces[0]) if spaces else joint
+            column = width_of(line[:index])
+            joint = " " * int(spaces[0]) if spaces else joint
     return column, joint
 
 
@@ -130,7 +132,8 @@ def rule(
     palette: Palette, width: int, left: Line = NONE, right: Line = NONE, ends: str = "──", edge: Style | None = None
 ) -> Line:
     """As in `── left ──────── right ──`. With `ends` of `╭╮` or `╰╯` it is the edge of a box."""
-    gap, edge = [space(1)], edge or palette.border
+    gap = [space(1)]
+    edge = edge or palette.border
     left = gap + cut(left, width - 6) + gap if left and width > 6 else []
     right = gap + right + gap if right and width_of(left + right) + 7 <= width else []
     middle = Segment("─" * (width - 4 - width_of(left + right)), edge)
@@ -168,7 +171,8 @@ def wrap(line: Line, width: int) -> list[Line]:
             marks.append([_continuation(gap)])
             used = 0
         rows[-1] += word if used + size <= width or not blank else ()
-        used, gap = used + size, gap + size if blank else 0
+        used = used + size
+        gap = gap + size if blank else 0
     return [[*mark, *Segment.simplify(row)] for mark, row in zip(marks, rows, strict=True)]
 
 

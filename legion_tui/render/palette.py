@@ -42,7 +42,9 @@ class Palette:
 
     def __init__(self, theme: Theme, roles: Callable[[], Iterable[str]] = tuple) -> None:
         """`roles` gives those of the session, in the order that they first appeared."""
-        self.theme, self._roles, self._lent = theme, roles, dict[str, str]()
+        self.theme = theme
+        self._roles = roles
+        self._lent: dict[str, str] = {}
         self.ansi = not theme.background.startswith("#")  # the terminal's own colours, which can't be mixed
         self.base = Style(color=theme.text, bgcolor=theme.background)
         self.text = Style(color=theme.text)
@@ -76,7 +78,9 @@ class Palette:
 
     def role_colour(self, role: str) -> str:
         """Roles that the theme doesn't name, such as personas, take its `other_roles` in turn, and keep them."""
-        named, spare, lent = self.theme.roles, self.theme.other_roles, self._lent
+        named = self.theme.roles
+        spare = self.theme.other_roles
+        lent = self._lent
         if role not in named and role not in lent:
             for each in (*self._roles(), role):
                 if each not in named:

@@ -26,11 +26,14 @@ class ReplayBar(Canvas):
 
     def __init__(self, player: Player) -> None:
         super().__init__()
-        self._player, self._track = player, range(0)
+        self._player = player
+        self._track = range(0)
 
     def draw(self, width: int, height: int) -> list[Line]:
-        palette, player = self.palette, self._player
-        length, played = player.end - player.start, player.position - player.start
+        palette = self.palette
+        player = self._player
+        length = player.end - player.start
+        played = player.position - player.start
         glyph, verb = ("▶", "pause") if player.playing else ("■", "again") if played >= length else ("‖", "play")
         whole = stopwatch(length)
         left = [Segment(f" {glyph} replay ", palette.title), Segment(f"{player.speed:g}× ".ljust(5), palette.muted)]
@@ -109,7 +112,8 @@ class ReplayApp(LegionApp):
         return bool(busy or (page is self.home and self.home.prompt.draft.text))
 
     def _steer(self, event: events.Key) -> bool:
-        player, key = self.player, event.character or ""
+        player = self.player
+        key = event.character or ""
         if key == " ":
             player.toggle()
         elif key in ("-", "+", "="):

@@ -32,23 +32,29 @@ class Player:
         self, timeline: Timeline, reviews: Reviews | None, clock: Callable[[], float] = time.monotonic
     ) -> None:
         timeline = [pair for pair in timeline if not isinstance(pair[1], Question)]  # they have had their answers
-        self._times, self._events = [at for at, _ in timeline], [event for _, event in timeline]
+        self._times = [at for at, _ in timeline]
+        self._events = [event for _, event in timeline]
         roots = (at for at, event in timeline if isinstance(event, Node) and event.key == ROOT)
         if (start := next(roots, None)) is None:
             raise Refusal("NOT_FOUND", "This session has nothing to replay.")
         self._past = Past(self._events)
         self.start, self.end = start, self._times[-1]
-        self.position, self.speed, self.playing = start, 1.0, True
+        self.position = start
+        self.speed = 1.0
+        self.playing = True
         self._replies = sorted((event for event in self._events if isinstance(event, ev.Spent)), key=lambda r: r.at)
         self._longest = max((reply.at - reply.began for reply in self._replies), default=0)
         spans = [(at, at) for at in self._times] + [(reply.began, reply.at) for reply in self._replies]
         self._reel = Reel(self.start, self.end, spans)
-        self._reviews, self._clock, self._ticked = reviews, clock, clock()
+        self._reviews = reviews
+        self._clock = clock
+        self._ticked = clock()
         self._played = bisect_right(self._times, start)
         self._watched: set[int] = set()
         self._batch: list[ev.Event] = []
         self._leapt = False  # whether the next batch must start afresh
-        self._woken, self._closed = asyncio.Event(), False
+        self._woken = asyncio.Event()
+        self._closed = False
 
     @property
     def has_news(self) -> bool:
@@ -85,18 +91,22 @@ class Player:
         return self._reel.moment(self._reel.offset(self.position) + seconds)
 
     def seek(self, position: float) -> None:
-        self.position, self._ticked = max(self.start, min(self.end, position)), self._clock()
+        self.position = max(self.start, min(self.end, position))
+        self._ticked = self._clock()
         self._played = bisect_right(self._times, self.position)
-        self._batch, self._leapt = [], True
+        self._batch = []
+        self._leapt = True
         self._woken.set()
 
     def advance(self) -> None:
         """Queues all that has happened since the last call."""
-        passed, self._ticked = self._clock() - self._ticked, self._clock()
+        passed = self._clock() - self._ticked
+        self._ticked = self._clock()
         if not self.playing:
             return
         self.position = max(self.position, self._after(passed * self.speed))  # rounding must not take it back
-        first, self._played = self._played, bisect_right(self._times, self.position)
+        first = self._played
+        self._played = bisect_right(self._times, self.position)
         self.playing = self.position < self.end
         self._leapt = self._leapt or self._played - first > _BURST
         due = [] if self._leapt else self._events[first : self._played]
@@ -107,7 +117,8 @@ class Player:
 
     def _pulse(self) -> ev.Pulse:
         """Deltas are not recorded, but how far each reply had got follows from when it began and ended."""
-        now, ahead = self.position, self._replies[self._next_reply() : self._next_reply(self._longest)]
+        now = self.position
+        ahead = self._replies[self._next_reply() : self._next_reply(self._longest)]
         shares = ((reply, (now - reply.began) / (reply.at - reply.began)) for reply in ahead if reply.began < now)
         return ev.Pulse([ev.Spent(reply.node, reply.began, now, int(reply.output * part)) for reply, part in shares])
 
@@ -120,7 +131,9 @@ class Player:
             self.advance()
             if self._leapt:
                 self._batch = [self._past.snapshot(self._played), *self._transcripts(self._watched)]
-            batch, self._batch, self._leapt = self._batch, [], False
+            batch = self._batch
+            self._batch = []
+            self._leapt = False
             yield [*batch, self._pulse()]
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), _TICK if self.playing else None)

@@ -21,7 +21,8 @@ class Reel:
     def __init__(self, start: float, end: float, busy: Iterable[tuple[float, float]]) -> None:
         """`busy` has the times at which something began and ended."""
         self._end = end
-        self._moments, self._offsets = [start], [0.0]  # where each piece begins
+        self._moments = [start]  # where each piece begins
+        self._offsets = [0.0]
         reach = start
         for began, ended in sorted(busy):
             if began - reach > _SILENCE:
@@ -64,7 +65,8 @@ class Past:
     """Events, sorted by subject, so that any moment is found without going through all that came before it."""
 
     def __init__(self, events: Iterable[ev.Event]) -> None:
-        self._history, self._spent = _Thread[ev.Logged](), _Thread[ev.Spent]()
+        self._history = _Thread[ev.Logged]()
+        self._spent = _Thread[ev.Spent]()
         self._records: dict[tuple[object, object], _Thread[ev.Public | None]] = defaultdict(_Thread)
         self._messages: dict[int, _Thread[Message]] = defaultdict(_Thread)
         for place, event in enumerate(events):

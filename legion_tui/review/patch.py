@@ -216,14 +216,13 @@ class PatchPane(ScrollPane):
         return rows[index].text[:80].lstrip().startswith(_DEFINITIONS) and not rows[index - 1].text[:80].strip()
 
     def _emphasised(self, code: Line, index: int) -> Line:
-        palette = self.palette
         row = self.patch.rows[index]
-        if row.kind == " " or palette.ansi or not (span := changed_span(self.patch.rows, index)):
+        if row.kind == " " or self.palette.ansi or not (span := changed_span(self.patch.rows, index)):
             return code
         start, end = (cell_len(_visible(row.text[:at])) for at in span)
         before, rest = _split(code, start)
         changed, after = _split(rest, end - start)
-        theme = palette.theme
+        theme = self.palette.theme
         pair = (theme.added, theme.ok) if row.kind == "+" else (theme.removed, theme.error)
         paper, ink = (Color.parse(colour).get_truecolor() for colour in pair)
         return before + styled(changed, Style(bgcolor=blend_rgb(paper, ink, 0.2).hex)) + after

@@ -29,7 +29,8 @@ class Files(ScrollPane):
         return super().body(width, height)
 
     def row(self, index: int, width: int) -> Line:
-        palette, file = self.palette, self._patch.patch.files[index]
+        palette = self.palette
+        file = self._patch.patch.files[index]
         letter = file.status[:1].upper() or "M"
         status = Segment(f"{letter} ", {"A": palette.ok, "D": palette.error}.get(letter, palette.info))
         sums = tally(palette, file.added, file.removed)

@@ -42,11 +42,10 @@ class Turns(Listing[TurnSummary]):
         return self.keys[-1]
 
     def describe(self, turn: TurnSummary, width: int) -> Line:
-        palette = self.palette
-        files = Segment(plural(turn.files, "file") if turn.files else "", palette.info)
+        files = Segment(plural(turn.files, "file") if turn.files else "", self.palette.info)
         age = duration(self.app.now() - turn.at)
-        right = [files, Segment(f" {age:>3} ago", palette.faint)]
-        return spread([Segment(one_line(turn.title), palette.text)], right, width)
+        right = [files, Segment(f" {age:>3} ago", self.palette.faint)]
+        return spread([Segment(one_line(turn.title), self.palette.text)], right, width)
 
 
 class RewindScreen(PatchPage):

@@ -19,7 +19,8 @@ Children = Mapping[int, Sequence[int]]
 
 def walk(children: Children) -> list[int]:
     """Every key from the root down, each followed by its subtree."""
-    order, stack = [], [ROOT]
+    order = []
+    stack = [ROOT]
     while stack:
         order.append(key := stack.pop())
         stack.extend(reversed(children.get(key, ())))

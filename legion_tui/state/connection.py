@@ -54,7 +54,8 @@ class EngineConnection:
         return await self._connection.send(command)
 
     def close(self) -> None:
-        connection, self._connection = self._connection, None
+        connection = self._connection
+        self._connection = None
         self._settled.set()
         if connection:
             connection.close()

@@ -9,7 +9,8 @@ from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.messages import UserMessage, text_of
 from legion_core.protocol.records import ROOT
 
-SESSIONS, MESSAGES = 20, 2000  # the latest of each
+SESSIONS = 20  # the latest
+MESSAGES = 2000  # the latest of each session
 
 
 def said_before(cwd: str) -> list[str]:

@@ -93,7 +93,8 @@ def model_of(node: Node) -> str:
 
 
 def root_is_busy(view: View) -> bool:
-    root, talk = view.nodes.get(ROOT), view.conversations.get(ROOT)
+    root = view.nodes.get(ROOT)
+    talk = view.conversations.get(ROOT)
     if not root or root.status == "paused":
         return False
     return root.status == "running" or bool(talk and (talk.running or talk.streaming or talk.delay))

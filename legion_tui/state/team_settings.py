@@ -47,7 +47,8 @@ class Layers(Struct):
 
     def origin(self, key: str) -> str:
         """The layer whose value is in force."""
-        heeded, wanted = LAYERS if self.trusted else LAYERS[:-1], _dig(self.in_force, key)
+        heeded = LAYERS if self.trusted else LAYERS[:-1]
+        wanted = _dig(self.in_force, key)
         giving = [layer for layer in heeded if self.value(layer, key) == wanted]
         return giving[-1] if giving and wanted is not None else "default"
 

@@ -10,7 +10,8 @@ from legion_core.protocol.options import Options
 from legion_core.protocol.records import Node, Session
 
 _PASSED_ON = ("HOME", "LEGION_HOME", "PI_CODING_AGENT_DIR", "XDG_STATE_HOME", "NO_COLOR", "COLORTERM")
-_COLUMNS, _ROWS = 60, 16  # the least that the screens are designed for
+_COLUMNS = 60  # the least that the screens are designed for
+_ROWS = 16
 
 
 async def obstacle(options: Options, session: Session | None) -> str:

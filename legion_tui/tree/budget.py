@@ -37,7 +37,8 @@ class Costs(Outline):
         self._priced: dict[int, float] = {}
 
     def branches(self) -> Children:
-        nodes, children = self.view.nodes, self.view.children
+        nodes = self.view.nodes
+        children = self.view.children
         if not nodes:
             return {}
         self._costs = subtotals(children, lambda key: nodes[key].cost or 0)
@@ -51,11 +52,13 @@ class Costs(Outline):
         return [Segment(words, self.palette.faint)]
 
     def columns(self, node: Node, width: int) -> Line:
-        palette, key = self.palette, node.key
+        palette = self.palette
+        key = node.key
         weights = self._costs if self._costs[ROOT] else self._tokens  # with no prices, tokens are the measure
         total = fit(money(self._costs[key] if self._priced[key] else None), _TOTAL, right=True)
         figures = _figures(width, money(node.cost), tokens(self._tokens[key]), share(weights[key], weights[ROOT]))
-        part, room = weights[key] / (weights[ROOT] or 1), max(0, width - _TOTAL - len(figures))
+        part = weights[key] / (weights[ROOT] or 1)
+        room = max(0, width - _TOTAL - len(figures))
         return [
             Segment(total, palette.strong if self.view.children.get(key) else palette.text),
             Segment(figures, palette.muted),
@@ -87,8 +90,11 @@ class BudgetScreen(OutlinePage):
         return [*keys, ("esc", "back")]
 
     def _gauge(self, width: int) -> list[Line]:
-        palette, view, width = self.palette, self.view, width - 2
-        spent, cap = view.cost or 0, view.session.max_cost if view.session else 0
+        palette = self.palette
+        view = self.view
+        width = width - 2
+        spent = view.cost or 0
+        cap = view.session.max_cost if view.session else 0
         part = spent / cap if cap else 0
         style = palette.error if part >= 1 else palette.warning if part >= NEAR else palette.ok
         unpriced = sum(node.unpriced for node in view.nodes.values())

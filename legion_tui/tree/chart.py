@@ -99,7 +99,9 @@ class Chart(BusyPane):
         for first in range(0, len(replies), AT_ONCE):
             await self.turn()
             own.add(replies[first : first + AT_ONCE])
-        palette, rates, output = self.palette, own.rates(run.whole), sum(reply.output for reply in replies)
+        palette = self.palette
+        rates = own.rates(run.whole)
+        output = sum(reply.output for reply in replies)
         factor = magnification(max(rates), run.peak)
         sign = Segment("⠒⠒ " + (f"×{factor} " if factor > 1 else ""), palette.strong)
         values = {"tok/s": tokens(run.rates.get(node.key, 0)), "tokens": tokens(output)}

@@ -40,7 +40,9 @@ class Figure(NamedTuple):
 
 
 def draw_figure(figure: Figure, axes: list[str]) -> list[Line]:
-    palette, top, height = figure.palette, figure.top, figure.height - 1  # less the time's axis
+    palette = figure.palette
+    top = figure.top
+    height = figure.height - 1  # less the time's axis
     columns = [stack(list(rates), top, height) for rates in zip(*figure.bands.values(), strict=True)]
     strength = 0.3 if figure.line else 0.8
     inks = [palette.fade(palette.role_colour(role), strength) for role in figure.bands]
@@ -53,9 +55,11 @@ def draw_figure(figure: Figure, axes: list[str]) -> list[Line]:
             glyph, style = fills[columns[x][height - 1 - y]]
             if "\u2800" < char <= "\u28ff":
                 under = style and not palette.ansi and (style.color if glyph >= "▅" else style.bgcolor)
-                glyph, style = char, palette.strong + Style(bgcolor=under or None)
+                glyph = char
+                style = palette.strong + Style(bgcolor=under or None)
             elif char != " ":
-                glyph, style = char, palette.accent
+                glyph = char
+                style = palette.accent
             cells[GUTTER + x] = (glyph, style)
         rows.append([Segment("".join(c for c, _ in run), style) for style, run in groupby(cells, itemgetter(1))])
     return rows
@@ -76,8 +80,12 @@ def draw_axes(figure: Figure) -> list[str]:
     """Plotext's part, as plain text. Its coordinates are cells. It is slow, and safe to run in a thread."""
     from textual_plotext import Plot  # which takes longer than the rest of the full view
 
-    totals, top, height = figure.totals, figure.top, figure.height - 1
-    width, peak, ceiling = len(totals), max(totals), max(1, height - 1)
+    totals = figure.totals
+    top = figure.top
+    height = figure.height - 1
+    width = len(totals)
+    peak = max(totals)
+    ceiling = max(1, height - 1)
     plot = Plot()
     # `plot_size` would keep within the size that COLUMNS and LINES claim. PlotextPlot does the same as this.
     plot._set_size(GUTTER + width, height + 1)
@@ -94,7 +102,9 @@ def draw_axes(figure: Figure) -> list[str]:
         goes_on = any(totals[busy[-1] + 1 :])  # so the line falls to the floor, as the agent has stopped
         span = range(max(0, busy[0] - 1), busy[-1] + 1 + goes_on)
         plot.plot(list(span), [figure.line[x] / top * ceiling for x in span], marker="braille")
-    x, y, label = totals.index(peak), min(height - 1, int(peak / top * height + 0.9)), f"peak {tokens(peak)}"
+    x = totals.index(peak)
+    y = min(height - 1, int(peak / top * height + 0.9))
+    label = f"peak {tokens(peak)}"
     if x + len(label) + 2 <= width:
         plot.text(f"▾ {label}", x, y, alignment="left")
     else:

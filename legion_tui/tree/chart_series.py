@@ -38,11 +38,16 @@ class Buckets:
     """Tokens a second in each column. A reply is spread over the time it streamed, at a cost that ignores how long."""
 
     def __init__(self, start: float, step: float, columns: int) -> None:
-        self.start, self.step, self.columns = start, step, columns
+        self.start = start
+        self.step = step
+        self.columns = columns
         self._changes = [0.0] * (columns + 2)  # how each column's rate differs from that of the one before
 
     def add(self, replies: Iterable[Spent]) -> None:
-        start, step, columns, changes = self.start, self.step, self.columns, self._changes
+        start = self.start
+        step = self.step
+        columns = self.columns
+        changes = self._changes
         # A reply that came all at once counts as a second's work, rather than as a spike of any height.
         shortest = min(columns, 1 / step)
         for reply in replies:
@@ -50,7 +55,9 @@ class Buckets:
             if not 0 <= begin <= end - shortest or end > columns:
                 end = min(columns, max(shortest, end))
                 begin = max(0, min(begin, end - shortest))
-            rate, first, last = reply.output / (end - begin) / step, int(begin), int(end)
+            rate = reply.output / (end - begin) / step
+            first = int(begin)
+            last = int(end)
             changes[first] += rate * (first + 1 - begin)
             changes[first + 1] += rate * (begin - first)
             changes[last] -= rate * (last + 1 - end)

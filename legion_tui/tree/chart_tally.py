@@ -22,14 +22,16 @@ class Tally:
     """Each role's replies in columns finer than any chart's, so that a new size or scale need not count them again."""
 
     def __init__(self, replies: list[Spent], start: float) -> None:
-        self.replies, self.start = replies, start
+        self.replies = replies
+        self.start = start
         self.totals = Counter[str]()  # by role
         self._counted = 0
         self.latest = start  # when the last reply ended
         self._step = FINEST
         self._roles: dict[str, Buckets] = {}
         self._places: dict[int, array[int]] = defaultdict(lambda: array("L"))  # of each node's replies
-        self._cuts, self._skipped = [0], [0.0]  # from which place on so many seconds are left out
+        self._cuts = [0]  # the places from which more time is left out
+        self._skipped = [0.0]  # and how many seconds by then
 
     def skipped(self, until: float) -> float:
         """The seconds that are left out, if nothing more is said until then."""
@@ -37,7 +39,8 @@ class Tally:
 
     def count(self, nodes: Mapping[int, Node]) -> bool:
         """Some more of the replies. Says whether any are left."""
-        news, by_role = self.replies[self._counted : self._counted + AT_ONCE], defaultdict(list)
+        news = self.replies[self._counted : self._counted + AT_ONCE]
+        by_role = defaultdict(list)
         for place, reply in enumerate(news, self._counted):
             if reply.began > self.latest + SILENCE:
                 self._skipped.append(self.skipped(reply.began))

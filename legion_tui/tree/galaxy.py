@@ -29,7 +29,8 @@ class Galaxy(BusyPane):
         self.picture: Picture | None = None
         self.gliding = False
         self._choose = choose
-        self._cursor, self._placed = ROOT, False  # once placed, only the user moves it, or `x` could hit a bystander
+        self._cursor = ROOT
+        self._placed = False  # once placed, only the user moves it, or `x` could hit a bystander
         self._stars: dict[int, Star] = {}
         self._children: dict[int, list[int]] = {}
 
@@ -57,14 +58,17 @@ class Galaxy(BusyPane):
         self.rework()
 
     async def prepare(self, width: int, height: int) -> None:
-        stars, old, palette = self._stars, self.picture, self.palette
+        stars = self._stars
+        old = self.picture
+        palette = self.palette
         if ROOT not in stars or height < 1:
             return
         sky = Sky(width, max(1, height - 2) if len(stars) == 1 else height)
         goal = lay_out(self._children, sky)
         shown = old.layout.places if old and old.sky == sky and self.app.animation_level != "none" else {}
         places, self.gliding = glide(shown, goal.places, sky, self.gliding)
-        layout, stars = goal._replace(places=places), {key: stars[key] for key in places}
+        layout = goal._replace(places=places)
+        stars = {key: stars[key] for key in places}
         if not old or (old.sky, old.layout, old.stars, old.palette) != (sky, layout, stars, palette):
             await self.turn()
             picture = Picture(sky, layout, stars, palette)
@@ -109,7 +113,8 @@ class Galaxy(BusyPane):
         """Up and down visit every agent; left and right go in and out; the page keys go round an orbit."""
         if not self._stars:
             return
-        order, key = walk(self._children), self.cursor
+        order = walk(self._children)
+        key = self.cursor
         if move in ("pageup", "pagedown"):
             order = [each for each in order if self._stars[each].depth == self._stars[key].depth]
         places = {
@@ -122,7 +127,8 @@ class Galaxy(BusyPane):
         self.redraw()
 
     def point_at(self, key: int) -> None:
-        self._cursor, self._placed = key, True
+        self._cursor = key
+        self._placed = True
         if key not in self._stars:  # the history can be ahead
             self.take_in()
 

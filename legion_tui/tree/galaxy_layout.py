@@ -60,13 +60,16 @@ class Layout(NamedTuple):
 def lay_out(children: Children, sky: Sky) -> Layout:
     leaves = subtotals(children, lambda key: not children.get(key))
     order = list(reversed(leaves))
-    depths, starts = {ROOT: 0}, {ROOT: -leaves[order[1]] / 2 if len(order) > 1 else 0}
+    depths = {ROOT: 0}
+    starts = {ROOT: -leaves[order[1]] / 2 if len(order) > 1 else 0}
     for key in order:
         start = starts[key]
         for child in children.get(key, ()):
-            depths[child], starts[child] = depths[key] + 1, start
+            depths[child] = depths[key] + 1
+            starts[child] = start
             start += leaves[child]
-    deepest, room = max(1, *depths.values()), sky.rim / leaves[ROOT]
+    deepest = max(1, *depths.values())
+    room = sky.rim / leaves[ROOT]
     band = max(0, 1 - room / _ELBOW_ROOM) ** 2
     gap = 1 / (deepest + band / 2 + (0.3 if deepest == 1 else 0))
     places = {}
@@ -99,7 +102,8 @@ def _between(one: Place, other: Place, share: float) -> Place:
 @lru_cache(4096)
 def arm(sky: Sky, parent: Place, child: Place) -> dict[int, int]:
     """The curve from a parent to a child, which leaves and arrives heading outwards."""
-    (turn, near), (end, far) = parent, child
+    turn, near = parent
+    end, far = child
     turn = turn if near else end
     steps = 2 + int(max(sky.radii) * (abs(far - near) + abs(end - turn) * tau * far))
     shares = [step / steps for step in range(steps + 1)]

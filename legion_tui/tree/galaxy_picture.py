@@ -21,7 +21,9 @@ from legion_tui.tree.galaxy_layout import Layout, Sky, arm, braille, orbit
 
 Cell = tuple[str, Style | None]
 
-_ROOMY, _CROWDED, _DUST = 14, 3, 1.1  # dots of rim for each leaf, below which detail is dropped
+_ROOMY = 14  # dots of rim for each leaf. Below each of these three, more detail is dropped
+_CROWDED = 3
+_DUST = 1.1
 _SPECKS = ([(0, 0)], [(0, 0), (1, 0)], [(0, 0), (1, 0), (0, 1), (1, 1)])
 _CELLS_A_LABEL = 70
 _ORBITS_APART = 10  # dots; any closer, and coronas would touch
@@ -75,7 +77,10 @@ class Picture:
 
     def __init__(self, sky: Sky, layout: Layout, stars: dict[int, Star], palette: Palette) -> None:
         """Blank, until `paint` has run to its end."""
-        self.sky, self.layout, self.stars, self.palette = sky, layout, stars, palette
+        self.sky = sky
+        self.layout = layout
+        self.stars = stars
+        self.palette = palette
         points = zip(layout.places, sky.points(list(layout.places.values())), strict=True)
         self._dots = {key: (int(x), int(y)) for key, (x, y) in points}
         self.at = {
@@ -92,7 +97,8 @@ class Picture:
 
     def paint(self, tints: bool) -> Iterator[None]:
         """Pauses every few milliseconds. `tints` says whether the terminal has colours enough for a glow to fade."""
-        stars, room = self.stars, self.layout.room
+        stars = self.stars
+        room = self.layout.room
         dimmest_first = sorted(stars, key=lambda key: (stars[key].leads, stars[key].glow))
         self._layer([(orbit(self.sky, radius), quiet(self.palette)) for radius in self.layout.orbits])
         arms = []
@@ -118,7 +124,8 @@ class Picture:
             self._glows = self._glow(dimmest_first)
 
     def rows(self, cursor: int, selected: int | None) -> list[Line]:
-        cells, palette = list(self._cells), self.palette
+        cells = list(self._cells)
+        palette = self.palette
         looks = ((selected, palette.selected + palette.strong), (cursor, palette.cursor))
         marked = {key: style for key, style in looks if key is not None and key in self.stars}
         for key in marked:
@@ -174,7 +181,8 @@ class Picture:
         return arm(self.sky, self.layout.places[self.stars[key].parent or ROOT], self.layout.places[key])
 
     def _has_arm(self, key: int) -> bool:
-        star, room = self.stars[key], self.layout.room
+        star = self.stars[key]
+        room = self.layout.room
         if star.leads:
             return room >= _DUST / 2 or star.depth < 3
         return room >= (_CROWDED if star.glow < 0 else _DUST)
@@ -190,7 +198,8 @@ class Picture:
 
     def _corona(self, key: int) -> tuple[dict[int, int], Style]:
         """A disc around its glyph, as large as its tokens."""
-        star, (x, y) = self.stars[key], self.at[key]
+        star = self.stars[key]
+        x, y = self.at[key]
         radius = (2.6, 3.6, 4.7)[2 if key == ROOT else star.size]
         disc = [(i, j) for i in range(-5, 5) for j in range(-5, 5) if hypot(i + 0.5, j + 0.5) <= radius]
         return braille(self.sky, [(x * 2 + 1 + i, y * 4 + 2 + j) for i, j in disc]), self._light(star)
@@ -199,7 +208,8 @@ class Picture:
         """The role and strength of each cell's background: a pool of light that widens with the rate."""
         glows: dict[int, tuple[str, float]] = {}
         for key in keys:
-            star, (x, y) = self.stars[key], self.at[key]
+            star = self.stars[key]
+            x, y = self.at[key]
             if not self._has_corona(key) or (star.glow <= 0 and key != ROOT):
                 continue
             reach = (8 if key == ROOT and self.sky.height > 20 else 4) + star.glow
@@ -216,7 +226,8 @@ class Picture:
         return self.layout.room < _DUST and not kept
 
     def _speck(self, key: int) -> tuple[dict[int, int], Style]:
-        star, (x, y) = self.stars[key], self._dots[key]
+        star = self.stars[key]
+        x, y = self._dots[key]
         dots = [(x + across, y + down) for across, down in _SPECKS[star.size if star.glow >= 0 else 0]]
         return braille(self.sky, dots), self._light(star)
 
@@ -224,7 +235,8 @@ class Picture:
         return ink(self.palette, star.role, (0.45, 0.7, 0.8, 0.9, 1)[star.glow + 1])
 
     def _glyph(self, key: int) -> Cell:
-        star, room = self.stars[key], self.layout.room
+        star = self.stars[key]
+        room = self.layout.room
         if star.status == "failed":
             return "✗" if room >= _DUST else "×", self.palette.error
         if key == ROOT:
@@ -249,7 +261,8 @@ class Picture:
 
     def _spots(self, key: int) -> Iterator[Label]:
         """Where its name could go, best first: on the side away from the centre."""
-        sky, (x, y) = self.sky, self.at[key]
+        sky = self.sky
+        x, y = self.at[key]
         name = clip(self.stars[key].name, min(_NAME_WIDTH, sky.width // 2 - 2))
         width = cell_len(name) + 2
         gap = 3 if self._has_corona(key) else 1
@@ -263,7 +276,9 @@ class Picture:
 
     def _name_stars(self) -> dict[int, Label]:
         """As many as fit with air around them: leads before leaves, the live before the ended."""
-        stars, taken, labels = self.stars, set(self._solid), {}
+        stars = self.stars
+        taken = set(self._solid)
+        labels = {}
         crowded = self.layout.room < _CROWDED
         wanted = [key for key, star in stars.items() if not crowded or (star.leads and star.depth < 2)]
         wanted.sort(key=lambda key: (stars[key].glow < 0 and stars[key].status != "failed", stars[key].depth, key))

@@ -41,10 +41,12 @@ class History(BusyPane, ScrollPane):
         super().__init__(turns)
         self.following = True
         self._taken_away = False  # from the end, by a selection
-        self._choose, self._lanes = choose, Lanes(0, [])
+        self._choose = choose
+        self._lanes = Lanes(0, [])
 
     async def prepare(self, width: int, height: int) -> None:
-        lanes, most = self._lanes, max(3, min(12, (width + 4) // 8))
+        lanes = self._lanes
+        most = max(3, min(12, (width + 4) // 8))
         if most != lanes.most or lanes.history is not self.view.history:
             lanes = Lanes(most, self.view.history)
         news = len(lanes.history) - lanes.count
@@ -80,30 +82,35 @@ class History(BusyPane, ScrollPane):
 
     def select(self, key: int | None) -> None:
         """Brings the agent's latest row into view; and with no selection, goes back to following the end."""
-        lanes, self.selected = self._lanes, key
+        lanes = self._lanes
+        self.selected = key
         if key is None:
-            self.following, self._taken_away = self.following or self._taken_away, False
+            self.following = self.following or self._taken_away
+            self._taken_away = False
         elif key in lanes.last_rows and all(row.node != key for row in lanes.history[self.top : self.top + self.room]):
             self.top = max(0, lanes.last_rows[key] - self.room // 2)
-            self.following, self._taken_away = False, self.following or self._taken_away
+            self._taken_away |= self.following
+            self.following = False
 
     def picked(self, index: int) -> None:
         self._choose(self._lanes.history[index].node)
 
     def row(self, index: int, width: int) -> Line:
-        palette, view = self.palette, self.view
+        view = self.view
         entry = self._lanes.entry(index, view.nodes)
-        event, start = entry.event, view.session.created if view.session else 0
-        node, mark = view.nodes.get(event.node), self._mark(event)
+        event = entry.event
+        start = view.session.created if view.session else 0
+        node = view.nodes.get(event.node)
+        mark = self._mark(event)
         clock = stopwatch(event.at - start).rjust(len(stopwatch(self._lanes.history[-1].at - start)))
         cells = [Segment(text, self._ink(key, 0.6)) for text, key in graph(entry, mark.text, self._lanes.widest)]
         cells[entry.lane * 2] = mark
         name = Segment(fit(node.name if node else "?", 10 if width < 70 else 12) + " ", self._ink(event.node, 1))
-        row = [Segment(clock + " ", palette.faint), *cells, name]
+        row = [Segment(clock + " ", self.palette.faint), *cells, name]
         if node and node.depth > 1 and event.node not in entry.lanes:  # no lane says whose it is
-            row.append(Segment(f"in {clip(node.id.split('.')[-2], 12)} · ", palette.faint))
+            row.append(Segment(f"in {clip(node.id.split('.')[-2], 12)} · ", self.palette.faint))
         row += self._words(event, mark)
-        return chosen(palette, row, width) if self.selected == event.node else row
+        return chosen(self.palette, row, width) if self.selected == event.node else row
 
     def _ink(self, key: int | None, strength: float) -> Style | None:
         node = None if key is None else self.view.nodes.get(key)
@@ -123,7 +130,8 @@ class History(BusyPane, ScrollPane):
         return Segment(_MARKS[event.kind], styles.get(event.kind) or self._ink(event.node, 1))
 
     def _words(self, event: Logged, mark: Segment) -> Line:
-        palette, text = self.palette, one_line(event.text, 300)
+        palette = self.palette
+        text = one_line(event.text, 300)
         if event.kind in ("end", "merge"):  # their marks say what their first word does
             text = text.removeprefix(event.status if event.kind == "end" else "merged").removeprefix(":").lstrip()
         elif event.kind == "pause":

@@ -10,7 +10,8 @@ from legion_core.protocol.records import ROOT, Node
 Owners = tuple[int | None, ...]  # whose each lane is
 
 _CHANGING = frozenset({"launch", "continue", "end"})
-_EVENTS, _CHANGES = 20_000, 400  # the most that one `read` takes on
+_EVENTS = 20_000  # the most that one `read` takes on
+_CHANGES = 400  # and the most of those that may change a lane
 
 
 class Entry(NamedTuple):
@@ -24,7 +25,8 @@ class Lanes:
     """Keeps only the changes of lane. A row's entry is worked out from those when it is drawn."""
 
     def __init__(self, most: int, history: list[Logged]) -> None:
-        self.most, self.history = most, history
+        self.most = most
+        self.history = history
         self.count = 0  # of the events that have been read
         self.widest = 1
         self.latest: dict[int, Logged] = {}  # each agent's last start or end
@@ -54,7 +56,8 @@ class Lanes:
 
 def _place(event: Logged, lanes: Owners, nodes: Mapping[int, Node]) -> tuple[Entry, Owners]:
     """The event's row, and the lanes below it."""
-    node, kind = nodes.get(event.node), event.kind
+    node = nodes.get(event.node)
+    kind = event.kind
     parent = _lane_of(node.parent if node else None, lanes, nodes)
     starts = kind in ("launch", "continue") and event.node not in lanes
     if node and starts and (lane := _lane_for(node, parent, lanes, nodes)):
@@ -87,7 +90,8 @@ def _lane_of(key: int | None, lanes: Owners, nodes: Mapping[int, Node]) -> int:
 def graph(entry: Entry, mark: str, lanes: int) -> list[tuple[str, int | None]]:
     """Two cells a lane, each with the agent whose colour it takes."""
     left, right = sorted((entry.lane, entry.other))
-    mail, author = entry.event.kind == "mail", entry.event.node
+    mail = entry.event.kind == "mail"
+    author = entry.event.node
     tie = "╌" if mail else "─"
     cells: list[tuple[str, int | None]] = []
     for lane, key in enumerate(entry.lanes[: max(lanes, right + 1)]):

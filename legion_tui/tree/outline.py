@@ -16,7 +16,8 @@ from legion_tui.widgets.panes import AgentsPage
 
 def outline(children: Children, folded: set[int]) -> dict[int, str]:
     """The keys that show, in order, each with the guide lines that go before it."""
-    rows, stack = {}, [(ROOT, "", "")]
+    rows = {}
+    stack = [(ROOT, "", "")]
     while stack:
         key, guide, indent = stack.pop()
         rows[key] = guide
@@ -54,7 +55,9 @@ class Outline(ScrollPane):
         return self.view.nodes.get(self._keys[self._index()]) if self._keys else None
 
     def take_in(self) -> None:
-        nodes, children, sought = self.view.nodes, self.branches(), self.sought.casefold()
+        nodes = self.view.nodes
+        children = self.branches()
+        sought = self.sought.casefold()
         self.matches = [key for key in walk(children) if sought in _words(nodes[key])] if sought and nodes else []
         if sought:
             kept = set(self.matches)
@@ -97,7 +100,9 @@ class Outline(ScrollPane):
         return min(max(self._widest + 8, 14), max(width * 2 // 5, width - 19 if width < 50 else 0))
 
     def row(self, index: int, width: int) -> Line:
-        palette, key, names = self.palette, self._keys[index], self._names_width(width)
+        palette = self.palette
+        key = self._keys[index]
+        names = self._names_width(width)
         if not (node := self.view.nodes.get(key)):
             return []
         below = len(self._children.get(key, ()))

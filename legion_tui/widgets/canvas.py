@@ -46,7 +46,8 @@ class Canvas(Widget):
             width, height = width or self.app.size.width, self.app.size.height
         if width <= 0 or height <= 0:
             return
-        old, self.rows = self.rows, self.draw(width, height)[:height]
+        old = self.rows
+        self.rows = self.draw(width, height)[:height]
         if self.FITS and (len(old) != len(self.rows) or not self.styles.inline.has_rule("height")):
             self.styles.height = len(self.rows)
         blank: Line = []

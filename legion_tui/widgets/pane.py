@@ -46,7 +46,8 @@ class Paced(Canvas):
     def _catch_up(self) -> None:
         self._trailing = None
         if self.screen.is_current:
-            self._followed, self._painted = time.monotonic(), self.palette
+            self._followed = time.monotonic()
+            self._painted = self.palette
             self.take_in()
             self.redraw()
 
@@ -87,7 +88,9 @@ class Pane(Paced):
         body = self.body(width - 4, height - 2)[: height - 2]
         body += [[]] * (height - 2 - len(body))
         edge = palette.focus if self.active else quiet(palette)
-        left, right, bar = Segment("│ ", edge), Segment(" │", edge), Segment(" ┃", palette.muted)
+        left = Segment("│ ", edge)
+        right = Segment(" │", edge)
+        bar = Segment(" ┃", palette.muted)
         showing = self.thumb()
         top = rule(palette, width, self.title(), self.corner(), "╭╮", edge)
         bottom = rule(palette, width, self.foot(width - 6), ends="╰╯", edge=edge)
@@ -146,7 +149,8 @@ class ScrollPane(Pane):
         return self.nothing
 
     def body(self, width: int, height: int) -> list[Line]:
-        self.room, count = height, self.count()
+        self.room = height
+        count = self.count()
         self.top = max(0, min(self.top, count - height))
         rows = [self.row(index, width) for index in range(self.top, min(count, self.top + height))]
         return rows or self.notice(width, height, *self.empty())
@@ -182,7 +186,8 @@ class Rows(Paced):
 
     def __init__(self, rows: Callable[[int], list[Line]], raised: bool = False) -> None:
         super().__init__()
-        self._make, self._raised = rows, raised
+        self._make = rows
+        self._raised = raised
         self.INTERVAL = 1.0 if raised else 0.1
 
     def draw(self, width: int, height: int) -> list[Line]:

@@ -45,8 +45,10 @@ class PanesPage(Page):
 
     def facts(self, width: int) -> list[Line]:
         """The right of the heading."""
-        palette, view = self.palette, self.view
-        live, waiting = len(view.live), len(awaiting_user(view))
+        palette = self.palette
+        view = self.view
+        live = len(view.live)
+        waiting = len(awaiting_user(view))
         rate = sum(current_rates(view, self.app.now()).values()) if live and width > 70 and self.SAYS_RATE else None
         return [
             [Segment("‖ paused", palette.warning)] if view.session and view.session.paused else [],

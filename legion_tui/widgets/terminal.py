@@ -20,7 +20,8 @@ from textual.message import Message
 
 from legion_tui.widgets.internals import XTermParser
 
-_PASTE_START, _PASTE_END = "\x1b[200~", "\x1b[201~"
+_PASTE_START = "\x1b[200~"
+_PASTE_END = "\x1b[201~"
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")  # all but tabs and line ends
 _LINES = re.compile(r"\S[ \t]*[\r\n]\s*\S")  # nor does anybody type on after Enter within one read
 BURST = 128  # characters in one read. Nobody types so many, so they are a paste that the terminal did not mark
@@ -122,7 +123,8 @@ class Terminal(LinuxDriver):
         super().start_application_mode()  # type: ignore[no-untyped-call]
 
     def run_input_thread(self) -> None:
-        parser, decode = Input(), getincrementaldecoder("utf-8")("replace").decode
+        parser = Input()
+        decode = getincrementaldecoder("utf-8")("replace").decode
         patience: float | None = None  # only a pause tells Esc from the start of a longer key
         while not self.exit_event.is_set():
             ready, _, _ = select.select([self.fileno, self.exit_event], [], [], patience)
