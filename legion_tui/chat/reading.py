@@ -14,7 +14,7 @@ class ReadingPage(Page):
         ("shift+down,ctrl+down", "rows(1)"),
         ("ctrl+home", "start"),
         ("ctrl+end", "end"),
-        ("ctrl+o", "fold"),
+        ("ctrl+o", "unfold"),
         ("ctrl+x", "copy"),
         ("ctrl+f", "find"),
     ]
@@ -40,7 +40,7 @@ class ReadingPage(Page):
     def action_end(self) -> None:
         self.transcript.to_end()
 
-    def action_fold(self) -> None:
+    def action_unfold(self) -> None:
         self.transcript.toggle_folds()
 
     def action_copy(self) -> None:

@@ -1,7 +1,6 @@
 """Opening a session: in the app, with no screen, or for another program."""
 
 import gc
-import os
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -140,7 +139,7 @@ def replay(arguments: Namespace) -> int:
 
 
 def acp(arguments: Namespace) -> None:
-    if sys.stdin.isatty() or os.path.isfile("/dev/stdin"):
+    if not all(Path(stream).is_fifo() or Path(stream).is_socket() for stream in ("/dev/stdin", "/dev/stdout")):
         raise BadSetup("An editor runs this, and speaks to it through pipes. Name it there as a custom agent.")
     options = options_from(arguments, interactive=True)
     from legion_core.servers.acp.agent import serve

@@ -15,7 +15,7 @@ from textual.widgets.option_list import Option
 
 from legion_tui.dialogs.dialog import Clickable, Dialog
 from legion_tui.render.lines import Hints, Line, pad, styled
-from legion_tui.render.menu import Item, menu_row, names_width, thumb
+from legion_tui.render.menu import Item, menu_row, names_width, thumb, window
 from legion_tui.render.palette import Palette
 from legion_tui.widgets.keys import Keystroke
 
@@ -43,6 +43,13 @@ class Menu(Clickable, OptionList, can_focus=False):
     Menu { background: transparent; scrollbar-size-vertical: 0; }
     Menu > .option-list--option-highlighted { text-style: bold; }
     """
+
+    def scroll_to_highlight(self, top: bool = False) -> None:
+        """To the middle, so that its neighbours show."""
+        super().scroll_to_highlight(top)
+        if self.is_mounted and self.size.height:
+            first = window(self.option_count, self.highlighted or 0, self.size.height).start
+            self.scroll_to(y=first, animate=False, force=True, immediate=True)
 
     def render_line(self, y: int) -> Strip:
         """With the scroll bar that panes have."""

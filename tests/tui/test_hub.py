@@ -48,6 +48,8 @@ async def test_agents_are_steered_stopped_and_shut_down():
     async with staged(recordings.busy(), "/agents") as pilot:
         await press(pilot, "slash", *"api", "enter", "X")
         await sees(pilot, "api is no teammate")
+        await press(pilot, "ctrl+o")
+        assert pilot.app.screen.transcript.unfolded
         api = pilot.app.screen.agent()
         pilot.app.fake.push(replace(api, teammate="member"))
         await sees(pilot, "keeps its context")
