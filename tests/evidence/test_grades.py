@@ -135,7 +135,7 @@ async def test_a_command_that_passes_at_the_second_try_is_flaky(project):
     [
         ("sleep 60", "ran out of time"),
         ("head -c 17000000 /dev/zero | tr '\\0' x", "flooded"),
-        ("no-such-program", "could not start"),
+        ("no-such-program", "could not start (no-such-program: command not found)"),
         ('eval "set -- $PYTEST_ADDOPTS"; echo "<testsuite" > "${1#*=}"', "damaged report"),
         ("echo x >> notes.txt", "changed tracked files"),
         ("echo no database; exit 1", "fails without the change too"),

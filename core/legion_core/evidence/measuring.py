@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shlex
 import tempfile
 import time
@@ -21,6 +22,7 @@ from legion_core.system.capture import SPILL_LIMIT
 from legion_core.system.process import Finished
 
 _CANNOT_START = (126, 127)  # a shell's exit codes
+_SHELLS_REASON = re.compile(r"[^\s:]{1,80}: (command not found|not found|Permission denied)$", re.M)
 
 
 async def measure(
@@ -121,4 +123,7 @@ def _trouble(done: Finished) -> str:
         return f"it flooded its output, with {done.size >> 20:,} MB"
     if done.timed_out:
         return TIMED_OUT
-    return f"it could not start (exit code {done.code})" if done.code in _CANNOT_START else ""
+    if done.code not in _CANNOT_START:
+        return ""
+    cause = _SHELLS_REASON.search(done.output)
+    return f"it could not start ({cause[0] if cause else f'exit code {done.code}'})"

@@ -27,7 +27,7 @@ UNCHANGED = (
 )
 EARLIER = "An earlier review sent it back with these findings. Check that each is put right, and review the whole:"
 RULE = (
-    "It passes only because tests were edited, skipped or removed. Rule on each of those old tests, by its name as "
+    "The checks pass because tests were edited, skipped or removed. Rule on each of those old tests, by its name as "
     "listed: is that what the task calls for, or does it hide a break? If any does, your verdict is not ok."
 )
 
@@ -51,7 +51,13 @@ def _unnamed(tests: tuple[str, ...], review: str) -> tuple[str, ...]:
 
 def evidence_text(evidence: Evidence) -> str:
     """For a reviewer."""
-    lines = ["Legion has run the checks, so you need not.", *evidence_lines(evidence)]
+    if evidence.grade == "unchecked":
+        opening = "Legion could not check it, so run what you can."
+    elif evidence.checks:
+        opening = "Legion has run the checks, so you need not."
+    else:
+        opening = "Legion found no checks."
+    lines = [f"{opening} Its grade:", *evidence_lines(evidence)]
     if changed_tests(evidence):
         lines += ["", RULE]
     return "\n".join(lines)

@@ -120,7 +120,7 @@ def evidence_lines(evidence: Evidence) -> list[str]:
     if evidence.already_failing:
         lines.append(f"Already failing: {some(evidence.already_failing)}")
     if evidence.flaky:
-        lines.append(f"Flaky: {some(evidence.flaky)}")
+        lines.append(f"Flaky (each both failed and passed on the same code): {some(evidence.flaky)}")
     return [*lines, *(f"Sandbox: {wall}" for wall in evidence.walls)]
 
 

@@ -14,7 +14,7 @@ from legion_core.merging.offers import Offers
 from legion_core.merging.records import Change, Job, LastWord
 from legion_core.merging.separating import Separating
 from legion_core.merging.worktrees import Worktrees
-from legion_core.protocol.describe import names, plural
+from legion_core.protocol.describe import names, plural, title_of
 from legion_core.protocol.describe_mr import checks_and_review
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT, MergeRequest
@@ -174,7 +174,8 @@ class Delivery(Struct):
             needs_user = mr.needs_uncommitted or mr.evidence == "unchecked"
             mine = job.into != ROOT or (self._jobs.supervisor.options.merge and not needs_user)
             then = "You merge or reject it, with legion_mr." if mine else "The user reviews and merges it with /mr."
-            return adding(outcome, f"Its merge request into {mr.target} is open ({checks_and_review(mr)}). {then}")
+            opened = f"Its merge request into {mr.target} is open ({checks_and_review(mr)}). {then}"
+            return adding(outcome, _checks_run(job, mr) + opened)
         if job.state != "ready":
             return outcome
         why = "It gave no verdict, so no merge request is open. " if outcome.ok is None else ""
@@ -193,3 +194,11 @@ class Delivery(Struct):
             self._leading.fail(job, own or f"Its lead ended while {node.phase}, so its work is not verified.")
         reason = outcome.reason if outcome.ok is False and outcome.reason else job.failure
         return adding(replace(outcome, ok=False, reason=reason), f"The squad failed: {job.failure}")
+
+
+def _checks_run(job: Job, mr: MergeRequest) -> str:
+    """The author's report tells only of its own runs, which may be few or stale."""
+    if not (mr.evidence and job.evidence and job.evidence.checks):
+        return ""
+    ran = (f"`{title_of(check.command)}` {check.state} ({check.summary})" for check in job.evidence.checks)
+    return f"Legion's own checks since: {names(ran)}.\n"
