@@ -10,6 +10,7 @@ import openai
 import typing_extensions
 from anthropic.types.beta.message_create_params import MessageCreateParamsStreaming
 from google import genai
+from google.oauth2.credentials import Credentials
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
@@ -26,6 +27,24 @@ def anthropic_client(url):
 
 def google_client(url):
     return genai.Client(api_key="key", http_options={"base_url": url})
+
+
+def _ask_claude(client, model):
+    with client, client.messages.stream(model=model, messages=HELLO, max_tokens=9) as answer:
+        answer.get_final_message()
+
+
+def ask_azure(url, key):
+    _ask_claude(anthropic.AnthropicFoundry(api_key=key, base_url=f"{url}/anthropic"), "m")
+
+
+def ask_vertex(url, model, token):
+    if model.startswith("claude"):
+        sdk = anthropic.AnthropicVertex(region="europe-west1", project_id="shop", access_token=token, base_url=url)
+        return _ask_claude(sdk, model)
+    place = {"project": "shop", "location": "europe-west1", "credentials": Credentials(token)}
+    with genai.Client(vertexai=True, **place, http_options={"base_url": url, "api_version": ""}) as sdk:
+        return list(sdk.models.generate_content_stream(model=model, contents="Hello"))
 
 
 def _completions(url):

@@ -8,18 +8,14 @@ import re
 import sys
 import time
 
-import anthropic
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from genai_prices import Usage, calc_price
-from google import genai
-from google.oauth2.credentials import Credentials as GoogleToken
 
 from legion_core.config.load import load_config
 from legion_core.llm.gateway import Gateway
 from legion_core.llm.request import ModelError
-from tests.llm.oracles import HELLO
 from tests.llm.provider import Heard, Provider, request, status, stream
 from tests.llm.streams import STREAMS
 
@@ -95,22 +91,8 @@ async def test_a_cloud_with_no_credentials_says_how_to_sign_in(call):
     assert failed.value.kind == "exhausted"
 
 
-def ask_claude(client, model):
-    with client, client.messages.stream(model=model, messages=HELLO, max_tokens=9) as answer:
-        answer.get_final_message()
-
-
-def ask_vertex_sdk(url, model):
-    if model.startswith("claude"):
-        sdk = anthropic.AnthropicVertex(region="europe-west1", project_id="shop", access_token=TOKEN, base_url=url)
-        return ask_claude(sdk, model)
-    place = {"project": "shop", "location": "europe-west1", "credentials": GoogleToken(TOKEN)}
-    with genai.Client(vertexai=True, **place, http_options={"base_url": url, "api_version": ""}) as sdk:
-        return list(sdk.models.generate_content_stream(model=model, contents="Hello"))
-
-
 @pytest.mark.parametrize("name", ["claude-sonnet-4-5@20250929", "gemini-2.5-pro"])
-async def test_vertex_fetches_one_token_for_all_and_asks_as_the_sdk_does(project, provider, call, name):
+async def test_vertex_fetches_one_token_for_all_and_asks_as_the_sdk_does(project, provider, call, name, oracles):
     key = rsa.generate_private_key(65537, 2048)
     pem = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     async with Provider() as issuer:
@@ -121,7 +103,7 @@ async def test_vertex_fetches_one_token_for_all_and_asks_as_the_sdk_does(project
         )
         variables = {"GOOGLE_APPLICATION_CREDENTIALS": str(file), "GOOGLE_CLOUD_LOCATION": "europe-west1"}
         config, reply = await call(f"google-vertex/{name}", times=3, **variables)
-    await asyncio.to_thread(ask_vertex_sdk, provider.url, name)
+    await asyncio.to_thread(oracles.ask_vertex, provider.url, name, TOKEN)
     ours, *_, theirs = provider.requests
     assert len(issuer.requests) == 1
     assert (ours.path, ours.headers["authorization"]) == (theirs.path, theirs.headers["authorization"])
@@ -131,13 +113,11 @@ async def test_vertex_fetches_one_token_for_all_and_asks_as_the_sdk_does(project
     assert reply.usage.cost.output == listed_cost("google", reply)
 
 
-async def test_azure_takes_a_key_and_a_deployment_s_name(provider, call):
+async def test_azure_takes_a_key_and_a_deployment_s_name(provider, call, oracles):
     variables = {"AZURE_OPENAI_API_KEY": TOKEN, "AZURE_OPENAI_DEPLOYMENT_NAME_MAP": "o3=x, gpt-4.1=ours"}
     _, reply = await call("azure/gpt-4.1", **variables)
     await call("azure/claude-opus-4-8")
-    await asyncio.to_thread(
-        ask_claude, anthropic.AnthropicFoundry(api_key=TOKEN, base_url=f"{provider.url}/anthropic"), "m"
-    )
+    await asyncio.to_thread(oracles.ask_azure, provider.url, TOKEN)
     gpt, claude, sdk = provider.requests
     assert (gpt.path, gpt.headers["api-key"], json.loads(gpt.body)["model"]) == ("/openai/v1/responses", TOKEN, "ours")
     assert reply.usage.cost.output == listed_cost("azure", reply)

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from legion_core.llm.codec import dumps
 from legion_core.llm.wires import wire_for
 from legion_core.protocol.messages import CompactionSummary, CustomMessage, Image, Text, Thinking, ToolCall, text_of
-from tests.llm.oracles import READERS, allowed
 from tests.llm.provider import KEY, request, result, said, stream, user
 from tests.llm.streams import SIGNATURE, STREAMS
 
@@ -23,11 +22,11 @@ MODELS = {
 }
 
 
-async def test_a_stream_reads_as_the_sdk_reads_it(api, ask, provider):
+async def test_a_stream_reads_as_the_sdk_reads_it(api, ask, provider, oracles):
     reply = await ask(stream(STREAMS[api](**WHOLE)), api=api)
     calls, usage = [(call.id, call.name, call.arguments) for call in reply.calls], reply.usage
     tokens = (usage.input + usage.cache_read, usage.cache_read, usage.output)
-    expected = await asyncio.to_thread(READERS[api], provider.url)
+    expected = await asyncio.to_thread(oracles.READERS[api], provider.url)
     assert (reply.content[0].thinking, text_of(reply), calls, tokens) == expected
     assert (reply.stop_reason, reply.response_id, usage.total_tokens) == ("toolUse", "r1", 120)
     ours, theirs = provider.requests
@@ -42,7 +41,7 @@ async def test_a_stream_reads_as_the_sdk_reads_it(api, ask, provider):
 
 
 @pytest.mark.parametrize("level", [None, "off", "minimal", "max"])
-async def test_the_sdk_allows_a_conversation_with_everything_in_it(api, level, ask, provider):
+async def test_the_sdk_allows_a_conversation_with_everything_in_it(api, level, ask, provider, oracles):
     for name, model_id in MODELS[api]:
         # OpenAI's types insist on `strict`, which xAI is not sent.
         model = provider.model(api, model_id, name, max_tokens=8000, compat={"supportsStrictMode": True})
@@ -54,16 +53,16 @@ async def test_the_sdk_allows_a_conversation_with_everything_in_it(api, level, a
         history += [result("call_1", "Broken", PNG, error=True), result("call_0", PNG)]
         history += [CustomMessage("mail", [Text("News")], True)]
         body = dumps(wire_for(api).post(request(model, *history, thinking=level), KEY).body)
-        assert allowed(api, body), body
+        assert oracles.allowed(api, body), body
         assert body.count(PNG.data.encode()) == 3
         assert (SIGNATURE.encode() in body) == (api != "openai-completions")
 
 
-def test_the_oracle_notices_a_wrong_field(api, provider):
+def test_the_oracle_notices_a_wrong_field(api, provider, oracles):
     body = wire_for(api).post(request(provider.model(api)), KEY).body
     body[next(name for name in ("messages", "input", "contents") if name in body)][-1]["wrong"] = 1
     if api == "google-generative-ai":
         with pytest.raises(ValueError, match="wrong"):
-            allowed(api, json.dumps(body))
+            oracles.allowed(api, json.dumps(body))
     else:
-        assert not allowed(api, json.dumps(body))
+        assert not oracles.allowed(api, json.dumps(body))

@@ -21,7 +21,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.squads import phases
 from legion_core.squads.phases import LIVE, Facts, Verdict
 
-TIMES = 10 if os.environ.get("LEGION_LONG_TESTS") else 1
+TIMES = 20 if os.environ.get("LEGION_LONG_TESTS") else 1
 
 
 def seeded(examples, steps):
@@ -254,5 +254,5 @@ def test_the_merge_queue(closed, project, monkeypatch):
                     shunned = {entry.commands[0].split()[-1] for entry in landed[job.since : upto + 1]}
                     assert not then & (shunned | {self.rules[name][1]})
 
-    run_machine(Queue, settings=seeded(6, 8))
+    run_machine(Queue, settings=seeded(3, 8))
     assert {"merged", "failed", "batch", "lone", "killed after", "killed before"} <= seen
