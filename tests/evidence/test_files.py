@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from legion_core.evidence import breaking, reports
+from legion_core.evidence.baseline import is_edited
 from legion_core.evidence.checking import _needed
 from legion_core.evidence.discovery import find_checks
 from legion_core.evidence.oracles import find_oracles, with_old_definition
@@ -411,6 +412,14 @@ async def test_a_helper_among_source_is_known_by_who_uses_it_and_how(project, ed
     assert [doubt.names for doubt in found] == [(f"shop.py::{name}",) for name in doubts]
     for name in doubts:
         assert with_old_definition(file, file.new, name).count(b"2") == 1
+
+
+def test_an_edited_test_is_told_from_its_namesakes():
+    old = "class A:\n    def test_a(self): 1\nclass B:\n    def test_a(self): 1\n"
+    facts = facts_of(("t/test_x.py", old, old.replace("1", "2", 1) + "class C:\n    def test_a(self): 1\n"))
+    edited = ["t/test_x.py::A::test_a[1]", "t.test_x.A::test_a"]
+    others = ["t/test_x.py::B::test_a", "t/test_x.py::C::test_a", "t/test_y.py::A::test_a"]
+    assert [test for test in edited + others if is_edited(test, facts)] == edited
 
 
 def test_a_broken_function_gets_past_a_formatter():

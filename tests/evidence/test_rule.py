@@ -91,7 +91,7 @@ def test_proof_ends_the_search():
 def test_the_old_tests_must_pass_without_a_new_one(old_tests, again, grade, runs):
     results = {"change": ran(a="passed", b="passed"), "new_tests": ran(a="passed", b="failed"), "base": ran(a="passed")}
     results |= {"old_tests": old_tests, "again": again}
-    evidence, asked = graded(SOURCE | {"new_tests": True, "edited_tests": ("b",)}, results)
+    evidence, asked = graded(SOURCE | {"new_tests": True, "added_tests": ("b",)}, results)
     assert evidence.grade == grade
     assert asked == ["old-tests", *runs]
 

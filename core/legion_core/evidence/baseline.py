@@ -73,7 +73,7 @@ def silences_none(
             untouched = tuple(test for test in untouched if old.narrowable and _is_elsewhere(test, facts.only))
         if not old.passes or old.unnamed_skips or beyond(old.named("skipped"), untouched):
             return False
-        if not all(test in old.tests or _is_new(test, facts) for test in on_base.named("passed")):
+        if not all(test in old.tests or is_written(test, facts) for test in on_base.named("passed")):
             return False
     return len(without) == len(changed) and not facts.removed_files
 
@@ -89,15 +89,22 @@ def name_of(test: str) -> str:
 
 
 def is_edited(test: str, facts: Facts) -> bool:
-    """Mocha puts the titles of a test's suites before its own."""
-    return any(f" {name_of(test)}".endswith(f" {name}") for name in facts.edited_tests)
+    return any(_is_called(test, name) for name in facts.edited_tests)
 
 
-def _is_new(test: str, facts: Facts) -> bool:
+def _is_called(test: str, name: str) -> bool:
+    if ".py::" in name:  # unittest has dots for its folders and its class, and no suffix
+        words = set(re.findall(r"\w+", function_of(test)))
+        return words.issuperset(name.replace(".py::", "::").split("::"))
+    return f" {name_of(test)}".endswith(f" {name}")  # Mocha puts the titles of a test's suites before its own
+
+
+def is_written(test: str, facts: Facts) -> bool:
+    """Whether the change adds or edits it."""
     file = test.partition("::")[0]
     if file.endswith(".py") and file not in facts.changed_files:
         return file in facts.added_files
-    return is_edited(test, facts)
+    return is_edited(test, facts) or any(_is_called(test, name) for name in facts.added_tests)
 
 
 def names_of(tests: Iterable[str]) -> tuple[str, ...]:

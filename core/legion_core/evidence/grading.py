@@ -287,7 +287,7 @@ class Grading:
     def _confirmed(self, tests: Names) -> Rule[Names]:
         """An old test that failed by chance would prove every change to that base, so it must fail twice."""
         touched = {*self._evidence.added, *self._evidence.changed}
-        if not tests or any(test in touched or baseline.is_edited(test, self._facts) for test in tests):
+        if not tests or any(test in touched or baseline.is_written(test, self._facts) for test in tests):
             return tests
         batch = self._batch(self._witnesses, baseline.names_of(tests))
         results = yield Trial("new-tests" if self._facts.new_tests else "base", batch, again=True)

@@ -216,10 +216,14 @@ def _go(output: str) -> Iterator[Named]:
         if name:
             waiting.append((name, _STATUSES[word]))
             continue
-        yield from ((f"{package.rpartition('/')[2]}::{test}", status) for test, status in waiting)
+        yield from ((f"{_package_name(package)}::{test}", status) for test, status in waiting)
         if unbuilt or (verdict == "FAIL" and all(status != "failed" for _, status in waiting)):
             yield package, "unloaded"
         waiting = []
+
+
+def _package_name(path: str) -> str:
+    return re.sub(r"/v\d+$", "", path).rpartition("/")[2]
 
 
 def _unittest(output: str) -> Iterable[Named]:
@@ -265,7 +269,7 @@ def is_within(test: str, unloaded: str) -> bool:
     """Whether it is one of a pytest file, a unittest module or a Go package that could not be loaded."""
     place = unloaded.rpartition("::")[2]
     if not place.endswith(".py"):
-        place = place.rpartition("/")[2]
+        place = _package_name(place)
     return test.startswith((f"{place}::", f"{place}."))
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from os.path import basename
 from typing import Literal
 
 from msgspec import Struct
@@ -48,7 +49,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     names_only: bool = False  # whether the changed tests name some of those, and call none
     only: tuple[str, ...] = ()  # the names of the changed test files, if nothing else of the tests has changed
     doubtful: tuple[Doubt, ...] = ()  # as they are to be put back
-    edited_tests: tuple[str, ...] = ()  # the names of functions
+    added_tests: tuple[str, ...] = ()  # the names of functions, in files that were there
+    edited_tests: tuple[str, ...] = ()  # as in `test_shop.py::TestCart::test_price`; outside Python, the last part
     added_files: tuple[str, ...] = ()  # of tests, like the next two
     changed_files: tuple[str, ...] = ()
     removed_files: tuple[str, ...] = ()
@@ -99,6 +101,7 @@ def variants_of(
     functions = tuple(dict.fromkeys(label for file in rewritten for label in _functions(file).values()))
     broken, raises = (with_raising(rewritten, functions), True) if functions else _broken(code, rewritten, tests)
     whole_files = all(kind(file) == "test" for file in tests)
+    written = [_test_functions(file) for file in tests]
     facts = Facts(
         has_tests=has_tests,
         source=bool(sources),
@@ -113,7 +116,8 @@ def variants_of(
         names_only=_only_name(tests, functions),
         only=tuple(file.path.rpartition("/")[2] for file in tests) if whole_files else (),
         doubtful=_experiments([doubt for doubt in doubtful if doubt.names[0] not in support], code),
-        edited_tests=tuple(name for file in tests for name in _edited_functions(file)),
+        added_tests=tuple(name for added, _ in written for name in added),
+        edited_tests=tuple(name for _, edited in written for name in edited),
         added_files=tuple(file.path for file in tests if file.old is None),
         changed_files=tuple(file.path for file in tests if file.old is not None and file.new is not None),
         removed_files=tuple(file.path for file in tests if file.new is None),
@@ -187,12 +191,24 @@ def _only_name(tests: list[Edited], functions: tuple[str, ...]) -> bool:
     return bool(brackets) and not any(brackets)
 
 
-def _edited_functions(file: Edited) -> list[str]:
+def _test_functions(file: Edited) -> tuple[list[str], list[str]]:
+    """Those added, and those edited."""
     language = syntax.language_of(file.path)
     if not (language and file.old and file.new):
-        return []
-    functions = syntax.changed_functions(syntax.parse(language, file.old), syntax.parse(language, file.new))
-    return list(filter(None, map(syntax.name_of, functions)))
+        return [], []
+    old = syntax.parse(language, file.old)
+    known = {syntax.full_name(node) for node in syntax.walk(old) if syntax.is_function(node)}
+    added = []
+    edited = []
+    for function in filter(syntax.name_of, syntax.changed_functions(old, syntax.parse(language, file.new))):
+        full_name = syntax.full_name(function)
+        if full_name not in known:
+            added.append(syntax.name_of(function))
+        elif language == "python":
+            edited.append("::".join([basename(file.path), *full_name.split(".")]))
+        else:
+            edited.append(syntax.name_of(function))
+    return added, edited
 
 
 def _broken(code: list[Edited], rewritten: list[Edited], tests: list[Edited]) -> tuple[Files, bool]:
