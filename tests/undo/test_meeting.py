@@ -7,10 +7,11 @@ import threading
 import psutil
 import pytest
 
+from legion_core.ledger.reader import reading
 from legion_core.protocol.commands import ListTurns, MergeMr, Prompt, Rewind, SetCap, SetMode, ShowMr
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
-from legion_core.protocol.records import Question
+from legion_core.protocol.records import MergeRequest, Question
 from tests.support.events import Ear
 from tests.support.model import launch, say, verdict
 from tests.support.project import eventually
@@ -120,14 +121,18 @@ async def test_a_child_at_work_hears_of_an_undo(project, model):
     assert "Removed: a" in model.of("child")[-1].last
 
 
-async def test_another_open_session_hears_that_its_merge_is_undone(project, model):
+async def test_another_session_open_or_closed_hears_what_became_of_its_merge(project, model):
     child = model.part("child", [write("two\n"), verdict()])
     script = [launch("helper", child, worktree=True, name="kid"), say("ok"), say("ok"), say("ok")]
-    async with project.engine() as engine, project.engine() as other:
-        await prompt(engine, model.part("root", script))
-        await engine.handle(MergeMr("kid"))
-        await other.handle(Prompt("/undo"))
-        await prompt(engine, "Go on")
+    async with project.engine() as other:
+        async with project.engine() as engine:
+            await prompt(engine, model.part("root", script))
+            await engine.handle(MergeMr("kid"))
+            await other.handle(Prompt("/undo"))
+            await prompt(engine, "Go on")
+        await other.handle(Prompt("/redo"))
+    with reading(engine.supervisor.folder.ledger) as reader:
+        assert [mr.status for mr in reader.records(MergeRequest)] == ["merged"]
     assert "root.kid is open again" in str(model.of("root")[-1].messages)
 
 

@@ -15,7 +15,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.workspace.snapshots import leases, scanner, selection
 from legion_core.workspace.snapshots.objects import Objects
 from legion_core.workspace.snapshots.places import DAY, unused_stores
-from legion_core.workspace.snapshots.records import Call
+from legion_core.workspace.snapshots.records import Call, Turn
 from legion_core.workspace.snapshots.store import Store
 from legion_core.workspace.snapshots.writing import Writer
 from tests.undo.checkout import SESSION
@@ -134,6 +134,47 @@ def test_refs_the_stash_and_the_index_come_back(checkout, command):
     assert not (checkout.top / ".git/MERGE_HEAD").exists()
     checkout.history.redo()
     assert (checkout.files(), checkout.git_state()) == after
+
+
+def land(checkout, *, killed, then):
+    """A merge, around an uncommitted edit, of which the engine sees nothing until `then` has happened too."""
+    checkout.sh("git switch -qc side; sed -i 1s/1/x/ long; mkdir d; echo new > d/new; git add .; git commit -qm side")
+    old, new = checkout.sh("git switch -q main; echo mine >> long; git rev-parse main side").encode().split()
+    before = checkout.files(), checkout.git_state()
+    turn = Turn("session", -1, 1, "the merge", is_merge=True)
+    number = checkout.history.begin(Call(turn, turn, merged=(old, new)))
+    if killed:
+        os.utime(checkout.store.folder / "leases" / checkout.store.lease.name, (0, 0))
+        checkout.restart()
+        checkout.sh("touch .git/index.lock")
+        with pytest.raises(Refusal, match="A merge is changing"):
+            checkout.history.undo()
+    checkout.sh(f"rm -f .git/index.lock; git merge -q --autostash side; {then}")
+    if not killed:
+        checkout.history.end(number)
+    return before
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_merge_is_undone_whole_whenever_git_wrote_it(checkout, killed):
+    before = land(checkout, killed=killed, then="git status")
+    checkout.history.undo()
+    assert (checkout.files(), checkout.git_state()) == before
+
+
+@pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.parametrize(
+    ("then", "why"),
+    [
+        ("echo mine >> d/new", "you may have changed d/new"),
+        ("echo more >> long", "you may have changed long"),
+        ("git commit -q --allow-empty -m mine", "main has moved"),
+    ],
+)
+def test_what_the_user_did_as_a_merge_landed_stops_its_undo(checkout, killed, then, why):
+    land(checkout, killed=killed, then=then)
+    with pytest.raises(Refusal, match=why):
+        checkout.history.undo()
 
 
 def test_the_index_keeps_what_was_skipped_assumed_or_only_intended(checkout):

@@ -47,7 +47,7 @@ class Engine:
         self.conversation = Conversation(supervisor)
         self.setup = Setup(supervisor)
         self.squads = Squads(supervisor)
-        wire(supervisor, self.conversation, self.setup, self.squads)
+        wire(supervisor, self.conversation, self.setup, self.squads, tidy_session)
         self.handlers: dict[type[Command[Any]], Callable[[Any], Awaitable[Any]]] = {
             Pause: self._pause,
             MergeAgreed: self._merge_agreed,

@@ -10,7 +10,7 @@ from legion_core.engine.controls import Controls, diagnose
 from legion_core.engine.conversation import Conversation
 from legion_core.engine.folder_rules import FolderRules
 from legion_core.engine.mcp_tools import McpTools
-from legion_core.engine.neighbours import tell_neighbours
+from legion_core.engine.neighbours import Visit, tell_neighbours
 from legion_core.engine.notify import Notifier
 from legion_core.engine.pi_backend import PiBackend
 from legion_core.engine.root_state import RootCommands
@@ -37,7 +37,7 @@ from legion_core.supervisor.subagent import Delegation
 from legion_core.undo.feature import UndoFeature
 
 
-def wire(supervisor: Lifecycle, conversation: Conversation, setup: Setup, squads: Squads) -> None:
+def wire(supervisor: Lifecycle, conversation: Conversation, setup: Setup, squads: Squads, visit: Visit) -> None:
     pi = PiBackend(supervisor)
     cluster = ClusterBackend(squads)
     board = Board(supervisor, squads)
@@ -85,7 +85,7 @@ def wire(supervisor: Lifecycle, conversation: Conversation, setup: Setup, squads
         peers,
         McpTools(supervisor),
         guests,
-        UndoFeature(supervisor, partial(tell_neighbours, supervisor)),
+        UndoFeature(supervisor, partial(tell_neighbours, supervisor, visit)),
         conversation.background,
         Controls(supervisor),
         RootCommands(supervisor),

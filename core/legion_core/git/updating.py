@@ -28,17 +28,20 @@ GIT_INDEX_FILE=$SCRATCH/files GIT_OBJECT_DIRECTORY=$DRAFTS \\
     git -c index.sparse=false read-tree -m -u --no-sparse-checkout $FILES
 """
 
-_APPLY = f"""{_WRITE_FILES}
+# Holds the index's lock as git would, so that the user can neither stage nor commit half-way through.
+_LOCK = """
+(set -C; : > "$INDEX.lock") 2> /dev/null || {
+    echo "$INDEX.lock is in the way. If no git is running there, delete it."
+    exit 1
+}
+trap 'rm -f "$INDEX.lock"' EXIT
+"""
+
+_APPLY = f"""{_LOCK}{_WRITE_FILES}
 : > "$RECEIPT"
 """
 
-# Holds the index's lock as git would, so that the user can neither stage nor commit half-way through.
-_LAND = f"""
-(set -C; : > "$INDEX.lock") 2> /dev/null || {{
-    echo "$INDEX.lock is in the way. If no git is running there, delete it."
-    exit 1
-}}
-trap 'rm -f "$INDEX.lock"' EXIT
+_LAND = f"""{_LOCK}
 test "$(git rev-parse HEAD --symbolic-full-name HEAD)" = "$EXPECTED"
 cp -p "$INDEX" "$SCRATCH/staged"
 GIT_INDEX_FILE=$SCRATCH/staged git read-tree -m -i $STAGED
@@ -89,7 +92,7 @@ async def land(repository: Repository, git: Git, git_dir: Path, ref: str, old: s
     head = Commit(old, old_tree)
     with TemporaryDirectory(prefix="legion-") as scratch:
         update = _Update(repository, git, git_dir, Path(scratch), head, Commit(new, new_tree))
-        env = {"INDEX": f"{git_dir}/index", "EXPECTED": f"{old}\n{ref}", "OLD": old, "NEW": new}
+        env = {"EXPECTED": f"{old}\n{ref}", "OLD": old, "NEW": new}
         env["STAGED"] = await update.merge_staged()
         env["FILES"] = await update.merge_files(head)
         return await update.run(_LAND, env)
@@ -152,6 +155,7 @@ class _Update:
         crash that would kill whichever step printed it."""
         script = f'said=$(exec 2>&1; set -e\n{steps}); code=$?; rm -rf "$SCRATCH"; printf %s "$said"; exit $code'
         env = env | {"SCRATCH": str(self._scratch), "DRAFTS": str(self._drafts.objects), "STEPS": script}
+        env["INDEX"] = f"{self._git_dir}/index"
         write = partial(self._git.attempt, "legion-update", env=env, settings=('alias.legion-update=!eval "$STEPS"',))
         before, after = env["FILES"].split()
         return await all_or_nothing(self._git, self._drafting, self._git_dir, before, after, write)

@@ -1,6 +1,8 @@
 """Moves a merge request's target or the user's files, and keeps the ledger true to them through a crash."""
 
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
@@ -44,6 +46,25 @@ class Targets:
     async def land(self, holder: Git | None, tip: Commit, batch: list[Job], commits: list[Commit]) -> None:
         """Moves the target once, to the last of `commits`, of which each MR has one. One that adds nothing repeats the
         commit before it. Afterwards all are merged, or else need to `settle` because the target had left `tip`."""
+        async with self._keeping_undone(batch):
+            await self._land(holder, tip, batch, commits)
+
+    @asynccontextmanager
+    async def _keeping_undone(self, batch: list[Job]) -> AsyncIterator[None]:
+        """After a try that is refused, a merge or an apply that was undone can still be redone."""
+        undone = [(job, job.accepted, job.landing, job.landing_on) for job in batch if job.accepted]
+        try:
+            yield
+        except Refusal:
+            for job, accepted, landing, landing_on in undone:
+                if not self._receipt(job).exists() and not await self._tip_with_landing(job):
+                    job.accepted = accepted
+                    job.landing = landing
+                    job.landing_on = landing_on
+                    self._ledger.save(job)
+            raise
+
+    async def _land(self, holder: Git | None, tip: Commit, batch: list[Job], commits: list[Commit]) -> None:
         first = batch[0]
         for job, onto, commit in zip(batch, [tip, *commits], commits, strict=False):
             job.landing = commit.id if commit != onto else None
@@ -76,12 +97,23 @@ class Targets:
             async with (await self._jobs.worktree(parent)).lock:
                 return await move()
         title = f"the merge of {names(self._jobs.node(job).name for job in batch)}"
-        paths = await changed_paths(repository, tip.tree, commit.tree)
-        async with repository.alone(), self._jobs.supervisor.snapshots.merging(title, step, paths):
+        async with self._merging(title, step, tip, commit):
             return await move()
+
+    @asynccontextmanager
+    async def _merging(self, title: str, step: int, old: Commit, new: Commit) -> AsyncIterator[None]:
+        """Around a change to the user's branch or files, so that it can be undone."""
+        repository = await self._jobs.repository()
+        paths = await changed_paths(repository, old.tree, new.tree)
+        async with repository.alone(), self._jobs.supervisor.snapshots.merging(title, step, old.id, new.id, paths):
+            yield
 
     async def apply(self, job: Job) -> None:
         """Afterwards the user's files have the change, or it is refused and the MR is as it was."""
+        async with self._keeping_undone([job]):
+            await self._apply(job)
+
+    async def _apply(self, job: Job) -> None:
         assert job.change
         repository = await self._jobs.repository()
         await check_finished(repository.git, repository.git_dir)
@@ -93,8 +125,7 @@ class Targets:
         try:
             await self._ledger.flush()
             title = f"the applied change of {self._jobs.node(job).name}"
-            paths = await changed_paths(repository, job.change.base.tree, job.change.commit.tree)
-            async with repository.alone(), self._jobs.supervisor.snapshots.merging(title, step, paths):
+            async with self._merging(title, step, job.change.base, job.change.commit):
                 await updating.apply(repository, job.change.base, job.change.commit, self._receipt(job))
         finally:
             if self._receipt(job).exists():
@@ -140,6 +171,10 @@ class Targets:
         mr = self._jobs.mrs[job.key]
         await self._worktrees.bring_back(job, delivered)
         self._receipt(job).unlink(missing_ok=True)
+        for landed in self._jobs.landed:
+            if landed.commit == job.landing:
+                landed.commands = ()  # later merges owe it nothing
+                self._ledger.save(landed)
         job.base = before.base
         job.head = before.head
         mr.needs_uncommitted = before.needs_uncommitted

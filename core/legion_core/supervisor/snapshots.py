@@ -133,14 +133,14 @@ class Snapshots:
             yield
 
     @asynccontextmanager
-    async def merging(self, title: str, step: int, paths: Collection[str]) -> AsyncIterator[None]:
+    async def merging(self, title: str, step: int, old: str, new: str, paths: Collection[str]) -> AsyncIterator[None]:
         """For Legion's own change to the user's branch or files, which is undone by itself."""
         from legion_core.workspace.protected import configuration_in
 
         title = self._services.masked(title)
         turn = Turn(self._services.session.key, -1, step, title, is_merge=True)
         with exposing(str(self.project)) if any(map(configuration_in, paths)) else nullcontext():
-            async with self._keeping(self.project, Call(turn, turn, merged=frozenset(map(os.fsencode, paths)))):
+            async with self._keeping(self.project, Call(turn, turn, merged=(old.encode(), new.encode()))):
                 yield
 
     @asynccontextmanager
@@ -211,7 +211,8 @@ class Snapshots:
 
     async def merges(self) -> dict[int, bool]:
         """Those of this session that are on record, by step, and whether each stands or is undone."""
-        return await self.use(self.project, lambda history: history.merges(self._services.session.key))
+        merges = await self.use(self.project, lambda history: history.merges())
+        return {turn.number: stands for turn, stands in merges.items() if turn.session == self._services.session.key}
 
     async def patch(self, node: Node, changes: list[Recorded]) -> str:
         """Some of `changes(node)` as a patch, with nobody else's edits in it."""

@@ -30,17 +30,20 @@ from legion_core.tools.toolbox import written_path
 
 if TYPE_CHECKING:
     from legion_core.undo.reading import Readings
+    from legion_core.workspace.snapshots.records import Turn
 
 WARM_UP_SECONDS = 1.0  # into a turn, so that it is never in the way of the first request
 ALL = "--all"
 SKIP = "--skip-overlaps"
 READ_AGAIN = "Read those files again before you rely on them."
 
+TellNeighbours = Callable[[FilesRestored, set[str]], Awaitable[None]]  # the open ones, and these even if closed
+
 
 class UndoFeature(Feature):
     """Also keeps an agent from replacing what it has not read, or what no snapshot holds."""
 
-    def __init__(self, supervisor: Supervisor, tell_neighbours: Callable[[FilesRestored], Awaitable[None]]) -> None:
+    def __init__(self, supervisor: Supervisor, tell_neighbours: TellNeighbours) -> None:
         super().__init__(supervisor)
         self._tell_neighbours = tell_neighbours
         self.commands = {
@@ -67,9 +70,18 @@ class UndoFeature(Feature):
         return Readings(self.supervisor)
 
     async def _undo(self, command: Undo) -> str:
-        report = await self._restore(command)
-        await self._tell_neighbours(FilesRestored(report))
-        return report
+        merges = await self._merges()
+        return await self._spread(await self._restore(command), merges)
+
+    async def _merges(self) -> set[tuple["Turn", bool]]:
+        snapshots = self.supervisor.snapshots
+        return await snapshots.use(snapshots.project, lambda history: set(history.merges().items()))
+
+    async def _spread(self, report: str, merges_before: set[tuple["Turn", bool]]) -> str:
+        """To the other sessions. One whose merge is undone or redone must know, even if it is closed."""
+        sessions = {turn.session for turn, _ in await self._merges() - merges_before} - {self.supervisor.session.key}
+        await self._tell_neighbours(FilesRestored(report), sessions)
+        return "\n".join([report, *(f"Its merge request is in session {key}." for key in sorted(sessions))])
 
     async def _hear_of_undo(self, command: FilesRestored) -> None:
         from legion_core.undo.rewinding import tell_checkout
@@ -106,12 +118,13 @@ class UndoFeature(Feature):
         from legion_core.undo.rewinding import rewind
 
         node = self.tree.find(command.name)
+        merges = await self._merges()
         async with self._rewinding:
             rewound = await rewind(self.supervisor, node, command)
         if command.conversation:
             self._readings.forget(node)
         if command.files and self._is_in_checkout(node):
-            await self._tell_neighbours(FilesRestored(rewound.report))
+            rewound.report = await self._spread(rewound.report, merges)
         return rewound
 
     async def _fork(self, command: Fork) -> Forked:

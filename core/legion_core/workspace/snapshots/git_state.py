@@ -23,6 +23,7 @@ _MARKS = {
     b"assumed": ("update-index", "--assume-unchanged", "-z", "--stdin"),
     _INTENDED: ("--literal-pathspecs", "add", "-Nf", "--sparse", "--pathspec-from-file=-", "--pathspec-file-nul"),
 }
+_PATHS_AT_ONCE = 500
 _OURS = b"refs/heads/legion/"
 _SETTINGS = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", "-c", "log.showSignature=false")
 
@@ -66,6 +67,31 @@ class GitState:
 
     def ignores(self, folder: bytes) -> bool:
         return bool(self._ask("check-ignore", "-z", "--stdin", input=b"./" + folder + b"/\0"))
+
+    # What a merge asks
+
+    def differences(self, old: bytes, new: bytes) -> dict[bytes, tuple[bytes, bytes]]:
+        """Each path's blob in the one commit and in the other."""
+        fields = self._ask("diff-tree", "-r", "-z", old, new).split(b"\0")
+        words = (about.split() for about in fields[::2])
+        return {path: (about[2], about[3]) for about, path in zip(words, fields[1::2], strict=False)}
+
+    def hashes(self, paths: list[bytes]) -> dict[bytes, bytes]:
+        """The blobs that these files would be, after git's filters."""
+        found: dict[bytes, bytes] = {}
+        for start in range(0, len(paths), _PATHS_AT_ONCE):
+            some = paths[start : start + _PATHS_AT_ONCE]
+            found.update(zip(some, self._ask("hash-object", "--", *some).split(), strict=False))
+        return found
+
+    def blob(self, name: bytes) -> bytes:
+        return self._ask("cat-file", "blob", name)
+
+    def contains(self, tip: bytes, commit: bytes) -> bool:
+        return self._run("merge-base", "--is-ancestor", commit, tip).returncode == 0
+
+    def is_locked(self) -> bool:
+        return (git_folders(self._top)[0] / "index.lock").exists()
 
     # Snapshots
 

@@ -19,7 +19,7 @@ from legion_core.workspace.snapshots.patches import patch_of
 from legion_core.workspace.snapshots.places import WITNESSES
 from legion_core.workspace.snapshots.planning import joined
 from legion_core.workspace.snapshots.recorder import Recorder
-from legion_core.workspace.snapshots.records import Call, Keeping, Recorded, Restore, Rewrites, printable
+from legion_core.workspace.snapshots.records import Call, Keeping, Recorded, Restore, Rewrites, Turn, printable
 from legion_core.workspace.snapshots.restorer import Restorer
 from legion_core.workspace.snapshots.scanner import Scanner
 
@@ -67,7 +67,8 @@ class History:
             self._journal = Journal(file)
             self._journal.set_fact("top", os.fsencode(top))
         self._scanner = Scanner(top, self._journal, objects, git, closing)
-        self._recorder = Recorder(top, self._journal, self._scanner, lease, git, self._witnesses if with_git else None)
+        witnesses = self._witnesses if with_git else None
+        self._recorder = Recorder(top, self._journal, self._scanner, objects, lease, git, witnesses)
         self._restorer = Restorer(top, self._journal, objects, git, self._recorder)
 
     @contextmanager
@@ -171,9 +172,10 @@ class History:
             found = (each for key, end in sessions.items() for each in self._journal.of_session(key) if each.at < end)
             return sorted(found, key=lambda each: each.id)
 
-    def merges(self, session: str) -> dict[int, bool]:
+    def merges(self) -> dict[Turn, bool]:
+        """Those of every session, each with whether it stands or is undone."""
         with self.alone():
-            return {turn.number: stands for turn, stands in self._journal.turns(session) if turn.is_merge}
+            return {turn: stands for turn, stands in self._journal.turns() if turn.is_merge}
 
     def undone_at(self) -> float:
         """The time of the undo that a redo would take back, or 0."""

@@ -189,12 +189,12 @@ class Journal:
     def of_session(self, session: str) -> list[Recorded]:
         return self._recorded("own.session = ?", [session])
 
-    def turns(self, session: str) -> list[tuple[Turn, bool]]:
+    def turns(self) -> list[tuple[Turn, bool]]:
         """Each with whether any of its changes stands."""
         query = """
             SELECT turns.turn, max(undo IS NULL) FROM turns JOIN changes ON changes.turn = turns.id
-            WHERE session = ? GROUP BY turns.id"""
-        return [(msgpack.decode(turn, type=Turn), bool(stands)) for turn, stands in self._db.execute(query, [session])]
+            GROUP BY turns.id"""
+        return [(msgpack.decode(turn, type=Turn), bool(stands)) for turn, stands in self._db.execute(query)]
 
     def latest_step(self) -> list[Recorded]:
         return self._recorded("step = (SELECT step FROM changes WHERE undo IS NULL ORDER BY id DESC LIMIT 1)", [])

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from legion_core.workspace.snapshots.git_state import GitState
 from legion_core.workspace.snapshots.journal import Journal
 from legion_core.workspace.snapshots.leases import Lease
-from legion_core.workspace.snapshots.objects import content_of
-from legion_core.workspace.snapshots.records import Call, Change, Rewrites
+from legion_core.workspace.snapshots.objects import Objects, content_of
+from legion_core.workspace.snapshots.records import Call, Change, Key, Rewrites
 from legion_core.workspace.snapshots.scanner import Scanner
 from legion_core.workspace.snapshots.testimony import Testimony, ended_logs
 from legion_core.workspace.witness import written_at
@@ -25,12 +25,20 @@ class Recorder:
     as unsure. Any other change is the user's, and is not recorded. Its caller holds the checkout's lock."""
 
     def __init__(
-        self, top: Path, journal: Journal, scanner: Scanner, lease: Lease, git: GitState, witnesses: Path | None
+        self,
+        top: Path,
+        journal: Journal,
+        scanner: Scanner,
+        objects: Objects,
+        lease: Lease,
+        git: GitState,
+        witnesses: Path | None,
     ) -> None:
         """`witnesses`: the folder of their logs. A worktree has none, and its refs and index are Legion's own."""
         self._top = top
         self._journal = journal
         self._scanner = scanner
+        self._objects = objects
         self._lease = lease
         self._git = git
         self._witnesses = witnesses
@@ -69,8 +77,8 @@ class Recorder:
     def _attribute(self, changes: list[Change], ending: int, testimony: Testimony, watched: set[str]) -> list[int]:
         """Records each change for the call that most likely made it. Returns the calls that are over."""
         calls = self._journal.calls()
-        in_worktree = self._witnesses is None
-        ends = {number: self.over.get(number) or self._lease.ended(lease, in_worktree) for number, lease, _ in calls}
+        ends = {number: self._end_of(number, lease, call) for number, lease, call in calls}
+        shares = {number: self._share_of(call, changes, ends[number]) for number, _, call in calls}
         calls.sort(key=lambda each: (each[2].path is None, each[0] != ending))
         made: defaultdict[Call, list[Change]] = defaultdict(list)
         background = cache(self._journal.background_call)
@@ -82,6 +90,9 @@ class Recorder:
                 end = ends[number]
                 session = call.turn.session
                 is_in_time = end is None or number == ending or self._is_before(change, end)
+                if change.key in shares[number]:
+                    made[call].append(shares[number][change.key])
+                    break
                 if author and call.path is None:
                     if session == author[0]:
                         made[call].append(_doubted(change, author[1] or not is_in_time))
@@ -101,6 +112,23 @@ class Recorder:
             self._journal.close_call(number)
         return over
 
+    def _end_of(self, number: int, lease: str, call: Call) -> float | None:
+        """None while it is under way, as a dead engine's merge is for as long as its git has the index."""
+        if number in self.over:
+            return self.over[number]
+        if call.turn.is_merge and self._git.is_locked():
+            return None
+        return self._lease.ended(lease, in_worktree=self._witnesses is None)
+
+    def _share_of(self, call: Call, changes: list[Change], end: float | None) -> dict[Key, Change]:
+        """A merge's own changes. One that ended with nothing to show for it has none."""
+        if not call.turn.is_merge or len(call.merged) != 2 or not changes:
+            return {}
+        from legion_core.workspace.snapshots.merges import Merge
+
+        share = Merge(self._git, self._objects, *call.merged).share_of(changes)
+        return share if end is None or not all(change.is_unsure for change in share.values()) else {}
+
     def _may_be_users(self, change: Change, number: int, call: Call) -> bool:
         """Of a change that no witness has seen."""
         if not self._witnesses:
@@ -108,7 +136,7 @@ class Recorder:
         if call.path:
             return number in self.rewrites and change.path == call.path and not _is_among(change, self.rewrites[number])
         if call.turn.is_merge:
-            return change.is_working_file and change.path not in call.merged
+            return True
         if not change.is_working_file:
             return call.access != "git" and not call.grace
         return not call.grace or written_at(os.fsencode(self._top) + b"/" + change.path) / 1e9 > call.began + call.grace

@@ -79,7 +79,7 @@ class Call(Struct, frozen=True, array_like=True):
     path: bytes | None = None  # the one file that it writes, if that is known
     began: float = field(default_factory=time.time)
     access: Access = "outside"  # with any other it is a command in a sandbox, which may have a witness
-    merged: frozenset[bytes] = frozenset()  # the files that a merge is to change
+    merged: tuple[bytes, ...] = ()  # the two commits whose difference a merge brings
     grace: float = 0  # seconds for which all that changes is taken for its work, on a machine that has no witnesses
 
     def may_change(self, change: Change) -> bool:

@@ -56,7 +56,11 @@ class Restorer:
 
     def _get_ready(self) -> Restore | None:
         self._recorder.snapshot(everything=True)
-        if self._journal.calls():
+        calls = self._journal.calls()
+        if any(call.turn.is_merge for _, _, call in calls):
+            cure = "Let it finish. If no git is running there, delete .git/index.lock."
+            raise Refusal("UNDO_REFUSED", f"A merge is changing these files right now. {cure}")
+        if calls:
             cure = "Let it finish, or stop it with Esc or `legion stop`."
             raise Refusal("UNDO_REFUSED", f"An agent is changing these files right now. {cure}")
         return self.resume()
@@ -72,7 +76,8 @@ class Restorer:
         doubted = {change.key for change in changes if change.is_unsure}
         if unsure := sorted({_name_of(change) for change in planned.changes if change.key in doubted}):
             if not skip_overlaps:
-                what = f"you may have changed {names(unsure)} yourself while an agent's command ran"
+                when = "as the merge landed" if restore.has_merge else "while an agent's command ran"
+                what = f"you may have changed {names(unsure)} yourself {when}"
                 cure = "Undo with --skip-overlaps to leave that as it is, or with --all to take it back too."
                 raise EditsOverlap(f"Nothing was changed: {what}. {cure}", unsure, is_unsure=True)
             restore.notes.append(f"Left, since you may have changed them: {names(unsure)}.")
@@ -81,8 +86,8 @@ class Restorer:
         restore.changes = planned.changes
         if reason := self._why_git_stays(restore, planned):
             if restore.has_merge and not skip_overlaps:
-                cure = "Take it back with `git revert`."
-                raise Refusal("UNDO_REFUSED", f"Nothing was changed: {reason} since the merge. {cure}")
+                cure = "the undo. Merge it again" if restore.redoes else "the merge. Take it back with `git revert`"
+                raise Refusal("UNDO_REFUSED", f"Nothing was changed: {reason} since {cure}.")
             restore.changes = [change for change in planned.changes if change.is_working_file]
             restore.notes.append(f"Commits, branches and the index stay as they are: {reason} since.")
         if overlaps := [printable(path) for kind, path in planned.overlaps if kind == "file"]:
@@ -95,7 +100,8 @@ class Restorer:
 
     def _why_git_stays(self, restore: Restore, planned: Plan) -> str:
         if moved := [path for kind, path in planned.overlaps if kind == "ref"]:
-            return f"{_short(max(moved))} has moved"
+            ref = max(moved)
+            return f"{_short(ref)} has {'moved' if self._journal.entry('ref', ref) else 'been renamed or deleted'}"
         changes = [change for change in planned.changes if change.kind != "file"]
         for change in changes:
             if change.kind == "ref" and self._git.is_pushed(change, by_anyone=restore.has_merge):
