@@ -28,6 +28,11 @@ def first_to_review(mrs: list[MergeRequest]) -> MergeRequest | None:
     return min(mrs, key=lambda mr: (mr.status != "open", mr.status not in UNDECIDED, mr.into != ROOT), default=None)
 
 
+def _edition(mr: MergeRequest) -> object:
+    """When this changes, its review is read again."""
+    return mr.key, mr.commit, mr.status, mr.evidence
+
+
 class RequestPage(PatchPage):
     """Its tabs are two patches, the whole one and what is new, and the papers. `patch` is the one that keys act on."""
 
@@ -61,7 +66,7 @@ class RequestPage(PatchPage):
         self._wanted = name  # until the engine has said which one it names
         self._key: int | None = None
         self._news_read: set[str] = set()  # the commits whose New tab has shown
-        self._asked: tuple[int, str, str] | None = None  # the key, commit and status that were last fetched
+        self._asked: object = None  # the key, commit and status that were last fetched
 
     @property
     def mr(self) -> MergeRequest | None:
@@ -109,8 +114,8 @@ class RequestPage(PatchPage):
             self._key = first.key if first else None
             self._asked = None
             self._clear(READING if first else _NONE_YET)
-        if (mr := self.mr) and self._asked != (mr.key, mr.commit, mr.status):
-            self._asked = (mr.key, mr.commit, mr.status)
+        if (mr := self.mr) and self._asked != _edition(mr):
+            self._asked = _edition(mr)
             if self.review and self.review.mr.commit != mr.commit:
                 self._withdraw(self.review.mr.commit)
             self.fetch(mr.key)
@@ -146,7 +151,7 @@ class RequestPage(PatchPage):
         self._key = review.mr.key
         if self.said == (TOO_SOON, False):
             self.said = None
-        self._asked = self._asked or (review.mr.key, review.mr.commit, review.mr.status)
+        self._asked = self._asked or _edition(review.mr)
         self.present(review)
         if self.edited_at and self.edited_at[0] != review.mr.commit:
             self.patch.return_to(self.edited_at[1])

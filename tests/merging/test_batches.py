@@ -160,6 +160,20 @@ async def test_a_target_on_which_the_checks_give_no_answer_lowers_the_grade(clos
         assert not crew.mr("b").verified
 
 
+async def test_checks_that_gave_no_answer_are_run_again_at_the_next_merge(closed, project, tmp_path):
+    broken = tmp_path / "broken"
+    project.configure(sandbox="off", verify=[f"test ! -f {broken}"])
+    async with closed.open() as crew:
+        await deliver(crew, "a", "test -f {}")
+        project.commit({"other": ""})
+        broken.touch()
+        with pytest.raises(Refusal, match=r"CONSENT_REQUIRED.*now unchecked"):
+            await crew.merge("a")
+        broken.unlink()
+        await crew.merge("a")
+        assert (crew.mr("a").status, crew.mr("a").evidence) == ("merged", "proven")
+
+
 async def test_work_is_graded_again_if_the_target_has_lost_the_tests_that_noticed_it(closed, project):
     async def runner(job, commit, batch):
         files = project.git("ls-tree", "--name-only", commit.tree).split()

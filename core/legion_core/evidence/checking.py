@@ -118,7 +118,7 @@ def _blame_virtualenv(result: Result, check: Check, dependencies: Dependencies) 
     result = replace(result, output="\n".join([result.output, *dependencies.warnings]))
     has_another = any(environment.dedicated for environment in dependencies.environments)
     if dependencies.warnings and "python" in check.command and not (has_another or result.passes or result.trouble):
-        return replace(result, trouble=dependencies.warnings[0])
+        return replace(result, trouble=dependencies.warnings[0].removesuffix("."))
     return result
 
 

@@ -33,7 +33,7 @@ class ProjectChecks:
         self._supervisor = supervisor
         self._project = supervisor.session.project
         self._file = state_dir() / "checks.json"
-        self._found: dict[str, tuple[str, ...]] = {}  # by tree
+        self._found: dict[object, tuple[str, ...]] = {}  # by tree, and by the virtualenvs that work
         self._finding = asyncio.Lock()
         self._asked = False
 
@@ -57,11 +57,12 @@ class ProjectChecks:
     async def _find(self, tree: str) -> tuple[str, ...]:
         workspaces = self._supervisor.workspaces
         async with self._finding:
-            if tree not in self._found:
-                dependencies = await workspaces.machine.dependencies.get()
+            dependencies = await workspaces.machine.dependencies.get()
+            key = tree, dependencies.environments
+            if key not in self._found:
                 repository = await workspaces.repository()
-                self._found[tree] = await find_checks(repository, tree, dependencies, self._supervisor.shells.env)
-        return self._found[tree]
+                self._found[key] = await find_checks(repository, tree, dependencies, self._supervisor.shells.env)
+        return self._found[key]
 
     def _answer(self) -> Answer | None:
         saved = read_json(self._file).get(self._project)

@@ -50,6 +50,9 @@ class Results:
                 self._keep(keys, results)
             return results
 
+    def forget_doubted(self) -> None:
+        self._kept = {key: entry for key, entry in self._kept.items() if entry[1] == math.inf}
+
     def _keep(self, keys: list[tuple[str, Check]], results: tuple[Result, ...]) -> None:
         for key, result in zip(keys, results, strict=False):
             self._kept.pop(key, None)

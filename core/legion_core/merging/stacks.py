@@ -68,8 +68,11 @@ class StackChecks:
         """Changes no record."""
         sources = await self._sources(stack)
         commands = tuple(check.command for check in sources)
-        if any(proves(step.job.proof, stack.tree, commands) for step in stack.steps):
+        answered = [step.job for step in stack.steps if not _is_unchecked(step.job)]
+        if any(proves(job.proof, stack.tree, commands) for job in answered):
             return Checked()
+        if len(answered) < len(stack.steps):
+            self._verification.results.forget_doubted()
         lender = stack.steps[0].job
         commit = await (await self._jobs.repository()).commit(stack.tree, stack.onto.id, lender.message)
         trials = await self._verification.trials(lender, Change(stack.onto, commit))
@@ -197,7 +200,7 @@ class StackChecks:
         if lost := checked.unanswered:
             sentence = f"on {mr.target} as it is now, `{lost.check.command}` gives no answer: {lost.summary}"
             new = old if old.grade == "unchecked" else replace(old, grade="unchecked", sentence=sentence, noticing=())
-        elif old.verified and old.noticing and not is_noticed:
+        elif old.grade == "unchecked" or (old.verified and old.noticing and not is_noticed):
             new = replace(await self._grade(step, tip, own), tree=old.tree, base=old.base)
         flaky = (test for one in checked.findings if one.check.project or one.check in own for test in one.flaky)
         step.job.evidence = replace(new, flaky=tuple(dict.fromkeys([*new.flaky, *flaky])))
@@ -216,6 +219,11 @@ def _check(command: str, folder: str, known: dict[Check, Source]) -> Check:
     """A model's command that repeats one of the project's is not run twice."""
     project = Check(command, folder, project=True)
     return project if project in known else Check(command, folder)
+
+
+def _is_unchecked(job: Job) -> bool:
+    """What kept a check from answering may have been mended since."""
+    return job.evidence is not None and job.evidence.grade == "unchecked"
 
 
 def _is_clean(finding: Finding) -> bool:

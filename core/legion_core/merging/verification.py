@@ -68,7 +68,7 @@ class Verification:
         self._one_at_a_time = asyncio.Semaphore(1)
         self._checkouts: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # a job has one
         self._project = ProjectChecks(jobs.supervisor)
-        self._results = Results()
+        self.results = Results()
 
     async def project_checks(self, job: Job) -> tuple[str, ...]:
         """The commands that every MR must pass. They run in the repository's top folder."""
@@ -116,7 +116,7 @@ class Verification:
     async def trials(self, job: Job, change: Change) -> Trials:
         repository = await self._jobs.repository()
         memory = await self._memory(repository.top)
-        return Trials(repository, change.base, change.commit, partial(self._run, job), self._results, memory)
+        return Trials(repository, change.base, change.commit, partial(self._run, job), self.results, memory)
 
     async def _memory(self, top: Path) -> Memory:
         machine = self._jobs.workspaces.machine
