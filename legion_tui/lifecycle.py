@@ -39,6 +39,7 @@ class Lifecycle:
         self._opener_for = opener_for
         self._coming: EngineConnection | None = app.connection  # the latest that was asked for, until it is up or fails
         self.alerts = Alerts(app, home, agent)
+        self._left_at_work: set[str] = set()  # sessions
         self.leaving = False
         self.farewell = ""  # printed once the terminal is restored
 
@@ -142,7 +143,9 @@ class Lifecycle:
         except Refusal as refusal:
             self._could_not_open(refusal)
             return
+        self._left_at_work.discard(session or "")
         if present and at_work:
+            self._left_at_work.add(present.key)
             hint = f"The work of {present.key} goes on without you. `/resume {present.key}` returns to it."
         app.say("Opening…")
         self._home.hold()
@@ -245,6 +248,9 @@ class Lifecycle:
     def _take_leave(self, detached: bool) -> None:
         self.leaving = True
         self.farewell = _way_back(self._app.view, detached) if self._app.options.keep else ""
+        for key in sorted(self._left_at_work):
+            self.farewell += f"\n{key} was left at work. If it still is, `legion pause --session {key}` pauses it."
+        self.farewell = self.farewell.lstrip()
 
 
 def _way_back(view: View, detached: bool) -> str:

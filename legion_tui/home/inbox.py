@@ -59,7 +59,7 @@ class Things(Listing[Thing]):
             right += [space(2), Segment(fit(place, 12), palette.muted)]
         if width > 110:
             right += [space(2), Segment(fit(summary.title, width // 4), palette.faint)]
-        return spread(left, [*right, Segment(fit(self.age(summary), 7, right=True), palette.faint)], width)
+        return spread(left, [*right, Segment(fit(self.age(summary, one), 7, right=True), palette.faint)], width)
 
     def _mark(self, one: Waiting) -> Segment:
         palette = self.palette
@@ -72,10 +72,10 @@ class Things(Listing[Thing]):
                 return palette.status("paused")
         return palette.status("failed")
 
-    def age(self, summary: Summary) -> str:
+    def age(self, summary: Summary, one: Waiting) -> str:
         if self.view.session and self.view.session.key == summary.id:
             return "here"
-        return "live" if summary.live else duration(self.app.now() - summary.updated)
+        return "live" if summary.live else duration(self.app.now() - (one.since or summary.updated))
 
 
 class Details(Sheet[Thing]):

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from rich.segment import Segment
 from textual import events
 
-from legion_core.protocol.records import MergeRequest
+from legion_core.protocol.records import CHECKING, MergeRequest
 from legion_core.protocol.waiting import awaiting_user
 from legion_tui.render.lines import Line, cut, join, key_hints, paragraph, space, spread, width_of
 from legion_tui.render.text import one_line
-from legion_tui.state.status import grade_line, is_paused, review_marks
+from legion_tui.state.status import grade_line, is_being_checked, is_paused, review_marks
 from legion_tui.widgets.canvas import Canvas
 
 _PAUSES = {"cost": " at the cost cap", "timeout": " at the time limit", "failure": " because the root failed"}
@@ -61,7 +61,9 @@ class Waiting(Canvas):
         palette = self.palette
         mark = self.palette.status(mr.status)
         left = [mark, Segment(f" {one_line(mr.id.rpartition('.')[2])} ", palette.bold + mark.style)]
-        if mr.status != "open" or mr.detail:
+        if is_being_checked(self.view, mr.key):
+            left += [Segment(f"{CHECKING}…", palette.info)]
+        elif mr.status != "open" or mr.detail:
             left += [Segment(one_line(f"{mr.status}: {mr.detail}" if mr.detail else mr.status), mark.style)]
         else:
             left += [Segment(one_line(mr.title), palette.text)]

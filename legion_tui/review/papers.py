@@ -13,7 +13,7 @@ from legion_core.protocol.describe import awaits_commit, conflict_notes, names, 
 from legion_core.protocol.describe_mr import verdict_text, whole_report
 from legion_core.protocol.fold import View
 from legion_core.protocol.patch_lines import Patch
-from legion_core.protocol.records import ACCEPTED, DECIDED, SENT_BACK, MergeRequest
+from legion_core.protocol.records import ACCEPTED, CHECKING, DECIDED, SENT_BACK, MergeRequest
 from legion_tui.render.lines import Line, chosen, cut, hang, join, paragraph, space, spaced, spread, width_of
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import clip, one_line
@@ -21,7 +21,7 @@ from legion_tui.review.comments import all_comments, proper
 from legion_tui.review.evidence import WIDEST, evidence_rows, section
 from legion_tui.review.patch import path_line, tally
 from legion_tui.review.race import race_rows
-from legion_tui.state.status import grade_badge, grade_line, review_marks
+from legion_tui.state.status import grade_badge, grade_line, is_being_checked, review_marks
 from legion_tui.widgets.pane import Move, ScrollPane, flow
 
 PATCH_TABS = ("Diff", "New")
@@ -89,15 +89,15 @@ def facts(palette: Palette, mr: MergeRequest, view: View, review: Review | None,
     commit = [] if mr.status in ACCEPTED else [[Segment(clip(mr.commit[:7], 7), palette.faint)]]
     items = [[Segment(mr.status_text, status.style)], [route], *commit, *review_marks(palette, mr)]
     items += [[Segment(clip(mr.url, width), palette.info)]] if mr.url else []
-    if author and author.live and (activity := view.activity.get(mr.key)) and activity.text:
-        items.append([Segment(clip(activity.text, 40), palette.muted)])
+    if is_busy := is_being_checked(view, mr.key):
+        items.append([Segment(f"{CHECKING}…", palette.info)])
     if mr.is_ahead:
         items.append([Segment("! has changes to push", palette.warning)])
     below = flow(items, width - 2)
     below.append(cut(grade_line(palette, mr), width - 2))
     if review and mr.status not in ACCEPTED and (progress := _progress(palette, review)):
         below.append(cut(progress, width - 2))
-    if review and review.edited and mr.status not in DECIDED:
+    if review and review.edited and mr.status not in DECIDED and not is_busy:
         notice = f"! Your edits to {names(review.edited)} are not in it: u takes them in."
         below += paragraph(notice, palette.warning, width - 2)[:2]
     if conflicts:

@@ -5,7 +5,7 @@ from rich.segment import Segment
 from legion_core.protocol.describe import found_fault, plural
 from legion_core.protocol.describe_mr import cautions, grade_word
 from legion_core.protocol.fold import View
-from legion_core.protocol.records import ROOT, MergeRequest, Node
+from legion_core.protocol.records import CHECKING, ROOT, MergeRequest, Node
 from legion_tui.render.lines import Line
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import duration, money, one_line
@@ -31,6 +31,10 @@ def status_word(node: Node) -> str:
     if found_fault(node):
         return "found a fault"
     return "not ok" if node.status == "settled" and node.has_failed else _ENDINGS.get(node.status, node.status)
+
+
+def is_being_checked(view: View, key: int) -> bool:
+    return key in view.activity and view.activity[key].text == CHECKING
 
 
 def composing(view: View, key: int) -> str:

@@ -145,10 +145,11 @@ class Drafting:
                 await self._launch_planner()
             self._keep(await self._planners_outline())
         if not await self._confirmed(project_checks):
-            way_on = f"The tasks are in {FILE}; `{self._approver.command} -c --yes` dispatches them."
+            way_on = f"The tasks are in {FILE}; `{self._approver.command} -c"
             if self._approver.attended:
-                raise Refusal("CANCELLED", f"Cancelled. {way_on}")
-            raise Refusal("UNATTENDED", f"Nobody can be asked here, so nothing was started. {way_on}")
+                raise Refusal("CANCELLED", f"Cancelled. {way_on}` asks again.")
+            why = "Nobody can be asked here, so nothing was started."
+            raise Refusal("UNATTENDED", f"{why} {way_on} --yes` dispatches them.")
         self._post()
         await self._supervisor.ledger.flush()
 

@@ -64,7 +64,7 @@ class Merging:
 
     def check_idle(self, job: Job) -> None:
         if job.key in self._busy:
-            raise Refusal("MR_BUSY", f"The work of {self._jobs.node(job).id} is being merged or published right now.")
+            raise Refusal("MR_BUSY", f"The work of {self._jobs.node(job).id} is being checked, merged or published.")
 
     @contextmanager
     def claim(self, job: Job) -> Iterator[None]:

@@ -137,6 +137,7 @@ class Requests:
 
     async def _check_unedited(self, job: Job) -> None:
         if edited := await users_edits(self._jobs, job):
+            self._merging.check_idle(job)  # they may be on their way in
             raise Refusal("WORKTREE_EDITED", edits_notice(self._jobs.mrs[job.key], edited))
 
     def as_seen(self, name: NodeName | None, commit: str | None) -> tuple[Job, str]:

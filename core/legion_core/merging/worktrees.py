@@ -196,7 +196,7 @@ class Worktrees:
                 merged = await repository.merge(tip, job.base, own)
                 job.moving_to = (await repository.commit(merged.tree, tip.id, job.message)).id
                 job.conflicts = tuple(map(self._jobs.masked, merged.conflicts))
-                news = "Your files now include what the target gained meanwhile."
+                news = "Your files now include what was merged meanwhile into the branch that your work is for."
                 if job.conflicts:
                     news += f" First resolve the conflicts, and remove their markers:\n{merged.account}"
                     news += await self._withdrawn_work(job, tip, merged.conflicts)

@@ -22,6 +22,7 @@ LEAD = "centurion"  # the role that leads a squad
 ENDS = frozenset({"settled", "failed", "retired"})
 ACCEPTED = ("merged", "applied")  # of a merge request: its work is on its target, or in the user's files
 DECIDED = (*ACCEPTED, "rejected")
+CHECKING = "running the checks"  # a node's activity, even after it has ended
 SENT_BACK = "Sent back for more work."  # the detail of one that is `rejected` only until its author offers it again
 
 

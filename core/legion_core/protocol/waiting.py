@@ -37,6 +37,7 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
     state: str = ""  # of a merge request, in a word or two
     is_ready: bool = False  # a merge request that is open and verified
     is_published: bool = False
+    since: float = 0  # where it has a time of its own
 
     @property
     def key(self) -> str:
@@ -99,7 +100,8 @@ def _merge_request(mr: MergeRequest) -> Waiting:
     facts = [trouble, title_of(mr.detail), publication(mr), assurance(mr), f"+{mr.insertions} -{mr.deletions}"]
     detail = " · ".join(filter(None, facts))
     state = trouble or ("to push" if mr.is_ahead else "published" if mr.url else grade_word(mr))
-    return Waiting("mr", mr.id, mr.title, detail, mr.commit, state, mr.verified and not trouble, bool(mr.url))
+    is_ready = mr.verified and not trouble
+    return Waiting("mr", mr.id, mr.title, detail, mr.commit, state, is_ready, bool(mr.url), mr.created)
 
 
 def _failures(view: View) -> list[Node]:

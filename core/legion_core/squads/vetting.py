@@ -15,6 +15,7 @@ from legion_core.merging.separating import Separating
 from legion_core.merging.worktrees import Worktrees
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.evidence import Evidence
+from legion_core.protocol.records import CHECKING
 
 UNTESTED = "UNTESTED"
 NOT_REVIEWED = "NOT_REVIEWED"
@@ -61,7 +62,7 @@ class Vetting:
 
     async def check(self, job: Job, commit: Commit) -> None:
         commands = () if self._jobs.tree.assignments[job.key].read_only else self._jobs.commands(job)
-        with self._jobs.supervisor.showing(self._jobs.node(job), "running the checks"):
+        with self._jobs.supervisor.showing(self._jobs.node(job), CHECKING):
             fault = await self._separating.verify(job, commit, commands)
         if fault:
             raise Setback("VERIFY_FAILED", f"Verification failed: {job.fault_summary}", fault)

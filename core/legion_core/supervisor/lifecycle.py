@@ -12,6 +12,7 @@ from legion_core.ledger.ledger import Ledger
 from legion_core.ledger.sessions import Folder
 from legion_core.protocol.describe import node_report, title_of
 from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.events import Activity
 from legion_core.protocol.messages import Attached, Envelope, Message, ToolCall
 from legion_core.protocol.options import Options
 from legion_core.protocol.records import ROOT, Node, PauseReason, Session, Status
@@ -115,12 +116,17 @@ class Lifecycle(Supervisor):
 
     @contextmanager
     def showing(self, node: Node, doing: str) -> Iterator[None]:
-        show = self.runs[node.key].context.show if node.key in self.runs else lambda doing: None
-        show(doing)
+        self._show(node, doing)
         try:
             yield
         finally:
-            show("")
+            self._show(node, "")
+
+    def _show(self, node: Node, doing: str) -> None:
+        if run := self.runs.get(node.key):
+            run.context.show(doing)
+        else:
+            self.ledger.emit(Activity(node.key, time.time(), doing))
 
     def report(self, node: Node) -> str:
         run = self.runs.get(node.key)
