@@ -172,7 +172,7 @@ def filtering(terminal, size):
     terminal.press("/model\r", "model-1")
     typed = []
     for word in ("maker7/model-1", "mk2ml33", "zzqx", "200k") * 3:
-        typed += [(letter, None) for letter in word] + [(CTRL_U, "ype to filter")]
+        typed += [(letter, word[: n + 1]) for n, letter in enumerate(word)] + [(CTRL_U, "ype to filter")]
     print(f"  Filtering {size.models:,} models, {key_to_paint(terminal, typed)}")
     terminal.press(ESC, "Answer")
 
