@@ -36,7 +36,6 @@ from legion_tui.widgets.terminal import Terminal
 
 if TYPE_CHECKING:
     from legion_tui.widgets.line_input import LineInput
-    from legion_tui.widgets.text_box import TextBox
 
 FRAME = 0.1  # the fewest seconds between two redraws that events cause
 LONG_RUN = 20_000  # replies. Past that they are added up as they come, so that the chart opens at once.
@@ -226,7 +225,7 @@ class LegionApp(Host):
         if self.lifecycle.leaving or not isinstance(page, Page) or (key != "ctrl+q" and page.intercept(event)):
             return
         if page.focused and (text := typed_by(event)):
-            cast("LineInput | TextBox", page.focused).type_text(text)
+            cast("LineInput", page.focused).type_text(text)
         else:
             await self.run_binding(key)
         if page.is_active:

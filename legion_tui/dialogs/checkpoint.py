@@ -1,5 +1,7 @@
 """Whether to dispatch a plan, asked under its graph."""
 
+from functools import cached_property
+
 from rich.segment import Segment
 from rich.style import Style
 
@@ -7,6 +9,7 @@ from legion_core.protocol.records import Fact, GraphRow, TaskSpec
 from legion_tui.dialogs.dialog import SCROLLING
 from legion_tui.dialogs.note import Note
 from legion_tui.dialogs.question import AskedToChoose
+from legion_tui.input.draft import Draft
 from legion_tui.render.lines import Hints, Line, cut, hang, join, paragraph, space, spread, wrap
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import bounded, one_line, safe
@@ -57,8 +60,11 @@ class Checkpoint(AskedToChoose):
     DEFAULT_CSS = "Checkpoint Menu { display: none; }"  # its choices are drawn side by side
     BINDINGS = [*SCROLLING, ("left", "menu('cursor_up')"), ("right", "menu('cursor_down')")]
 
-    _change = ""
     _specs: tuple[object, list[Line]] = None, []  # as laid out for a palette and a width
+
+    @cached_property
+    def _change(self) -> Draft:
+        return Draft()
 
     def choose(self, index: int) -> None:
         if index < len(self.question.choices):
@@ -71,18 +77,13 @@ class Checkpoint(AskedToChoose):
         if self.typing:
             super().take_words(typed)
             return
-        self._change += "".join(map(typed_by, typed))
+        self._change.paste("".join(map(typed_by, typed)))
         self._ask_for_change()
 
     def _ask_for_change(self) -> None:
         self.menu.highlighted = self.default
         invitation = 'As in "drop T-003", or "split T-002, and test each half".'
-        note = Note("Change the plan", self._graph, self._change, self._keep, self._revise, invitation)
-        note.way_out = "cancel"
-        self.app.push_screen(note)
-
-    def _keep(self, change: str) -> None:
-        self._change = change
+        self.app.push_screen(Note("Change the plan", self._graph, self._change, self._revise, invitation))
 
     def _graph(self, width: int) -> list[Line]:
         assert self.question.plan

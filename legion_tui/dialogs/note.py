@@ -2,75 +2,80 @@
 
 from collections.abc import Callable
 
-from textual.app import ComposeResult
+from rich.segment import Segment
 
 from legion_tui.dialogs.dialog import Dialog
-from legion_tui.render.lines import Hints, Line
+from legion_tui.input.draft import Draft
+from legion_tui.render.lines import Hints, Line, hang
 from legion_tui.widgets.editor import edit_text
-from legion_tui.widgets.line_input import Labelled
-from legion_tui.widgets.text_box import TextBox
+from legion_tui.widgets.keys import NEWLINES, Keystroke, name_of, typed_by
+
+_FEWEST_ROWS = 3
 
 
 class Note(Dialog):
-    """`about` gives the rows above the text, for a width. After Esc its owner can offer the text again."""
+    """`about` gives the rows above the text, for a width. Esc leaves `draft` as it is, for its owner to offer again."""
 
     WIDTH = 84
-    DEFAULT_CSS = "Note TextBox { min-height: 3; }"
-    BINDINGS = [("alt+e", "editor")]
-    way_out = "later"
 
     def __init__(
         self,
         heading: str,
         about: Callable[[int], list[Line]],
-        text: str,
-        keep: Callable[[str], object],
+        draft: Draft,
         done: Callable[[str], object],
         invitation: str,
         action: Callable[[str], str] = lambda text: "ok",
+        keep: Callable[[str], object] | None = None,
     ) -> None:
         """`action` says what Enter would do with a text. `keep` hears of each change, and of "" once it is done."""
         super().__init__(heading)
         self._about = about
-        self._kept = text
+        self._draft = draft
         self._done = done
+        self._invitation = invitation
         self._action = action
         self._keep = keep
-        self._input = TextBox(text, invitation)
-
-    def parts(self) -> ComposeResult:
-        yield from (*super().parts(), Labelled("", self._input))
-
-    def on_mount(self) -> None:
-        self._input.move_cursor(self._input.document.end)
-        self.set_focus(self._input)
+        self._width = self.WIDTH
 
     def hints(self) -> Hints:
-        enter = ("enter", self._action(self._input.text.strip()))
-        return [enter, ("ctrl+j", "new line"), ("alt+e", "editor"), ("esc", self.way_out)]
+        enter = ("enter", self._action(self._draft.text.strip()))
+        return [enter, ("ctrl+j", "new line"), ("alt+e", "editor"), ("esc", "later" if self._keep else "cancel")]
+
+    def intercept(self, event: Keystroke) -> bool:
+        if name_of(event) in ("escape", "ctrl+c"):
+            return False
+        before = self._draft.text
+        self._press(name_of(event), typed_by(event))
+        if self._keep and self._draft.text != before:
+            self._keep(self._draft.expanded(self._draft.text))
+        self.redraw()
+        return True
 
     def body(self, width: int, height: int) -> list[Line]:
+        self._width = width - 3
         about = self._about(width)[: max(0, height // 2 - 1)]
         above = [*about, []] if about else []
-        self._input.styles.max_height = max(1, height - len(above))
-        return above
+        room = max(1, height - len(above))
+        rows = self._draft.rows(self.palette, self._width, room, self._invitation, idle=False)
+        rows += [[] for _ in range(len(rows), min(room, _FEWEST_ROWS))]
+        return [*above, *hang([Segment("❯ ", self.palette.title)], rows)]
 
-    def after_key(self) -> None:
-        if self._input.text != self._kept:
-            self._kept = self._input.text
-            self._keep(self._kept)
-        super().after_key()
-
-    def action_accept(self) -> None:
-        row, column = self._input.cursor_location
-        if self._input.document[row][:column].endswith("\\"):
-            self._input.replace("\n", (row, column - 1), (row, column), maintain_selection_offset=False)
-        else:
+    def _press(self, key: str, typed: str) -> None:
+        draft = self._draft
+        if not key:
+            draft.paste(typed)
+        elif key == "enter" and draft.text[: draft.cursor].endswith("\\"):
+            draft.replace(draft.cursor - 1, draft.cursor, "\n")
+        elif key == "enter":
             self.action_close()
-            self._done(self._input.text.strip())
-            self._keep("")
-
-    def action_editor(self) -> None:
-        if (text := edit_text(self.app, self._input.text)) is not None:
-            self._input.select_all()
-            self._input.type_text(text)
+            self._done(draft.take()[-1])
+        elif key in NEWLINES:
+            draft.insert("\n")
+        elif key in ("up", "down", "shift+up", "shift+down"):
+            draft.move_row(-1 if key.endswith("up") else 1, self._width, selecting=key.startswith("shift"))
+        elif key == "alt+e":
+            if (text := edit_text(self.app, draft.expanded(draft.text))) is not None:
+                draft.set(text)
+        else:
+            draft.press(key, typed)

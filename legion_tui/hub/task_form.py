@@ -5,19 +5,18 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from rich.text import Text
-from textual.actions import SkipAction
-from textual.app import ComposeResult
-from textual.binding import Binding
-from textual.containers import HorizontalGroup, VerticalScroll
-from textual.widgets import Static
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
 
 from legion_core.protocol.board import EditTask, NewTask, Task
 from legion_core.protocol.errors import BadSetup, Refusal
-from legion_tui.dialogs.dialog import Dialog, Words
-from legion_tui.render.lines import Hints, Line, paragraph
-from legion_tui.widgets.keys import Keystroke, name_of
-from legion_tui.widgets.text_box import TextBox
+from legion_tui.dialogs.dialog import Dialog
+from legion_tui.input.draft import Draft
+from legion_tui.render.lines import Hints, Line, hang, pad, paragraph, styled
+from legion_tui.render.menu import window
+from legion_tui.render.text import fit, one_line
+from legion_tui.widgets.keys import NEWLINES, Keystroke, name_of, typed_by
 
 # Each field's label, and what it says while it is empty.
 FIELDS = {
@@ -32,6 +31,7 @@ FIELDS = {
     "assignee": ("Keep for", "A teammate's name"),
 }
 _LONG = ("spec", "acceptance", "verify")
+_LABEL = 13
 
 
 def _written(task: Task | None, name: str) -> str:
@@ -66,86 +66,74 @@ def _read(name: str, text: str) -> Any:
 
 
 class TaskForm(Dialog):
-    """A box for each field. Only those that were changed are sent."""
+    """A draft for each field. Only those that were changed are sent."""
 
     WIDTH = 84
-    DEFAULT_CSS = """
-    TaskForm Static { width: 13; height: 1; }
-    TaskForm #fields { height: auto; scrollbar-size-vertical: 1; }
-    """
-    BINDINGS = [
-        ("tab", "next(1)"),
-        ("shift+tab", "next(-1)"),
-        Binding("down", "leave(1)", priority=True),
-        Binding("up", "leave(-1)", priority=True),
-    ]
 
     def __init__(self, task: Task | None, saved: Callable[[str], object]) -> None:
         super().__init__(f"Edit {task.key}" if task else "New task")
         self._edited = task
         self._saved = saved
-        self._boxes = {
-            name: TextBox(_written(task, name), example, is_one_line=name not in _LONG)
-            for name, (_, example) in FIELDS.items()
-        }
-        self._as_opened = {name: box.text for name, box in self._boxes.items()}
-        self._labels = {name: Static(markup=False) for name in FIELDS}
-        self._fields = VerticalScroll(id="fields", can_focus=False)
+        self.drafts = {name: Draft() for name in FIELDS}
+        for name, draft in self.drafts.items():
+            draft.set(_written(task, name))
+            draft.move(0 if name in _LONG else draft.cursor)  # a long text shows from its start
+        self.field = "title"
         self._saving = self._leaving = False
-
-    def parts(self) -> ComposeResult:
-        with self._fields:
-            for name, box in self._boxes.items():
-                yield HorizontalGroup(self._labels[name], box)
-        yield Words(self.body)
-
-    def on_mount(self) -> None:
-        for box in self._boxes.values():
-            if box.is_one_line:  # a long text shows from its start
-                box.move_cursor(box.document.end)
-        self.set_focus(self._boxes["title"])
+        self._width = 40
 
     def hints(self) -> Hints:
-        newline = [("ctrl+j", "newline")] if any(self._boxes[name] is self.focused for name in _LONG) else []
+        newline = [("ctrl+j", "newline")] if self.field in _LONG else []
         return [("enter", "save"), ("tab", "next"), *newline, ("esc", "discard" if self._leaving else "cancel")]
 
     def body(self, width: int, height: int) -> list[Line]:
-        """What is wrong. The fields share the room that it leaves, and the one with the cursor has most of it."""
         palette = self.palette
+        self._width = max(2, width - _LABEL - 1)
         error = paragraph(self.error[:500], palette.warning if self._leaving else palette.error, width)[:3]
         gap: list[Line] = [[]] if height > 14 else []
         error = gap + error if self.error else []
-        self._fields.styles.max_height = max(1, height - len(error))
         spare = max(0, height - len(error) - len(FIELDS))
-        for name, box in self._boxes.items():
-            here = box is self.focused
-            box.styles.max_height = 1 + (spare * 2 // 3 if here else min(spare // 9, 2))
-            label = Text(("❯ " if here else "  ") + FIELDS[name][0], palette.title if here else palette.muted)
-            if label != self._labels[name].content:
-                self._labels[name].update(label, layout=False)
-        return error
+        rows: list[Line] = []
+        for name, (label, example) in FIELDS.items():
+            if here := name == self.field:
+                at = len(rows)
+            most = 1 + (spare * 2 // 3 if here else min(spare // 9, 2))
+            text = self.drafts[name].rows(palette, self._width, most, example, idle=not here)
+            head = Segment(fit(("❯ " if here else "  ") + label, _LABEL), palette.title if here else palette.muted)
+            rows += [styled(pad(row, width), Style(meta={"field": name})) for row in hang([head], text)]
+        return [rows[index] for index in window(len(rows), at, max(1, height - len(error)))] + error
+
+    def clicked(self, event: events.Click) -> None:
+        self.field = event.style.meta.get("field", self.field)
+        self.redraw()
 
     def intercept(self, event: Keystroke) -> bool:
-        if name_of(event) not in ("escape", "ctrl+c"):
-            self.error = ""
-            self._leaving = False
-        return False
+        if name_of(event) in ("escape", "ctrl+c"):
+            return False
+        self._press(name_of(event), typed_by(event))
+        self.redraw()
+        return True
 
-    def action_next(self, step: int) -> None:
-        boxes = list(self._boxes.values())
-        place = boxes.index(self.focused) if self.focused in boxes else 0
-        self.set_focus(boxes[(place + step) % len(boxes)])
-
-    def action_leave(self, step: int) -> None:
-        """From a field's last row, or its first."""
-        if isinstance(box := self.focused, TextBox):
-            is_at_edge = box.navigator.is_last_wrapped_line if step > 0 else box.navigator.is_first_wrapped_line
-            if not is_at_edge(box.cursor_location):
-                raise SkipAction
-        self.action_next(step)
+    def _press(self, key: str, typed: str) -> None:
+        draft = self.drafts[self.field]
+        names = list(FIELDS)
+        self.error = ""
+        self._leaving = False
+        if not key:
+            draft.insert(typed if self.field in _LONG else one_line(typed, 100_000))
+        elif key == "enter":
+            self._save()
+        elif key in NEWLINES:
+            draft.insert("\n" if self.field in _LONG else "")
+        elif step := {"tab": 1, "down": 1, "shift+tab": -1, "up": -1}.get(key):
+            if "tab" in key or not draft.move_row(step, self._width):
+                self.field = names[(names.index(self.field) + step) % len(names)]
+        else:
+            draft.press(key, typed)
 
     def _changes(self) -> dict[str, str]:
-        return {name: box.text.strip() for name, box in self._boxes.items() if box.text != self._as_opened[name]}
+        typed = {name: draft.text for name, draft in self.drafts.items()}
+        return {name: text.strip() for name, text in typed.items() if text != _written(self._edited, name)}
 
     def action_cancel(self) -> None:
         if self._leaving or not self._changes():
@@ -154,9 +142,9 @@ class TaskForm(Dialog):
             self._leaving = True
             self.error = "Press esc again to discard what you wrote."
 
-    def action_accept(self) -> None:
-        if not self._boxes["title"].text.strip():
-            self.set_focus(self._boxes["title"])
+    def _save(self) -> None:
+        if not self.drafts["title"].text.strip():
+            self.field = "title"
             self.error = "A task needs a title."
         elif not self._saving:
             self._saving = True

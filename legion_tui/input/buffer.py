@@ -35,7 +35,7 @@ _MOST_UNDONE = 200
 
 
 class Buffer:
-    """The editing of the home screen's input, where Textual's `TextArea` would take over twice as long for a key."""
+    """The editing of text of many lines. Textual's `TextArea` takes twice as long for a key, and is slow to open."""
 
     def __init__(self) -> None:
         self.text = ""

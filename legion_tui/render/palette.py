@@ -130,7 +130,6 @@ class Palette:
             "primary": css(theme.accent),  # which Textual would shift by a shade
             "border": css(theme.border),
             "faint": css(theme.faint),
-            "muted": css(theme.muted),
             "focus": css(self.focus.color.name if self.focus.color else theme.accent),
             "selection": css(theme.selection),
             "selection-style": "reverse" if self.selected.reverse else "none",

@@ -17,6 +17,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import MergeRequest, NodeName
 from legion_tui.dialogs.choices import Choices
 from legion_tui.dialogs.note import Note
+from legion_tui.input.draft import Draft
 from legion_tui.render.lines import Line
 from legion_tui.render.menu import Item
 from legion_tui.render.text import clip
@@ -138,9 +139,9 @@ class WorkingPage(RequestPage):
             with suppress(Refusal):  # the engine is gone, and the next key tells its successor
                 self._take_comments(typing.name, await self.app.send(replace(typing, text=text)))
 
-        note = Note(
-            heading, about, typing.text, lambda text: self.app.spawn(partial(keep, text)), done, invitation, action
-        )
+        draft = Draft()
+        draft.set(typing.text)
+        note = Note(heading, about, draft, done, invitation, action, lambda text: self.app.spawn(partial(keep, text)))
         self.app.push_screen(note)
 
     def _save(self, command: Saving) -> None:

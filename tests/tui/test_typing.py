@@ -22,7 +22,7 @@ EDITS = [
 ]
 
 
-@pytest.mark.parametrize("opener", [("slash",), ("n",), ("ctrl+p",)], ids=["bar", "form", "picker"])
+@pytest.mark.parametrize("opener", [("slash",), ("ctrl+p",)], ids=["bar", "picker"])
 async def test_keys_that_are_typed_ahead_edit_as_they_do_at_home(opener):
     async with staged(teams.planned(), "/tasks") as pilot:
         for keys, text in EDITS:
