@@ -8,6 +8,7 @@ unwatched. Each step is some words and a command. CPU is that of every process, 
 Codex's last request. Legion's is all but Codex's and its commands': the engine, git, the sandbox and the MCP relay.
 What a session pays once, to start and to load its code, is given apart: it is all up to the end of an earlier guest.
 What the sandbox costs inside Codex's processes shows only beside the run alone, whose time varies by a tenth.
+It needs a quiet machine, since Legion runs agents at a low priority.
 
 race: four workers add a function and a test, with 7 to 10 s of the model's time each, and a reviewer picks at once. It
 is timed beside the slowest of them launched alone with a review. Its checks are all from the last author's last word to

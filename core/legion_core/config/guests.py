@@ -100,7 +100,6 @@ KNOWN = (
         hosts=("cloudcode-pa.googleapis.com", "generativelanguage.googleapis.com", "oauth2.googleapis.com"),
         chores=("play.googleapis.com",),
         project_folder=".gemini",
-        retrying=r"Attempt \d+ failed:? (.*?)\.? Retrying",
         mode="default",
         # In a folder that it does not trust, it reads no key from its .env and starts no MCP server.
         trusting_env={"GEMINI_CLI_TRUST_WORKSPACE": "true"},
