@@ -66,6 +66,12 @@ async def test_a_merge_is_undone_while_it_is_the_tip(project, model, since):
     assert project.git("status", "--porcelain") == ""
 
 
+async def test_an_undo_of_a_lock_file_says_that_the_install_stays(project, model):
+    async with project.engine() as engine:
+        await prompt(engine, model.part("root", [write("six\n", "uv.lock"), say("done")]))
+        assert (await prompt(engine, "/undo")).endswith("Install again, to match uv.lock.")
+
+
 def test_a_command_that_was_cut_off_by_a_kill_is_undone_with_no_engine(project, model):
     project.write("draft", "a day's work\n")
     process = project.start("-p", model.part("root", [sh("rm draft; echo x > began; sleep 60")]))

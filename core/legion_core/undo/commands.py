@@ -5,6 +5,7 @@ from pathlib import Path
 
 from legion_core.protocol.commands import Undo
 from legion_core.protocol.describe import names
+from legion_core.workspace.dependencies.file_kinds import PINS
 from legion_core.workspace.snapshots.history import History
 from legion_core.workspace.snapshots.records import Change, Restore
 from legion_core.workspace.snapshots.store import Store
@@ -53,6 +54,8 @@ def what_changed(restore: Restore) -> list[str]:
     if any(change.kind == "staged" for change in restore.changes):
         groups["In git"].append("the index")
     lines = [f"  {label}: {names(items)}" for label, items in groups.items() if items]
+    if pins := [change.name for change in files if PINS.search(change.name)]:
+        lines.append(f"Installed packages are left as they are. Install again, to match {names(pins)}.")
     if not restore.changes and not restore.notes:
         lines.append("The files were like that already.")
     return [*lines, *restore.notes]

@@ -20,11 +20,14 @@ _IGNORED_FOLDERS = any_of(
     " .eggs .pixi .direnv .terraform .dart_tool lua_modules .luarocks renv/library _opam"
 )
 _FOLDERS_BESIDE = {"deps": "mix.exs"}
+_LOCKS = (
+    "package-lock.json npm-shrinkwrap.json pnpm-lock.yaml yarn.lock bun.lock bun.lockb uv.lock poetry.lock pdm.lock"
+    " Pipfile.lock pixi.lock composer.lock Gemfile.lock Podfile.lock pubspec.lock mix.lock"
+)
+PINS = any_of(f"{_LOCKS} requirements*.txt")  # what an install in the project follows
 _INSTALLED = any_of(
     "_version.py __version__.py version.py _version_meson.py *.egg-info *.cpython-*.so *.pypy*.so *.abi3.so"
-    " package-lock.json npm-shrinkwrap.json pnpm-lock.yaml yarn.lock bun.lock bun.lockb uv.lock poetry.lock pdm.lock"
-    " Pipfile.lock pixi.lock Cargo.lock composer.lock Gemfile.lock Podfile.lock pubspec.lock mix.lock go.work.sum"
-    " .pnp.* .yarn/install-state.gz .husky/_ .pdm-python .python-version"
+    f" {_LOCKS} Cargo.lock go.work.sum .pnp.* .yarn/install-state.gz .husky/_ .pdm-python .python-version"
 )
 _VERSION_SETTINGS = (
     ("tool", "setuptools_scm", "write_to"),
