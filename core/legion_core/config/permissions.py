@@ -10,6 +10,7 @@ from msgspec import Struct
 from legion_core.config.files import Json, editing, read_json
 from legion_core.config.notes import Notes
 from legion_core.config.paths import claude_dir, state_dir, user_dir
+from legion_core.config.role import READING_TOOLS, WRITING_TOOLS
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.permissions import EFFECTS, Effect
 
@@ -21,16 +22,14 @@ THIS_RUN = "this run"  # the source of a rule from a flag, or from an answer tha
 Kind = Literal["command", "path", "domain", "agent"]
 
 # By the name in a rule, in lower case: the tools that it covers, and what its brackets hold.
-_READERS = ("read", "grep", "find", "ls")
-_WRITERS = ("edit", "write")
 _NAMES: dict[str, tuple[tuple[str, ...], Kind]] = {
     "bash": (("bash",), "command"),
-    "read": (_READERS, "path"),
+    "read": (READING_TOOLS, "path"),
     "grep": (("grep",), "path"),
     "glob": (("find",), "path"),
     "find": (("find",), "path"),
     "ls": (("ls",), "path"),
-    "edit": (_WRITERS, "path"),
+    "edit": (tuple(sorted(WRITING_TOOLS)), "path"),
     "multiedit": (("edit",), "path"),
     "write": (("write",), "path"),
     "webfetch": (("fetch",), "domain"),

@@ -19,6 +19,7 @@ TOOLS: dict[str, Literal["reads", "writes", "runs", "extra"]] = {
     "fetch": "extra",
 }
 FILE_AND_SHELL_TOOLS = tuple(name for name, kind in TOOLS.items() if kind != "extra")
+READING_TOOLS = tuple(name for name, kind in TOOLS.items() if kind == "reads")
 WRITING_TOOLS = frozenset(name for name, kind in TOOLS.items() if kind == "writes")
 SHELL_TOOLS = frozenset(name for name, kind in TOOLS.items() if kind == "runs")
 

@@ -9,13 +9,12 @@ from legion_core.agent.prompt import join
 from legion_core.config import card
 from legion_core.config.files import read_json
 from legion_core.config.load import Config
-from legion_core.config.role import Role
+from legion_core.config.role import READING_TOOLS, Role
 from legion_core.config.skills import skill_named
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.records import SpawnMode
 
-READING_TOOLS = ("read", "grep", "find", "ls")
 BACKENDS: dict[str, SpawnMode] = {"native": "inprocess", "legacy": "pi"}
 BACKEND_VARIABLE = "PI_PERSONA_BACKEND"
 SET_ASIDE = "Onboarding is set aside. /persona onboard takes it up again."

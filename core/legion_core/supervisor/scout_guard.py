@@ -2,12 +2,12 @@
 
 import time
 
+from legion_core.config.role import READING_TOOLS
 from legion_core.protocol.messages import FROM_LEGION, ToolResultMessage
 from legion_core.protocol.records import ROOT, Node
 from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.supervisor import Supervisor
 
-READS = ("read", "grep", "find", "ls")
 RESETS = ("subagent", "vexillatio", "write", "edit")
 REMINDER = (
     "That is {count} reads and searches in a row. If there is much more to look through, give it to a scout, "
@@ -34,7 +34,7 @@ class ScoutGuard(Feature):
             return
         settings = self.supervisor.config.settings.subagents.scout_guard
         now = time.monotonic()
-        self._count = 0 if result.tool_name in RESETS else self._count + (result.tool_name in READS)
+        self._count = 0 if result.tool_name in RESETS else self._count + (result.tool_name in READING_TOOLS)
         enabled = settings.enabled if self._override is None else self._override
         due = enabled and self._count >= settings.threshold and now >= self._quiet_until
         if due and "subagent" in self.tree.assignments[ROOT].tools:
