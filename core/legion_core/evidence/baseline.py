@@ -65,7 +65,8 @@ def silences_none(
     for on_base, whole, old in zip(without, changed, old_tests, strict=False):
         if not (on_base.trouble or on_base.tests or on_base.passes or whole.passes):
             continue  # its runner neither names nor counts them
-        if on_base.trouble or on_base.named("unloaded") or on_base.passes + len(on_base.failures) != whole.passes:
+        unloaded = beyond(on_base.named("unloaded"), list(whole.tests))  # tap gives each file a result of its own too
+        if on_base.trouble or unloaded or on_base.passes + len(on_base.failures) != whole.passes:
             return False
         # In an edited file, the edit may be what skips it on the base's source.
         untouched = on_base.named("skipped")
@@ -73,7 +74,7 @@ def silences_none(
             untouched = tuple(test for test in untouched if old.narrowable and _is_elsewhere(test, facts.only))
         if not old.passes or old.unnamed_skips or beyond(old.named("skipped"), untouched):
             return False
-        if not all(test in old.tests or is_written(test, facts) for test in on_base.named("passed")):
+        if beyond([test for test in on_base.named("passed") if not is_written(test, facts)], list(old.tests)):
             return False
     return len(without) == len(changed) and not facts.removed_files
 
