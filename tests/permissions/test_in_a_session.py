@@ -289,3 +289,11 @@ async def test_a_deny_rule_holds_a_program_that_does_not_spell_the_file_out(proj
     assert "Read-only file system" in told[5]
     assert not re.search("(?m)^ [MD] |fatal", told[5])
     assert "A rule of the user's forbids reading" in told[6]
+
+
+async def test_a_search_shows_no_line_of_context_from_a_file_that_must_be_asked_for(project):
+    project.commit({"plans.txt": "BEFORE\nsought\nAFTER\n", "open.txt": "sought\nshown\n"})
+    project.configure(top={"permissions": {"ask": ["Read(./plans.txt)"]}})
+    root = await project.play([call("grep", pattern="sought", context=1), say("done")])
+    assert "shown" in root.last
+    assert not re.search("BEFORE|AFTER", root.last)

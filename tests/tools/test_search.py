@@ -43,7 +43,7 @@ async def test_grep(ok):
     assert await ok("grep", pattern="-v") == "src/é b.py:2: -v"
     assert await ok("grep", pattern="needle", glob="src/*.{txt,log}") == "src/c.txt:1: needle"
     found = await ok("grep", pattern="needle(", literal=True, ignoreCase=True, context=1, path="a.py")
-    assert found == "a.py-1- one\na.py:2: Needle(\n3- three"
+    assert found == "a.py-1- one\na.py:2: Needle(\na.py-3- three"
     assert await ok("grep", pattern="repositoryformatversion") == "No matches found"
     assert await ok("grep", pattern="needle", glob="*.rs") == "No matches found"
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -27,13 +27,6 @@ class Grep(Arguments):
     limit: Annotated[int, Meta(ge=0, description=f"Default {DEFAULT_LIMIT} matches")] = 0
 
 
-class _Line(NamedTuple):
-    path: str
-    number: int
-    sign: str
-    text: str
-
-
 async def grep(arguments: Grep, context: Context) -> ToolResult:
     folder = context.visible(arguments.path)
     target = "."
@@ -43,34 +36,25 @@ async def grep(arguments: Grep, context: Context) -> ToolResult:
     wanted = path_filter(folder, arguments.glob, context)
     prefix = shown_prefix(folder, context)
     limit = arguments.limit or DEFAULT_LIMIT
-    found: list[_Line] = []
+    found: list[tuple[str, int, str]] = []
     hits: list[tuple[str, int]] = []
 
     def take(record: str) -> bool:
         if (parts := _RECORD.match(record)) and wanted(path := parts["path"]):
             line = int(parts["line"])
+            sign = ":" if parts["hit"] else "-"
             if parts["hit"]:
                 hits.append((path, line))
             if len(hits) > limit:
                 return False
             text = mask(parts["text"].removesuffix("\r"), context.shell.secrets)
             text = text if len(text) <= LONGEST_LINE else text[:LONGEST_LINE] + " [cut]"
-            found.append(_Line(prefix + path, line, ":" if parts["hit"] else "-", text))
+            # Every line has its path, by which those of a protected file are withheld.
+            found.append((path, line, f"{prefix}{path}{sign}{line}{sign} {text}"))
         return len(found) <= MAX_LINES
 
     await stream(await _command(arguments, folder, target, context), folder, context, b"\n", take)
-    return answer(listing(_shown(sorted(found)), more=len(hits) > limit, empty="No matches found"))
-
-
-def _shown(lines: list[_Line]) -> list[str]:
-    """A line of context that follows from the one above goes without its path, which is often the longer part."""
-    shown = []
-    following = None
-    for path, number, sign, text in lines:
-        place = "" if sign == "-" and (path, number) == following else path + sign
-        shown.append(f"{place}{number}{sign} {text}")
-        following = (path, number + 1)
-    return shown
+    return answer(listing([text for *_, text in sorted(found)], more=len(hits) > limit, empty="No matches found"))
 
 
 async def _command(arguments: Grep, folder: str, target: str, context: Context) -> list[str]:
