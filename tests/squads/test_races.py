@@ -103,7 +103,7 @@ async def test_a_winner_that_the_reviewer_faults_is_mended_and_reviewed_again(cr
             return call("write", path="notes.txt", content=f"{turn.step}\n")
         return verdict()
 
-    assert "race-0 has begun" in await crew.engine.handle(Prompt(f"/race 2 {model.part('racer', racer)}"))
+    assert "Launched root.race-0" in await crew.engine.handle(Prompt(f"/race 2 {model.part('racer', racer)}"))
     await crew.result("race-0")
     assert not answers
     assert crew.mr("race-0").reviewed

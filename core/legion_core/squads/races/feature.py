@@ -117,7 +117,7 @@ class Races(Feature):
         name = next(name for number in range(len(taken) + 1) if (name := f"race-{number}") not in taken)
         launch = Launch(role=role, task=task, name=name, teammate=False, silent=True, attempts=attempts)
         ((node, notes),) = await self.supervisor.launch(self.tree.root, [launch])
-        return "\n".join([f"{node.id} has begun. The best attempt will wait in /mr.", *notes])
+        return "\n".join([f"Launched {node.id}, whose best attempt becomes its merge request.", *notes])
 
 
 def _split(line: str) -> tuple[int | tuple[str, ...], str]:
