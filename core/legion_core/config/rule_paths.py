@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 from msgspec import Struct
 
@@ -23,11 +23,14 @@ class Place(Struct, frozen=True):
 def covers(rule: Rule, path: str, place: Place) -> bool:
     """`path` is absolute. A rule for a folder covers all that is in it."""
     for folder, pattern in anchored(rule, place):
-        if within(path, folder) and path != folder:
-            relative = os.path.relpath(path, folder)
-            if _matcher(_folded(pattern))(_folded(relative)):
-                return True
+        if (relative := _below(folder, path)) and _matcher(_folded(pattern))(relative):
+            return True
     return False
+
+
+@lru_cache  # every rule asks the same, and `relpath` is slow
+def _below(folder: str, path: str) -> str:
+    return _folded(os.path.relpath(path, folder)) if within(path, folder) and path != folder else ""
 
 
 @cache

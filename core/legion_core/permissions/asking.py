@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shlex
+from functools import cache
 
 from legion_core.config.permissions import LAUNCH, LOCAL_GIT, THIS_RUN, parse_rule
 from legion_core.permissions.actions import Caller
@@ -108,11 +109,15 @@ class Asker:
         if result.is_error or not rules or not isinstance(output, Text):
             return
 
+        @cache
+        def is_protected(name: str) -> bool:
+            path = caller.path_of(name)
+            reading = Action(tool="grep", paths=tuple({path, os.path.realpath(path)}))
+            return any(applies(rule, reading, caller.place) for rule in rules)
+
         def is_withheld(line: str) -> bool:
             names = (line[: number.start()] for number in re.finditer(r"(?=([:-])\d+\1 )", line))
-            paths = [caller.path_of(name) for name in names if "\0" not in name]
-            reading = Action(tool="grep", paths=(*paths, *map(os.path.realpath, paths)))
-            return any(applies(rule, reading, caller.place) for rule in rules)
+            return any(is_protected(name) for name in names if "\0" not in name)
 
         lines = output.text.split("\n")
         kept = [line for line in lines if not is_withheld(line)]
