@@ -10,7 +10,7 @@ from legion_core.protocol.events import Activity
 from legion_core.protocol.records import Question
 from tests.support.events import Ear
 from tests.support.model import call, launch, never, say, verdict
-from tests.support.project import eventually
+from tests.support.project import eventually, still
 from tests.support.sandboxes import need_bubblewrap
 
 SECONDS = 1  # a command's timeout, which a test outwaits
@@ -103,7 +103,7 @@ async def test_no_clock_runs_while_a_command_is_suspended_for_memory(project, mo
         allowance = supervisor.runs[supervisor.tree.find("root.young").key].context.allowance
         await asyncio.sleep(SECONDS + 0.1)
         assert allowance._timer is None
-        assert any(process.status() == psutil.STATUS_STOPPED for process in project.processes())
+        assert psutil.STATUS_STOPPED in still(psutil.Process.status, project.processes()).values()
         (shared / "go").touch()
         assert (await asyncio.to_thread(model.wait_for, "young", 1)).last.strip() == "finished"
         assert allowance._timer is not None

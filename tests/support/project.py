@@ -28,6 +28,19 @@ def eventually(condition, seconds=30):
     return value
 
 
+def still(ask, processes):
+    """What `ask` gives for each of them, but for those that end meanwhile."""
+    answers = {}
+    for process in processes:
+        with suppress(psutil.Error):
+            answers[process] = ask(process)
+    return answers
+
+
+def running(argv, processes):
+    return [process for process, words in still(psutil.Process.cmdline, processes).items() if words == argv]
+
+
 class Project:
     """The models are test/main (the default), test/other and test/priced ($1 a call). `helper` writes in place."""
 

@@ -14,7 +14,7 @@ from legion_core.protocol.events import Notice
 from legion_core.protocol.records import MergeRequest, Question
 from tests.support.events import Ear
 from tests.support.model import launch, say, verdict
-from tests.support.project import eventually
+from tests.support.project import eventually, running, still
 from tests.support.sandboxes import need_bubblewrap
 from tests.undo.test_in_a_session import prompt, sh, until, write
 
@@ -67,8 +67,8 @@ async def test_plan_mode_pauses_what_runs_in_the_background(project, model, mode
     await need_bubblewrap()
 
     def states():
-        found = [one for one in psutil.Process().children(recursive=True) if one.cmdline() == ["sleep", "777"]]
-        return [one.status() for one in found]
+        found = running(["sleep", "777"], psutil.Process().children(recursive=True))
+        return list(still(psutil.Process.status, found).values())
 
     go = threading.Event()
     daemon = "setsid sleep 777 > /dev/null 2>&1 &"

@@ -3,6 +3,7 @@
 import asyncio
 
 from legion_core.workspace.memory import MemoryQueue
+from tests.support.project import running
 from tests.system.support import until
 from tests.workspace.shop import sh
 
@@ -77,7 +78,7 @@ async def test_what_another_workspace_left_running_is_held_too(either):
         memory._available = lambda: free[0]
         worker = await either.puppet("worker", "w")
         await sh(worker, "setsid sleep 98 &")
-        (left,) = await until(lambda: [one for one in either.project.processes() if one.cmdline() == ["sleep", "98"]])
+        (left,) = await until(lambda: running(["sleep", "98"], either.project.processes()))
         oldest = Build(memory)
         free[0] = 10
         await until(lambda: left.status() == "stopped")
