@@ -147,6 +147,7 @@ class ReviewScreen(WorkingPage):
 
     def action_reject(self) -> None:
         if not (mr := self._as_marked()):
+            self.ignore_words()
             return
         comments = drafts(self.review.comments) if self.review else []
         about = partial(summaries, self.palette, comments)

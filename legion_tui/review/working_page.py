@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -16,18 +17,21 @@ from legion_core.protocol.comments import Comment, Place
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import MergeRequest, NodeName
 from legion_tui.dialogs.choices import Choices
+from legion_tui.dialogs.dialog import Dialog
 from legion_tui.dialogs.note import Note
 from legion_tui.input.draft import Draft
-from legion_tui.render.lines import Line
+from legion_tui.render.lines import Line, paragraph
 from legion_tui.render.menu import Item
 from legion_tui.render.text import clip
 from legion_tui.review.comments import proper, quoted
 from legion_tui.review.request_page import RequestPage
 from legion_tui.widgets.editor import edit_file, editor, handing_over
+from legion_tui.widgets.keys import Keystroke, typed_by
 from legion_tui.widgets.pane import Move
 
 Saving = cmd.AddComment | cmd.EditComment
 _BUSY = "Your last change is still being checked."
+_BETWEEN_LETTERS = 0.5  # seconds, at most, of one who is typing
 
 
 class WorkingPage(RequestPage):
@@ -53,10 +57,34 @@ class WorkingPage(RequestPage):
     ]
 
     is_checking = False
+    _deaf_until = 0.0
 
     def _at_a_line(self) -> cmd.Review | None:
         review = self.undecided()
-        return review if review and self.turn_to_patch() and self.patch.patch.files else None
+        if review and not self.turn_to_patch():
+            self.say("That key acts on a line of the diff. Choose one, and press it again.")
+            return None
+        return review if review and self.patch.patch.files else None
+
+    def ignore_words(self) -> None:
+        """For when a key has not opened its box: the words that were meant for that must not act as keys."""
+        self._deaf_until = time.monotonic() + _BETWEEN_LETTERS
+
+    def intercept(self, event: Keystroke) -> bool:
+        if typed_by(event) and time.monotonic() < self._deaf_until:
+            self.ignore_words()
+            return True
+        self._deaf_until = 0
+        return super().intercept(event)
+
+    def _leave_marks(self, leave: Callable[[], object]) -> None:
+        if self.whole.dropping and not self.is_checking:
+            self.confirm("What you marked is not dropped until you press u. Leave it in?", leave)
+        else:
+            leave()
+
+    def action_request(self, step: int) -> None:
+        self._leave_marks(partial(super().action_request, step))
 
     def own_comment(self) -> Comment | None:
         comment = self.patch.comment
@@ -86,12 +114,13 @@ class WorkingPage(RequestPage):
         if self.pane is self.patch and self.patch.selected_from is not None:
             self.action_select()
         else:
-            super().action_close()
+            self._leave_marks(super().action_close)
 
     # Comments
 
     def action_comment(self) -> None:
         if not (review := self._at_a_line()):
+            self.ignore_words()
             return
         mr = review.mr
         place = self.patch.place()
@@ -209,7 +238,14 @@ class WorkingPage(RequestPage):
                     self.run_and_refresh(cmd.RewordMr(mr.key, text, number), "Rewording…", text)
 
             typing = self.aside(mr, f"message {number}", messages[number].strip())
-            self.open_note("Commit message", lambda width: [], typing, done, "Left empty, it stays as it was.")
+            subject = messages[number].partition("\n")[0]
+            is_draft = typing.text != messages[number].strip()
+            said = f"This is your unfinished draft; empty it to discard it. The message is now: {subject}"
+
+            def about(width: int) -> list[Line]:
+                return paragraph(said, self.palette.muted, width) if is_draft else []
+
+            self.open_note("Commit message", about, typing, done, "Left empty, it stays as it was.")
 
         if review.commits:
             items = [Item(clip(message.partition("\n")[0], 56)) for message in review.commits]
@@ -237,6 +273,8 @@ class WorkingPage(RequestPage):
                 self.edited_at = None
                 self.app.report(refusal.message)  # a failing check says more than the key bar holds
                 self.app.refused(refusal)
+                if refusal.code == "VERIFY_FAILED" and self.app.screen is self:
+                    self.app.push_screen(Dialog("It fails the checks", refusal.message))
                 if self.is_attached and self.mr:
                     self.fetch(self.mr.key)
             finally:

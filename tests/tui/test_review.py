@@ -270,6 +270,21 @@ async def test_what_is_marked_is_dropped_together_and_is_never_merged():
         assert not pilot.app.fake.sent_of(cmd.MergeMr)
 
 
+async def test_marks_are_not_left_behind_unasked():
+    async with staged(busy(), "/mr", "J", "d", "escape", "n") as pilot:
+        review = pilot.app.screen
+        assert review.whole.dropping
+        await press(pilot, "escape", "y")
+        assert pilot.app.screen is not review
+
+
+async def test_a_comment_typed_where_no_box_opened_presses_no_keys(monkeypatch):
+    monkeypatch.setattr("legion_tui.review.working_page._BETWEEN_LETTERS", 60)
+    async with staged(busy(), "/mr", "e", "c", *"my doubt") as pilot:
+        assert "acts on a line" in shown(pilot.app)
+        assert not pilot.app.fake.sent_of(cmd.MergeMr)
+
+
 async def test_the_editor_opens_at_the_line_and_never_through_a_link(tmp_path, monkeypatch):
     recording = busy()
     recording.reviews["root.limits"].worktree = str(tmp_path)

@@ -113,7 +113,8 @@ def _failures(view: View) -> list[Node]:
 
 
 def _failure(node: Node) -> Waiting:
-    return Waiting("failure", node.id, node.task or "The root failed", title_of(node.reason), str(node.ended))
+    title = node.task or "The root failed"
+    return Waiting("failure", node.id, title, title_of(node.reason), str(node.ended), since=node.ended or 0)
 
 
 def _pause(view: View) -> list[Waiting]:
@@ -123,7 +124,8 @@ def _pause(view: View) -> list[Waiting]:
     usual = "A plan waits for your approval" if any(_is_draft(node, view) for node in paused) else "Left unfinished"
     title = _PAUSES.get(view.session.paused or "", usual)
     turns = sum(node.turns for node in view.nodes.values())
-    return [Waiting("paused", "", title, f"{plural(len(paused), 'agent')} to resume", str(turns))]
+    since = max(node.active or node.created for node in view.nodes.values())
+    return [Waiting("paused", "", title, f"{plural(len(paused), 'agent')} to resume", str(turns), since=since)]
 
 
 def _is_draft(node: Node, view: View) -> bool:
