@@ -51,7 +51,7 @@ def evidence_rows(palette: Palette, review: Review, width: int) -> list[Line]:
         _experiment(palette, evidence, width) if width >= NARROW else [],
         section(palette, "Checks, in a clean checkout", _checks(palette, evidence, width), width),
         _functions(palette, "Changed functions that no test notices", evidence.unreached, width),
-        _functions(palette, "Changed functions that no test was seen to reach", evidence.unseen, width),
+        _functions(palette, "Changed functions that grading had no run left for", evidence.unseen, width),
         _tests(palette, evidence, width) if width >= NARROW else [],
     ]
     return spaced(parts)

@@ -186,7 +186,7 @@ def test_the_search_for_unreached_functions_stops_at_its_cost_limit():
     evidence, asked = graded(SOURCE | {"functions": ("f", "g", "h")}, results)
     assert asked.count("broken") == 2
     assert (evidence.grade, evidence.unreached, evidence.unseen) == ("passed", (), ("g", "h"))
-    assert evidence.sentence.endswith("; no test was seen to reach 2 changed functions")
+    assert "no test" not in evidence.sentence
 
 
 @pytest.mark.parametrize("functions", [1, 5])

@@ -361,10 +361,7 @@ class Grading:
                 return evidence
             if is_all and self._unseen == functions:  # another run would be the same
                 break
-        if not self._unseen:
-            return evidence
-        doubt = f"no test was seen to reach {plural(len(self._unseen), 'changed function')}"
-        return replace(evidence, unseen=self._unseen, sentence=f"{evidence.sentence}; {doubt}")
+        return replace(evidence, unseen=self._unseen)  # no finding, so the sentence leaves it out
 
     def _notices(self, broken: Result, whole: Result) -> bool:
         """With no failing test to show for it. Then a linter or a compiler must not be what failed."""

@@ -105,7 +105,7 @@ def evidence_lines(evidence: Evidence) -> list[str]:
         lines.append(f"Changed functions that no test notices: {some(evidence.unreached)}")
     added = set(evidence.added)
     lists = {
-        "Changed functions that no test was seen to reach, in the runs that grading can afford": evidence.unseen,
+        "Changed functions that grading had no run left for, so tests may or may not reach them": evidence.unseen,
         "New tests that notice the change": tuple(test for test in evidence.noticing if test in added),
         "Tests that notice the change": evidence.noticing,
         "Other tests added" if added.intersection(evidence.noticing) else "Tests added": evidence.added,
