@@ -403,4 +403,5 @@ async def test_a_checkpoint_looks_only_where_snapshots_point_and_misses_nothing(
         checkout.sh(f"cd ../work; {edit}")
         scanned = await Worktree(repository, worktree.path).snapshot()
         assert ((await worktree.checkpoint("Work")).tree if commits else await worktree.snapshot()) == scanned, edit
-    assert looks[1::2].count(()) == 3, "git scans at first, and where the rules change"
+    scans = {step for step, paths in enumerate(looks[1::2]) if not paths}
+    assert scans - {6} == {0, 5, 7}, "git scans at first, and where the rules change or have only just changed"

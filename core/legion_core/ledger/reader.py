@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar, get_args
+from urllib.parse import quote
 
 import msgspec
 
@@ -176,7 +177,8 @@ class Unwritten(BadSetup):
 def reading(path: Path) -> Iterator[Reader]:
     """One consistent state of the ledger. One that is damaged or too new is refused, and never written to."""
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=10)) as db:
+        uri = f"file:{quote(bytes(path))}?mode=ro"  # from Python 3.14, `as_uri` takes 10 ms of imports
+        with closing(sqlite3.connect(uri, uri=True, timeout=10)) as db:
             db.execute("BEGIN")
             _check_version(db, path)
             yield Reader(db)
