@@ -91,6 +91,8 @@ def facts(palette: Palette, mr: MergeRequest, view: View, review: Review | None,
     items += [[Segment(clip(mr.url, width), palette.info)]] if mr.url else []
     if is_busy := is_being_checked(view, mr.key):
         items.append([Segment(f"{CHECKING}…", palette.info)])
+    if mr.detail == SENT_BACK and author and author.has_failed:
+        items.append([Segment(f"! its author failed: {clip(author.reason, 50)}", palette.warning)])
     if mr.is_ahead:
         items.append([Segment("! has changes to push", palette.warning)])
     below = flow(items, width - 2)

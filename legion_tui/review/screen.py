@@ -19,7 +19,7 @@ from legion_tui.render.menu import Item
 from legion_tui.render.text import clip
 from legion_tui.review.comments import summaries
 from legion_tui.review.request_page import UNDECIDED
-from legion_tui.review.working_page import WorkingPage
+from legion_tui.review.working_page import BUSY, WorkingPage
 from legion_tui.widgets.page import caveat
 
 _ANSWERS = (Item("yes"), Item("no"))
@@ -85,7 +85,7 @@ class ReviewScreen(WorkingPage):
     def _as_marked(self) -> MergeRequest | None:
         """Lines that show as struck out must not be taken."""
         if self.whole.dropping:
-            self.say(_STILL_MARKED)
+            self.refuse_words(BUSY if self.is_checking else _STILL_MARKED)
             return None
         review = self.undecided()
         return review.mr if review else None
@@ -147,7 +147,6 @@ class ReviewScreen(WorkingPage):
 
     def action_reject(self) -> None:
         if not (mr := self._as_marked()):
-            self.ignore_words()
             return
         comments = drafts(self.review.comments) if self.review else []
         about = partial(summaries, self.palette, comments)

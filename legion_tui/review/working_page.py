@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -26,12 +25,10 @@ from legion_tui.render.text import clip
 from legion_tui.review.comments import proper, quoted
 from legion_tui.review.request_page import RequestPage
 from legion_tui.widgets.editor import edit_file, editor, handing_over
-from legion_tui.widgets.keys import Keystroke, typed_by
 from legion_tui.widgets.pane import Move
 
 Saving = cmd.AddComment | cmd.EditComment
-_BUSY = "Your last change is still being checked."
-_BETWEEN_LETTERS = 0.5  # seconds, at most, of one who is typing
+BUSY = "Your last change is still being checked."
 
 
 class WorkingPage(RequestPage):
@@ -57,25 +54,17 @@ class WorkingPage(RequestPage):
     ]
 
     is_checking = False
-    _deaf_until = 0.0
 
     def _at_a_line(self) -> cmd.Review | None:
         review = self.undecided()
         if review and not self.turn_to_patch():
-            self.say("That key acts on a line of the diff. Choose one, and press it again.")
+            self.refuse_words("That key acts on a line of the diff. Choose one, and press it again.")
             return None
         return review if review and self.patch.patch.files else None
 
-    def ignore_words(self) -> None:
-        """For when a key has not opened its box: the words that were meant for that must not act as keys."""
-        self._deaf_until = time.monotonic() + _BETWEEN_LETTERS
-
-    def intercept(self, event: Keystroke) -> bool:
-        if typed_by(event) and time.monotonic() < self._deaf_until:
-            self.ignore_words()
-            return True
-        self._deaf_until = 0
-        return super().intercept(event)
+    def refuse_words(self, why: str) -> None:
+        """For a key that cannot open its box. A dialog takes the words meant for that, which would act as keys."""
+        self.app.push_screen(Dialog("Not yet", why))
 
     def _leave_marks(self, leave: Callable[[], object]) -> None:
         if self.whole.dropping and not self.is_checking:
@@ -120,7 +109,6 @@ class WorkingPage(RequestPage):
 
     def action_comment(self) -> None:
         if not (review := self._at_a_line()):
-            self.ignore_words()
             return
         mr = review.mr
         place = self.patch.place()
@@ -281,7 +269,7 @@ class WorkingPage(RequestPage):
                 self.is_checking = False
 
         if self.is_checking:
-            self.say(_BUSY)
+            self.say(BUSY)
             return
         self.is_checking = True
         if self.patch.patch.files:
@@ -294,7 +282,7 @@ class WorkingPage(RequestPage):
         if not (review := self._at_a_line()) or not self.app.options.interactive:
             return
         if self.is_checking:
-            self.say(_BUSY)
+            self.say(BUSY)
             return
         mr = review.mr
         name = self.patch.place().path
@@ -322,7 +310,7 @@ class WorkingPage(RequestPage):
         if not (self.review and self.view.session and self.app.options.interactive):
             return
         if self.is_checking:  # the copy would lack that change
-            self.say(_BUSY)
+            self.say(BUSY)
             return
         session = self.view.session
         legion = [sys.executable, "-P", "-m", "legion_tui.cli", "try", "--session", session.key, self.review.mr.id]

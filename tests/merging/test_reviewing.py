@@ -15,6 +15,7 @@ import pytest
 from legion_core.engine.marked_shell import marked
 from legion_core.git.reverting import reverted
 from legion_core.merging.comments import moved
+from legion_core.merging.jobs import drops_notice
 from legion_core.protocol.commands import (
     AddComment,
     DropFromMr,
@@ -150,6 +151,7 @@ async def test_a_drop_is_checked_kept_and_can_be_put_back(crew, project, model):
     review = await crew.engine.handle(ShowMr("w"))
     assert re.findall(r"(?m)^[-+]\w+", review.patch) == ["-line", "+five", "+x"]
     assert "+thirty" in Path(said.splitlines()[-1]).read_text()
+    assert "+thirty" in drops_notice(crew.job("w"))
     assert review.message.endswith("Left out in review: part of code.txt, new.txt, gone.txt, blob.\n")
     assert review.since is None
     with pytest.raises(Refusal, match="has changed"):

@@ -263,7 +263,7 @@ async def test_what_is_marked_is_dropped_together_and_is_never_merged():
     recording = busy()
     mr = recording.reviews["root.limits"].mr
     async with staged(recording, "/mr", "J", "v", "d", "n", "d", "n", "D", "D", "m", "y") as pilot:
-        await press(pilot, "u")
+        await press(pilot, "escape", "u")
         await until(pilot, lambda: pilot.app.fake.sent_of(cmd.DropFromMr))
         cuts = (Cut("src/shop/app.py", added=(4,)), Cut("src/shop/limits.py"))
         assert pilot.app.fake.sent_of(cmd.DropFromMr) == [cmd.DropFromMr(mr.key, cuts, mr.commit)]
@@ -278,8 +278,7 @@ async def test_marks_are_not_left_behind_unasked():
         assert pilot.app.screen is not review
 
 
-async def test_a_comment_typed_where_no_box_opened_presses_no_keys(monkeypatch):
-    monkeypatch.setattr("legion_tui.review.working_page._BETWEEN_LETTERS", 60)
+async def test_a_comment_typed_where_no_box_opened_presses_no_keys():
     async with staged(busy(), "/mr", "e", "c", *"my doubt") as pilot:
         assert "acts on a line" in shown(pilot.app)
         assert not pilot.app.fake.sent_of(cmd.MergeMr)

@@ -33,7 +33,8 @@ def terms(job: Job) -> str:
 
 
 def drops_notice(job: Job) -> str:
-    return f"The user has taken out {names(drop.what for drop in job.drops)}. Leave that out."
+    notice = f"The user has taken out {names(drop.what for drop in job.drops)}. Leave that out."
+    return "\n".join([notice, *filter(None, (drop.excerpt for drop in job.drops))])
 
 
 class Jobs:

@@ -73,6 +73,7 @@ class Drop(Struct, frozen=True):
 
     what: str
     file: str  # the patch that puts it back
+    excerpt: str = ""  # the start of that, if it is a part of a file
 
 
 class Job(Record, tag="job", kw_only=True):

@@ -129,10 +129,7 @@ class Delivery(Struct):
     async def _deliver(self, job: Job, commit: Commit, outcome: Outcome) -> Outcome:
         if left := self._jobs.waiting_for(job):
             outcome = adding(outcome, f"It did not merge the work of {', '.join(mr.id for mr in left)}.")
-        given = await self._jobs.workspaces.machine.dependencies.get()
-        installed = set(given.files) - set(given.included)  # an install in its worktree may have rewritten them
-        ignored = await self._worktrees.ignored_work(await self._worktrees.ready(job))
-        if ignored := [path for path in ignored if path not in installed]:
+        if ignored := await self._worktrees.ignored_work(await self._worktrees.ready(job)):
             note = f"It made {names(ignored)}, which git ignores, so no merge would deliver that."
             outcome = adding(outcome, self._jobs.masked(note))
         if commit.tree == job.base.tree:

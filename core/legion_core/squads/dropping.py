@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from legion_core.git import reverting
+from legion_core.git import reading, reverting
 from legion_core.git.program import LEGION, naming_disk_faults
 from legion_core.merging import keepsakes
 from legion_core.merging.edits import users_edits
@@ -16,6 +16,7 @@ from legion_core.protocol.records import MergeRequest, NodeName
 from legion_core.squads.pipeline import Pipeline
 
 _LEFT_OUT = "\nLeft out in review: {}.\n"  # since the author's commit message may describe it
+_EXCERPT = 1500  # characters
 _REWORD = "To change its commit message too: w in /mr, or `legion mr reword`."
 
 
@@ -37,7 +38,9 @@ async def drop(pipeline: Pipeline, command: DropFromMr) -> str:
         file = keepsakes.new_folder(f"{jobs.supervisor.session.key}-{job.name}") / "dropped.patch"
         await reverting.save_patch(drafts, tree, whole, file)
         mr = await _offer(pipeline, job, tree, "Nothing is dropped, since the rest does not pass without it.")
-        job.drops.append(Drop(jobs.masked(what), str(file)))
+        is_partial = any(cut.added or cut.removed for cut in command.cuts)
+        excerpt = await reading.patch(drafts, tree, whole) if is_partial else ""
+        job.drops.append(Drop(jobs.masked(what), str(file), jobs.masked(excerpt)[:_EXCERPT]))
         job.message += _LEFT_OUT.format(job.drops[-1].what)
         if job.delivered and job.delivered.commit.id in job.edit_commits:
             job.drop_commits.append(job.delivered.commit.id)

@@ -181,12 +181,12 @@ def _worth_keeping(worktree: Path, ignored: list[str], dependencies: Dependencie
     folders = set(dependencies.folders)
     copied = set(dependencies.files)
     holders = {folder for path in folders | copied for folder in ancestors(path)}
-    installed = file_kinds.installed_among(worktree, ignored) - copied
+    installed = file_kinds.installed_among(worktree, ignored) - set(dependencies.included)
 
     def kept(path: str) -> list[str]:
         if path in folders or file_kinds.CACHES.search(path) or path.endswith(".egg-info"):
             return []
-        if path in copied:
+        if path in copied and path not in installed:
             return [] if _is_same(project / path, worktree / path) else [path]
         if path in installed or file_kinds.BUILD_OUTPUT.search(path):
             return []
