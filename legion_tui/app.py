@@ -219,7 +219,8 @@ class LegionApp(Host):
         elif key.rpartition("+")[2].startswith(("left_", "right_")) and not event.character:
             return  # shift or ctrl alone, which some terminals report
         page = self.screen
-        if opening := [part for part in (page, *page.children) if not part.is_mounted]:
+        opening = [part for part in (page, *page.children) if not part.is_mounted]
+        if opening and (page is not self.home or page.is_mounted):  # the home screen takes keys before its first frame
             await AwaitMount(page, opening)  # the key was typed ahead, and is for them
         self._typed_at = 0 if key in ("enter", "escape") or page.is_modal else time.monotonic()
         if self.lifecycle.leaving or not isinstance(page, Page) or (key != "ctrl+q" and page.intercept(event)):

@@ -160,9 +160,11 @@ async def test_copying_overwrites_nothing_and_follows_no_link(user):
 
 async def test_keepsakes_are_what_nothing_would_make_again(user):
     user.commit({".worktreeinclude": "*.local\n"})
-    user.put(empty("same.local edited.local node_modules/a/i.js"))
+    user.put(
+        empty("same.local edited.local node_modules/a/i.js") | {"_version.py": "", ".git/info/exclude": "_version.py"}
+    )
     worktree = (await user.workspace()).path
-    put(worktree, {"edited.local": "new", ".mypy_cache/.gitignore": "*"})
+    put(worktree, {"_version.py": "made again", "edited.local": "new", ".mypy_cache/.gitignore": "*"})
     put(worktree, empty("notes.local/a .env dist/a.js a.o src/__pycache__/a.pyc .mypy_cache/a docs/node_modules/a"))
     kept = await keepsakes(Git(worktree, user.env), await user.survey(), user.top)
     assert kept == [".env", "edited.local", "notes.local"]
