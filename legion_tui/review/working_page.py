@@ -68,7 +68,7 @@ class WorkingPage(RequestPage):
 
     def _leave_marks(self, leave: Callable[[], object]) -> None:
         if self.whole.dropping and not self.is_checking:
-            self.confirm("What you marked is not dropped until you press u. Leave it in?", leave)
+            self.confirm("Leave without dropping what you marked?", leave)
         else:
             leave()
 
