@@ -197,6 +197,7 @@ async def test_a_cancel_a_crash_or_a_lost_editor_only_pauses_the_tree(project, m
 
         turn = asyncio.create_task(editor.prompt("Go on."))
         await asyncio.to_thread(model.wait_for, "kid", 0, 2)
+        await asyncio.to_thread(model.wait_for, "root", 1, 2)  # or the next engine would tell of that message as news
         os.kill(project.session().engine_pid, signal.SIGKILL)
         with pytest.raises(acp.RequestError, match="Send a message to go on"):
             await turn
