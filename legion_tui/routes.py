@@ -38,7 +38,7 @@ class Routes:
 
                 self._show(LegionScreen)
             case "/legion", "--tree":
-                from legion_tui.tree.outline_screen import TreeScreen
+                from legion_tui.tree.outline import TreeScreen
 
                 self._show(TreeScreen)
             case "/legion", _:

@@ -29,7 +29,7 @@ class ReadingPage(Page):
             self.mount(FindBar(self.transcript, query), after=self.transcript)
 
     def action_pages(self, count: int) -> None:
-        self.transcript.scroll_pages(count)
+        self.transcript.scroll_rows(count * max(1, self.transcript.size.height - 2))
 
     def action_rows(self, count: int) -> None:
         self.transcript.scroll_rows(count)

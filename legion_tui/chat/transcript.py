@@ -138,9 +138,6 @@ class Transcript(Canvas):
             self._top = [start, *islice(self._walk(start, 1 if count > 0 else -1), abs(count) + (count > 0))][-1]
             self.redraw()
 
-    def scroll_pages(self, count: int) -> None:
-        self.scroll_rows(count * max(1, self.size.height - 2))
-
     def to_start(self) -> None:
         self._top = (0, 0)
         self.redraw()

@@ -17,6 +17,7 @@ from legion_core.protocol.comments import Place, drafts
 from legion_core.protocol.describe import plural
 from legion_core.protocol.describe_mr import merged_text, review_text
 from legion_core.protocol.errors import BadSetup, Refusal
+from legion_core.protocol.evidence import report_text
 from legion_core.protocol.mentions import read_lines
 from legion_core.protocol.options import Options
 from legion_core.protocol.patch_lines import Cut, read_patch
@@ -259,10 +260,23 @@ def try_mr(arguments: Namespace) -> int:
     return asyncio.run(alone.try_alone(working_directory(), mr, arguments.command, greet, complain))
 
 
+def check(arguments: Namespace) -> int:
+    """The grade of the user's own work. It needs no session, and without --review no model."""
+    if arguments.approve or arguments.review:
+        refuse_agents(os.getpid(), "That order")
+    command = cmd.CheckWork(arguments.ref, review=arguments.review)
+    report = asyncio.run(alone.check_alone(working_directory(), arguments.approve, command))
+    if arguments.json:
+        say_json(report)
+    else:
+        say(report_text(report))
+    return 0 if report.ok else 1
+
+
 def gc(arguments: Namespace) -> None:
     doomed = folder_named(arguments.delete) if arguments.delete else None
     say("\n".join(asyncio.run(alone.tidy(working_directory(), doomed))) or "Nothing to remove.")
 
 
 RUN: dict[str, Run] = {"stop": stop, "pause": pause, "diff": diff, "undo": undo, "redo": redo}
-RUN |= {"mr": mr, "try": try_mr, "gc": gc}
+RUN |= {"mr": mr, "try": try_mr, "check": check, "gc": gc}

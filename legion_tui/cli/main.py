@@ -64,22 +64,18 @@ def _function_for(name: str | None) -> Run:
             from legion_tui.cli import inbox
 
             return inbox.show_inbox
-        case "sessions" | "status" | "log" | "path" | "stats":
+        case "sessions" | "status" | "log" | "path" | "stats" | "tasks":
             from legion_tui.cli import show
 
             return show.RUN[name]
-        case "stop" | "pause" | "diff" | "undo" | "redo" | "mr" | "try" | "gc":
+        case "stop" | "pause" | "diff" | "undo" | "redo" | "mr" | "try" | "check" | "gc":
             from legion_tui.cli import act
 
             return act.RUN[name]
-        case "check":
-            from legion_tui.cli import grade
-
-            return grade.check
-        case "plan" | "tasks":
+        case "plan":
             from legion_tui.cli import plan
 
-            return plan.RUN[name]
+            return plan.plan
         case "agents" | "models" | "doctor":
             from legion_tui.cli import check
 

@@ -5,9 +5,12 @@ import time
 from argparse import Namespace
 from typing import Any
 
+from msgspec.structs import asdict
+
 from legion_core.ledger.inbox import Summary, summarise
 from legion_core.ledger.reader import reading
 from legion_core.ledger.sessions import folders
+from legion_core.protocol.commands import ShowMr
 from legion_core.protocol.describe import (
     awaits_commit,
     conflict_notes,
@@ -21,6 +24,7 @@ from legion_core.protocol.describe import (
     uncommitted_notice,
 )
 from legion_core.protocol.describe_mr import assurance, mr_summary, publication
+from legion_core.protocol.describe_task import listing
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import DECIDED, Node
@@ -129,7 +133,6 @@ def list_mrs(arguments: Namespace) -> None:
     view = folder.view()
     mrs = view.mrs.values()
     if folder.engine_pid is None and (cut_off := next((mr for mr in mrs if mr.status == "merging"), None)):
-        from legion_core.protocol.commands import ShowMr
         from legion_tui.cli.act import send
 
         send(folder, ShowMr(cut_off.id, seen=False))  # only an engine can find out from git how that merge ended
@@ -162,4 +165,14 @@ def other_mrs() -> list[str]:
     return [f"An earlier session has {plural(s.open_mrs, 'MR')}: legion mr list --session {s.id}" for s in earlier]
 
 
-RUN: dict[str, Run] = {"sessions": sessions, "status": status, "log": log, "path": path, "stats": stats}
+def tasks(arguments: Namespace) -> None:
+    view = folder_named(arguments.session).view()
+    board = sorted(view.tasks.values(), key=lambda task: task.number)
+    if not arguments.json:
+        return say(listing(board, view.tasks))
+    ids: dict[int | None, str] = {key: node.id for key, node in view.nodes.items()}
+    described = [{"id": t.key} | asdict(t) | {"node": ids.get(t.node), "plan": ids.get(t.plan)} for t in board]
+    return say_json([{name: value for name, value in t.items() if name not in ("key", "number")} for t in described])
+
+
+RUN: dict[str, Run] = {"sessions": sessions, "status": status, "log": log, "path": path, "stats": stats, "tasks": tasks}

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from legion_core.ledger import sessions
+from legion_core.protocol.commands import Prompt, ShowMr
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.options import Options
 from legion_core.protocol.slash import ABOUT_A_SESSION, split_slash
@@ -71,7 +72,6 @@ def _without_screen(options: Options, prompt: str, mode: str) -> int:
     piped = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(LONGEST_PIPED + 1)
     if len(piped) > LONGEST_PIPED:
         raise BadSetup(f"Piped input is limited to {LONGEST_PIPED >> 20} MB. Save it, and name the file in the prompt.")
-    from legion_core.protocol.commands import Prompt
     from legion_tui.cli.headless import Printer, run_headless
 
     command = Prompt(prompt, piped=piped.decode("utf-8-sig", "replace").strip())
@@ -128,7 +128,6 @@ def attach(arguments: Namespace) -> int:
 def replay(arguments: Namespace) -> int:
     _require_terminal("log")
     from legion_core.ledger.reader import reading
-    from legion_core.protocol.commands import ShowMr
     from legion_tui.cli.act import send
     from legion_tui.replay.app import run
 

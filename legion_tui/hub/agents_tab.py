@@ -54,7 +54,7 @@ class Team(Roster):
         palette = self.palette
         status = state(self.view, self.palette, node)
         if node.teammate in _MEMBERSHIP and (not node.live or node.teammate == "recovery"):
-            words, style = _MEMBERSHIP[node.teammate or ""]
+            words, style = _MEMBERSHIP[node.teammate]
             status = [Segment(words, getattr(palette, style))]
         work = occupation(self.view, palette, node, palette.muted if node.live else palette.faint)
         return _columns(width, status, work, [Segment(money(node.cost), palette.faint)])
@@ -69,8 +69,8 @@ class AgentsTab(HubPage, OutlinePage, SteeringPage):
     BINDINGS = [
         ("enter", "open"),
         ("space", "fold"),
-        ("r", "release"),
-        ("X", "shutdown"),
+        ("r", "dismiss_agent('release')"),
+        ("X", "dismiss_agent('shutdown')"),
         ("slash", "search"),
         ("pageup", "pages(-1)"),
         ("pagedown", "pages(1)"),
@@ -151,13 +151,7 @@ class AgentsTab(HubPage, OutlinePage, SteeringPage):
         looks = [("/", "search"), ("pgup pgdn", "scroll"), ("ctrl+o", "unfold")]
         return [("↑↓", "move"), ("o", "open"), *acts, *self.pane_hint, *looks]
 
-    def action_release(self) -> None:
-        self._manage("release", "Release {}, clearing its context?")
-
-    def action_shutdown(self) -> None:
-        self._manage("shutdown", "Shut {} down, and free its name?")
-
-    def _manage(self, action: Literal["release", "shutdown"], question: str) -> None:
+    def action_dismiss_agent(self, action: Literal["release", "shutdown"]) -> None:
         if not (node := self.agent()):
             return
         if not node.teammate:
@@ -167,4 +161,5 @@ class AgentsTab(HubPage, OutlinePage, SteeringPage):
         elif node.live and action == "release":
             self.say(f"{node.name} is at work. Stop it, or wait for it, and then release it.")
         else:
-            self.confirm_command(question.format(node.name), Dismiss(node.key, action))
+            asks = {"release": "Release {}, clearing its context?", "shutdown": "Shut {} down, and free its name?"}
+            self.confirm_command(asks[action].format(node.name), Dismiss(node.key, action))

@@ -5,7 +5,7 @@ from functools import lru_cache
 from rich.segment import Segment
 
 from legion_core.protocol.comments import Comment
-from legion_tui.render.lines import Line, cut, hang, join, paragraph, spaced
+from legion_tui.render.lines import Line, cut, hang, join, paragraph
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import clip, one_line, safe
 
@@ -59,7 +59,3 @@ def summaries(palette: Palette, comments: list[Comment], width: int) -> list[Lin
         cut([Segment(place.ljust(room), palette.faint), Segment(one_line(comment.text), palette.muted)], width)
         for place, comment in zip(places, comments, strict=False)
     ]
-
-
-def all_comments(palette: Palette, comments: list[Comment], width: int) -> list[Line]:
-    return spaced([comment_rows(palette, comment, width, in_place=False) for comment in comments])

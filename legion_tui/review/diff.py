@@ -14,8 +14,7 @@ from legion_core.protocol.records import ROOT, NodeName
 from legion_tui.render.lines import Hints, Line, join
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import one_line
-from legion_tui.review.patch import READING, PatchPane, load_patch
-from legion_tui.review.patch_files import Files
+from legion_tui.review.patch import READING, Files, PatchPane, load_patch
 from legion_tui.widgets.panes import PanesPage
 
 _UNDERLINE = Style(underline=True)

@@ -17,7 +17,7 @@ from legion_core.protocol.records import ACCEPTED, CHECKING, DECIDED, SENT_BACK,
 from legion_tui.render.lines import Line, chosen, cut, hang, join, paragraph, space, spaced, spread, width_of
 from legion_tui.render.palette import Palette
 from legion_tui.render.text import clip, one_line
-from legion_tui.review.comments import all_comments, proper
+from legion_tui.review.comments import comment_rows, proper
 from legion_tui.review.evidence import WIDEST, evidence_rows, section
 from legion_tui.review.patch import path_line, tally
 from legion_tui.review.race import race_rows
@@ -115,7 +115,7 @@ def paper(palette: Palette, review: Review, patch: Patch, tab: str, width: int) 
     if tab == "Log":
         return _log(palette, review.log, width)
     if tab == "Comments":
-        return all_comments(palette, proper(review.comments), width)
+        return spaced([comment_rows(palette, comment, width, in_place=False) for comment in proper(review.comments)])
     if tab == "Race" and review.race:
         return race_rows(palette, review.race, width)
     if tab == "Evidence":

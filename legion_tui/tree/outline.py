@@ -1,12 +1,13 @@
-"""The tree of agents as rows that fold, with a cursor and a search."""
+"""The tree of agents as rows that fold, with a cursor and a search; and the screen that shows only that."""
 
 from collections.abc import Callable
 
 from rich.cells import cell_len
 from rich.segment import Segment
+from textual import events
 
 from legion_core.protocol.records import ROOT, Node
-from legion_tui.render.lines import Line, chosen, pad, spread
+from legion_tui.render.lines import Hints, Line, chosen, pad, spread
 from legion_tui.render.text import clip, duration, fit, money, one_line, tokens
 from legion_tui.state.agents import Children, first_child, occupation, state, walk
 from legion_tui.state.status import head_count
@@ -218,3 +219,27 @@ def _table(width: int, role: Line, status: Line, task: Line, figures: list[Line]
     right = [segment for figure in shown for segment in spread([], figure, 8)]
     left = (pad(role, 11) if width >= 64 else []) + pad(status, 19) + (task if width >= 40 else [])
     return spread(left, right, width) if right else pad(status, width)
+
+
+class TreeScreen(OutlinePage):
+    """`/legion --tree`: who is doing what, a row each."""
+
+    BINDINGS = [("enter,space", "fold"), ("slash", "search")]
+    subject = "tree"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pane = Roster()
+
+    def hints(self) -> Hints:
+        keys = [("↑↓", "move"), ("enter", "fold"), ("/", "search"), *self.agent_hints()]
+        return [*keys, ("esc", "clear" if self.pane.sought else "back")]
+
+    def on_click(self, event: events.Click) -> None:
+        x, y = event.screen_offset - self.pane.region.offset
+        if event.widget is not self.pane or self.pane.row_at(y) is None:
+            return
+        if self.pane.is_fold_mark(x):
+            self.action_fold()
+        else:
+            self.action_open()
