@@ -13,16 +13,8 @@ from legion_core.config.settings import CompactionSettings
 from legion_core.llm.gateway import Gateway
 from legion_core.llm.request import ModelError, Request
 from legion_core.llm.tokens import CHARACTERS_A_TOKEN, context_tokens, fixed_tokens, tokens_in
+from legion_core.protocol import messages as m
 from legion_core.protocol.events import CompactionStart, Notice
-from legion_core.protocol.messages import (
-    AssistantMessage,
-    CompactionSummary,
-    Message,
-    Text,
-    ToolResultMessage,
-    UserMessage,
-    text_of,
-)
 
 RESULT_SHOWN = 2000  # characters of each tool result that the summariser reads
 SMALLEST_PIECE = 1000
@@ -31,7 +23,7 @@ NO_ROOM = "Summaries no longer make room in your context. Read less at a time, a
 NOTE = "The earlier turns were replaced by this summary:"
 
 
-def cut_point(messages: list[Message], keep: int) -> int:
+def cut_point(messages: list[m.Message], keep: int) -> int:
     """The earliest place after which at most `keep` tokens follow, and which parts no call from its result."""
     cut = len(messages)
     total = 0
@@ -39,27 +31,27 @@ def cut_point(messages: list[Message], keep: int) -> int:
         total += tokens_in(messages[index])
         if total > keep:
             break
-        if not isinstance(messages[index], ToolResultMessage):
+        if not isinstance(messages[index], m.ToolResultMessage):
             cut = index
     return cut
 
 
-def unread_from(messages: list[Message]) -> int:
+def unread_from(messages: list[m.Message]) -> int:
     """Where the model's last reply stands: it has yet to read all that follows."""
     for index in range(len(messages) - 1, -1, -1):
         message = messages[index]
-        if isinstance(message, AssistantMessage) and message.is_reply:
+        if isinstance(message, m.AssistantMessage) and message.is_reply:
             return index
     return 0
 
 
-def _retell(message: Message, *, whole: bool) -> Iterator[str]:
-    text = text_of(message, attachments=True)
+def _retell(message: m.Message, *, whole: bool) -> Iterator[str]:
+    text = m.text_of(message, attachments=True)
     half = RESULT_SHOWN // 2
-    if isinstance(message, ToolResultMessage):
+    if isinstance(message, m.ToolResultMessage):
         shown = text if whole or len(text) <= RESULT_SHOWN else f"{text[:half]}…{text[-half:]}"
         yield f"[{message.tool_name} result] {shown}"
-    elif isinstance(message, AssistantMessage):
+    elif isinstance(message, m.AssistantMessage):
         yield f"[agent] {text}"
         for call in message.calls:
             yield f"[agent calls {call.name}] {msgspec.json.encode(call.arguments).decode()[:RESULT_SHOWN]}"
@@ -97,7 +89,7 @@ class Compactor:
         """By the provider's own count of the first prompt after it."""
         self._just_summarised = False
         reply = self._context.messages[unread_from(self._context.messages)]
-        still_full = isinstance(reply, AssistantMessage) and reply.usage.total_tokens - reply.usage.output > threshold
+        still_full = isinstance(reply, m.AssistantMessage) and reply.usage.total_tokens - reply.usage.output > threshold
         self._futile = self._futile + 1 if still_full else 0
         if due_a_warning(self._futile, "a summary has made no room"):
             self._context.record(reminder(NO_ROOM))
@@ -169,14 +161,14 @@ class Compactor:
         pinned = self._context.pinned(room * CHARACTERS_A_TOKEN)
         older = context.messages[:cut]
         unread = unread_from(context.messages)
-        if all(isinstance(one, CompactionSummary) or text_of(one, attachments=True) in pinned for one in older):
+        if all(isinstance(one, m.CompactionSummary) or m.text_of(one, attachments=True) in pinned for one in older):
             return False
         context.emit(CompactionStart(context.key, reason))
         story = (line for index, message in enumerate(older) for line in _retell(message, whole=index > unread))
         note = await self._summarise("\n".join(story), (await self._limits())[0], focus)
-        kept = {text_of(message) for message in context.messages[cut:]}
+        kept = {m.text_of(message) for message in context.messages[cut:]}
         whole = [*(text for text in pinned if text not in kept), f"{NOTE}\n\n{note}"]
-        context.record_summary(CompactionSummary("\n\n".join(whole), context_tokens(context.messages)), cut)
+        context.record_summary(m.CompactionSummary("\n\n".join(whole), context_tokens(context.messages)), cut)
         return True
 
     async def _summarise(self, story: str, window: int, focus: str) -> str:
@@ -187,7 +179,7 @@ class Compactor:
         system = template("summarise") + (f"\n\nThe user asks you to focus on: {focus}" if focus else "")
         while story:
             text = (f"<earlier-note>\n{note}\n</earlier-note>\n" if note else "") + f"<turns>\n{story[:size]}\n</turns>"
-            request = Request(context.model, "off", system, [UserMessage([Text(text)])], [], "")
+            request = Request(context.model, "off", system, [m.UserMessage([m.Text(text)])], [], "")
             await context.listener.permitted()
             try:
                 reply = await self._gateway.complete(request, Unheard(context))
@@ -199,6 +191,6 @@ class Compactor:
                 if error.kind != "overflow" or size < SMALLEST_PIECE:
                     raise
                 continue
-            note = text_of(reply)
+            note = m.text_of(reply)
             story = story[size:]
         return note

@@ -20,18 +20,9 @@ from legion_core.llm.codec import Json, dumps
 from legion_core.llm.failures import from_error, from_response
 from legion_core.llm.gateway import Gateway
 from legion_core.llm.request import Listener, ModelError, Renew, Request
+from legion_core.protocol import messages as m
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import ToolUpdate
-from legion_core.protocol.messages import (
-    AssistantMessage,
-    CustomMessage,
-    Message,
-    Text,
-    ToolCall,
-    Usage,
-    UserMessage,
-    text_of,
-)
 from legion_core.protocol.pi_events import delta_from
 from legion_core.protocol.pi_messages import for_pi, message_from, result_for, result_from
 from legion_core.protocol.tools import ToolResult, ToolSpec, failure
@@ -55,7 +46,7 @@ class PiSession:
         self._setup: Json | None = None
         self._running = self._echo_due = False
         self._ids = count()
-        self._added: list[Message] = []  # by extensions, and not yet recorded
+        self._added: list[m.Message] = []  # by extensions, and not yet recorded
         self._ended: dict[str, Json] = {}  # the calls of the last reply that Pi has finished with
 
     async def set_up(self, request: Request) -> bool:
@@ -85,7 +76,7 @@ class PiSession:
         self.extension_tools = outcome["tools"] if own else self.extension_tools
         return True
 
-    async def reply(self, request: Request, listener: Listener, gateway: Gateway, renew: Renew) -> AssistantMessage:
+    async def reply(self, request: Request, listener: Listener, gateway: Gateway, renew: Renew) -> m.AssistantMessage:
         """One model call. Pi retries it as its own settings say, but never sooner than `gateway` allows."""
         await self.set_up(request)
         asked = prompted = retried = False
@@ -130,7 +121,7 @@ class PiSession:
                     error = self.process.masked(record.get("error") or "An extension took the prompt for itself.")
         raise ModelError(_kind_of(error, retried), f"{request.model.name}: {error}")
 
-    async def call(self, call: ToolCall, run: Callable[[ToolCall], Awaitable[ToolResult]]) -> ToolResult:
+    async def call(self, call: m.ToolCall, run: Callable[[m.ToolCall], Awaitable[ToolResult]]) -> ToolResult:
         """Take a call through Pi, whose extensions may block it or change it. `run` runs Legion's own tools."""
         while call.id not in self._ended and self._running:
             match record := await self._next():
@@ -139,14 +130,16 @@ class PiSession:
                     # Pi asks about all the calls of a reply at once if none of them is Legion's.
                     self._answer(record, own or name in self.extension_tools)
                 case {"want": "result", "id": call_id, "name": name, "arguments": arguments}:
-                    self._answer(record, result_for(await run(ToolCall(call_id, name, arguments))))
+                    self._answer(record, result_for(await run(m.ToolCall(call_id, name, arguments))))
                 case {"want": _}:
                     self.abort()
                 case {"type": "tool_execution_update", "partialResult": dict(partial)} if (
                     record["toolCallId"] == call.id
                 ):
                     with suppress(msgspec.ValidationError):
-                        texts = [block.text for block in result_from(partial, False).content if isinstance(block, Text)]
+                        texts = [
+                            block.text for block in result_from(partial, False).content if isinstance(block, m.Text)
+                        ]
                         self._context.emit(
                             ToolUpdate(self._context.key, call.id, self.process.masked("\n".join(texts)))
                         )
@@ -154,7 +147,7 @@ class PiSession:
             return failure(NOT_BEGUN)
         try:
             if usage := end["result"].get("usage"):
-                self._context.spend(msgspec.convert(usage, Usage))
+                self._context.spend(msgspec.convert(usage, m.Usage))
             return result_from(end["result"], end["isError"])
         except msgspec.ValidationError as error:
             return failure(Refusal("TOOL_FAILED", f"An extension gave a result that cannot be read: {error}"))
@@ -189,8 +182,10 @@ class PiSession:
     async def _start_run(self, request: Request) -> None:
         """The prompt is only for extensions to see. The space keeps it from being taken for one of their commands."""
         await self._end_run()
-        told = (message for message in reversed(request.messages) if isinstance(message, UserMessage | CustomMessage))
-        text = next(filter(None, map(text_of, told)), "Go on.")
+        told = (
+            message for message in reversed(request.messages) if isinstance(message, m.UserMessage | m.CustomMessage)
+        )
+        text = next(filter(None, map(m.text_of, told)), "Go on.")
         self._running = self._echo_due = True
         self.process.send({"type": "prompt", "id": "run", "message": f" {text}" if text.startswith("/") else text})
 
@@ -241,10 +236,10 @@ def _kind_of(error: str, retried: bool) -> Literal["refused", "overflow", "exhau
     return "overflow" if kind == "overflow" else "exhausted" if retried or spent else "refused"
 
 
-def _priced(raw: Json, request: Request) -> AssistantMessage:
+def _priced(raw: Json, request: Request) -> m.AssistantMessage:
     """Pi says that a model costs nothing when it knows no price."""
     try:
-        reply = msgspec.convert(raw, AssistantMessage, strict=False)
+        reply = msgspec.convert(raw, m.AssistantMessage, strict=False)
     except msgspec.ValidationError as error:
         raise ModelError("refused", f"{request.model.name}: Pi's reply cannot be read: {error}") from None
     reply.usage.priced = reply.usage.cost.total > 0 or request.model.price is not None

@@ -7,16 +7,8 @@ from legion_core.config.load import Config
 from legion_core.llm.codec import dumps
 from legion_core.llm.request import Request
 from legion_core.llm.tokens import CHARACTERS_A_TOKEN, IMAGE_TOKENS, estimate, tokens_in
+from legion_core.protocol import messages as m
 from legion_core.protocol.errors import BadSetup
-from legion_core.protocol.messages import (
-    AssistantMessage,
-    CompactionSummary,
-    Image,
-    Message,
-    Text,
-    ToolResultMessage,
-    UserMessage,
-)
 from legion_core.supervisor.lifecycle import Lifecycle
 from legion_core.supervisor.node_context import NodeContext
 from legion_core.supervisor.supervisor import NO_MODEL
@@ -50,26 +42,26 @@ def _parts(request: Request, config: Config) -> Counter[str]:
     tools = dumps([[tool.description, tool.parameters] for tool in request.tools])
     parts[f"{len(request.tools)} tools"] = len(tools) // CHARACTERS_A_TOKEN
     for message in request.messages:
-        attached = _attached(message) if isinstance(message, UserMessage) else 0
+        attached = _attached(message) if isinstance(message, m.UserMessage) else 0
         parts["Attachments"] += attached
         parts[_kind(message)] += tokens_in(message) - attached
     return +parts
 
 
-def _attached(message: UserMessage) -> int:
-    characters = sum(len(block.text) for block in message.content if isinstance(block, Text) and block.attachment)
-    return characters // CHARACTERS_A_TOKEN + IMAGE_TOKENS * sum(isinstance(one, Image) for one in message.content)
+def _attached(message: m.UserMessage) -> int:
+    characters = sum(len(block.text) for block in message.content if isinstance(block, m.Text) and block.attachment)
+    return characters // CHARACTERS_A_TOKEN + IMAGE_TOKENS * sum(isinstance(one, m.Image) for one in message.content)
 
 
-def _kind(message: Message) -> str:
+def _kind(message: m.Message) -> str:
     match message:
-        case UserMessage():
+        case m.UserMessage():
             return "Your messages"
-        case AssistantMessage():
+        case m.AssistantMessage():
             return "Replies and calls"
-        case ToolResultMessage():
+        case m.ToolResultMessage():
             return f"Results of {message.tool_name[:20]}"
-        case CompactionSummary():
+        case m.CompactionSummary():
             return "Summary"
     return "Mail and notices"
 
@@ -89,7 +81,7 @@ def _rows(parts: Counter[str], used: int) -> list[str]:
 
 
 def _cached(request: Request) -> str:
-    usages = [one.usage for one in request.messages if isinstance(one, AssistantMessage) and one.is_reply]
+    usages = [one.usage for one in request.messages if isinstance(one, m.AssistantMessage) and one.is_reply]
     sent = [usage.input + usage.cache_read + usage.cache_write for usage in usages]
     if not sent or not sent[-1]:
         return "The provider has reported no usage yet."

@@ -3,17 +3,7 @@
 import json
 
 from legion_core.guests.calls import SERVER
-from legion_core.protocol.messages import (
-    AssistantMessage,
-    CustomMessage,
-    Image,
-    Message,
-    Text,
-    ToolCall,
-    ToolResultMessage,
-    UserMessage,
-    text_of,
-)
+from legion_core.protocol import messages as m
 
 _CHECK = "Before you repeat a call, check what it did."
 GO_ON = f"[Legion] You were interrupted. Go on where you left off. {_CHECK}"
@@ -46,47 +36,47 @@ def instructions(system: str, tools: list[str], *, must_ask: bool) -> str:
     return "<instructions>\n" + "\n\n".join(filter(None, parts)) + "\n</instructions>"
 
 
-def has_answered(messages: list[Message]) -> bool:
+def has_answered(messages: list[m.Message]) -> bool:
     last = messages[-1] if messages else None
-    return last is None or (isinstance(last, AssistantMessage) and last.stop_reason in ("stop", "aborted"))
+    return last is None or (isinstance(last, m.AssistantMessage) and last.stop_reason in ("stop", "aborted"))
 
 
-def unheard_from(messages: list[Message]) -> int:
+def unheard_from(messages: list[m.Message]) -> int:
     """Where the messages begin to which it has said nothing yet."""
     start = len(messages)
     while start:
         last = messages[start - 1]
-        if not isinstance(last, UserMessage | CustomMessage) and getattr(last, "stop_reason", "") != "error":
+        if not isinstance(last, m.UserMessage | m.CustomMessage) and getattr(last, "stop_reason", "") != "error":
             break
         start -= 1
     return start
 
 
-def blocks_of(messages: list[Message]) -> list[Text | Image]:
-    blocks: list[Text | Image] = []
+def blocks_of(messages: list[m.Message]) -> list[m.Text | m.Image]:
+    blocks: list[m.Text | m.Image] = []
     for message in messages:
-        if isinstance(message, UserMessage):
+        if isinstance(message, m.UserMessage):
             blocks += message.for_model
-        elif isinstance(message, CustomMessage):
+        elif isinstance(message, m.CustomMessage):
             blocks += message.content
     return blocks
 
 
-def open_calls(messages: list[Message]) -> list[tuple[ToolCall, bool]]:
+def open_calls(messages: list[m.Message]) -> list[tuple[m.ToolCall, bool]]:
     """Those with no result, and for each whether its turn has been given up."""
-    answered = {message.tool_call_id for message in messages if isinstance(message, ToolResultMessage)}
-    found: list[tuple[ToolCall, bool]] = []
+    answered = {message.tool_call_id for message in messages if isinstance(message, m.ToolResultMessage)}
+    found: list[tuple[m.ToolCall, bool]] = []
     for message in messages:
-        if isinstance(message, AssistantMessage):
+        if isinstance(message, m.AssistantMessage):
             if message.stop_reason == "aborted":
                 found = [(call, True) for call, _ in found]
             found += [(call, False) for call in message.calls if call.id not in answered]
     return found
 
 
-def late_result(result: ToolResultMessage) -> str:
+def late_result(result: m.ToolResultMessage) -> str:
     outcome = "failed" if result.is_error else "gave this result"
-    return f"[Legion] Your earlier call of `{result.tool_name}` {outcome}:\n{text_of(result)}"
+    return f"[Legion] Your earlier call of `{result.tool_name}` {outcome}:\n{m.text_of(result)}"
 
 
 def refused(title: str, why: str) -> str:
@@ -94,7 +84,7 @@ def refused(title: str, why: str) -> str:
     return f"[Legion] This call was refused, and did not run: {title}\n{why}\nGo on with your task."
 
 
-def recap(messages: list[Message]) -> str:
+def recap(messages: list[m.Message]) -> str:
     """For a guest that begins a new session in the middle of its work. Its task is kept whole."""
     first, *rest = map(_entry, messages)
     later = "\n\n".join(rest)
@@ -104,13 +94,13 @@ def recap(messages: list[Message]) -> str:
     return f"[Legion] {about}\n<earlier>\n{first}\n\n{later}\n</earlier>"
 
 
-def _entry(message: Message) -> str:
-    if isinstance(message, AssistantMessage):
+def _entry(message: m.Message) -> str:
+    if isinstance(message, m.AssistantMessage):
         calls = [f"You called {call.name}: {_cut(json.dumps(call.arguments))}" for call in message.calls]
-        return "\n".join([f"You: {text_of(message)}", *calls] if text_of(message) else calls)
-    if isinstance(message, ToolResultMessage):
-        return f"{'Error from' if message.is_error else 'Result of'} {message.tool_name}: {_cut(text_of(message))}"
-    return f"To you: {text_of(message)}"
+        return "\n".join([f"You: {m.text_of(message)}", *calls] if m.text_of(message) else calls)
+    if isinstance(message, m.ToolResultMessage):
+        return f"{'Error from' if message.is_error else 'Result of'} {message.tool_name}: {_cut(m.text_of(message))}"
+    return f"To you: {m.text_of(message)}"
 
 
 def _cut(text: str) -> str:

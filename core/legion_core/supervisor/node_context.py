@@ -14,20 +14,10 @@ from legion_core.config.model import Model
 from legion_core.llm.codec import dumps
 from legion_core.llm.request import Request
 from legion_core.llm.tokens import estimate
+from legion_core.protocol import messages as m
 from legion_core.protocol.describe import call_title
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Activity, AgentEnd, AgentEvent, Notice, Spent, ToolStart, ToolUpdate
-from legion_core.protocol.messages import (
-    AssistantMessage,
-    CompactionSummary,
-    Message,
-    StopReason,
-    Text,
-    ToolCall,
-    ToolResultMessage,
-    Usage,
-    UserMessage,
-)
 from legion_core.protocol.records import ROOT, Node, Status
 from legion_core.protocol.tools import Access, Permit, ToolResult, ToolSpec, failure
 from legion_core.supervisor.allowance import Allowance
@@ -108,28 +98,28 @@ class NodeContext:
 
     # Its transcript
 
-    def record(self, message: Message) -> None:
-        for block in message.content if not isinstance(message, AssistantMessage | CompactionSummary) else ():
-            if isinstance(block, Text):
+    def record(self, message: m.Message) -> None:
+        for block in message.content if not isinstance(message, m.AssistantMessage | m.CompactionSummary) else ():
+            if isinstance(block, m.Text):
                 block.text = self.supervisor.masked(block.text)
         self.transcript.append(message)
         self.node.active = time.time()
-        if isinstance(message, ToolResultMessage):
+        if isinstance(message, m.ToolResultMessage):
             for kind in (ToolStart, ToolUpdate):
                 self.running.pop((message.tool_call_id, kind), None)
             if self.assignment.memos.pop(message.tool_call_id, None) is not None:
                 self._ledger.save(self.assignment)
             for feature in self.features:
                 feature.answered(self.node, message)
-        elif isinstance(message, AssistantMessage) and message.is_reply:
+        elif isinstance(message, m.AssistantMessage) and message.is_reply:
             self._account_for(message)
 
     def answer(self, outcome: Outcome) -> None:
         """The last word of a driver that has no model. Its transcript is only for people to read."""
         self.outcome = outcome
-        self.record(AssistantMessage([Text(outcome.text or outcome.reason)], "", "", "", Usage(), "stop"))
+        self.record(m.AssistantMessage([m.Text(outcome.text or outcome.reason)], "", "", "", m.Usage(), "stop"))
 
-    def _account_for(self, reply: AssistantMessage) -> None:
+    def _account_for(self, reply: m.AssistantMessage) -> None:
         node = self.node
         self.listener.stopped()
         self.listener.clear()
@@ -144,7 +134,7 @@ class NodeContext:
         self.node.context_window = await self.supervisor.gateway.limits(self.model)
         self._ledger.save(self.node)
 
-    def record_summary(self, summary: CompactionSummary, replaced: int) -> None:
+    def record_summary(self, summary: m.CompactionSummary, replaced: int) -> None:
         self.transcript.summarise(summary, replaced)
         self.node.context = estimate(self.request())
         self._ledger.save(self.node)
@@ -171,12 +161,12 @@ class NodeContext:
         self.listener.clear()
         self._mark_break("aborted", said)
 
-    def _mark_break(self, reason: StopReason, said: str = "", error: str | None = None) -> None:
+    def _mark_break(self, reason: m.StopReason, said: str = "", error: str | None = None) -> None:
         """For people to see where a turn broke off. No model is sent it."""
         provider, _, model = self.node.model.partition("/")
-        self.record(AssistantMessage([Text(said)] if said else [], "", provider, model, Usage(), reason, error))
+        self.record(m.AssistantMessage([m.Text(said)] if said else [], "", provider, model, m.Usage(), reason, error))
 
-    def spend(self, usage: Usage) -> None:
+    def spend(self, usage: m.Usage) -> None:
         """For what is no turn: a reply that was cut off, or a summary."""
         if usage.output:
             now = time.time()
@@ -199,12 +189,12 @@ class NodeContext:
     def take_up_info(self, *, ending: bool) -> bool:
         """Mail that could wait is due when its reader would otherwise end; a follow-up, as soon as its turn has."""
         last = self.messages[-1] if self.messages else None
-        ending = ending and isinstance(last, AssistantMessage) and last.stop_reason != "aborted"
+        ending = ending and isinstance(last, m.AssistantMessage) and last.stop_reason != "aborted"
         letters = self.supervisor.inboxes.letters(self.node)
         self._info_due = any(letter.urgency == "info" and (ending or letter.kind == "user") for letter in letters)
         return self._info_due
 
-    async def ready(self) -> list[Message]:
+    async def ready(self) -> list[m.Message]:
         urgencies = [letter.urgency for letter in self.supervisor.inboxes.letters(self.node) if letter.kind == "user"]
         if "urgent" in urgencies or (urgencies and at_rest(self.messages)):
             self._situation = await self._roots_situation() if self.key == ROOT else childs_situation()
@@ -232,7 +222,7 @@ class NodeContext:
             message = self.supervisor.inboxes.as_message(letter)
             if letter.kind in ("user", "steer"):
                 self.transcript.begin_turn(letter.text)
-            if isinstance(message, UserMessage) and self._situation != last_told(self.messages):
+            if isinstance(message, m.UserMessage) and self._situation != last_told(self.messages):
                 message.situation = self._situation
             self.record(message)
 
@@ -274,10 +264,10 @@ class NodeContext:
     def is_tree_tool(self, name: str) -> bool:
         return name not in SPECS
 
-    async def call(self, calls: list[ToolCall]) -> None:
+    async def call(self, calls: list[m.ToolCall]) -> None:
         await TreeCalls(self.supervisor, self.features, self.node, self).run(calls)
 
-    async def permit(self, call: ToolCall, *, is_foreign: bool = False) -> Permit:
+    async def permit(self, call: m.ToolCall, *, is_foreign: bool = False) -> Permit:
         if not is_foreign:
             check_offered(self.assignment, call)
         if call.name in SPECS:
@@ -297,7 +287,7 @@ class NodeContext:
                 feature.check_write(self.node, path)
         return permit
 
-    async def _prepare_for(self, call: ToolCall) -> None:
+    async def _prepare_for(self, call: m.ToolCall) -> None:
         await self.supervisor.hold(self.node)
         shells = self.supervisor.shells
         if call.name == "bash" and shells.confines and self.node.spawn_mode == "inprocess":
@@ -311,12 +301,12 @@ class NodeContext:
         if permit.call.name == "bash":  # it may have made a `.env`, and shown it
             await self.supervisor.shells.learn_secrets()
             for block in result.content:
-                if isinstance(block, Text):
+                if isinstance(block, m.Text):
                     block.text = self.supervisor.masked(block.text)
         for feature in self.features:
             await feature.after_call(self.node, permit, result)
 
-    async def run_unasked(self, call: ToolCall, access: Access) -> ToolResult:
+    async def run_unasked(self, call: m.ToolCall, access: Access) -> ToolResult:
         """A call of Legion's own, by its agent's tools; or by fresh ones, while it has none."""
         await self._prepare_for(call)
         executor = self._executor or await self.executor()
@@ -328,14 +318,14 @@ class NodeContext:
                 await executor.close()
 
     @asynccontextmanager
-    async def around(self, call: ToolCall) -> AsyncIterator[None]:
+    async def around(self, call: m.ToolCall) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             for feature in self.features:
                 if manager := feature.around_call(self.node, call):
                     await stack.enter_async_context(manager)
             yield
 
-    def _written_path(self, call: ToolCall) -> Path | None:
+    def _written_path(self, call: m.ToolCall) -> Path | None:
         """In a worktree, the project's own path leads there too."""
         return written_path(call, self.node.cwd, self.supervisor.session.project, self.assignment.workspace)
 

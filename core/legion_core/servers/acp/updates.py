@@ -10,22 +10,11 @@ from typing import Any, Literal
 from acp import schema as acp
 
 from legion_core.protocol import events as e
+from legion_core.protocol import messages as m
 from legion_core.protocol.board import TASK_ENDS
 from legion_core.protocol.describe import call_title, in_tree_order, title_of
 from legion_core.protocol.describe_mr import grade_word
 from legion_core.protocol.fold import View
-from legion_core.protocol.messages import (
-    AssistantMessage,
-    CompactionSummary,
-    CustomMessage,
-    Message,
-    Text,
-    Thinking,
-    ToolCall,
-    ToolResultMessage,
-    UserMessage,
-    text_of,
-)
 from legion_core.protocol.records import ROOT, Node
 from legion_core.servers.acp.content import fenced, file_diffs, plain, text_block
 
@@ -52,7 +41,7 @@ class Narrator:
         self._numbers = count()
         self._told = 0  # messages
         self._streamed: dict[int, int] = {}  # characters of each block of the present reply
-        self._calls: dict[str, tuple[str, ToolCall]] = {}  # that are open, each with the editor's id for it
+        self._calls: dict[str, tuple[str, m.ToolCall]] = {}  # that are open, each with the editor's id for it
         self._in_text = False  # whether the last thing shown was words, from which the next must be set apart
         self.cut_short = False  # the latest reply ran out of tokens
 
@@ -73,9 +62,9 @@ class Narrator:
             case e.Transcript():  # on loading, and after a rewind, and after this client has lagged
                 messages = event.messages[max(0, self._told - event.skipped) :]
                 for message in messages:
-                    if isinstance(message, UserMessage):
+                    if isinstance(message, m.UserMessage):
                         self.begin_turn()
-                        said = text_block(text_of(message))
+                        said = text_block(m.text_of(message))
                         yield acp.UserMessageChunk(session_update="user_message_chunk", content=said)
                     yield from self._message(message)
                 self._told = event.skipped + len(event.messages)
@@ -113,32 +102,32 @@ class Narrator:
         elif kind == "thinking_delta":
             yield acp.AgentThoughtChunk(session_update="agent_thought_chunk", content=text_block(text))
 
-    def _message(self, message: Message) -> Iterator[Update]:
+    def _message(self, message: m.Message) -> Iterator[Update]:
         self._told += 1
         match message:
-            case AssistantMessage():
+            case m.AssistantMessage():
                 yield from self._reply(message)
-            case ToolResultMessage() if message.tool_call_id in self._calls:
+            case m.ToolResultMessage() if message.tool_call_id in self._calls:
                 yield self._result(message, *self._calls.pop(message.tool_call_id))
-            case CustomMessage(display=True):
+            case m.CustomMessage(display=True):
                 sender = (message.details or {}).get("from", "Legion").removeprefix("root.")
-                yield self._note(f"{message.custom_type.capitalize()} from {sender}", text_of(message))
-            case CompactionSummary():
+                yield self._note(f"{message.custom_type.capitalize()} from {sender}", m.text_of(message))
+            case m.CompactionSummary():
                 yield self._note("Summarised the older turns", message.summary)
 
-    def _reply(self, reply: AssistantMessage) -> Iterator[Update]:
+    def _reply(self, reply: m.AssistantMessage) -> Iterator[Update]:
         if not self._streamed:  # it is being replayed
             for index, block in enumerate(reply.content):
-                if isinstance(block, Text):
+                if isinstance(block, m.Text):
                     yield from self._stream(index, "text_delta", block.text)
-                elif isinstance(block, Thinking):
+                elif isinstance(block, m.Thinking):
                     yield from self._stream(index, "thinking_delta", block.thinking)
         self._streamed = {}
         self.cut_short = reply.stop_reason == "length"
         for call in reply.calls if reply.is_reply else ():
             yield self._call(call)
 
-    def _call(self, call: ToolCall) -> Update:
+    def _call(self, call: m.ToolCall) -> Update:
         name = f"call-{next(self._numbers)}"  # some providers number each reply's calls afresh
         self._calls[call.id] = name, call
         self._in_text = False
@@ -154,15 +143,15 @@ class Narrator:
             raw_input=call.arguments,
         )
 
-    def _path_of(self, call: ToolCall) -> str:
+    def _path_of(self, call: m.ToolCall) -> str:
         return os.path.abspath(os.path.join(self._cwd(), os.path.expanduser(str(call.arguments.get("path", "")))))
 
-    def _result(self, result: ToolResultMessage, name: str, call: ToolCall) -> Update:
+    def _result(self, result: m.ToolResultMessage, name: str, call: m.ToolCall) -> Update:
         content = []
         if call.name in ("edit", "write") and (diff := (result.details or {}).get("diff")):
             content = file_diffs(diff, self._path_of(call))
         status = "failed" if result.is_error else "completed"
-        return _progress(name, status=status, content=content or [plain(text_of(result))])
+        return _progress(name, status=status, content=content or [plain(m.text_of(result))])
 
     def _note(self, title: str, text: str) -> Update:
         """What the root was told, as a box that the editor can fold."""

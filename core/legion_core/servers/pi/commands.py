@@ -9,20 +9,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from legion_core.engine.local import Local
-from legion_core.protocol.commands import (
-    ClearQueue,
-    Compact,
-    Configure,
-    DescribeModels,
-    Flush,
-    Interrupt,
-    Prompt,
-    ReadMessages,
-    Rename,
-    RunShell,
-    SetModel,
-    ShowRoot,
-)
+from legion_core.protocol import commands as cmd
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import CompactionSummary, Image, Level, UserMessage, text_of
 from legion_core.protocol.pi_messages import Json, entries, entry_id
@@ -61,7 +48,7 @@ class Commands:
     async def obey(self, command: Json) -> None:
         name = command["type"]
         is_message = name == "prompt" and not str(command.get("message")).startswith(("/", "!"))
-        starts_run = is_message and not _busy((await self._send(ShowRoot())).node)
+        starts_run = is_message and not _busy((await self._send(cmd.ShowRoot())).node)
         with self.stream.holding() if starts_run else nullcontext():
             self.stream.respond(command, await self._carry_out(command))
         await self.stream.learn_model()
@@ -83,13 +70,13 @@ class Commands:
             case "abort":
                 await self._abort()
             case "clear_queue":
-                root = await self._send(ShowRoot())
-                await self._send(ClearQueue())
+                root = await self._send(cmd.ShowRoot())
+                await self._send(cmd.ClearQueue())
                 return queues(root.steering, root.follow_ups)
             case "set_steering_mode":
-                await self._send(Configure(steering_singly=_singly(command)))
+                await self._send(cmd.Configure(steering_singly=_singly(command)))
             case "set_follow_up_mode":
-                await self._send(Configure(follow_ups_singly=_singly(command)))
+                await self._send(cmd.Configure(follow_ups_singly=_singly(command)))
             case "get_state":
                 return await self._state()
             case "get_messages":
@@ -101,37 +88,37 @@ class Commands:
             case "get_entries":
                 return await self._entries(command)
             case "get_last_assistant_text":
-                return {"text": reports.last_answer(await self._send(ReadMessages()))}
+                return {"text": reports.last_answer(await self._send(cmd.ReadMessages()))}
             case "get_session_stats":
-                return reports.statistics(self.stream, await self._send(ReadMessages()), await self._model())
+                return reports.statistics(self.stream, await self._send(cmd.ReadMessages()), await self._model())
             case "export_html":
                 return await self._export_html(command)
             case "get_commands":
                 project = self.stream.session.project
                 return {"commands": [reports.command_object(slash, project) for slash in await self.stream.slashes()]}
             case "set_session_name":
-                name = await self._send(Rename(field(command, "name", str, "")))
+                name = await self._send(cmd.Rename(field(command, "name", str, "")))
                 self.stream.write([{"type": "session_info_changed", "name": name}])
             case "get_available_models":
-                return {"models": [reports.model_object(model) for model in await self._send(DescribeModels(all=True))]}
+                return {"models": list(map(reports.model_object, await self._send(cmd.DescribeModels(all=True))))}
             case "set_model":
                 provider: str = field(command, "provider", str)
-                await self._send(SetModel(f"{provider}/{field(command, 'modelId', str)}"))
+                await self._send(cmd.SetModel(f"{provider}/{field(command, 'modelId', str)}"))
                 return await self._model()
             case "cycle_model":
                 return await self._cycle_model()
             case "get_available_thinking_levels":
                 return {"levels": await self._levels()}
             case "set_thinking_level":
-                await self._send(SetModel(thinking=field(command, "level", Level)))
+                await self._send(cmd.SetModel(thinking=field(command, "level", Level)))
             case "cycle_thinking_level":
                 return await self._cycle_thinking_level()
             case "compact":
                 return await self._compact(command)
             case "set_auto_compaction":
-                await self._send(Configure(auto_compaction=field(command, "enabled", bool)))
+                await self._send(cmd.Configure(auto_compaction=field(command, "enabled", bool)))
             case "set_auto_retry":
-                await self._send(Configure(auto_retry=field(command, "enabled", bool)))
+                await self._send(cmd.Configure(auto_retry=field(command, "enabled", bool)))
             case "abort_retry":
                 if self.stream.narrator.attempt:
                     await self._abort()
@@ -145,28 +132,28 @@ class Commands:
         return NOTHING
 
     async def _model(self) -> Json | None:
-        return next(map(reports.model_object, await self._send(DescribeModels())), None)
+        return next(map(reports.model_object, await self._send(cmd.DescribeModels())), None)
 
     async def _levels(self) -> list[Level]:
-        return [level for model in await self._send(DescribeModels()) for level in model.levels] or ["off"]
+        return [level for model in await self._send(cmd.DescribeModels()) for level in model.levels] or ["off"]
 
     # Prompting
 
     async def _prompt(self, command: Json) -> Json:
         behaviour = field(command, "streamingBehavior", Literal["steer", "followUp"], "")
-        in_turn = (await self._send(ShowRoot())).in_turn
+        in_turn = (await self._send(cmd.ShowRoot())).in_turn
         if in_turn and not behaviour and not field(command, "message", str, "").startswith("/"):
             raise Refusal("BUSY", 'The agent is already processing. Set streamingBehavior to "steer" or "followUp".')
         return await self._say(command, follow_up=behaviour == "followUp")
 
     async def _say(self, command: Json, *, follow_up: bool) -> Json:
         images = field(command, "images", tuple[Image, ...], ())
-        prompt = Prompt(field(command, "message", str), images, follow_up, typed="")  # a program's @ names no file
-        before = (await self._send(ShowRoot())).node
+        prompt = cmd.Prompt(field(command, "message", str), images, follow_up, typed="")  # a program's @ names no file
+        before = (await self._send(cmd.ShowRoot())).node
         if text := await self._send(prompt):
             self.stream.write([self.stream.notice(text)])
             return {"disposition": "handled", "text": text}
-        after = (await self._send(ShowRoot())).node
+        after = (await self._send(cmd.ShowRoot())).node
         if not _busy(after) and after.ended == before.ended:
             return {"disposition": "handled"}
         return {"disposition": "queued" if _busy(before) or command["type"] != "prompt" else "started"}
@@ -174,18 +161,18 @@ class Commands:
     async def _abort(self) -> None:
         """As Esc in the app: the root's children work on, and what is queued starts a new run."""
         narrator = self.stream.narrator
-        await self._send(Interrupt())
+        await self._send(cmd.Interrupt())
         await self.stream.until(lambda root: not (root.in_turn and root.interrupted))
-        await self._send(Flush())  # after which the narrator has heard of it
+        await self._send(cmd.Flush())  # after which the narrator has heard of it
         await self.stream.until(lambda root: not (root.in_turn and narrator.aborted))
-        await self._send(Flush())
-        if not (await self._send(ShowRoot())).in_turn:
+        await self._send(cmd.Flush())
+        if not (await self._send(cmd.ShowRoot())).in_turn:
             self.stream.write(list(narrator.settle(aborted=True)))
 
     # State
 
     async def _state(self) -> Json:
-        root = await self._send(ShowRoot())
+        root = await self._send(cmd.ShowRoot())
         state = {
             "model": await self._model(),
             "thinkingLevel": root.node.thinking or "off",
@@ -202,19 +189,19 @@ class Commands:
         return {name: value for name, value in state.items() if value is not None}
 
     async def _messages(self) -> Json:
-        messages = await self._send(ReadMessages())
-        del messages[: (await self._send(ShowRoot())).context_from]
+        messages = await self._send(cmd.ReadMessages())
+        del messages[: (await self._send(cmd.ShowRoot())).context_from]
         summaries = [message for message in messages if isinstance(message, CompactionSummary)]
         return {"messages": [*summaries[-1:], *(m for m in messages if not isinstance(m, CompactionSummary))]}
 
     async def _fork_messages(self) -> Json:
-        messages = enumerate(await self._send(ReadMessages()))
+        messages = enumerate(await self._send(cmd.ReadMessages()))
         said = [(position, message) for position, message in messages if isinstance(message, UserMessage)]
         return {"messages": [{"entryId": entry_id(position), "text": text_of(message)} for position, message in said]}
 
     async def _entries(self, command: Json) -> Json:
-        messages = await self._send(ReadMessages())
-        chain = list(entries(messages, (await self._send(ShowRoot())).context_from))
+        messages = await self._send(cmd.ReadMessages())
+        chain = list(entries(messages, (await self._send(cmd.ShowRoot())).context_from))
         ids = [entry["id"] for entry in chain]
         since = field(command, "since", str, "")
         if since and since not in ids:
@@ -222,7 +209,7 @@ class Commands:
         return {"entries": chain[ids.index(since) + 1 if since else 0 :], "leafId": ids[-1] if ids else None}
 
     async def _export_html(self, command: Json) -> Json:
-        messages = await self._send(ReadMessages())
+        messages = await self._send(cmd.ReadMessages())
         session = self.stream.session
         named = field(command, "outputPath", str, "") or f"legion-session-{session.key}.html"
         path = Path(session.cwd, os.path.expanduser(named))
@@ -235,29 +222,29 @@ class Commands:
     # Models
 
     async def _cycle_model(self) -> Json | None:
-        scoped = await self._send(DescribeModels(enabled=True))
-        names = [f"{model.provider}/{model.id}" for model in scoped or await self._send(DescribeModels(all=True))]
+        scoped = await self._send(cmd.DescribeModels(enabled=True))
+        names = [f"{model.provider}/{model.id}" for model in scoped or await self._send(cmd.DescribeModels(all=True))]
         if len(names) < 2:
             return None
-        root = (await self._send(ShowRoot())).node
-        await self._send(SetModel(_after(root.model, names)))
+        root = (await self._send(cmd.ShowRoot())).node
+        await self._send(cmd.SetModel(_after(root.model, names)))
         model = await self._model()
         return {"model": model, "thinkingLevel": self.stream.root.thinking or "off", "isScoped": bool(scoped)}
 
     async def _cycle_thinking_level(self) -> Json | None:
         if len(levels := await self._levels()) < 2:
             return None
-        level = _after((await self._send(ShowRoot())).node.thinking or "off", levels)
-        await self._send(SetModel(thinking=level))
+        level = _after((await self._send(cmd.ShowRoot())).node.thinking or "off", levels)
+        await self._send(cmd.SetModel(thinking=level))
         return {"level": level}
 
     # Summaries
 
     async def _compact(self, command: Json) -> Json:
-        before = (await self._send(ShowRoot())).messages
-        nothing = await self._send(Compact(field(command, "customInstructions", str, "")))
+        before = (await self._send(cmd.ShowRoot())).messages
+        nothing = await self._send(cmd.Compact(field(command, "customInstructions", str, "")))
         root = await self.stream.until(lambda root: not root.in_turn)
-        for message in reversed((await self._send(ReadMessages()))[before:]):
+        for message in reversed((await self._send(cmd.ReadMessages()))[before:]):
             if isinstance(message, CompactionSummary):
                 kept = entry_id(root.context_from)
                 return {"summary": message.summary, "firstKeptEntryId": kept, "tokensBefore": message.tokens_before}
@@ -266,7 +253,7 @@ class Commands:
     # The user's own shell
 
     async def _bash(self, command: Json) -> Json:
-        order = RunShell(field(command, "command", str), field(command, "excludeFromContext", bool, False))
+        order = cmd.RunShell(field(command, "command", str), field(command, "excludeFromContext", bool, False))
 
         async def run() -> Json:
             done = await self._send(order)
