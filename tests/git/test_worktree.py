@@ -1,4 +1,5 @@
 import asyncio
+import os
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,26 @@ async def test_a_snapshot_changes_nothing(scratch):
     tree = await worktree.snapshot()
     assert scratch.git("status", "--porcelain", cwd=worktree.path) == "?? new.txt"
     assert (await worktree.checkpoint("Work")).tree == tree
+
+
+async def test_an_edit_that_leaves_size_and_date_alone_is_kept(scratch):
+    async def touched(top):
+        return ["price.txt"]
+
+    scratch.git("config", "core.trustctime", "false")
+    worktree = Worktree(await scratch.open(), scratch.folder / "w", "w", touched)
+    await worktree.create("HEAD")
+    price = worktree.path / "price.txt"
+    second = int(price.stat().st_mtime)
+    os.utime(worktree.git_dir / "index", (second, second))
+    worktree.note_unchanged()
+    for text in ("11", "12"):
+        price.write_text(f"{text}\n")
+        os.utime(price, (second, second))
+        assert scratch.git("show", f"{(await worktree.checkpoint('Work')).id}:price.txt") == text
+    price.write_text("13\n")
+    os.utime(price, (second, second))
+    assert await worktree.edited() == ["price.txt"]
 
 
 async def test_an_agents_own_git_does_not_lose_work(scratch):

@@ -73,7 +73,7 @@ async def snapshot(git: Git, git_dir: Path, head: Commit, index: Path) -> Snapsh
         return Snapshot(head.tree, left_out)
 
     await copy_index(git_dir, index)
-    await stage(git, index, deleted, written)
+    await stage(git, index, deleted, written, new=new)
     unwanted = submodules + [path for path in status.paths if _is_legions(path) and path not in untracked]
     return Snapshot(await tree_without(git, index, head.id, unwanted), left_out)
 

@@ -124,6 +124,10 @@ class Worktree:
             raise
         return missing
 
+    def note_unchanged(self) -> None:
+        """Its files are just its index's, and from now on `touched` hears of every change."""
+        self._differing = {self.index_version(): []}
+
     async def watch(self) -> None:
         """For one that has just been created. Until `unwatch`, it is not scanned while files are only added."""
         if self.is_worth_watching:
@@ -243,7 +247,7 @@ class Worktree:
         version = self.index_version()
         suspects = await self._suspects(version)
         await copy_index(self.git_dir, index)
-        status = await status_of(git, *suspects, env={"GIT_OPTIONAL_LOCKS": "1"})
+        status = await status_of(git, *suspects, env={"GIT_OPTIONAL_LOCKS": "0" if suspects else "1"})
         if stuck := _public(status.repositories) + await submodules.dirty(self.git):
             raise Refusal(
                 "CHECKPOINT_REFUSED",
@@ -251,7 +255,7 @@ class Worktree:
                 "of a nested repository, delete its .git folder or add it to .gitignore.",
             )
         written = [path for path in status.written if BYTECODE not in path.split("/")]
-        await stage(git, index, _public(status.deleted), _public(written))
+        await stage(git, index, _public(status.deleted), _public(written), new=status.untracked)
         private = [path for path in status.staged if PRIVATE in path.split("/")]
         self._staged = status, await tree_without(git, index, status.head, private), version
         self._differing = {version: status.paths}
@@ -273,7 +277,7 @@ class Worktree:
     def index_version(self) -> tuple[int, int]:
         """Changes whenever git writes the index, as it does with any commit, merge or reset."""
         found = (self.git_dir / "index").stat()
-        return found.st_ino, found.st_mtime_ns
+        return found.st_ino, found.st_ctime_ns
 
     @naming_disk_faults
     async def remove(self) -> None:

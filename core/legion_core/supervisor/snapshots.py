@@ -88,6 +88,7 @@ class Snapshots:
                 if not await self._start_from_pristine(worktree, tree):
                     self._pristine = None
                     self._pristine = tree, await self.use(worktree.path, lambda history: history.keep_as_pristine())
+            worktree.note_unchanged()
 
     async def _start_from_pristine(self, worktree: "Worktree", tree: str) -> bool:
         from legion_core.git.reading import changed_paths

@@ -94,6 +94,7 @@ class History:
         with self.alone():
             self._recorder.snapshot(everything=True)
             self._journal.keep_as_pristine()
+            self._scanner.touched = set()
         return self._file
 
     def start_from(self, journal: Path, differing: Iterable[bytes]) -> bool:
@@ -105,6 +106,7 @@ class History:
             with self._journal.transaction():
                 self._scanner.assume(differing)
             self._scanner.in_step = True
+            self._scanner.touched = set()
             return True
 
     def rest(self) -> None:
