@@ -316,9 +316,8 @@ async def test_a_slow_reader_holds_the_server_back_and_loses_nothing(net):
     assert size == 0
 
 
-async def test_a_reply_that_trickles_is_gathered_until_the_client_speaks(net, monkeypatch):
-    monkeypatch.setattr(streams, "_SHORTEST_REST", 600)
-    monkeypatch.setattr(streams, "_LONGEST_REST", 600)
+async def tunnel(net):
+    """The client's reader and writer, and the server's writer."""
     accepted = asyncio.Queue()
 
     async def hold(reader, writer):
@@ -330,7 +329,24 @@ async def test_a_reply_that_trickles_is_gathered_until_the_client_speaks(net, mo
     reader, writer = await asyncio.open_connection("127.0.0.1", net.port)
     writer.write(f"CONNECT localhost:{port} HTTP/1.1\r\n\r\n".encode())
     await reader.readuntil(b"\r\n\r\n")
-    server = await accepted.get()
+    return reader, writer, await accepted.get()
+
+
+async def test_a_trickle_that_swells_arrives_whole_and_in_order(net):
+    reader, writer, server = await tunnel(net)
+    for number in range(30):
+        piece = b"%d," % number * (500_000 if number == 15 else 1)
+        server.write(piece)
+        assert await reader.readexactly(len(piece)) == piece
+    server.close()
+    assert await reader.read() == b""
+    writer.close()
+
+
+async def test_a_reply_that_trickles_is_gathered_until_the_client_speaks(net, monkeypatch):
+    monkeypatch.setattr(streams, "_SHORTEST_REST", 600)
+    monkeypatch.setattr(streams, "_LONGEST_REST", 600)
+    reader, writer, server = await tunnel(net)
     for _ in range(streams._TRICKLE + 1):
         server.write(b"token")
         assert await reader.read(100) == b"token"

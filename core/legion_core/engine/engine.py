@@ -32,6 +32,7 @@ from legion_core.squads.feature import Squads
 from legion_core.supervisor.lifecycle import Lifecycle
 from legion_core.supervisor.tree import ANY
 from legion_core.system import installation, lock
+from legion_core.system.beat import until_beat
 
 ENDING = -2  # a key that no node has, to ring and wait on
 WATCH_SECONDS = 1
@@ -90,7 +91,7 @@ class Engine:
         """Pauses if its own code is replaced, or the project is moved."""
         session = self.supervisor.session
         while not installation.is_replaced() and os.path.exists(session.project):
-            await asyncio.sleep(WATCH_SECONDS)
+            await asyncio.sleep(until_beat(WATCH_SECONDS))
         moved = f"{session.project} is gone, so the work is paused. If it has moved, `legion -c` goes on there."
         self.supervisor.ledger.emit(Notice(_updated(session.key) if installation.is_replaced() else moved, "warning"))
         self.end("user")

@@ -90,8 +90,7 @@ class Program:
 
     def catch_up(self) -> None:
         """Hears what it has said during a rest."""
-        if not self.fault.done():
-            self._read()
+        self._read()
 
     def count(self, what: str, amount: int = 1) -> None:
         if self.heard_at - self._counting_since > 60:
@@ -120,7 +119,7 @@ class Program:
         except Refusal as refusal:
             self.fail(f"was lost: {refusal.message}.")
             return
-        while not self.fault.done() and self._read():
+        while self._read():
             pass
         self._end(how_it_ended(self.name, 128 - done.code if done.code > 128 else done.code, done.output))
 
@@ -145,20 +144,30 @@ class Program:
             os.close(pipe)
 
     def _listen(self) -> None:
-        if not self.fault.done():
-            self._loop.add_reader(self._from_it, self._read_and_rest)
+        self._loop.add_reader(self._from_it, self._wake)
+
+    def _wake(self) -> None:
+        self._loop.remove_reader(self._from_it)
+        self._read_and_rest()
 
     def _read_and_rest(self) -> None:
         """Waking for each token, and a commit for each update, would cost more than all else that is done with them."""
-        if self._read() > _CHUNK // 2:  # a pipe holds pages, so it may be full with that little
+        size = self._read()
+        if self.fault.done():
+            return
+        if size > _CHUNK // 2:  # a pipe holds pages, so it may be full with that little
             self._full_at = self.heard_at
-        elif self._is_streaming and not self.fault.done():
-            self._loop.remove_reader(self._from_it)
+            self._listen()
+        elif size and self._is_streaming:
             is_urgent = self._has_asked or self._is_watched() or self.heard_at - self._full_at < _REST_SECONDS / 4
-            self._loop.call_later(_SHORT_REST_SECONDS if is_urgent else _REST_SECONDS, self._listen)
+            self._loop.call_later(_SHORT_REST_SECONDS if is_urgent else _REST_SECONDS, self._read_and_rest)
+        else:
+            self._listen()
 
     def _read(self) -> int:
         """Its end of the pipe is open here too, so there is never an end of file: `_run` tells of its exit."""
+        if self.fault.done():
+            return 0
         try:
             chunk = os.read(self._from_it, _CHUNK)
         except BlockingIOError:

@@ -3,16 +3,16 @@
 Every agent can start a program, and not all can use HTTP. It runs in a sandbox, with the standard library alone.
 """
 
+import _socket  # `socket` would take as long to load as Python does
 import os
 import select
-import socket
 import sys
 
 
 def main() -> None:
     folder, name = os.path.split(sys.argv[1])
     os.chdir(folder)  # a socket's address is short
-    engine = socket.socket(socket.AF_UNIX)
+    engine = _socket.socket(_socket.AF_UNIX)
     engine.connect(name)
     engine.sendall(os.environ["LEGION_RELAY"].encode() + b"\n")
     while True:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from legion_core.ledger.ledger import Ledger
 from legion_core.protocol.events import Pulse, Spent
+from legion_core.system.beat import until_beat
 
 PULSE_SECONDS = 0.5
 
@@ -31,7 +32,7 @@ class Pulses:
     def _tick_later(self) -> None:
         if not self._ticking:
             self._ticking = True
-            asyncio.get_running_loop().call_later(PULSE_SECONDS, self._tick)
+            asyncio.get_running_loop().call_later(until_beat(PULSE_SECONDS), self._tick)
 
     def _tick(self) -> None:
         now = time.time()

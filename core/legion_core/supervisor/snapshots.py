@@ -21,6 +21,7 @@ from legion_core.protocol.tools import Access
 from legion_core.supervisor.services import Services
 from legion_core.supervisor.shells import Shells
 from legion_core.supervisor.snapshot_jobs import Jobs
+from legion_core.system.beat import until_beat
 from legion_core.workspace.snapshots.leases import BEAT, WORKTREE_BEAT
 from legion_core.workspace.snapshots.records import Call, Recorded, Rewrites, Turn
 
@@ -192,7 +193,7 @@ class Snapshots:
             return
         if self._store:
             self._store.lease.renew()
-        asyncio.get_running_loop().call_later(beat, self._renew_lease, beat)
+        asyncio.get_running_loop().call_later(until_beat(beat), self._renew_lease, beat)
 
     # What was changed
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from glob import escape, glob
+from glob import escape, glob, has_magic
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -163,7 +163,9 @@ def without_secrets(env: Mapping[str, str], keep: Iterable[str]) -> dict[str, st
 
 
 def existing(patterns: Iterable[str], env: Mapping[str, str]) -> Iterator[str]:
-    return (path for place in _places(patterns, env) for path in glob(place))
+    for place in _places(patterns, env):
+        if has_magic(place) or os.access(place, os.F_OK, follow_symlinks=False):  # `glob` is slow to find nothing
+            yield from glob(place)
 
 
 def folder_of(pattern: str, env: Mapping[str, str]) -> str:
@@ -176,21 +178,21 @@ def folder_of(pattern: str, env: Mapping[str, str]) -> str:
 
 def _places(patterns: Iterable[str], env: Mapping[str, str]) -> Iterator[str]:
     """As absolute globs."""
-    home = home_path(env)
+    home = str(home_path(env))
     for pattern in patterns:
         starts = ["."]
         if pattern.startswith("$"):
             variable, _, pattern = pattern[1:].partition("/")
             starts = [*env.get(variable, "").split(os.pathsep), *_USUAL.get(variable, ())]  # KUBECONFIG is a list
         for start in filter(None, starts):
-            folder = _as_glob(home, start)
-            yield os.path.join(folder, pattern) if pattern else folder
+            yield _as_glob(home, start, pattern)
 
 
 @cache
-def _as_glob(home: Path, folder: str) -> str:
-    """Hundreds of patterns begin with a few folders, and all are looked for again every few seconds."""
-    return escape(str(home / folder.removeprefix("~/")))
+def _as_glob(home: str, start: str, pattern: str) -> str:
+    """Hundreds are looked for again every few seconds."""
+    folder = escape(str(Path(home, start.removeprefix("~/"))))
+    return os.path.join(folder, pattern) if pattern else folder
 
 
 def _sparing(path: str, programs: set[str]) -> Iterator[str]:

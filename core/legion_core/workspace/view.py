@@ -18,6 +18,7 @@ from legion_core.git.private import object_folders
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.tools import Access
+from legion_core.system.beat import until_beat
 from legion_core.system.files import within
 from legion_core.system.shared import Shared
 from legion_core.workspace import layout
@@ -324,7 +325,7 @@ class View(ABC):
 
     async def _keep_looking(self) -> None:
         while True:
-            await asyncio.sleep(self.look_seconds)
+            await asyncio.sleep(until_beat(self.look_seconds))
             with suppress(Refusal, OSError):  # the next command will meet that, and say so
                 await self.refresh()
             if self._is_idle():

@@ -86,7 +86,8 @@ async def relay_response(server: streams.Stream, client: StreamWriter) -> None:
         await client.drain()
         head = await server[0].readuntil(b"\r\n\r\n")
     first, *headers = head.decode("latin-1").split("\r\n")[:-2]
-    await streams.copy(server[0], client, streams.Pace(server).hear_server, first=encode([first, *_closing(headers)]))
+    pace = streams.Pace(server, client)
+    await streams.copy(server[0], client, pace.hear_server, first=encode([first, *_closing(headers)]))
 
 
 def status_of(head: bytes) -> int:

@@ -1,6 +1,7 @@
 """Moves bytes between two connections."""
 
 import asyncio
+import os
 import time
 from asyncio import StreamReader, StreamWriter
 from collections.abc import Callable, Coroutine
@@ -55,34 +56,58 @@ class Pace:
     A rest is a twentieth of the time since the client last spoke, and ends when it speaks again.
     """
 
-    def __init__(self, server: Stream) -> None:
-        self._transport = cast(asyncio.ReadTransport, server[1].transport)
+    def __init__(self, server: Stream, client: StreamWriter) -> None:
+        self._reader = server[0]
+        self._server = cast(asyncio.ReadTransport, server[1].transport)
+        self._client = client.transport
+        self._loop = asyncio.get_running_loop()
+        self._descriptor = -1
         self._pieces = 0  # small ones in a row
         self._began = time.monotonic()
-        self._rest: asyncio.TimerHandle | None = None
+        self._resting: asyncio.TimerHandle | None = None
 
     def hear_server(self, size: int) -> None:
         self._pieces = self._pieces + 1 if size < _SMALL else 0
-        if self._pieces > _TRICKLE and not self._rest:
-            seconds = min(max((time.monotonic() - self._began) / 20, _SHORTEST_REST), _LONGEST_REST)
-            self._transport.pause_reading()
-            self._rest = asyncio.get_running_loop().call_later(seconds, self._wake)
+        if self._pieces > _TRICKLE and not self._server.is_closing():  # after a small read, the reader holds nothing
+            self._descriptor = self._server.get_extra_info("socket").fileno()
+            self._server.pause_reading()
+            self._rest()
 
     def hear_client(self, size: int) -> None:
         self._pieces = 0
         self._began = time.monotonic()
         self._wake()
 
+    def _rest(self) -> None:
+        seconds = min(max((time.monotonic() - self._began) / 20, _SHORTEST_REST), _LONGEST_REST)
+        self._resting = self._loop.call_later(seconds, self._pass_on)
+
+    def _pass_on(self) -> None:
+        """Straight from the socket, at half the cost of the way through the reader."""
+        data = b""
+        if not (self._server.is_closing() or self._client.is_closing() or self._client.get_write_buffer_size()):
+            try:
+                if data := os.read(self._descriptor, _SMALL):
+                    self._client.write(data)
+            except BlockingIOError:
+                pass
+            except OSError as error:
+                self._reader.set_exception(error)
+        if 0 < len(data) < _SMALL:
+            self._rest()
+        else:
+            self._wake()
+
     def _wake(self) -> None:
-        if self._rest and not self._transport.is_closing():
-            self._rest.cancel()
-            self._transport.resume_reading()
-        self._rest = None
+        if self._resting and not self._server.is_closing():
+            self._resting.cancel()
+            self._server.resume_reading()
+        self._resting = None
 
 
 async def join(client: Stream, server: Stream, first: bytes = b"") -> None:
     """Passes on all that each says, to the end. The client is sent `first` before it."""
-    pace = Pace(server)
+    pace = Pace(server, client[1])
     upload = copy(client[0], server[1], pace.hear_client)
     download = copy(server[0], client[1], pace.hear_server, first)
     await exchange(server, upload, download)
