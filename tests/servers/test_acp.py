@@ -12,9 +12,12 @@ import pytest
 from acp import schema
 
 from legion_core.protocol.commands import Prompt
-from legion_core.protocol.records import Question
+from legion_core.protocol.events import Transcript
+from legion_core.protocol.messages import Text, UserMessage
+from legion_core.protocol.records import ROOT, Question
 from legion_core.servers.acp.content import diffs, prompt_from, text_block
 from legion_core.servers.acp.permissions import options_for
+from legion_core.servers.acp.updates import Narrator
 from tests.support.model import call, launch, never, say, verdict
 from tests.support.project import LEGION, eventually
 
@@ -197,7 +200,6 @@ async def test_a_cancel_a_crash_or_a_lost_editor_only_pauses_the_tree(project, m
 
         turn = asyncio.create_task(editor.prompt("Go on."))
         await asyncio.to_thread(model.wait_for, "kid", 0, 2)
-        await asyncio.to_thread(model.wait_for, "root", 1, 2)  # or the next engine would tell of that message as news
         os.kill(project.session().engine_pid, signal.SIGKILL)
         with pytest.raises(acp.RequestError, match="Send a message to go on"):
             await turn
@@ -210,6 +212,13 @@ async def test_a_cancel_a_crash_or_a_lost_editor_only_pauses_the_tree(project, m
             await turn
     eventually(lambda: not project.processes())
     assert project.view().session.paused == "user"
+
+
+def test_what_was_missed_is_replayed_without_the_editor_s_own_messages():
+    narrator = Narrator(str)
+    narrator.unread = 1  # its engine died with that in the root's inbox
+    missed = Transcript(ROOT, [UserMessage([Text("From the editor.")]), UserMessage([Text("From a terminal.")])])
+    assert [update.content.text for update in narrator.tell(missed)] == ["From a terminal."]
 
 
 def test_an_attached_file_is_never_a_command():

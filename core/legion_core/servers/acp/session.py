@@ -241,12 +241,14 @@ class EditorSession(Follower):
             if slash[0] == "mr":
                 self._offered.clear()
         await self._see_through()
+        self._narrator.unread = 0  # a command makes no message
         if self.root.status == "failed" and self.root.ended != ended:
             raise Refusal("FAILED", self.root.reason)
         return "max_tokens" if self._narrator.cut_short else "end_turn"
 
     def _begin_turn(self) -> None:
         self._narrator.begin_turn()
+        self._narrator.unread += 1
         if not self.view.live:
             self._since = time.time()
         early = self._early or []

@@ -44,6 +44,7 @@ class Narrator:
         self._calls: dict[str, tuple[str, m.ToolCall]] = {}  # that are open, each with the editor's id for it
         self._in_text = False  # whether the last thing shown was words, from which the next must be set apart
         self.cut_short = False  # the latest reply ran out of tokens
+        self.unread = 0  # the editor's own messages, which it shows already, that the root has not been seen to read
 
     @property
     def streaming(self) -> bool:
@@ -62,7 +63,7 @@ class Narrator:
             case e.Transcript():  # on loading, and after a rewind, and after this client has lagged
                 messages = event.messages[max(0, self._told - event.skipped) :]
                 for message in messages:
-                    if isinstance(message, m.UserMessage):
+                    if isinstance(message, m.UserMessage) and not self.unread:
                         self.begin_turn()
                         said = text_block(m.text_of(message))
                         yield acp.UserMessageChunk(session_update="user_message_chunk", content=said)
@@ -105,6 +106,8 @@ class Narrator:
     def _message(self, message: m.Message) -> Iterator[Update]:
         self._told += 1
         match message:
+            case m.UserMessage() if self.unread:
+                self.unread -= 1
             case m.AssistantMessage():
                 yield from self._reply(message)
             case m.ToolResultMessage() if message.tool_call_id in self._calls:
