@@ -25,6 +25,7 @@ class Alerts:
         self._home = home
         self._agent = agent
         self.answered: set[int] = set()  # questions whose answers are on their way
+        app.put_off = set()
         self._greeted = self._offered_setup = False
         self._rung: set[tuple[str, object]] = set()
         self._theme: str | None = None
@@ -52,12 +53,12 @@ class Alerts:
             if name:
                 self.app.use_theme(name)
         except BadSetup as error:
-            self._home.note(error.message, "warning")
+            self._home.note(error.message, "warning", is_passing=True)
 
     def _greet(self) -> None:
         app = self.app
         if missed := while_away(app.view, app.now()):
-            self._home.note(missed)
+            self._home.note(missed, is_passing=True)
         app.spawn(self._point_out)
         self._rung |= {("mr", mr.key) for mr in awaiting_user(app.view)}
         app.learn_slashes()
@@ -71,7 +72,7 @@ class Alerts:
         if hint is None:
             hint = await asyncio.to_thread(lambda: connection.opener.hint)  # it reads ledgers
         if hint:
-            self._home.note(hint)
+            self._home.note(hint, is_passing=True)
 
     def _ring(self) -> None:
         view = self.app.view
@@ -86,7 +87,9 @@ class Alerts:
         app = self.app
         page = app.screen
         self.answered &= app.view.questions.keys()
-        settled = self.answered | {screen.question.key for screen in app.screen_stack if hasattr(screen, "question")}
+        app.put_off &= app.view.questions.keys()
+        showing = {screen.question.key for screen in app.screen_stack if hasattr(screen, "question")}
+        settled = self.answered | app.put_off | showing
         question = next((asked for key, asked in app.view.questions.items() if key not in settled), None)
         needs_setup = not app.view.nodes[ROOT].model and not self._offered_setup
         if not (question or needs_setup) or not app.connection.up or not isinstance(page, Page) or page.is_modal:

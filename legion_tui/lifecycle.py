@@ -83,7 +83,7 @@ class Lifecycle:
             for event in batch:
                 app.view.apply(event)
                 if isinstance(event, Notice):
-                    self._home.note(event.text, event.level)
+                    self._home.note(event.text, event.level, is_passing=not arrived)
                 elif isinstance(event, Closed):
                     reason = event.reason
                 elif isinstance(event, Transcript) and event.node == ROOT and not arrived:
@@ -210,7 +210,9 @@ class Lifecycle:
         from legion_tui.dialogs.leaving import Quitting
 
         app = self._app
-        agents = len(working(app.view)) if app.connection.up and not self._coming else 0
+        asking = {question.node for question in app.view.questions.values() if question.can_wait}
+        at_work = [node for node in working(app.view) if node.key not in asking]
+        agents = len(at_work) if app.connection.up and not self._coming else 0
         if not agents:
             self.pause_and_quit()
         elif isinstance(app.screen, Quitting):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from legion_core.ledger.inbox import Summary
     from legion_tui.home.inbox import Position
 
-KEYS = ("f1", "f2", "alt+g", "ctrl+p", "ctrl+q", "ctrl+r", "ctrl+z")  # they work on every page
+KEYS = ("f1", "f2", "alt+g", "alt+q", "ctrl+p", "ctrl+q", "ctrl+r", "ctrl+z")  # they work on every page
 
 
 class Routes:
@@ -49,6 +49,8 @@ class Routes:
                 self._show(BudgetScreen)
             case "/inbox", "":
                 self._open_inbox()
+            case ("alt+q", _) | ("/plan", "" | "-c") if app.put_off:
+                self._ask_again()
             case "ctrl+r", _ if self._leads_to_inbox():
                 self._open_inbox()
             case "/mr" | "ctrl+r", _:
@@ -141,6 +143,10 @@ class Routes:
             app.pop_screen()
         app.update_watch()
 
+    def _ask_again(self) -> None:
+        self._app.put_off.clear()
+        self._app.changed()
+
     def _leads_to_inbox(self) -> bool:
         """This session's merge requests come first. From them, the same key goes on to everything else."""
         from legion_tui.review.screen import ReviewScreen
@@ -164,14 +170,16 @@ class Routes:
             self._lifecycle.visit(summary.id, summary.project, resume, open_it)
 
     def _open_waiting(self, one: Waiting, position: "Position") -> None:
-        """Over the inbox, so that Esc leads back to it. A question opens by itself."""
+        """Over the inbox, so that Esc leads back to it."""
         if one.kind == "paused" or (one.kind == "failure" and one.name == "root"):
             self._home.return_here()
             if one.kind == "paused" and self._app.view.session:
                 self._lifecycle.switch(self._app.view.session.key)
             return
         self._open_inbox(position)
-        if one.kind == "mr":
+        if one.kind == "question":
+            self._ask_again()
+        elif one.kind == "mr":
             self.follow("/mr", one.name)
         elif one.kind == "failure":
             self._app.open_agent(one.name)

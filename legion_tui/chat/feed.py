@@ -30,6 +30,10 @@ class Feed:
         self._notes.append((self.conversation.skipped + self._read if self.conversation else None, entry))
         self.settled.append(entry)
 
+    def place_of(self, note: Entry) -> int | None:
+        """None if it came before the conversation did."""
+        return next((place for place, entry in reversed(self._notes) if entry is note), None)
+
     def drop(self, note: Entry) -> None:
         self._notes = [pair for pair in self._notes if pair[1] is not note]
         self.settled = [entry for entry in self.settled if entry is not note]
@@ -55,6 +59,8 @@ class Feed:
                 self.outbox = unread if len(unread) < len(self.outbox) else unread[1:]
 
     def _start_over(self, conversation: Conversation) -> None:
+        if self.conversation is None:  # from then on it has seen each of them come
+            self._notes[:0] = [(one.place, Note(one.text, one.level, one.asked)) for one in conversation.notes]
         self.conversation = conversation
         self._read = 0
         self._calls = {}

@@ -98,7 +98,7 @@ async def _handle(engine: "Local", command: cmd.Command[cmd.R]) -> cmd.R:
     was_paused = {node.key for node in printer.view.nodes.values() if node.live}
     answer = await engine.send(command)
     if printer.view.session and any(node.live and node.key not in was_paused for node in printer.view.nodes.values()):
-        complain(f"The session is not running, so this takes effect only with `legion -r {printer.view.session.key}`:")
+        complain(f"The session is not running: `legion -r {printer.view.session.key}` sets its agents to work on this.")
     return answer
 
 

@@ -96,7 +96,7 @@ class Checkpoint(AskedToChoose):
 
     def answers(self) -> Hints:
         scrolling = [("↑↓", "scroll")] if self.scroll.place else []
-        return [self.choosing, ("type", "a change"), *scrolling, ("←→", "move"), ("esc", "cancel")]
+        return [self.choosing, ("type", "a change"), *scrolling, ("←→", "move"), self.way_out]
 
     def body(self, width: int, height: int) -> list[Line]:
         """The figures and warnings stay in sight under the graph if there is room, and otherwise come first."""

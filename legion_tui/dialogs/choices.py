@@ -115,7 +115,9 @@ class ListDialog(Dialog):
         self.menu.highlighted = (self.menu.highlighted or 0) + rows
 
     def action_accept(self) -> None:
-        if self.menu.highlighted is not None:
+        if self.menu.highlighted is None:
+            self.menu.highlighted = 0
+        else:
             self.choose(self.menu.highlighted)
 
 

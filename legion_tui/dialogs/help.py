@@ -45,6 +45,7 @@ KEYS = {
     ),
     "Anywhere": (
         ("ctrl+p", "All commands"),
+        ("alt+q", "Answer what you put off"),
         ("ctrl+z", "Suspend; work goes on"),
         ("ctrl+q", "Pause the work and quit"),
     ),
@@ -64,14 +65,14 @@ REVIEW_KEYS = {
         ("c x", "Comment; delete one"),
         ("d D", "Mark a hunk, a file"),
         ("u", "Drop those, and check"),
-        ("z", "Unmark, or put back"),
+        ("z", "Unmark, discard, put back"),
         ("o", "Open it in $EDITOR"),
         ("t", "Try it in your shell"),
     ),
     "Take it": (
         ("m M", "Merge it; merge all"),
         ("a", "Apply, with no commit"),
-        ("p", "Open pull requests"),
+        ("p f", "Pull request: push; sync"),
         ("w", "Reword its commit"),
     ),
     "Or not": (

@@ -24,7 +24,7 @@ def _heading_and_text(question: Question) -> tuple[str, str]:
 
 
 class Asked(InterruptingDialog):
-    """A question's dialog. It closes by itself if the question goes, and Esc gives the default answer."""
+    """A question's dialog. It closes by itself if the question goes, and Esc puts it off or gives its default."""
 
     BINDINGS = [(key, f"app.follow('{key}')") for key in ("f2", "ctrl+r")]  # it waits beneath what they open
     question: Question
@@ -37,7 +37,7 @@ class Asked(InterruptingDialog):
 
     @property
     def way_out(self) -> tuple[str, str]:
-        return "esc", clip(self.question.default, 20) or "skip"
+        return "esc", "later" if self.question.can_wait else clip(self.question.default, 20) or "skip"
 
     def corner(self) -> Line:
         node = self.view.nodes.get(self.question.node)
@@ -52,7 +52,10 @@ class Asked(InterruptingDialog):
             self.redraw()
 
     def action_cancel(self) -> None:
-        self.answer(self.question.default)
+        if self.question.can_wait:
+            self.app.put_off.add(self.question.key)
+        else:
+            self.answer(self.question.default)
         super().action_cancel()
 
     def answer(self, text: str) -> None:
@@ -70,7 +73,9 @@ class AskedToChoose(Asked, InterruptingChoices):
         self.send = send
         self.choices = choices = (*question.choices, *self.EXTRA)
         items = [Item(*pair) for pair in zip_longest(choices, question.meanings, fillvalue="")]
-        at = choices.index(question.default) if question.default in choices else None
+        # Enter alone must not throw away what could wait.
+        is_preselected = question.default in choices and not (question.can_wait and question.default == "cancel")
+        at = choices.index(question.default) if is_preselected else None
         keys = "".join(choice[0] for choice in choices) if self.BY_INITIAL else ""
         if [choice.lower() for choice in choices] == ["yes", "no"]:
             keys = "yn"

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from functools import partial
 
 from textual.app import ComposeResult
 from textual.timer import Timer
 
-from legion_core.protocol.commands import ClearQueue, Interrupt, Prompt, Rewound, SetMode
+from legion_core.protocol.commands import ClearQueue, Interrupt, KeepNote, Prompt, Rewound, SetMode
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.mentions import mentions_in
 from legion_core.protocol.permissions import MODE_MEANINGS, MODES, Mode
@@ -26,7 +27,7 @@ from legion_tui.input.prompt import SPIN, PromptBox
 from legion_tui.render.lines import Hints, Line
 from legion_tui.render.menu import Item
 from legion_tui.render.palette import Palette
-from legion_tui.state.status import is_paused, root_is_busy
+from legion_tui.state.status import is_paused, root_is_busy, working
 from legion_tui.widgets.keys import Keystroke, name_of
 from legion_tui.widgets.page import Page
 
@@ -119,14 +120,26 @@ class HomeScreen(ReadingPage):
         """What the input's edge can't hold goes into the transcript."""
         if error or "\n" in text or len(text) > self.size.width - 10:
             self.said = None
-            self.note(text, "error" if error else "info")
+            self.note(text, "error" if error else "info", is_passing=True)
             self.show_keys()
         else:
             super().say(text)
 
-    def note(self, text: str, level: str = "info", asked: str = "") -> None:
-        self.transcript.note(Note(text, level, asked))
+    def note(self, text: str, level: str = "info", asked: str = "", *, is_passing: bool = False) -> None:
+        """`is_passing`: it is true only now, so a later app is not to show it."""
+        self.transcript.note(note := Note(text, level, asked))
         self.transcript.redraw()
+        if not is_passing:
+            self._keep(note)
+
+    def _keep(self, note: Note) -> None:
+        async def send(command: KeepNote) -> None:
+            with suppress(Refusal):
+                await self.app.send(command)
+
+        place = self.transcript.feed.place_of(note)
+        if place is not None and self.app.options.interactive and self.app.connection.up:
+            self.app.spawn(partial(send, KeepNote(place, note.text, note.level, note.asked)))
 
     def return_here(self) -> None:
         while len(self.app.screen_stack) > 1:
@@ -233,6 +246,8 @@ class HomeScreen(ReadingPage):
             self.transcript.note(echo)
         elif not echo.text and not (slash and any(slash[0] == own.name for own in SLASHES)):
             self.transcript.feed.drop(echo)  # a skill or a template, whose message takes its place
+        if not echo.asked.startswith("!!"):  # which the user has kept from the record
+            self._keep(echo)
         if slash and slash[0] in _RELOADS:
             self.app.learn_slashes()
         self.transcript.redraw()
@@ -308,8 +323,15 @@ class HomeScreen(ReadingPage):
         self.say(f"{MODE_MEANINGS[mode].capitalize()}.")
 
     def action_queue(self) -> None:
-        if root_is_busy(self.view) and self.prompt.draft.text.strip():
+        if not self.prompt.draft.text.strip():
+            return
+        if root_is_busy(self.view):
             self.submit(self.prompt.take(), queued=True)
+        elif working(self.view):
+            self.submit(self.prompt.take())
+            self.say("Sent at once, since the root was free.")
+        else:
+            self.say("Nothing is at work to wait for: enter sends it.")
 
     def action_take_back(self) -> None:
         def restore(lines: list[str]) -> None:

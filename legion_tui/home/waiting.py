@@ -1,4 +1,4 @@
-"""Above the input: a plan's progress, a pause, and the merge request that is next in line for the user."""
+"""Above the input: a plan's progress, what was put off, a pause, and the merge request that is next in line."""
 
 from collections.abc import Sequence
 
@@ -27,6 +27,9 @@ class Waiting(Canvas):
         session = self.view.session
         acts = self.app.options.interactive  # a replay doesn't
         rows = [(row, "/tasks") for row in self._progress(width - 2)] if self.view.tasks else []
+        for question in (one for key, one in self.view.questions.items() if key in self.app.put_off):
+            asked = [Segment("? ", palette.title), Segment(one_line(question.title), palette.text)]
+            rows.append((spread(asked, key_hints(palette, [("alt+q", "answer")], width), width - 2), "alt+q"))
         for mr in awaiting_user(self.view)[:1]:
             rows += [(self._merge_request(mr, width - 2), "/mr"), (self._assurance(mr, width - 2), "/mr")]
             if mr.needs_uncommitted:
@@ -66,15 +69,20 @@ class Waiting(Canvas):
         elif mr.status != "open" or mr.detail:
             left += [Segment(one_line(f"{mr.status}: {mr.detail}" if mr.detail else mr.status), mark.style)]
         else:
-            left += [Segment(one_line(mr.title), palette.text)]
+            left += [*self._publication(mr), Segment(one_line(mr.title), palette.text)]
         keys = [("ctrl+r", "review")]
-        if mr.status == "open" and self.app.options.interactive:
+        if mr.status == "open" and not mr.url and self.app.options.interactive:
             keys.append(("ctrl+g", "merge"))
         right = key_hints(palette, keys, width // 2 + 2)
         size = [Segment(f"  +{mr.insertions}", palette.ok), Segment(f" −{mr.deletions}", palette.error)]
         if width - width_of(size + right) - 2 < width_of(left):
             size = []
         return spread(left + size, right, width)
+
+    def _publication(self, mr: MergeRequest) -> Line:
+        if mr.is_ahead:
+            return [Segment("has changes to push · ", self.palette.warning)]
+        return [Segment("published · ", self.palette.info)] if mr.url else []
 
     def _assurance(self, mr: MergeRequest, width: int) -> Line:
         marks = [space(2), *join(review_marks(self.palette, mr), space(2))]

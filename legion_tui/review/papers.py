@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
+from msgspec.structs import replace
 from rich.segment import Segment
 
 from legion_core.protocol.commands import Review
@@ -87,7 +88,12 @@ def facts(palette: Palette, mr: MergeRequest, view: View, review: Review | None,
     route = Segment(f"{clip(mr.id.removeprefix('root.'), 30)} → {clip(mr.target, 24)}", palette.muted)
     # A merge makes a commit of its own, so once it is made this one would only mislead.
     commit = [] if mr.status in ACCEPTED else [[Segment(clip(mr.commit[:7], 7), palette.faint)]]
-    items = [[Segment(mr.status_text, status.style)], [route], *commit, *review_marks(palette, mr)]
+    items = [
+        [Segment(mr.standing, status.style)],
+        [route],
+        *commit,
+        *review_marks(palette, replace(mr, unsent=0)),
+    ]  # those are counted below
     items += [[Segment(clip(mr.url, width), palette.info)]] if mr.url else []
     if is_busy := is_being_checked(view, mr.key):
         items.append([Segment(f"{CHECKING}…", palette.info)])
@@ -100,14 +106,16 @@ def facts(palette: Palette, mr: MergeRequest, view: View, review: Review | None,
     if review and mr.status not in ACCEPTED and (progress := _progress(palette, review)):
         below.append(cut(progress, width - 2))
     if review and review.edited and mr.status not in DECIDED and not is_busy:
-        notice = f"! Your edits to {names(review.edited)} are not in it: u takes them in."
+        notice = f"! Your edits to {names(review.edited)} are not in it: u takes them in, and z discards them."
         below += paragraph(notice, palette.warning, width - 2)[:2]
     if conflicts:
         below += paragraph(one_line(f"! {' '.join(conflict_notes(conflicts))}"), palette.warning, width - 2)[:2]
     if awaits_commit(mr):
         below += paragraph(_NEEDS_UNCOMMITTED, palette.warning, width - 2)
     if mr.detail not in ("", SENT_BACK):
-        below += paragraph(one_line(mr.detail), palette.error, width - 2)[:2]
+        below += paragraph(one_line(mr.detail), palette.muted if mr.status in ACCEPTED else palette.error, width - 2)[
+            :2
+        ]
     return hang([status, Segment(" ")], [cut([Segment(one_line(mr.title), palette.strong)], width - 2), *below])
 
 
@@ -235,7 +243,7 @@ class Requests(ScrollPane):
         mr = self.mrs[index]
         status = palette.status(mr.status)
         name = clip(mr.id.removeprefix("root."), width)
-        state = grade_badge(palette, mr) if mr.status == "open" else [Segment(mr.status_text, status.style)]
+        state = grade_badge(palette, mr) if mr.status == "open" else [Segment(mr.standing, status.style)]
         row = spread([status, Segment(f" {name}", palette.text)], state, width)
         return chosen(palette, row, width) if index == self.index else row
 

@@ -36,6 +36,7 @@ class ReviewScreen(WorkingPage):
         ("r", "reject"),
         ("R", "review"),
         ("p", "publish"),
+        ("f", "sync"),
         ("P", "pick"),
         ("question_mark", "keys"),
     ]
@@ -50,6 +51,7 @@ class ReviewScreen(WorkingPage):
         is_on_draft = in_patch and self.own_comment()
         offered = [
             (decides and review and review.edited, "u", "update"),
+            (decides and review and review.edited and not is_marked and not self.is_checking, "z", "discard edits"),
             (decides and review and not review.edited and review.mr.evidence == "unchecked", "u", "check again"),
             (self.is_checking, "…", "checking"),
             (is_marked and not self.is_checking, "u", "drop and check"),
@@ -57,6 +59,8 @@ class ReviewScreen(WorkingPage):
             (is_on_draft, "c", "edit"),
             (is_on_draft, "x", "delete"),
             (review and review.since, "s", "whole diff" if self.tab == "New" else "what is new"),
+            (decides and self.mr and self.mr.is_ahead, "p", "push"),
+            (decides and self.mr and self.mr.url, "f", "sync"),
             (decides and not is_marked, "m", "merge"),
             (decides and self.tab == "Race", "P", "pick another"),
             (decides and self.tab == "Summary", "w", "reword"),
@@ -69,9 +73,9 @@ class ReviewScreen(WorkingPage):
             (decides, "t", "try"),
             (in_patch, "d", "drop"),
             (in_patch, "o", "edit"),
-            (decides and review and review.dropped and not is_marked, "z", "put back"),
+            (decides and review and review.dropped and not (is_marked or review.edited), "z", "put back"),
             (decides, "a", "apply"),
-            (decides, "p", "publish"),
+            (decides and self.mr and not self.mr.url, "p", "publish"),
             (decides and self.tab != "Summary", "w", "reword"),
             (review, "n N", "file"),
             (True, "esc", "back"),
@@ -174,6 +178,10 @@ class ReviewScreen(WorkingPage):
         items = [Item("one pull request", f"with {count} commits"), Item("one for each task", f"a stack of {count}")]
         ways = (publish, replace(publish, each=True))
         self.app.push_screen(Choices("Push it, and open", "", items, lambda way: self._publish(ways[way]), at=None))
+
+    def action_sync(self) -> None:
+        if review := self.undecided():
+            self.decide(cmd.SyncMr(review.mr.key), "Reading its pull request…")
 
     def action_review(self) -> None:
         if mr := self._as_marked():

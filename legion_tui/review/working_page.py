@@ -13,10 +13,12 @@ from textual.app import SuspendNotSupported
 
 from legion_core.protocol import commands as cmd
 from legion_core.protocol.comments import Comment, Place
+from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import MergeRequest, NodeName
 from legion_tui.dialogs.choices import Choices
 from legion_tui.dialogs.dialog import Dialog
+from legion_tui.dialogs.failure import Failure
 from legion_tui.dialogs.note import Note
 from legion_tui.input.draft import Draft
 from legion_tui.render.lines import Line, paragraph
@@ -208,6 +210,9 @@ class WorkingPage(RequestPage):
         if self.whole.dropping:
             self.whole.dropping = set()
             self.redraw()
+        elif review.edited:
+            discard = partial(self.run_and_refresh, cmd.RestoreToMr(review.mr.key, discards_edits=True), "Discarding…")
+            self.confirm(f"Discard your edits to {clip(names(review.edited), 40)}?", discard)
         elif review.dropped:
             restore = partial(self._change, review.mr, cmd.RestoreToMr(review.mr.key), "Checking it…")
             self.confirm(f"Put back {clip(review.dropped[-1], 40)}?", restore)
@@ -259,10 +264,12 @@ class WorkingPage(RequestPage):
                 self.app.report(await self.app.send(command))
             except Refusal as refusal:
                 self.edited_at = None
-                self.app.report(refusal.message)  # a failing check says more than the key bar holds
-                self.app.refused(refusal)
                 if refusal.code == "VERIFY_FAILED" and self.app.screen is self:
-                    self.app.push_screen(Dialog("It fails the checks", refusal.message))
+                    self.app.report(refusal.message.partition("\n$ ")[0])
+                    self.app.push_screen(Failure(refusal.message))
+                else:
+                    self.app.report(refusal.message)  # a failing check says more than the key bar holds
+                    self.app.refused(refusal)
                 if self.is_attached and self.mr:
                     self.fetch(self.mr.key)
             finally:

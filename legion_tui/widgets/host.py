@@ -30,6 +30,7 @@ class Host(TextualApp):
     options: Options
     now: Callable[[], float]  # the clock of every screen
     connection: EngineConnection
+    put_off: set[int]  # the questions that the user will answer later
     handed_back_at = 0.0  # when another program last gave up the terminal
     is_visiting = False  # it has been to another project than the one that it was started in
     slashes: Sequence[Slash] = SLASHES

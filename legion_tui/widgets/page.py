@@ -11,6 +11,7 @@ from textual import events
 from textual.screen import Screen
 
 from legion_core.protocol.commands import Command, MergeMr, Stop
+from legion_core.protocol.describe import plural
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import ROOT, MergeRequest, Node
 from legion_tui.render.lines import Hints, Line, cut, hang, key_hints, paragraph, space, width_of
@@ -128,6 +129,8 @@ class Page(Screen[None]):
         """The consent is to this commit, whatever the merge request becomes before the answer."""
         merge = MergeMr(mr.key, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
         question = f"Merge {caveat(mr)}{clip(mr.id.rpartition('.')[2], 24)} into {clip(mr.target, 24)}?"
+        if mr.unsent:
+            question = f"{plural(mr.unsent, 'comment')} not sent. {question}"
         self.confirm(question, lambda: self.decide(merge, "Merging…"))
 
     def decide(self, command: Command[str], doing: str, words: str = "") -> None:

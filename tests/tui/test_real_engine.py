@@ -61,7 +61,7 @@ async def test_what_is_being_typed_in_a_review_is_there_for_the_next_app(project
         await sees(pilot, "1 comment to send")
         await press(pilot, "r", "w", "enter")
         await until(pilot, lambda: len(model.of("author")) > 2)
-    assert "]\nNow\n\nComment 2, on a:1:\n  | +one\n  Why" in model.of("author")[2].everything
+    assert "]\nNow\n\nComment 1, on a:1:\n  | +one\n  Why" in model.of("author")[2].everything
 
 
 async def test_the_hub_by_mouse_and_a_teammate_released_and_shut_down(project, model):

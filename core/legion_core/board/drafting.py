@@ -136,7 +136,7 @@ class Drafting:
         self._approver = Approver(supervisor)
         self._node = supervisor.tree.nodes[plan.key]
         self._file = TaskFile(tasks)
-        self._ask = partial(supervisor.questions.ask, plan.key, default="cancel", always=True)
+        self._ask = partial(supervisor.questions.ask, plan.key, default="cancel", always=True, can_wait=True)
 
     async def settle(self, project_checks: tuple[str, ...]) -> None:
         """Puts the plan's tasks on the board. Raises Refusal, whose code is CANCELLED if the user said no."""

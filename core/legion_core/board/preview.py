@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from textwrap import indent
 
+from msgspec.structs import replace
+
 from legion_core.board import revising, schedule
 from legion_core.board.entry import Entry
-from legion_core.board.settings import PlanSettings
+from legion_core.board.settings import PlanSettings, Swarm
 from legion_core.protocol.describe import duration, names, plural
 from legion_core.protocol.graph import layout
 from legion_core.protocol.records import Fact, GraphRow, PlanPreview, TaskSpec
@@ -23,6 +25,17 @@ def _time(minutes: float) -> str:
 def _some(facts: list[Fact]) -> list[Fact]:
     more = len(facts) - LISTED
     return [*facts[:LISTED], Fact(f"… and {more:,} more")] if more > 0 else facts
+
+
+def _wall_time(tasks: schedule.Graph, swarm: Swarm) -> str:
+    """With the reason, if it is longer than the critical path."""
+    minutes = schedule.wall_minutes(tasks, swarm)
+    unramped = schedule.wall_minutes(tasks, replace(swarm, ramp_first_run=False))
+    if minutes > unramped:
+        return f"{_time(minutes)}, as the first task runs alone; then up to {swarm.max_workers} at once"
+    if minutes > max(schedule.remaining(tasks).values()) + 1e-6:
+        return f"{_time(minutes)}, with {plural(swarm.max_workers, 'task')} at once"
+    return _time(minutes)
 
 
 def checkpoint(
@@ -49,13 +62,11 @@ def checkpoint(
         noted = " · ".join(filter(None, notes))
         graph[spot.row] = GraphRow(drawn.lines[spot.row], key.ljust(width), title, noted, revisions.get(key, ""))
     guessed = sum(not task.estimated_minutes for task in entries)
-    workers = plural(swarm.max_workers, "worker")
-    ramp = ", starting with one" if swarm.ramp_first_run and swarm.max_workers > 1 else ""
     steps = " → ".join(path if len(path) <= 12 else [*path[:6], "…", *path[-5:]])
     facts = [Fact("Revised: ", revising.summary(seen, entries))] if seen else []
     facts += [
         Fact("Critical path: ", f"{steps} ({_time(sum(schedule.minutes(tasks[key]) for key in path))})"),
-        Fact("Estimated wall time: ", f"{_time(schedule.wall_minutes(tasks, swarm))} with {workers}{ramp}"),
+        Fact("Estimated wall time: ", _wall_time(tasks, swarm)),
     ]
     if guessed:
         facts.append(Fact(f"({guessed} with no estimate, taken as {schedule.ASSUMED_MINUTES}m each)"))
@@ -73,7 +84,8 @@ def _specs(entries: Sequence[Entry], revisions: dict[str, str]) -> list[TaskSpec
     specs = []
     room = SPECS_SHOWN
     for task in entries:
-        spec = "\n".join(filter(None, [task.spec.strip(), task.acceptance and f"Done when: {task.acceptance}"]))
+        files = f"Files: {names(task.files_touched)}" if task.files_touched else ""
+        spec = "\n".join(filter(None, [task.spec.strip(), files, task.acceptance and f"Done when: {task.acceptance}"]))
         if spec != task.title:
             shown = spec if len(spec) <= room else spec[:room] + _SPECS_CUT
             specs.append(TaskSpec(task.id, task.title, shown, revisions.get(task.id, "")))

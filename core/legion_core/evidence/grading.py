@@ -379,6 +379,8 @@ class Grading:
         self._evidence = replace(self._evidence, needs_test=self._only_tests_count and self._facts.code)
         if all(finding.result.empty for finding in self._findings):
             return self._graded("untested", "the checks ran no test")
+        if not self._facts.source and not self._facts.new_tests:
+            return self._graded("untested", "it changes no code, and no check depends on it")
         if self._witnesses and self._facts.breakable:
             return self._graded("untested", "no check notices when this change is broken on purpose")
         return self._graded("untested", "no check fails without this change")

@@ -15,7 +15,7 @@ from legion_core.supervisor.supervisor import Supervisor
 from legion_core.supervisor.tree import ANY
 
 TITLE = "Use these checks for every merge request?"
-EXPLANATION = "Legion found them in the project. You are asked once."
+EXPLANATION = "Legion found them in the project, and remembers your answer."
 MEANINGS = ("no agent can skip or change them", "change them in your editor first")
 HEADING = "# One command a line, run in the repository's top folder. With no line, there are no checks.\n"
 
@@ -81,7 +81,7 @@ class ProjectChecks:
     async def _ask(self, found: tuple[str, ...]) -> None:
         questions = self._supervisor.questions
         text = "\n".join([*found, "", EXPLANATION])
-        choice = await questions.ask(ROOT, TITLE, text, ("use", "edit"), "use", meanings=MEANINGS)
+        choice = await questions.ask(ROOT, TITLE, text, ("use", "edit"), "use", meanings=MEANINGS, can_wait=True)
         answer = Answer()
         if choice == "edit":
             draft = Path(self._supervisor.folder.path, "checks.txt")

@@ -15,7 +15,7 @@ from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.waiting import DISMISSIBLE, NOUNS, Waiting, awaiting_user, tally, waiting_in
 from legion_core.system.files import write_atomic
 
-_FORMAT = 5  # raise it when the same ledger would give another summary
+_FORMAT = 6  # raise it when the same ledger would give another summary
 
 
 class Summary(Struct, rename="camel"):

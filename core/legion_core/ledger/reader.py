@@ -12,9 +12,9 @@ import msgspec
 
 from legion_core.ledger import schema
 from legion_core.protocol.errors import BadSetup
-from legion_core.protocol.events import Event, Logged, MessageEnd, Public, Snapshot, Spent, Transcript
+from legion_core.protocol.events import Event, Logged, MessageEnd, Noted, Public, Snapshot, Spent, Transcript
 from legion_core.protocol.messages import CustomMessage, Message, ToolResultMessage, UserMessage
-from legion_core.protocol.records import Record, Session
+from legion_core.protocol.records import ROOT, Record, Session
 
 R = TypeVar("R", bound=Record)
 
@@ -103,7 +103,14 @@ class Reader:
         for start, length in self._db.execute(query, [node, end, TRANSCRIPT_MESSAGES]):  # noqa: B007 (used below)
             if (size := size + length) > TRANSCRIPT_BYTES:
                 break
-        return Transcript(node, self.messages(node, start, end), start)
+        return Transcript(node, self.messages(node, start, end), start, self._notes(start) if node == ROOT else [])
+
+    def _notes(self, start: int) -> list[Noted]:
+        """One that is older than the message before it went with a rewind."""
+        query = "SELECT 1 FROM messages WHERE node = ? AND seq = ? AND at <= ?"
+        notes = (note for note in self.records(Noted) if note.place >= start)
+        kept = (n for n in notes if not n.place or self._db.execute(query, [ROOT, n.place - 1, n.at]).fetchone())
+        return sorted(kept, key=lambda note: note.place)
 
     def failed_calls(self) -> list[tuple[int, ToolResultMessage]]:
         """Each with its node, oldest first."""

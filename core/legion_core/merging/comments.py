@@ -54,7 +54,7 @@ class Comments:
         comment.text = text
         comment.typing = ""
         comment.by = by
-        self._ledger.save(comment)
+        self._keep(comment)
         return comment
 
     def keep_typing(self, job: Job, typed: KeepTyping) -> None:
@@ -63,10 +63,19 @@ class Comments:
             comment = self._new(job, typed.place, typed.commit, typed.quote)
             comment.token = str(typed.which)
         comment.typing = self._jobs.masked(typed.text)[:LONGEST_LETTER]
+        self._keep(comment)
+
+    def _keep(self, comment: Comment) -> None:
+        """Or deletes it, if it is empty. Its merge request counts those that are not sent, for the inbox."""
         if comment.text or comment.typing:
             self._ledger.save(comment)
         else:
             self._ledger.drop(self._all.pop(comment.key))
+        own = (one for one in self._all.values() if one.mr == comment.mr and (one.text or one.place) and not one.by)
+        unsent = sum(not one.is_sent for one in own)
+        if (mr := self._jobs.mrs.get(comment.mr)) and mr.unsent != unsent:
+            mr.unsent = unsent
+            self._ledger.save(mr)
 
     def _find(self, job: Job, which: int | str) -> Comment | None:
         """An unsent one, by its key or its token."""
@@ -82,13 +91,10 @@ class Comments:
     def edit(self, job: Job, key: int, text: str) -> None:
         """With no text it is deleted."""
         if (comment := self._find(job, key)) is None:
-            raise Refusal("NOT_FOUND", f"Comment {key} has been sent or deleted.")
-        if text.strip():
-            comment.text = self._checked(text)
-            comment.typing = ""
-            self._ledger.save(comment)
-        else:
-            self._ledger.drop(self._all.pop(key))
+            raise Refusal("NOT_FOUND", "That comment has been sent or deleted.")
+        comment.text = self._checked(text) if text.strip() else ""
+        comment.typing = ""
+        self._keep(comment)
 
     def forget_sent(self, job: Job) -> None:
         """Its work was merged, and what it does next is another change."""
@@ -137,12 +143,21 @@ class Comments:
                 self._ledger.save(comment)
         return self.of(job)
 
+    def numbered(self, job: Job, unsent: list[Comment]) -> list[Comment]:
+        """Copies, in the order of their places. A plan counts on from its tasks, whose writers answer for it too."""
+        family = self._family(job.key)
+        sent = (one.number for one in self._all.values() if one.is_sent and self._family(one.mr) == family)
+        in_order = sorted(unsent, key=lambda one: (one.place.path, one.place.first) if one.place else ("", 0))
+        return [replace(one, sent_as=number) for number, one in enumerate(in_order, max(sent, default=0) + 1)]
+
+    def _family(self, key: int) -> list[str]:
+        return self._jobs.tree.nodes[key].id.split(".")[:2]
+
     def letter(self, note: str, comments: list[Comment]) -> str:
         """What sends the work back. Its first line becomes the title of a plan's task."""
         if not comments:
             return note
-        in_order = sorted(comments, key=lambda one: (one.place.path, one.place.first) if one.place else ("", 0))
-        parts = [note.strip() or f"Address {plural(len(comments), 'review comment')}", *map(comment_text, in_order)]
+        parts = [note.strip() or f"Address {plural(len(comments), 'review comment')}", *map(comment_text, comments)]
         if any(comment.by for comment in comments):
             parts.append(FROM_FORGE)
         text = "\n\n".join([*parts, _how_to_answer(comments)])
@@ -150,10 +165,12 @@ class Comments:
             raise Refusal("TOO_LARGE", f"The comments come to over {LONGEST_LETTER:,} characters. Delete some.")
         return text
 
-    def mark_sent(self, comments: list[Comment]) -> None:
-        for comment in comments:
+    def mark_sent(self, numbered: list[Comment]) -> None:
+        for one in numbered:
+            comment = self._all[one.key]
             comment.is_sent = True
-            self._ledger.save(comment)
+            comment.sent_as = one.sent_as
+            self._keep(comment)
 
     def take_answers(self, node: Node, outcome: Outcome) -> str:
         """From its verdict. Returns a reminder, once, if it claims to be done and has left some out."""
@@ -163,7 +180,7 @@ class Comments:
             return ""
         missing = []
         for comment in sent:
-            if answer := verdict.answers.get(comment.key):
+            if answer := verdict.answers.get(comment.number):
                 comment.answer = self._jobs.masked(answer)[:LONGEST_COMMENT]
                 self._ledger.save(comment)
             elif verdict.ok and not (comment.answer or comment.was_asked_twice):
@@ -172,12 +189,12 @@ class Comments:
                 missing.append(comment)
         if not missing:
             return ""
-        numbers = ", ".join(str(comment.key) for comment in missing)
+        numbers = ", ".join(str(comment.number) for comment in missing)
         return f"These comments have no answer: {numbers}. Give your whole report again. {_how_to_answer(missing)}"
 
     def answers_by(self, node: Node) -> list[str]:
         answered = (one for one in self._all.values() if one.answer and self._answers_for(node, one.mr))
-        return [f"Comment {comment.key}: {comment.answer}" for comment in answered]
+        return [f"Comment {comment.number}: {comment.answer}" for comment in answered]
 
     def _answers_for(self, node: Node, mr: int) -> bool:
         """A plan and a race have no model, so the writers under them answer."""
@@ -188,7 +205,7 @@ class Comments:
 
 
 def _how_to_answer(comments: list[Comment]) -> str:
-    example = f'{{"ok": true, "reason": "…", "answers": {{"{comments[0].key}": "what you did, or why not"}}}}'
+    example = f'{{"ok": true, "reason": "…", "answers": {{"{comments[0].number}": "what you did, or why not"}}}}'
     return f"{ANSWER} {example}"
 
 

@@ -64,6 +64,7 @@ class Offers:
         earlier = self._jobs.mrs.get(mr.key)
         if earlier and earlier.status not in ACCEPTED:
             mr.url = earlier.url
+            mr.unsent = earlier.unsent
             mr.published = mr.published or earlier.published or (earlier.commit if earlier.url else "")
         self._jobs.mrs[mr.key] = mr
         self._jobs.ledger.save(mr)

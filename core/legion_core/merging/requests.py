@@ -300,7 +300,7 @@ class Requests:
             try:
                 mr = await self.take_edits(job, offer_again)
             except Refusal as refusal:
-                kept = f"Your edits are not taken in, and {before.id} is as it was. Put this right, and update again."
+                kept = f"Your edits are not taken in, and {before.id} is as it was. They wait in its worktree."
                 raise Refusal(refusal.code, self._jobs.masked(f"{kept}\n{refusal.message}")) from None
         self.tell_parent(job, f"The user edited {names(edited)} in {mr.id}, and its merge request now has that.")
         return f"{mr.id} now has your edits to {names(edited)}, as {mr.commit[:12]}.\n{assurance(mr)}"
@@ -357,6 +357,7 @@ class Requests:
         self._check_undecided(job)
         mr = self._jobs.mrs.get(job.key)
         envelope = Envelope(f"[Your work was sent back by {who}]\n", f"sent back by {who}")
+        comments = self._comments.numbered(job, comments)
         parts = [self._comments.letter(note, comments)]
         if mr and mr.status in ("conflict", "failed"):
             parts.append(f"What the merge found:\n{mr.detail}")

@@ -70,6 +70,15 @@ class Dismiss(Command[str]):
     how: Literal["release", "shutdown"]
 
 
+class KeepNote(Command[None]):
+    """What the app has shown after `place` of the root's messages, so that a later app shows it too."""
+
+    place: int
+    text: str
+    level: str = "info"
+    asked: str = ""
+
+
 class ReadBackground(Query[str]):
     """The end of a background command's output."""
 
@@ -416,6 +425,7 @@ class RestoreToMr(Command[str]):
     """Puts back what was last dropped."""
 
     name: NodeName | None = None
+    discards_edits: bool = False  # instead: those of the user's in its worktree that it has not taken in
 
 
 class RewordMr(Command[str]):

@@ -25,7 +25,7 @@ class Place(Struct, frozen=True, omit_defaults=True):
 class Comment(Record, tag="comment", kw_only=True):
     """It is a draft until the work is sent back with it."""
 
-    key: int  # the number by which it is answered
+    key: int
     mr: int
     text: str
     place: Place | None = None  # None: it is about the whole change
@@ -34,10 +34,16 @@ class Comment(Record, tag="comment", kw_only=True):
     is_outdated: bool = False  # those lines have changed since
     by: str = ""  # a name on a forge; empty for the user
     is_sent: bool = False
+    sent_as: int = 0  # in its merge request, where deleted drafts and other requests' comments leave no gaps
     was_asked_twice: bool = False
     answer: str = ""
     typing: str = ""  # what the user has typed since, and not saved. Until they first save, there is no `text`
     token: str = ""  # by which their app knows it before it has heard the key
+
+    @property
+    def number(self) -> int:
+        """By which it is answered."""
+        return self.sent_as or self.key
 
 
 def saved(comments: list[Comment]) -> list[Comment]:
@@ -51,7 +57,8 @@ def drafts(comments: list[Comment]) -> list[Comment]:
 def comment_text(comment: Comment) -> str:
     """For the shell and for a model. Quoted lines are marked, so that none can pass for a comment."""
     who = f", by {comment.by}" if comment.by else ""
-    lines = [f"Comment {comment.key}, on {comment.place or 'the whole change'}{who}:"]
+    name = f"Comment {comment.number}" if comment.is_sent or comment.sent_as else "Unsent comment"
+    lines = [f"{name}, on {comment.place or 'the whole change'}{who}:"]
     lines += [f"  | {line}" for line in comment.quote.splitlines()]
     lines += [f"  > {line}" if comment.by else f"  {line}" for line in comment.text.splitlines()]
     if comment.answer:

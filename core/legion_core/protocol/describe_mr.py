@@ -37,6 +37,8 @@ def cautions(mr: MergeRequest) -> list[str]:
     notes = [] if mr.reviewed else ["not reviewed"]
     if mr.unfinished:
         notes.append(f"{plural(len(mr.unfinished), 'task')} unfinished")
+    if mr.unsent:
+        notes.append(f"{plural(mr.unsent, 'comment')} not sent")
     return notes
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from legion_core.protocol.board import Task
 from legion_core.protocol.messages import Message
 from legion_core.protocol.peers import PeerMessage
-from legion_core.protocol.records import BackgroundCommand, MergeRequest, Node, Question, Session
+from legion_core.protocol.records import BackgroundCommand, MergeRequest, Node, Question, Record, Session
 
 Public = BackgroundCommand | Session | Node | MergeRequest | Question | Task | PeerMessage
 
@@ -93,11 +93,23 @@ class AgentEvent(_Event):
     node: int
 
 
+class Noted(Record, tag="noted", kw_only=True):
+    """What the app showed among the root's messages, such as a command and its answer. No model reads it."""
+
+    key: str
+    place: int  # how many messages came before it
+    at: float
+    text: str
+    level: str = "info"
+    asked: str = ""
+
+
 class Transcript(AgentEvent, tag="transcript"):
     """Replaces all that a client knows of the conversation. `skipped` older messages are left out."""
 
     messages: list[Message]
     skipped: int = 0
+    notes: list[Noted] = []
 
 
 class Delta(Struct, rename="camel", omit_defaults=True, gc=False):

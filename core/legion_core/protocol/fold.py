@@ -1,6 +1,7 @@
 """The fold of events that every screen is drawn from."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from legion_core.protocol import events as ev
@@ -13,9 +14,10 @@ from legion_core.protocol.records import ROOT, BackgroundCommand, MergeRequest, 
 class Conversation:
     """One watched node's messages, and what is in flight."""
 
-    def __init__(self, messages: list[Message], skipped: int = 0) -> None:
+    def __init__(self, messages: list[Message], skipped: int = 0, notes: Sequence[ev.Noted] = ()) -> None:
         self.messages = messages
         self.skipped = skipped
+        self.notes = notes
         self.streaming: dict[int, ev.Delta] = {}  # by content index, each with its whole text so far
         self.running: dict[str, ev.ToolUpdate | None] = {}  # by call id
         self.delay: ev.RetryStart | ev.CompactionStart | None = None
@@ -84,7 +86,7 @@ class View:
     def apply(self, event: ev.Event) -> None:
         match event:
             case ev.Transcript():
-                self.conversations[event.node] = Conversation(event.messages, event.skipped)
+                self.conversations[event.node] = Conversation(event.messages, event.skipped, event.notes)
             case ev.AgentEvent():
                 if conversation := self.conversations.get(event.node):
                     conversation.apply(event)

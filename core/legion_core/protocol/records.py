@@ -138,11 +138,19 @@ class MergeRequest(Record, tag="mr", kw_only=True):
     detail: str = ""  # why it is `conflict` or `failed`, or why a merge was refused
     url: str | None = None  # of its pull request, once published
     published: str = ""  # the `commit` that the pull request was last given
+    unsent: int = 0  # comments that the user has begun or saved, and not sent
 
     @property
     def status_text(self) -> str:
         """Its status, for people to read."""
         return "sent back" if self.detail == SENT_BACK else self.status
+
+    @property
+    def standing(self) -> str:
+        """Where its target is not named beside it, "merged" would be read as "on the user's branch"."""
+        if self.status == "merged" and self.into != ROOT:
+            return f"in {self.id.split('.')[-2]}"
+        return self.status_text
 
     @property
     def is_ahead(self) -> bool:
@@ -203,6 +211,7 @@ class Question(Record, tag="question", kw_only=True):
     choices: tuple[str, ...] = ("yes", "no")
     meanings: tuple[str, ...] = ()  # of the choices, to show beside them
     default: str = "no"  # the answer when there is no terminal, or the dialog is dismissed
+    can_wait: bool = False  # dismissing its dialog is no answer: it is put off
     plan: PlanPreview | None = None  # what the text says, if this is whether to dispatch one. Words change it
     shown: Shown | None = None  # the command, change or plan that it is about
     file: str | None = None  # for the user to change in their editor, before they answer "done"

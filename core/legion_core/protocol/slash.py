@@ -38,7 +38,7 @@ SLASHES = (
     Slash("check", "[REF] [--review]", "Run the project's checks on your own work, and grade it", ("--review",)),
     Slash("budget", "[USD]", "Show cost by subtree, or set the cap"),
     Slash("race", "[N | a,b,c] TASK", "Give one task to several agents, and let the tests pick"),
-    Slash("plan", "GOAL | FILE", "Break a goal into tasks and run them"),
+    Slash("plan", "GOAL | FILE | -c", "Break a goal into tasks and run them; -c goes on with the last plan"),
     Slash(
         "agents",
         "[teammate-status | release | shutdown NAME]",

@@ -6,10 +6,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from legion_core.protocol.describe import plural, title_of
+from legion_core.protocol.describe import names, plural, title_of
 from legion_core.protocol.describe_mr import assurance, grade_word, publication
 from legion_core.protocol.fold import View
-from legion_core.protocol.records import DECIDED, ROOT, MergeRequest, Node, Question
+from legion_core.protocol.records import DECIDED, ROOT, SENT_BACK, MergeRequest, Node, Question
 
 Kind = Literal["question", "mr", "task", "failure", "message", "paused", "damaged"]
 
@@ -99,7 +99,8 @@ def _merge_request(mr: MergeRequest) -> Waiting:
     trouble = "" if mr.status == "open" else mr.status
     facts = [trouble, title_of(mr.detail), publication(mr), assurance(mr), f"+{mr.insertions} -{mr.deletions}"]
     detail = " · ".join(filter(None, facts))
-    state = trouble or ("to push" if mr.is_ahead else "published" if mr.url else grade_word(mr))
+    unsent = f"{plural(mr.unsent, 'comment')} to send" if mr.unsent else ""
+    state = trouble or unsent or ("to push" if mr.is_ahead else "published" if mr.url else grade_word(mr))
     is_ready = mr.verified and not trouble
     return Waiting("mr", mr.id, mr.title, detail, mr.commit, state, is_ready, bool(mr.url), mr.created)
 
@@ -121,11 +122,15 @@ def _pause(view: View) -> list[Waiting]:
     paused = [node for node in view.nodes.values() if node.status == "paused"]
     if not paused or not view.session:
         return []
-    usual = "A plan waits for your approval" if any(_is_draft(node, view) for node in paused) else "Left unfinished"
+    usual = "Left unfinished"
+    if any(_is_draft(node, view) for node in paused):
+        usual = "A plan waits for your approval"
+    elif any(view.mrs[node.key].detail == SENT_BACK for node in paused if node.key in view.mrs):
+        usual = "Work that was sent back waits to go on"
     title = _PAUSES.get(view.session.paused or "", usual)
     turns = sum(node.turns for node in view.nodes.values())
     since = max(node.active or node.created for node in view.nodes.values())
-    return [Waiting("paused", "", title, f"{plural(len(paused), 'agent')} to resume", str(turns), since=since)]
+    return [Waiting("paused", "", title, f"To resume: {names(node.name for node in paused)}", str(turns), since=since)]
 
 
 def _is_draft(node: Node, view: View) -> bool:

@@ -70,6 +70,23 @@ async def restore(pipeline: Pipeline, name: NodeName | None) -> str:
     return f"Put {last.what} back into {mr.id}. {assurance(mr)}"
 
 
+@naming_disk_faults
+async def discard_edits(pipeline: Pipeline, name: NodeName | None) -> str:
+    job = pipeline.requests.find(name)
+    with pipeline.merging.claim(job):
+        if not (edited := await users_edits(pipeline.jobs, job)):
+            raise Refusal("NOT_FOUND", "Its worktree has no edits.")
+        assert job.delivered
+        worktree = await pipeline.worktrees.ready(job)
+        present = await worktree.snapshot()
+        left = job.left or job.delivered.commit.tree
+        file = keepsakes.new_folder(f"{pipeline.jobs.supervisor.session.key}-{job.name}") / "edits.patch"
+        await reverting.save_patch(worktree.repository.drafts, left, present, file)
+        await worktree.move_files(present, left)
+        await worktree.git("reset", "--quiet", job.delivered.commit.id, "--", env=LEGION)
+    return f"Discarded your edits to {names(edited)}. Their patch is kept for {keepsakes.DAYS} days.\n{file}"
+
+
 async def _check_editable(pipeline: Pipeline, job: Job) -> None:
     mr = pipeline.requests.pending(job)
     if edited := await users_edits(pipeline.jobs, job):

@@ -154,9 +154,9 @@ class MrCommands(Feature):
         return await drop(self.pipeline, command)
 
     async def _restore(self, command: commands.RestoreToMr) -> str:
-        from legion_core.squads.dropping import restore
+        from legion_core.squads.dropping import discard_edits, restore
 
-        return await restore(self.pipeline, command.name)
+        return await (discard_edits if command.discards_edits else restore)(self.pipeline, command.name)
 
     async def _reject(self, command: commands.RejectMr) -> str:
         with suppress(Refusal):  # a squad that failed has no merge request

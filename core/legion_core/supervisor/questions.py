@@ -35,6 +35,7 @@ class Questions:
         mr: int | None = None,
         always: bool = False,  # the caller knows that a client will answer
         shown: Shown | None = None,
+        can_wait: bool = False,
     ) -> str:
         """Waits for as long as it takes, through hang-ups. With no app the answer is the default."""
         if not (self._interactive or always):
@@ -52,6 +53,7 @@ class Questions:
             mr=mr,
             meanings=meanings,
             shown=shown,
+            can_wait=can_wait,
         )
         answer = asyncio.get_running_loop().create_future()
         self.open[question.key] = question, answer

@@ -52,6 +52,7 @@ class Background(Struct):
 
     name: str  # by which the owner finds its processes
     log: str  # the file that gets their output
+    group: int = 0  # their process group, as their own shell would name it
 
 
 class Finished(Struct):
@@ -136,7 +137,7 @@ async def run_shell(
     finished = Finished(code if code >= 0 else 128 - code, output, timed_out, capture.total, capture.spill)
     if not timed_out and child.has_survivors():
         capture = Log(shell.secrets, shell.spill_dir)  # which `take` feeds from now on
-        finished.background = Background(name, capture.begin(output))
+        finished.background = Background(name, capture.begin(output), child.pid)
     return finished
 
 

@@ -33,7 +33,8 @@ async def bash(arguments: Bash, context: Context) -> ToolResult:
         text = f"{finished.output.rstrip()}\n\nCommand {ending}".lstrip("\n")
     if not (left := finished.background):
         return ToolResult([Text(text)], finished.code != 0)
-    text = f"{text.rstrip()}\n[Still running in the background. Read its later output in {left.log}]"
+    stop = f"`kill -- -{left.group}` stops it"
+    text = f"{text.rstrip()}\n[Still running in the background; {stop}. Read its later output in {left.log}]"
     details = {"background": {"name": left.name, "log": left.log, "command": arguments.command[:500]}}
     return ToolResult([Text(text)], finished.code != 0, details)
 
