@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from legion_core.config.model import Model
 from legion_core.llm.codec import Json, dumps
@@ -85,7 +85,7 @@ def _tool(tool: ToolSpec, compat: Compat) -> Json:
     return described
 
 
-def _conversation(request: Request, compat: Compat) -> list[Json | Raw]:
+def _conversation(request: Request, compat: Compat) -> list[Json]:
     settled, recent = converted(request, lambda turns: _messages(turns, compat))
     # The provider looks only 20 blocks back from a mark, so the last request's end is marked again.
     asked_before = [message for message, after in pairwise(recent) if after["role"] == "assistant"][-1:]

@@ -8,7 +8,7 @@ from base64 import b32encode
 from collections.abc import Callable
 from itertools import islice
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
 from legion_core.llm.codec import Json, dumps
@@ -49,7 +49,7 @@ Turn = Parts | Step  # a user's turn is its parts
 
 def converted(
     request: Request, convert: Callable[[list[Turn]], list[Json]], ids: re.Pattern[str] = PLAIN_ID, unreadable: str = ""
-) -> tuple[list[Raw], list[Json]]:
+) -> tuple[list[Json], list[Json]]:
     """The conversation in a wire API's items: those that are settled, and the last two replies with all that follows.
 
     `convert` is given runs of turns, each but the first beginning with a reply. `ids` is the form of a call's id, and
@@ -60,8 +60,7 @@ def converted(
     replies = (index for index in range(len(messages) - 1, past.count, -1) if _is_sent(messages[index]))
     if cut := next(islice(replies, 1, None), None):
         older = messages[past.count : cut]
-        if items := convert(_turns(request, older, past.call_ids, ids, unreadable)):
-            past.items.append(Raw(dumps(items)[1:-1]))
+        past.items += convert(_turns(request, older, past.call_ids, ids, unreadable))
         past.count = cut
         past.basis = request.basis(cut)
     return past.items, convert(_turns(request, messages[past.count :], set(past.call_ids), ids, unreadable))

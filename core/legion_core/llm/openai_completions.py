@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from legion_core.llm.codec import Json, dumps
 from legion_core.llm.completions_thinking import thinking_fields
@@ -55,7 +55,7 @@ def post(request: Request, key: str | None) -> HttpRequest:
     return HttpRequest("/chat/completions", bearer(key) | affinity(request, compat), body | sampling(model, effort))
 
 
-def _conversation(request: Request, compat: Compat) -> list[Json | Raw]:
+def _conversation(request: Request, compat: Compat) -> list[Json]:
     role = "developer" if compat.get("supportsDeveloperRole") and reasons(request.model) else "system"
     system: list[Json] = [{"role": role, "content": request.system}] if request.system else []
     ids = _SHORT_ID if compat.get("short_ids") else PLAIN_ID

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, Protocol
 
-from msgspec import Raw, Struct, field
+from msgspec import Struct, field
 
 from legion_core.config.model import Model
 from legion_core.protocol.events import Delta
@@ -20,7 +20,7 @@ class Past:
     def clear(self) -> None:
         self.count = 0  # messages
         self.basis: object = None  # all that the rest was worked out from
-        self.items: list[Raw] = []  # the wire API's JSON, several items to a piece
+        self.items: list[dict[str, Any]] = []  # the wire API's. Unencoded, they share their texts with the messages
         self.call_ids: set[str] = set()
 
 
