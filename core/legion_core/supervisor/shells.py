@@ -33,6 +33,7 @@ class Shells:
         self._services = services
         self.unkept: list[str] = []  # too large for a snapshot of the checkout; changed in place
         self.learn_secrets = Shared(self._keep_secrets_known)
+        self._probing = asyncio.Lock()
         self._learnt_at = -inf
         self._sources: dict[str, float] = {}  # when each file that may hold a secret was modified
         self._env_files: list[str] = []  # as they were then
@@ -81,7 +82,8 @@ class Shells:
 
         services = self._services
         session = self._services.session
-        found = await probe(wanted=services.config.settings.subagents.legion.sandbox == "on")
+        async with self._probing:  # or each of the agents that start together would try bubblewrap for itself
+            found = await probe(wanted=self.confines)
         if session.confined != (found.method != "none"):
             session.confined = found.method != "none"
             services.ledger.save(session)
