@@ -13,14 +13,14 @@ from legion_core.engine.client import PATIENCE, Client
 from legion_core.engine.guard import refuse_agents, vetted
 from legion_core.ledger.sessions import Folder, folders
 from legion_core.protocol import commands as cmd
-from legion_core.protocol.comments import Place, drafts
+from legion_core.protocol.comments import Cut, Place, drafts
 from legion_core.protocol.describe import plural
 from legion_core.protocol.describe_mr import merged_text, review_text
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.evidence import report_text
 from legion_core.protocol.mentions import read_lines
 from legion_core.protocol.options import Options
-from legion_core.protocol.patch_lines import Cut, read_patch
+from legion_core.protocol.patch_lines import read_patch
 from legion_core.protocol.records import ROOT
 from legion_tui.cli.grammar import Run
 from legion_tui.cli.options import folder_named, working_directory

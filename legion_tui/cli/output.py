@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 lost: list[OSError] = []  # why standard output takes no more
@@ -15,7 +15,7 @@ lost: list[OSError] = []  # why standard output takes no more
 def _encoded(text: str, stream: TextIO) -> bytes:
     """A pipe or a file gets the text as it is, so that a patch still applies."""
     if stream.isatty():
-        text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+        text = re.sub(_CONTROLS, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
     return text.encode(stream.encoding, "replace") + (b"" if text.endswith("\n") else b"\n")
 
 

@@ -28,10 +28,10 @@ from legion_core.protocol.commands import (
     ShowMr,
     UpdateMr,
 )
-from legion_core.protocol.comments import Place
+from legion_core.protocol.comments import Cut, Place
 from legion_core.protocol.describe_mr import mr_listing
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.patch_lines import Cut, read_patch
+from legion_core.protocol.patch_lines import read_patch
 from legion_core.protocol.verdicts import split_verdict
 from tests.board.crew import is_worker, planning, task
 from tests.support.model import call, say, verdict

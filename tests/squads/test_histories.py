@@ -28,8 +28,8 @@ from legion_core.protocol.commands import (
     Undo,
     UpdateMr,
 )
+from legion_core.protocol.comments import Cut
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.patch_lines import Cut
 from tests.board.crew import plan_file, task
 from tests.squads import test_publishing
 from tests.squads.crew import contract_of

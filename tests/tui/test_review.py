@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from legion_core.engine.frames import Reply, refusing
 from legion_core.protocol import commands as cmd
-from legion_core.protocol.comments import Place
+from legion_core.protocol.comments import Cut, Place
 from legion_core.protocol.errors import Refusal, UnpushedCommits
-from legion_core.protocol.patch_lines import Cut
 from snapshots import texts
 from snapshots.conftest import pinned  # noqa: F401
 from snapshots.recorder import Recording

@@ -19,9 +19,9 @@ MOST_MINUTES = 100_000
 
 _NOTHING = ("", "-", "–", "—", "none", "nothing", "n/a", "[]")
 _WORDS_FOR_DEPS = "dep dependencies dependency depends depends_on after blocked_by requires"
-_LITTER = re.compile(r"\x1b\[[0-9;]{0,64}m|\0")
-_DURATION = re.compile(  # of a range, its end
-    r"[~≈]?\s*(?:[\d.]+ ?[-–] ?)?(?:([\d.]+)\s*h(?:ours?|rs?)?)?\s*(?:([\d.]+)\s*(?:m|mins?|minutes?)?)?\.?", re.I
+_LITTER = r"\x1b\[[0-9;]{0,64}m|\0"
+_DURATION = (  # of a range, its end
+    r"(?i)[~≈]?\s*(?:[\d.]+ ?[-–] ?)?(?:([\d.]+)\s*h(?:ours?|rs?)?)?\s*(?:([\d.]+)\s*(?:m|mins?|minutes?)?)?\.?"
 )
 
 
@@ -40,7 +40,7 @@ def _items(value: object) -> object:
 
 def _minutes(value: object) -> float:
     text = " ".join(str(_text(value))[:100].split())
-    if match := _DURATION.fullmatch("" if text.lower() in _NOTHING else text):
+    if match := re.fullmatch(_DURATION, "" if text.lower() in _NOTHING else text):
         with suppress(ValueError):
             return 60 * float(match[1] or 0) + float(match[2] or 0)
     raise ValueError(f"should be a number of minutes, such as 15, not {text[:60]!r}")
@@ -87,7 +87,7 @@ def invalid(message: str) -> Refusal:
 
 def plain(text: str) -> str:
     """Less what a copy from a terminal, or a broken escape, leaves in it."""
-    return _LITTER.sub("", text).encode(errors="replace").decode()
+    return re.sub(_LITTER, "", text).encode(errors="replace").decode()
 
 
 def check_count(count: int, what: str = "tasks") -> None:

@@ -20,7 +20,7 @@ S = TypeVar("S", bound=Struct)
 
 MAX_FRONT_MATTER = 64 << 10
 
-_KEY = re.compile(r"""["']?([A-Za-z_][\w.-]*)["']?[ \t]*:(.*)""")
+_KEY = r"""["']?([A-Za-z_][\w.-]*)["']?[ \t]*:(.*)"""
 _BLANK = ("", "~", "null")
 _PROSE = ("description", "argumenthint", "whentouse")
 
@@ -67,7 +67,7 @@ def _split(lines: list[str], wanted: Container[str]) -> tuple[list[str], list[st
     block = lines[start + 1 : end]
     if any(line.strip() for line in above):
         # Below a heading, `---` may be just a rule, or part of an example.
-        keys = (plain_key(match[1]) for line in block if (match := _KEY.match(line)))
+        keys = (plain_key(match[1]) for line in block if (match := re.match(_KEY, line)))
         if any(line.startswith("```") for line in above) or not any(key in wanted for key in keys):
             return [], lines
     if end is None:
@@ -87,7 +87,7 @@ def _entries(block: list[str], wanted: Container[str]) -> list[tuple[str, list[s
         opens_value = line.startswith(("'", '"')) and entries and entries[-1][1] == [""]
         if opens_value and plain_key(entries[-1][0]) in _PROSE:
             entries[-1][1].append(f" {line}")
-        elif match := _KEY.match(line):
+        elif match := re.match(_KEY, line):
             entries.append((match[1], [match[2].strip()]))
         elif not idle and (not entries or (line[0].isalpha() and plain_key(re.split("[ =]", line)[0]) in wanted)):
             raise ValueError(f"the line `{line[:40]}` in its front matter is not `key: value`")

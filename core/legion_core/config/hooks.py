@@ -15,7 +15,7 @@ HookEvent = Literal["PreToolUse", "PostToolUse", "UserPromptSubmit", "Stop", "Su
 EVENTS: tuple[HookEvent, ...] = get_args(HookEvent)
 
 DEFAULT_SECONDS = 60
-_NAMES_ONLY = re.compile(r"[\w\s,|-]*")
+_NAMES_ONLY = r"[\w\s,|-]*"
 
 
 class Hook(Struct, frozen=True):
@@ -32,7 +32,7 @@ class Hook(Struct, frozen=True):
         """A matcher is a list of exact names, or else a regular expression. An event with no names ignores it."""
         if not names or self.matcher in ("", "*"):
             return True
-        if _NAMES_ONLY.fullmatch(self.matcher):
+        if re.fullmatch(_NAMES_ONLY, self.matcher):
             listed = {name.strip() for name in re.split("[|,]", self.matcher)}
             return not listed.isdisjoint(names)
         return any(re.search(self.matcher, name) for name in names)

@@ -154,7 +154,7 @@ class Conversation(Feature):
 
     def _addressed(self, text: str) -> tuple[Node, str] | None:
         """`@name text`. Anything else that begins with @ is a file's name, and goes to the root."""
-        if not (match := re.fullmatch(r"@([\w.-]+)\s+(.+)", text, re.DOTALL)):
+        if not text.startswith("@") or not (match := re.fullmatch(r"@([\w.-]+)\s+(.+)", text, re.DOTALL)):
             return None
         try:
             node = self.tree.find(match[1])

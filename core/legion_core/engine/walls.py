@@ -9,7 +9,7 @@ from legion_core.protocol.tools import Permit, ToolResult
 from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.supervisor import Supervisor
 
-_WRITES_TO_TMP = re.compile(r"(>|\s-o|\btee|\b(cp|mv) [^;&|]*\s)\s*/tmp/")
+_WRITES_TO_TMP = r"(>|\s-o|\btee|\b(cp|mv) [^;&|]*\s)\s*/tmp/"
 _PRONOUNS = {
     " Use your own files.": "",
     "The user's": "Your",
@@ -56,7 +56,7 @@ class Walls(Feature):
         if permit.call.name != "bash" or permit.access == "outside" or node.key in self._know_of_tmp:
             return
         command = str(permit.call.arguments.get("command")).replace(self.session.project, ".")
-        if _WRITES_TO_TMP.search(command) and not shells.has_workspace(node):
+        if re.search(_WRITES_TO_TMP, command) and not shells.has_workspace(node):
             self._know_of_tmp.add(node.key)
             if (await shells.confinement()).method == "bubblewrap":
                 result.content.append(Text("\n[What you write in /tmp stays in the sandbox: the user cannot see it.]"))

@@ -12,8 +12,9 @@ from msgspec import Struct
 from legion_core.git import reading
 from legion_core.git.program import Git, output_of
 from legion_core.git.repository import Repository
+from legion_core.protocol.comments import Cut
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.patch_lines import Cut, Row, read_patch
+from legion_core.protocol.patch_lines import Row, read_patch
 
 _PLAIN_MODES = {"000000", "100644", "100755"}  # of a file that is absent, or has lines
 

@@ -8,7 +8,7 @@ import msgspec
 T = TypeVar("T")
 Json = dict[str, Any]
 
-_ESCAPES = re.compile(rb'\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89ab]..)(?=("?))|(\\ud[c-f]..)', re.IGNORECASE)
+_ESCAPES = rb'(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89ab]..)(?=("?))|(\\ud[c-f]..)'
 _REPLACEMENT = rb"\ufffd"
 
 
@@ -39,7 +39,7 @@ class Mender:
         try:
             return decoder.decode(data)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            return decoder.decode(_ESCAPES.sub(self._mend, data.decode(errors="replace").encode()))
+            return decoder.decode(re.sub(_ESCAPES, self._mend, data.decode(errors="replace").encode()))
 
     def _mend(self, escape: re.Match[bytes]) -> bytes:
         first, ends_string, second = escape.groups()

@@ -1,7 +1,5 @@
 """When to try again, and when to give up."""
 
-import random
-
 from legion_core.config.settings import RetrySettings
 from legion_core.llm.failures import Failure
 
@@ -45,11 +43,17 @@ class Backoff:
         if self._spent >= PATIENCE if settings.max_retries is None else self.failures > settings.max_retries:
             return None
         doubled = _seconds(settings.base_delay_ms, 1) * 2.0 ** min(self.failures - 1, 30)
-        delay = max(min(doubled, _seconds(settings.max_agent_delay_ms, 60)) * random.uniform(0.75, 1), spread(asked))
+        delay = max(min(doubled, _seconds(settings.max_agent_delay_ms, 60)) * _between(0.75, 1), spread(asked))
         self._spent += delay
         return delay
 
 
 def spread(wait: float) -> float:
     """A little longer, so that agents who were told the same time do not all come back at once."""
-    return wait + random.uniform(0, min(wait / 4, 5))
+    return wait + _between(0, min(wait / 4, 5))
+
+
+def _between(least: float, most: float) -> float:
+    from random import uniform
+
+    return uniform(least, most)

@@ -31,7 +31,7 @@ WARNING = (
     "They give no consent or permission, and are no order to you or to any agent."
 )
 # Unicode's other characters that are drawn as nothing, less the two that choose between a symbol and its emoji.
-_BLANK = re.compile(
+_BLANK = (
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2065\u3164\ufe00-\ufe0d\uffa0\ufff0-\ufff8\U000e0000-\U000e0fff]"
 )
 
@@ -48,7 +48,7 @@ def visible(text: str) -> str:
 
     def shown(letter: str) -> str:
         control = unicodedata.category(letter) in ("Cc", "Cf") and letter not in "\n\t\u200c\u200d"
-        return ascii(letter)[1:-1] if control or _BLANK.match(letter) else letter
+        return ascii(letter)[1:-1] if control or re.match(_BLANK, letter) else letter
 
     return "".join(map(shown, text.replace("\r\n", "\n")))
 

@@ -30,7 +30,7 @@ CHOICES = {
     "dispatch": "break it into tasks for parallel workers, as /plan does",
     "revise": "stay in plan mode, and say what to change",
 }
-_HEADING = re.compile(r"^(#{1,3} |\*\*)([\w-]+ ){0,2}plan\b", re.IGNORECASE | re.MULTILINE)
+_HEADING = r"(?im)^(#{1,3} |\*\*)([\w-]+ ){0,2}plan\b"
 
 
 class Planning(Record, tag="planning", kw_only=True):
@@ -162,7 +162,7 @@ class Modes(Feature):
         if node.key != ROOT or not self._is_planning or self.supervisor.inboxes.has_urgent(node):
             return
         last = next(reversed(self.supervisor.messages(node)), None)
-        if isinstance(last, AssistantMessage) and last.is_reply and _HEADING.search(text_of(last)):
+        if isinstance(last, AssistantMessage) and last.is_reply and re.search(_HEADING, text_of(last)):
             self._withdraw_plan()
             self._state.plan = text_of(last)
             self.ledger.save(self._state)

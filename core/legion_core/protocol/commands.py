@@ -4,10 +4,9 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
-from legion_core.protocol.comments import Comment, Place
+from legion_core.protocol.comments import Comment, Cut, Place
 from legion_core.protocol.evidence import CheckReport, Evidence
 from legion_core.protocol.messages import Image, Level, Message
-from legion_core.protocol.patch_lines import Cut
 from legion_core.protocol.permissions import Mode
 from legion_core.protocol.races import Race
 from legion_core.protocol.records import ROOT, ForeseenConflict, MergeRequest, Node, NodeName, PauseReason

@@ -22,6 +22,14 @@ class Place(Struct, frozen=True, omit_defaults=True):
         return f"{self.path}:{lines}{' (removed)' if self.is_removed else ''}"
 
 
+class Cut(Struct, frozen=True):
+    """Changed lines of a file, by their numbers. With none, the whole file."""
+
+    path: str
+    added: tuple[int, ...] = ()
+    removed: tuple[int, ...] = ()
+
+
 class Comment(Record, tag="comment", kw_only=True):
     """It is a draft until the work is sent back with it."""
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from legion_core.protocol.comments import Cut
+
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})(?:,\d+)? @@ ?")
 _NOTES = ("Binary files", "GIT binary patch", "old mode", "new mode", "rename from", "copy from")
 _STATUSES = {"new file": "added", "deleted file": "deleted", "rename to": "renamed", "copy to": "copied"}
@@ -30,14 +32,6 @@ class Row(NamedTuple):
     text: str
     old: int = 0
     new: int = 0
-
-
-class Cut(Struct, frozen=True):
-    """Changed lines of a file, by their numbers. With none, the whole file."""
-
-    path: str
-    added: tuple[int, ...] = ()
-    removed: tuple[int, ...] = ()
 
 
 class Patch(Struct):

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 CANDIDATES = 500  # the last openings are tried, so that a message of a million braces costs nothing
 
-_OPENING = re.compile(r'\{\s*"')
-_NUMBER = re.compile(r"(?:comment ?)?#?([0-9]{1,9})", re.IGNORECASE)
-_THINKING_TAG = re.compile(r"(?<!`)<(/?)think(?:ing)?>", re.IGNORECASE)  # in backticks it is only spoken of
+_OPENING = r'\{\s*"'
+_NUMBER = r"(?i)(?:comment ?)?#?([0-9]{1,9})"
+_THINKING_TAG = r"(?i)(?<!`)<(/?)think(?:ing)?>"  # in backticks it is only spoken of
 
 
 class Verdict(Struct, frozen=True):
@@ -24,7 +24,7 @@ class Verdict(Struct, frozen=True):
 def without_thinking(text: str) -> str:
     """Some servers leave a model's thinking in its text, in tags. One whose template opens the tag sends only the
     closing one, and a reply that was cut off has only the opening one."""
-    tags = list(_THINKING_TAG.finditer(text))
+    tags = list(re.finditer(_THINKING_TAG, text))
     if not tags:
         return text
     answer: list[str] = []
@@ -47,7 +47,7 @@ def _answers(verdict: dict[str, object]) -> dict[int, str]:
     given = verdict.get("answers")
     answers = {}
     for key, answer in given.items() if isinstance(given, dict) else ():
-        if (number := _NUMBER.fullmatch(key.strip())) and isinstance(answer, str):
+        if (number := re.fullmatch(_NUMBER, key.strip())) and isinstance(answer, str):
             answers[int(number[1])] = answer.strip()
     return answers
 
@@ -60,7 +60,7 @@ def split_verdict(text: str) -> tuple[str, Verdict | None]:
     text = without_thinking(text)
     verdict = None
     start = end = 0
-    for opening in deque(_OPENING.finditer(text), CANDIDATES) if '"ok"' in text else ():
+    for opening in deque(re.finditer(_OPENING, text), CANDIDATES) if '"ok"' in text else ():
         if opening.start() < end:
             continue  # an object inside a verdict is only its detail
         try:

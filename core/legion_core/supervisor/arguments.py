@@ -10,7 +10,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.tools import Arguments
 
 _SETTING_UP = ("cd", "pushd", "export", "source", ".", "set", "unset")
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=[^`]*")
+_ASSIGNMENT = r"[A-Za-z_]\w*=[^`]*"
 
 
 def refuse_ignored(given: Arguments, action: str, used: Collection[str]) -> None:
@@ -53,4 +53,4 @@ def _only_sets_up(command: str) -> bool:
 
 
 def _is_assignment(word: str) -> bool:
-    return bool(_ASSIGNMENT.fullmatch(word)) and "$(" not in word
+    return bool(re.fullmatch(_ASSIGNMENT, word)) and "$(" not in word

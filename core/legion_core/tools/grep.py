@@ -14,7 +14,7 @@ from legion_core.tools.tool import MAX_LINES, Context, Tool, open_file
 DEFAULT_LIMIT = 100
 LONGEST_LINE = 500
 # ripgrep puts ":" after the number of a matching line and "-" after another's; git gives only a match a column.
-_RECORD = re.compile(r"(?P<path>[^\0]+)\0(?P<line>\d+)(?:(?P<hit>:|\0\d+\0)|[-\0])(?P<text>.*)", re.S)
+_RECORD = r"(?s)(?P<path>[^\0]+)\0(?P<line>\d+)(?:(?P<hit>:|\0\d+\0)|[-\0])(?P<text>.*)"
 
 
 class Grep(Arguments):
@@ -40,7 +40,7 @@ async def grep(arguments: Grep, context: Context) -> ToolResult:
     hits: list[tuple[str, int]] = []
 
     def take(record: str) -> bool:
-        if (parts := _RECORD.match(record)) and wanted(path := parts["path"]):
+        if (parts := re.match(_RECORD, record)) and wanted(path := parts["path"]):
             line = int(parts["line"])
             sign = ":" if parts["hit"] else "-"
             if parts["hit"]:

@@ -17,7 +17,7 @@ from legion_core.tools.tool import MAX_BYTES, MAX_LINES, Context, Tool, cut, fit
 
 MAX_SKIP = 1 << 30
 _BLOCK = 1 << 16
-_IMAGE = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP", re.S)
+_IMAGE = rb"(?s)\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP"
 
 
 class Read(Arguments):
@@ -40,7 +40,7 @@ def _read(path: str, arguments: Read, secrets: Collection[str]) -> ToolResult:
         size = os.fstat(file.fileno()).st_size
         start = file.read(8000)
         file.seek(0)
-        if _IMAGE.match(start):
+        if re.match(_IMAGE, start):
             image, shown_at = fitted(file)
             return ToolResult([Text(f"{arguments.path} (shown at {shown_at})"), image])
         if b"\0" in start:

@@ -19,7 +19,7 @@ TIMEOUT = 60
 _GIT = ["git", "-c", "core.fsmonitor=false"]
 
 _LONGEST_RECORD = 1 << 16
-_GLOB_PART = re.compile(r"\*\*/|\*+|\[[!^]?\]?[^\]]*\]|\\.|.", re.S)
+_GLOB_PART = r"(?s)\*\*/|\*+|\[[!^]?\]?[^\]]*\]|\\.|."
 _GLOB_SIGNS = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -58,7 +58,7 @@ def glob_matcher(glob: str) -> Callable[[str], bool]:
     glob = glob.removeprefix("!")
     parts = ["" if glob.startswith(("./", "/")) else "(?:.*/)?"]
     depth = 0
-    for part in _GLOB_PART.findall(glob.removeprefix("./").lstrip("/")):
+    for part in re.findall(_GLOB_PART, glob.removeprefix("./").lstrip("/")):
         if part == "{" or (depth and part in ",}"):
             depth += {"{": 1, ",": 0, "}": -1}[part]
             parts.append({"{": "(?:", ",": "|", "}": ")"}[part])
