@@ -13,8 +13,6 @@ from legion_tui.render.text import clip, one_line
 
 
 class Item(Struct, frozen=True):
-    """One row of a menu."""
-
     value: str
     detail: str = ""
     usage: str = ""

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Protocol
 
 from legion_core.protocol.commands import Attach, Command, R, Watch
-from legion_core.protocol.connection import Connection
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Event
+from legion_core.protocol.fold import Connection
 from legion_core.protocol.options import Options
 from legion_core.protocol.records import ROOT
 

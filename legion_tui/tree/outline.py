@@ -151,8 +151,6 @@ class Outline(ScrollPane):
 
 
 class OutlinePage(AgentsPage):
-    """A page whose `pane` is an outline."""
-
     BINDINGS = [("escape", "back")]
     pane: Outline
 

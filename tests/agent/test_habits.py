@@ -2,7 +2,7 @@
 
 import pytest
 
-from legion_core.agent.ruts import Repeats
+from legion_core.agent.history import Repeats
 from legion_core.llm.tags import prints_a_call
 from legion_core.protocol.commands import Prompt
 from legion_core.protocol.events import Notice

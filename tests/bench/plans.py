@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from legion_core.board.checks import check_plan
+from legion_core.board.entry import check_plan
 from legion_core.board.preview import checkpoint
 from legion_core.board.reading import read_plan
 from legion_core.board.settings import PlanSettings

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from legion_core.board.checks import check_plan
+from legion_core.board.entry import check_plan
 from legion_core.board.reading import read_file, read_plan
 from legion_core.board.slash import parse
 from legion_core.protocol.board import StartPlan

@@ -140,6 +140,6 @@ def test_notes_stay_in_their_folder(tmp_path, name):
     (checkout / ".pi-legion/link").symlink_to(outside)
     (checkout / ".pi-legion/file").symlink_to(outside / "secret")
     with pytest.raises(Refusal):
-        notes.update(checkout, {}, {name: b"x"})
-    assert notes.read(checkout) == {}
+        notes.update_notes(checkout, {}, {name: b"x"})
+    assert notes.read_notes(checkout) == {}
     assert os.listdir(outside) == ["secret"]

@@ -17,7 +17,7 @@ import pytest
 from legion_core.cluster import cluster as clusters
 from legion_core.cluster.host_channel import HostChannel
 from legion_core.engine.cluster_backend import ClusterBackend
-from legion_core.engine.doctor.cluster import check_cluster
+from legion_core.engine.doctor.agents import check_cluster
 from legion_core.engine.doctor.findings import Section
 from legion_core.protocol.commands import Answer, Diff, MergeMr, Prompt, ReadBackground, Steer, Stop, StopBackground
 from legion_core.protocol.records import BackgroundCommand, Question

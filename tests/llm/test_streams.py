@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from legion_core.llm.request import ModelError
-from legion_core.llm.sse import MAX_EVENT, Splitter
+from legion_core.llm.transport import MAX_EVENT, Splitter
 from legion_core.protocol.messages import CompactionSummary, Text, Thinking, ToolCall, text_of
 from tests.llm.provider import SILENCE, result, said, stream, user
 from tests.llm.streams import DONE, STREAMS, anthropic, candidate, chunk, completions, halves, responses

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from legion_core.engine.marked_shell import marked
+from legion_core.engine.trying import marked
 from legion_core.git.reverting import reverted
 from legion_core.merging.comments import moved
 from legion_core.merging.jobs import drops_notice

@@ -8,7 +8,7 @@ import pytest
 
 from legion_core.protocol.commands import Prompt, RejectMr, ShowMr
 from legion_core.protocol.races import Attempt, Score
-from legion_core.squads.races.ranking import finalists
+from legion_core.squads.races.judging import finalists
 from tests.evidence import conftest
 from tests.evidence.shop import CODE
 from tests.support.model import call, launch, say, verdict

@@ -6,9 +6,8 @@ from typing import Literal
 import msgspec
 
 from legion_core.agent.context import AgentContext, Unheard
-from legion_core.agent.history import reminder
+from legion_core.agent.history import due_a_warning, reminder
 from legion_core.agent.prompt import template
-from legion_core.agent.ruts import due_a_warning
 from legion_core.config.settings import CompactionSettings
 from legion_core.llm.gateway import Gateway
 from legion_core.llm.request import ModelError, Request

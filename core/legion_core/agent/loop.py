@@ -9,8 +9,16 @@ from msgspec.structs import replace
 
 from legion_core.agent.compaction import Compactor
 from legion_core.agent.context import AgentContext
-from legion_core.agent.history import INTERRUPTED, NOT_RUN, at_rest, reminder, result_message, unanswered
-from legion_core.agent.ruts import Repeats, due_a_warning
+from legion_core.agent.history import (
+    INTERRUPTED,
+    NOT_RUN,
+    Repeats,
+    at_rest,
+    due_a_warning,
+    reminder,
+    result_message,
+    unanswered,
+)
 from legion_core.agent.warming import cached_tokens, keep_warm
 from legion_core.config.settings import CompactionSettings
 from legion_core.llm.gateway import Gateway

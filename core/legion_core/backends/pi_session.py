@@ -137,9 +137,8 @@ class PiSession:
                     record["toolCallId"] == call.id
                 ):
                     with suppress(msgspec.ValidationError):
-                        texts = [
-                            block.text for block in result_from(partial, False).content if isinstance(block, m.Text)
-                        ]
+                        content = result_from(partial, False).content
+                        texts = [block.text for block in content if isinstance(block, m.Text)]
                         self._context.emit(
                             ToolUpdate(self._context.key, call.id, self.process.masked("\n".join(texts)))
                         )
@@ -182,9 +181,7 @@ class PiSession:
     async def _start_run(self, request: Request) -> None:
         """The prompt is only for extensions to see. The space keeps it from being taken for one of their commands."""
         await self._end_run()
-        told = (
-            message for message in reversed(request.messages) if isinstance(message, m.UserMessage | m.CustomMessage)
-        )
+        told = (one for one in reversed(request.messages) if isinstance(one, m.UserMessage | m.CustomMessage))
         text = next(filter(None, map(m.text_of, told)), "Go on.")
         self._running = self._echo_due = True
         self.process.send({"type": "prompt", "id": "run", "message": f" {text}" if text.startswith("/") else text})

@@ -6,9 +6,8 @@ from functools import partial
 from itertools import islice
 
 from legion_core.board import schedule
-from legion_core.board.drafting import Drafting
+from legion_core.board.drafting import Drafting, Plan
 from legion_core.board.reconcile import CONTEXT, Reconciler
-from legion_core.board.records import Plan
 from legion_core.board.tasks import UNDER_WAY, Tasks
 from legion_core.git import reading
 from legion_core.git.repository import Commit

@@ -11,16 +11,17 @@ from msgspec.structs import replace
 
 from legion_core.agent.prompt import join
 from legion_core.board import revising
-from legion_core.board.checks import check_plan
-from legion_core.board.entry import invalid
+from legion_core.board.entry import check_plan, invalid
 from legion_core.board.preview import checkpoint, preview_text
 from legion_core.board.reading import Outline, read_file, read_plan
-from legion_core.board.records import Plan
+from legion_core.board.settings import PlanSettings
 from legion_core.board.tasks import Tasks
 from legion_core.config.files import why, write_atomically
+from legion_core.protocol.board import StartPlan
 from legion_core.protocol.describe_task import commands_text
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.events import Notice, PlanNote
+from legion_core.protocol.records import Record
 from legion_core.supervisor.supervisor import Launch, Supervisor
 
 FILE = ".legion/tasks.json"
@@ -45,6 +46,27 @@ The user wants this changed:
 {words}
 
 Give the whole list again. Keep all else as it is, ids included."""
+
+
+class Plan(Record, tag="plan", kw_only=True):
+    """A plan's private record. Keyed like its node."""
+
+    key: int
+    goal: str  # empty if its tasks came from a file
+    settings: PlanSettings  # legion.toml's, as the flags have changed them
+    flags: StartPlan
+    warnings: tuple[str, ...] = ()
+
+    # Before dispatch
+    planner: int | None = None
+    redrafts: int = 0
+    outline: Outline | None = None
+    changes: tuple[str, ...] = ()  # that the user asked for in words, which `goal` may contradict
+    revising: bool = False  # the planner is changing `outline`, as the user asked
+    malformed: bool = False  # the planner's last answer was no plan
+
+    dispatched: bool = False  # its tasks are on the board
+    throttled_until: float = 0
 
 
 class Approver:

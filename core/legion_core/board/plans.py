@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from legion_core.board import drafting
 from legion_core.board.dispatch import Dispatcher
+from legion_core.board.drafting import Plan
 from legion_core.board.entry import invalid
 from legion_core.board.reconcile import Reconciler
-from legion_core.board.records import Plan
 from legion_core.board.settings import PlanSettings, load_settings
 from legion_core.board.tasks import UNDER_WAY, Tasks
 from legion_core.config.role import Role

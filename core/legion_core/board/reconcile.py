@@ -9,7 +9,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from legion_core.agent.prompt import join
-from legion_core.board.records import Plan
+from legion_core.board.drafting import Plan
 from legion_core.board.schedule import route
 from legion_core.board.tasks import UNDER_WAY, Tasks
 from legion_core.merging.jobs import PENDING, binding

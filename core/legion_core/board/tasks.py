@@ -7,8 +7,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from legion_core.board.checks import check_graph
-from legion_core.board.entry import Entry, entry_of, id_for, invalid
+from legion_core.board.entry import Entry, check_graph, entry_of, id_for, invalid
 from legion_core.config.role import Role
 from legion_core.protocol.board import DONE, Task, TaskStatus
 from legion_core.protocol.describe import names
@@ -34,9 +33,7 @@ class OwnCommands(Record, tag="own_commands", kw_only=True):
 
 
 def _fields(entry: Entry) -> dict[str, Any]:
-    fields = asdict(entry)
-    del fields["id"]
-    return fields
+    return {name: value for name, value in asdict(entry).items() if name != "id"}
 
 
 class Tasks(Feature):

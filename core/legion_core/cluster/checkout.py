@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from legion_core.backends.confined import WorkspaceExecutor
 from legion_core.backends.rpc import Forker
-from legion_core.cluster import included, notes, places, wire
+from legion_core.cluster import places, wire
+from legion_core.cluster.notes import read_notes, unpack_included, update_notes
 from legion_core.evidence.checking import Checker
 from legion_core.evidence.results import Batch, Result
 from legion_core.evidence.running import run_in_order
@@ -45,7 +46,7 @@ class HostCheckout:
         self._base = Worktree(cache, folder / "base/checkout")  # a workspace sees what lies beside it
         self._has_base: bool | None = None  # whether its dependencies could be installed
         self._bundle = folder / "bundle"
-        self._included = folder / "included.tar"
+        self._included = folder / "notes.tar"
         self._filled: float | None = None  # when its checkout was, until the index has been refreshed
         self._hosts: asyncio.Queue[str] = asyncio.Queue()
         self._answers: dict[str, asyncio.Future[bool]] = {}
@@ -151,7 +152,7 @@ class HostCheckout:
 
     async def _create(self, checkout: Worktree, commit: str) -> None:
         await checkout.create(commit)
-        await asyncio.to_thread(included.unpack, self._included, checkout.path)
+        await asyncio.to_thread(unpack_included, self._included, checkout.path)
 
     async def _run_checks(self, commit: str, batch: Batch) -> tuple[Result, ...]:
         """As on the user's machine, dependencies are installed again only if those of the base do not fit."""
@@ -190,7 +191,7 @@ class HostCheckout:
             if fault := (await self._checker.install(self._installed, work, self._order.install)).fault:
                 raise Refusal("INSTALL_FAILED", fault)
         self._filled = time.monotonic()
-        notes.update(self._cwd, notes.read(self._cwd), order.notes)
+        update_notes(self._cwd, read_notes(self._cwd), order.notes)
 
     async def _collect(self, order: wire.Collect) -> wire.Work:
         """Its index and HEAD stay as they are, so that `git diff` still shows the agent what it has done."""
@@ -204,4 +205,4 @@ class HostCheckout:
             commit = await self._cache.commit(tree, order.base, "Checkpoint")
             await bundles.create(self._cache.git, self._bundle, order.ref, commit.id, [order.base])
             size = self._bundle.stat().st_size
-        return wire.Work(size, await asyncio.to_thread(notes.read, self._cwd))
+        return wire.Work(size, await asyncio.to_thread(read_notes, self._cwd))

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from legion_core.cluster import included, notes, wire
+from legion_core.cluster import wire
 from legion_core.cluster.host_channel import HostChannel
+from legion_core.cluster.notes import pack_included, read_notes, update_notes
 from legion_core.git import bundles
 from legion_core.git.repository import Commit, Repository
 from legion_core.git.worktree import Worktree
@@ -43,7 +44,7 @@ class Courier:
 
     async def include(self, channel: HostChannel, paths: tuple[str, ...]) -> None:
         async with self._file() as path:
-            await asyncio.to_thread(included.pack, self._repository.top, paths, path)
+            await asyncio.to_thread(pack_included, self._repository.top, paths, path)
             await channel.upload(path)
             await channel.ask(wire.Include())
 
@@ -106,7 +107,7 @@ class Mirror(Struct, kw_only=True):
         if paths := await self.find_secrets(tree):
             raise Refusal("CHECKPOINT_REFUSED", SECRET.format(names(paths), self.worktree.path))
         commit = await self.worktree.checkpoint(self.message, tree)
-        return commit, await asyncio.to_thread(notes.read, self.cwd)
+        return commit, await asyncio.to_thread(read_notes, self.cwd)
 
     async def pull(self) -> None:
         """Brings back what has changed there."""
@@ -118,7 +119,7 @@ class Mirror(Struct, kw_only=True):
         self._agreed = theirs
         if private != self._notes:
             try:
-                await asyncio.to_thread(notes.update, self.cwd, self._notes, private)
+                await asyncio.to_thread(update_notes, self.cwd, self._notes, private)
             except OSError as error:
                 raise Refusal("CHECKPOINT_REFUSED", str(error)) from None
             self._notes = private

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from legion_core.config import chatgpt, providers
-from legion_core.config.addresses import address_problem
 from legion_core.config.clouds import CLOUDS, azure_resource, cloud_route, cloud_variables
+from legion_core.config.fields import address_problem
 from legion_core.config.files import merged
 from legion_core.config.guests import ACP, KNOWN, Guest, guest_of
 from legion_core.config.model import Credentials, Model, Price, split_level

@@ -5,8 +5,10 @@ model from that declaration, and from the model come the errors, the JSON Schema
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 from msgspec.structs import FieldInfo, fields
@@ -50,3 +52,13 @@ def names_of(field: FieldInfo) -> list[str]:
 def spellings(kind: type[Struct]) -> dict[str, str]:
     """The name of the field that each plain key means."""
     return {plain: field.name for field in fields(kind) for plain in names_of(field)[1:]}
+
+
+def address_problem(url: str) -> str | None:
+    """It quotes nothing, as the HTTP clients' errors would: an address may hold a password."""
+    if not url.lower().startswith(("http://", "https://")):
+        return "must begin with http:// or https://"
+    with suppress(ValueError):
+        if (parts := urlsplit(url)).hostname and parts.port != 0:
+            return None
+    return "has a bad host or port. In a password, write / # ? as %2F %23 %3F"

@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from legion_core.config.addresses import address_problem
-from legion_core.config.fields import About, Amount, Count, Section, plain_key
+from legion_core.config.fields import About, Amount, Count, Section, address_problem, plain_key
 from legion_core.config.files import read_json
 from legion_core.config.notes import Notes
 from legion_core.config.secrets import Secrets, looks_secret

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from legion_core.config.addresses import address_problem
-from legion_core.config.fields import About, Amount, Positive, Section
+from legion_core.config.fields import About, Amount, Positive, Section, address_problem
 from legion_core.config.files import Json, merged, read_json
 from legion_core.config.model import Price
 from legion_core.config.notes import Notes

@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal
 from msgspec import field
 from msgspec.structs import asdict, replace
 
-from legion_core.config.addresses import address_problem
 from legion_core.config.card import Card
-from legion_core.config.fields import About, Amount, Count, Positive, Section
+from legion_core.config.fields import About, Amount, Count, Positive, Section, address_problem
 from legion_core.config.files import editing
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.messages import Level

@@ -4,7 +4,7 @@ from contextlib import suppress
 from itertools import chain, count
 from urllib.parse import urlsplit
 
-from legion_core.config.addresses import address_problem
+from legion_core.config.fields import address_problem
 from legion_core.config.files import Json, convert, editing, read_json
 from legion_core.config.paths import user_dir
 from legion_core.config.providers import BUILTINS, Builtin

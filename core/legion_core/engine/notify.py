@@ -15,8 +15,6 @@ SECONDS = 30
 
 
 class Notifier(Feature):
-    """Watches the ledger's events for those that need the user."""
-
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
         self._announced: set[str] = set()  # commits

@@ -2,17 +2,17 @@
 
 import asyncio
 import os
+import shlex
 import shutil
 import signal
 import subprocess
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from tempfile import TemporaryFile
 
 from msgspec.structs import replace
 
-from legion_core.engine.marked_shell import marked
 from legion_core.git import reading, reverting
 from legion_core.git.repository import Commit
 from legion_core.git.worktree import Worktree
@@ -30,6 +30,32 @@ from legion_core.workspace.visit import PASSED_ON, Visit
 from legion_core.workspace.workspace import Workspace
 
 Tell = Callable[[str], None]
+_MARK = """
+_legion_mark() {
+    local code=$? mark="(try ${LEGION_TRY#root.}) "
+    [[ $PS1 == *"$mark"* ]] || PS1=$mark$PS1
+    return $code
+}
+"""
+_BASH = f"""
+[ -f ~/.bashrc ] && . ~/.bashrc
+{_MARK}
+PROMPT_COMMAND+=$'\\n_legion_mark'
+"""
+_ZSH = f"""
+ZDOTDIR=$LEGION_ZDOTDIR
+[ -f $ZDOTDIR/.zshenv ] && . $ZDOTDIR/.zshenv
+{_MARK}
+_legion_mark_last() {{ _legion_mark; precmd_functions=(${{precmd_functions:#_legion_mark_last}} _legion_mark_last) }}
+precmd_functions+=(_legion_mark_last)
+"""
+_FISH = """
+functions --copy fish_prompt _legion_prompt
+function fish_prompt
+    set -l own (_legion_prompt | string collect)
+    printf '(try %s) %s' (string replace root. '' $LEGION_TRY) "$own"
+end
+"""
 
 
 async def try_out(jobs: Jobs, mr: MergeRequest, argv: list[str], greet: Tell, tell: Tell) -> int:
@@ -129,3 +155,23 @@ def _leave_signals_to(process: "subprocess.Popen[bytes]") -> None:
         loop.add_signal_handler(number, lambda: None)
     for number in (signal.SIGTERM, signal.SIGHUP):  # an interactive shell ignores TERM
         loop.add_signal_handler(number, process.send_signal, signal.SIGHUP)
+
+
+def marked(shell: str) -> list[str]:
+    """The user's shell with `(try NAME)` before its prompt, so that a copy is never taken for their checkout.
+
+    Their start-up files set the prompt, some anew for every line, so the mark is put on after those have run.
+    Any file that it needs is written where it runs, which may be a sandbox.
+    """
+    program = shlex.quote(shell)
+    match PurePath(shell).name:
+        case "fish":
+            return [shell, "--init-command", _FISH]
+        case "bash":
+            script = f'rc=$(mktemp) && printf %s {shlex.quote(_BASH)} > "$rc" && exec {program} --rcfile "$rc"'
+        case "zsh":
+            script = f'rc=$(mktemp -d) && printf %s {shlex.quote(_ZSH)} > "$rc/.zshenv"'
+            script += f" && LEGION_ZDOTDIR=${{ZDOTDIR:-$HOME}} ZDOTDIR=$rc exec {program}"
+        case _:
+            script = f'PS1="(try ${{LEGION_TRY#root.}}) $ " exec {program}'
+    return [bash(), "-c", script]

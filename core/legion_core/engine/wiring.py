@@ -18,8 +18,7 @@ from legion_core.engine.setup import Setup
 from legion_core.engine.walls import Walls
 from legion_core.guests.feature import Guests
 from legion_core.peers.feature import Peers
-from legion_core.permissions.feature import Permissions
-from legion_core.permissions.hook_feature import HookFeature
+from legion_core.permissions.feature import HookFeature, Permissions
 from legion_core.permissions.modes import Modes
 from legion_core.personas.consult import Consults
 from legion_core.personas.feature import Personas

@@ -9,7 +9,7 @@ from legion_core.git.reading import ABSENT, changed_paths, file_changes
 from legion_core.git.repository import HEADS, Repository, read_line, rebasing
 from legion_core.git.status import status_of
 from legion_core.protocol.errors import Refusal
-from legion_core.system.finishing import to_the_end
+from legion_core.system.shared import to_the_end
 
 _UNFINISHED = {
     "rebase-merge": "a rebase",

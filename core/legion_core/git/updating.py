@@ -18,8 +18,8 @@ from legion_core.git.staging import copy_index
 from legion_core.git.uncommitted import snapshot
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
-from legion_core.system.finishing import to_the_end
 from legion_core.system.process import Completed
+from legion_core.system.shared import to_the_end
 
 # Git refuses this, before it writes anything, if a file that it would change has been edited since the snapshot.
 # With a sparse checkout's patterns it would delete the untracked files outside them, which this index tracks.

@@ -25,7 +25,7 @@ from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.events import Event, Logged, MessageEnd, Notice, Removed, Snapshot, Spent
 from legion_core.protocol.messages import Message
 from legion_core.protocol.records import Record
-from legion_core.system.finishing import to_the_end
+from legion_core.system.shared import to_the_end
 
 T = TypeVar("T")
 Row = tuple[str, Any, Any, float, bytes | int | None]  # of the schema's `intake`

@@ -22,8 +22,6 @@ def longest_hold(settings: RetrySettings) -> float:
 
 
 class Backoff:
-    """The retries of one request."""
-
     def __init__(self, settings: RetrySettings) -> None:
         self.failures = 0
         self._settings = settings

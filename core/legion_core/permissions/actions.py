@@ -71,7 +71,8 @@ class Caller:
         changes = call.name in WRITING_TOOLS
         is_elsewhere = not within(resolved, self._workspace) and ".git" not in Path(resolved).parts
         leaves = changes and is_elsewhere and self._node.key == ROOT
-        protected = self._protected_name(resolved) if changes and self._in_checkout else ""
+        place = self.place
+        protected = protected_name(resolved, place.project, place.cwd) if changes and self._in_checkout else ""
         return Action(
             tool=call.name,
             changes=changes,
@@ -85,9 +86,6 @@ class Caller:
     def _is_scratch(self, resolved: str) -> bool:
         is_temporary = within(resolved, os.path.realpath("/tmp")) and not within(resolved, self.place.home)
         return is_temporary and self._supervisor.shells.confines and not os.path.lexists(resolved)
-
-    def _protected_name(self, resolved: str) -> str:
-        return protected_name(resolved, self.place.project, self.place.cwd)
 
     def path_of(self, written: str) -> str:
         return self._in_project(os.path.normpath(os.path.join(self._node.cwd, os.path.expanduser(written))))

@@ -1,4 +1,4 @@
-"""Holds every call to the rules and the mode, and serves `/permissions`."""
+"""Holds every call to the rules, the mode and the user's hooks, and serves `/permissions`."""
 
 import re
 from functools import cached_property
@@ -39,24 +39,22 @@ class Permissions(Feature):
         self.reconfigured()
 
     def reconfigured(self) -> None:
-        self.supervisor.config.rules += self._flags()
+        self.config.rules += self._flags()
 
     def _flags(self) -> list[Rule]:
-        return [
-            parse_rule("allow", text, THIS_RUN, self.supervisor.session.cwd) for text in self.supervisor.options.allow
-        ]
+        return [parse_rule("allow", text, THIS_RUN, self.session.cwd) for text in self.options.allow]
 
     @property
     def _is_strict(self) -> bool:
-        has_limits = any(rule.effect != "allow" for rule in self.supervisor.config.rules)
-        return has_limits or self.supervisor.session.mode != "auto"
+        has_limits = any(rule.effect != "allow" for rule in self.config.rules)
+        return has_limits or self.session.mode != "auto"
 
     def _may_want_more(self, node: Node, permit: Permit) -> bool:
         """Whether it may need more than a confined call has."""
         call = permit.call
         if call.name == "fetch":
-            return bool(self.supervisor.config.rules)
-        if self.tree.assignments[node.key].workspace != self.supervisor.session.project:
+            return bool(self.config.rules)
+        if self.tree.assignments[node.key].workspace != self.session.project:
             return False
         if call.name != "bash":
             return call.name in WRITING_TOOLS
@@ -79,3 +77,16 @@ class Permissions(Feature):
         from legion_core.permissions.editing import carry_out
 
         return carry_out(self.supervisor, self._modes, rest)
+
+
+class HookFeature(Feature):
+    """Loads what calls the user's hooks, if there are any."""
+
+    async def restore(self) -> None:
+        self.reconfigured()
+
+    def reconfigured(self) -> None:
+        if self.config.hooks.usable and not self.part:
+            from legion_core.permissions.hook_events import HookEvents
+
+            self.part = HookEvents(self.supervisor)

@@ -18,8 +18,6 @@ _BLOCKS = 2  # the exit code
 
 
 class Verdict(Struct):
-    """What one or more hooks said."""
-
     objections: list[str] = field(default_factory=list)
     context: list[str] = field(default_factory=list)  # for the model
     messages: list[str] = field(default_factory=list)  # for the user

@@ -1,11 +1,13 @@
 """The fold of events that every screen is drawn from."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, Protocol
 
 from legion_core.protocol import events as ev
 from legion_core.protocol.board import Task
+from legion_core.protocol.commands import Command, R
+from legion_core.protocol.events import Event
 from legion_core.protocol.messages import AssistantMessage, CompactionSummary, Message, ToolResultMessage
 from legion_core.protocol.peers import PeerMessage
 from legion_core.protocol.records import ROOT, BackgroundCommand, MergeRequest, Node, Question, Session
@@ -146,3 +148,15 @@ class View:
             inside = 1 if whole else max(0, reply.at - since) / max(reply.at - reply.began, 1e-6)
             rates[reply.node] += reply.output * inside / seconds
         return rates
+
+
+class Connection(Protocol):
+    """Where a view's events come from. The socket's client and a replay both provide it."""
+
+    async def send(self, command: Command[R]) -> R:
+        """Raises Refusal; its code is ENGINE_GONE once the connection has ended."""
+
+    def events(self) -> AsyncIterator[list[Event]]:
+        """Events in order, as many at a time as have arrived, until the connection ends."""
+
+    def close(self) -> None: ...

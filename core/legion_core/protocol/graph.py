@@ -31,8 +31,6 @@ _JOINTS = {
 
 
 class Spot(Struct, frozen=True):
-    """Where a task's dot is."""
-
     row: int
     column: int
     undrawn: tuple[str, ...] = ()  # deps for whose rails there was no room; its label should name them

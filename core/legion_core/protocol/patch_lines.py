@@ -42,7 +42,6 @@ class Patch(Struct):
     digits: int = 1  # of the highest line number
 
     def span_of(self, file: int) -> range:
-        """That file's rows."""
         end = self.files[file + 1].start if file + 1 < len(self.files) else len(self.rows)
         return range(self.files[file].start, end)
 

@@ -13,8 +13,6 @@ _THINKING_TAG = r"(?i)(?<!`)<(/?)think(?:ing)?>"  # in backticks it is only spok
 
 
 class Verdict(Struct, frozen=True):
-    """What a model said of a task."""
-
     ok: bool
     reason: str = ""
     pick: str = ""  # the attempt that a race's reviewer chose

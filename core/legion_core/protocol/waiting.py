@@ -27,8 +27,6 @@ _PAUSES = {"cost": "At the cost cap", "timeout": "At the time limit", "failure":
 
 
 class Waiting(Struct, frozen=True, omit_defaults=True):
-    """One thing that waits."""
-
     kind: Kind
     name: str  # an agent's id, or a task's
     title: str

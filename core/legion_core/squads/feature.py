@@ -47,10 +47,6 @@ class Squads(Feature):
         pipeline = self.part = Pipeline(self.supervisor, self.remote)
         return pipeline
 
-    @property
-    def has_published(self) -> bool:
-        return self.part is not None and any(mr.url for mr in self.pipeline.jobs.mrs.values())
-
     # For the engine
 
     async def merge_open(self) -> list[str]:

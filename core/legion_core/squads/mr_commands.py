@@ -72,7 +72,7 @@ class MrCommands(Feature):
         return Following(self.pipeline)
 
     async def restore(self) -> None:
-        if self._squads.has_published:
+        if self._squads.part and any(mr.url for mr in self.pipeline.jobs.mrs.values()):
             self._following.start()
 
     def offer(self, draft: Draft) -> list[str]:
@@ -178,11 +178,9 @@ class MrCommands(Feature):
         return await self._following.sync(command.name)
 
     async def _slash_mr(self, name: str) -> str:
-        return (
-            review_text(await self._show(commands.ShowMr(name)))
-            if name
-            else mr_listing(self.pipeline.requests.of(None))
-        )
+        if name:
+            return review_text(await self._show(commands.ShowMr(name)))
+        return mr_listing(self.pipeline.requests.of(None))
 
     async def _slash_diff(self, name: str) -> str:
         nothing = "It has changed nothing." if name else "No agent has changed your checkout in this session."

@@ -59,8 +59,6 @@ class Draft(Struct, kw_only=True):
 
 
 class Call(Struct):
-    """One use of a tree tool."""
-
     node: Node
     id: str
     memo: Any  # what `remember` was given before a crash or a pause, or None

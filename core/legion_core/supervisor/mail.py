@@ -1,4 +1,4 @@
-"""`legion_mail` and `legion_tree`: how agents speak to, and see, each other."""
+"""`legion_mail` and `legion_tree`. Mail follows the tree's edges: parent, children and siblings."""
 
 import time
 from collections import defaultdict, deque
@@ -7,15 +7,15 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from legion_core.protocol.describe import in_tree_order, listing, title_of, tree_line
+from legion_core.protocol.describe import in_tree_order, listing, names, title_of, tree_line
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.messages import FROM_LEGION, AssistantMessage, Envelope, text_of
 from legion_core.protocol.records import ROOT, Node
 from legion_core.protocol.tools import Arguments, ToolResult, answer
 from legion_core.supervisor.feature import Call, Draft, Feature, tree_tool
-from legion_core.supervisor.routes import GROUPS, children_of, recipients, squad_of
 from legion_core.supervisor.supervisor import Outcome, Supervisor
+from legion_core.supervisor.tree import Tree
 
 SOFT_BYTES = 4096
 HARD_BYTES = 32768
@@ -24,6 +24,7 @@ MOST_LINES = 400
 LET_IT_DECIDE = "let it decide"
 
 MAIL = "Write to your parent, children or siblings. A question waits for the answer. Mail a file's path, not its text."
+GROUPS = ("children", "squad")
 
 
 class Mail(Arguments):
@@ -195,3 +196,54 @@ class Mailbox(Feature):
         supervisor.ledger.emit(Notice(f"You answered {asker.name}: {said}"))
         supervisor.send(root, "mail", f"The user answered {asker.id}: {said}", "quiet", envelope=FROM_LEGION)
         return "" if said == LET_IT_DECIDE else said
+
+
+def children_of(tree: Tree, node: Node) -> list[Node]:
+    return [child for child in tree.children[node.key].values() if child.teammate not in ("gone", "recovery")]
+
+
+def squad_of(tree: Tree, node: Node) -> list[Node]:
+    """A lead and its members. The root and a centurion lead their own; anyone else is in their parent's."""
+    lead = node if node.parent is None or node.phase else tree.parent(node)
+    return [lead, *children_of(tree, lead)]
+
+
+def _neighbours(tree: Tree, node: Node) -> list[Node]:
+    above = [] if node.parent is None else [tree.parent(node), *children_of(tree, tree.parent(node))]
+    return [other for other in (*above, *children_of(tree, node)) if other is not node]
+
+
+def recipients(tree: Tree, sender: Node, address: str) -> list[Node]:
+    address = address.strip().lower()
+
+    def reads_mail(node: Node) -> bool:
+        return node is not sender and "legion_mail" in tree.assignments[node.key].tools
+
+    if address in GROUPS:
+        return list(filter(reads_mail, children_of(tree, sender) if address == "children" else squad_of(tree, sender)))
+    if address == "parent" and sender.parent is not None:
+        address = tree.parent(sender).id
+    near = _neighbours(tree, sender)
+    exact = [node for node in near if node.id == address]
+    matches = exact or [node for node in near if node.id.endswith(f".{address}")]
+    if len(matches) > 1:
+        raise Refusal("INVALID_PARAMS", f"{address} could be {names(node.id for node in matches)}. Give the whole id.")
+    if matches and not reads_mail(matches[0]):
+        raise Refusal("FORBIDDEN", f"{matches[0].id} reads no mail. Put what you have to say in your result.")
+    if matches:
+        return matches
+    far = [node for node in tree.nodes.values() if f".{node.id}".endswith(f".{address}") and node.teammate != "gone"]
+    if far and far[-1] is not sender:
+        relay = _first_hop(tree, sender, far[-1])
+        raise Refusal("FORBIDDEN", f"You may write to your parent, children and siblings. Relay through {relay.id}.")
+    valid = [node.name for node in near if reads_mail(node)]
+    if sender.parent is not None:
+        valid.insert(0, "parent")
+    raise Refusal("RECIPIENT_NOT_FOUND", f"There is no {address} to write to. Use: {names([*GROUPS, *valid])}.")
+
+
+def _first_hop(tree: Tree, sender: Node, target: Node) -> Node:
+    for node in tree.ancestors(target):
+        if node.parent == sender.key or (node.parent == sender.parent and node is not sender):
+            return node
+    return tree.nodes[sender.parent or 0]

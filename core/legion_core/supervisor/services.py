@@ -16,9 +16,9 @@ from legion_core.protocol.events import Notice
 from legion_core.protocol.options import Options
 from legion_core.protocol.records import Session
 from legion_core.supervisor.inbox import Inboxes
-from legion_core.supervisor.preambles import Preambles
 from legion_core.supervisor.pulses import Pulses
 from legion_core.supervisor.questions import Questions
+from legion_core.supervisor.transcript import Preambles
 from legion_core.supervisor.tree import Tree
 from legion_core.system.masking import mask
 from legion_core.system.owner import Owner

@@ -1,10 +1,10 @@
-"""What a node's model sees: its messages since the last summary, and the texts that no summary may shorten."""
+"""What a node's model sees: its prompt's start, its messages since the last summary, and the texts kept whole."""
 
 from legion_core.ledger.ledger import Ledger
 from legion_core.llm.request import Past
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.messages import CompactionSummary, Message
-from legion_core.supervisor.records import Assignment, Letter
+from legion_core.supervisor.records import Assignment, Letter, Preamble
 
 LEFT_OUT = "\n[The middle of this was too long to keep whole.]\n"
 
@@ -74,3 +74,22 @@ class Transcript:
         if len(request := texts.get("request", "")) > most:  # or one huge paste would overflow every later request
             texts["request"] = request[: most // 2] + LEFT_OUT + request[-most // 2 :]
         return list(filter(None, [self._assignment.task, *texts.values()]))
+
+
+class Preambles:
+    """The starts of system prompts, each kept once. A copy of the instructions for each agent would dwarf all else."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._texts = {preamble.key: preamble.text for preamble in ledger.load(Preamble)}
+        self._keys = {text: key for key, text in self._texts.items()}
+
+    def key(self, text: str) -> int:
+        if text not in self._keys:
+            key = self._keys[text] = len(self._texts)
+            self._texts[key] = text
+            self._ledger.save(Preamble(key=key, text=text))
+        return self._keys[text]
+
+    def text(self, key: int | None) -> str:
+        return "" if key is None else self._texts[key]

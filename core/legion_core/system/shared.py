@@ -1,7 +1,10 @@
-"""Work that many callers want at once, done once for them all."""
+"""Work that outlasts a caller: done once for many who want it, or finished before a cancellation goes on."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Shared:
@@ -38,3 +41,13 @@ class Shared:
         for run in self._runs:
             run.cancel()
         await self.finish()
+
+
+async def to_the_end(work: Awaitable[T]) -> T:
+    """For what would be left half-way if it were cut off."""
+    running = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await asyncio.wait([running])
+        raise

@@ -4,7 +4,10 @@ import asyncio
 import ipaddress
 import re
 import socket
+import ssl
+import sys
 from contextlib import suppress
+from functools import cache
 from html.parser import HTMLParser
 from urllib.parse import urljoin
 
@@ -13,7 +16,6 @@ from aiohttp.abc import ResolveResult
 from yarl import URL
 
 from legion_core.protocol.errors import Refusal
-from legion_core.system.tls import system_trust
 
 MAX_DOWNLOAD = 5 << 20
 MAX_REDIRECTS = 10
@@ -136,3 +138,15 @@ class _Page(HTMLParser):
             data = data.lstrip() if self.parts[-1][-1] in " \n" else data
         if data and not self._unseen:
             self.parts.append(data)
+
+
+@cache
+def system_trust() -> ssl.SSLContext | bool:
+    """For aiohttp's `ssl`, where True stands for the bundle that it has loaded already."""
+    if sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
+        return True  # truststore would use that same bundle, and parse it again for each connection
+    import truststore
+
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_default_certs()  # so that SSL_CERT_FILE counts too
+    return context

@@ -1,11 +1,15 @@
-"""Checks of the other programs that do agents' work: Pi, and other vendors' agents."""
+"""Checks of the other places where agents work: Pi, other vendors' agents, and the cluster's machines."""
 
 import shutil
 
 from legion_core.backends import pi_setup
+from legion_core.backends.channel import Lost
+from legion_core.cluster.connection import SURVEY, Connection, has_token, mismatch
 from legion_core.config.guests import KNOWN
 from legion_core.engine.doctor.findings import Section, Subject, edit
-from legion_core.protocol.describe import names
+from legion_core.protocol.describe import names, plural
+from legion_core.protocol.errors import Refusal
+from legion_core.system.owner import Owner
 from legion_core.system.process import command_env
 from legion_core.system.spawn import Child
 
@@ -52,3 +56,44 @@ async def guests(subject: Subject, section: Section) -> None:
             section.say(f"{guest.title} is installed: the role {guest.name}, or `legion --agent {guest.name}`")
         else:
             section.say(f"To add {guest.title}: {guest.install}")
+
+
+async def cluster(subject: Subject, section: Section) -> None:
+    settings = subject.config.settings.subagents
+    if settings.cluster.address:
+        await check_cluster(settings.cluster.address, section, wants_sandbox=settings.legion.sandbox == "on")
+        return
+    section.say("None is configured.")
+    if remote := [role.name for role in subject.config.roles.offered() if role.spawn_mode == "cluster"]:
+        text = f"These roles need a cluster, and cannot be launched: {names(remote)}."
+        section.suggest(text, "subagents.cluster.address", "HEAD:6379")
+
+
+async def check_cluster(address: str, section: Section, *, wants_sandbox: bool) -> None:
+    owner = Owner()
+    connection = Connection(owner, address)
+    try:
+        hosts = (await connection.query(SURVEY)).hosts
+    except Refusal as refusal:
+        return section.flag(refusal.message)
+    except Lost as lost:
+        return section.flag(f"The cluster at {address} stopped answering: {lost}")
+    finally:
+        await connection.close()
+        await owner.close()
+    here = connection.here
+    section.say(f"The cluster at {address} answers, and has this Python ({here.python}) and Ray ({here.ray}).")
+    if not hosts:
+        auth = "RAY_AUTH_MODE=token " if has_token() else ""
+        join = f"{auth}ray start --address={address} --disable-usage-stats"
+        section.flag(f"It has no CPU, so agents would wait. On a worker, run: {join}")
+    for host in sorted(hosts, key=lambda host: host.name):
+        if not host.legion:
+            section.flag(f"{host.name} did not answer.")
+        elif why := mismatch(here, host):
+            section.flag(why)
+        elif wants_sandbox and host.sandbox_problem:
+            section.flag(f"On {host.name}, {host.sandbox_problem}")
+        else:
+            section.say(f"{host.name} has {plural(int(host.cpus), 'CPU')} and Legion {host.legion}.")
+    return None

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from legion_core.config.load import load_config
-from legion_core.engine.doctor import agents, checks, cluster, errors, files, machine, models, setup
+from legion_core.engine.doctor import agents, errors, files, machine, models, setup
 from legion_core.engine.doctor.findings import CheckAlone, Section, Subject, Unconfigured, render
 from legion_core.ledger import sessions
 from legion_core.protocol.describe import plural
@@ -24,14 +24,14 @@ CHECKS: tuple[tuple[str, Check], ...] = (
     ("spawn", machine.spawn),
     ("spawn", agents.pi),
     ("spawn", agents.guests),
-    ("cluster", cluster.cluster),
+    ("cluster", agents.cluster),
     ("memory", machine.memory),
     ("tools", setup.tools),
     ("permissions", setup.permissions),
     ("storage", lambda subject, section: asyncio.to_thread(machine.storage, subject, section)),
     ("runtime", machine.runtime),
     ("runtime", machine.virtualenvs),
-    ("checks", checks.checks),
+    ("checks", setup.checks),
     ("errors", errors.errors),
 )
 SECTIONS = (*dict.fromkeys(name for name, _ in CHECKS), "next")

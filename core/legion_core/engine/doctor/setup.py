@@ -1,4 +1,4 @@
-"""Checks of what the user has configured: settings, extensions, the tools of roles, and permissions."""
+"""Checks of what the user has configured: settings, extensions, roles' tools, permissions and the project's checks."""
 
 import asyncio
 import shutil
@@ -10,11 +10,16 @@ from legion_core.config.paths import user_dir
 from legion_core.config.skills import skill_named
 from legion_core.engine.doctor.findings import Section, Subject, edit
 from legion_core.engine.mcp_tools import McpTools
+from legion_core.protocol.commands import CheckWork
 from legion_core.protocol.describe import names, plural, title_of
+from legion_core.protocol.errors import Refusal
+from legion_core.protocol.evidence import skips_note, some
 from legion_core.system.owner import Owner
 from legion_core.system.process import command_env
 from legion_core.tools.mcp.names import concerns, patterns_in
 from legion_core.tools.mcp.server import Host, Server
+
+SETTING = "subagents.legion.verify"
 
 
 async def settings(subject: Subject, section: Section) -> None:
@@ -115,3 +120,28 @@ async def permissions(subject: Subject, section: Section) -> None:
     for rule in rules:
         if rule.effect == "allow" and rule.kind is None and "bash" in rule.tools:
             section.flag(f"{rule.source} allows {rule.text}, so any command may leave the sandbox unasked.")
+
+
+async def checks(subject: Subject, section: Section) -> None:
+    chosen = subject.config.settings.subagents.legion.verify
+    if not subject.check_alone:  # a model's `diagnose` must not wait for a test suite
+        section.say("/check runs the project's checks, and so does `legion doctor checks`.")
+        return
+    try:
+        report = await subject.check_alone(subject.cwd, subject.approve, CheckWork(grade=False))
+    except Refusal as refusal:
+        section.say(f"Not run: {refusal.message}")  # another section has the cause as an issue
+        return
+    if not report.checks:
+        why = f"{SETTING} is empty" if chosen == () else f"none were found. {SETTING} sets them"
+        section.say(f"The project has no checks: {why}.")
+    for check in report.checks:
+        if check.state == "passed":
+            section.say(f"Passes in a workspace: {check.command} ({check.summary}; {check.seconds:.1f} s)")
+        else:
+            why = check.summary.removesuffix(", and it fails without the change too")
+            section.flag(f"`{check.command}` does not pass in a workspace: {why}. To see its output:", "legion check")
+    if note := skips_note(report.checks):
+        section.say(note)
+    if report.already_failing:
+        section.flag(f"These tests fail, and will blame no merge request: {some(report.already_failing)}")

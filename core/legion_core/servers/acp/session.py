@@ -14,9 +14,9 @@ from acp import schema as acp
 from legion_core.protocol import commands as c
 from legion_core.protocol import events as e
 from legion_core.protocol.board import Task
-from legion_core.protocol.connection import Connection
 from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import Refusal
+from legion_core.protocol.fold import Connection
 from legion_core.protocol.records import ROOT, MergeRequest, Node, Question, Session
 from legion_core.protocol.slash import split_slash
 from legion_core.servers.acp import permissions

@@ -12,8 +12,7 @@ from legion_core.protocol.races import Attempt, race_text
 from legion_core.protocol.records import Node
 from legion_core.squads.pipeline import Pipeline
 from legion_core.squads.races.adopting import adopt, hand_back
-from legion_core.squads.races.judging import Judging
-from legion_core.squads.races.ranking import finalists
+from legion_core.squads.races.judging import Judging, finalists
 from legion_core.squads.races.scoring import Scoring
 from legion_core.supervisor.node_context import NodeContext
 from legion_core.supervisor.supervisor import Launch, Outcome

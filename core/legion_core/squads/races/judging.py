@@ -1,13 +1,16 @@
-"""The one review of a race, which chooses among the attempts that the tests have left."""
+"""Which attempts the tests leave, and the one review of a race, which chooses among those."""
 
 from legion_core.merging.comments import for_reviewer
 from legion_core.merging.errands import Errands
 from legion_core.merging.jobs import Jobs, binding
 from legion_core.merging.records import Job, Verdict
 from legion_core.merging.reviews import DONE, REPORT, Reviews, changed_tests, evidence_text
+from legion_core.protocol.evidence import VERIFIED
 from legion_core.protocol.races import Attempt, race_notes
 from legion_core.protocol.verdicts import split_verdict
 
+MOST_FINALISTS = 3
+_GRADES = ("proven", "passed", "tests-changed", "untested", "unchecked")
 CHOOSE = """\
 Several agents did that task separately, and each passes the project's checks. Legion ran each one's new tests on the \
 others. A test may be wrong too, or rest on names that the task does not give. Your working directory holds attempt \
@@ -15,6 +18,32 @@ others. A test may be wrong too, or rest on names that the task does not give. Y
 PICK = """\
 Choose the attempt that does the task best, and review it. Add its letter to your verdict, as "pick": "LETTER". Your \
 verdict is not ok only if the one that you pick must be mended."""
+
+
+def finalists(attempts: list[Attempt]) -> list[Attempt]:
+    """The best first. An attempt's tests may be wrong too, so failing one puts it out only if another attempt fails
+    nothing that it does not. Where the tests contradict each other, the reviewer decides."""
+    running = [attempt for attempt in attempts if not attempt.dropped]
+    unbeaten = [attempt for attempt in running if not any(_beats(other, attempt) for other in running)]
+    return sorted(unbeaten, key=_rank)[:MOST_FINALISTS]
+
+
+def _beats(one: Attempt, other: Attempt) -> bool:
+    met_the_same_tests = one.scores.keys() >= other.scores.keys()
+    is_trusted = one.grade != "unchecked" and (one.grade in VERIFIED or other.grade not in VERIFIED)
+    return met_the_same_tests and is_trusted and _failures(one) < _failures(other)
+
+
+def _failures(attempt: Attempt) -> set[str]:
+    """Two authors may give different tests one name."""
+    new = {f"{author} {test}" for author, score in attempt.scores.items() for test in score.failed}
+    return new | set(attempt.overruled)
+
+
+def _rank(attempt: Attempt) -> tuple[int, int, int, int]:
+    suites_failed = sum(bool(score.failed) for score in attempt.scores.values())
+    grade = _GRADES.index(attempt.grade or "unchecked")
+    return suites_failed, grade, len(_failures(attempt)), attempt.insertions + attempt.deletions
 
 
 class Judging:
