@@ -56,6 +56,21 @@ async def test_the_window_is_the_one_that_the_model_is_loaded_with(gateway, page
         assert await gateway.limits(model) == window
 
 
+@pytest.mark.parametrize(
+    ("pages", "is_free"),
+    [
+        ({"/v1/models": {"data": [{"id": "qwen", "owned_by": "llamacpp"}]}}, True),
+        ({"/api/ps": {"models": []}}, True),
+        ({"/v1/models": {"data": [{"id": "qwen", "owned_by": "openai", "context_length": 4096}]}}, False),
+    ],
+)
+async def test_only_a_server_of_a_known_kind_stays_free(gateway, pages, is_free):
+    async with serving(pages) as server:
+        model = Model(provider="mine", id="qwen", api="openai-completions", base_url=str(server.make_url("/v1")))
+        await gateway.identify_server(model)
+    assert (await gateway.prices.price(model, 0) is None) == is_free
+
+
 async def test_servers_whose_models_no_file_lists_are_asked_for_them(project, monkeypatch):
     async with serving(SERVERS["Ollama"]) as server:
         address = str(server.make_url("/v1"))

@@ -75,13 +75,14 @@ async def test_a_limit_raised_in_the_settings_withdraws_the_question_at_a_reload
         await ear.root_settles()
 
 
-@pytest.mark.parametrize(("cap", "warnings"), [(5, 1), (None, 0)])
-async def test_a_chosen_cap_says_once_that_it_cannot_bind_an_unpriced_model(project, model, cap, warnings):
+@pytest.mark.parametrize(("cap", "tokens", "calls"), [(1, 10_000, 3), (None, 2_500_000, 3), (None, 10_000, 5)])
+async def test_the_cap_binds_a_local_server_of_no_known_kind(project, model, monkeypatch, cap, tokens, calls):
+    monkeypatch.setattr("tests.support.model.TOKENS_OUT", tokens)
+    project.models([{"id": "main", "contextWindow": 10**8}])
     async with project.engine(max_cost=cap) as engine:
-        ear = Ear(engine)
-        await engine.handle(Prompt(model.part("root", [call("ls"), say("ok")])))
+        await engine.handle(Prompt(model.part("root", [*[call("ls")] * 4, say("ok")])))
         await engine.until_quiet()
-    assert sum(isinstance(event, Notice) and "counts as free" in event.text for event in ear.heard) == warnings
+    assert (len(model.turns), project.view().session.paused) == (calls, "cost" if calls < 5 else None)
 
 
 @pytest.mark.parametrize("length", [50, 50_000])

@@ -13,6 +13,7 @@ from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.messages import Level
 
 HARD_MAX_DEPTH = 4
+DEFAULT_CAP = 50  # dollars
 
 Texts = tuple[str, ...]
 Context = str | bool | None  # text, `@path`, or false for none
@@ -75,7 +76,7 @@ class LegionSettings(Section, frozen=True):
     mail_rate_per_5_min: Annotated[Count, About("Mail that one agent may send")] = 10
     orphan_stale_ms: Annotated[Count, About("Silence after which an agent is shown as quiet")] = 90_000
     usage_poll_ms: Annotated[Count | None, About("Accepted, and not needed")] = None
-    max_cost_usd: Annotated[Amount, About("The tree pauses at this cost; 0 is no cap")] = 50
+    max_cost_usd: Annotated[Amount, About("The tree pauses at this cost; 0 is no cap")] = DEFAULT_CAP
     max_unpriced_tokens: Annotated[Count, About("The same, for models with no known price")] = 100_000_000
     max_reworks: Annotated[Count, About("Moves back that a squad may make")] = 3
     min_free_mem_mb: Annotated[Count, About("Memory needed to start a process, or a second command")] = 1024

@@ -1,5 +1,6 @@
 """Asks a server of the user's own which models it has, and what context each is really loaded with."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote
 
@@ -18,6 +19,8 @@ NO_TOOLS = (
 )
 
 SECONDS = 2  # for each request
+# As servers that run a model themselves name its owner. The last is LM Studio.
+_OWNERS = ("llamacpp", "llama-swap", "vllm", "sglang", "koboldcpp", "tabbyAPI", "organization_owner")
 
 
 class _Settings(Struct):
@@ -38,6 +41,7 @@ class Served(Struct):
 class _Entry(Struct):
     id: str = ""
     name: str = ""  # Ollama
+    owned_by: str | None = None
     max_model_len: int | None = None  # vLLM
     loaded_context_length: int | None = None  # LM Studio
     context_length: int | None = None  # Ollama
@@ -64,6 +68,12 @@ class Discovery:
     async def models_of(self, server: Model) -> list[str]:
         entries = (await self._ask(server, f"{server.base_url}/models")).data or ()
         return [entry.id for entry in entries if entry.id.isprintable() and "embed" not in entry.id.lower()]
+
+    async def runs_models(self, model: Model) -> bool:
+        """Whether its server is of a kind that is known to run them itself, and so is no proxy."""
+        root = model.base_url.removesuffix("/v1")
+        listed, ollama = await asyncio.gather(self._ask(model, f"{root}/v1/models"), self._ask(model, f"{root}/api/ps"))
+        return ollama.models is not None or any(entry.owned_by in _OWNERS for entry in listed.data or ())
 
     async def served(self, model: Model) -> Served:
         """The window is not the one it was trained for, which may be far more. Some servers know it once it runs."""

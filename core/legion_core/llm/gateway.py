@@ -49,6 +49,7 @@ class Gateway:
         self._lessons = Lessons()
         self._accounts: dict[str | None, Account] = {}
         self._answered: set[str] = set()  # base URLs, and models' names
+        self._identified: dict[str, asyncio.Task[None]] = {}
         self._windows: dict[tuple[str, bool], asyncio.Task[int | None]] = {}  # as a server of the user's gave them
         self._holds: dict[_Holder, tuple[float, str]] = {}  # until when, and why
 
@@ -135,6 +136,18 @@ class Gateway:
         for server, ids in zip(servers, listings, strict=True):
             catalog.add_served(server.provider, ids)
 
+    async def identify_server(self, model: Model) -> None:
+        """From here on a model is free only if its server is of a known kind, since a proxy can hide all else."""
+
+        async def identify() -> None:
+            seems_free = model.price is None and await self.prices.price(model, 0) is None and not model.account
+            if seems_free and not await self.discovery.runs_models(model):
+                self.prices.hosting.distrust(model)
+
+        if model.name not in self._identified:
+            self._identified[model.name] = asyncio.create_task(identify())
+        await asyncio.shield(self._identified[model.name])  # other agents wait for the same answer
+
     async def _served_window(self, model: Model) -> int | None:
         """Asked again after the model's first answer, since some servers load it only then."""
         asking = (model.name, model.name in self._answered)
@@ -153,7 +166,7 @@ class Gateway:
         return served.window
 
     async def aclose(self) -> None:
-        for asking in self._windows.values():
+        for asking in (*self._windows.values(), *self._identified.values()):
             asking.cancel()
         for account in self._accounts.values():
             await account.close()

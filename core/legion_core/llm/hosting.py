@@ -30,11 +30,11 @@ _SERVICE_NAMES = (
 
 
 class Hosting:
-    """No server is asked what it is: its address, its model's name and its answers show that."""
+    """A server's address, its model's name and its answers may each show that it is paid for."""
 
     def __init__(self) -> None:
         self._public: dict[str, bool] = {}  # by base URL, since finding out may take a DNS query
-        self._resold: set[str] = set()  # the models whose answers came from a provider, through a local proxy
+        self._resold: set[str] = set()  # the models whose answers may come from a provider, through a local proxy
 
     async def is_hosted(self, model: Model) -> bool:
         """As far as that is known before a request. A private address proves nothing by itself: it may be a proxy's."""
@@ -46,6 +46,9 @@ class Hosting:
 
     async def is_paid(self, model: Model) -> bool:
         return model.name in self._resold or await self.is_hosted(model)
+
+    def distrust(self, model: Model) -> None:
+        self._resold.add(model.name)
 
     def hear_headers(self, model: Model, headers: Iterable[str]) -> None:
         if any(name.lower().startswith(_SELLERS_HEADERS) for name in headers):

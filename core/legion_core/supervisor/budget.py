@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 
+from legion_core.config.settings import DEFAULT_CAP
 from legion_core.protocol.describe import dollars, in_tree_order
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import Usage
@@ -13,6 +14,9 @@ from legion_core.supervisor.tree import ANY
 
 WARN_AT = 0.8
 WIND_DOWN_SECONDS = 20
+# Tokens that pass as free before a private server is asked what it is.
+ON_TRUST = 10_000  # less than one reply can have
+ON_TRUST_BY_DEFAULT = 5_000_000  # half of the default cap, at $5 a million
 
 
 class Budget:
@@ -37,6 +41,11 @@ class Budget:
         if self.reached:
             return 0
         return self._session.max_cost - self.cost if self._session.max_cost else float("inf")
+
+    @property
+    def _is_chosen(self) -> bool:
+        cap = self._session.max_cost
+        return bool(cap) and (self._session.cap_chosen or cap != DEFAULT_CAP)
 
     @property
     def _max_unpriced(self) -> int:
@@ -75,9 +84,8 @@ class Budget:
             node.cost = (node.cost or 0) + usage.cost.total
             self.cost += usage.cost.total
         else:
-            if usage.total_tokens and not self.unpriced and self._session.cap_chosen and self._session.max_cost:
-                text = f"{node.model} counts as free, so the cap does not bind it. If it is not, give it a `cost`."
-                self._services.warn(text)
+            if usage.total_tokens and not self.unpriced and self._is_chosen and node.spawn_mode == "acp":
+                self._services.warn(f"{node.id} reports no cost, so only maxUnpricedTokens binds it.")
             node.unpriced += usage.total_tokens
             self.unpriced += usage.total_tokens
         self._services.ledger.save(node)
@@ -88,6 +96,9 @@ class Budget:
 
     async def permit(self, node: Node) -> None:
         """Before every model call. At the cap this returns only if the cap is raised before the tree has paused."""
+        on_trust = ON_TRUST if self._is_chosen else ON_TRUST_BY_DEFAULT
+        if self._session.max_cost and self.unpriced >= on_trust and node.model and node.spawn_mode != "acp":
+            await self._services.gateway.identify_server(self._services.config.models.find(node.model))
         if not self.reached:
             return
         if self._services.asleep:
