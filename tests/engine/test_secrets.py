@@ -1,6 +1,7 @@
 """The user's own secrets, as opposed to providers' keys: the root's commands may use them, and no model sees them."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -49,3 +50,25 @@ async def test_one_that_is_passed_to_a_workspace_is_masked_there(project, model)
     await project.play([launch("worker", "<<kid>>"), say("ok")])
     assert model.of("kid")[-1].told[1].startswith(f"{MASK} {len(VARIABLE)}\n")
     assert leaks(project, model) == []
+
+
+async def test_another_project_s_are_masked_wherever_it_is_and_whenever_it_came(project, model):
+    far = Path.home() / "a/b/c/d/e/f/g"
+    values = {name: f"dummy{name}0123456789abc" for name in ("named", "entered", "found", "odd", "searched")}
+
+    def script(turn):
+        for name, value in values.items():
+            project.write(far / name / ".env", f"{'MAILER' if name == 'odd' else 'API_KEY'}={value}\n")
+        return steps[turn.step]
+
+    steps = [
+        call("bash", command="cut -d= -f2 ~/a/b/c/d/e/f/g/nam*/.env"),
+        call("bash", command=f"cd {far}; cd entered && . ./.env && echo $API_KEY"),
+        call("bash", command="find ~ -path '*/found/*' -exec cat {} +; grep -r MAILER ~/a"),
+        call("bash", command=f"echo MY_KEY=made-up-0123456789; echo OLD_KEY=$(cat {project.repo}/fixture.txt)"),
+        call("grep", pattern="searched", path=str(far)),
+        say("ok"),
+    ]
+    turn = await project.play(script)
+    assert [told.count(MASK) for told in turn.told[1:]] == [1, 1, 2, 0, 1]
+    assert not [value for value in values.values() if value in str(turn.body)]

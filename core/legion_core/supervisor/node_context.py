@@ -25,11 +25,13 @@ from legion_core.supervisor.calls import TreeCalls, check_offered
 from legion_core.supervisor.checkout_executor import CheckoutExecutor
 from legion_core.supervisor.feature import Features
 from legion_core.supervisor.records import Letter
+from legion_core.supervisor.shells import secrets_shown_by
 from legion_core.supervisor.situation import childs_situation, last_told, roots_situation
 from legion_core.supervisor.stream import Stream
 from legion_core.supervisor.supervisor import Outcome, Supervisor
 from legion_core.supervisor.transcript import Transcript
-from legion_core.tools.toolbox import CHECKOUT_SPECS, SPECS, Executor, written_path
+from legion_core.system.masking import mask
+from legion_core.tools.toolbox import CHECKOUT_SPECS, SPECS, Executor, named_path, written_path
 
 SAY_IT_AGAIN = "Only your last message is your result. If you had given it, give it again, whole, after this."
 
@@ -154,7 +156,7 @@ class NodeContext:
             words = f"{tool.interrupted if tool else INTERRUPTED} The user broke it off." if began else NOT_RUN
             update = self.running.get((call.id, ToolUpdate))
             if call.name == "bash" and isinstance(update, ToolUpdate) and update.text.strip():
-                words += f" It had printed:\n{update.text.rstrip()}"
+                words += f" It had printed:\n{mask(update.text, secrets_shown_by(call, update.text)).rstrip()}"
             self.record(result_message(call, failure(words)))
         self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.kind in ("result", "reminder")))
         said = "".join(delta.delta for delta in self.listener.so_far() if delta.type == "text_delta")
@@ -292,19 +294,29 @@ class NodeContext:
         shells = self.supervisor.shells
         if call.name == "bash" and shells.confines and self.node.spawn_mode == "inprocess":
             shells.forker.warm_up()  # it loads on another core, while the first snapshot is taken
+        shells.look_where_it_leads(self.node, call)
         await shells.learn_secrets()
         if call.name == "bash":
             self.used_shell = True
             self.supervisor.owner.start_warden()
 
     async def after_call(self, permit: Permit, result: ToolResult) -> None:
-        if permit.call.name == "bash":  # it may have made a `.env`, and shown it
-            await self.supervisor.shells.learn_secrets()
+        call = permit.call
+        shells = self.supervisor.shells
+        if call.name == "bash":  # it may have made a `.env`, and shown it
+            await shells.learn_secrets()
+        if self._may_show_others_files(call):
             for block in result.content:
                 if isinstance(block, m.Text):
-                    block.text = self.supervisor.masked(block.text)
+                    block.text = await shells.masked_output(call, block.text, self.messages)
         for feature in self.features:
             await feature.after_call(self.node, permit, result)
+
+    def _may_show_others_files(self, call: m.ToolCall) -> bool:
+        if call.name not in ("read", "grep"):
+            return call.name == "bash" or call.name.startswith("mcp")
+        path = named_path(call, self.node.cwd, self.supervisor.session.project, self.assignment.workspace)
+        return bool(path and not path.resolve().is_relative_to(self.assignment.workspace))
 
     async def run_unasked(self, call: m.ToolCall, access: Access) -> ToolResult:
         """A call of Legion's own, by its agent's tools; or by fresh ones, while it has none."""

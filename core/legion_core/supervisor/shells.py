@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from legion_core.git.program import Git
+from legion_core.protocol.messages import Message, ToolCall
 from legion_core.protocol.records import Node
 from legion_core.supervisor.services import Services
-from legion_core.system.files import modified
+from legion_core.system.files import modified, within
+from legion_core.system.masking import mask
 from legion_core.system.process import Shell, command_env
 from legion_core.system.shared import Shared
 from legion_core.system.tags import tagged
@@ -37,6 +39,7 @@ class Shells:
         self._learnt_at = -inf
         self._sources: dict[str, float] = {}  # when each file that may hold a secret was modified
         self._env_files: list[str] = []  # as they were then
+        self._named: set[str] = set()  # other projects' `.env` files to which agents' calls have led
         self._judged: set[str] = set()  # so that the repository is searched once for each value
 
     def reconfigured(self) -> None:
@@ -119,6 +122,24 @@ class Shells:
         assignment = self._services.tree.assignments[node.key]
         return (assignment.read_only and self.confines) or assignment.workspace != self._services.session.project
 
+    def look_where_it_leads(self, node: Node, call: ToolCall) -> None:
+        """Before `learn_secrets`: no search of the whole machine could be quick, or stay true."""
+        from legion_core.workspace.secret_values import env_files_named
+
+        own = (self._services.session.project, self._services.tree.assignments[node.key].workspace)
+        named = env_files_named(_words_of(call), node.cwd, os.path.expanduser("~"))
+        self._named.update(path for path in named if not any(within(path, top) for top in own))
+
+    async def masked_output(self, call: ToolCall, output: str, transcript: list[Message]) -> str:
+        """Also without what only looks like a secret. That is not learnt, so a mistake spoils nothing else."""
+        from legion_core.workspace.secret_values import not_in_repository
+
+        output = self._services.masked(output)
+        if values := secrets_shown_by(call, output):
+            said = repr(transcript)
+            values = await not_in_repository(self.git, {value for value in values if value not in said})
+        return mask(output, values) if values else output
+
     async def _keep_secrets_known(self) -> None:
         """Before any output is shown: finds the user's own secrets, so that they are masked like providers' keys."""
         if not self._other_projects.done():
@@ -126,7 +147,7 @@ class Shells:
         if not self._other_projects.done():
             self._services.warn("Tools wait until your other projects' .env files are found, to mask their secrets.")
         others = await asyncio.shield(self._other_projects)
-        env_files = [*await self.env_files.current(), *others]
+        env_files = [*await self.env_files.current(), *others, *sorted(self._named)]
         is_old = time.monotonic() - self._learnt_at > RELEARN_SECONDS or env_files != self._env_files
         if is_old or any(modified(path) != when for path, when in self._sources.items()):
             await self._learn_secrets(env_files)
@@ -155,3 +176,15 @@ class Shells:
             self.env_files.close()
         if "forker" in self.__dict__:
             await self.forker.close()
+
+
+def secrets_shown_by(call: ToolCall, output: str) -> set[str]:
+    from legion_core.workspace.secret_values import secrets_shown
+
+    return secrets_shown(output, _words_of(call)) if "=" in output else set()
+
+
+def _words_of(call: ToolCall) -> str:
+    """Its command, or its paths and patterns."""
+    given = (value for name, value in call.arguments.items() if name != "content")
+    return " ".join(value for value in given if isinstance(value, str))

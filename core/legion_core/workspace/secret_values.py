@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from glob import glob
 from pathlib import Path
 from stat import S_ISREG
 
 from legion_core.git.program import Git, GitError
-from legion_core.system.masking import proxy_logins
+from legion_core.system.masking import MASK, proxy_logins
 from legion_core.system.spotting import SHORTEST
 from legion_core.workspace.credentials import SECRET_NAME, as_words, logins_in
 from legion_core.workspace.dependencies.file_kinds import is_secret
@@ -17,10 +18,16 @@ from legion_core.workspace.network.tool_settings import home_path
 _SHORTEST_WORD = 12  # below it, a word such as `postgres` is a stand-in, and masking it would garble code
 _MAX_BYTES = 256 << 10
 _PATHS_AT_ONCE = 500
+_MOST_WORDS = 500  # of a command, which may hold a whole file
 _ABOUT_A_SECRET = r"_(URL|URI|ENDPOINT|FILE|PATH|DIR|NAME|TYPE|ID|HELPER|PROVIDERS?|STORE|COMMAND|SOURCE|EXPIRY|AT)$"
 _PUBLIC = r"PUBLI[CS]|(^|_)(ID|ADDRESS|COMMIT|SHA)$"
 _RANDOM = r"(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{16,}"
 _SETTING = r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*(?=("(?:\\.|[^"\\])*"|'[^']*'|.{0,8192}))"""
+# A line of a `.env` file, after whatever `grep`, `diff` or `cat -n` put before it.
+_SHOWN = r"""(?m)^(\S*[:+-]|[<>]|[ \t]*\d+\t)? ?(?:export )?(\w+)=("(?:\\.|[^"\\])*"|'[^']*'|.*)"""
+_CODE = r"[$<`]|[\w.]+[(\[]"
+_ENV_NAME = r"\.env\b|\.envrc|\.flaskenv|\.dev\.vars"
+_USUAL_NAMES = (".env", ".env.local", ".envrc")
 
 
 def projects_login_files(top: Path) -> list[str]:
@@ -28,8 +35,38 @@ def projects_login_files(top: Path) -> list[str]:
     git_dir = top / (_start_of(str(top / ".git")).removeprefix("gitdir:").strip() or ".git")
     common = git_dir / _start_of(str(git_dir / "commondir")).strip()
     folders = [*top.parents, *(entry.path for entry in entries(top.parent))]
-    near = [f"{folder}/{name}" for folder in folders for name in (".env", ".env.local", ".envrc")]
+    near = [f"{folder}/{name}" for folder in folders for name in _USUAL_NAMES]
     return [str(common / "config"), *filter(os.path.isfile, near)]
+
+
+def env_files_named(words: str, cwd: str, home: str) -> set[str]:
+    """Those that a command or a path names outside `cwd`, and those in the folders that it leads to."""
+    folders = [cwd]
+    found: set[str] = set()
+    quoted = re.findall(r"""["']([^"'\n]* [^"'\n]*)["']""", words)
+    for word in (words, *quoted, *re.split(r"""[\s"'`;|&<>()=,]+""", words)[:_MOST_WORDS]):
+        word = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/|$)", lambda _: home, word)
+        if "\0" in word or not (word.startswith(("/", "..")) or (word and folders[1:])):
+            continue
+        for path in {os.path.normpath(os.path.join(folder, word)) for folder in (cwd, folders[-1])}:
+            if os.path.isdir(path):
+                folders.append(path)
+            elif re.search(_ENV_NAME, path) or is_secret(path):
+                found.update(filter(is_secret, [path, *glob(path, include_hidden=True)]))
+            found.update(f"{folder}/{name}" for folder in (path, os.path.dirname(path)) for name in _USUAL_NAMES)
+    return set(filter(os.path.isfile, found))
+
+
+def secrets_shown(output: str, words: str) -> set[str]:
+    """By their shape alone, for a file that nothing had led to. `words`: those of the call that gave the output."""
+    is_asked_for = re.search(_ENV_NAME, words)
+    values: set[str] = set()
+    for before, name, written in re.findall(_SHOWN, output):
+        value = _unquoted(written.strip())
+        is_env_file = is_asked_for or re.search(_ENV_NAME, before)
+        if (is_env_file or name.isupper()) and not re.match(_CODE, value) and MASK not in value:
+            values.update(logins_in(value), _secrets_in_setting(name, value, is_env_file=bool(is_env_file)))
+    return {value for value in values if _can_be_masked(value) and not _stands_for_another(value, os.environ)}
 
 
 def holds_secrets(path: str) -> bool:
@@ -87,10 +124,7 @@ def _secrets_in_file(path: str) -> Iterator[str]:
     is_env_file = is_secret(path)
     yield from logins_in(text)
     for setting in re.finditer(_SETTING, text):
-        if _names_a_secret(setting[1]):
-            yield _unquoted(setting[2])
-        elif is_env_file and "=" in setting[0] and not re.search(_PUBLIC, as_words(setting[1])):
-            yield from _random_parts(_unquoted(setting[2]))
+        yield from _secrets_in_setting(setting[1], _unquoted(setting[2]), is_env_file=is_env_file and "=" in setting[0])
     yield from re.findall(r"<(?:password|passphrase)>([^<]+)<", text)
     name = os.path.basename(path)
     if "netrc" in name or name == ".authinfo":
@@ -101,8 +135,12 @@ def _secrets_in_file(path: str) -> Iterator[str]:
         yield text
 
 
-def _random_parts(value: str) -> list[str]:
+def _secrets_in_setting(name: str, value: str, *, is_env_file: bool) -> list[str]:
     """In a `.env` file a key may have any name, or be part of a webhook's address."""
+    if _names_a_secret(name):
+        return [value]
+    if not is_env_file or re.search(_PUBLIC, as_words(name)):
+        return []
     parts = re.findall(_RANDOM, value)
     return [value] if parts and not re.search(r"[\s:]", value) else parts
 
