@@ -90,7 +90,7 @@ class Entry(Struct, eq=False):
 
     async def _start(self, view: View, access: Access, on_death: Callable[[str], None]) -> ForkedExecutor:
         scope = view.scope(self._tag, self._cwd, install=self._install, access=access)
-        return await self._forker.start(scope, on_death)
+        return await self._forker.start(scope, on_death, waiting=view.waiting_process())
 
     def has_left_nothing(self) -> bool:
         """Between commands. If a process of its own has died, what that was running may not count as left yet."""

@@ -82,17 +82,11 @@ def _be_child(purpose: bytes, channel: socket.socket, pipes: list[int]) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         first = _first_frame(channel)
         if first and purpose == MAKE_MOUNTS:
-            made, listeners = mounts.make(packing.unpack(first, mounts.Plan))
-            socket.send_fds(channel, [packing.pack(made)], [listener.fileno() for listener in listeners])
-            for listener in listeners:
-                listener.close()
-            mounts.make_sockets(channel)
+            _make_mounts(packing.unpack(first, mounts.Plan), channel)
         elif first and purpose == BEAR_WITNESS:
             _be_witness(packing.unpack(first, WitnessedSandbox), channel)
         elif first:
-            scope = packing.unpack(first, Scope)
-            pid = enter(scope)  # before there is an event loop, which a fork would not survive
-            asyncio.run(_serve(channel, scope, pid, pipes))
+            _serve_tools(packing.unpack(first, Scope), channel, pipes)
     except Exception:
         traceback.print_exc()
     finally:
@@ -103,6 +97,30 @@ def _first_frame(channel: socket.socket) -> bytes:
     channel.set_inheritable(False)
     channel.setblocking(True)
     return channel.recv(int.from_bytes(channel.recv(4, socket.MSG_WAITALL)), socket.MSG_WAITALL)
+
+
+def _make_mounts(plan: mounts.Plan, channel: socket.socket) -> None:
+    """It then stays to be the sandbox's first tools process, which saves a fork."""
+    joined = ExitStack()
+    made, listeners = mounts.make(plan, joined)
+    socket.send_fds(channel, [packing.pack(made)], [listener.fileno() for listener in listeners])
+    for listener in listeners:
+        listener.close()
+    if made.error:
+        return
+    if plan.amending:
+        joined.close()
+        mounts.make_sockets(channel)
+    elif descriptors := socket.recv_fds(channel, 1, 3)[1]:
+        channel.close()
+        channel = socket.socket(fileno=descriptors[0])
+        if first := _first_frame(channel):
+            _serve_tools(packing.unpack(first, Scope), channel, descriptors[1:], joined)
+
+
+def _serve_tools(scope: Scope, channel: socket.socket, pipes: list[int], joined: ExitStack | None = None) -> None:
+    pid = enter(scope, joined)  # before there is an event loop, which a fork would not survive
+    asyncio.run(_serve(channel, scope, pid, pipes))
 
 
 def _be_witness(sandbox: WitnessedSandbox, requests: socket.socket) -> None:

@@ -5,7 +5,7 @@ import signal
 import socket
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 from legion_core.backends import orders
 from legion_core.backends.channel import Caller, Lost
@@ -124,9 +124,18 @@ class Forker:
         self._watched: Counter[WitnessedSandbox] = Counter()  # how many children each has, or is about to have
         self._starting = asyncio.Semaphore(16)  # sockets in flight are limited, and sending one must never block
 
-    async def start(self, scope: Scope, on_death: Callable[[str], None], pipes: tuple[int, ...] = ()) -> ForkedExecutor:
-        """`on_death` is told at once, and why, if the child ends without having been closed. `pipes`: for `host`."""
-        with ExitStack() as stack:
+    async def start(
+        self,
+        scope: Scope,
+        on_death: Callable[[str], None],
+        pipes: tuple[int, ...] = (),
+        waiting: socket.socket | None = None,
+    ) -> ForkedExecutor:
+        """`on_death` is told at once, and why, if the child ends without having been closed. `pipes`: for `host`.
+
+        A process that is `waiting` in the scope's sandbox saves a fork.
+        """
+        with ExitStack() as stack, waiting or nullcontext():
             sandbox = None
             if scope.witness:
                 sandbox = WitnessedSandbox(scope.namespaces_of, scope.root, scope.witness)
@@ -134,7 +143,7 @@ class Forker:
                 stack.callback(self._release_witness, sandbox)
             try:
                 async with self._starting, asyncio.timeout(START_TIMEOUT):
-                    child, pid = await self._fork(scope, sandbox, pipes)
+                    child, pid = await self._fork(scope, sandbox, pipes, waiting)
             except OSError as error:
                 if self._warm and isinstance(error, ConnectionError):
                     with suppress(TimeoutError):
@@ -159,12 +168,16 @@ class Forker:
             with suppress(TimeoutError):
                 await warm.wait(PATIENCE)
 
-    async def _fork(self, scope: Scope, sandbox: WitnessedSandbox | None, pipes: tuple[int, ...]) -> tuple[Caller, int]:
+    async def _fork(
+        self, scope: Scope, sandbox: WitnessedSandbox | None, pipes: tuple[int, ...], waiting: socket.socket | None
+    ) -> tuple[Caller, int]:
         ours, theirs = socket.socketpair()
         try:
             with theirs:
                 if sandbox:
                     self._hand_to_witness(sandbox, theirs, pipes)
+                elif waiting:
+                    socket.send_fds(waiting, [orders.SERVE_TOOLS], [theirs.fileno(), *pipes])
                 else:
                     self._hand_over(orders.SERVE_TOOLS, theirs, pipes)
             ours.setblocking(False)

@@ -19,6 +19,7 @@ from legion_core.config.guests import Guest
 from legion_core.llm.codec import Json
 from legion_core.protocol.errors import Refusal
 from legion_core.workspace.scope import Scope
+from legion_core.workspace.view import View
 
 MOST_A_MINUTE = {"bytes": 128 << 20, "messages": 200_000, "requests": 2000, "calls": 2000, "notices": 200}
 MOST_NOISE = 100  # lines in a row that are no messages
@@ -73,10 +74,10 @@ class Program:
         os.set_blocking(self._from_it, False)
         self._listen()
 
-    async def start(self, forker: Forker, scope: Scope, argv: tuple[str, ...], chore: str) -> None:
-        self._inside = await forker.start(scope, lambda why: None, self._theirs)
+    async def start(self, forker: Forker, view: View, scope: Scope, argv: tuple[str, ...]) -> None:
+        self._inside = await forker.start(scope, lambda why: None, self._theirs, view.waiting_process())
         self.pid = self._inside.pid
-        if chore:
+        if chore := view.chore():
             await self._inside.execute(chore, CHORE_SECONDS)
         self._running = asyncio.create_task(self._run(self._inside, argv))
 

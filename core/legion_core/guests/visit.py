@@ -114,7 +114,7 @@ class Visit:
         scope.shell = replace(scope.shell, env=env)
         self.cwd = scope.shell.cwd
         argv = tuple(map(os.path.expanduser, self.guest.command))
-        await self.program.start(supervisor.shells.forker, scope, argv, self.view.chore())
+        await self.program.start(supervisor.shells.forker, self.view, scope, argv)
 
     async def close(self, *, force: bool = False) -> None:
         try:

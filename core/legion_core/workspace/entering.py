@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,11 +23,14 @@ class Witnessed(NamedTuple):
     link: socket.socket  # to the witness
 
 
-def enter(scope: Scope) -> int:
-    """Returns the pid by which the machine knows the process that goes on, which in namespaces is a new one."""
+def enter(scope: Scope, joined: ExitStack | None = None) -> int:
+    """Returns the pid by which the machine knows the process that goes on, which in namespaces is a new one.
+
+    The process that made their mounts has `joined` them already.
+    """
     pid = os.getpid()
     if scope.namespaces_of:
-        with linux.joining(scope.namespaces_of):
+        with joined or linux.joining(scope.namespaces_of):
             amend_mounts(scope)
         pid = _fork_into_namespace()
     _restrict(scope)

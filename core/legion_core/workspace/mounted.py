@@ -1,6 +1,7 @@
 """The view with bubblewrap: the worktree lies at the project's path, and dependencies and the home are overlays."""
 
 import os
+import socket
 from functools import cached_property
 from pathlib import Path
 
@@ -154,6 +155,9 @@ class MountedView(View):
         scope.namespaces_of = self._namespaces.pid
         scope.removable = () if scope.read_only else tuple(self._mounted)
         return scope
+
+    def waiting_process(self) -> socket.socket | None:
+        return self._namespaces.take_mounter()
 
     def walls(self) -> Walls:
         gated = self.gate is not None

@@ -1,4 +1,4 @@
-"""Enforces rules with mounts. This runs in a short-lived process that has joined bubblewrap's namespaces.
+"""Enforces rules with mounts. This runs in a process that has joined bubblewrap's namespaces.
 
 Bubblewrap's own overlays would need version 0.11, and it would give up on the first that failed.
 """
@@ -7,7 +7,7 @@ import os
 import shutil
 import socket
 import stat
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import count
 from tempfile import NamedTemporaryFile
 
@@ -38,13 +38,14 @@ class Made(Struct):
     not_copied: list[str] = field(default_factory=list)  # the paths at which no overlay could be mounted
 
 
-def make(plan: Plan) -> tuple[Made, list[socket.socket]]:
+def make(plan: Plan, joined: ExitStack) -> tuple[Made, list[socket.socket]]:
+    """This process may go on mounting there until `joined` closes."""
     try:
-        with linux.joining(plan.pid):
-            if plan.amending:
-                amend(plan.rules)
-                return Made(), []
-            return Made(not_copied=_Mounter().mount_all(plan.rules)), _listeners(plan.ports)
+        joined.enter_context(linux.joining(plan.pid))
+        if plan.amending:
+            amend(plan.rules)
+            return Made(), []
+        return Made(not_copied=_Mounter().mount_all(plan.rules)), _listeners(plan.ports)
     except OSError as error:
         return Made(error=str(error).replace(WRITABLE, "").replace(READABLE, "")), []
 

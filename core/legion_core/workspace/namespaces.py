@@ -39,6 +39,7 @@ class Namespaces:
     def __init__(self, argv: list[str], env: dict[str, str]) -> None:
         self.pid = 0  # of process 1, as the machine knows it
         self._said = b""
+        self._mounter: socket.socket | None = None
         self._socket_maker: socket.socket | None = None
         self._making_socket = asyncio.Lock()
         self._ready = asyncio.Event()
@@ -76,9 +77,15 @@ class Namespaces:
 
     async def mount(self, fork: Fork, rules: Rules, ports: list[int]) -> tuple[list[str], list[socket.socket]]:
         """Returns the "copy" paths that could not be made so, and a listening socket for each port."""
-        with fork() as link:
-            made, listeners = await _carry_out(link, Plan(self.pid, rules, ports))
+        self._mounter = fork()
+        made, listeners = await _carry_out(self._mounter, Plan(self.pid, rules, ports))
         return made.not_copied, listeners
+
+    def take_mounter(self) -> socket.socket | None:
+        """The socket to the process that made the mounts, which waits to be given a scope. It is given out once."""
+        mounter = self._mounter
+        self._mounter = None
+        return mounter
 
     async def amend(self, fork: Fork, rules: Rules) -> None:
         with fork() as link:
@@ -119,6 +126,8 @@ class Namespaces:
 
     async def close(self) -> None:
         self.rest()
+        if mounter := self.take_mounter():
+            mounter.close()
         os.close(self._input)
         os.close(self._info)
         with suppress(TimeoutError):

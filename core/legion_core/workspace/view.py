@@ -239,6 +239,10 @@ class View(ABC):
             niceness=CHECKS_NICENESS if self.purpose.checks else AGENTS_NICENESS,
         )
 
+    def waiting_process(self) -> socket.socket | None:
+        """The socket to one that is inside already, and needs only a scope. The caller closes it."""
+        return None
+
     def _rules_for(self, access: Access) -> Rules:
         """What is different for a call with that access."""
         if access != "read_only":
