@@ -12,7 +12,7 @@ from legion_core.git.worktree import delete
 from legion_core.protocol.errors import Refusal
 from legion_core.system.process import run_program
 
-GATHER_SECONDS = 0.5  # folders come in bursts, and one process deletes them all
+GATHER_SECONDS = 3  # folders come in bursts, and one process deletes them all
 PATIENCE = 0.01  # seconds that an engine's exit waits
 _FINISH = 'rm -rf -- "$@" || { chmod -R u+rwx -- "$@"; rm -rf -- "$@"; }'
 
