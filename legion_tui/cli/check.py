@@ -67,10 +67,8 @@ def models(arguments: Namespace) -> None:
         chosen = bool(default and default[0].name == model.name)
         window = model.context_window
         price = model.price
-        listed.append(
-            {"name": model.name, "provider": model.provider, "id": model.id, "api": model.api, "default": chosen}
-            | {"contextWindow": window, "cost": price}
-        )
+        names = {"name": model.name, "provider": model.provider, "id": model.id, "api": model.api}
+        listed.append(names | {"default": chosen, "contextWindow": window, "cost": price})
         context = f"{window // 1000}k context" if window else ""
         cost = f"${price.input:g} in, ${price.output:g} out" if price else ""
         rows.append((model.name + " (default)" * chosen, model.api, context, cost))

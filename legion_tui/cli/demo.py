@@ -56,18 +56,17 @@ def _headless(project: Path) -> int:
 
 def _account(view: View, event: Event) -> str | None:
     """A line for each turn in the story."""
-    nodes = view.nodes
     if isinstance(event, Notice):
         return event.text
     if not isinstance(event, Logged | MessageEnd):
         return None
-    node = nodes[event.node]
+    node = view.nodes[event.node]
     text = None
     match event:
         case Logged(kind="launch") if node.role in ("centurion", "worker"):
             text = f"starts, as a {node.role}"
         case Logged(kind="mail", other=int(reader)):
-            text = f"mails {nodes[reader].name}: {event.text}"
+            text = f"mails {view.nodes[reader].name}: {event.text}"
         case Logged(kind="end") if node.role == "reviewer":
             text = f"{'approves' if node.ok else 'asks for rework'}: {node.reason}"
         case Logged(kind="phase") if event.text == "done":

@@ -57,9 +57,8 @@ class Menu(Clickable, OptionList, can_focus=False):
         if not (bar := thumb(self.option_count, self.scroll_offset.y, self.size.height)):
             return row
         palette = self.screen.palette
-        return Strip(
-            [*row.crop(0, self.size.width - 2), Segment(" ┃" if y in bar else "  ", palette.base + palette.faint)]
-        )
+        edge = Segment(" ┃" if y in bar else "  ", palette.base + palette.faint)
+        return Strip([*row.crop(0, self.size.width - 2), edge])
 
     @on(events.MouseScrollUp)
     @on(events.MouseScrollDown)

@@ -16,10 +16,8 @@ class Quitting(Choices):
     def __init__(self, agents: int, kept: bool, pause: Action, detach: Action) -> None:
         if kept:
             text = f"{plural(agents, 'agent')} {'is' if agents == 1 else 'are'} at work. Nothing is lost either way."
-            items = [
-                Item("Pause and quit", "legion -c goes on from here"),
-                Item("Detach", "the work goes on without you"),
-            ]
+            paused = Item("Pause and quit", "legion -c goes on from here")
+            items = [paused, Item("Detach", "the work goes on without you")]
         else:
             text = f"That stops {plural(agents, 'agent')}. This session is not kept, so it can't be resumed."
             items = [Item("Quit")]

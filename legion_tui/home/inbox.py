@@ -91,10 +91,8 @@ class Details(Sheet[Thing]):
     def write(self, thing: Thing, width: int) -> list[Line]:
         palette = self.palette
         summary, one = thing
-        session = [
-            Segment(f"{one_line(PurePath(summary.project).name)} · {summary.id}  ", palette.faint),
-            Segment(one_line(summary.title), palette.muted),
-        ]
+        place = Segment(f"{one_line(PurePath(summary.project).name)} · {summary.id}  ", palette.faint)
+        session = [place, Segment(one_line(summary.title), palette.muted)]
         rows = paragraph(one.title, palette.text + palette.bold, width)[:1]
         rows += [*paragraph(one.detail, palette.text, width), [], []][:3]
         return [*rows, spread(session, [Segment(f"  {money(summary.cost)}", palette.text)], width)]

@@ -93,10 +93,8 @@ def draw_labels(view: View, palette: Palette, lanes: list[Node], now: float, roo
     for node in lanes:
         until = now if node.live else node.ended or now
         quiet = until - view.last_active(node)
-        task, life, silence = (
-            fit(duration(seconds), digits, right=True)
-            for seconds in (until - (node.started or until), until - node.created, quiet)
-        )
+        spans = (until - (node.started or until), until - node.created, quiet)
+        task, life, silence = (fit(duration(seconds), digits, right=True) for seconds in spans)
         name = Segment(f" {fit(node.name, names)}  ", palette.role(node.role) + palette.bold)
         clocks = Segment(f"{fit(node.role, roles)} · {task} / {life} · ", palette.faint)
         ink = palette.warning if quiet >= _QUIET and node.status == "running" else palette.faint

@@ -47,7 +47,6 @@ class TasksTab(HubPage):
     def fit_panes(self) -> None:
         width, height = self.app.size
         board = self.board
-        sheet = self.sheet
         graph = self.graph
         room = height - 3 - 2 * (height >= AIRY)
         board.take_in()
@@ -55,7 +54,7 @@ class TasksTab(HubPage):
             self.pane = board
         together = self.pane is board and bool(self.view.tasks)
         beside = width >= 76
-        for pane in (board, sheet, graph):
+        for pane in (board, self.sheet, graph):
             pane.active = pane is self.pane
             pane.display = pane.active or together
         linked = together and room >= 19 and any(task.deps for task in self.view.tasks.values())
@@ -64,8 +63,8 @@ class TasksTab(HubPage):
         self._upper.styles.layout = "horizontal" if beside else "vertical"
         rows = room * 2 // 5 + 1  # one size for a large board, whose graph changes with the cursor
         graph.styles.height = max(5, min(rows, 4 * graph.net.height + 3) if graph.whole else rows) if linked else "1fr"
-        sheet.styles.width = max(34, width * 2 // 5) if together and beside else "1fr"
-        sheet.styles.height = max(5, room // 3) if together and not beside else "1fr"
+        self.sheet.styles.width = max(34, width * 2 // 5) if together and beside else "1fr"
+        self.sheet.styles.height = max(5, room // 3) if together and not beside else "1fr"
 
     def _moved(self) -> None:
         self.sheet.top = 0

@@ -47,11 +47,8 @@ class Finder:
             found += loose
             end = loose[-1] + 1 if len(found) == most else len(texts)
             kept = sorted(at for at in found if at < end)
-            self._narrowed = (
-                query,
-                [indexes[at] for at in kept] + indexes[end:],
-                [texts[at] for at in kept] + texts[end:],
-            )
+            left = [indexes[at] for at in kept] + indexes[end:]
+            self._narrowed = query, left, [texts[at] for at in kept] + texts[end:]
         return [indexes[at] for at in found]
 
 

@@ -42,10 +42,8 @@ class ReplayBar(Canvas):
         right = [Segment(f" {whole}  ", palette.faint), *keys, space(1)]
         self._track = range(width_of(left), width - width_of(right))
         done = round(max(0, len(self._track) - 1) * player.progress)
-        track = [
-            Segment("━" * done + "●", palette.accent),
-            Segment("─" * (len(self._track) - done - 1), palette.border),
-        ]
+        ahead = len(self._track) - done - 1
+        track = [Segment("━" * done + "●", palette.accent), Segment("─" * ahead, palette.border)]
         return [styled(left + track + right, palette.surface)]
 
     def on_click(self, event: events.Click) -> None:

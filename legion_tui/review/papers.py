@@ -113,9 +113,8 @@ def facts(palette: Palette, mr: MergeRequest, view: View, review: Review | None,
     if awaits_commit(mr):
         below += paragraph(_NEEDS_UNCOMMITTED, palette.warning, width - 2)
     if mr.detail not in ("", SENT_BACK):
-        below += paragraph(one_line(mr.detail), palette.muted if mr.status in ACCEPTED else palette.error, width - 2)[
-            :2
-        ]
+        ink = palette.muted if mr.status in ACCEPTED else palette.error
+        below += paragraph(one_line(mr.detail), ink, width - 2)[:2]
     return hang([status, Segment(" ")], [cut([Segment(one_line(mr.title), palette.strong)], width - 2), *below])
 
 

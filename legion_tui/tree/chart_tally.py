@@ -62,10 +62,8 @@ class Tally:
         return {role: fine.rescaled(step, columns) for role, fine in self._roles.items()}
 
     def of(self, node: int) -> list[Spent]:
-        return [
-            _earlier(self.replies[place], self._skipped[bisect_right(self._cuts, place) - 1])
-            for place in self._places[node]
-        ]
+        cuts = ((place, bisect_right(self._cuts, place) - 1) for place in self._places[node])
+        return [_earlier(self.replies[place], self._skipped[cut]) for place, cut in cuts]
 
 
 _TALLIES = WeakKeyDictionary[View, Tally]()  # they outlast the screen, so that a long run is added up once

@@ -114,22 +114,21 @@ class Agent:
             self._warming.cancel()
 
     async def _reply(self) -> AssistantMessage:
-        context = self._context
         overflows = 0
         overflow: ModelError | None = None
         while True:
-            await context.ready()
+            await self._context.ready()
             try:
                 if overflow and not await self._compactor.shrink(overflows - 1):
                     raise overflow
                 if overflow or await self._compactor.if_full():
-                    await context.ready()
+                    await self._context.ready()
                 return await self._ask()
             except ModelError as error:
                 if error.kind == "overflow" and error is not overflow and overflows < OVERFLOW_TRIES:
                     overflow = error
                     overflows += 1
-                elif error.kind == "exhausted" and context.fall_back(str(error)):
+                elif error.kind == "exhausted" and self._context.fall_back(str(error)):
                     overflow = None
                 else:
                     raise
@@ -160,14 +159,13 @@ class Agent:
 
     async def _answer(self, calls: list[ToolCall]) -> None:
         """In order. A file or shell call begins once all before it is on disk, so `_carry_on` knows which had."""
-        context = self._context
         for in_tree, group in groupby(calls, self._in_tree):
             if in_tree:
-                await context.call(list(group))
+                await self._context.call(list(group))
                 continue
             for call in group:
                 if call is not calls[0]:
-                    await context.flush()
+                    await self._context.flush()
                 await self._run_tool(call)
 
     def _in_tree(self, call: ToolCall) -> bool:

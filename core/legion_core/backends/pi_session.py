@@ -51,11 +51,10 @@ class PiSession:
 
     async def set_up(self, request: Request) -> bool:
         """Give Pi the model, prompt and tools of this request. True if it had others, in which case its run ends."""
-        model = request.model
         own = self._is_own(request)
         setup = {
-            "provider": model.provider,
-            "model": model.id,
+            "provider": request.model.provider,
+            "model": request.model.id,
             "thinking": request.thinking,
             "system": request.system,
             "tools": request.tools,
@@ -139,9 +138,8 @@ class PiSession:
                     with suppress(msgspec.ValidationError):
                         content = result_from(partial, False).content
                         texts = [block.text for block in content if isinstance(block, m.Text)]
-                        self._context.emit(
-                            ToolUpdate(self._context.key, call.id, self.process.masked("\n".join(texts)))
-                        )
+                        text = self.process.masked("\n".join(texts))
+                        self._context.emit(ToolUpdate(self._context.key, call.id, text))
         if (end := self._ended.pop(call.id, None)) is None:
             return failure(NOT_BEGUN)
         try:

@@ -43,15 +43,14 @@ class Dispatcher:
         self._ranked: tuple[int, list[Task]] = -1, []
 
     async def turn(self) -> None:
-        supervisor = self._supervisor
-        supervisor.block(self._node)
+        self._supervisor.block(self._node)
         if not self._plan.dispatched and not await self._draft():
             return
-        supervisor.gateway.on_throttle.append(self._throttle)
+        self._supervisor.gateway.on_throttle.append(self._throttle)
         try:
             await self._dispatch()
         finally:
-            supervisor.gateway.on_throttle.remove(self._throttle)
+            self._supervisor.gateway.on_throttle.remove(self._throttle)
         await self._deliver()
 
     async def _draft(self) -> bool:

@@ -49,7 +49,6 @@ def checkpoint(
 
     tasks = {entry.id: entry for entry in entries}
     revisions = revising.revisions(seen, entries)
-    swarm = settings.swarm
     drawn = layout({key: task.deps for key, task in tasks.items()}, 24)
     path = schedule.critical_path(tasks)
     graph = [GraphRow(line) for line in drawn.lines]
@@ -66,7 +65,7 @@ def checkpoint(
     facts = [Fact("Revised: ", revising.summary(seen, entries))] if seen else []
     facts += [
         Fact("Critical path: ", f"{steps} ({_time(sum(schedule.minutes(tasks[key]) for key in path))})"),
-        Fact("Estimated wall time: ", _wall_time(tasks, swarm)),
+        Fact("Estimated wall time: ", _wall_time(tasks, settings.swarm)),
     ]
     if guessed:
         facts.append(Fact(f"({guessed} with no estimate, taken as {schedule.ASSUMED_MINUTES}m each)"))

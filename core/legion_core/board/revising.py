@@ -49,9 +49,7 @@ def summary(before: Sequence[Entry], after: Sequence[Entry]) -> str:
         if key in old and fields != old[key]:
             parts = (name.replace("_", " ") for name, value in fields.items() if value != old[key][name])
             changed.append(f"{key} ({', '.join(parts)})")
-    groups = {
-        "added": [key for key in new if key not in old],
-        "changed": changed,
-        "dropped": [key for key in old if key not in new],
-    }
+    added = [key for key in new if key not in old]
+    dropped = [key for key in old if key not in new]
+    groups = {"added": added, "changed": changed, "dropped": dropped}
     return "; ".join(f"{verb} {names(keys)}" for verb, keys in groups.items() if keys) or "nothing has changed"

@@ -106,8 +106,7 @@ def load_servers(files: list[Declared], secrets: Secrets, notes: Notes) -> tuple
 
 
 def _server(name: str, raw: Any, earlier: dict[str, McpServer], declared: Declared, secrets: Secrets) -> McpServer:
-    file = declared.file
-    written = validate(raw, McpServer, file, f"mcpServers.{name}")
+    written = validate(raw, McpServer, declared.file, f"mcpServers.{name}")
     server = replace(written.value, enabled=written.value.enabled and not written.value.disabled)
     if name in earlier and not (server.command or server.url or server.type):
         stated = {own: getattr(server, own) for key, own in _SWITCHES.items() if key in written.stated}
@@ -115,10 +114,10 @@ def _server(name: str, raw: Any, earlier: dict[str, McpServer], declared: Declar
     if not (server.enabled or server.command or server.url):  # a project may switch off what only some users have
         return server
     if written.stated.get("auth"):
-        raise BadSetup(f"{file}: `auth` is not supported. Give the token in an Authorization header.")
+        raise BadSetup(f"{declared.file}: `auth` is not supported. Give the token in an Authorization header.")
     server = _expanded(server, declared, secrets)
     if server.enabled and (problem := _problem(name, server, earlier)):
-        raise BadSetup(f"{file}: {problem}")
+        raise BadSetup(f"{declared.file}: {problem}")
     return server
 
 

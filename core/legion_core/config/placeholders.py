@@ -17,10 +17,8 @@ RUN_THEM = "Each !`command` above stands for its output: run it first."
 
 def fill(body: str, typed: str, *, claude: bool) -> tuple[str, str]:
     """`body` with the arguments in it, and what is left to add after it. `claude`: it was written for Claude Code."""
-    arguments = [
-        word[2].replace("\\" + word[1], word[1]) + word[3] if word[1] else word[0]
-        for word in re.finditer(_ARGUMENT, typed)
-    ]
+    words = re.finditer(_ARGUMENT, typed)
+    arguments = [word[2].replace("\\" + word[1], word[1]) + word[3] if word[1] else word[0] for word in words]
     found = list(re.finditer(_PLACEHOLDER, body))
     numbers = {int(digits) for one in found if (digits := one["number"] or one["which"] or "").isdigit()}
     first = 0 if claude and 0 in numbers else 1  # Claude Code once counted from 1, and now does from 0

@@ -64,9 +64,8 @@ def _model_of(kind: type[Struct]) -> type[BaseModel]:
         "check": model_validator(mode="after")(check),
     }
     config = ConfigDict(extra=extra, protected_namespaces=())
-    return pydantic.create_model(
-        kind.__name__, __config__=config, __doc__=kind.__doc__, __validators__=validators, **declared
-    )
+    name = kind.__name__
+    return pydantic.create_model(name, __config__=config, __doc__=kind.__doc__, __validators__=validators, **declared)
 
 
 def _stated(model: BaseModel) -> Any:

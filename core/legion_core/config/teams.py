@@ -140,11 +140,9 @@ def _with_level_apart(target: Target) -> Target:
 
 
 def _strictest(user: PeerSettings, project: PeerSettings) -> PeerSettings:
-    return PeerSettings(
-        user.enabled and project.enabled,
-        user.scope if user.scope == "project" else project.scope,
-        min(user.policy, project.policy, key=("refuse", "hold", "accept").index),
-    )
+    scope = user.scope if user.scope == "project" else project.scope
+    policy = min(user.policy, project.policy, key=("refuse", "hold", "accept").index)
+    return PeerSettings(user.enabled and project.enabled, scope, policy)
 
 
 def _folded(text: str) -> str:

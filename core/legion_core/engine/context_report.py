@@ -34,11 +34,10 @@ async def context_report(supervisor: Lifecycle) -> str:
 
 
 def _parts(request: Request, config: Config) -> Counter[str]:
-    system = request.system
-    listed = [f"{one.name} {one.description} {one.path}" for one in config.skills if str(one.path) in system]
+    listed = [f"{one.name} {one.description} {one.path}" for one in config.skills if str(one.path) in request.system]
     parts = Counter({"Skills": len("".join(listed)) // CHARACTERS_A_TOKEN})
     parts["Project instructions"] = len(project_instructions(config.context_files)) // CHARACTERS_A_TOKEN
-    parts["System prompt"] = len(system) // CHARACTERS_A_TOKEN - parts.total()
+    parts["System prompt"] = len(request.system) // CHARACTERS_A_TOKEN - parts.total()
     tools = dumps([[tool.description, tool.parameters] for tool in request.tools])
     parts[f"{len(request.tools)} tools"] = len(tools) // CHARACTERS_A_TOKEN
     for message in request.messages:

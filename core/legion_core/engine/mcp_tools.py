@@ -87,9 +87,8 @@ class McpTools(Feature):
         return not task.cancelled()
 
     def _publish(self) -> None:
-        self.tools = {
-            offer.spec.name: self._tool(name, offer) for name, each in self._servers.items() for offer in each.offers
-        }
+        offers = ((name, offer) for name, server in self._servers.items() for offer in server.offers)
+        self.tools = {offer.spec.name: self._tool(name, offer) for name, offer in offers}
 
     def _tool(self, name: str, offer: "Offer") -> TreeTool:
         async def run(call: Call, arguments: dict[str, Any]) -> ToolResult:

@@ -90,14 +90,12 @@ class PiBackend(Feature):
     async def _converse(self, context: NodeContext, request: dict[str, Any]) -> dict[str, Any] | None:
         from legion_core.backends.pi_dialogs import converse
 
-        node = context.node
-
         async def ask(title: str, text: str, choices: tuple[str, ...], default: str) -> str:
-            title = self.supervisor.masked(f"{node.id}: {title}")
+            title = self.supervisor.masked(f"{context.node.id}: {title}")
             text = self.supervisor.masked(text)
-            return await self.supervisor.questions.ask(node.key, title, text, choices, default)
+            return await self.supervisor.questions.ask(context.node.key, title, text, choices, default)
 
         def tell(text: str, level: Literal["info", "warning"]) -> None:
-            self.ledger.emit(Notice(self.supervisor.masked(f"{node.id}: {text}"), level))
+            self.ledger.emit(Notice(self.supervisor.masked(f"{context.node.id}: {text}"), level))
 
         return await converse(request, context.assignment.on_blocked, ask, tell)

@@ -143,9 +143,8 @@ class Client:
         try:
             return convert(answer, shape)
         except ValidationError:
-            raise self._failure(
-                f"broke the protocol. This is no {shape.__name__}: {json.dumps(answer)[:200]}"
-            ) from None
+            why = f"broke the protocol. This is no {shape.__name__}: {json.dumps(answer)[:200]}"
+            raise self._failure(why) from None
 
     def _failure(self, why: str) -> Refusal:
         return Refusal("AGENT_FAILED", f"{self._program.name} {why}")

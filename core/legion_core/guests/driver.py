@@ -139,10 +139,9 @@ class GuestDriver:
         return [as_content(one if isinstance(one, Text) or visit.client.takes_images else no_image) for one in blocks]
 
     async def _prompt(self, visit: Visit) -> None:
-        context = self._context
         blocks = self._next_prompt(visit)
-        last_told = context.messages[-1].timestamp
-        narrator = Narrator(context, self._conversation, visit, self._count_call)
+        last_told = self._context.messages[-1].timestamp
+        narrator = Narrator(self._context, self._conversation, visit, self._count_call)
         try:
             self._narrator = narrator
             await self._keep_changes(visit)
@@ -324,12 +323,11 @@ class GuestDriver:
 
     def _carry_on(self) -> None:
         """After a crash or a pause. A tree tool carries on, but nobody knows what another call did."""
-        context = self._context
-        for call, was_given_up in briefing.open_calls(context.messages):
-            if call.id in context.assignment.memos and not was_given_up:
+        for call, was_given_up in briefing.open_calls(self._context.messages):
+            if call.id in self._context.assignment.memos and not was_given_up:
                 self._own_calls.append(asyncio.create_task(self._run(call)))
             else:
-                context.record(result_message(call, failure(INTERRUPTED)))
+                self._context.record(result_message(call, failure(INTERRUPTED)))
 
     async def _collect_results(self) -> None:
         """Of the calls that it was not waiting for when they ended."""

@@ -210,7 +210,5 @@ def _check_version(db: sqlite3.Connection, path: Path) -> None:
     if application != schema.APPLICATION_ID:
         raise sqlite3.DatabaseError("it is not Legion's")
     if version > schema.VERSION:
-        raise BadSetup(
-            f"The ledger {path} has schema version {version}, and this Legion knows only {schema.VERSION}. "
-            "It was left untouched. Upgrade Legion to open it."
-        )
+        why = f"The ledger {path} has schema version {version}, and this Legion knows only {schema.VERSION}."
+        raise BadSetup(f"{why} It was left untouched. Upgrade Legion to open it.")

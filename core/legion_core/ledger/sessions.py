@@ -30,9 +30,8 @@ class Folder(Struct, frozen=True):
             for folder in (state_dir(), self.path.parent.parent, self.path.parent, self.path):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
-            raise BadSetup(
-                f"Cannot create {error.filename}: {error.strerror}. LEGION_HOME names another place."
-            ) from None
+            cure = "LEGION_HOME names another place."
+            raise BadSetup(f"Cannot create {error.filename}: {error.strerror}. {cure}") from None
 
     @property
     def id(self) -> str:

@@ -237,10 +237,8 @@ class Reader(Reply):
     def _tally(self, usage: Json | None) -> None:
         """Each count is a running total, and a later event may leave it out."""
         self._tokens |= {name: count for name, count in (usage or {}).items() if count and isinstance(count, int)}
-        fresh, output, read, written = (
-            self._tokens.get(f"{name}_tokens", 0)
-            for name in ("input", "output", "cache_read_input", "cache_creation_input")
-        )
+        kinds = ("input", "output", "cache_read_input", "cache_creation_input")
+        fresh, output, read, written = (self._tokens.get(f"{kind}_tokens", 0) for kind in kinds)
         self.count(fresh + read + written, output, read, written)
 
     def _finish(self, reason: str, details: Json) -> None:

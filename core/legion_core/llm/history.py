@@ -130,11 +130,8 @@ def _call(call: m.ToolCall, own: bool, ids: re.Pattern[str], used: set[str]) -> 
 
 
 def _readable(content: Parts, legible: Callable[[m.Image], bool]) -> Parts:
-    return [
-        part if isinstance(part, m.Text) or legible(part) else _NO_IMAGE
-        for part in content
-        if isinstance(part, m.Image) or (part.text and not part.text.isspace())
-    ]
+    parts = (part for part in content if isinstance(part, m.Image) or (part.text and not part.text.isspace()))
+    return [part if isinstance(part, m.Text) or legible(part) else _NO_IMAGE for part in parts]
 
 
 def images_in(request: Request) -> frozenset[int]:

@@ -44,10 +44,8 @@ def post(request: Request, key: str | None) -> HttpRequest:
     if routing := compat.get("vercelGatewayRouting"):
         body["providerOptions"] = {"gateway": routing}
     if request.tools or compat.get("requiresToolsWithToolHistory"):
-        body["tools"] = [
-            {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
-            for t in request.tools
-        ]
+        functions = ({"name": t.name, "description": t.description, "parameters": t.parameters} for t in request.tools)
+        body["tools"] = [{"type": "function", "function": function} for function in functions]
         if compat.get("zaiToolStream"):
             body["tool_stream"] = True
     body["messages"] = _conversation(request, compat)

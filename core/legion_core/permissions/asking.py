@@ -53,17 +53,16 @@ class Asker:
         return Decision("ask", decision.access, permit.question) if permit.question else decision
 
     async def _settle(self, node: Node, caller: Caller, action: Action, permit: Permit) -> Access:
-        supervisor = self._supervisor
         await self._wait_out_plan(node, action)
         decision = self._decide(caller, action, permit)
         if decision.verdict == "run":
             return decision.access
-        supervisor.block(node)
+        self._supervisor.block(node)
         async with self._asking:
             # If plan mode began meanwhile, the answer is kept for when it ends.
-            if supervisor.session.mode == "plan" or self._decide(caller, action, permit).verdict == "ask":
+            if self._supervisor.session.mode == "plan" or self._decide(caller, action, permit).verdict == "ask":
                 await self._ask(node, word_question(action, decision, permit.call, node.cwd), decision)
-        await supervisor.hold(node)
+        await self._supervisor.hold(node)
         await self._wait_out_plan(node, action)
         now = self._decide(caller, action, permit)  # the mode or the rules may have changed meanwhile
         return now.access if now.access == "read_only" else decision.access

@@ -185,10 +185,9 @@ def _access_needed(action: Action, allowing: list[Rule], place: Place) -> Access
         return "outside"
     if not action.in_checkout or not _changes_repository(action, place):
         return "confined"
-    script = action.script
-    others = [part for part in script.parts if not _may_stand_by_git(part, action)]
-    writes_to_git = any(re.search(rf"(?i)\.git(/|$)|[{UNKNOWN}*?[]", path) for path in script.writes)
-    if script.plain and not writes_to_git and all(_has_rule(part, allowing) for part in others):
+    others = [part for part in action.script.parts if not _may_stand_by_git(part, action)]
+    writes_to_git = any(re.search(rf"(?i)\.git(/|$)|[{UNKNOWN}*?[]", path) for path in action.script.writes)
+    if action.script.plain and not writes_to_git and all(_has_rule(part, allowing) for part in others):
         return "git"
     return "git" if _is_allowed(action, allowing, place) else None
 

@@ -62,13 +62,12 @@ def _remove(supervisor: Supervisor, text: str) -> str:
 
 
 def _listing(supervisor: Supervisor) -> str:
-    config = supervisor.config
     mode = supervisor.session.mode
     lines = [f"The mode is {mode}: {MODE_MEANINGS[mode]}."]
-    in_order = sorted(config.rules, key=lambda rule: rule.source)
-    for source, rules in groupby(in_order, lambda rule: _source(rule, config.root)):
+    in_order = sorted(supervisor.config.rules, key=lambda rule: rule.source)
+    for source, rules in groupby(in_order, lambda rule: _source(rule, supervisor.config.root)):
         lines += ["", source, *map(_row, rules)]
-    if not config.rules:
+    if not supervisor.config.rules:
         lines.append("There are no rules.")
     return "\n".join([*lines, "", USAGE])
 

@@ -82,9 +82,8 @@ class HookEvents(Feature):
         result.content += [Text(f"\n[The user's hook says: {words}]") for words in said]
 
     async def turn_ended(self, node: Node) -> None:
-        supervisor = self.supervisor
-        last = next(reversed(supervisor.messages(node)), None)
-        is_waiting = node.key != ROOT and supervisor.tree.live_children[node.key]
+        last = next(reversed(self.supervisor.messages(node)), None)
+        is_waiting = node.key != ROOT and self.supervisor.tree.live_children[node.key]
         if not isinstance(last, AssistantMessage) or not last.is_reply or is_waiting:
             return
         if self._stopped_at.get(node.key) == node.turns:  # Esc ended its hooks
@@ -102,7 +101,7 @@ class HookEvents(Feature):
         else:
             self._sent_back[node.key] += 1
             words = f"The user's hook says that you are not done: {_reasons(verdict)}"
-            supervisor.send(node, "reminder", words, envelope=FROM_LEGION)
+            self.supervisor.send(node, "reminder", words, envelope=FROM_LEGION)
 
     def _matching(self, event: HookEvent, *names: str) -> list[Hook]:
         hooks = self.supervisor.config.hooks.usable
@@ -110,13 +109,12 @@ class HookEvents(Feature):
 
     async def _for_call(self, event: HookEvent, node: Node, permit: Permit) -> list[Hook]:
         """A tree tool's result must commit with its effect, so no hook can come between the two."""
-        supervisor = self.supervisor
-        if event == "PostToolUse" and supervisor.reach_of(permit.call) == "session":
+        if event == "PostToolUse" and self.supervisor.reach_of(permit.call) == "session":
             return []
         hooks = self._matching(event, hook_format.tool_name(permit.call), permit.call.name)
         if not any(hook.only_if for hook in hooks):
             return hooks
-        caller = Caller(supervisor, node, permit.alias)
+        caller = Caller(self.supervisor, node, permit.alias)
         action = (await caller.actions(permit))[0]
         return [hook for hook in hooks if not hook.only_if or applies(hook.only_if, action, caller.place)]
 
@@ -144,16 +142,15 @@ class HookEvents(Feature):
         """Once the call's result has been recorded."""
         if not verdict.halt:
             return
-        supervisor = self.supervisor
         why = self.supervisor.masked(f"A hook stopped {node.id}: {verdict.halt}")
 
         def halt() -> None:
             if node.key == ROOT:
-                supervisor.interrupt()
+                self.supervisor.interrupt()
             elif node.live:
-                supervisor.retire(node, why)
+                self.supervisor.retire(node, why)
 
-        supervisor.warn(why)
+        self.supervisor.warn(why)
         asyncio.get_running_loop().call_soon(halt)
 
     def _tell_root(self, context: list[str]) -> None:

@@ -82,21 +82,20 @@ class Modes(Feature):
 
     async def wait_out_plan(self, node: Node) -> None:
         """A writer that was at work before would only fail, at the user's cost. So it waits at its next change."""
-        supervisor = self.supervisor
         is_writer = node.key != ROOT and not self.tree.assignments[node.key].read_only
         if not (self._is_planning and is_writer):
             return
-        if not supervisor.options.interactive:
+        if not self.supervisor.options.interactive:
             raise Refusal("FORBIDDEN", "The user has turned plan mode on. Stop, and report what is done so far.")
         if not self._held:
             self.ledger.emit(Notice("Agents that were at work wait until you leave plan mode."))
         self._held.add(node.key)
-        supervisor.block(node)
+        self.supervisor.block(node)
         try:
             await self.tree.until(lambda: not self._is_planning, node.key)
         finally:
             self._held.discard(node.key)
-        await supervisor.hold(node)
+        await self.supervisor.hold(node)
 
     def _stop_background(self, node: Node) -> None:
         """A command that is under way may need what runs behind it, so that is left until the command has ended."""

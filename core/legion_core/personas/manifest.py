@@ -134,10 +134,8 @@ def check(manifest: Manifest, roster: Roster) -> None:
         if name == "readme" or (not roster.find(name) and roster.is_role(name)):
             raise BadSetup(f"The name {name} is taken by a role that is not a persona. Choose another.")
     parts = [manifest.baseline, *manifest.agents]
-    asked = card.Card(
-        skills=tuple(name for part in parts for name in part.skills),
-        tools=tuple(name for part in parts for name in part.tools),
-    )
+    skills = tuple(name for part in parts for name in part.skills)
+    asked = card.Card(skills=skills, tools=tuple(name for part in parts for name in part.tools))
     if lacking := roster.lacks(card.apply(Role(name=""), asked)):
         raise BadSetup(f"A persona asks for what it cannot have: {'; '.join(lacking)}.")
     _check_docs(manifest, roster)

@@ -27,10 +27,8 @@ def backend_named(name: object, where: object) -> str:
 
 
 def untrusted_advice(config: Config) -> str:
-    return (
-        f"This project's configuration ({config.untrusted_names}) is not trusted, so it is ignored. "
-        "Look it over; then /trust, or --approve for one run."
-    )
+    why = f"This project's configuration ({config.untrusted_names}) is not trusted, so it is ignored."
+    return f"{why} Look it over; then /trust, or --approve for one run."
 
 
 class Roster:

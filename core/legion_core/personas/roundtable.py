@@ -72,10 +72,8 @@ class Roundtables(Feature):
         # A fault in the moderator's card must not show only after two rounds are paid for.
         leaf(roster, moderator, asked.query)
         reasons = [selection.reason for selection in asked.selections]
-        launches = [
-            leaf(roster, persona, join(asked.query, template("persona-position").format(reason=reason)))
-            for persona, reason in zip(panel, reasons, strict=True)
-        ]
+        tasks = (join(asked.query, template("persona-position").format(reason=reason)) for reason in reasons)
+        launches = [leaf(roster, persona, task) for persona, task in zip(panel, tasks, strict=True)]
         launched = await self.supervisor.launch(self.tree.root, launches)
         slots = [Slot(node.role, reason, node.key) for (node, _), reason in zip(launched, reasons, strict=True)]
         return Roundtable(query=asked.query, moderator=moderator.name, panel=slots, round="positions")

@@ -60,10 +60,8 @@ def conflict_notes(conflicts: Iterable[ForeseenConflict]) -> list[str]:
 
 
 def tree_line(node: Node) -> str:
-    return (
-        f"{node.id} role={node.role} status={node.status} phase={node.phase or '-'} "
-        f"model={node.model or '-'} depth={node.depth}"
-    )
+    state = f"status={node.status} phase={node.phase or '-'}"
+    return f"{node.id} role={node.role} {state} model={node.model or '-'} depth={node.depth}"
 
 
 def listing(nodes: list[Node], describe: Callable[[Node], str], most: int, between: str = "\n") -> str:

@@ -45,10 +45,8 @@ def _body(raw: Json) -> Json:
     """Pi also takes a bare string as content, and any value as details."""
     content = raw.get("content") or []
     details = raw.get("details")
-    return {
-        "content": [{"type": "text", "text": content}] if isinstance(content, str) else content,
-        "details": details if details and isinstance(details, dict) else None,
-    }
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return {"content": blocks, "details": details if details and isinstance(details, dict) else None}
 
 
 def header(session: Session, node: Node) -> Json:

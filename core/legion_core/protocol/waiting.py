@@ -58,15 +58,10 @@ def awaiting_user(view: View) -> list[MergeRequest]:
 
 def waiting_in(view: View) -> list[Waiting]:
     """The most pressing first."""
-    questions = [
-        Waiting("question", view.nodes[one.node].id, one.title, _about(one), str(one.key))
-        for one in view.questions.values()
-    ]
-    messages = [
-        Waiting("message", "", "A message from another session", version=key)
-        for key, message in view.peer_messages.items()
-        if message.awaits_user
-    ]
+    asked = view.questions.values()
+    questions = [Waiting("question", view.nodes[one.node].id, one.title, _about(one), str(one.key)) for one in asked]
+    held = [key for key, message in view.peer_messages.items() if message.awaits_user]
+    messages = [Waiting("message", "", "A message from another session", version=key) for key in held]
     mrs = map(_merge_request, awaiting_user(view))
     return [*questions, *mrs, *troubles_in(view), *messages, *_pause(view)]
 

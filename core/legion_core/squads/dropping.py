@@ -46,9 +46,8 @@ async def drop(pipeline: Pipeline, command: DropFromMr) -> str:
             job.drop_commits.append(job.delivered.commit.id)
         jobs.ledger.save(job)
     pipeline.requests.tell_parent(job, f"The user dropped {what} from {mr.id}.")
-    return (
-        f"Dropped {what} from {mr.id}. {assurance(mr)}\n{_REWORD}\nIts patch is kept for {keepsakes.DAYS} days.\n{file}"
-    )
+    kept = f"Its patch is kept for {keepsakes.DAYS} days.\n{file}"
+    return f"Dropped {what} from {mr.id}. {assurance(mr)}\n{_REWORD}\n{kept}"
 
 
 async def restore(pipeline: Pipeline, name: NodeName | None) -> str:

@@ -97,10 +97,8 @@ class Admission:
         inside = self._children[ticket.parent, True]
         outside = self._children[ticket.parent, False]
         limit = self.limits.inprocess_children
-        return ticket.exempt or (
-            inside + outside < (ticket.children or self.limits.children)
-            and (not ticket.inprocess or limit is None or inside < limit)
-        )
+        has_room = inside + outside < (ticket.children or self.limits.children)
+        return ticket.exempt or (has_room and (not ticket.inprocess or limit is None or inside < limit))
 
     def _start(self, key: int, ticket: Ticket) -> None:
         if key not in self._started:

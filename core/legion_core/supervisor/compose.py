@@ -21,8 +21,6 @@ ALWAYS = ("legion_mail", "legion_tree")
 
 def compose_root(supervisor: Supervisor, features: Features) -> None:
     config = supervisor.config
-    options = supervisor.options
-    session = supervisor.session
     draft = Draft(
         key=ROOT,
         id="root",
@@ -30,17 +28,17 @@ def compose_root(supervisor: Supervisor, features: Features) -> None:
         launch=Launch(role=Role(name="root", nests=True, tools=config.root_tools), task=""),
         depth=0,
         cap=config.settings.subagents.legion.max_depth,
-        cwd=session.cwd,
-        workspace=session.project,
+        cwd=supervisor.session.cwd,
+        workspace=supervisor.session.project,
         worktree=False,
         read_only=False,
         spawn_mode=None,
-        instructions=[options.append_system_prompt or ""],
+        instructions=[supervisor.options.append_system_prompt or ""],
     )
     assignment = supervisor.tree.assignments[ROOT]
     tools = tools_for(features, draft, shell=True)
-    if options.tools is not None:
-        patterns = (*options.tools, *ALWAYS)
+    if supervisor.options.tools is not None:
+        patterns = (*supervisor.options.tools, *ALWAYS)
         tools = [name for name in dict.fromkeys([*tools, *SPECS]) if any(fnmatchcase(name, one) for one in patterns)]
     assignment.tools = tools
     assignment.cap = draft.cap

@@ -37,10 +37,8 @@ class HostQuestions:
                 decision.cancel()
 
     async def _decide(self, node_key: int, who: str, host: str) -> bool:
-        text = (
-            "The sandbox does not allow that host yet. If you allow it, "
-            "every agent can download from it and send it data, your code included."
-        )
+        risk = "every agent can download from it and send it data, your code included"
+        text = f"The sandbox does not allow that host yet. If you allow it, {risk}."
         try:
             if host in await asyncio.to_thread(self._saved):
                 return True

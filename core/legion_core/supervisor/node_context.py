@@ -246,9 +246,8 @@ class NodeContext:
     def request(self) -> Request:
         cache_key = f"{self.supervisor.session.key}-{self.key}"
         system = join(self.supervisor.preambles.text(self.assignment.preamble), self.assignment.system)
-        return Request(
-            self.model, self.node.thinking, system, self.messages, self.specs(), cache_key, past=self.transcript.past
-        )
+        past = self.transcript.past
+        return Request(self.model, self.node.thinking, system, self.messages, self.specs(), cache_key, past=past)
 
     def fall_back(self, why: str) -> bool:
         if not self.assignment.fallbacks:

@@ -77,31 +77,28 @@ class Run:
             self.context.end(self._node, "settled", outcome)
 
     async def _begin(self) -> None:
-        supervisor = self._supervisor
-        node = self._node
         assignment = self.context.assignment
-        await supervisor.take_turns()
+        await self._supervisor.take_turns()
         await self.context.transcript.load()
         if assignment.cut:
             self.context.abandon_turn()
         if assignment.worktree:
-            await supervisor.ledger.flush()  # so that no worktree exists that the ledger has not heard of
+            await self._supervisor.ledger.flush()  # so that no worktree exists that the ledger has not heard of
         for feature in self.context.features:
-            await feature.prepare(node)
+            await feature.prepare(self._node)
         await self._current_driver()
-        if node.status == "starting":
-            supervisor.tree.set_status(node, "running")
+        if self._node.status == "starting":
+            self._supervisor.tree.set_status(self._node, "running")
 
     async def _current_driver(self) -> Driver:
         """The root's lasts from turn to turn, but not past a change of backend, or a reload that may add a key."""
-        supervisor = self._supervisor
         node = self._node
-        stale = self._config is not supervisor.config or self._mode != node.spawn_mode
+        stale = self._config is not self._supervisor.config or self._mode != node.spawn_mode
         if node.key == ROOT and self._driver and stale:
             await self._driver.close()
             self._driver = None
         if self._driver is None:
-            self._config = supervisor.config
+            self._config = self._supervisor.config
             self._mode = node.spawn_mode
             self._driver = await self._start_driver(self.context)
             node.pid = self._driver.pid
@@ -136,19 +133,17 @@ class Run:
 
     async def _rest(self) -> bool:
         """Wait for its children. True if there is more for it to do."""
-        supervisor = self._supervisor
-        node = self._node
         context = self.context
-        children = supervisor.tree.live_children[node.key]
+        children = self._supervisor.tree.live_children[self._node.key]
 
         def more() -> bool:
             is_called_for = context.has_news() or context.compaction_wanted is not None
             return is_called_for or context.take_up_info(ending=not children)
 
         if children and not more():
-            supervisor.block(node)
+            self._supervisor.block(self._node)
             context.show("")
-            await supervisor.tree.until(lambda: more() or not children, node.key)
+            await self._supervisor.tree.until(lambda: more() or not children, self._node.key)
         return more()
 
     async def _conclude(self) -> Outcome | str:

@@ -83,28 +83,26 @@ class Shells:
         """The user is told once if there should be a sandbox and is none."""
         from legion_core.workspace.confinement import probe
 
-        services = self._services
         session = self._services.session
         async with self._probing:  # or each of the agents that start together would try bubblewrap for itself
             found = await probe(wanted=self.confines)
         if session.confined != (found.method != "none"):
             session.confined = found.method != "none"
-            services.ledger.save(session)
+            self._services.ledger.save(session)
             if found.problem and not session.confined:
                 text = f"No sandbox: read-only roles have no shell, and the others' needs your word. {found.problem}"
-                services.warn(text)
+                self._services.warn(text)
         return found
 
     def shell(self, name: str, cwd: str) -> Shell:
         """With the user's rights. Call `owner.start_warden()` before a command, and `owner.sweep(name)` after."""
-        services = self._services
         settings = self._services.config.settings
         return Shell(
             cwd=cwd,
             env=self.env,
-            tag=services.owner.tag(name),
-            secrets=services.config.secret_values,
-            spill_dir=str(services.folder.output),
+            tag=self._services.owner.tag(name),
+            secrets=self._services.config.secret_values,
+            spill_dir=str(self._services.folder.output),
             program=settings.shell_path,
             prefix=settings.shell_command_prefix,
         )

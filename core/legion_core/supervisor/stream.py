@@ -51,10 +51,9 @@ class Stream:
             self._supervisor.warn(f"{self._node.id}: {why}; retrying in {delay:.0f} s")
 
     async def permitted(self, delay: float = 0) -> None:
-        node = self._node
-        await self._supervisor.tree.until_within(delay, lambda: node.model != self._model, self._key)
-        self._model = node.model
-        await self._supervisor.budget.permit(node)
+        await self._supervisor.tree.until_within(delay, lambda: self._node.model != self._model, self._key)
+        self._model = self._node.model
+        await self._supervisor.budget.permit(self._node)
 
     def stopped(self) -> None:
         self._supervisor.pulses.discard(self.estimate)
@@ -68,8 +67,7 @@ class Stream:
         return tuple(replace(first, delta=text.getvalue()) for first, text in self._blocks.values())
 
     def estimate(self, now: float) -> Spent:
-        node = self._node
         if self._characters != self._counted:
-            node.active = now
+            self._node.active = now
             self._counted = self._characters
-        return Spent(self._key, self.began, node.active or now, self._characters // CHARACTERS_A_TOKEN)
+        return Spent(self._key, self.began, self._node.active or now, self._characters // CHARACTERS_A_TOKEN)

@@ -306,9 +306,8 @@ def _refuse_timeout(given: Subagent) -> None:
 
 def _still_running(children: list[Node], *, interrupted: bool) -> str:
     now = time.time()
-    listed = names(
-        f"{child.name} ({child.status}, {duration(now - (child.started or child.created))})" for child in children
-    )
+    ages = (duration(now - (child.started or child.created)) for child in children)
+    listed = names(f"{child.name} ({child.status}, {age})" for child, age in zip(children, ages, strict=True))
     if interrupted:
         return f"The wait ended early, for the message that follows. Still at work: {listed}."
     choices = "You can wait again, steer, stop, or stop with force."

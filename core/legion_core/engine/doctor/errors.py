@@ -44,10 +44,8 @@ def _read(folder: Folder, section: Section) -> None:
     section.say(f"{plural(len(failures), 'failed tool call')} in session {folder.id}")
     for code, number in tally.most_common():
         section.say(f"  {number:,} {code}")
-    shown = [
-        f"{nodes[key].id}, {result.tool_name}:\n{textwrap.indent(text_of(result).strip(), '  ')}"
-        for key, result in failures[-LAST:]
-    ]
+    last = [(nodes[key].id, result.tool_name, text_of(result).strip()) for key, result in failures[-LAST:]]
+    shown = [f"{who}, {tool}:\n{textwrap.indent(text, '  ')}" for who, tool, text in last]
     while len(shown) > 1 and sum(map(len, shown)) > ROOM:
         del shown[0]
     section.facts += shown

@@ -105,8 +105,5 @@ async def _checks(api: Api, pipeline: _Pipeline, heard: Container[str]) -> list[
     failed = [job for job in jobs if job.status == "failed" and not job.allow_failure]
     if pipeline.status == "failed" and not failed and (id := f"pipeline {pipeline.id}") not in heard:
         return [failing_check(id, "pipeline", pipeline.yaml_errors, pipeline.web_url)]  # or one that it set off
-    return [
-        failing_check(f"job {job.id}", job.name, await api.log(f"{project}/jobs/{job.id}/trace"))
-        for job in failed
-        if f"job {job.id}" not in heard
-    ]
+    new = [job for job in failed if f"job {job.id}" not in heard]
+    return [failing_check(f"job {job.id}", job.name, await api.log(f"{project}/jobs/{job.id}/trace")) for job in new]

@@ -96,9 +96,8 @@ class Connection:
 
     async def _resources(self) -> list[str]:
         """A server that says it has resources need not answer either question."""
-        plain, templates = await asyncio.gather(
-            self._client.list_resources(), self._client.list_resource_templates(), return_exceptions=True
-        )
+        lists = self._client.list_resources(), self._client.list_resource_templates()
+        plain, templates = await asyncio.gather(*lists, return_exceptions=True)
         found: list[tuple[str, types.Resource | types.ResourceTemplate]] = []
         if not isinstance(plain, BaseException):
             found += [(each.uri, each) for each in plain.resources]
