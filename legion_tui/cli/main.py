@@ -26,6 +26,7 @@ def main() -> int:
         return 128 + signal.SIGINT
     except SystemExit as stop:  # the parser has printed its help, or a mistake
         code = int(stop.code or 0)
+    gc.freeze()  # or the interpreter would collect, as it exits, what is about to go anyway
     output.put(b"")
     if not output.lost:
         return code
