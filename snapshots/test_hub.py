@@ -23,7 +23,7 @@ async def asking(pilot, is_revised=False):
     entries[0] = replace(entries[0], spec="One class, with a field for each column. Dates are ISO strings.")
     entries[1] = replace(entries[1], spec="Quote as RFC 4180 says.\nStream the rows.", acceptance="a million rows fit")
     plan = checkpoint(entries, PlanSettings(), ["pytest -q"], ["T-004 and T-005 both touch src/shop/export.py"], seen)
-    choices = {"choices": ("yes", "edit", "cancel"), "default": "cancel", "plan": plan}
+    choices = {"choices": ("yes", "edit", "cancel"), "default": "cancel", "plan": plan, "can_wait": True}
     pilot.app.fake.push(Question(key=1, node=1, title="Dispatch these 12 tasks?", text=preview_text(plan), **choices))
 
 

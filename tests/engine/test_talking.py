@@ -177,6 +177,18 @@ async def test_a_background_command_is_shown_read_and_stopped(project, model):
     assert "was stopped by the user" in model.turns[-1].last
 
 
+async def test_an_agent_stops_its_background_command_as_it_was_told_to(project, model):
+    def stop(turn):
+        return call("bash", command=re.search(r"`(kill .*?)`", turn.last)[1])
+
+    async with project.engine() as engine:
+        ear = Ear(engine)
+        await type_in(engine, model.part("root", [call("bash", command="sleep 600 & sleep 601 &"), stop, say("ok")]))
+        assert model.turns[-1].last.startswith("(no output)")
+        processes = await engine.supervisor.owner.find((await ear.next(BackgroundCommand)).key)
+        await asyncio.to_thread(eventually, lambda: not any(map(census.is_running, processes)))
+
+
 def test_a_full_log_keeps_the_latest(tmp_path, monkeypatch):
     monkeypatch.setattr(capture, "SPILL_LIMIT", 10)
     log = capture.Log([], str(tmp_path))

@@ -103,6 +103,7 @@ async def test_comments_outlast_a_restart_and_come_back_answered_beside_what_is_
         await crew.engine.handle(EditComment("w", 3, ""))
         with pytest.raises(Refusal, match="There is no code"):
             await crew.engine.handle(AddComment("w", "Lost", Place("code.txt", 99, 99)))
+    assert "2 comments not sent" in project.legion("inbox").stdout
     project.commit({"other.txt": "the target moves on\n"})
     async with closed.open(again=True) as crew:
         assert "with 2 comments" in await crew.engine.handle(RejectMr("w"))
@@ -144,6 +145,14 @@ async def test_a_drop_is_checked_kept_and_can_be_put_back(crew, project, model):
         await crew.engine.handle(DropFromMr("w", (Cut("needed"),)))
     review = await crew.engine.handle(ShowMr("w"))
     assert (review.mr.commit, review.edited) == (whole.mr.commit, ())
+    assert project.git("-C", review.worktree, "status", "-s") == ""
+
+    Path(review.worktree, "needed").rename(Path(review.worktree, "moved"))
+    with pytest.raises(Refusal, match="not taken in"):
+        await crew.engine.handle(UpdateMr("w"))
+    said = await crew.engine.handle(RestoreToMr("w", discards_edits=True))
+    assert "moved" in Path(said.splitlines()[-1]).read_text()
+    assert (await crew.engine.handle(ShowMr("w"))).edited == ()
     assert project.git("-C", review.worktree, "status", "-s") == ""
 
     cuts = (Cut("code.txt", (30,), (30,)), Cut("new.txt"), Cut("gone.txt"), Cut("blob"))

@@ -213,7 +213,7 @@ async def test_the_backend_setting_governs_panes(monkeypatch, tmp_path):
         assert (tmp_path / "asked").read_text().endswith("attach 7f3a9c21 --agent #6\n")
 
 
-async def test_the_checkpoint_defaults_to_cancel_and_edit_opens_the_editor(monkeypatch):
+async def test_esc_puts_the_checkpoint_off_and_edit_opens_the_editor(monkeypatch):
     edited = []
     monkeypatch.setattr("legion_tui.alerts.edit_file", lambda app, path: not edited.append(path))
     async with staged(teams.planned()) as pilot:
@@ -222,11 +222,15 @@ async def test_the_checkpoint_defaults_to_cancel_and_edit_opens_the_editor(monke
         await asking(pilot)
         await sees(pilot, "Critical path", "both touch")
         question = pilot.app.view.questions[1]
+        await press(pilot, "enter", "escape")
+        await sees(pilot, "? Dispatch these 12 tasks?", "alt+q answer")
+        await press(pilot, "alt+q")
+        await sees(pilot, "Critical path")
         await press(pilot, "down", "end", "e", "enter")
         editing = Question(key=2, node=1, title="Edit the plan", choices=("done", "cancel"), file="/shop/plan.json")
         fake.push(editing, replace(question, key=3))
         await until(pilot, lambda: len(fake.sent_of(cmd.Answer)) == 2 and pilot.app.screen.is_modal)
-        await press(pilot, "enter")
+        await press(pilot, "c", "enter")
         await until(pilot, lambda: len(fake.sent_of(cmd.Answer)) == 3)
         assert [answer.text for answer in fake.sent_of(cmd.Answer)] == ["edit", "done", "cancel"]
         assert edited == ["/shop/plan.json"]

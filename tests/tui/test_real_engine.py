@@ -1,11 +1,13 @@
 """The app on a real engine, over its socket."""
 
+import re
 import socket
 from contextlib import asynccontextmanager
 
 from legion_core.engine.client import Client
 from legion_core.protocol.options import Options
 from legion_tui.app import LegionApp
+from legion_tui.state.status import root_is_busy
 from snapshots.stage import Opener, perform, sees, shown, until
 from tests.support.model import call, launch, never, say, verdict
 from tests.tui.keys import click, enter, paste, press
@@ -46,15 +48,20 @@ async def test_esc_esc_rewinds_a_turn_and_asks_about_the_users_own_edit(project,
     assert project.git("status", "--porcelain") == "M notes.txt"
 
 
-async def test_what_is_being_typed_in_a_review_is_there_for_the_next_app(project, model):
+async def test_commands_and_what_is_being_typed_in_a_review_are_there_for_the_next_app(project, model):
     author = launch("worker", model.part("author", [call("write", path="a", content="one\n"), verdict()]))
     async with opened(project, [author, say("Ready.")]) as pilot:
         await sees(pilot, "Ready.")
+        await until(pilot, lambda: not root_is_busy(pilot.app.view))
+        await enter(pilot, "/budget 7")
+        await sees(pilot, "$7")
         await perform(pilot, "/mr")
         await sees(pilot, "+ one")
         await press(pilot, "r", "N", "o", "escape", "J", "c", "W", "h")
         await until(pilot, lambda: pilot.app.screen_stack[-2].review.comments[-1].typing == "Wh")
     async with opened(project, [say("Again.")], again=True) as pilot:
+        await sees(pilot, "Again.", "! 1 comment not sent")
+        assert re.findall(r"Ready\.|/budget 7|Again\.", shown(pilot.app)) == ["Ready.", "/budget 7", "Again."]
         await perform(pilot, "/mr")
         await sees(pilot, "1 unfinished comment", "an unfinished note")
         await pilot.press("}", "c", "y", "enter")

@@ -197,13 +197,18 @@ async def test_merging_all_consents_to_the_commits_that_were_listed():
         assert [merge.commits for merge in fake.sent_of(cmd.MergeAll)] == [listed]
 
 
-async def test_edits_are_named_and_u_takes_them_in():
+async def test_edits_are_named_and_can_be_discarded_if_they_fail():
     recording = busy()
     recording.reviews["root.limits"].edited = ("app.py",)
     async with staged(recording, "/mr") as pilot:
         await sees(pilot, "Your edits to app.py", "u update")
+        output = "".join(f"line {n}\n" for n in range(200))
+        pilot.app.fake.answers[cmd.UpdateMr] = Refusal("VERIFY_FAILED", f"Not taken in.\n$ make\n{output}THE CAUSE")
         await press(pilot, "u")
-        await until(pilot, lambda: pilot.app.fake.sent_of(cmd.UpdateMr) == [cmd.UpdateMr(3)])
+        await sees(pilot, "It fails the checks", "Not taken in.", "THE CAUSE")
+        await press(pilot, "escape", "z", "y")
+        await until(pilot, lambda: pilot.app.fake.sent_of(cmd.RestoreToMr) == [cmd.RestoreToMr(3, discards_edits=True)])
+        assert pilot.app.fake.sent_of(cmd.UpdateMr) == [cmd.UpdateMr(3)]
 
 
 async def test_the_users_own_commits_are_published_only_once_they_are_shown_and_agreed_to():
