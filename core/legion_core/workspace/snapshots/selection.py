@@ -2,6 +2,7 @@
 
 import os
 import re
+from bisect import bisect_left
 from functools import cached_property
 from pathlib import Path
 
@@ -38,13 +39,14 @@ class Selection:
         self._measured = b"/"  # the folder that was last found small enough, and so is all that it holds
 
     @cached_property
-    def tracked(self) -> set[bytes]:
-        """With their folders."""
-        paths = set(self._git.tracked())
-        folders = paths
-        while folders := set(map(parent_of, folders)) - {b""}:
-            paths |= folders
-        return paths
+    def tracked(self) -> list[bytes]:
+        """In order. Each ends with a slash, so that a folder's name begins those of its files."""
+        return sorted(path + b"/" for path in self._git.tracked())
+
+    def _is_tracked(self, path: bytes) -> bool:
+        """Or holds a file that is."""
+        at = bisect_left(self.tracked, path + b"/")
+        return at < len(self.tracked) and self.tracked[at].startswith(path + b"/")
 
     @cached_property
     def _state(self) -> Path:
@@ -54,7 +56,7 @@ class Selection:
         name = os.fsdecode(path)
         if _TOOL_CACHES.search(name) or self._top / name == self._state:
             return "left out"
-        if path in self.tracked:
+        if self._is_tracked(path):
             return "kept"
         if self._is_generated(path, name):
             return "left out"
@@ -85,7 +87,7 @@ class Selection:
         if size <= self._room:
             self._room -= size
             return True
-        return path in self.tracked
+        return self._is_tracked(path)
 
     def _is_generated(self, path: bytes, name: str) -> bool:
         if _is_gits(path):
