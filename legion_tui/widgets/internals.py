@@ -1,8 +1,12 @@
 """Every private name of Textual's that Legion uses. tests/tui/test_internals.py fails when one changes."""
 
+from textual import screen
 from textual._styles_cache import StylesCache
 from textual._xterm_parser import XTermParser as XTermParser
 from textual.app import App
+
+# The app paces its own redraws. Textual's 60 frames a second would only keep a key that follows one waiting.
+screen.UPDATE_PERIOD = 1 / 500  # type: ignore[misc]
 
 
 def forget_drawn_rows() -> None:

@@ -67,3 +67,7 @@ async def test_a_crash_is_kept_for_later_and_prints_no_variables(capfd):
     await app.run_async(headless=True, auto_pilot=crash)
     assert isinstance(app.failure, ZeroDivisionError)
     assert "Traceback" not in capfd.readouterr().err
+
+
+def test_a_screen_still_takes_its_pace_from_the_constant():
+    assert "UPDATE_PERIOD" in inspect.getsource(internals.screen.Screen)
