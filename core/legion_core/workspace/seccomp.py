@@ -1,6 +1,7 @@
 """Holds some system calls of a process, and of all that it starts, until a listener has answered."""
 
 import ctypes
+import errno
 import fcntl
 import os
 import struct
@@ -24,6 +25,7 @@ FAIL = 0x50000  # goes with an error's number
 _SET_FILTER = 1
 _LISTENING = 4 | 8  # and no slower speculation
 _UNINTERRUPTED = 32  # by a signal, once the listener has taken the call up
+_RESTARTED = 64  # if one comes sooner. Without this a handler that lacks SA_RESTART makes the call fail with EINTR.
 _RECEIVE = 0xC0502100
 _SEND = 0xC0182101
 _SET_FLAGS = 0x40082104
@@ -63,10 +65,21 @@ def install(steps: list[Step], *, foreign: int, uninterrupted: bool = True) -> i
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
     flags = _LISTENING | _UNINTERRUPTED if uninterrupted else _LISTENING
+    if can_restart():
+        flags |= _RESTARTED
     listener = linux.call("syscall", _SECCOMP, _SET_FILTER, flags, program)
     with suppress(OSError):  # before Linux 6.6
         fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_SAME_CPU)
     return listener
+
+
+def can_restart() -> bool:
+    """Since Linux 7.4. The kernel checks the flags before it finds that there is no program."""
+    try:
+        linux.call("syscall", _SECCOMP, _SET_FILTER, _LISTENING | _RESTARTED, 0)
+    except OSError as error:
+        return error.errno == errno.EFAULT
+    return False
 
 
 def receive(listener: int) -> Notice:

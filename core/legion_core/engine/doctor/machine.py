@@ -21,6 +21,7 @@ from legion_core.protocol.describe import plural
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.system.memory import available_mb
 from legion_core.system.process import command_env
+from legion_core.workspace import seccomp
 from legion_core.workspace.confinement import probe
 from legion_core.workspace.dependencies.survey import survey
 from legion_core.workspace.network.addresses import parse_entry
@@ -72,6 +73,8 @@ async def _sandbox(settings: LegionSettings, section: Section) -> None:
     section.say(f"Sandbox: works, with {found.method if found.method == 'bubblewrap' else found.method.title()}")
     for lack in found.lacking():
         section.say(f"  Without mounts, {lack}")
+    if found.method == "bubblewrap" and not seccomp.can_restart():
+        section.say("  Before Linux 7.4, a signal can interrupt a call such as mkdir there, as on a network disk")
     if found.problem:
         section.flag(f"Shells are less confined than they could be: {found.problem}", fix)
     if settings.sandbox_network == "open":
