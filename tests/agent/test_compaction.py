@@ -78,7 +78,9 @@ async def test_compact_on_request_survives_a_restart(project, model):
     def play(turn):
         if "hand-over note" in turn.system:
             return say("THE NOTE" if "the prices" in turn.system else "no focus")
-        return call("read", path="page.txt") if len(model.turns) < 6 else say("LAST WORDS")
+        return (
+            call("read", path="page.txt", limit=500 + len(model.turns)) if len(model.turns) < 6 else say("LAST WORDS")
+        )
 
     project.write("page.txt", "a line of text\n" * 200)
     model.part("", play)
@@ -131,7 +133,7 @@ async def tell(engine, *lines):
 
 def reads_pages(project, model, pages, summary):
     project.write("page.txt", "a line of text\n" * 200)
-    answers = iter([call("read", path="page.txt") for _ in range(pages)])
+    answers = iter([call("read", path="page.txt", limit=500 + page) for page in range(pages)])
 
     def play(turn):
         answer = summary if is_summary(turn) else next(answers, say("DONE"))
@@ -215,7 +217,7 @@ async def test_a_fallback_takes_over_a_summary_too(project, model):
             return verdict()
         if is_summary(turn):
             return say("down", status=503)
-        return call("read", path="page.txt") if turn.step < 4 else say("maximum context length", status=400)
+        return call("bash", command="cat page.txt") if turn.step < 4 else say("maximum context length", status=400)
 
     assert "settled: ok" in (await project.play([launch("backed", model.part("kid", play)), say("ok")])).last
 

@@ -32,8 +32,11 @@ def test_only_turns_with_nothing_new_between_them_are_repeats(turns, most):
     assert max(counts) == most
 
 
-async def test_an_agent_in_a_loop_is_told_at_the_fifth_turn_and_stopped_at_the_twentieth(project, model):
-    turn = await project.play([launch("helper", model.part("stuck", [call("ls")])), say("ok")])
+@pytest.mark.parametrize("tool", ["ls", "read"])
+async def test_an_agent_in_a_loop_is_told_at_the_fifth_turn_and_stopped_at_the_twentieth(project, model, tool):
+    project.write("page.txt", "a line of text\n" * 200)
+    again = call(tool, path="page.txt" if tool == "read" else ".")
+    turn = await project.play([launch("helper", model.part("stuck", [again])), say("ok")])
     assert [turn.step for turn in model.of("stuck") if "Try another way" in turn.last] == [5]
     assert len(model.of("stuck")) == 20
     assert "failed] Stopped in a loop" in turn.last

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from legion_core.agent.history import READ_ALREADY
 from legion_core.ledger.reader import reading
 from legion_core.protocol.commands import Answer, Interrupt, Prompt
 from legion_core.protocol.events import Activity, MessageEnd
@@ -22,6 +23,17 @@ async def test_calls_run_in_order_and_bad_ones_are_answered(project):
     assert results[1].startswith("UNKNOWN_TOOL")
     assert results[2].strip() == "A"
     assert results[3].startswith("UNKNOWN_TOOL")
+
+
+async def test_a_file_is_sent_again_only_once_it_has_changed(project):
+    text = "a line of the file\n" * 100
+    project.write("one", text)
+    project.write("copy", text)
+    read = call("read", path="one")
+    script = [read, read, call("read", path="copy"), call("bash", command="echo more >> one"), read, say("ok")]
+    turn = await project.play(script)
+    results = [message["content"] for message in turn.messages if message["role"] == "tool"]
+    assert results == [text, READ_ALREADY, text, "(no output)", f"{text}more\n"]
 
 
 async def test_a_reply_is_on_disk_before_its_tools_run(project):

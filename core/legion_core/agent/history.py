@@ -1,6 +1,7 @@
 """What can be read off a conversation's tail, such as that its agent is getting nowhere."""
 
 import re
+import zlib
 from collections import Counter, deque
 
 from legion_core.llm.codec import dumps
@@ -11,6 +12,8 @@ from legion_core.protocol.tools import ToolResult
 
 INTERRUPTED = "Interrupted, outcome unknown. It was not run again: check what it did before you repeat it."
 NOT_RUN = "Not run, since a call before it was interrupted."
+READ_ALREADY = "[Unchanged since you read it above, so it is not repeated.]"
+WORTH_NOT_REPEATING = 1000  # characters
 TOLD_AT = 5
 STOPPED_AT = 20
 _LONGEST_CYCLE = 6  # turns
@@ -47,6 +50,22 @@ def result_message(call: m.ToolCall, result: ToolResult) -> m.ToolResultMessage:
     return m.ToolResultMessage(call.id, call.name, content, result.is_error, result.details)
 
 
+def unless_read_already(call: m.ToolCall, result: ToolResultMessage, messages: list[Message]) -> ToolResultMessage:
+    """Every later request would carry both copies. It is the new one that is cut, so the provider's cache holds."""
+    if call.name != "read" or len(m.text_of(result)) < WORTH_NOT_REPEATING:
+        return result
+    calls = (earlier for message in messages if isinstance(message, AssistantMessage) for earlier in message.calls)
+    same = {one.id for one in calls if (one.name, one.arguments) == (call.name, call.arguments)}
+    results = (message for message in messages if isinstance(message, ToolResultMessage))
+    if not any(earlier.tool_call_id in same and earlier.content == result.content for earlier in results):
+        return result
+    return ToolResultMessage(call.id, call.name, [m.Text(READ_ALREADY)], False, {"stands_for": _digest(result)})
+
+
+def _digest(result: ToolResultMessage) -> object:
+    return (result.details or {}).get("stands_for") or zlib.crc32(re.sub(_DURATION, b"", dumps(result.content)))
+
+
 def due_a_warning(times: int, what: str) -> bool:
     """Raises once it has gone on for too long. `what` is what has happened so many times."""
     if times >= STOPPED_AT:
@@ -64,8 +83,8 @@ class Repeats:
     def count(self, reply: AssistantMessage, messages: list[Message]) -> int:
         """How often this turn has now been taken. `messages` end with its results."""
         calls = [(call.name, call.arguments) for call in reply.calls]
-        results = [message.content for message in messages[-len(calls) :] if isinstance(message, ToolResultMessage)]
-        turn = hash((dumps(calls), re.sub(_DURATION, b"", dumps(results))))
+        results = [_digest(message) for message in messages[-len(calls) :] if isinstance(message, ToolResultMessage)]
+        turn = hash((dumps(calls), *results))
         if turn not in self._recent:
             self._times.clear()
         self._recent.append(turn)

@@ -18,6 +18,7 @@ from legion_core.agent.history import (
     reminder,
     result_message,
     unanswered,
+    unless_read_already,
 )
 from legion_core.agent.warming import cached_tokens, keep_warm
 from legion_core.config.settings import CompactionSettings
@@ -181,7 +182,7 @@ class Agent:
             await context.after_call(permit, result)
         except Refusal as refusal:
             result = failure(refusal)
-        context.record(result_message(call, result))
+        context.record(unless_read_already(call, result_message(call, result), context.messages))
 
     def _show_output(self, call: ToolCall, text: str) -> None:
         self._context.emit(ToolUpdate(self._context.key, call.id, text))
