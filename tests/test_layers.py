@@ -53,7 +53,8 @@ def test_a_package_imports_only_from_below(package):
 
 def test_no_files_import_each_other_in_a_circle():
     """Imports in functions and under TYPE_CHECKING count too."""
-    paths = {".".join(path.relative_to(TOP / "core").with_suffix("").parts): path for path in TOP.glob("core/**/*.py")}
+    files = [*TOP.glob("core/**/*.py"), *TOP.glob("legion_tui/**/*.py")]
+    paths = {".".join(path.relative_to(TOP).with_suffix("").parts).removeprefix("core."): path for path in files}
     graph = {}
     for module, path in paths.items():
         names = set(imports_of(path))

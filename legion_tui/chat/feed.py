@@ -100,7 +100,7 @@ class Feed:
     def _reply(self, message: m.AssistantMessage) -> Iterator[Entry]:
         for block in message.content:
             if isinstance(block, m.ToolCall):
-                self._calls[block.id] = Call(block)
+                self._calls[block.id] = _called(block)
                 yield self._calls[block.id]
             elif isinstance(block, m.Text) and block.text.strip():
                 last = self._of_child and message.stop_reason == "stop"
@@ -133,6 +133,14 @@ class Feed:
             yield Note(f"{one_line(delay.error_message, 300)} · retry {delay.attempt} in {wait}", "warning")
         elif delay:
             yield Note("Summarising the older turns…")
+
+
+def _called(call: m.ToolCall) -> Call:
+    if call.name not in ("persona_consult", "persona_roundtable"):
+        return Call(call)
+    from legion_tui.chat.personas import PersonaCall
+
+    return PersonaCall(call)
 
 
 def _streamed(delta: Delta) -> Entry:

@@ -46,7 +46,7 @@ class AgentHeader(Canvas):
         if node.reason and not node.live:
             rows.append([Segment(one_line(node.reason), palette.mark(node).style)])
         if mr := self.view.mrs.get(node.key):
-            rows.append([Segment(f"MR {mr.standing}  ", palette.status(mr.status).style), *grade_line(palette, mr)])
+            rows.append([Segment(f"MR {mr.status_label}  ", palette.status(mr.status).style), *grade_line(palette, mr)])
         rows += [[Segment(f"! {one_line(note)}", palette.warning)] for note in conflict_notes(node.conflicts[:2])]
         bar = [space(1), Segment("┃ ", colour)]
         return [styled([*bar, *pad(row, width - 2), space(1)], palette.surface) for row in rows]

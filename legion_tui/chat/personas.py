@@ -3,6 +3,7 @@
 from rich.segment import Segment
 
 from legion_core.protocol.describe import plural
+from legion_core.protocol.fold import View
 from legion_core.protocol.personas import ROUNDS, Consult, Roundtable, box_of
 from legion_core.protocol.records import Node
 from legion_tui.chat.entry import GUTTER, DrawContext, excerpt, folded
@@ -16,7 +17,27 @@ _WIDEST = 116
 _FOLDED_ANSWER = 8
 
 
-def persona_box(call: Call, context: DrawContext) -> list[Line]:
+class PersonaCall(Call):
+    """Its box follows the agents that it started, so it is drawn from the view."""
+
+    tight = False
+
+    def nodes(self, view: View) -> list[Node]:
+        details = self.details
+        keys = [details.get("node"), *(slot["node"] for slot in details.get("panel", ())), details.get("synthesis")]
+        return [view.nodes[key] for key in keys if key in view.nodes]
+
+    def state(self, view: View) -> object:
+        return super().state(view), self.now
+
+    def is_slow(self, context: DrawContext) -> bool:
+        return False
+
+    def draw(self, context: DrawContext) -> list[Line]:
+        return _box(self, context)
+
+
+def _box(call: Call, context: DrawContext) -> list[Line]:
     """A call that was refused or interrupted has no box, and shows like any other."""
     call.agent_rows = []
     if not (found := box_of(call.details)) or not (nodes := call.nodes(context.view)):
@@ -32,9 +53,9 @@ def persona_box(call: Call, context: DrawContext) -> list[Line]:
     else:
         title = [Segment("round-table", palette.strong)]
         facts = [plural(len(found.panel), "specialist")]
-        seated = _roundtable(found, context, width - 4)
-        rows = [row for row, _ in seated]
-        call.agent_rows = [None, *(key for _, key in seated)]
+        clickable = _roundtable(found, context, width - 4)
+        rows = [row for row, _ in clickable]
+        call.agent_rows = [None, *(key for _, key in clickable)]
     if call.result:
         rows += [[Segment("─" * (width - 4), palette.border)], *_outcome(call, context, width - 4)]
     live = not call.result and any(node.live for node in nodes)

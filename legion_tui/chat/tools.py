@@ -19,14 +19,14 @@ from legion_tui.state.status import doing
 _FOLDED_DIFF = 12  # rows
 _FOLDED_AGENTS = 6
 _LONGEST_CODE = 1000
-_PERSONAS = ("persona_consult", "persona_roundtable")
 
 
 class Call(Entry):
     """It changes in place as the call runs and ends."""
 
+    tight = True
+
     def __init__(self, call: ToolCall) -> None:
-        self.tight = call.name not in _PERSONAS
         self.name = call.name
         self.arguments = call.arguments
         self.result: ToolResultMessage | None = None
@@ -59,19 +59,16 @@ class Call(Entry):
 
     def nodes(self, view: View) -> list[Node]:
         """A Pi extension's tool may have details of any shape."""
-        details = self.details
-        keys = details["nodes"] if isinstance(details.get("nodes"), list) else []
-        if self.name in _PERSONAS:
-            keys = [details.get("node"), *(slot["node"] for slot in details.get("panel", ())), details.get("synthesis")]
+        keys = self.details["nodes"] if isinstance(self.details.get("nodes"), list) else []
         return [view.nodes[key] for key in keys if isinstance(key, int) and key in view.nodes]
 
     def state(self, view: View) -> object:
         agents = [(node, view.activity.get(node.key)) for node in self.nodes(view)]
-        return self.result, self.update, self.running, agents, self.name in _PERSONAS and self.now
+        return self.result, self.update, self.running, agents
 
     def is_slow(self, context: DrawContext) -> bool:
         """Code is, since its lexer may have to be loaded."""
-        if BOXES.get(self.name) in (launched, _personas):  # they read the view
+        if BOXES.get(self.name) is launched:  # it reads the view
             return False
         return "diff" in self.details or (context.unfolded and len(self.output) + len(str(self.arguments)) > LONG)
 
@@ -210,12 +207,6 @@ def _persona_setup(call: Call, context: DrawContext) -> list[Line]:
     return [head(call, context, f"{call.argument('action')} {', '.join(names)}"), *output(call, context)]
 
 
-def _personas(call: Call, context: DrawContext) -> list[Line]:
-    from legion_tui.chat.personas import persona_box
-
-    return persona_box(call, context)
-
-
 BOXES: dict[str, Box] = {
     "read": titled("path"),
     "ls": titled("path"),
@@ -230,8 +221,6 @@ BOXES: dict[str, Box] = {
     "legion_mr": titled("action", "name"),
     "legion_task": titled("action", "id", "title"),
     "legion_peer": titled("action", "to", "text"),
-    "persona_consult": _personas,
-    "persona_roundtable": _personas,
     "persona_setup": _persona_setup,
     "subagent": launched,
     "vexillatio": launched,

@@ -195,11 +195,14 @@ def _merge_all(arguments: Namespace) -> int:
 
 
 def _mr(arguments: Namespace) -> None:
+    folder = folder_named(arguments.session)
     if arguments.action == "list":
         from legion_tui.cli.show import list_mrs
 
+        merging = [] if folder.engine_pid else [mr for mr in folder.view().mrs.values() if mr.status == "merging"]
+        if merging:  # it was cut off, and only an engine can find out from git how it ended
+            send(folder, cmd.ShowMr(merging[0].id, seen=False))
         return list_mrs(arguments)
-    folder = folder_named(arguments.session)
     name = arguments.name
     agent = os.environ.get("SSH_AUTH_SOCK")
     if arguments.action == "show":

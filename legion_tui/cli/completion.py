@@ -48,9 +48,10 @@ def _values(kind: str, prefix: str, session: str | None) -> Offers:
         nodes = folder_named(session).view().nodes.values()
         return {name: f"{node.role}, {node.status}" for node in nodes for name in (node.name, node.id)}
     if kind == "ID":
-        from legion_tui.cli.show import latest_sessions
+        from legion_core.ledger.inbox import latest_sessions
+        from legion_tui.cli.options import working_directory
 
-        return {one.id: one.title for one in latest_sessions()[0]}
+        return {one.id: one.title for one in latest_sessions(working_directory())[0]}
     if kind.startswith("PROVIDER/"):
         from legion_core.config.load import load_config
         from legion_tui.cli.options import working_directory

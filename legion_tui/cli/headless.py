@@ -47,7 +47,7 @@ class Printer(Follower):
             return event.text if event.level == "info" else f"{event.level}: {event.text}"
         if isinstance(event, Logged) and event.kind not in ("pause", "resume"):
             node = self.view.nodes[event.node]
-            if event.kind == "end" and event.text.startswith("failed: ") and node.status == "failed":
+            if event.status == node.status == "failed" and node.reason:
                 return f"[{node.id}] failed: {node.reason}"  # whole, since it ends with the cure
             label = "" if event.kind in ("end", "merge") else f"{event.kind} "  # their texts say it themselves
             is_not_ok = event.kind == "end" and node.status == "settled" and node.ok is False

@@ -71,11 +71,11 @@ def _pick(arguments: Namespace, interactive: bool) -> str | None:
     """`-r` with no id asks which, if there is a choice and someone to ask. None is the latest."""
     if arguments.resume != "" or not interactive or not at_terminal():
         return None
-    from legion_tui.cli.show import latest_sessions, session_row
+    from legion_core.ledger.inbox import latest_sessions
 
-    if len(known := latest_sessions()[0]) < 2:
+    if len(known := latest_sessions(working_directory())[0]) < 2:
         return None
-    say_table([(number, *session_row(summary)) for number, summary in enumerate(known, 1)], "")
+    say_table([(number, *summary.row()) for number, summary in enumerate(known, 1)], "")
     say("Which one? [1]")
     if not (typed := sys.stdin.readline()):
         raise Refusal("CANCELLED", "No session was chosen.")

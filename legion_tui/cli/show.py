@@ -7,15 +7,12 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from legion_core.ledger.inbox import Summary, summarise
+from legion_core.ledger.inbox import RECENT, Summary, latest_sessions
 from legion_core.ledger.reader import reading
-from legion_core.ledger.sessions import folders
-from legion_core.protocol.commands import ShowMr
 from legion_core.protocol.describe import (
     awaits_commit,
     conflict_notes,
     dollars,
-    duration,
     find_node,
     in_tree_order,
     node_report,
@@ -32,28 +29,13 @@ from legion_tui.cli.grammar import Run
 from legion_tui.cli.options import folder_named, working_directory
 from legion_tui.cli.output import complain, say, say_json, say_table, table
 
-RECENT = 20  # sessions in a list, since each is a ledger to open
-
 
 def sessions(arguments: Namespace) -> None:
-    known, more = latest_sessions(None if arguments.all or arguments.json else RECENT)
+    known, more = latest_sessions(working_directory(), None if arguments.all or arguments.json else RECENT)
     if arguments.json:
         return say_json(known)
-    say_table(map(session_row, known), "This project has no sessions.")
+    say_table(map(Summary.row, known), "This project has no sessions.")
     return complain(f"And {more:,} older: `legion sessions --all`.") if more else None
-
-
-def latest_sessions(most: int | None = RECENT) -> tuple[list[Summary], int]:
-    """With how many more there are."""
-    used = [folder for folder in folders(working_directory()) if folder.last_used()]
-    return list(filter(None, map(summarise, used[:most]))), len(used) - len(used[:most])
-
-
-def session_row(summary: Summary) -> tuple[str, ...]:
-    states = ["live"] if summary.live else []
-    states += [f"{count} {word}" for count, word in ((summary.paused, "paused"), (summary.open_mrs, "MR")) if count]
-    age = f"{duration(time.time() - summary.updated)} ago"
-    return summary.id, age, ", ".join(states) or "ended", dollars(summary.cost), summary.title[:70]
 
 
 def status(arguments: Namespace) -> None:
@@ -129,14 +111,8 @@ def path(arguments: Namespace) -> None:
 
 
 def list_mrs(arguments: Namespace) -> None:
-    folder = folder_named(arguments.session)
-    view = folder.view()
+    view = folder_named(arguments.session).view()
     mrs = view.mrs.values()
-    if folder.engine_pid is None and (cut_off := next((mr for mr in mrs if mr.status == "merging"), None)):
-        from legion_tui.cli.act import send
-
-        send(folder, ShowMr(cut_off.id, seen=False))  # only an engine can find out from git how that merge ended
-        mrs = folder.view().mrs.values()
     if arguments.json:
         shown = ["id", "status", "branch", "commit", "target", "title", "reviewed", "verified", "detail", "url"]
         shown += ["evidence", "unfinished"]
@@ -161,7 +137,7 @@ def list_mrs(arguments: Namespace) -> None:
 
 def other_mrs() -> list[str]:
     """Commands take the latest session, which each `legion -p` replaces."""
-    earlier = (summary for summary in latest_sessions()[0][1:] if summary.open_mrs)
+    earlier = (summary for summary in latest_sessions(working_directory())[0][1:] if summary.open_mrs)
     return [f"An earlier session has {plural(s.open_mrs, 'MR')}: legion mr list --session {s.id}" for s in earlier]
 
 

@@ -159,7 +159,7 @@ class TaskSheet(Sheet[Task]):
         if (mr := view.mrs.get(-1 if task.node is None else task.node)) and not task.plan:
             sign = palette.status(mr.status)
             hint = " · ctrl+r" * (mr.status == "open")
-            facts["its MR"] = [[Segment(f"{sign.text} {mr.standing}", sign.style), Segment(hint, palette.faint)]]
+            facts["its MR"] = [[Segment(f"{sign.text} {mr.status_label}", sign.style), Segment(hint, palette.faint)]]
             facts["its MR"] += wrap(grade_line(palette, mr), max(20, self.size.width - 4 - _LABEL))
             if awaits_commit(mr):
                 needs = ("needs your uncommitted work:", "commit and merge, or apply")

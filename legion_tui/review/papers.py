@@ -89,7 +89,7 @@ def facts(palette: Palette, mr: MergeRequest, view: View, review: Review | None,
     # A merge makes a commit of its own, so once it is made this one would only mislead.
     commit = [] if mr.status in ACCEPTED else [[Segment(clip(mr.commit[:7], 7), palette.faint)]]
     items = [
-        [Segment(mr.standing, status.style)],
+        [Segment(mr.status_label, status.style)],
         [route],
         *commit,
         *review_marks(palette, replace(mr, unsent=0)),
@@ -242,7 +242,7 @@ class Requests(ScrollPane):
         mr = self.mrs[index]
         status = palette.status(mr.status)
         name = clip(mr.id.removeprefix("root."), width)
-        state = grade_badge(palette, mr) if mr.status == "open" else [Segment(mr.standing, status.style)]
+        state = grade_badge(palette, mr) if mr.status == "open" else [Segment(mr.status_label, status.style)]
         row = spread([status, Segment(f" {name}", palette.text)], state, width)
         return chosen(palette, row, width) if index == self.index else row
 

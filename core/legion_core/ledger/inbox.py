@@ -1,6 +1,7 @@
 """What can be said of sessions without an engine: a summary of each, and what waits in them."""
 
 import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +12,12 @@ from msgspec import Struct
 from legion_core.ledger.reader import Unwritten
 from legion_core.ledger.sessions import Folder, every_folder, folders
 from legion_core.ledger.shelves import moved_projects
+from legion_core.protocol.describe import dollars, duration
 from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.waiting import DISMISSIBLE, NOUNS, Waiting, awaiting_user, tally, waiting_in
 from legion_core.system.files import write_atomic
 
+RECENT = 20  # sessions in a list, since each is a ledger to open
 _FORMAT = 6  # raise it when the same ledger would give another summary
 
 
@@ -30,6 +33,12 @@ class Summary(Struct, rename="camel"):
     cost: float | None
     project: str = ""
     waiting: list[Waiting] = []
+
+    def row(self) -> tuple[str, ...]:
+        states = ["live"] if self.live else []
+        states += [f"{count} {word}" for count, word in ((self.paused, "paused"), (self.open_mrs, "MR")) if count]
+        age = f"{duration(time.time() - self.updated)} ago"
+        return self.id, age, ", ".join(states) or "ended", dollars(self.cost), self.title[:70]
 
 
 class _Kept(Struct):
@@ -105,6 +114,12 @@ def _stamp(folder: Folder) -> list[int]:
 
 def summaries(cwd: Path | str) -> list[Summary]:
     return list(filter(None, map(summarise, folders(Path(cwd)))))
+
+
+def latest_sessions(cwd: Path, most: int | None = RECENT) -> tuple[list[Summary], int]:
+    """With how many more there are."""
+    used = [folder for folder in folders(cwd) if folder.last_used()]
+    return list(filter(None, map(summarise, used[:most]))), len(used) - len(used[:most])
 
 
 def inbox(cwd: Path, everywhere: bool = False) -> list[Summary]:

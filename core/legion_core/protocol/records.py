@@ -146,7 +146,7 @@ class MergeRequest(Record, tag="mr", kw_only=True):
         return "sent back" if self.detail == SENT_BACK else self.status
 
     @property
-    def standing(self) -> str:
+    def status_label(self) -> str:
         """Where its target is not named beside it, "merged" would be read as "on the user's branch"."""
         if self.status == "merged" and self.into != ROOT:
             return f"in {self.id.split('.')[-2]}"
