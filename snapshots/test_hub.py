@@ -31,6 +31,10 @@ async def revising(pilot):
     pilot.app.screen.choose(3)
 
 
+async def putting_off(pilot):
+    pilot.app.screen.action_cancel()
+
+
 async def configured(pilot):
     file = Path.home() / ".pi/agent/teams.json"
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -55,6 +59,7 @@ SCENES = {
     "checkpoint": (teams.planned, asking),
     "checkpoint-revised": (teams.planned, partial(asking, is_revised=True)),
     "checkpoint-revise": (teams.planned, asking, revising),
+    "checkpoint-put-off": (teams.planned, asking, putting_off),
     "round-table": (teams.round_table,),
     "round-table-done": (partial(teams.round_table, "done"),),
     "round-table-failed": (partial(teams.round_table, "failed"),),

@@ -4,6 +4,9 @@ from functools import partial
 
 import pytest
 
+from legion_core.protocol.commands import UpdateMr
+from legion_core.protocol.errors import Refusal
+from snapshots import texts
 from snapshots.recordings import busy, empty, failed, gathered, graded, needs_uncommitted, raced, returned, seeded
 from snapshots.stage import app_for, perform, replay_for
 
@@ -18,6 +21,13 @@ SCREENS = {
     "diff": (USUAL, "/diff limits"),
     "budget": (USUAL, "/budget"),
 }
+
+
+async def failing_edit(pilot):
+    message = f"Your edits are not taken in.\nVerification failed: 1 new failure\n$ pytest -q\n{texts.LOG * 5}"
+    pilot.app.fake.answers[UpdateMr] = Refusal("VERIFY_FAILED", message)
+
+
 SCENES = {
     **{f"{name}-{state}": (STATES[state], "dark", *SCREENS[name]) for name in SCREENS for state in STATES},
     **{f"galaxy-{count}": (partial(seeded, count), "dark", WIDE, "/legion") for count in (3, 30, 300, 1000)},
@@ -48,6 +58,7 @@ SCENES = {
     "review-commits": (gathered, "dark", USUAL, "/mr", "e", "tab"),
     "review-reword": (gathered, "dark", USUAL, "/mr", "w", "1"),
     "review-publish": (gathered, "dark", USUAL, "/mr", "p"),
+    "review-failed-edit": (busy, "dark", USUAL, "/mr", failing_edit, "u"),
     "review-keys": (busy, "dark", USUAL, "/mr", "question_mark"),
     "review-log": (failed, "dark", SMALL, "/mr", "shift+tab"),
 }

@@ -1,6 +1,9 @@
 """`legion inbox`: all that waits, each with the command that deals with it."""
 
+import os
 import shlex
+import sys
+import textwrap
 import time
 from argparse import Namespace
 
@@ -41,8 +44,16 @@ def _block(summary: Summary, here: str) -> str:
     for one in summary.waiting:
         title = f"{one.short_name}: {one.title}" if one.name else one.title
         lines.append(f"  {one.label:<9}{_one_line(title)}")
-        lines += [f"{'':11}{_one_line(text)}" for text in (one.detail, _command(summary, one)) if text]
+        lines += [f"{'':11}{text}" for text in (*_wrapped(_one_line(one.detail)), _command(summary, one)) if text]
     return "\n".join(lines)
+
+
+def _wrapped(text: str) -> list[str]:
+    """For a terminal, which would break it within a word."""
+    if not sys.stdout.isatty():
+        return [text]
+    room = max(40, os.get_terminal_size().columns - 11)
+    return textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
 
 
 def _one_line(text: str) -> str:

@@ -63,6 +63,7 @@ class HomeScreen(ReadingPage):
         self._spinner: Timer | None = None
         self._held: list[str] | None = None  # lines entered while the session that they are for opens
         self._coming_mode: Mode | None = None  # asked for, and not yet confirmed
+        self._not_sent: Note | None = None  # why the last message was refused
         self._cancelled = False  # whether the last key was a ctrl+c that had nothing to cancel
         self._escaped: float | None = None  # when Esc last interrupted
 
@@ -221,6 +222,8 @@ class HomeScreen(ReadingPage):
             self.transcript.note(echo := Note("", asked=line, waiting=True))
             self.app.spawn(partial(self._command, echo, queued))
         else:
+            if self._not_sent:  # or it would seem to be about this one
+                self.transcript.feed.drop(self._not_sent)
             self.transcript.feed.outbox.append(said := Said(line, waiting=True, queued=queued))
             self.app.spawn(partial(self._message, said))
         self.transcript.to_end()
@@ -261,7 +264,11 @@ class HomeScreen(ReadingPage):
             outbox.remove(said)
         if level == "error":
             self.prompt.offer(said.text)
-        self.note(answer, level, said.text if said.text.startswith("@") and level != "error" else "")
+            self._not_sent = Note(answer, level)
+            self.transcript.note(self._not_sent)
+            self.transcript.redraw()
+        else:
+            self.note(answer, level, said.text if said.text.startswith("@") else "")
 
     def _forget(self, said: Said) -> None:
         """The engine kept this line from the root, as it does a preset's alias, so no message will replace it."""

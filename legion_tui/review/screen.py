@@ -23,7 +23,7 @@ from legion_tui.review.working_page import BUSY, WorkingPage
 from legion_tui.widgets.page import caveat
 
 _ANSWERS = (Item("yes"), Item("no"))
-_STILL_MARKED = "What you marked is still in it. u drops that, and z keeps it."
+_STILL_MARKED = "What you marked is still in it. Back in the diff, u drops that, and z keeps it."
 
 
 class ReviewScreen(WorkingPage):

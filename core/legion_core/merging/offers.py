@@ -64,8 +64,8 @@ class Offers:
         earlier = self._jobs.mrs.get(mr.key)
         if earlier and earlier.status not in ACCEPTED:
             mr.url = earlier.url
-            mr.unsent = earlier.unsent
             mr.published = mr.published or earlier.published or (earlier.commit if earlier.url else "")
+        mr.unsent = earlier.unsent if earlier else 0
         self._jobs.mrs[mr.key] = mr
         self._jobs.ledger.save(mr)
         self._jobs.tree.log(self._jobs.tree.nodes[mr.key], "mr", f"open: {mr.title}", mr.into)

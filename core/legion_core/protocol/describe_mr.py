@@ -7,7 +7,7 @@ from legion_core.protocol.comments import comment_text, saved
 from legion_core.protocol.describe import awaits_commit, conflict_notes, names, plural, uncommitted_notice
 from legion_core.protocol.evidence import Evidence, Grade, evidence_lines, skips_note
 from legion_core.protocol.races import race_text
-from legion_core.protocol.records import MergeRequest
+from legion_core.protocol.records import ACCEPTED, MergeRequest
 
 MEANINGS: dict[Grade, str] = {
     "proven": "Verified: the checks fail without this change, and pass with it.",
@@ -37,7 +37,7 @@ def cautions(mr: MergeRequest) -> list[str]:
     notes = [] if mr.reviewed else ["not reviewed"]
     if mr.unfinished:
         notes.append(f"{plural(len(mr.unfinished), 'task')} unfinished")
-    if mr.unsent:
+    if mr.unsent and mr.status not in ACCEPTED:
         notes.append(f"{plural(mr.unsent, 'comment')} not sent")
     return notes
 
