@@ -20,7 +20,7 @@ _TOOL_CACHES = file_kinds.any_of("__pycache__ .pytest_cache .mypy_cache .ruff_ca
 _BUILD_FOLDERS = file_kinds.any_of("build _build dist target cmake-build-* zig-out .output vendor .bundle")
 _CARGO = r"target/([^/]+/)?(debug|release)"
 _INTERMEDIATE = re.compile(
-    rf"\.(o|obj|lo|class|pyc|gcda|gcno|rlib|rmeta)\Z|(^|/)({_CARGO}/(deps|build|incremental|examples|\.fingerprint)"
+    rf"\.(o|lo|class|pyc|gcda|gcno|rlib|rmeta)\Z|(^|/)({_CARGO}/(deps|build|incremental|examples|\.fingerprint)"
     r"|target/(doc|(test-)?classes)|build/(classes|intermediates|kotlin|_deps|\.transforms))\Z"
 )
 _COMPILED = (b"\x7fELF", b"!<ar", b"\0asm", b"\xcf\xfa\xed\xfe")
