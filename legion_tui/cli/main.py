@@ -11,7 +11,6 @@ from legion_tui.cli.grammar import Run, parse
 
 
 def main() -> int:
-    gc.set_threshold(50_000)  # every command begins with imports, among whose objects there is nothing to collect
     if "_ARGCOMPLETE" in os.environ:
         from legion_tui.cli.completion import complete
 

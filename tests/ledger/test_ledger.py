@@ -19,7 +19,8 @@ def question(key, title="?"):
 
 @pytest.fixture
 async def ledger(tmp_path):
-    ledger = await Ledger.open(tmp_path / "a b?#é.db")
+    ledger = Ledger(tmp_path / "a b?#é.db")
+    await ledger.connected()
     yield ledger
     await ledger.close()
 
@@ -126,7 +127,7 @@ async def test_a_damaged_or_newer_ledger_is_refused_untouched(ledger, harm, word
     harm(ledger.path)
     before = ledger.path.read_bytes()
     with pytest.raises(BadSetup, match=words):
-        await Ledger.open(ledger.path)
+        Ledger(ledger.path)
     assert ledger.path.read_bytes() == before
 
 
@@ -134,7 +135,7 @@ async def test_closing_checkpoints_the_wal(ledger):
     ledger.save(question(1))
     await ledger.close()
     assert [path.name for path in ledger.path.parent.iterdir()] == [ledger.path.name]
-    again = await Ledger.open(ledger.path)
+    again = Ledger(ledger.path)
     assert again.load(Question) == [question(1)]
     await again.close()
 
@@ -213,10 +214,10 @@ async def test_cancelled_as_it_opens_or_closes_it_leaves_no_thread_to_outlive_th
         return not thread.is_alive()
 
     before = set(threading.enumerate())
-    await cancel(Ledger.open(tmp_path / "a.db"))
+    await cancel(Ledger(tmp_path / "a.db").close())
     with reading(tmp_path / "a.db") as reader:
         assert reader.records(Question) == []
-    ledger = await Ledger.open(tmp_path / "a.db")
+    ledger = Ledger(tmp_path / "a.db")
     ledger.save(question(1))
     await cancel(ledger.close())
     assert all(map(is_stopping, set(threading.enumerate()) - before))

@@ -10,7 +10,7 @@ from legion_core.supervisor.questions import Questions
 @pytest.fixture
 async def ledger(tmp_path, monkeypatch):
     monkeypatch.setenv("LEGION_HOME", str(tmp_path))
-    ledger = await Ledger.open(tmp_path / "session.db")
+    ledger = Ledger(tmp_path / "session.db")
     yield ledger
     await ledger.close()
 

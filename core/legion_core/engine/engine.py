@@ -232,11 +232,13 @@ async def open_engine(folder: Folder, options: Options) -> AsyncIterator[Engine]
         async with AsyncExitStack() as stack:
             stack.enter_context(installation.guarded(lambda: _leave_at_once(folder)))
             set_aside = _finish_watches(options)
-            config = load_config(Path(options.cwd), approve=options.approve, team=options.team)
             _prepare_process(folder, stack)
             _follow_move(folder)
-            ledger = await Ledger.open(folder.ledger)
+            ledger = Ledger(folder.ledger)
             stack.push_async_callback(ledger.close)
+            await asyncio.sleep(0)  # so that it connects while the settings are read
+            config = load_config(Path(options.cwd), approve=options.approve, team=options.team)
+            await ledger.connected()
             engine = Engine(_supervisor(ledger, folder, config, options))
             stack.push_async_callback(engine.close)
             engine.supervisor.config.warnings[:0] = set_aside

@@ -12,8 +12,9 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import aiosqlite
 import msgspec
@@ -55,18 +56,18 @@ class _Batch:
         self.events[:0] = shown
 
 
-async def _connect(path: Path, create: str) -> aiosqlite.Connection:
+def _connect(path: Path, create: str) -> sqlite3.Connection:
     # The change to WAL goes through a journal. A new file has nothing to lose, and is spared three syncs.
     pragmas = "" if path.exists() else "PRAGMA journal_mode=MEMORY;"
     try:
-        db = await aiosqlite.connect(path, isolation_level=None)
+        db = sqlite3.connect(path, isolation_level=None)
     except sqlite3.Error as error:
         raise BadSetup(f"The ledger {path} cannot be opened: {error}.") from None
     try:
         pragmas += "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA temp_store=MEMORY;"
-        await db.executescript(pragmas + create + schema.INTAKE)
+        db.executescript(pragmas + create + schema.INTAKE)
     except sqlite3.Error as error:
-        await db.close()
+        db.close()
         raise BadSetup(f"The ledger {path} cannot be written: {error}.") from None
     return db
 
@@ -74,37 +75,30 @@ async def _connect(path: Path, create: str) -> aiosqlite.Connection:
 class Ledger:
     """A session's one writer. It commits changes in groups, and then tells its subscribers of them."""
 
-    def __init__(self, path: Path, db: aiosqlite.Connection, stored: dict[str, list[bytes]], lengths: dict[int, int]):
+    def __init__(self, path: Path) -> None:
+        """From the loop's next turn it connects, in its thread, while the caller goes on."""
         self.path = path
-        self.lengths = Counter(lengths)  # messages by node
+        self.lengths: Counter[int] = Counter()  # messages by node
         self.subscribers: list[Callable[[list[Event]], None]] = []
         self.broken: BadSetup | None = None  # why nothing more can be written
         self.stalled: Notice | None = None  # why nothing can be written for now
-        self._db = db
-        self._stored = stored
+        self._stored: dict[str, list[bytes]] = {}
+        create = schema.CREATE
+        with suppress(Unwritten), reading(path) as reader:
+            self._stored = reader.raw_records()
+            self.lengths.update(reader.lengths())
+            create = ""
+        self._db = aiosqlite.Connection(partial(_connect, path, create), iter_chunk_size=1)
+        self._connecting = asyncio.ensure_future(self._db)
         self._next: _Batch | None = None
         self._writing: _Batch | None = None
         self._between_commits = asyncio.Lock()
         self._work = asyncio.Event()
         self.writer = asyncio.create_task(self._write())
 
-    @classmethod
-    async def open(cls, path: Path) -> Self:
-        stored: dict[str, list[bytes]] = {}
-        lengths: dict[int, int] = {}
-        create = schema.CREATE
-        with suppress(Unwritten), reading(path) as reader:
-            stored = reader.raw_records()
-            lengths = reader.lengths()
-            create = ""
-        connecting = asyncio.create_task(_connect(path, create))
-        try:
-            db = await to_the_end(connecting)
-        except asyncio.CancelledError:  # as by Ctrl+C. The connection's thread must end before the loop does.
-            if not connecting.exception():
-                await connecting.result().close()
-            raise
-        return cls(path, db, stored, lengths)
+    async def connected(self) -> None:
+        """Raises BadSetup if it cannot be written."""
+        await asyncio.shield(self._connecting)
 
     def load(self, shape: type[R]) -> list[R]:
         """The records of one kind as they were at opening. Their owner takes them once, and keeps them current."""
@@ -190,7 +184,13 @@ class Ledger:
             await self.flush_within(1)
         finally:
             self.writer.cancel()
-            await to_the_end(self._db.close())
+            await to_the_end(self._disconnect())
+
+    async def _disconnect(self) -> None:
+        """The connection's thread must end before the loop does."""
+        with suppress(BadSetup):
+            await self._connecting
+            await self._db.close()
 
     def _batch(self) -> _Batch:
         if self._next is None:
@@ -207,6 +207,7 @@ class Ledger:
 
     async def _write(self) -> None:
         try:
+            await self.connected()
             await self._write_batches()
         except Exception as error:
             self.broken = BadSetup(f"The ledger {self.path} can no longer be written: {error}.")

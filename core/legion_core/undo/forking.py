@@ -58,7 +58,7 @@ def _records(supervisor: Supervisor, folder: Folder, position: int | None) -> li
 
 
 async def _write(folder: Folder, records: list[Record], messages: list[Message]) -> None:
-    ledger = await Ledger.open(folder.ledger)
+    ledger = Ledger(folder.ledger)
     try:
         for record in records:
             ledger.save(record)
