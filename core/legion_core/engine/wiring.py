@@ -20,10 +20,7 @@ from legion_core.guests.feature import Guests
 from legion_core.peers.feature import Peers
 from legion_core.permissions.feature import HookFeature, Permissions
 from legion_core.permissions.modes import Modes
-from legion_core.personas.consult import Consults
-from legion_core.personas.feature import Personas
-from legion_core.personas.participants import Participants
-from legion_core.personas.roundtable import Roundtables
+from legion_core.personas.feature import Panels, Personas
 from legion_core.protocol.board import StartPlan
 from legion_core.squads.feature import Squads
 from legion_core.squads.mr_commands import MrCommands
@@ -42,7 +39,6 @@ def wire(supervisor: Lifecycle, conversation: Conversation, setup: Setup, squads
     board = Board(supervisor, squads)
     races = Races(squads)
     peers = Peers(supervisor)
-    participants = Participants(supervisor)
     modes = Modes(supervisor, dispatch=lambda plan: board.plans.start(StartPlan(goal=""), plan))
     guests = Guests(supervisor, modes.wait_out_plan)
     squads.remote["cluster"] = lambda: cluster.cluster
@@ -69,9 +65,7 @@ def wire(supervisor: Lifecycle, conversation: Conversation, setup: Setup, squads
         ScoutGuard(supervisor),
         FolderRules(supervisor),
         Personas(supervisor),
-        participants,
-        Consults(participants),
-        Roundtables(participants),
+        Panels(supervisor),
         pi,
         cluster,  # before squads: it asks for the worktree that they cut, and brings back the work that they check
         squads,

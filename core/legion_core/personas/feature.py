@@ -15,6 +15,7 @@ from legion_core.personas.roster import BACKEND_VARIABLE, SET_ASIDE, Roster, bac
 from legion_core.protocol.describe import title_of
 from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.protocol.events import Notice
+from legion_core.protocol.records import ROOT
 from legion_core.protocol.slash import ALIASES, SLASHES, Slash
 from legion_core.supervisor.feature import Draft, Feature
 from legion_core.supervisor.supervisor import Supervisor
@@ -205,6 +206,24 @@ class Personas(Feature):
 
         self.supervisor.reload()  # the user has probably just edited a card
         return examine(self.supervisor, self.roster, self._slash_of_each())
+
+
+class Panels(Feature):
+    """Its parts are consults and round-tables, which load once there are personas, or calls left to carry on."""
+
+    async def restore(self) -> None:
+        self.reconfigured()
+
+    def reconfigured(self) -> None:
+        if self.part or not (self.config.roles.personas() or self.tree.assignments[ROOT].memos):
+            return
+        from legion_core.personas.consult import Consults
+        from legion_core.personas.participants import Participants
+        from legion_core.personas.roundtable import Roundtables
+
+        participants = self.part = Participants(self.supervisor)
+        consults = participants.part = Consults(participants)
+        consults.part = Roundtables(participants)
 
 
 def _parse(flags: str) -> dict[str, str]:

@@ -196,8 +196,9 @@ class Features(list[Feature]):
     def __iter__(self) -> Iterator[Feature]:
         for feature in super().__iter__():
             yield feature
-            if feature.part:
-                yield feature.part
+            while feature.part:
+                feature = feature.part
+                yield feature
 
     def tool(self, name: str) -> TreeTool | None:
         return next((feature.tools[name] for feature in self if name in feature.tools), None)
