@@ -1,5 +1,7 @@
 """Counting tokens roughly, for where no provider has counted them."""
 
+from collections.abc import Callable
+
 from legion_core.config.model import Model
 from legion_core.llm.codec import dumps
 from legion_core.llm.families import family_of, reasons
@@ -20,10 +22,10 @@ def tokens_in(message: Message) -> int:
     return (len(message.content) - len(rest)) * IMAGE_TOKENS + len(dumps(rest)) // CHARACTERS_A_TOKEN
 
 
-def context_tokens(messages: list[Message], before: int = 0, weight: int = 1) -> int:
+def context_tokens(messages: list[Message], before: Callable[[], int] = lambda: 0, weight: int = 1) -> int:
     """The last usage that the provider reported, if no summary has outdated it, and an estimate for what came after.
 
-    `before` is what precedes the messages, which a provider's count includes. `weight` multiplies the estimate.
+    `before` counts what precedes the messages, which a provider's count includes. `weight` multiplies the estimate.
     """
     summarised = messages[0].timestamp if messages and isinstance(messages[0], CompactionSummary) else 0
     total = 0
@@ -31,7 +33,7 @@ def context_tokens(messages: list[Message], before: int = 0, weight: int = 1) ->
         if isinstance(message, AssistantMessage) and message.usage.total_tokens and message.timestamp > summarised:
             return total * weight + message.usage.total_tokens
         total += tokens_in(message)
-    return (total + before) * weight
+    return (total + before()) * weight
 
 
 def fixed_tokens(request: Request) -> int:
@@ -41,12 +43,12 @@ def fixed_tokens(request: Request) -> int:
 
 
 def estimate(request: Request) -> int:
-    return context_tokens(request.messages, fixed_tokens(request))
+    return context_tokens(request.messages, lambda: fixed_tokens(request))
 
 
 def most_tokens(request: Request) -> int:
     """Of its prompt. In dense text, such as hashes or some scripts, each byte can be a token."""
-    return context_tokens(request.messages, fixed_tokens(request), CHARACTERS_A_TOKEN)
+    return context_tokens(request.messages, lambda: fixed_tokens(request), CHARACTERS_A_TOKEN)
 
 
 def longest_reply(model: Model) -> int:
