@@ -96,8 +96,7 @@ SKIP_OVERLAPS = flag("--skip-overlaps", help="leave the files in which your late
 
 SUBCOMMANDS = {
     "demo": Subcommand(
-        "watch a goal become a verified merge; needs no key",
-        flag("--headless", help="no screen, at full speed"),
+        "watch a goal become a verified merge; needs no key", flag("--headless", help="no screen, at full speed")
     ),
     "attach": Subcommand(
         "open the app on a session, and resume nothing",
@@ -145,12 +144,7 @@ SUBCOMMANDS = {
             default="",
             help="with publish: your unpushed commits that may go too",
         ),
-        argument(
-            "-m",
-            "--message",
-            default="",
-            help="a comment, a commit message, or a note that sends the work back",
-        ),
+        argument("-m", "--message", default="", help="a comment, a commit message, or a note that sends the work back"),
         SESSION,
         JSON,
     ),
@@ -199,10 +193,7 @@ SUBCOMMANDS = {
         "write an agent's transcript as a Pi session file, or as a web page",
         NAME,
         argument(
-            "-o",
-            "--output",
-            metavar="FILE",
-            help="a name that ends in .html gets the page (default: standard output)",
+            "-o", "--output", metavar="FILE", help="a name that ends in .html gets the page (default: standard output)"
         ),
         flag("--rewound", help="the conversation as it was before its latest rewind"),
         SESSION,

@@ -34,11 +34,7 @@ class PatchPage(PanesPage):
     PatchPage Horizontal { height: 1fr; }
     PatchPage #side { width: 28%; max-width: 44; }
     """
-    BINDINGS = [
-        ("n", "file(1)"),
-        ("N", "file(-1)"),
-        ("space", "move('pagedown')"),
-    ]
+    BINDINGS = [("n", "file(1)"), ("N", "file(-1)"), ("space", "move('pagedown')")]
 
     def __init__(self, patch: PatchPane | None = None) -> None:
         super().__init__()

@@ -18,12 +18,7 @@ from legion_core.system.files import within
 from legion_core.workspace.snapshots.journal import Journal
 from legion_core.workspace.snapshots.places import journal_name, store_of
 
-ANSWERS = (
-    "permissions.json",
-    "hosts.json",
-    "checks.json",
-    "exposure.json",
-)  # in the state folder, keyed by project
+ANSWERS = ("permissions.json", "hosts.json", "checks.json", "exposure.json")  # in the state folder, keyed by project
 
 
 def move_belongings(old: Path, new: Path, shelf: Path) -> None:

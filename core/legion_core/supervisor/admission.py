@@ -8,12 +8,22 @@ from itertools import count
 
 from msgspec import Struct
 
+from legion_core.config.settings import SubagentSettings
+
 
 class Limits(Struct, frozen=True):
     active: int
     children: int
     inprocess_active: int | None = None
     inprocess_children: int | None = None
+
+    @classmethod
+    def of(cls, settings: SubagentSettings) -> "Limits":
+        # A limit of 0 refuses launches, but nodes from before it was set must still be able to finish.
+        active = max(settings.legion.max_active_nodes, 1)
+        children = max(settings.legion.max_children_per_node, 1)
+        inprocess = settings.inprocess
+        return cls(active, children, inprocess.max_active or None, inprocess.max_children_per_node or None)
 
 
 class Ticket(Struct, frozen=True, gc=False):

@@ -1,5 +1,6 @@
 """What a node is given at launch: its tools and its system prompt."""
 
+import time
 from fnmatch import fnmatchcase
 
 from legion_core.agent.prompt import join, project_instructions, template
@@ -7,8 +8,9 @@ from legion_core.config.load import Config
 from legion_core.config.role import SHELL_TOOLS, WRITING_TOOLS, Role
 from legion_core.config.skills import skill_named, skills_prompt
 from legion_core.protocol.describe import title_of
-from legion_core.protocol.records import ROOT
+from legion_core.protocol.records import ROOT, Node
 from legion_core.supervisor.feature import Draft, Features
+from legion_core.supervisor.records import Assignment
 from legion_core.supervisor.supervisor import Launch, Supervisor
 from legion_core.system.masking import mask
 from legion_core.tools.toolbox import SPECS
@@ -17,6 +19,23 @@ ROLES_DESCRIBED = 24
 ASK = 'If you are blocked, ask `parent` with legion_mail (kind "question").'
 ALONE = "Nobody can answer questions: decide for yourself, or say what you need in a not-ok verdict."
 ALWAYS = ("legion_mail", "legion_tree")
+
+
+def create_root(supervisor: Supervisor) -> None:
+    session = supervisor.session
+    root = Node(
+        key=ROOT,
+        id="root",
+        parent=None,
+        role="root",
+        status="settled",
+        model="",
+        depth=0,
+        spawn_mode="inprocess",
+        cwd=session.cwd,
+        created=time.time(),
+    )
+    supervisor.tree.insert(root, Assignment(key=ROOT, task="", system="", tools=[], cap=0, workspace=session.project))
 
 
 def compose_root(supervisor: Supervisor, features: Features) -> None:

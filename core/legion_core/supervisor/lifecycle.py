@@ -4,10 +4,9 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from legion_core.agent.context import Driver
-from legion_core.config.load import Config, load_config
+from legion_core.config.load import Config
 from legion_core.ledger.ledger import Ledger
 from legion_core.ledger.sessions import Folder
 from legion_core.protocol.describe import node_report, title_of
@@ -19,7 +18,7 @@ from legion_core.protocol.records import ROOT, Node, PauseReason, Session, Statu
 from legion_core.protocol.tools import Access, Reach, ToolResult
 from legion_core.supervisor import results
 from legion_core.supervisor.admission import Admission, Limits, Ticket
-from legion_core.supervisor.compose import compose_root
+from legion_core.supervisor.compose import compose_root, create_root
 from legion_core.supervisor.feature import Draft, Features
 from legion_core.supervisor.launch import Launcher, memory_shortage
 from legion_core.supervisor.node_context import NodeContext
@@ -44,45 +43,19 @@ class Lifecycle(Supervisor):
         self.features = Features()
         self.backends: dict[str, StartDriver] = {}  # by spawn mode, or a launch's `driver`
         self.runs: dict[int, Run] = {}
-        self.admission = Admission(self._limits())
+        self.admission = Admission(Limits.of(self.config.settings.subagents))
         self._launcher = Launcher(self, self.features)
         self._closing: dict[int, asyncio.Task[None]] = {}  # runs that have ended, and may still have processes
         self._turns = asyncio.Semaphore(AGENTS_A_TURN)
         if ROOT not in self.tree.nodes:
-            self._create_root()
+            create_root(self)
         for node in self.tree.nodes.values():
             if node.live:
                 self._put_to_sleep(node)
 
-    def _create_root(self) -> None:
-        session = self.session
-        root = Node(
-            key=ROOT,
-            id="root",
-            parent=None,
-            role="root",
-            status="settled",
-            model="",
-            depth=0,
-            spawn_mode="inprocess",
-            cwd=session.cwd,
-            created=time.time(),
-        )
-        self.tree.insert(root, Assignment(key=ROOT, task="", system="", tools=[], cap=0, workspace=session.project))
-
     def reload(self) -> None:
-        config = load_config(Path(self.options.cwd), approve=self.options.approve, team=self.options.team)
-        earlier = self.config.secrets
-        config.secrets.mask_too(earlier.only_masked - config.secret_values)
-        config.secret_values.update(earlier.values)
-        self.config = config
-        self.shells.reconfigured()
-        if "workspaces" in vars(self):
-            self.workspaces.reconfigured()
-        self.gateway.retry = config.settings.retry
-        self.gateway.credentials = config.models.credentials
-        self.gateway.forget_limits()
-        self.admission.limits = self._limits()
+        self._reload_services()
+        self.admission.limits = Limits.of(self.config.settings.subagents)
         for feature in self.features:
             feature.reconfigured()
         self.refresh_root()
@@ -91,14 +64,6 @@ class Lifecycle(Supervisor):
 
     def refresh_root(self) -> None:
         compose_root(self, self.features)
-
-    def _limits(self) -> Limits:
-        tree = self.config.settings.subagents.legion
-        inprocess = self.config.settings.subagents.inprocess
-        # A limit of 0 refuses launches, but nodes from before it was set must still be able to finish.
-        active = max(tree.max_active_nodes, 1)
-        children = max(tree.max_children_per_node, 1)
-        return Limits(active, children, inprocess.max_active or None, inprocess.max_children_per_node or None)
 
     @property
     def busy(self) -> bool:
@@ -474,10 +439,7 @@ class Lifecycle(Supervisor):
             self.suspend("user")  # whatever was launched as they wound up
         for feature in self.features:
             await feature.close()
-        if "workspaces" in vars(self):
-            await self.workspaces.close()
-        await self.shells.close()
-        await asyncio.gather(self.gateway.aclose(), self.owner.close())
+        await self._close_services()
 
 
 def _forget_ending(node: Node) -> None:

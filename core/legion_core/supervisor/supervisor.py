@@ -1,12 +1,15 @@
 """What a feature may ask of the tree. `lifecycle.py` carries it out."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
+from legion_core.config.load import load_config
 from legion_core.config.role import Role
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import Attached, Envelope, Message, ToolCall
@@ -81,6 +84,25 @@ class Supervisor(Services, ABC):
         from legion_core.supervisor.snapshots import Snapshots
 
         return Snapshots(self, self.shells)
+
+    def _reload_services(self) -> None:
+        config = load_config(Path(self.options.cwd), approve=self.options.approve, team=self.options.team)
+        earlier = self.config.secrets
+        config.secrets.mask_too(earlier.only_masked - config.secret_values)
+        config.secret_values.update(earlier.values)
+        self.config = config
+        self.shells.reconfigured()
+        if "workspaces" in vars(self):
+            self.workspaces.reconfigured()
+        self.gateway.retry = config.settings.retry
+        self.gateway.credentials = config.models.credentials
+        self.gateway.forget_limits()
+
+    async def _close_services(self) -> None:
+        if "workspaces" in vars(self):
+            await self.workspaces.close()
+        await self.shells.close()
+        await asyncio.gather(self.gateway.aclose(), self.owner.close())
 
     # Starting
 

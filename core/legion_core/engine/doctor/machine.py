@@ -22,7 +22,7 @@ from legion_core.protocol.errors import BadSetup, Refusal
 from legion_core.system.memory import available_mb
 from legion_core.system.process import command_env
 from legion_core.workspace import seccomp
-from legion_core.workspace.confinement import probe
+from legion_core.workspace.confinement import INSTALL, probe
 from legion_core.workspace.dependencies.survey import survey
 from legion_core.workspace.network.addresses import parse_entry
 
@@ -65,7 +65,7 @@ async def _sandbox(settings: LegionSettings, section: Section) -> None:
             text = f"sandboxNetwork names {entry!r}, which can match nothing. An entry is like {forms}."
             section.flag(text, edit(user_dir() / "settings.json"))
     found = await probe()
-    fix = _install("bubblewrap") if "not installed" in found.problem else ""
+    fix = _install("bubblewrap") if found.problem == INSTALL else ""
     if found.method == "none":
         text = f"No sandbox: read-only roles have no shell, and the others' needs your word. {found.problem}"
         section.flag(text, fix)
