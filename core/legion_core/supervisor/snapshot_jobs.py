@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, wait
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Job = tuple[Callable[["History"], Any], Future[Any]]
+# Seconds for which the loop stands still when several agents wait. Most batches take less alone, and far longer
+# beside a busy loop, with which they trade the interpreter's lock at every system call.
+HEAD_START = 0.005
 
 
 class Jobs:
@@ -34,7 +37,10 @@ class Jobs:
     async def _hand_over(self) -> None:
         batch = self._waiting
         self._waiting = []
-        await asyncio.wrap_future(self._threads.submit(self._work_through, batch))
+        work = self._threads.submit(self._work_through, batch)
+        if len(batch) > 1:
+            wait([work], HEAD_START)
+        await asyncio.wrap_future(work)
 
     def _work_through(self, batch: list[Job]) -> None:
         with ExitStack() as stack:

@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 WORTH_WATCHING = 300  # paths. Fewer are scanned in a millisecond or two, and a user may have only 128 watchers.
 DRAFT = b".legion-undo.tmp"
 # Of the checkout's own `.git`, only what says that an operation is unfinished is kept as files.
-_UNFINISHED = b"""
-    MERGE_HEAD MERGE_MODE MERGE_MSG SQUASH_MSG CHERRY_PICK_HEAD REVERT_HEAD rebase-merge rebase-apply sequencer
-    BISECT_START BISECT_LOG BISECT_NAMES BISECT_TERMS BISECT_EXPECTED_REV BISECT_ANCESTORS_OK
-""".split()
+_UNFINISHED = frozenset(
+    b"""MERGE_HEAD MERGE_MODE MERGE_MSG SQUASH_MSG CHERRY_PICK_HEAD REVERT_HEAD rebase-merge rebase-apply sequencer
+    BISECT_START BISECT_LOG BISECT_NAMES BISECT_TERMS BISECT_EXPECTED_REV BISECT_ANCESTORS_OK""".split()
+)
 
 
 class Scanner:
@@ -63,7 +63,7 @@ class Scanner:
             self._scan_some(set(reported))
         if os.path.isdir(self._prefix + b".git"):
             known = self._journal.children(b".git")
-            for name in _UNFINISHED:
+            for name in sorted(_UNFINISHED.intersection([*known, *os.listdir(self._prefix + b".git")])):
                 self._visit(b".git/" + name, known.get(name))
         return self._changes
 
