@@ -8,6 +8,7 @@ from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from legion_core.config.role import WRITING_TOOLS
 from legion_core.git.program import Git
 from legion_core.protocol.messages import Message, ToolCall
 from legion_core.protocol.records import Node
@@ -184,5 +185,5 @@ def secrets_shown_by(call: ToolCall, output: str) -> set[str]:
 
 def _words_of(call: ToolCall) -> str:
     """Its command, or its paths and patterns."""
-    given = (value for name, value in call.arguments.items() if name != "content")
+    given = () if call.name in WRITING_TOOLS else call.arguments.values()
     return " ".join(value for value in given if isinstance(value, str))
