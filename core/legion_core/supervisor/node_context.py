@@ -315,7 +315,7 @@ class NodeContext:
         if call.name not in ("read", "grep"):
             return call.name == "bash" or call.name.startswith("mcp")
         path = named_path(call, self.node.cwd, self.supervisor.session.project, self.assignment.workspace)
-        return bool(path and not path.resolve().is_relative_to(self.assignment.workspace))
+        return bool(path and not path.is_relative_to(self.assignment.workspace))
 
     async def run_unasked(self, call: m.ToolCall, access: Access) -> ToolResult:
         """A call of Legion's own, by its agent's tools; or by fresh ones, while it has none."""

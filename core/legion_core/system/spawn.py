@@ -77,8 +77,11 @@ class Child:
                 theirs.append(other)
             output = theirs[0]
             errors = theirs[-1]
-            source = subprocess.DEVNULL if stdin is None else stdin
-            if isinstance(source, bytes):
+            source = stdin
+            if source is None:  # DEVNULL is opened to write too, which waits for a sandbox's witness
+                source = os.open(os.devnull, os.O_RDONLY)
+                theirs.append(source)
+            elif isinstance(source, bytes):
                 source, self._feeding = os.pipe()
                 theirs.append(source)
             with marking(env):

@@ -38,7 +38,8 @@ class SharingView(MountedView):
     async def command(self) -> AsyncIterator[list[str]]:
         async with super().command() as walls:
             yield walls
-        await self._share_ports()
+        if self._has_processes() or self._offers_servers():  # or it has neither started a server nor ended one
+            await self._share_ports()
 
     async def _share_ports(self) -> None:
         if self._loopback:
@@ -48,5 +49,7 @@ class SharingView(MountedView):
                 self._namespaces.rest()
 
     def _is_idle(self) -> bool:
-        offers_servers = self._loopback is not None and self._loopback.offers_servers
-        return super()._is_idle() and not offers_servers
+        return super()._is_idle() and not self._offers_servers()
+
+    def _offers_servers(self) -> bool:
+        return self._loopback is not None and self._loopback.offers_servers
