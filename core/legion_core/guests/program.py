@@ -18,6 +18,7 @@ from legion_core.backends.rpc import ForkedExecutor, Forker
 from legion_core.config.guests import Guest
 from legion_core.llm.codec import Json
 from legion_core.protocol.errors import Refusal
+from legion_core.system.beat import until_beat
 from legion_core.workspace.scope import Scope
 from legion_core.workspace.view import View
 
@@ -26,7 +27,7 @@ MOST_NOISE = 100  # lines in a row that are no messages
 NOISE_SECONDS = 10.0  # for a message to follow one. A wrapper script may well print a banner.
 _CHUNK = 256 << 10 if sys.platform == "linux" else 64 << 10  # what its pipe holds
 _CHUNKS = ("agent_message_chunk", "agent_thought_chunk")
-_REST_SECONDS = 0.4
+_REST_SECONDS = 0.375
 _SHORT_REST_SECONDS = 0.025  # when the user is reading along, or it would wait: for answers, or for room to write
 
 
@@ -161,7 +162,7 @@ class Program:
             self._listen()
         elif size and self._is_streaming:
             is_urgent = self._has_asked or self._is_watched() or self.heard_at - self._full_at < _REST_SECONDS / 4
-            self._loop.call_later(_SHORT_REST_SECONDS if is_urgent else _REST_SECONDS, self._read_and_rest)
+            self._loop.call_later(_SHORT_REST_SECONDS if is_urgent else until_beat(_REST_SECONDS), self._read_and_rest)
         else:
             self._listen()
 

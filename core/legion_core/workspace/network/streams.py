@@ -8,6 +8,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, cast
 
+from legion_core.system.beat import until_beat
+
 BUFFER = 256 << 10  # also the limit on a request's headers
 WAIT_SECONDS = 60
 # uvloop raises RuntimeError for a write to a connection that has just gone.
@@ -15,7 +17,7 @@ BROKEN = (OSError, EOFError, RuntimeError, asyncio.LimitOverrunError)
 _SMALL = 16 << 10  # bytes
 _TRICKLE = 4  # small pieces in a row
 _SHORTEST_REST = 0.002
-_LONGEST_REST = 0.1
+_LONGEST_REST = 0.125
 
 Stream = tuple[StreamReader, StreamWriter]
 
@@ -53,7 +55,7 @@ def drop(writer: StreamWriter) -> None:
 class Pace:
     """Lets a reply that trickles, as a model's does, gather between reads: waking for each token is most of the cost.
 
-    A rest is a twentieth of the time since the client last spoke, and ends when it speaks again.
+    A rest is a tenth of the time since the client last spoke, and ends when it speaks again.
     """
 
     def __init__(self, server: Stream, client: StreamWriter) -> None:
@@ -79,7 +81,9 @@ class Pace:
         self._wake()
 
     def _rest(self) -> None:
-        seconds = min(max((time.monotonic() - self._began) / 20, _SHORTEST_REST), _LONGEST_REST)
+        seconds = max((time.monotonic() - self._began) / 10, _SHORTEST_REST)
+        if seconds > _LONGEST_REST:
+            seconds = until_beat(_LONGEST_REST)
         self._resting = self._loop.call_later(seconds, self._pass_on)
 
     def _pass_on(self) -> None:
