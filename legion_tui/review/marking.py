@@ -185,6 +185,8 @@ class MarkedPatch(PatchPane):
             super().move(move)
             return
         index = self.stepped(self.cursor, move)
+        if self.selected_from is not None and move in ("up", "down"):  # by lines of the patch, over any comment
+            index = self.position(max(0, self.here + (1 if move == "down" else -1)))
         if move in ("pageup", "pagedown"):
             self.top += index - self.cursor
         self.jump(index)

@@ -11,7 +11,7 @@ from rich.segment import Segment
 from legion_core.protocol.commands import Review
 from legion_core.protocol.comments import Comment, drafts
 from legion_core.protocol.describe import awaits_commit, conflict_notes, names, plural
-from legion_core.protocol.describe_mr import verdict_text, whole_report
+from legion_core.protocol.describe_mr import pull_text, verdict_text, whole_report, withheld_text
 from legion_core.protocol.fold import View
 from legion_core.protocol.patch_lines import Patch
 from legion_core.protocol.records import ACCEPTED, CHECKING, DECIDED, SENT_BACK, MergeRequest
@@ -94,7 +94,9 @@ def facts(palette: Palette, mr: MergeRequest, view: View, review: Review | None,
         *commit,
         *review_marks(palette, replace(mr, unsent=0)),
     ]  # those are counted below
-    items += [[Segment(clip(mr.url, width), palette.info)]] if mr.url else []
+    items += [[Segment(clip(pull_text(mr), width), palette.info)]] if mr.url else []
+    if mr.url and mr.withheld:
+        items.append([Segment(f"{withheld_text(mr)}, to read there", palette.muted)])
     if is_busy := is_being_checked(view, mr.key):
         items.append([Segment(f"{CHECKING}…", palette.info)])
     if mr.detail == SENT_BACK and author and author.has_failed:

@@ -20,7 +20,7 @@ from legion_tui.render.text import clip
 from legion_tui.review.comments import summaries
 from legion_tui.review.request_page import UNDECIDED
 from legion_tui.review.working_page import BUSY, WorkingPage
-from legion_tui.widgets.page import caveat
+from legion_tui.widgets.page import caveat, unsent
 
 _ANSWERS = (Item("yes"), Item("no"))
 _STILL_MARKED = "What you marked is still in it. Back in the diff, u drops that, and z keeps it."
@@ -147,7 +147,7 @@ class ReviewScreen(WorkingPage):
         if mr := self._as_marked():
             apply = cmd.ApplyMr(mr.key, mr.commit)
             question = f"Apply {caveat(mr)}{clip(mr.id.rpartition('.')[2], 24)} to your files, with no commit?"
-            self.confirm(question, lambda: self.decide(apply, "Applying…"))
+            self.confirm(unsent(mr) + question, lambda: self.decide(apply, "Applying…"))
 
     def action_reject(self) -> None:
         if not (mr := self._as_marked()):
@@ -172,12 +172,14 @@ class ReviewScreen(WorkingPage):
         publish = cmd.PublishMr(mr.key, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
         count = len(self.review.commits)
         if mr.url or count < 2:
-            question = "Push it to its pull request?" if mr.url else "Push it and open a pull request?"
-            self.confirm(question, partial(self._publish, publish))
+            new = f"Push it, and open a pull request into {clip(mr.target, 24)}?"
+            question = "Push it to its pull request?" if mr.url else new
+            self.confirm(unsent(mr) + question, partial(self._publish, publish))
             return
         items = [Item("one pull request", f"with {count} commits"), Item("one for each task", f"a stack of {count}")]
         ways = (publish, replace(publish, each=True))
-        self.app.push_screen(Choices("Push it, and open", "", items, lambda way: self._publish(ways[way]), at=None))
+        text = f"{unsent(mr)}It is for {mr.target}."
+        self.app.push_screen(Choices("Push it, and open", text, items, lambda way: self._publish(ways[way]), at=None))
 
     def action_sync(self) -> None:
         if review := self.undecided():

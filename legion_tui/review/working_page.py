@@ -78,7 +78,7 @@ class WorkingPage(RequestPage):
         self._leave_marks(partial(super().action_request, step))
 
     def own_comment(self) -> Comment | None:
-        comment = self.patch.comment
+        comment = self.patch.comment if self.patch.selected_from is None else None
         return comment if comment and not comment.is_sent else None
 
     # The cursor
@@ -189,7 +189,9 @@ class WorkingPage(RequestPage):
     def action_drop(self, whole_file: bool) -> None:
         if not self._at_a_line():
             return
-        if self.patch is self.whole:
+        if self.is_checking:
+            self.say(BUSY)
+        elif self.patch is self.whole:
             self.whole.toggle_drop(whole_file=whole_file)
         else:
             self.say("Drop from the whole diff: s shows it.")
@@ -207,7 +209,9 @@ class WorkingPage(RequestPage):
     def action_restore(self) -> None:
         if not (review := self.undecided()):
             return
-        if self.whole.dropping:
+        if self.is_checking:
+            self.say(f"{BUSY} If it passes, z then puts a drop back.")
+        elif self.whole.dropping:
             self.whole.dropping = set()
             self.redraw()
         elif review.edited:

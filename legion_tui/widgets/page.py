@@ -30,6 +30,11 @@ def caveat(mr: MergeRequest) -> str:
     return "" if mr.reviewed else "unreviewed "
 
 
+def unsent(mr: MergeRequest) -> str:
+    """What such a question begins with."""
+    return f"{plural(mr.unsent, 'comment')} not sent. " if mr.unsent else ""
+
+
 class Confirming(Struct):
     question: str
     action: Callable[[], object]
@@ -129,9 +134,7 @@ class Page(Screen[None]):
         """The consent is to this commit, whatever the merge request becomes before the answer."""
         merge = MergeMr(mr.key, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
         question = f"Merge {caveat(mr)}{clip(mr.id.rpartition('.')[2], 24)} into {clip(mr.target, 24)}?"
-        if mr.unsent:
-            question = f"{plural(mr.unsent, 'comment')} not sent. {question}"
-        self.confirm(question, lambda: self.decide(merge, "Merging…"))
+        self.confirm(unsent(mr) + question, lambda: self.decide(merge, "Merging…"))
 
     def decide(self, command: Command[str], doing: str, words: str = "") -> None:
         """Sends a decision on a merge request, which may take as long as its verification."""

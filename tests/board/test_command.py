@@ -55,7 +55,7 @@ def test_c_goes_on_after_a_crash_or_a_pause(project, model, number, code):
     assert statuses(project) == {"a": "in_review", "b": "pending"}
     model.part("held", job)
     project.legion("plan", "-c", "--merge")
-    assert project.git("log", "--format=%s").splitlines()[:-1] == ["b: Make b", "a: Make a"]
+    assert project.git("log", "--format=%s").splitlines()[:-1] == ["Make b", "Make a"]
     assert len(project.nodes()) == 6
     assert len(project.git("worktree", "list").splitlines()) == 1
 

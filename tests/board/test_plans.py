@@ -60,7 +60,7 @@ async def test_a_goal_is_decomposed_and_a_bad_answer_goes_back(project, model):
     assert "A depends on B" in model.of("goal")[1].last
     assert "write" not in model.of("goal")[0].tools
     assert [entry["id"] for entry in json.loads(project.read(".legion/tasks.json"))] == ["A", "B", "C"]
-    assert project.git("log", "--format=%s").splitlines()[-2] == "A: Make A"  # the longest path, alone on the ramp
+    assert project.git("log", "--format=%s").splitlines()[-2] == "Make A"  # the longest path, alone on the ramp
     assert project.git("status", "--porcelain") == ""
     assert project.git("branch") == "* main"
     assert plan_mr(project).reviewed
@@ -288,7 +288,7 @@ async def test_a_second_review_has_the_firsts_findings_and_the_commit_is_the_las
     assert "another agent's" in reviews(model)[0].system
     assert "<report>\nMake a.\n\nAll of it.\n</report>" in reviews(model, "fussy")[1].last
     first, second = (project.git("log", "-1", "--format=%B", plan_mr(project).commit + back) for back in ("~", ""))
-    assert first == "a: Make a\n\nAll of it."
+    assert first == "Make a\n\nAll of it.\n\nTask: a"
     assert "<<job b>>" in second
     assert "other tasks" not in second
     assert KEY not in project.read(".legion/tasks.json")

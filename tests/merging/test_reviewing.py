@@ -214,7 +214,7 @@ async def test_what_the_user_does_to_a_plan_becomes_part_of_its_tasks_commits(pr
             await engine.handle(RewordMr("plan-0", "End", 3))
     project.legion("mr", "merge", "plan-0")
     assert project.git("log", "-2", "--format=%s", "--name-only").split("\n") == [
-        "b: Make b",
+        "Make b",
         "",
         "b",
         "Begin",

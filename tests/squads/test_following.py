@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from legion_core.protocol.commands import AddComment, MergeMr, PublishMr, SyncMr, Undo
+from legion_core.protocol.commands import AddComment, MergeMr, PublishMr, SyncMr, Undo, UpdateMr
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.waiting import waiting_in
 from tests.board.crew import run_plan, task
@@ -89,7 +89,8 @@ def pull(forge, number, state="open", merged=False):
     forge.answers.setdefault(f"{GITHUB}/commits/abc/status", {"state": "pending", "statuses": []})
 
 
-async def test_github_from_review_to_merge(forge, closed, project, model):
+async def test_github_from_review_to_merge(forge, closed, project, model, monkeypatch):
+    monkeypatch.setattr("legion_core.squads.following.POLL_SECONDS", 6000)
     async with closed.open() as crew:
         await crew.launch("worker", model.part("author", fixes), "w", verify=("test -f a",))
         await crew.result("w")
@@ -127,7 +128,10 @@ async def test_github_from_review_to_merge(forge, closed, project, model):
             with pytest.raises(Refusal, match="is limiting requests"):
                 await crew.engine.handle(SyncMr())
         forge.limit = None
-        assert "2 review comments and 1 failing check" in await crew.engine.handle(SyncMr())
+        said = await crew.engine.handle(SyncMr())
+        assert "2 review comments and 1 failing check" in said
+        assert "3 comments by people without write access" in said
+        assert f"Legion's checks of {pushed[:7]}: " in forge.opened[0]["body"]
         await crew.result("w")
 
         letter = model.of("author")[2].last
@@ -191,6 +195,7 @@ async def test_a_live_session_follows_gitlab_and_keeps_a_fix_that_missed_the_mer
         assert "> On a:80: And this." in letter
         assert "> FAILED test_a" in letter
         assert "LEFT OUT" not in letter
+        assert crew.mr("w").withheld == 2
         request["head_pipeline"] = {"id": 10, "project_id": 4, "status": "failed", "yaml_errors": "No stage"}
         forge.answers["projects/4/pipelines/10/jobs"] = []
         await asyncio.to_thread(model.wait_for, "author", 4)
@@ -203,6 +208,16 @@ async def test_a_live_session_follows_gitlab_and_keeps_a_fix_that_missed_the_mer
         forge.limit = None
         await asyncio.to_thread(eventually, lambda: "merged without the latest changes" in crew.mr("w").detail)
         assert crew.mr("w").status == "open"
+        with pytest.raises(Refusal, match="All but the latest changes"):
+            await crew.engine.handle(PublishMr())
+        with pytest.raises(Refusal, match="`git pull` first"):
+            await crew.engine.handle(UpdateMr())
+        project.commit({"a": project.git("show", f"origin/{crew.mr('w').branch}:a") + "\n"})  # as a squash
+        project.git("push", "-q", "origin", "main")
+        await crew.engine.handle(UpdateMr())
+        await crew.engine.handle(PublishMr())
+        rest = project.git("diff", "-U0", f"main...origin/{crew.mr('w').branch}")
+        assert rest.endswith("\n-version 0\n+version 2")
 
 
 async def test_a_plan_publishes_a_stack_and_closes_when_all_of_it_is_merged(forge, project):
@@ -213,9 +228,10 @@ async def test_a_plan_publishes_a_stack_and_closes_when_all_of_it_is_merged(forg
         await engine.handle(PublishMr(each=True))
         (mr,) = [mr for mr in engine.squads.pipeline.jobs.mrs.values() if mr.url]
         assert [(one["headRefName"], one["baseRefName"], one["title"]) for one in forge.opened] == [
-            (f"{mr.branch}-part-1", "main", "A: Make A"),
-            (f"{mr.branch}-part-2", f"{mr.branch}-part-1", "B: Make B"),
+            (f"{mr.branch}-part-1", "main", "Make A"),
+            (f"{mr.branch}-part-2", f"{mr.branch}-part-1", "Make B"),
         ]
+        assert "Part 2 of 2, on top of https://127.0.0.1/acme/shop/pull/1." in forge.opened[1]["body"]
         assert project.git("show", "--format=", "--name-only", f"origin/{mr.branch}-part-2") == "B"
         pull(forge, 1, "closed", merged=True)
         pull(forge, 2)

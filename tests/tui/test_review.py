@@ -255,6 +255,13 @@ async def test_comments_go_with_their_places():
         assert fake.sent_of(cmd.EditComment) == [cmd.EditComment(mr.key, 3, "")]
 
 
+async def test_a_selection_passes_over_comments():
+    async with staged(returned(), "/mr", "right_curly_bracket", "k", "v", "j") as pilot:
+        patch = pilot.app.screen.patch
+        assert len(patch.selection) == 2
+        assert pilot.app.screen.own_comment() is None
+
+
 async def test_a_plan_is_published_whole_or_task_by_task_and_each_commit_can_be_reworded():
     async with staged(gathered(), "/mr", "p", "2", "w", "2", "!", "enter", "R", "y") as pilot:
         fake = pilot.app.fake

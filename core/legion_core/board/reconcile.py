@@ -215,7 +215,8 @@ class Reconciler:
 
 def commit_message(task: Task, report: str) -> str:
     """The task is the subject, and its worker's report the body, less a first line that only says the same."""
-    subject = f"{task.key}: {task.title}"
+    trailer = f"Task: {task.key}"
+    report = report.strip().removesuffix(trailer)  # after a crash, it is this function's own
     first, _, rest = report.partition("\n")
-    repeats = first.lower().rstrip(".") in (said.lower().rstrip(".") for said in (task.title, subject))
-    return join(subject, rest if repeats else report) + "\n"
+    repeats = first.lower().rstrip(".").removeprefix(f"{task.key.lower()}: ") == task.title.lower().rstrip(".")
+    return join(task.title, rest if repeats else report, trailer) + "\n"

@@ -55,7 +55,7 @@ class Helpers:
         has_failed_checks = False
         for attempt in range(tries):
             try:
-                with self._keeping_evidence(job):
+                with self.keeping_evidence(job):
                     return await self._attempt(job, onto, merged, attempt, complaint)
             except Refusal as refusal:
                 if refusal.code == "PAUSED":
@@ -69,7 +69,7 @@ class Helpers:
         raise Refusal(code, "It conflicts with its target.", f"{merged.account}\n{complaint}".rstrip())
 
     @contextmanager
-    def _keeping_evidence(self, job: Job) -> Iterator[None]:
+    def keeping_evidence(self, job: Job) -> Iterator[None]:
         """If the resolution is thrown away, the MR still offers its own commit, and shows that one's grade."""
         evidence = job.evidence
         log = job.log

@@ -64,6 +64,8 @@ class Offers:
         earlier = self._jobs.mrs.get(mr.key)
         if earlier and earlier.status not in ACCEPTED:
             mr.url = earlier.url
+            mr.stack = earlier.stack
+            mr.withheld = earlier.withheld
             mr.published = mr.published or earlier.published or (earlier.commit if earlier.url else "")
         mr.unsent = earlier.unsent if earlier else 0
         self._jobs.mrs[mr.key] = mr

@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 
+from legion_core.agent.prompt import join
 from legion_core.git import reading
 from legion_core.git.publishing import Unpushed, open_request, push, remote_of, unpushed
 from legion_core.git.repository import Commit
+from legion_core.merging import remainder
 from legion_core.merging.jobs import PENDING, Jobs
 from legion_core.merging.queue import Merging
 from legion_core.merging.records import Job
 from legion_core.merging.separating import rests_on_uncommitted
 from legion_core.merging.stacks import Stack, Step
 from legion_core.protocol.describe import plural
+from legion_core.protocol.describe_mr import MEANINGS
 from legion_core.protocol.errors import Refusal, UnpushedCommits
-from legion_core.protocol.records import ROOT
+from legion_core.protocol.records import ROOT, MergeRequest
 
 MOST_NAMED = 20  # commits in a refusal
 DIGITS = 7  # of a hash, at least, to name a commit
@@ -32,7 +35,10 @@ async def publish(
         raise Refusal("INVALID_PARAMS", f"{mr.id} is one change. Only a plan has a pull request for each task.")
     if each and mr.url and not job.pulls:
         raise Refusal("INVALID_PARAMS", f"{mr.id} is published whole, as {mr.url}. Close that and sync, first.")
+    before = (mr.url, len(job.pulls))
     with merging.claim(job):
+        if await remainder.repeats_merged_work(jobs, job):
+            raise Refusal("PUBLISH_FAILED", f"All but the latest changes of {mr.id} are merged. {remainder.CURE}")
         repository = await jobs.repository()
         tip = await merging.worktrees.target_tip(job)
         remote = await remote_of(repository, job.target)
@@ -55,11 +61,12 @@ async def publish(
     urls = "\n  ".join(job.pulls.values()) or mr.url
     jobs.ledger.save(mr)
     jobs.tree.log(jobs.node(job), "mr", f"published: {mr.url}")
+    done = f"Pushed {mr.id} to {urls}" if before == (mr.url, len(job.pulls)) else f"Published {mr.id}: {urls}"
     if not own.subjects:
-        return f"Published {mr.id}: {urls}"
+        return done
     commits = f"{plural(len(own.subjects), 'commit')} of {job.target} that you had not pushed"
     note = f"It builds on {commits}, now pushed with it." if is_agreed else f"It was put on {remote} without {commits}."
-    return f"Published {mr.id}: {urls}\n{note}"
+    return f"{done}\n{note}"
 
 
 async def _push(jobs: Jobs, job: Job, remote: str, commit: Commit, branch: str, env: Mapping[str, str]) -> bool:
@@ -76,7 +83,13 @@ async def _push_whole(jobs: Jobs, job: Job, remote: str, commit: Commit, env: Ma
     if not await _push(jobs, job, remote, commit, job.branch, env):
         mr.url = None
         jobs.ledger.save(mr)
-    mr.url = mr.url or await open_request(await jobs.repository(), remote, job.branch, job.target, job.message)
+    text = join(job.message, _checked(mr, commit))
+    mr.url = mr.url or await open_request(await jobs.repository(), remote, job.branch, job.target, text)
+
+
+def _checked(mr: MergeRequest, commit: Commit) -> str:
+    """In fixed words, since a grade's own may quote a command. A later push leaves it, so it names the commit."""
+    return f"Legion's checks of {commit.id[:7]}: {mr.evidence}. {MEANINGS[mr.evidence]}" if mr.evidence else ""
 
 
 async def _push_each(jobs: Jobs, job: Job, remote: str, tasks: list[reading.Entry], env: Mapping[str, str]) -> None:
@@ -90,8 +103,11 @@ async def _push_each(jobs: Jobs, job: Job, remote: str, tasks: list[reading.Entr
         if job.pulls.get(branch) in job.merged_pulls:
             continue
         if not await _push(jobs, job, remote, task.commit, branch, env) or branch not in job.pulls:
-            job.pulls[branch] = await open_request(await jobs.repository(), remote, branch, beneath, task.message)
+            place = f"Part {number} of {len(tasks)}, on top of {job.pulls.get(beneath, beneath)}."
+            text = join(task.message, place, _checked(mr, task.commit) if number == len(tasks) else "")
+            job.pulls[branch] = await open_request(await jobs.repository(), remote, branch, beneath, text)
         mr.url = job.pulls[branch]
+        mr.stack = len(job.pulls)
         jobs.ledger.save(job)
         jobs.ledger.save(mr)
         beneath = branch

@@ -52,7 +52,9 @@ class Merging:
     ) -> None:
         self._jobs = jobs
         self.worktrees = worktrees
-        self._helpers = helpers
+        self.helpers = helpers
+        self.offers = offers
+        self.verification = verification
         self.targets = Targets(jobs, worktrees)
         self.committing = Committing(jobs, verification)
         self.checks = StackChecks(jobs, verification)
@@ -176,7 +178,7 @@ class Merging:
     async def _clean_up(self, job: Job) -> str:
         """Says why the worktree stays, if it does."""
         path = self._jobs.folder / job.name
-        helpers = self._helpers.dismiss(job)  # as after a merge that was cut off, and whose conflict has since gone
+        helpers = self.helpers.dismiss(job)  # as after a merge that was cut off, and whose conflict has since gone
         if job.state == "gone" or self._jobs.node(job).live:
             return ""
         try:

@@ -14,6 +14,7 @@ from legion_core.merging.jobs import PENDING, Jobs, binding, drops_notice
 from legion_core.merging.offers import evidence_for
 from legion_core.merging.queue import STATUS_AFTER, MergeResult, Merging, Order
 from legion_core.merging.records import Change, Job
+from legion_core.merging.remainder import offer_remainder, repeats_merged_work
 from legion_core.merging.reviews import Reviews
 from legion_core.merging.unseen import clear_to_land
 from legion_core.protocol.commands import MergeAll, MergeOutcome, Review, RewordMr
@@ -293,6 +294,10 @@ class Requests:
         before = self.pending(job)
         with self._merging.claim(job):
             edited = await users_edits(self._jobs, job)
+            if not edited and await repeats_merged_work(self._jobs, job):
+                mr = await offer_remainder(self._jobs, self._merging, job)
+                reword = "Its message is still that of the whole: w in /mr rewords it."
+                return f"{mr.id} is now only what its pull request lacked.\n{assurance(mr)}\n{reword}"
             if not edited and job.evidence and job.evidence.grade == "unchecked":
                 return f"{before.id} was checked again.\n{assurance(await self.take_edits(job, offer_again))}"
             if not edited:

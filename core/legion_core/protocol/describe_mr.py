@@ -51,7 +51,16 @@ def publication(mr: MergeRequest) -> str:
     """How it stands with its pull request. Empty if it has none."""
     if not mr.url:
         return ""
-    return f"has changes to push to {mr.url}" if mr.is_ahead else f"published as {mr.url}"
+    where = f"has changes to push to {pull_text(mr)}" if mr.is_ahead else f"published as {pull_text(mr)}"
+    return f"{where}, with {withheld_text(mr)}" if mr.withheld else where
+
+
+def pull_text(mr: MergeRequest) -> str:
+    return f"{mr.stack} pull requests, up to {mr.url}" if mr.stack > 1 else mr.url or ""
+
+
+def withheld_text(mr: MergeRequest) -> str:
+    return f"{plural(mr.withheld, 'comment')} by {'someone' if mr.withheld == 1 else 'people'} without write access"
 
 
 def mr_summary(mr: MergeRequest) -> str:

@@ -138,6 +138,8 @@ class MergeRequest(Record, tag="mr", kw_only=True):
     detail: str = ""  # why it is `conflict` or `failed`, or why a merge was refused
     url: str | None = None  # of its pull request, once published
     published: str = ""  # the `commit` that the pull request was last given
+    stack: int = 0  # how many pull requests it is, if it has one for each task. `url` is then the last
+    withheld: int = 0  # comments there by people without write access, which no agent is given
     unsent: int = 0  # comments that the user has begun or saved, and not sent
 
     @property

@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from legion_core.git.forges.api import CHECKS, Pull, Remark
 from legion_core.git.forges.pulls import read_pull
+from legion_core.merging import remainder
 from legion_core.merging.jobs import PENDING
 from legion_core.merging.queue import Order
 from legion_core.merging.records import Job
 from legion_core.protocol.comments import LONGEST_COMMENT, drafts
 from legion_core.protocol.describe import plural, title_of
-from legion_core.protocol.describe_mr import publication
+from legion_core.protocol.describe_mr import publication, pull_text, withheld_text
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.records import NodeName
@@ -21,6 +22,13 @@ POLL_SECONDS = 60
 SLOWEST_POLL = 1800  # after failures, each of which doubles the wait
 ROUND = 100_000  # characters for the author at once; the rest come when its fix is ready
 NOTE = "Address the review and the failing checks of the pull request"
+
+
+def _placed(remark: Remark, pull: Pull) -> Remark:
+    """In a stack, what names no line must say which task it is about."""
+    if remark.place or not remark.text.strip():
+        return remark
+    return replace(remark, text=f'On the pull request "{pull.title}":\n{remark.text}')
 
 
 class Following:
@@ -110,28 +118,42 @@ class Following:
             job.merged_pulls += merged
             self._jobs.ledger.save(job)
         if "open" in states:
-            return await self._send_back(job, [remark for pull in pulls.values() for remark in pull.remarks])
+            others = self._note_withheld(job, sum(pull.withheld for pull in pulls.values()))
+            remarks = [_placed(one, pull) if job.pulls else one for pull in pulls.values() for one in pull.remarks]
+            sent = await self._send_back(job, remarks)
+            return "\n".join(filter(None, [sent, others]))
         if "closed" in states:
-            return self._part_from(job, f"{mr.url} was closed, and not merged.")
+            return self._part_from(job, f"{mr.url} was closed, and not merged. Merge, reject or publish it again.")
         if mr.is_ahead:
-            return self._part_from(job, f"{mr.url} was merged without the latest changes here.")
+            job.merged_as = job.pushed[-1] if job.pushed else ""
+            return self._part_from(job, f"{mr.url} was merged without the latest changes here. {remainder.CURE}")
         assert job.delivered
         job.base = job.delivered.commit  # so its worktree holds nothing unmerged
         job.shown = ""
         job.accepted = None  # of a merge here that was undone
         self._forget_pulls(job)
-        self._jobs.mark(mr, "merged", f"Merged as {mr.url}.")
+        self._jobs.mark(mr, "merged", f"Merged as {pull_text(mr)}.")
         self._pipeline.requests.tell_parent(job, f"The pull request of {mr.id} was merged.")
         await self._pipeline.merging.merge(job, Order())  # which now only clears up
-        return f"{mr.id} was merged as {mr.url}. `git pull` brings it to {mr.target}."
+        return f"{mr.id} was merged as {pull_text(mr)}. `git pull` brings it to {mr.target}."
+
+    def _note_withheld(self, job: Job, count: int) -> str:
+        """No agent is given them, so the user must hear of them."""
+        mr = self._jobs.mrs[job.key]
+        before = mr.withheld
+        if count != before:
+            mr.withheld = count
+            self._jobs.ledger.save(mr)
+        return f"{mr.id} has {withheld_text(mr)}, which no agent is given: see {mr.url}" if count > before else ""
 
     def _part_from(self, job: Job, why: str) -> str:
         """The work may still be wanted, so the merge request stays."""
         mr = self._jobs.mrs[job.key]
         mr.url = None
+        mr.stack = mr.withheld = 0
         self._forget_pulls(job)
         self._jobs.mark(mr, mr.status, why)
-        return f"{why} {mr.id} stays open: merge, reject or publish it."
+        return f"{mr.id} stays open: {why}"
 
     def _forget_pulls(self, job: Job) -> None:
         job.pulls = {}

@@ -35,6 +35,8 @@ class Remark(Struct, frozen=True):
 class Pull(Struct, frozen=True):
     state: Literal["open", "merged", "closed"]
     remarks: list[Remark] = []  # those that are new
+    withheld: int = 0  # open comments by people without write access, new or not
+    title: str = ""
 
 
 class Api:

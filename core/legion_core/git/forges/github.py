@@ -31,6 +31,7 @@ class _Pull(Struct):
     state: str
     merged: bool
     head: _Head
+    title: str = ""
 
 
 class _Review(Struct, rename="camel"):
@@ -104,8 +105,9 @@ async def read(api: Api, path: str, number: str, heard: Container[str]) -> Pull:
     pull = await api.one(_Pull, f"repos/{path}/pulls/{number}")
     if pull.state != "open":
         return Pull("merged" if pull.merged else "closed")
-    comments = [remark for remark in await _comments(api, path, number) if remark.id not in heard]
-    return Pull("open", comments + await _checks(api, f"repos/{path}", pull.head.sha, heard))
+    remarks, withheld = await _comments(api, path, number)
+    new = [remark for remark in remarks if remark.id not in heard]
+    return Pull("open", new + await _checks(api, f"repos/{path}", pull.head.sha, heard), withheld, pull.title)
 
 
 async def _nodes(api: Api, shape: type[T], path: str, number: str, connection: str) -> list[T]:
@@ -116,26 +118,32 @@ async def _nodes(api: Api, shape: type[T], path: str, number: str, connection: s
     return await api.items(shape, "graphql", *fields)
 
 
-async def _comments(api: Api, path: str, number: str) -> list[Remark]:
-    """Every comment on a line is part of a review, which says whether its author may push."""
+async def _comments(api: Api, path: str, number: str) -> tuple[list[Remark], int]:
+    """With how many are by others. A comment on a line is part of a review, which says whether its author may push."""
+    reviews = [one for one in await _nodes(api, _Review, path, number, "reviews") if one.state != "PENDING"]
+    if not reviews:
+        return [], 0
+    withheld = 0
     said: dict[str, list[Remark]] = {}  # by writer
-    for review in await _nodes(api, _Review, path, number, "reviews"):
-        if review.author and review.author_can_push_to_repository and review.state != "PENDING":
+    for review in reviews:
+        if review.author and review.author_can_push_to_repository:
             own = said.setdefault(review.author.login, [])
             if review.state == "APPROVED":
                 own.clear()  # they are content now
             elif review.state != "DISMISSED":
                 own.append(Remark(f"review {review.id}", review.author.login, review.body))
-    if not said:
-        return []
+        elif review.body.strip() and review.state not in ("APPROVED", "DISMISSED"):
+            withheld += 1
     remarks = [remark for own in said.values() for remark in own]
     comments = await api.items(_Comment, f"repos/{path}/pulls/{number}/comments")
     threads = await _nodes(api, _Thread, path, number, "reviewThreads")
     resolved = {one.id for thread in threads if thread.is_resolved for one in thread.comments.nodes if one}
-    for comment in comments:
-        if comment.user and comment.user.login in said and comment.node_id not in resolved:
+    for comment in (one for one in comments if one.node_id not in resolved):
+        if comment.user and comment.user.login in said:
             remarks.append(_on_lines(comment, comment.user.login))
-    return remarks
+        else:
+            withheld += 1
+    return remarks, withheld
 
 
 def _on_lines(comment: _Comment, by: str) -> Remark:

@@ -22,6 +22,7 @@ class _Pipeline(Struct):
 
 class _Request(Struct):
     state: str
+    title: str = ""
     head_pipeline: _Pipeline | None = None
 
 
@@ -73,7 +74,8 @@ async def read(api: Api, path: str, number: str, heard: Container[str]) -> Pull:
     notes = [note for note in notes if f"note {note.id}" not in heard]
     writers = {user for user in {note.author.id for note in notes} if await _may_push(api, project, user)}
     remarks = [_remark(note) for note in notes if note.author.id in writers]
-    return Pull("open", remarks + (await _checks(api, request.head_pipeline, heard) if request.head_pipeline else []))
+    checks = await _checks(api, request.head_pipeline, heard) if request.head_pipeline else []
+    return Pull("open", remarks + checks, len(notes) - len(remarks), request.title)
 
 
 def _is_open(note: _Note) -> bool:
