@@ -45,6 +45,22 @@ def graded(facts, results, checks=(SUITE,)):
 
 
 @pytest.mark.parametrize(
+    ("failing", "expected"),
+    [
+        (["a.spec.ts > old", "a.spec.ts > new"], ("proven", ("a.spec.ts > new",))),
+        (["a.spec.ts > old", "b.spec.ts > any"], ("proven", ("b.spec.ts > any",))),
+        (["a.spec.ts > old"], ("passed", ("a.spec.ts > old",))),
+    ],
+)
+def test_where_new_tests_do_not_compile_on_the_base_no_old_one_is_taken_for_proof(failing, expected):
+    facts = SOURCE | {"new_tests": True, "added_tests": ("new",), "added_files": ("b.spec.ts",)}
+    broken = Result(1, tests=dict.fromkeys(failing, "failed"), met_break=True)
+    results = {"change": Result(0, unnamed=3), "base": Result(0, unnamed=1), "new_tests": Result(2), "broken": broken}
+    evidence, _ = graded(facts, results)
+    assert (evidence.grade, evidence.noticing) == expected
+
+
+@pytest.mark.parametrize(
     "change,base,state",
     [
         (ran(a="passed", b="failed"), ran(a="passed", b="failed"), "passed"),

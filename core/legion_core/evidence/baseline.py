@@ -105,6 +105,8 @@ def is_written(test: str, facts: Facts) -> bool:
     file = test.partition("::")[0]
     if file.endswith(".py") and file not in facts.changed_files:
         return file in facts.added_files
+    if file.partition(" > ")[0] in facts.added_files:
+        return True
     return is_edited(test, facts) or any(_is_called(test, name) for name in facts.added_tests)
 
 

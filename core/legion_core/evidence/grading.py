@@ -319,8 +319,10 @@ class Grading:
             if is_new and new:
                 new = tuple(dict.fromkeys(new + unloaded))
                 return self._graded("proven", f"{self._these_fail(new)} without this change", new)
-            if is_new and (tests or noticing) and not any(one.result.named("passed") for one in self._witnesses):
-                return self._graded("proven", "the new tests fail without this change", tests)
+            if is_new and not any(one.result.named("passed") for one in self._witnesses):
+                new = tuple(test for test in tests if baseline.is_written(test, facts))
+                if new or (noticing and not tests):
+                    return self._graded("proven", "the new tests fail without this change", new)
             if tests or noticing:
                 return self._graded("passed", "the checks pass, and fail when the change is broken on purpose", tests)
         return self._unnoticed()
