@@ -24,7 +24,7 @@ from legion_core.protocol.patch_lines import read_patch
 from legion_core.protocol.records import ROOT
 from legion_tui.cli.grammar import Run
 from legion_tui.cli.options import folder_named, working_directory
-from legion_tui.cli.output import complain, say, say_json
+from legion_tui.cli.output import at_terminal, complain, say, say_json
 
 if TYPE_CHECKING:
     from legion_core.engine.local import Local
@@ -93,6 +93,7 @@ async def _handle(engine: "Local", command: cmd.Command[cmd.R]) -> cmd.R:
     from legion_tui.cli.headless import Printer
 
     printer = Printer(engine)
+    printer.tells_history = not isinstance(command, cmd.SyncMr | cmd.PublishMr)  # whose answers say the same
     await printer.open()
     await engine.start()
     was_paused = {node.key for node in printer.view.nodes.values() if node.live}
@@ -218,6 +219,8 @@ def _mr(arguments: Namespace) -> None:
         if not (arguments.message and (arguments.what or "0").isdecimal()):
             raise BadSetup("Give the message, and in a plan the commit's number: legion mr reword NAME [N] -m TEXT")
         return say(send(folder, cmd.RewordMr(name, arguments.message, int(arguments.what or 0))))
+    if arguments.action == "publish" and at_terminal():
+        complain("Publishing… If it has to go on another commit than it began from, its checks run again first.")
     with_commits = tuple(arguments.with_commits.replace(",", " ").split())
     commands: dict[str, cmd.Command[str]] = {
         "merge": cmd.MergeMr(name, ssh_auth_sock=agent),

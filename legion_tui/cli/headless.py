@@ -25,6 +25,7 @@ class Printer(Follower):
     """What a run with no screen shows. `--mode json` and `legion plan` show other things."""
 
     again = "legion -c"  # the command that goes on from a pause
+    tells_history = True
 
     def __init__(self, engine: "Local") -> None:
         super().__init__(engine.send)
@@ -45,7 +46,7 @@ class Printer(Follower):
     def line_for(self, event: Event) -> str | None:
         if isinstance(event, Notice):
             return event.text if event.level == "info" else f"{event.level}: {event.text}"
-        if isinstance(event, Logged) and event.kind not in ("pause", "resume"):
+        if isinstance(event, Logged) and self.tells_history and event.kind not in ("pause", "resume"):
             node = self.view.nodes[event.node]
             if event.status == node.status == "failed" and node.reason:
                 return f"[{node.id}] failed: {node.reason}"  # whole, since it ends with the cure

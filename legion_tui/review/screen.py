@@ -173,7 +173,7 @@ class ReviewScreen(WorkingPage):
         count = len(self.review.commits)
         if mr.url or count < 2:
             new = f"Push it, and open a pull request into {clip(mr.target, 24)}?"
-            question = "Push it to its pull request?" if mr.url else new
+            question = f"Push it to its pull request{'s' if mr.stack > 1 else ''}?" if mr.url else new
             self.confirm(unsent(mr) + question, partial(self._publish, publish))
             return
         items = [Item("one pull request", f"with {count} commits"), Item("one for each task", f"a stack of {count}")]

@@ -7,10 +7,11 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from legion_core.protocol.commands import AddComment, MergeMr, PublishMr, SyncMr, Undo, UpdateMr
+from legion_core.protocol.commands import AddComment, MergeMr, PublishMr, ShowMr, SyncMr, Undo, UpdateMr
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.waiting import waiting_in
 from tests.board.crew import run_plan, task
@@ -48,10 +49,11 @@ def test_the_others_in_a_network_of_their_own(tmp_path):
 
 
 @pytest.fixture
-def forge(request):
+def forge(request, monkeypatch):
     """`origin` is on that server for `gh` and `glab`, and in a folder for git."""
     if not IS_CUT_OFF:
         pytest.skip("run by the first test")
+    monkeypatch.setattr("legion_core.squads.following.POLL_SECONDS", 6000)  # or it would overtake a test's own sync
     project = request.getfixturevalue("project")
     remote = project.folder / "remote.git"
     project.git("init", "-q", "--bare", str(remote))
@@ -89,8 +91,7 @@ def pull(forge, number, state="open", merged=False):
     forge.answers.setdefault(f"{GITHUB}/commits/abc/status", {"state": "pending", "statuses": []})
 
 
-async def test_github_from_review_to_merge(forge, closed, project, model, monkeypatch):
-    monkeypatch.setattr("legion_core.squads.following.POLL_SECONDS", 6000)
+async def test_github_from_review_to_merge(forge, closed, project, model):
     async with closed.open() as crew:
         await crew.launch("worker", model.part("author", fixes), "w", verify=("test -f a",))
         await crew.result("w")
@@ -233,14 +234,36 @@ async def test_a_plan_publishes_a_stack_and_closes_when_all_of_it_is_merged(forg
         ]
         assert "Part 2 of 2, on top of https://127.0.0.1/acme/shop/pull/1." in forge.opened[1]["body"]
         assert project.git("show", "--format=", "--name-only", f"origin/{mr.branch}-part-2") == "B"
+
+        async def fix(**files):
+            worktree = Path((await engine.handle(ShowMr(mr.key))).worktree)
+            for name, text in files.items():
+                (worktree / name).write_text(text)
+            await engine.handle(UpdateMr(mr.key))
+
+        def part(number):
+            return re.findall(r"(?m)^[-+]\w+", project.git("show", "--format=", f"origin/{mr.branch}-part-{number}"))
+
+        await fix(A="A2\n", B="B2\n", C="C\n")
+        await engine.handle(PublishMr())
+        assert (part(1), part(2)) == (["+A2"], ["+B2", "+C"])
+
         pull(forge, 1, "closed", merged=True)
         pull(forge, 2)
-        assert "nothing new" in await engine.handle(SyncMr())
+        assert "/pull/1 of root.plan-0 was merged" in await engine.handle(SyncMr())
         project.git("push", "-q", "origin", f":{mr.branch}-part-1")
+        await fix(A="A3\n")
+        with pytest.raises(Refusal, match="`git pull` first"):
+            await engine.handle(PublishMr())
+        project.commit({"A": "A2\n"})  # as a squash
+        project.git("push", "-q", "origin", "main")
         await engine.handle(PublishMr())
+        assert part(2) == ["-A2", "+A3", "+B2", "+C"]
+        assert project.git("rev-parse", f"origin/{mr.branch}-part-2^") == project.git("rev-parse", "main")
+        assert forge.changed == [(f"/api/v3/{GITHUB}/pulls/2", {"base": "main"})]
         assert len(forge.opened) == 2
         assert not project.git("ls-remote", "origin", "*-part-1")
         pull(forge, 2, "closed", merged=True)
         assert "was merged" in await engine.handle(SyncMr())
         await engine.supervisor.files_restored()  # as after any later undo
-        assert mr.status == "merged"
+        assert engine.squads.pipeline.jobs.mrs[mr.key].status == "merged"

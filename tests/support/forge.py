@@ -27,6 +27,7 @@ class Forge(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 443), _Handler)
         self.answers = {}
         self.opened = []  # what each request to open a pull request held
+        self.changed = []  # the path and the fields of each request to change one
         self.limit = None  # the status with which every request is refused, or "graphql" for its second pages
         self.certificate = folder / "forge.pem"
         key = folder / "forge.key"
@@ -73,6 +74,13 @@ class _Handler(BaseHTTPRequestHandler):
         more = {"hasNextPage": start + 1 < len(nodes), "endCursor": str(start + 1) if nodes else None}
         found = {connection: {"nodes": nodes[start : start + 1], "pageInfo": more}}
         return self._send({"data": {"repository": {"pullRequest": found}}})
+
+    def do_PATCH(self):
+        self.server.changed.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+        return self._send({})
+
+    def do_PUT(self):
+        return self.do_PATCH()
 
     def _open(self, request):
         self.server.opened.append(request)

@@ -17,6 +17,7 @@ from legion_core.protocol.board import DONE, TASK_ENDS, Task
 from legion_core.protocol.describe import plural, title_of
 from legion_core.protocol.describe_task import assignment, listing, tally, waits_for
 from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import SENT_BACK
 from legion_core.squads.commit_messages import WIDTH
 from legion_core.squads.pipeline import Pipeline
 from legion_core.supervisor.node_context import NodeContext
@@ -157,6 +158,8 @@ class Dispatcher:
         done = all(task.status in DONE for task in tasks)
         held = [task for task in tasks if task.status in DONE] or tasks
         title = _title_for(held) if self._plan.changes else self._node.task  # the goal may no longer be true
+        if (offered := self._jobs.mrs.get(job.key)) and offered.detail == SENT_BACK:
+            title = offered.title  # what its review asked for is no new goal
         self._say(f"{title}\n\n{listing(tasks, self._tasks.all)}", done, tally(tasks))
 
     async def _holds_only_tasks(self, job: Job, tip: Commit) -> bool:

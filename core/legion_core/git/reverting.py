@@ -1,7 +1,7 @@
 """Takes files or lines back out of a change, and puts them in again. It makes trees, and touches no checkout."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from io import BytesIO
 from pathlib import Path
@@ -48,6 +48,15 @@ async def without(repository: Repository, old: str, new: str, cuts: Sequence[Cut
         blob = await repository.git("hash-object", "-w", "--no-filters", "--stdin", input=content)
         entries.append(_Entry(after.mode if int(after.mode) else before.mode, blob, after.path))
     async with _index(repository, new) as git:
+        await git("update-index", "--replace", "-z", "--index-info", input="".join(map(str, entries)))
+        return await git("write-tree")
+
+
+async def with_files(repository: Repository, tree: str, source: str, paths: Collection[str]) -> str:
+    """`tree`, but with these files as `source` has or lacks them."""
+    changes = await reading.file_changes(repository.git, tree, source)
+    entries = (_Entry(one.mode, one.blob, one.path) for one in changes if one.path in paths)
+    async with _index(repository, tree) as git:
         await git("update-index", "--replace", "-z", "--index-info", input="".join(map(str, entries)))
         return await git("write-tree")
 

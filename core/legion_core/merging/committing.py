@@ -1,11 +1,13 @@
 """The commits that carry a merge request to the user's branch or remote: made as the user would make them."""
 
 import shlex
+from itertools import takewhile
 
 from legion_core.evidence.running import TAIL
 from legion_core.git import reading
 from legion_core.git.committer import Committer
 from legion_core.git.repository import Commit, Merged, Repository
+from legion_core.git.reverting import with_files
 from legion_core.merging.jobs import Jobs
 from legion_core.merging.records import Job
 from legion_core.merging.verification import Verification
@@ -28,10 +30,10 @@ class Committing:
         seconds = self._jobs.supervisor.config.settings.subagents.legion.verify_command_timeout_ms / 1000
         return await Committer.of(await self._jobs.repository(), ssh_auth_sock, seconds)
 
-    async def as_user(self, job: Job, onto: Commit, tree: str, committer: Committer) -> Commit:
-        """The commit, or for a gathering node the commits, that take `onto` to `tree`."""
+    async def as_user(self, job: Job, onto: Commit, tree: str, committer: Committer, skip: int = 0) -> Commit:
+        """The commit, or for a gathering node all but the first `skip` commits, that take `onto` to `tree`."""
         repository = await self._jobs.repository()
-        steps = [(tree, job.message)] if job.squash else await _replay(repository, job, onto, tree)
+        steps = [(tree, job.message)] if job.squash else await _replay(repository, job, onto, tree, skip)
         for step, text in steps:
             if committer.hooks:
                 text = await self._run_hooks(job, committer, await repository.commit(step, onto.id, text), onto, text)
@@ -68,12 +70,13 @@ class Committing:
             return jobs.masked(message)
 
 
-async def _replay(repository: Repository, job: Job, onto: Commit, tree: str) -> list[tuple[str, str]]:
+async def _replay(repository: Repository, job: Job, onto: Commit, tree: str, skip: int) -> list[tuple[str, str]]:
     """Each gathered commit's tree and message. From the first that conflicts on, they become one."""
     assert job.delivered
-    base = job.delivered.base
     steps = []
     entries = await gathered(repository, job)
+    base = entries[skip - 1].commit if skip else job.delivered.base
+    del entries[:skip]
     while len(entries) > 1 and not (merged := await repository.merge(onto, base, entries[0].commit)).conflicts:
         entry = entries.pop(0)
         steps.append((merged.tree, entry.message))
@@ -89,7 +92,10 @@ async def gathered(repository: Repository, job: Job) -> list[reading.Entry]:
     entries: list[reading.Entry] = []
     earlier: dict[str, list[reading.Entry]] = {}  # by the tree that they led to
     for entry in await reading.log(repository, base.id, job.delivered.commit.id):
-        if not entries or entry.commit.id not in job.edit_commits:
+        if 0 < job.parts <= len(entries) and entry.commit.id not in job.edit_commits:
+            merged = job.spread.get(entry.commit.id, merged_parts(job))
+            entries = await _after_fix(repository, base, entries, entry.commit, merged)
+        elif not entries or entry.commit.id not in job.edit_commits:
             entries = [*entries, entry]
         elif entry.commit.id in job.drop_commits:
             entries = await _after_drop(repository, base, entries, entry.commit)
@@ -99,6 +105,32 @@ async def gathered(repository: Repository, job: Job) -> list[reading.Entry]:
     for old, new in job.rewordings:  # a message may since have been joined to another
         entries = [reading.Entry(entry.commit, entry.message.replace(old, new)) for entry in entries]
     return entries
+
+
+def merged_parts(job: Job) -> int:
+    """How many of a stack's pull requests are merged, from the bottom up."""
+    return len(list(takewhile(job.merged_pulls.__contains__, job.pulls.values())))
+
+
+async def _after_fix(
+    repository: Repository, base: Commit, entries: list[reading.Entry], fix: Commit, merged: int
+) -> list[reading.Entry]:
+    """In a stack, each file goes to the last open pull request that changes it, or else to the top one."""
+    left = await reading.changed_paths(repository, entries[-1].commit.tree, fix.tree)
+    parents = [base, *(entry.commit for entry in entries)]
+    owned: list[set[str]] = [set() for _ in entries]
+    for index in reversed(range(merged, len(entries))):
+        owned[index] = left & await reading.changed_paths(repository, parents[index].tree, parents[index + 1].tree)
+        left -= owned[index]
+    fixed = []
+    paths: set[str] = set()
+    last = base
+    for entry, own in zip(entries, owned, strict=True):
+        paths |= own
+        tree = fix.tree if entry is entries[-1] else await with_files(repository, entry.commit.tree, fix.tree, paths)
+        last = await repository.commit(tree, last.id, "A task")
+        fixed.append(reading.Entry(last, entry.message))
+    return fixed
 
 
 async def _after_edit(

@@ -65,6 +65,7 @@ class Offers:
         if earlier and earlier.status not in ACCEPTED:
             mr.url = earlier.url
             mr.stack = earlier.stack
+            mr.stack_merged = earlier.stack_merged
             mr.withheld = earlier.withheld
             mr.published = mr.published or earlier.published or (earlier.commit if earlier.url else "")
         mr.unsent = earlier.unsent if earlier else 0

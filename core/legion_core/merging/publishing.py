@@ -4,18 +4,20 @@ from collections.abc import Mapping, Sequence
 
 from legion_core.agent.prompt import join
 from legion_core.git import reading
+from legion_core.git.forges.pulls import retarget
 from legion_core.git.publishing import Unpushed, open_request, push, remote_of, unpushed
 from legion_core.git.repository import Commit
 from legion_core.merging import remainder
+from legion_core.merging.committing import gathered, merged_parts
 from legion_core.merging.jobs import PENDING, Jobs
 from legion_core.merging.queue import Merging
-from legion_core.merging.records import Job
+from legion_core.merging.records import Change, Job
 from legion_core.merging.separating import rests_on_uncommitted
 from legion_core.merging.stacks import Stack, Step
 from legion_core.protocol.describe import plural
 from legion_core.protocol.describe_mr import MEANINGS
 from legion_core.protocol.errors import Refusal, UnpushedCommits
-from legion_core.protocol.records import ROOT, MergeRequest
+from legion_core.protocol.records import CHECKING, ROOT, MergeRequest
 
 MOST_NAMED = 20  # commits in a refusal
 DIGITS = 7  # of a hash, at least, to name a commit
@@ -44,29 +46,42 @@ async def publish(
         remote = await remote_of(repository, job.target)
         env = {"SSH_AUTH_SOCK": ssh_auth_sock} if ssh_auth_sock else {}
         assert job.change
+        done = merged_parts(job)
+        change = await _rest_of_stack(jobs, job, tip, done) if done else job.change
         # Not where it began, if that holds uncommitted work or the user has dropped it, perhaps for a secret in it.
-        onto = job.change.base if await repository.contains(tip.id, job.change.base.id) else tip
-        tree = await _with_history(jobs, merging, job, onto)
+        onto = change.base if not done and await repository.contains(tip.id, change.base.id) else tip
+        tree = await _with_history(jobs, merging, job, change, onto)
         own = await unpushed(repository, remote, job.target, onto.id, env)
         is_agreed = all(_is_named(commit, agreed) for commit in own.subjects)
         if not is_agreed:
-            onto, tree = await _without_history(jobs, merging, job, remote, own)
-        commit = await merging.committing.as_user(job, onto, tree, await merging.committing.committer(ssh_auth_sock))
+            onto, tree = await _without_history(jobs, merging, job, change, remote, own)
+        committer = await merging.committing.committer(ssh_auth_sock)
+        commit = await merging.committing.as_user(job, onto, tree, committer, skip=done)
         if each or job.pulls:
             await _push_each(jobs, job, remote, await reading.log(repository, onto.id, commit.id), env)
         else:
             await _push_whole(jobs, job, remote, commit, env)
     mr.published = mr.commit
     mr.detail = "" if mr.status == "open" else mr.detail
-    urls = "\n  ".join(job.pulls.values()) or mr.url
+    urls = "\n  ".join(url for url in job.pulls.values() if url not in job.merged_pulls) or mr.url
     jobs.ledger.save(mr)
     jobs.tree.log(jobs.node(job), "mr", f"published: {mr.url}")
-    done = f"Pushed {mr.id} to {urls}" if before == (mr.url, len(job.pulls)) else f"Published {mr.id}: {urls}"
+    said = f"Pushed {mr.id} to {urls}" if before == (mr.url, len(job.pulls)) else f"Published {mr.id}: {urls}"
     if not own.subjects:
-        return done
+        return said
     commits = f"{plural(len(own.subjects), 'commit')} of {job.target} that you had not pushed"
     note = f"It builds on {commits}, now pushed with it." if is_agreed else f"It was put on {remote} without {commits}."
-    return f"{done}\n{note}"
+    return f"{said}\n{note}"
+
+
+async def _rest_of_stack(jobs: Jobs, job: Job, tip: Commit, done: int) -> Change:
+    """What lies above the pull requests that are merged. It goes on `tip`, which may hold them squashed."""
+    assert job.delivered
+    repository = await jobs.repository()
+    entries = await gathered(repository, job)
+    if await remainder.lacks(repository, tip, Change(job.delivered.base, entries[done - 1].commit)):
+        raise Refusal("PUBLISH_FAILED", f"{job.target} lacks the pull requests that were merged. `git pull` first.")
+    return Change(entries[done - 1].commit, entries[-1].commit)
 
 
 async def _push(jobs: Jobs, job: Job, remote: str, commit: Commit, branch: str, env: Mapping[str, str]) -> bool:
@@ -98,14 +113,21 @@ async def _push_each(jobs: Jobs, job: Job, remote: str, tasks: list[reading.Entr
     mr = jobs.mrs[job.key]
     beneath = job.target
     mr.published = mr.base  # until all of them are out, their merging does not close it
-    for number, task in enumerate(tasks, 1):
+    done = merged_parts(job)
+    job.parts = count = done + len(tasks)
+    assert job.delivered
+    for entry in await reading.log(await jobs.repository(), job.delivered.base.id, job.delivered.commit.id):
+        job.spread.setdefault(entry.commit.id, done)
+    for number, task in enumerate(tasks, done + 1):
         branch = f"{job.branch}-part-{number}"
         if job.pulls.get(branch) in job.merged_pulls:
             continue
         if not await _push(jobs, job, remote, task.commit, branch, env) or branch not in job.pulls:
-            place = f"Part {number} of {len(tasks)}, on top of {job.pulls.get(beneath, beneath)}."
-            text = join(task.message, place, _checked(mr, task.commit) if number == len(tasks) else "")
+            place = f"Part {number} of {count}, on top of {job.pulls.get(beneath, beneath)}."
+            text = join(task.message, place, _checked(mr, task.commit) if number == count else "")
             job.pulls[branch] = await open_request(await jobs.repository(), remote, branch, beneath, text)
+        elif done and beneath == job.target:
+            await retarget((await jobs.repository()).git, job.pulls[branch], beneath)
         mr.url = job.pulls[branch]
         mr.stack = len(job.pulls)
         jobs.ledger.save(job)
@@ -117,27 +139,28 @@ def _is_named(commit: str, agreed: Sequence[str]) -> bool:
     return any(len(name) >= DIGITS and commit.startswith(name.lower()) for name in agreed)
 
 
-async def _with_history(jobs: Jobs, merging: Merging, job: Job, onto: Commit) -> str:
+async def _with_history(jobs: Jobs, merging: Merging, job: Job, change: Change, onto: Commit) -> str:
     """The tree to push on a commit of the user's branch."""
-    assert job.change
-    if onto == job.change.base:
-        return job.change.commit.tree
+    if onto == change.base:
+        return change.commit.tree
     try:
         await merging.separating.check_combines(job, onto)
-        return await _verified_on(jobs, merging, job, onto)
+        return await _verified_on(jobs, merging, job, change, onto)
     except Refusal as refusal:
         why = f"Nothing was pushed: the work began from a commit that {job.target} no longer has."
-        if rests_on_uncommitted(job):
+        if rests_on_uncommitted(job) or merged_parts(job):
             why = "Nothing was pushed."
         raise Refusal("PUBLISH_FAILED", f"{why} {jobs.masked(refusal.message)}") from None
 
 
-async def _without_history(jobs: Jobs, merging: Merging, job: Job, remote: str, own: Unpushed) -> tuple[Commit, str]:
+async def _without_history(
+    jobs: Jobs, merging: Merging, job: Job, change: Change, remote: str, own: Unpushed
+) -> tuple[Commit, str]:
     """The parent and the tree to push, with the work put on what the remote has."""
     why = f"{remote} has none of the history of {job.target}."
     if own.beneath and (onto := await (await jobs.repository()).find(own.beneath)):
         try:
-            return onto, await _verified_on(jobs, merging, job, onto)
+            return onto, await _verified_on(jobs, merging, job, change, onto)
         except Refusal as refusal:
             why = f"Without them: {refusal.message}"
     name = jobs.mrs[job.key].id
@@ -152,15 +175,15 @@ async def _without_history(jobs: Jobs, merging: Merging, job: Job, remote: str, 
     raise UnpushedCommits(jobs.masked("\n".join([what, *listed, why, f"{cure}."])), subjects)
 
 
-async def _verified_on(jobs: Jobs, merging: Merging, job: Job, onto: Commit) -> str:
+async def _verified_on(jobs: Jobs, merging: Merging, job: Job, change: Change, onto: Commit) -> str:
     """The tree of `onto` with the change in it. No mediator is launched, and the MR stays as it is."""
-    assert job.change
-    merged = await (await jobs.repository()).merge(onto, job.change.base, job.change.commit)
+    merged = await (await jobs.repository()).merge(onto, change.base, change.commit)
     if merged.conflicts:
         raise Refusal("CONFLICT", f"It conflicts.\n{merged.account}")
     if merged.tree == onto.tree:
         raise Refusal("INVALID_PARAMS", "It changes nothing.")
-    checked = await merging.checks.run(Stack(onto, [Step(job, onto.tree, merged.tree)]), retry=True)
+    with jobs.supervisor.showing(jobs.node(job), CHECKING):
+        checked = await merging.checks.run(Stack(onto, [Step(job, onto.tree, merged.tree)]), retry=True)
     if checked.fault:
         if missing := await merging.separating.missing(job):
             raise merging.separating.refusal(job, missing, checked.fault)

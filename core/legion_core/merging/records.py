@@ -145,7 +145,9 @@ class Job(Record, tag="job", kw_only=True):
     pushed: list[str] = field(default_factory=list)  # the commits that publishing has made, which it may replace
     pulls: dict[str, str] = field(default_factory=dict)  # by branch, if each task is published as a pull request
     merged_pulls: list[str] = field(default_factory=list)  # those of them that were merged
-    merged_as: str = ""  # the commit with which a pull request was merged, while it lacked later changes
+    parts: int = 0  # how many there are. Later commits become part of them
+    spread: dict[str, int] = field(default_factory=dict)  # for each of those, how many were merged when it was pushed
+    merged_as: str = ""  # what it offered when it last pushed to a pull request that was merged without later changes
     heard: list[str] = field(default_factory=list)  # the forge's comments and checks that have become comments here
     landing: str | None = None  # the commit that the target was last about to move to
     landing_on: str = ""  # and where it stood then

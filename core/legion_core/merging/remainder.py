@@ -1,5 +1,6 @@
 """What is left of a merge request once its pull request has been merged without its latest changes."""
 
+from legion_core.git.repository import Commit, Repository
 from legion_core.merging.jobs import Jobs
 from legion_core.merging.queue import Merging
 from legion_core.merging.records import Change, Job
@@ -16,13 +17,17 @@ async def repeats_merged_work(jobs: Jobs, job: Job) -> bool:
 
 
 async def _lacks_pull(jobs: Jobs, job: Job, commit: str) -> bool:
-    """By content, since a forge may squash or rebase what it merges."""
     repository = await jobs.repository()
     pulled = job.merged_as and await repository.find(job.merged_as)
     beneath = pulled and await repository.find(f"{job.merged_as}^")
     if not (pulled and beneath and (onto := await repository.find(commit))):
         return False
-    merged = await repository.merge(onto, beneath, pulled)
+    return await lacks(repository, onto, Change(beneath, pulled))
+
+
+async def lacks(repository: Repository, onto: Commit, change: Change) -> bool:
+    """By content, since a forge may squash or rebase what it merges."""
+    merged = await repository.merge(onto, change.base, change.commit)
     return not merged.conflicts and merged.tree != onto.tree
 
 

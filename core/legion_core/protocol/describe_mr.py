@@ -56,7 +56,8 @@ def publication(mr: MergeRequest) -> str:
 
 
 def pull_text(mr: MergeRequest) -> str:
-    return f"{mr.stack} pull requests, up to {mr.url}" if mr.stack > 1 else mr.url or ""
+    merged = f" ({mr.stack_merged} merged)" if mr.stack_merged else ""
+    return f"{mr.stack} pull requests{merged}, up to {mr.url}" if mr.stack > 1 else mr.url or ""
 
 
 def withheld_text(mr: MergeRequest) -> str:

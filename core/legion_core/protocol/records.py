@@ -139,6 +139,7 @@ class MergeRequest(Record, tag="mr", kw_only=True):
     url: str | None = None  # of its pull request, once published
     published: str = ""  # the `commit` that the pull request was last given
     stack: int = 0  # how many pull requests it is, if it has one for each task. `url` is then the last
+    stack_merged: int = 0
     withheld: int = 0  # comments there by people without write access, which no agent is given
     unsent: int = 0  # comments that the user has begun or saved, and not sent
 

@@ -11,7 +11,7 @@ from legion_core.merging.jobs import PENDING
 from legion_core.merging.queue import Order
 from legion_core.merging.records import Job
 from legion_core.protocol.comments import LONGEST_COMMENT, drafts
-from legion_core.protocol.describe import plural, title_of
+from legion_core.protocol.describe import names, plural, title_of
 from legion_core.protocol.describe_mr import publication, pull_text, withheld_text
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
@@ -116,21 +116,25 @@ class Following:
         states = {pull.state for pull in pulls.values()}
         if merged := [url for url, pull in pulls.items() if pull.state == "merged"]:
             job.merged_pulls += merged
+            mr.stack_merged = len(job.merged_pulls) if job.pulls else 0
+            self._jobs.ledger.save(mr)
             self._jobs.ledger.save(job)
         if "open" in states:
             others = self._note_withheld(job, sum(pull.withheld for pull in pulls.values()))
             remarks = [_placed(one, pull) if job.pulls else one for pull in pulls.values() for one in pull.remarks]
             sent = await self._send_back(job, remarks)
-            return "\n".join(filter(None, [sent, others]))
+            restack = f"{names(merged)} of {mr.id} was merged. `git pull`, and publish again to put the rest on that."
+            return "\n".join(filter(None, [restack if merged else "", sent, others]))
         if "closed" in states:
             return self._part_from(job, f"{mr.url} was closed, and not merged. Merge, reject or publish it again.")
         if mr.is_ahead:
-            job.merged_as = job.pushed[-1] if job.pushed else ""
+            job.merged_as = mr.published
             return self._part_from(job, f"{mr.url} was merged without the latest changes here. {remainder.CURE}")
         assert job.delivered
         job.base = job.delivered.commit  # so its worktree holds nothing unmerged
         job.shown = ""
         job.accepted = None  # of a merge here that was undone
+        mr.stack_merged = 0
         self._forget_pulls(job)
         self._jobs.mark(mr, "merged", f"Merged as {pull_text(mr)}.")
         self._pipeline.requests.tell_parent(job, f"The pull request of {mr.id} was merged.")
@@ -150,7 +154,7 @@ class Following:
         """The work may still be wanted, so the merge request stays."""
         mr = self._jobs.mrs[job.key]
         mr.url = None
-        mr.stack = mr.withheld = 0
+        mr.stack = mr.stack_merged = mr.withheld = 0
         self._forget_pulls(job)
         self._jobs.mark(mr, mr.status, why)
         return f"{mr.id} stays open: {why}"
@@ -158,6 +162,8 @@ class Following:
     def _forget_pulls(self, job: Job) -> None:
         job.pulls = {}
         job.merged_pulls = []
+        job.parts = 0
+        job.spread = {}
         self._jobs.ledger.save(job)
 
     async def _send_back(self, job: Job, remarks: list[Remark]) -> str:
