@@ -4,12 +4,24 @@ import tempfile
 from unittest import mock
 
 import pytest
+import uvloop
+
+# Their files are begun first, in this order, so that no worker is left alone with a long one at the end.
+SLOW = ["cluster", "evidence", "demo", "workspace", "merging", "squads", "board", "pi", "cli", "guests", "engine"]
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """A third of the time goes in waiting for other processes."""
-    return min((os.cpu_count() or 1) * 3 // 2, 24)
+    """Two fifths of a worker's time go in waiting."""
+    return min((os.cpu_count() or 1) * 2 + 1, 24)
+
+
+def pytest_asyncio_loop_factories():
+    return {"uvloop": uvloop.new_event_loop}  # as an engine has
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [*SLOW, item.path.parent.name].index(item.path.parent.name))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -22,6 +34,12 @@ def pytest_collection():
         gc.freeze()
         gc.set_threshold(20_000)
         gc.enable()
+
+
+def pytest_runtest_logfinish():
+    """The same for what a test leaves, which is mostly more imports."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

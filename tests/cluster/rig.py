@@ -36,6 +36,9 @@ RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     **IMPATIENT,
     "RAY_memory_monitor_refresh_ms": "0",  # it would kill actors for what other tests use
+    "RAY_enable_worker_prestart": "0",  # each test is a new job, whose spare workers would serve no other
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",  # never
     "RAY_raylet_start_wait_time_s": str(SLOW),
     # A dead worker refuses each check at once, and is soon given up. A slow one has a minute to answer each.
     "RAY_health_check_period_ms": "500",

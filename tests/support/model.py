@@ -16,6 +16,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
 
+import uvloop
 from aiohttp import web
 
 SITUATION = re.compile(r"\n+<situation>(.*)</situation>")  # it depends on the day, so it is kept out of `told`
@@ -101,7 +102,7 @@ class ScriptedModel:
         self.parts, self.turns, self.faults = {}, [], []
         self._asked = Counter()
         self._ids, self._news = count(), threading.Condition()
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self.url = asyncio.run_coroutine_threadsafe(self._listen(tls), self._loop).result()

@@ -8,7 +8,6 @@ from contextlib import suppress
 
 import psutil
 import pytest
-import uvloop
 
 from legion_core.workspace.network import addresses, streams
 from legion_core.workspace.network import gate as gate_module
@@ -84,11 +83,6 @@ class Network:
 
 async def shout(reader, writer):
     writer.write((await reader.read()).upper())
-
-
-@pytest.fixture(scope="module")
-def event_loop_policy():
-    return uvloop.EventLoopPolicy()
 
 
 @pytest.fixture
