@@ -7,7 +7,22 @@ import pytest
 import uvloop
 
 # Their files are begun first, in this order, so that no worker is left alone with a long one at the end.
-SLOW = ["cluster", "evidence", "demo", "workspace", "merging", "squads", "board", "pi", "cli", "guests", "engine"]
+SLOW = [
+    "cluster",
+    "evidence",
+    "demo",
+    "workspace",
+    "merging",
+    "squads",
+    "board",
+    "pi",
+    "cli",
+    "guests",
+    "engine",
+    "snapshots",
+    "undo",
+    "tui",
+]
 
 
 @pytest.hookimpl(optionalhook=True)
