@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import os
 import tempfile
@@ -31,8 +32,9 @@ def pytest_xdist_auto_num_workers():
     return min((os.cpu_count() or 1) * 2 + 1, 24)
 
 
-def pytest_asyncio_loop_factories():
-    return {"uvloop": uvloop.new_event_loop}  # as an engine has
+def pytest_asyncio_loop_factories(item):
+    """The app runs on asyncio's own loop, and an engine on uvloop."""
+    return {"loop": asyncio.new_event_loop if item.path.parent.name == "tui" else uvloop.new_event_loop}
 
 
 def pytest_collection_modifyitems(items):
