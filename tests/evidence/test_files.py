@@ -14,8 +14,8 @@ from legion_core.evidence.baseline import is_edited
 from legion_core.evidence.checking import _needed
 from legion_core.evidence.discovery import find_checks
 from legion_core.evidence.oracles import find_oracles, with_old_definition
-from legion_core.evidence.pipelines import strict
 from legion_core.evidence.results import Batch, Check
+from legion_core.evidence.running import strict
 from legion_core.evidence.splicing import only_adds_tests, with_tests_of
 from legion_core.evidence.strays import find_strays
 from legion_core.evidence.tidying import cleared_functions

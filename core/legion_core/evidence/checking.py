@@ -74,7 +74,7 @@ class Checker:
             return report
         if bootstrap:
             return Report(f"The user's worktreeBootstrap failed. They can mend or remove that setting.\n{report.fault}")
-        command = report.fault.partition("\n")[0].removeprefix("$ ")
+        command = report.command.partition("\n")[0]
         return Report(f"The install failed, at `{command}`.\n{report.fault}\n{INSTALL_CURE}")
 
     async def run(

@@ -13,10 +13,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from legion_core.evidence import breaking, reports
-from legion_core.evidence.pipelines import strict
 from legion_core.evidence.results import Batch, Check, Result
 from legion_core.evidence.runners import PYTEST, Call, call_of
-from legion_core.evidence.running import TAIL, TIMED_OUT, tail
+from legion_core.evidence.running import TAIL, TIMED_OUT, strict, tail
 from legion_core.protocol.errors import Refusal
 from legion_core.system.capture import SPILL_LIMIT
 from legion_core.system.process import Finished

@@ -110,9 +110,8 @@ class ChangeTrees:
             files = dict(self._variants.files[variant])
             for path, _, definition in (name.partition("::") for name in put_back):
                 file = self._changed[path]
-                files[path] = (
-                    with_old_definition(file, files.get(path, file.new), definition) if definition else file.old
-                )
+                content = files.get(path, file.new)
+                files[path] = with_old_definition(file, content, definition) if definition else file.old
             return await self._commit_with(files, variant)
         if functions:
             assert self._variants

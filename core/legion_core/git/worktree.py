@@ -150,9 +150,8 @@ class Worktree:
 
     async def leftovers(self) -> list[str]:
         """All that its index does not hold, ignored or not. A folder is named whole."""
-        return [
-            path.rstrip("/") for path in (await self.git("ls-files", "-z", "--others", "--directory")).split("\0")[:-1]
-        ]
+        listed = await self.git("ls-files", "-z", "--others", "--directory")
+        return [path.rstrip("/") for path in listed.split("\0")[:-1]]
 
     def vacate(self, spare: Path, *, untouched: bool) -> bool:
         """Moves its files and its index into the new folder `spare`, if another could start from them."""
@@ -305,9 +304,8 @@ async def delete(folder: Path, env: Mapping[str, str]) -> None:
     """Not in a thread, which would wait for the interpreter's lock at every file, and go on when cancelled."""
 
     async def run(program: str, *options: str) -> Completed:
-        return await run_program(
-            [shutil.which(program, path=os.defpath) or program, *options, folder], cwd="/", env=env
-        )
+        found = shutil.which(program, path=os.defpath) or program
+        return await run_program([found, *options, folder], cwd="/", env=env)
 
     if os.path.lexists(folder) and (await run("rm", "-rf")).code:
         await run("chmod", "-R", "u+rwx")  # build tools leave read-only folders

@@ -103,15 +103,16 @@ class Walls(Struct):
             yield f"{self.checkout} is the user's own checkout, and out of reach. Use your own files."
         if denied and self.read_only:
             yield "This shell is read-only. It can write in $TMPDIR."
-        complaints = denied + _saying(lines, "resource busy|ebusy")
-        if large := [os.path.relpath(path, self.root) for path in self.unkept if _names(complaints, Path(path).name)]:
+        busy = _saying(lines, "resource busy|ebusy")
+        if large := [
+            os.path.relpath(path, self.root) for path in self.unkept if _names(denied + busy, Path(path).name)
+        ]:
             yield f"{names(large)} is too large to keep for undo, or another user's, so it is read-only."
         # Without mounts, the sandbox's refusal reads like any other.
-        if self.in_checkout and (denied or _saying(lines, "resource busy|ebusy|no new privileges")):
+        if self.in_checkout and (denied or busy or _saying(lines, "no new privileges")):
             yield "Only the checkout and $TMPDIR can be written, and not git's files or agents' settings."
         if denied and (self.method == "bubblewrap" or any(map(self._is_only_the_users, paths))):
             yield "Only the workspace and $TMPDIR can be written. The user can add a path to `sandboxWritable`."
-        busy = _saying(lines, "resource busy|ebusy")
         if mounts := [folder for folder in self.mounted if _names(busy, Path(folder).name)]:
             yield f"{names(mounts)} is a mount, which cannot be removed or renamed here. Delete what is in it."
 

@@ -17,10 +17,7 @@ from legion_core.workspace.dependencies.project_files import (
 )
 
 PNPM_STORE = ("npm_config_store_dir", "pnpm_config_store_dir")  # up to pnpm 10, and after
-_CARGO_OUTPUT = {
-    "target-dir": ("CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"),
-    "build-dir": ("CARGO_BUILD_BUILD_DIR",),
-}
+_CARGO_OUTPUT = {"target-dir": ("CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"), "build-dir": ("CARGO_BUILD_BUILD_DIR",)}
 _PRIVATE = {
     "XDG_CACHE_HOME": "xdg",
     "XDG_STATE_HOME": "state",

@@ -68,9 +68,8 @@ class History:
         with self.alone():
             self._journal = Journal(file)
             self._journal.set_fact("top", os.fsencode(top))
-        self._scanner = Scanner(
-            top, self._journal, objects, partial(Selection, top, git, keeps_builds=with_git), closing
-        )
+        select = partial(Selection, top, git, keeps_builds=with_git)
+        self._scanner = Scanner(top, self._journal, objects, select, closing)
         witnesses = self._witnesses if with_git else None
         self._recorder = Recorder(top, self._journal, self._scanner, objects, lease, git, witnesses)
         self._restorer = Restorer(top, self._journal, objects, git, self._recorder)
@@ -230,6 +229,5 @@ class History:
 
 def not_kept(store: Path, error: Exception) -> Refusal:
     cure = f"If the disk that holds {store} is full, free some room."
-    return Refusal(
-        "NO_SNAPSHOT", f"The files could not be kept for undo, so no change is made to them: {error}. {cure}"
-    )
+    what = f"The files could not be kept for undo, so no change is made to them: {error}."
+    return Refusal("NO_SNAPSHOT", f"{what} {cure}")

@@ -208,10 +208,7 @@ class Journal:
         turn_in = msgpack.Decoder(Turn).decode
         change_in = msgpack.Decoder(Change).decode
         rows = self._db.execute(query, values)
-        return [
-            Recorded(number, turn_in(turn), turn_in(step), at, change_in(change))
-            for number, turn, step, at, change in rows
-        ]
+        return [Recorded(key, turn_in(turn), turn_in(step), at, change_in(what)) for key, turn, step, at, what in rows]
 
     # Undoing
 

@@ -46,9 +46,8 @@ class Store:
             if top not in self._histories or not os.path.exists(file):  # a worktree's is pruned while that is away
                 git = GitState(top, self._env)
                 with_git = top == self._project
-                self._histories[top] = History(
-                    top, Path(file), self._objects, self.lease, git, self.closing, with_git=with_git
-                )
+                history = History(top, Path(file), self._objects, self.lease, git, self.closing, with_git=with_git)
+                self._histories[top] = history
             return self._histories[top]
 
     def rest(self, top: Path) -> None:
