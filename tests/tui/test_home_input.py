@@ -12,7 +12,6 @@ from textual import events
 from legion_core.protocol import commands as cmd
 from legion_core.protocol import events as ev
 from legion_core.protocol import messages as m
-from legion_core.protocol.commands import Prompt
 from legion_core.protocol.records import ROOT
 from legion_tui.chat.selection import copied
 from legion_tui.input.draft import Draft
@@ -109,7 +108,7 @@ async def test_an_answer_stands_above_what_its_command_set_off_unless_it_is_late
     async with staged(recording) as pilot:
         app, answers = pilot.app, asyncio.Queue()
         usual = app.fake.send
-        app.fake.send = lambda command: answers.get() if isinstance(command, Prompt) else usual(command)
+        app.fake.send = lambda command: answers.get() if isinstance(command, cmd.Prompt) else usual(command)
         for name, seconds, first in (("a", 0, "Stopped a."), ("b", 60, "result b")):
             await enter(pilot, f"/legion stop {name} --force")
             app.fake.push(ev.MessageEnd(ROOT, m.CustomMessage("mail", [m.Text(f"result {name}")], True, None)))

@@ -17,6 +17,7 @@ from legion_core.protocol.errors import Refusal
 
 M = TypeVar("M", bound=Struct)
 START_SECONDS = 90.0  # for each answer before its first prompt; `npx` may be fetching it
+_ABOUT = {"name": "legion", "version": version("legion-tui")}
 _AUTH_REQUIRED = -32000
 _QUOTA_EXCEEDED = -32003
 
@@ -61,9 +62,8 @@ class Client:
         self._connection = Connection(self._answer, program)
 
     async def initialize(self) -> None:
-        about = {"name": "legion", "version": version("legion-tui")}
         can: Json = {"session": {"notices": {}}}  # or its warnings would come as part of its answer
-        hello = {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": can, "clientInfo": about}
+        hello = {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": can, "clientInfo": _ABOUT}
         answer = self._read(InitializeResponse, await self._ask_at_start("initialize", hello))
         if answer.protocol_version != PROTOCOL_VERSION:
             raise self._failure(f"speaks version {answer.protocol_version} of the protocol, not {PROTOCOL_VERSION}.")

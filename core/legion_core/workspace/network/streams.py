@@ -15,7 +15,7 @@ WAIT_SECONDS = 60
 # uvloop raises RuntimeError for a write to a connection that has just gone.
 BROKEN = (OSError, EOFError, RuntimeError, asyncio.LimitOverrunError)
 _SMALL = 16 << 10  # bytes
-_TRICKLE = 4  # small pieces in a row
+_TRICKLE = 2  # small pieces in a row
 _SHORTEST_REST = 0.002
 _LONGEST_REST = 0.125
 
@@ -82,7 +82,7 @@ class Pace:
 
     def _rest(self) -> None:
         seconds = max((time.monotonic() - self._began) / 10, _SHORTEST_REST)
-        if seconds > _LONGEST_REST:
+        if seconds > _LONGEST_REST / 2:  # which is the mean wait for a beat
             seconds = until_beat(_LONGEST_REST)
         self._resting = self._loop.call_later(seconds, self._pass_on)
 
