@@ -121,7 +121,8 @@ async def test_a_process_gets_the_memory_that_the_last_running_agent_leaves(proj
     project.role("forked", "spawnMode: rpc")
     freed = project.repo / "freed"
     monkeypatch.setattr("legion_core.supervisor.launch.available_mb", lambda: 100 * freed.exists())
-    hog = call("bash", command=f"(trap 'touch {freed}' EXIT; sleep 600 & wait) >/dev/null 2>&1 &")
+    # The trap is set before the command ends, and starts no process that the sweep could end first.
+    hog = call("bash", command=f"read -r < <(trap ': > {freed}' EXIT; sleep 600 & echo set; wait)")
     model.part("busy", [hog, verdict().once(model.reached("root", step=2))])
     later = launch("forked", "<<done>>", wait=False).once(model.reached("busy", step=1))
     await project.play([launch("helper", "<<busy>>", wait=False), later, call("subagent", action="wait"), say("ok")])
