@@ -18,6 +18,7 @@ from pathlib import Path
 
 import psutil
 
+from legion_core.workspace.view import AGENTS_NICENESS
 from tests.support.project import eventually
 
 PORT = 6379
@@ -25,6 +26,7 @@ ADDRESS = f"127.0.0.1:{PORT}"
 TOKEN = "0123456789abcdef" * 4
 CLONE_NEWNET = 0x40000000
 OWN_MACHINE = ["unshare", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
+LESS_NICE = ["nice", "-n", f"-{AGENTS_NICENESS}"]  # so that agents end at the usual priority, where that is allowed
 SMALL = ["--node-ip-address=127.0.0.1", "--object-store-memory=80000000", "--disable-usage-stats", "--block"]
 SMALL += ["--include-log-monitor=false", "--no-monitor"]
 SMALL += ["--dashboard-agent-listen-port=0"]  # the machines share their ports
@@ -39,6 +41,7 @@ RAY = {
     "RAY_enable_worker_prestart": "0",  # each test is a new job, whose spare workers would serve no other
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",  # never
+    "RAY_worker_niceness": "0",  # beside other tests, a nice process would hardly get to run
     "RAY_raylet_start_wait_time_s": str(SLOW),
     # A dead worker refuses each check at once, and is soon given up. A slow one has a minute to answer each.
     "RAY_health_check_period_ms": "500",
@@ -155,7 +158,7 @@ class Rig:
             script = " && ".join([*map(shlex.join, steps), '"$@"; exit'])  # the shell stays, to reap orphans
             first = 20000 + 1000 * len(self.workers)
             ports = [f"--min-worker-port={first}", f"--max-worker-port={first + 999}"]
-            wrapper = [*OWN_MACHINE, "sh", "-c", script, "sh"]
+            wrapper = [*LESS_NICE, *OWN_MACHINE, "sh", "-c", script, "sh"]
             worker.start(f"--address={ADDRESS}", f"--num-cpus={count}", *ports, wrapper=wrapper)
         for name in cpus:
             self.workers[name].wait()
