@@ -247,8 +247,8 @@ class HomeScreen(ReadingPage):
         if echo.text and self.app.now() - began > _SETTLING:
             self.transcript.feed.drop(echo)
             self.transcript.note(echo)
-        elif not echo.text and not (slash and any(slash[0] == own.name for own in SLASHES)):
-            self.transcript.feed.drop(echo)  # a skill or a template, whose message takes its place
+        elif not echo.text and not (slash and any(slash[0] == own.name != "init" for own in SLASHES)):
+            self.transcript.feed.drop(echo)  # /init, a skill or a template, whose message takes its place
         if not echo.asked.startswith("!!"):  # which the user has kept from the record
             self._keep(echo)
         if slash and slash[0] in _RELOADS:

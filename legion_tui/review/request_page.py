@@ -150,7 +150,7 @@ class RequestPage(PatchPage):
         self._wanted = None
         self._key = review.mr.key
         if self.said == (TOO_SOON, False):
-            self.said = None
+            self.said = ("That key came before this showed. Press it again.", False)
         self._asked = self._asked or _edition(review.mr)
         self.present(review)
         if self.edited_at and self.edited_at[0] != review.mr.commit:

@@ -1,7 +1,8 @@
 """Merge requests: read one, then merge, apply, reject or publish it."""
 
+import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -50,7 +51,7 @@ class ReviewScreen(WorkingPage):
         is_marked = decides and self.whole.dropping
         is_on_draft = in_patch and self.own_comment()
         offered = [
-            (decides and review and review.edited, "u", "update"),
+            (decides and review and review.edited and not self.is_checking, "u", "update"),
             (decides and review and review.edited and not is_marked and not self.is_checking, "z", "discard edits"),
             (decides and review and not review.edited and review.mr.evidence == "unchecked", "u", "check again"),
             (self.is_checking, "…", "checking"),
@@ -61,13 +62,13 @@ class ReviewScreen(WorkingPage):
             (review and review.since, "s", "whole diff" if self.tab == "New" else "what is new"),
             (decides and self.mr and self.mr.is_ahead, "p", "push"),
             (decides and self.mr and self.mr.url, "f", "sync"),
-            (decides and not is_marked, "m", "merge"),
+            (decides and not (is_marked or self.is_checking), "m", "merge"),
             (decides and self.tab == "Race", "P", "pick another"),
             (decides and self.tab == "Summary", "w", "reword"),
             (decides and self.tab in ("Verdict", "Evidence"), "R", "review anew"),
             (self.app.options.interactive and len(self._open()) > 1, "M", "all"),
             (in_patch and not is_on_draft, "c", "comment"),
-            (decides and not is_marked, "r", "send back"),
+            (decides and (self.is_checking or not is_marked), "r", "send back"),
             (review, "tab", self.tab_after(1).lower()),
             (len(self.view.mrs) > 1, "[ ]", f"MR {self.requests.index + 1}/{len(self.view.mrs)}"),
             (decides, "t", "try"),
@@ -87,8 +88,8 @@ class ReviewScreen(WorkingPage):
         self.app.push_screen(ReviewKeys())
 
     def _as_marked(self) -> MergeRequest | None:
-        """Lines that show as struck out must not be taken."""
-        if self.whole.dropping:
+        """Lines that show as struck out must not be taken, nor a commit that is about to be replaced."""
+        if self.whole.dropping or self.is_checking:
             self.refuse_words(BUSY if self.is_checking else _STILL_MARKED)
             return None
         review = self.undecided()
@@ -150,7 +151,8 @@ class ReviewScreen(WorkingPage):
             self.confirm(unsent(mr) + question, lambda: self.decide(apply, "Applying…"))
 
     def action_reject(self) -> None:
-        if not (mr := self._as_marked()):
+        """While a change of the user's is checked the note can be written, and it goes once that has passed."""
+        if not (mr := self.mr if self.is_checking and self.review else self._as_marked()):
             return
         comments = drafts(self.review.comments) if self.review else []
         about = partial(summaries, self.palette, comments)
@@ -159,11 +161,25 @@ class ReviewScreen(WorkingPage):
             return "send back" if note or comments else "reject"
 
         def done(note: str) -> None:
-            self.decide(cmd.RejectMr(mr.key, note), "Sending it back…" if note or comments else "Rejecting…", note)
+            if check := self.checks.get(mr.key):
+                self.say("It goes once your change has passed its checks.")
+                self.app.spawn(partial(send_after, check, note))
+            else:
+                self.decide(cmd.RejectMr(mr.key, note), "Sending it back…" if note or comments else "Rejecting…", note)
+
+        async def send_after(check: Awaitable[bool], note: str) -> None:
+            await asyncio.sleep(0)  # the box has yet to say that it is empty
+            await self.keep_typing(replace(typing, text=note))
+            if await check:
+                await self.keep_typing(replace(typing, text=""))
+                done(note)
+            else:
+                self.app.report(f"So {mr.id} was not sent back. r has your note.")
 
         heading = f"Send back with {plural(len(comments), 'comment')}" if comments else "Send back, or reject"
         invitation = "A note to go with them, if you like." if comments else "A note sends it back to its author."
-        self.open_note(heading, about, self.aside(mr, "note"), done, invitation, action)
+        typing = self.aside(mr, "note")
+        self.open_note(heading, about, typing, done, invitation, action)
 
     def action_publish(self) -> None:
         if not (mr := self._as_marked()):

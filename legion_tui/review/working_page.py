@@ -1,11 +1,12 @@
 """What the user does to a merge request before deciding on it: comments, drops, edits, and a try."""
 
+import asyncio
 import os
 import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -55,7 +56,14 @@ class WorkingPage(RequestPage):
         ("t", "try"),
     ]
 
-    is_checking = False
+    @cached_property
+    def checks(self) -> dict[int, asyncio.Future[bool]]:
+        """By merge request: whether the user's change that is being checked passes."""
+        return {}
+
+    @property
+    def is_checking(self) -> bool:
+        return self.mr is not None and self.mr.key in self.checks
 
     def _at_a_line(self) -> cmd.Review | None:
         review = self.undecided()
@@ -154,14 +162,16 @@ class WorkingPage(RequestPage):
     ) -> None:
         """The engine is told of every key, so neither Esc nor a crash loses any."""
 
-        async def keep(text: str) -> None:
-            with suppress(Refusal):  # the engine is gone, and the next key tells its successor
-                self._take_comments(typing.name, await self.app.send(replace(typing, text=text)))
+        def keep(text: str) -> None:
+            self.app.spawn(partial(self.keep_typing, replace(typing, text=text)))
 
         draft = Draft()
         draft.set(typing.text)
-        note = Note(heading, about, draft, done, invitation, action, lambda text: self.app.spawn(partial(keep, text)))
-        self.app.push_screen(note)
+        self.app.push_screen(Note(heading, about, draft, done, invitation, action, keep))
+
+    async def keep_typing(self, typing: cmd.KeepTyping) -> None:
+        with suppress(Refusal):  # the engine is gone, and the next key tells its successor
+            self._take_comments(typing.name, await self.app.send(typing))
 
     def _save(self, command: Saving) -> None:
         self.app.do(command, partial(self._take_comments, command.name), command.text)
@@ -264,8 +274,10 @@ class WorkingPage(RequestPage):
 
     def _change(self, mr: MergeRequest, command: cmd.Command[str], doing: str) -> None:
         async def send() -> None:
+            has_passed = False
             try:
                 self.app.report(await self.app.send(command))
+                has_passed = True
             except Refusal as refusal:
                 self.edited_at = None
                 if refusal.code == "VERIFY_FAILED" and self.app.screen is self:
@@ -277,12 +289,12 @@ class WorkingPage(RequestPage):
                 if self.is_attached and self.mr:
                     self.fetch(self.mr.key)
             finally:
-                self.is_checking = False
+                self.checks.pop(mr.key).set_result(has_passed)
 
         if self.is_checking:
             self.say(BUSY)
             return
-        self.is_checking = True
+        self.checks[mr.key] = asyncio.Future()
         if self.patch.patch.files:
             line = self.patch.line()
             self.edited_at = mr.commit, Place(self.patch.place().path, line, line)

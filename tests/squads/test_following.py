@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from legion_core.protocol.commands import AddComment, MergeMr, PublishMr, ShowMr, SyncMr, Undo, UpdateMr
+from legion_core.protocol.commands import AddComment, MergeMr, PublishMr, RewordMr, ShowMr, SyncMr, Undo, UpdateMr
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.waiting import waiting_in
 from tests.board.crew import run_plan, task
@@ -86,7 +86,7 @@ def review(id, login, body, state="COMMENTED", can_push=True):
 
 
 def pull(forge, number, state="open", merged=False):
-    forge.answers[f"{GITHUB}/pulls/{number}"] = {"state": state, "merged": merged, "head": {"sha": "abc"}}
+    forge.answers[f"{GITHUB}/pulls/{number}"] = {"state": state, "merged": merged, "head": {"sha": "abc"}, "title": "T"}
     forge.answers.setdefault(f"{GITHUB}/commits/abc/check-runs", {"total_count": 0, "check_runs": []})
     forge.answers.setdefault(f"{GITHUB}/commits/abc/status", {"state": "pending", "statuses": []})
 
@@ -144,8 +144,12 @@ async def test_github_from_review_to_merge(forge, closed, project, model):
         assert "has changes to push" in waiting_in(project.view())[0].detail
         assert project.git("ls-remote", "origin", "legion/*") == pushed
 
+        first = forge.opened[0]
+        forge.answers[f"{GITHUB}/pulls/1"] |= {"title": "Their title", "body": first["body"]}
         await crew.engine.handle(PublishMr())
         assert project.git("show", f"origin/{crew.mr('w').branch}:a") == "one\nversion 2"
+        latest = project.git("rev-parse", f"origin/{crew.mr('w').branch}")
+        assert forge.changed[0][1] == {"title": "Their title", "body": first["body"].replace(pushed[:7], latest[:7])}
         forge.answers["reviews of acme/shop#1"].append(review("r5", "owner", "Why?"))
         await crew.engine.handle(SyncMr())
         await crew.result("w")  # which only answers
@@ -245,7 +249,11 @@ async def test_a_plan_publishes_a_stack_and_closes_when_all_of_it_is_merged(forg
             return re.findall(r"(?m)^[-+]\w+", project.git("show", "--format=", f"origin/{mr.branch}-part-{number}"))
 
         await fix(A="A2\n", B="B2\n", C="C\n")
+        await engine.handle(RewordMr(mr.key, "Begin", 1))
+        pull(forge, 1)
+        forge.answers[f"{GITHUB}/pulls/1"] |= {name: forge.opened[0][name] for name in ("title", "body")}
         await engine.handle(PublishMr())
+        assert forge.changed.pop()[1] == {"title": "Begin", "body": "Part 1 of 2, on top of main."}
         assert (part(1), part(2)) == (["+A2"], ["+B2", "+C"])
 
         pull(forge, 1, "closed", merged=True)

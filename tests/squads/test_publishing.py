@@ -9,7 +9,7 @@ def remote(project, monkeypatch):
     """A bare `origin`, and a `gh` that numbers its pull requests."""
     project.git("init", "-q", "--bare", "../remote.git")
     project.git("remote", "add", "origin", "../remote.git")
-    script = '#!/bin/sh\necho >> "$0.calls"; echo https://example.com/a/b/pull/$(grep -c "" "$0.calls")'
+    script = '#!/bin/sh\n[ $1 = api ] || echo >> "$0.calls"; echo https://example.com/a/b/pull/$(grep -c "" "$0.calls")'
     project.write(project.folder / "bin/gh", script).chmod(0o755)
     monkeypatch.setenv("PATH", f"{project.folder}/bin", prepend=":")
 

@@ -112,7 +112,7 @@ async def test_m_before_the_diff_has_come_consents_to_nothing_and_works_once_it_
         await press(pilot, "ctrl+r", "m", "y", "m")
         assert "No merge request is showing yet" in shown(app)
         arrived.set()
-        await sees(pilot, "import Flask", "m merge")
+        await sees(pilot, "import Flask", "Press it again")
         assert not app.fake.sent_of(cmd.MergeMr)
         app.fake.answers[cmd.MergeMr] = "It is in main now."
         await press(pilot, "m", "y")
@@ -319,6 +319,13 @@ async def test_news_is_news_until_it_is_read_and_no_try_lacks_a_change_that_is_b
         await sees(pilot, "changed since you looked", "r send back")
         await press(pilot, "s", "s")
         await until(pilot, lambda: "since you looked" not in shown(pilot.app))
-        pilot.app.screen.is_checking = True
+        screen = pilot.app.screen
+        screen.checks[screen.mr.key] = asyncio.Future()
         await press(pilot, "t")
         await sees(pilot, "still being checked")
+        await press(pilot, "r", "x", "enter")
+        await sees(pilot, "It goes once")
+        assert pilot.app.fake.sent_of(cmd.KeepTyping)[-1].text == "x"
+        assert not pilot.app.fake.sent_of(cmd.RejectMr)
+        screen.checks.pop(screen.mr.key).set_result(True)
+        await until(pilot, lambda: pilot.app.fake.sent_of(cmd.RejectMr) == [cmd.RejectMr(screen.mr.key, "x")])

@@ -1,10 +1,11 @@
 """Offers a merge request as a pull request. It pushes nothing but the work, and commits that the user has named."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from legion_core.agent.prompt import join
 from legion_core.git import reading
-from legion_core.git.forges.pulls import retarget
+from legion_core.git.forges.pulls import retarget, rewrite
 from legion_core.git.publishing import Unpushed, open_request, push, remote_of, unpushed
 from legion_core.git.repository import Commit
 from legion_core.merging import remainder
@@ -20,6 +21,7 @@ from legion_core.protocol.errors import Refusal, UnpushedCommits
 from legion_core.protocol.records import CHECKING, ROOT, MergeRequest
 
 MOST_NAMED = 20  # commits in a refusal
+_CHECKED = re.compile(r"(?m)^Legion's checks of \w+: .*")
 DIGITS = 7  # of a hash, at least, to name a commit
 
 
@@ -67,6 +69,8 @@ async def publish(
     jobs.ledger.save(mr)
     jobs.tree.log(jobs.node(job), "mr", f"published: {mr.url}")
     said = f"Pushed {mr.id} to {urls}" if before == (mr.url, len(job.pulls)) else f"Published {mr.id}: {urls}"
+    if job.heard:
+        said += "\nIts author's answers to comments are not posted there. `legion mr show` has them."
     if not own.subjects:
         return said
     commits = f"{plural(len(own.subjects), 'commit')} of {job.target} that you had not pushed"
@@ -98,12 +102,38 @@ async def _push_whole(jobs: Jobs, job: Job, remote: str, commit: Commit, env: Ma
     if not await _push(jobs, job, remote, commit, job.branch, env):
         mr.url = None
         jobs.ledger.save(mr)
-    text = join(job.message, _checked(mr, commit))
-    mr.url = mr.url or await open_request(await jobs.repository(), remote, job.branch, job.target, text)
+    words = (job.message, _checked(mr, commit))
+    if mr.url:
+        await _describe_again(jobs, job, mr.url, *words)
+    else:
+        mr.url = await _open(jobs, job, remote, job.branch, job.target, join(*words))
+
+
+async def _open(jobs: Jobs, job: Job, remote: str, branch: str, target: str, text: str) -> str:
+    url = await open_request(await jobs.repository(), remote, branch, target, text)
+    job.described[url] = text
+    jobs.ledger.save(job)
+    return url
+
+
+async def _describe_again(jobs: Jobs, job: Job, url: str, message: str, checked: str) -> None:
+    """If someone has edited its text, only the grade in it is brought up to date."""
+    text = join(message, checked)
+
+    def change(old: str) -> str:
+        return text if old.split() == job.described.get(url, "").split() else _CHECKED.sub(checked, old)
+
+    try:
+        await rewrite((await jobs.repository()).git, url, change)
+    except Refusal as refusal:
+        jobs.supervisor.warn(jobs.masked(f"The text of {url} is as it was. {refusal.message}"))
+    else:
+        job.described[url] = text
+        jobs.ledger.save(job)
 
 
 def _checked(mr: MergeRequest, commit: Commit) -> str:
-    """In fixed words, since a grade's own may quote a command. A later push leaves it, so it names the commit."""
+    """In fixed words, since a grade's own may quote a command."""
     return f"Legion's checks of {commit.id[:7]}: {mr.evidence}. {MEANINGS[mr.evidence]}" if mr.evidence else ""
 
 
@@ -122,12 +152,14 @@ async def _push_each(jobs: Jobs, job: Job, remote: str, tasks: list[reading.Entr
         branch = f"{job.branch}-part-{number}"
         if job.pulls.get(branch) in job.merged_pulls:
             continue
+        place = f"Part {number} of {count}, on top of {job.pulls.get(beneath, beneath)}."
+        words = (join(task.message, place), _checked(mr, task.commit) if number == count else "")
         if not await _push(jobs, job, remote, task.commit, branch, env) or branch not in job.pulls:
-            place = f"Part {number} of {count}, on top of {job.pulls.get(beneath, beneath)}."
-            text = join(task.message, place, _checked(mr, task.commit) if number == count else "")
-            job.pulls[branch] = await open_request(await jobs.repository(), remote, branch, beneath, text)
-        elif done and beneath == job.target:
-            await retarget((await jobs.repository()).git, job.pulls[branch], beneath)
+            job.pulls[branch] = await _open(jobs, job, remote, branch, beneath, join(*words))
+        else:
+            if done and beneath == job.target:
+                await retarget((await jobs.repository()).git, job.pulls[branch], beneath)
+            await _describe_again(jobs, job, job.pulls[branch], *words)
         mr.url = job.pulls[branch]
         mr.stack = len(job.pulls)
         jobs.ledger.save(job)

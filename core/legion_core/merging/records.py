@@ -147,6 +147,7 @@ class Job(Record, tag="job", kw_only=True):
     merged_pulls: list[str] = field(default_factory=list)  # those of them that were merged
     parts: int = 0  # how many there are. Later commits become part of them
     spread: dict[str, int] = field(default_factory=dict)  # for each of those, how many were merged when it was pushed
+    described: dict[str, str] = field(default_factory=dict)  # what each pull request was last made to say, by address
     merged_as: str = ""  # what it offered when it last pushed to a pull request that was merged without later changes
     heard: list[str] = field(default_factory=list)  # the forge's comments and checks that have become comments here
     landing: str | None = None  # the commit that the target was last about to move to

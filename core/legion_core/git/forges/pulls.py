@@ -1,8 +1,10 @@
 """A pull request, by its address."""
 
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container
 from urllib.parse import quote
+
+from msgspec import Struct
 
 from legion_core.git.forges import github, gitlab
 from legion_core.git.forges.api import Api, Pull
@@ -22,11 +24,34 @@ async def read_pull(git: Git, url: str, heard: Container[str]) -> Pull:
 async def retarget(git: Git, url: str, branch: str) -> None:
     """A forge does this itself only if the merged branch beneath is deleted."""
     api, found = _locate(git, url)
+    await _change(api, found, {"base" if found["kind"] == "pull" else "target_branch": branch})
+
+
+class _Words(Struct):
+    title: str
+    body: str | None = None  # GitHub's name for it
+    description: str | None = None  # GitLab's
+
+
+async def rewrite(git: Git, url: str, change: Callable[[str], str]) -> None:
+    """`change` is given its title and description, as one commit message, and returns them."""
+    api, found = _locate(git, url)
+    words = await api.one(_Words, _path(found))
+    old = f"{words.title}\n\n{words.body or words.description or ''}".replace("\r\n", "\n").strip()
+    if (new := change(old).replace("\0", "")) != old:
+        title, _, body = new.partition("\n")
+        await _change(api, found, {"title": title, "body" if found["kind"] == "pull" else "description": body.strip()})
+
+
+async def _change(api: Api, found: re.Match[str], fields: dict[str, str]) -> None:
+    method = "--method=PATCH" if found["kind"] == "pull" else "--method=PUT"
+    await api.text(_path(found), method, *(f"--raw-field={name}={value}" for name, value in fields.items()))
+
+
+def _path(found: re.Match[str]) -> str:
     if found["kind"] == "pull":
-        await api.text(f"repos/{found['path']}/pulls/{found['number']}", "--method=PATCH", f"--raw-field=base={branch}")
-    else:
-        path = f"projects/{quote(found['path'], safe='')}/merge_requests/{found['number']}"
-        await api.text(path, "--method=PUT", f"--raw-field=target_branch={branch}")
+        return f"repos/{found['path']}/pulls/{found['number']}"
+    return f"projects/{quote(found['path'], safe='')}/merge_requests/{found['number']}"
 
 
 def _locate(git: Git, url: str) -> tuple[Api, re.Match[str]]:
