@@ -63,33 +63,12 @@ def test_hard_links_are_still_one_file(checkout):
     assert checkout.read("../outside").startswith("1\n2\n")
 
 
-def test_what_only_tools_write_is_not_kept(checkout):
-    checkout.sh("echo target > .gitignore; git add .gitignore; mkdir -p target/debug")
-    folders = "node_modules env target/debug/deps target/CMakeFiles __pycache__"
-    checkout.agent(f"for d in {folders}; do mkdir $d; echo x > $d/x; done; touch env/pyvenv.cfg target/x.o")
+def test_dependencies_and_build_output_are_not_kept(checkout):
+    checkout.sh("echo target > .gitignore; git add .gitignore")
+    checkout.agent(
+        "for d in node_modules env target __pycache__; do mkdir $d; echo x > $d/x; done; touch env/pyvenv.cfg"
+    )
     assert checkout.history.changes(SESSION) == []
-
-
-@pytest.mark.parametrize("folder", ["dist", "app/build", "target", "vendor"])
-@pytest.mark.parametrize("command", ["rm -r {}", "echo built > {}/in/notes", "mv {} gone; rm -r gone"])
-def test_what_was_kept_in_a_build_folder_comes_back_and_is_in_no_diff(checkout, monkeypatch, folder, command):
-    monkeypatch.setattr(selection, "MAX_FILE", 1000)
-    checkout.sh(f"echo {folder}/ > .gitignore; mkdir -p {folder}/in; cd {folder}; echo mine > in/notes")
-    checkout.sh(f"cd {folder}; touch CACHEDIR.TAG; cp /bin/true program")
-    before = checkout.files()
-    checkout.agent(command.format(folder))
-    assert checkout.history.unkept("session") == []
-    assert checkout.history.patch(checkout.history.changes(SESSION)) == ""
-    checkout.history.undo()
-    assert checkout.files() == before
-
-
-def test_the_user_s_build_is_in_no_undo_s_way_and_old_output_looks_old(checkout):
-    checkout.sh("echo dist > .gitignore; mkdir dist; cp price.txt long dist")
-    checkout.agent("echo 11 | tee price.txt > dist/price.txt; sed -i 1d dist/long")
-    checkout.sh("echo rebuilt >> dist/long")
-    assert checkout.history.undo().notes == ["Left as you edited them: dist/long."]
-    assert checkout.sh("cat dist/price.txt; find dist/price.txt -newer long") == "10\n"
 
 
 def test_a_snapshot_writes_nothing_in_the_repository_and_is_private(checkout):
@@ -356,7 +335,7 @@ def test_a_fresh_checkout_reads_only_the_files_in_which_it_differs_from_a_pristi
     checkout.store.prune()
     read = []
     add = Objects.add
-    monkeypatch.setattr(Objects, "add", lambda self, file, **_: read.append(file) or add(self, file))
+    monkeypatch.setattr(Objects, "add", lambda self, file: read.append(file) or add(self, file))
     history = checkout.store.history(checkout.top.with_name("two"))
     assert history.start_from(pristine, [b"edited", b"gone/file", b"linked", b"linked/deep/file", b"a/b/c"])
     turn = checkout.new_turn()

@@ -44,7 +44,6 @@ def _brief(title: str) -> str:
 
 def what_changed(restore: Restore) -> list[str]:
     files = [change for change in restore.changes if change.kind == "file" and _is_worth_naming(change, restore)]
-    files.sort(key=lambda change: change.is_built)  # a long list is cut short
     refs = [change for change in restore.changes if change.kind == "ref"]
     groups = {
         "Changed": [change.name for change in files if change.before and change.after],

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from math import inf
 from pathlib import Path
 
@@ -23,7 +22,6 @@ from legion_core.workspace.snapshots.recorder import Recorder
 from legion_core.workspace.snapshots.records import Call, Keeping, Recorded, Restore, Rewrites, Turn, printable
 from legion_core.workspace.snapshots.restorer import Restorer
 from legion_core.workspace.snapshots.scanner import Scanner
-from legion_core.workspace.snapshots.selection import Selection, is_program
 
 _UNSEEN: tuple[Keeping, ...] = ("left out", "large", "unreadable")
 
@@ -68,8 +66,7 @@ class History:
         with self.alone():
             self._journal = Journal(file)
             self._journal.set_fact("top", os.fsencode(top))
-        select = partial(Selection, top, git, keeps_builds=with_git)
-        self._scanner = Scanner(top, self._journal, objects, select, closing)
+        self._scanner = Scanner(top, self._journal, objects, git, closing)
         witnesses = self._witnesses if with_git else None
         self._recorder = Recorder(top, self._journal, self._scanner, objects, lease, git, witnesses)
         self._restorer = Restorer(top, self._journal, objects, git, self._recorder)
@@ -159,11 +156,11 @@ class History:
                 self._recorder.forget(number)
 
     def unkept(self, session: str, asked: float | None = None) -> list[Path]:
-        """What was too large to keep, when `asked` or else at the last snapshot; less programs, and the session's."""
+        """What was too large to keep, when `asked` or else at the last snapshot; less what the session made."""
         with self.alone():
             if asked is not None and asked >= self._recorder.true_since:
                 self._recorder.snapshot()
-            large = [path for path in self._journal.unkept("large") if not is_program(self.top, path)]
+            large = self._journal.unkept("large")
             own = self._made_by(session, large) if large else set()
             return [self.top / os.fsdecode(path) for path in large if path not in own]
 

@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
@@ -52,28 +50,22 @@ class Objects:
                     with suppress(FileExistsError):
                         os.link(file, self._folder / "pack" / file.name)
 
-    def add(self, file: BinaryIO, *, compressed: bool = True) -> bytes:
-        """Returns the content of an entry. Compressing takes most of the time, and a build may write a lot."""
+    def add(self, file: BinaryIO) -> bytes:
+        """Returns the content of an entry."""
         ids = []
         while piece := file.read(PIECE):
-            ids.append(self._add_piece(piece, compressed))
+            ids.append(self._add_piece(piece))
         return b"".join(ids)
 
-    def _add_piece(self, piece: bytes, compressed: bool) -> bytes:
+    def _add_piece(self, piece: bytes) -> bytes:
         blob = _id_of(piece)
         name = blob.hex()
         if not self._odb.exists(name) and not self._borrow(name):
-            self._write(name, zlib.compress(b"blob %d\0" % len(piece) + piece, 1 if compressed else 0))
+            try:
+                self._odb.write(ObjectType.BLOB, piece)
+            except (OSError, pygit2.GitError):  # libgit2 gives the words of some earlier fault
+                raise OSError("a copy could not be written") from None
         return blob
-
-    def _write(self, name: str, data: bytes) -> None:
-        """libgit2 cannot read back what it writes uncompressed."""
-        descriptor, draft = tempfile.mkstemp(prefix="tmp_object_", dir=self._folder)
-        with open(descriptor, "wb") as file:
-            file.write(data)
-        with suppress(FileExistsError):
-            os.mkdir(f"{self._folder}/{name[:2]}", 0o700)
-        os.rename(draft, f"{self._folder}/{name[:2]}/{name[2:]}")
 
     def _borrow(self, name: str) -> bool:
         loose = f"{name[:2]}/{name[2:]}"

@@ -24,12 +24,12 @@ def patch_of(objects: Objects, changes: Iterable[Change]) -> str:
 
 
 def by_file(changes: Iterable[Change]) -> dict[Key, list[Change]]:
-    """Less folders, build output and git's own files."""
+    """Less folders, and git's own files."""
     return joined(change for change in changes if _is_shown(change))
 
 
 def _is_shown(change: Change) -> bool:
-    if change.kind != "file" or change.is_built or b".git" in change.path.split(b"/")[:-1]:
+    if change.kind != "file" or b".git" in change.path.split(b"/")[:-1]:
         return False
     return any(entry and not entry.is_folder for entry in (change.before, change.after))
 

@@ -39,7 +39,7 @@ def merge(objects: Objects, change: Change, ours: Entry | None) -> Entry | None:
         return Entry(mode, ours.content)
     if ours.content in (base.content, theirs.content):
         return Entry(mode, theirs.content)
-    content = None if change.is_built else objects.merge(base.content, ours.content, theirs.content)
+    content = objects.merge(base.content, ours.content, theirs.content)
     if content is None:
         raise Overlap
     return Entry(mode, content)
@@ -53,8 +53,7 @@ def joined(changes: Iterable[Change]) -> dict[Key, list[Change]]:
         if run and run[-1].after == change.before:
             last = run.pop()
             inode = change.inode if change.inode == last.inode else 0
-            is_built = change.is_built and last.is_built
-            change = Change(change.kind, change.path, last.before, change.after, inode, is_built=is_built)
+            change = Change(change.kind, change.path, last.before, change.after, inode)
         if change.before != change.after:
             run.append(change)
     return {key: run for key, run in runs.items() if run}
@@ -79,7 +78,7 @@ def plan(journal: Journal, objects: Objects, changes: Iterable[Change], *, resum
             result.unkept.append(key[1])
             continue
         inode = run[0].inode if all(change.inode == run[0].inode for change in run) else 0
-        planned[key] = Change(*key, now, target, inode, is_built=all(change.is_built for change in run))
+        planned[key] = Change(*key, now, target, inode)
     result.overlaps += _fit_folders(journal, planned)
     result.changes = sorted(planned.values(), key=lambda change: change.key)
     return result

@@ -106,8 +106,7 @@ class Recorder:
                 if author and (last := background(author[0])):
                     made[last].append(_doubted(change, author[1]))
         for call, own in made.items():
-            # What a file tool writes in a build folder is no build's output.
-            self._journal.record(call, [replace(change, is_built=False) for change in own] if call.path else own)
+            self._journal.record(call, own)
         over = [number for number, end in ends.items() if end is not None]
         for number in over:
             self._journal.close_call(number)

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from legion_core.protocol.tools import Access
 
 Kind = Literal["file", "ref", "staged"]
-Keeping = Literal["kept", "large", "unreadable", "left out"]  # left out: a folder that a tool fills
+Keeping = Literal["kept", "large", "unreadable", "left out"]  # left out: a dependency or build folder
 Key = tuple[Kind, bytes]
 Rewrites = list[tuple[bytes, bytes]]  # what a file tool read, and what it wrote in its place
 
@@ -44,7 +44,6 @@ class Change(Struct, frozen=True, array_like=True):
     after: Entry | None
     inode: int = 0  # of a file with hard links that was written in place, and so must be put back in place
     is_unsure: bool = False  # some or all of it may be the user's
-    is_built: bool = False  # in a build folder, where it is in no diff, and a later build overlaps nothing
 
     @property
     def key(self) -> Key:
@@ -59,7 +58,7 @@ class Change(Struct, frozen=True, array_like=True):
         return self.kind == "file" and not self.path.startswith(b".git/")
 
     def reversed(self) -> "Change":
-        return Change(self.kind, self.path, self.after, self.before, self.inode, is_built=self.is_built)
+        return Change(self.kind, self.path, self.after, self.before, self.inode)
 
 
 class Turn(Struct, frozen=True, array_like=True):

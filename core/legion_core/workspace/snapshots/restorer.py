@@ -91,11 +91,9 @@ class Restorer:
             restore.changes = [change for change in planned.changes if change.is_working_file]
             restore.notes.append(f"Commits, branches and the index stay as they are: {reason} since.")
         if overlaps := [printable(path) for kind, path in planned.overlaps if kind == "file"]:
-            # The user's own build writes the same files as an agent's, which is no reason to refuse.
-            sources = {change.name for change in changes if not change.is_built}
-            if not skip_overlaps and (edited := [name for name in overlaps if name in sources]):
+            if not skip_overlaps:
                 cure = "Take those edits out, or add --skip-overlaps to leave those files as they are."
-                raise EditsOverlap(f"Nothing was changed: later edits overlap in {names(edited)}. {cure}", edited)
+                raise EditsOverlap(f"Nothing was changed: later edits overlap in {names(overlaps)}. {cure}", overlaps)
             restore.notes.append(f"Left as you edited them: {names(overlaps)}.")
         if planned.unkept:
             restore.notes.append(f"Left as they are, since no copy was kept: {names(map(printable, planned.unkept))}.")

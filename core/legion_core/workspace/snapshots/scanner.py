@@ -4,11 +4,12 @@ import os
 import stat
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from legion_core.workspace.snapshots.git_state import GitState
 from legion_core.workspace.snapshots.journal import Journal, Seen
 from legion_core.workspace.snapshots.objects import Objects
 from legion_core.workspace.snapshots.records import Change, Keeping, parent_of
@@ -30,19 +31,18 @@ _UNFINISHED = frozenset(
 class Scanner:
     """Looks only where its watcher points, if it has one, and otherwise everywhere."""
 
-    def __init__(
-        self, top: Path, journal: Journal, objects: Objects, select: Callable[[], Selection], closing: threading.Event
-    ) -> None:
+    def __init__(self, top: Path, journal: Journal, objects: Objects, git: GitState, closing: threading.Event) -> None:
         """Once `closing` is set, a first snapshot is given up: it may take long, and nothing has been changed yet."""
         self._closing = closing
+        self._top = top
         self._prefix = os.fsencode(top).rstrip(b"/") + b"/"
         self._journal = journal
         self._objects = objects
-        self._select = select
+        self._git = git
         self._watcher: Watcher | None = None
         self._can_watch = sys.platform == "linux"
         self._linked: set[bytes] = set()  # files with hard links: a write by another name is not reported
-        self._selection = select()
+        self._selection = Selection(top, git)
         self._changes: list[Change] = []
         self.read: dict[bytes, int] = {}  # the files that the latest scan read, and when each had been written
         self.touched: set[bytes] | None = None  # the paths that scans have met changed, once someone collects them
@@ -51,7 +51,7 @@ class Scanner:
 
     def scan(self, *, everything: bool = False) -> list[Change]:
         """The caller sets `in_step` once it has committed the journal."""
-        self._selection = self._select()
+        self._selection = Selection(self._top, self._git)
         self._changes = []
         self.read = {}
         reported = self._watcher.changed() if self._watcher else None
@@ -71,7 +71,7 @@ class Scanner:
         """Takes the journal to be right about all but these files, and only watches its folders."""
         self.close()
         self._start_watcher()
-        self._selection = self._select()
+        self._selection = Selection(self._top, self._git)
         self._linked.clear()
         self._is_first = False
         held = self._journal.unkept("large")  # by links to another checkout's files
@@ -154,8 +154,6 @@ class Scanner:
             if stat.S_ISDIR(found.st_mode):
                 self._visit_folder(path, found, seen)
                 return
-            if seen is None and self._selection.is_intermediate(path):
-                return
             if found.st_nlink > 1 and not (seen and seen.keeping == "large"):
                 self._linked.add(path)
             if seen is None or seen.stamp != stamp_of(found):
@@ -203,8 +201,7 @@ class Scanner:
                 return Seen(found.st_mode, self._objects.hold(absolute, found), "large", stamp)
             return Seen(found.st_mode, b"%d" % found.st_mtime_ns, "unreadable", stamp)
         with open(descriptor, "rb", buffering=0) as file:
-            content = self._objects.add(file, compressed=not self._selection.is_built(parent_of(path)))
-        return Seen(found.st_mode, content, "kept", stamp)
+            return Seen(found.st_mode, self._objects.add(file), "kept", stamp)
 
     def _note(self, path: bytes, old: Seen | None, new: Seen | None, *, linked: bool = False) -> None:
         if self.touched is not None and (old != new or new is None):
@@ -223,7 +220,4 @@ class Scanner:
         if before == after or all(entry is None or entry.keeping == "left out" for entry in (before, after)):
             return
         in_place = linked and old and new and old.stamp and inode_in(old.stamp) == inode_in(new.stamp)
-        inode = inode_in(new.stamp) if new and in_place else 0
-        is_folder = all(entry is None or entry.is_folder for entry in (before, after))
-        is_built = self._selection.is_built(path if is_folder else parent_of(path))
-        self._changes.append(Change("file", path, before, after, inode, is_built=is_built))
+        self._changes.append(Change("file", path, before, after, inode_in(new.stamp) if new and in_place else 0))

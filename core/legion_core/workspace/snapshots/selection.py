@@ -1,7 +1,6 @@
 """Which of a checkout's files are kept."""
 
 import os
-import re
 from bisect import bisect_left
 from functools import cached_property
 from pathlib import Path
@@ -16,23 +15,12 @@ MAX_FOLDER = 1 << 30  # for one in which git tracks nothing, like the next
 MAX_FOLDER_FILES = 100_000
 MAX_AT_ONCE = 2 << 30  # of untracked files in one snapshot, as when Legion is started in a home folder
 _TOOL_CACHES = file_kinds.any_of("__pycache__ .pytest_cache .mypy_cache .ruff_cache")
-# People keep things in these by hand, beside what a build makes. The rest of their names are tools' own.
-_BUILD_FOLDERS = file_kinds.any_of("build _build dist target cmake-build-* zig-out .output vendor .bundle")
-_CARGO = r"target/([^/]+/)?(debug|release)"
-_INTERMEDIATE = re.compile(
-    rf"\.(o|lo|class|pyc|gcda|gcno|rlib|rmeta)\Z|(^|/)({_CARGO}/(deps|build|incremental|examples|\.fingerprint)"
-    r"|target/(doc|(test-)?classes)|build/(classes|intermediates|kotlin|_deps|\.transforms))\Z"
-)
-_COMPILED = (b"\x7fELF", b"!<ar", b"\0asm", b"\xcf\xfa\xed\xfe")
 
 
 class Selection:
     """Judges the paths that are new in one snapshot. Whatever git tracks is a source, whatever its folder is called."""
 
-    def __init__(self, top: Path, git: GitState, *, keeps_builds: bool) -> None:
-        """A worktree does not keep its build folders: nobody has put anything there by hand."""
-        self._keeps_builds = keeps_builds
-        self._built = {b"": False}
+    def __init__(self, top: Path, git: GitState) -> None:
         self._top = top
         self._git = git
         self._room = MAX_AT_ONCE
@@ -62,22 +50,12 @@ class Selection:
             return "left out"
         if path.startswith(self._measured):
             return "kept"
-        size = self._size_of(path)
+        size = self._size_of(self._top / name)
         if size is None:
             return "large"
         self._room -= size
         self._measured = path + b"/"
         return "kept"
-
-    def is_built(self, folder: bytes) -> bool:
-        """Whether it is a build folder that git ignores, or lies in one."""
-        if folder not in self._built:
-            is_named = self._keeps_builds and _BUILD_FOLDERS.search(os.fsdecode(folder)) and not _is_gits(folder)
-            self._built[folder] = self.is_built(parent_of(folder)) or bool(is_named and self._git.ignores(folder))
-        return self._built[folder]
-
-    def is_intermediate(self, path: bytes) -> bool:
-        return bool(_INTERMEDIATE.search(os.fsdecode(path))) and self.is_built(parent_of(path))
 
     def keeps_file(self, path: bytes, size: int, *, is_new: bool) -> bool:
         if size > MAX_FILE:
@@ -90,55 +68,34 @@ class Selection:
         return self._is_tracked(path)
 
     def _is_generated(self, path: bytes, name: str) -> bool:
-        if _is_gits(path):
+        if b".git" in path.split(b"/"):  # a nested repository may have a branch called `build/x`
             return False
-        if file_kinds.is_plainly_dependencies(self._top, name) or self.is_intermediate(path):
-            return True
-        if _BUILD_FOLDERS.search(name) and self.is_built(path):
-            return False
-        if os.path.exists(self._top / name / "CACHEDIR.TAG"):
+        if file_kinds.is_plainly_dependencies(self._top, name) or os.path.exists(self._top / name / "CACHEDIR.TAG"):
             return True
         looks_built = file_kinds.BUILD_OUTPUT.search(name) or file_kinds.CACHES.search(name)
-        if not (looks_built or file_kinds.is_dependencies(self._top, name)):
-            return False
-        return self.is_built(parent_of(path)) or self._git.ignores(path)
+        return bool(looks_built or file_kinds.is_dependencies(self._top, name)) and self._git.ignores(path)
 
-    def _size_of(self, start: bytes) -> int | None:
+    def _size_of(self, top: Path) -> int | None:
         """Of what would be copied. None as soon as that is too much."""
         size = count = 0
-        top = os.fsencode(self._top).rstrip(b"/") + b"/"
-        for absolute, inner, names in os.walk(top + start):
-            folder = absolute.removeprefix(top) + b"/"
-            inner[:] = [name for name in inner if not self._is_generated(folder + name, os.fsdecode(folder + name))]
-            files = [folder + name for name in names if not self.is_intermediate(folder + name)]
+        for folder, inner, files in os.walk(top):
+            inner[:] = [name for name in inner if not self._is_dependencies(folder, name)]
             count += len(inner) + len(files)
             if count > MAX_FOLDER_FILES:
                 return None
-            size += sum(_copied_size(top + path) for path in files)
+            size += sum(_copied_size(f"{folder}/{name}") for name in files)
             if size > min(MAX_FOLDER, max(self._room, 1 << 20)):
                 return None
         return size
 
+    def _is_dependencies(self, folder: str, name: str) -> bool:
+        marks = (f"{folder}/{name}/{mark}" for mark in ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"))
+        return file_kinds.is_named_like_dependencies(name) or any(map(os.path.exists, marks))
 
-def _copied_size(path: bytes) -> int:
+
+def _copied_size(path: str) -> int:
     try:
         size = os.lstat(path).st_size
     except OSError:
         return 0
     return size if size <= MAX_FILE else 0
-
-
-def is_program(top: Path, path: bytes) -> bool:
-    """Compiled code under a build folder's name. A linker deletes it before it writes, which a hard link outlasts."""
-    if not any(_BUILD_FOLDERS.search(os.fsdecode(name)) for name in path.split(b"/")[:-1]):
-        return False
-    try:
-        with open(top / os.fsdecode(path), "rb") as file:
-            return file.read(4) in _COMPILED
-    except OSError:
-        return False
-
-
-def _is_gits(path: bytes) -> bool:
-    """A nested repository may have a branch called `build/x`."""
-    return b".git" in path.split(b"/")

@@ -12,8 +12,6 @@ from legion_core.workspace.snapshots.objects import Objects
 from legion_core.workspace.snapshots.records import Change, Entry, parent_of
 from legion_core.workspace.snapshots.scanner import DRAFT
 
-_LONG_AGO = 347155200  # 1981, which a zip file can still hold
-
 
 class Writer:
     """Each file is replaced in one step, so a crash leaves it either as it was or as it should be."""
@@ -108,8 +106,6 @@ class Writer:
                 os.chmod(draft, stat.S_IMODE(entry.mode))
             else:
                 self._fill(draft, entry, os.O_CREAT | os.O_EXCL, like=path if change.before else None)
-                if change.is_built:  # or `make` would take old output for up to date
-                    os.utime(draft, (_LONG_AGO, _LONG_AGO))
             os.replace(draft, path)
         finally:
             with suppress(OSError):
