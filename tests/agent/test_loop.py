@@ -3,10 +3,11 @@ import threading
 
 import pytest
 
-from legion_core.agent.history import READ_ALREADY
+from legion_core.agent.history import READ_ALREADY, unless_read_already
 from legion_core.ledger.reader import reading
 from legion_core.protocol.commands import Answer, Interrupt, Prompt
 from legion_core.protocol.events import Activity, MessageEnd
+from legion_core.protocol.messages import AssistantMessage, Text, ToolCall, ToolResultMessage, Usage
 from legion_core.protocol.records import Question
 from legion_core.supervisor.feature import Feature
 from tests.support.events import Ear
@@ -34,6 +35,36 @@ async def test_a_file_is_sent_again_only_once_it_has_changed(project):
     turn = await project.play(script)
     results = [message["content"] for message in turn.messages if message["role"] == "tool"]
     assert results == [text, READ_ALREADY, text, "(no output)", f"{text}more\n"]
+
+
+async def test_a_file_is_sent_again_if_the_model_has_seen_another_version_since(project):
+    text = "it takes 5s\n" + "a line of the file\n" * 100
+    project.write("one", text)
+    read = call("read", path="one")
+    slower = call("bash", command="sed -i s/5s/9s/ one")
+    back = call("edit", path="one", edits=[{"oldText": "9s", "newText": "5s"}])
+    turn = await project.play([read, slower, read, back, read, say("ok")])
+    results = [message["content"] for message in turn.messages if message["role"] == "tool"]
+    assert results[::2] == [text, text.replace("5s", "9s"), text]
+
+
+def test_a_file_is_sent_again_once_a_summary_has_replaced_its_text():
+    read = ToolCall("c", "read", {"path": "one"})
+    reply = AssistantMessage([read], "", "", "", Usage(), "toolUse")
+    whole = ToolResultMessage("c", "read", [Text("a line of the file\n" * 100)], False)
+    note = unless_read_already(read, whole, [reply, whole, reply])
+    assert unless_read_already(read, whole, [reply, whole, reply, note, reply]).content == [Text(READ_ALREADY)]
+    assert unless_read_already(read, whole, [reply, note, reply]) is whole
+
+
+async def test_a_page_that_is_read_twice_is_not_taken_for_the_whole_file(project):
+    text = "a line of the user's\n" * 3000
+    project.write("notes", text)
+    read = call("read", path="notes")
+    turn = await project.play([read, read, call("write", path="notes", content="mine"), say("ok")])
+    assert turn.told[-2].strip() == f"{READ_ALREADY}\n\n[Lines 1-2000 of 3000. Use offset=2001 to continue]"
+    assert turn.last.startswith("UNREAD_FILE")
+    assert (project.repo / "notes").read_text() == text
 
 
 async def test_a_reply_is_on_disk_before_its_tools_run(project):

@@ -1,7 +1,6 @@
 """What can be read off a conversation's tail, such as that its agent is getting nowhere."""
 
 import re
-import zlib
 from collections import Counter, deque
 
 from legion_core.llm.codec import dumps
@@ -9,6 +8,7 @@ from legion_core.llm.request import ModelError
 from legion_core.protocol import messages as m
 from legion_core.protocol.messages import AssistantMessage, Message, ToolResultMessage
 from legion_core.protocol.tools import ToolResult
+from legion_core.tools.read import NEXT_PAGE
 
 INTERRUPTED = "Interrupted, outcome unknown. It was not run again: check what it did before you repeat it."
 NOT_RUN = "Not run, since a call before it was interrupted."
@@ -54,16 +54,31 @@ def unless_read_already(call: m.ToolCall, result: ToolResultMessage, messages: l
     """Every later request would carry both copies. It is the new one that is cut, so the provider's cache holds."""
     if call.name != "read" or len(m.text_of(result)) < WORTH_NOT_REPEATING:
         return result
-    calls = (earlier for message in messages if isinstance(message, AssistantMessage) for earlier in message.calls)
-    same = {one.id for one in calls if (one.name, one.arguments) == (call.name, call.arguments)}
-    results = (message for message in messages if isinstance(message, ToolResultMessage))
-    if not any(earlier.tool_call_id in same and earlier.content == result.content for earlier in results):
+    if _last_seen(call, messages) != _digest(result):
         return result
-    return ToolResultMessage(call.id, call.name, [m.Text(READ_ALREADY)], False, {"stands_for": _digest(result)})
+    more = re.search(NEXT_PAGE, m.text_of(result))
+    text = READ_ALREADY + (more[0] if more else "")
+    return ToolResultMessage(call.id, call.name, [m.Text(text)], False, {"stands_for": _digest(result)})
+
+
+def _last_seen(call: m.ToolCall, messages: list[Message]) -> object:
+    """The digest of what this very call gave before, if no other has been about its file since."""
+    results: dict[str, ToolResultMessage] = {}
+    for message in reversed(messages):
+        # A note does not count, since a summary may have replaced the text that it stands for.
+        if isinstance(message, ToolResultMessage) and "stands_for" not in (message.details or {}):
+            results[message.tool_call_id] = message
+        for earlier in reversed(message.calls) if isinstance(message, AssistantMessage) else ():
+            if earlier.id in results and earlier.arguments.get("path") == call.arguments.get("path"):
+                is_same = (earlier.name, earlier.arguments) == (call.name, call.arguments)
+                return _digest(results[earlier.id]) if is_same else None
+    return None
 
 
 def _digest(result: ToolResultMessage) -> object:
-    return (result.details or {}).get("stands_for") or zlib.crc32(re.sub(_DURATION, b"", dumps(result.content)))
+    if result.tool_name != "read":
+        return hash(re.sub(_DURATION, b"", dumps(result.content)))
+    return (result.details or {}).get("stands_for") or str(hash(dumps(result.content)))
 
 
 def due_a_warning(times: int, what: str) -> bool:

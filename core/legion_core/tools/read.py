@@ -16,6 +16,7 @@ from legion_core.tools.images import fitted
 from legion_core.tools.tool import MAX_BYTES, MAX_LINES, Context, Tool, cut, fitting, open_file
 
 MAX_SKIP = 1 << 30
+NEXT_PAGE = r"\n\n\[Lines? [^\n]*offset=(\d+)[^\n]*\]$"  # how a page ends that is not the last
 _BLOCK = 1 << 16
 _IMAGE = rb"(?s)\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP"
 

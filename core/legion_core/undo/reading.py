@@ -16,12 +16,12 @@ from legion_core.protocol.messages import ToolCall, ToolResultMessage, text_of
 from legion_core.protocol.records import Node
 from legion_core.supervisor.supervisor import Supervisor
 from legion_core.tools.change import MAX_FILE, rewrites
+from legion_core.tools.read import NEXT_PAGE
 from legion_core.tools.tool import open_file
 from legion_core.tools.toolbox import named_path
 
 _WHOLE = 1 << 62  # lines
 _QUICK = 200_000  # bytes that are hashed on the event loop
-_NEXT_PAGE = re.compile(r"\n\n\[Lines? [^\n]*offset=(\d+)[^\n]*\]$")
 
 
 class Reading(Struct):
@@ -59,7 +59,7 @@ class Readings:
     def answered(self, node: Node, result: ToolResultMessage) -> None:
         call_id, reading = self._under_way.pop(node.key, ("", None))
         if reading and call_id == result.tool_call_id and not result.is_error:
-            more = _NEXT_PAGE.search(text_of(result))
+            more = re.search(NEXT_PAGE, text_of(result))
             reading.lines = max(reading.lines, int(more[1]) - 1 if more else _WHOLE)
 
     @asynccontextmanager
