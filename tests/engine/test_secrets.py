@@ -52,6 +52,13 @@ async def test_one_that_is_passed_to_a_workspace_is_masked_there(project, model)
     assert leaks(project, model) == []
 
 
+async def test_a_script_that_sets_variables_is_shown_as_it_is(project):
+    script = "SKIP_AUTH=1 pytest tests/test_views.py\nCACHE_KEY=dependencies-linux\nPASS=12 FAIL=3 SKIPPED=0\n"
+    script += "TOKEN_PATTERN='[A-Za-z_][A-Za-z0-9_]*'\nBUILD=9cbcad4e18777b177be80c0f0f70909d9390e225\n"
+    project.write("run.sh", script)
+    assert (await project.play([call("bash", command="cat run.sh # with .env"), say("ok")])).last.startswith(script)
+
+
 async def test_another_project_s_are_masked_wherever_it_is_and_whenever_it_came(project, model):
     far = Path.home() / "a/b/c/d/e/f/g"
     values = {name: f"dummy{name}0123456789abc" for name in ("named", "entered", "found", "odd", "searched")}

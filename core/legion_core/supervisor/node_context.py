@@ -25,7 +25,7 @@ from legion_core.supervisor.calls import TreeCalls, check_offered
 from legion_core.supervisor.checkout_executor import CheckoutExecutor
 from legion_core.supervisor.feature import Features
 from legion_core.supervisor.records import Letter
-from legion_core.supervisor.shells import secrets_shown_by
+from legion_core.supervisor.shells import secrets_shown_in
 from legion_core.supervisor.situation import childs_situation, last_told, roots_situation
 from legion_core.supervisor.stream import Stream
 from legion_core.supervisor.supervisor import Outcome, Supervisor
@@ -156,7 +156,7 @@ class NodeContext:
             words = f"{tool.interrupted if tool else INTERRUPTED} The user broke it off." if began else NOT_RUN
             update = self.running.get((call.id, ToolUpdate))
             if call.name == "bash" and isinstance(update, ToolUpdate) and update.text.strip():
-                words += f" It had printed:\n{mask(update.text, secrets_shown_by(call, update.text)).rstrip()}"
+                words += f" It had printed:\n{mask(update.text, secrets_shown_in(update.text)).rstrip()}"
             self.record(result_message(call, failure(words)))
         self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.kind in ("result", "reminder")))
         said = "".join(delta.delta for delta in self.listener.so_far() if delta.type == "text_delta")
@@ -307,7 +307,7 @@ class NodeContext:
         if self._may_show_others_files(call):
             for block in result.content:
                 if isinstance(block, m.Text):
-                    block.text = await shells.masked_output(call, block.text, self.messages)
+                    block.text = await shells.masked_output(block.text, self.messages)
         for feature in self.features:
             await feature.after_call(self.node, permit, result)
 

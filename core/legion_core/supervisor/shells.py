@@ -129,12 +129,12 @@ class Shells:
         named = env_files_named(_words_of(call), node.cwd, os.path.expanduser("~"))
         self._named.update(path for path in named if not any(within(path, top) for top in own))
 
-    async def masked_output(self, call: ToolCall, output: str, transcript: list[Message]) -> str:
+    async def masked_output(self, output: str, transcript: list[Message]) -> str:
         """Also without what only looks like a secret. That is not learnt, so a mistake spoils nothing else."""
         from legion_core.workspace.secret_values import not_in_repository
 
         output = self._services.masked(output)
-        if values := secrets_shown_by(call, output):
+        if values := secrets_shown_in(output):
             said = repr(transcript)
             values = await not_in_repository(self.git, {value for value in values if value not in said})
         return mask(output, values) if values else output
@@ -177,10 +177,10 @@ class Shells:
             await self.forker.close()
 
 
-def secrets_shown_by(call: ToolCall, output: str) -> set[str]:
+def secrets_shown_in(output: str) -> set[str]:
     from legion_core.workspace.secret_values import secrets_shown
 
-    return secrets_shown(output, _words_of(call)) if "=" in output else set()
+    return secrets_shown(output) if "=" in output else set()
 
 
 def _words_of(call: ToolCall) -> str:

@@ -57,15 +57,17 @@ def env_files_named(words: str, cwd: str, home: str) -> set[str]:
     return set(filter(os.path.isfile, found))
 
 
-def secrets_shown(output: str, words: str) -> set[str]:
-    """By their shape alone, for a file that nothing had led to. `words`: those of the call that gave the output."""
-    is_asked_for = re.search(_ENV_NAME, words)
+def secrets_shown(output: str) -> set[str]:
+    """By their shape alone, for a file that nothing had led to. A script's line must be left as it is."""
     values: set[str] = set()
     for before, name, written in re.findall(_SHOWN, output):
         value = _unquoted(written.strip())
-        is_env_file = is_asked_for or re.search(_ENV_NAME, before)
-        if (is_env_file or name.isupper()) and not re.match(_CODE, value) and MASK not in value:
-            values.update(logins_in(value), _secrets_in_setting(name, value, is_env_file=bool(is_env_file)))
+        is_env_file = bool(re.search(_ENV_NAME, before))
+        if not (is_env_file or name.isupper()) or re.match(_CODE, value) or MASK in value:
+            continue
+        values.update(logins_in(value))
+        if is_env_file or (re.search(_RANDOM, value) and " " not in value):
+            values.update(_secrets_in_setting(name, value, is_env_file=is_env_file))
     return {value for value in values if _can_be_masked(value) and not _stands_for_another(value, os.environ)}
 
 

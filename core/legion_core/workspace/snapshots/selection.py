@@ -8,7 +8,7 @@ from pathlib import Path
 from legion_core.config.paths import state_dir
 from legion_core.workspace.dependencies import file_kinds
 from legion_core.workspace.snapshots.git_state import GitState
-from legion_core.workspace.snapshots.records import Keeping, parent_of
+from legion_core.workspace.snapshots.records import Keeping
 
 MAX_FILE = 100 << 20
 MAX_FOLDER = 1 << 30  # for one in which git tracks nothing, like the next
