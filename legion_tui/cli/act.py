@@ -179,7 +179,7 @@ def _sync_all() -> int:
     code = 0
     for summary in published:
         try:
-            say(send(folder_named(summary.id), cmd.SyncMr()))
+            say(send(folder_named(summary.id), cmd.SyncMr(tells_apps=True)))
         except Refusal as refusal:
             complain(f"legion: {refusal.message}")
             code = refusal.exit_code
@@ -231,7 +231,7 @@ def _mr(arguments: Namespace) -> None:
         "restore": cmd.RestoreToMr(name),
         "reject": cmd.RejectMr(name, arguments.message),
         "publish": cmd.PublishMr(name, ssh_auth_sock=agent, with_commits=with_commits, each=arguments.each),
-        "sync": cmd.SyncMr(name),
+        "sync": cmd.SyncMr(name, tells_apps=True),
     }
     return say(send(folder, commands[arguments.action]))
 

@@ -26,7 +26,10 @@ def show_inbox(arguments: Namespace) -> None:
         return say("Nothing waits for you." if arguments.all else "Nothing waits in this project. --all looks in all.")
     here = str(project_root(cwd))
     blocks = [_block(summary, here) for summary in reversed(found)]  # the latest ends up beside the prompt
-    return say("\n\n".join([*blocks, f"In {plural(len(found), 'session')}: {total(found)}"]))
+    last = f"In {plural(len(found), 'session')}: {total(found)}"
+    if any(one.is_published for summary in found if not summary.live for one in summary.waiting):
+        last += "\n`legion mr sync` reads what has happened to the pull requests since."
+    return say("\n\n".join([*blocks, last]))
 
 
 def _dismiss(session: str) -> None:

@@ -2,7 +2,7 @@ import pytest
 
 from legion_core.protocol.commands import Prompt
 from legion_core.protocol.errors import Refusal
-from tests.support.model import call, say
+from tests.support.model import call, launch, say, verdict
 
 
 async def test_a_preset_is_picked_as_the_file_has_it_now(project):
@@ -28,6 +28,16 @@ def test_model_requests_go_through_the_proxy_in_the_settings(project, model):
     project.write(project.user / "models.json", {"providers": {"test": provider}})
     project.configure(top={"httpProxy": model.url.removesuffix("/v1")})
     assert project.legion("-p", model.part("root", [say("proxied")])).stdout == "proxied\n"
+
+
+async def test_a_child_gets_the_instructions_that_the_root_has_just_written(project, model):
+    helper = launch("scout", model.part("child", [verdict()]))
+    async with project.engine() as engine:
+        writing = call("write", path="AGENTS.md", content="Use tabs.")
+        await engine.handle(Prompt(model.part("root", [writing, helper, say("ok")])))
+        await engine.until_quiet()
+    assert "Use tabs." in model.of("child")[0].system
+    assert len({turn.system for turn in model.of("root")}) == 1
 
 
 async def test_commands_get_the_shell_and_the_prefix_in_the_settings(project):

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from legion_core.ledger.reader import reading
 from legion_core.protocol.commands import AddComment, MergeMr, PublishMr, RewordMr, ShowMr, SyncMr, Undo, UpdateMr
 from legion_core.protocol.errors import Refusal
+from legion_core.protocol.records import ROOT
 from legion_core.protocol.waiting import waiting_in
 from tests.board.crew import run_plan, task
 from tests.support.forge import TOKEN, Forge, Pages
@@ -156,6 +158,8 @@ async def test_github_from_review_to_merge(forge, closed, project, model):
         assert not crew.mr("w").is_ahead
     pull(forge, 1, "closed", merged=True)
     assert "was merged as https://127.0.0.1/acme/shop/pull/1" in project.legion("mr", "sync").stdout
+    with reading(project.session().ledger) as reader:
+        assert "was merged as" in reader.transcript(ROOT).notes[-1].text
     project.legion("mr", "show", "w")  # another engine must not find that main lacks it
     assert not waiting_in(project.view())
     assert closed.is_tidy()
@@ -215,7 +219,7 @@ async def test_a_live_session_follows_gitlab_and_keeps_a_fix_that_missed_the_mer
         assert crew.mr("w").status == "open"
         with pytest.raises(Refusal, match="All but the latest changes"):
             await crew.engine.handle(PublishMr())
-        with pytest.raises(Refusal, match="`git pull` first"):
+        with pytest.raises(Refusal, match="First `git pull`"):
             await crew.engine.handle(UpdateMr())
         project.commit({"a": project.git("show", f"origin/{crew.mr('w').branch}:a") + "\n"})  # as a squash
         project.git("push", "-q", "origin", "main")
@@ -261,7 +265,7 @@ async def test_a_plan_publishes_a_stack_and_closes_when_all_of_it_is_merged(forg
         assert "/pull/1 of root.plan-0 was merged" in await engine.handle(SyncMr())
         project.git("push", "-q", "origin", f":{mr.branch}-part-1")
         await fix(A="A3\n")
-        with pytest.raises(Refusal, match="`git pull` first"):
+        with pytest.raises(Refusal, match="First `git pull`"):
             await engine.handle(PublishMr())
         project.commit({"A": "A2\n"})  # as a squash
         project.git("push", "-q", "origin", "main")

@@ -11,6 +11,7 @@ from legion_core.protocol.tools import ToolResult
 from legion_core.tools.read import NEXT_PAGE
 
 INTERRUPTED = "Interrupted, outcome unknown. It was not run again: check what it did before you repeat it."
+RESTARTED = f"{INTERRUPTED} The work was paused or restarted meanwhile."
 NOT_RUN = "Not run, since a call before it was interrupted."
 READ_ALREADY = "[Unchanged since you read it above, so it is not repeated.]"
 WORTH_NOT_REPEATING = 1000  # characters

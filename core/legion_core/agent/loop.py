@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from legion_core.agent.compaction import Compactor
 from legion_core.agent.context import AgentContext
 from legion_core.agent.history import (
-    INTERRUPTED,
     NOT_RUN,
+    RESTARTED,
     Repeats,
     at_rest,
     due_a_warning,
@@ -156,7 +156,7 @@ class Agent:
             await self._answer(calls)
             return
         for call in calls:
-            self._context.record(result_message(call, failure(INTERRUPTED if call is calls[0] else NOT_RUN)))
+            self._context.record(result_message(call, failure(RESTARTED if call is calls[0] else NOT_RUN)))
 
     async def _answer(self, calls: list[ToolCall]) -> None:
         """In order. A file or shell call begins once all before it is on disk, so `_carry_on` knows which had."""

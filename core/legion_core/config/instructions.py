@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,7 +11,7 @@ from legion_core.config import frontmatter
 from legion_core.config.files import list_folder, markdown_below, read_text, why
 from legion_core.config.notes import Notes
 from legion_core.protocol.errors import BadSetup
-from legion_core.system.files import within
+from legion_core.system.files import modified, within
 
 NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "agents.md", "CLAUDE.md", "CLAUDE.MD", "claude.md")
 DEEPER_NAMES = tuple(name for name in NAMES if not name.islower())  # `docs/agents.md` is a page about agents
@@ -42,6 +42,25 @@ class ScopedRule(Struct):
 
         inside = path.is_relative_to(self.base)
         return inside and GitIgnoreSpec.from_lines(self.globs).match_file(path.relative_to(self.base))
+
+
+class Standing:
+    """The instructions that an agent starts with, read again once a file of them has changed, as by `/init`."""
+
+    def __init__(self, texts: list[Text], root: Path, read: Callable[[], list[Text]]) -> None:
+        self._texts = texts
+        self._root = root
+        self._read = read
+        self._stamp = self._times()
+
+    def _times(self) -> list[float]:
+        return [modified(str(file)) for file in (self._root / "AGENTS.md", *(file for file, _ in self._texts))]
+
+    def now(self) -> list[Text]:
+        if self._times() != self._stamp:
+            self._texts = self._read()
+            self._stamp = self._times()
+        return self._texts
 
 
 class Instructions:

@@ -174,6 +174,9 @@ class Engine:
         supervisor = self.supervisor
         attached = any(client.attached for client in self.server.clients)
         marker = supervisor.folder.detached
+        if supervisor.options.interactive and supervisor.session.is_attended != attached:
+            supervisor.session.is_attended = attached
+            supervisor.ledger.save(supervisor.session)
         if supervisor.options.interactive and not self.ending and attached == marker.exists():
             with suppress(OSError):
                 marker.unlink() if attached else marker.touch()
@@ -202,6 +205,7 @@ class Engine:
         self.server.stop_listening()
         if any(client.attached for client in self.server.clients):
             supervisor.session.last_seen = time.time()
+            supervisor.session.is_attended = False
             supervisor.ledger.save(supervisor.session)
         await supervisor.close()
         await supervisor.ledger.flush_within(5)

@@ -1,9 +1,7 @@
 """The root's queues, transcript and model, for clients that show more of them than events tell."""
 
 import copy
-import time
 from typing import get_args
-from zlib import crc32
 
 import msgspec
 from msgspec.structs import force_setattr, replace
@@ -15,7 +13,6 @@ from legion_core.llm.request import Request
 from legion_core.protocol import commands
 from legion_core.protocol.commands import ModelFacts, RootState
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.events import Noted
 from legion_core.protocol.messages import Level
 from legion_core.protocol.records import ROOT
 from legion_core.supervisor.feature import Feature
@@ -48,10 +45,8 @@ class RootCommands(Feature):
         self.slashes = {"name": self._name}
 
     async def _keep_note(self, note: commands.KeepNote) -> None:
-        """Two apps that show the same notice keep it under the same key."""
         text, asked = (self.supervisor.masked(words)[:LONGEST_NOTE] for words in (note.text, note.asked))
-        key = f"{note.place} {crc32(f'{asked} {text}'.encode())}"
-        self.ledger.save(Noted(key=key, place=note.place, at=time.time(), text=text, level=note.level, asked=asked))
+        self.ledger.note(note.place, text, note.level, asked)
 
     async def _show(self, command: commands.ShowRoot) -> RootState:
         root = self.tree.root

@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
+from zlib import crc32
 
 import aiosqlite
 import msgspec
@@ -23,7 +24,7 @@ from msgspec.json import encode
 from legion_core.ledger import schema
 from legion_core.ledger.reader import Aside, R, Reader, Unwritten, damaged, kind_of, reading
 from legion_core.protocol.errors import BadSetup
-from legion_core.protocol.events import Event, Logged, MessageEnd, Notice, Removed, Snapshot, Spent
+from legion_core.protocol.events import Event, Logged, MessageEnd, Noted, Notice, Removed, Snapshot, Spent
 from legion_core.protocol.messages import Message
 from legion_core.protocol.records import Record
 from legion_core.system.shared import to_the_end
@@ -124,6 +125,11 @@ class Ledger:
         self._batch().rows.append(("message", node, self.lengths[node], time.time(), encode(message)))
         self.lengths[node] += 1
         self.emit(MessageEnd(node, message))
+
+    def note(self, place: int, text: str, level: str = "info", asked: str = "") -> None:
+        """For later apps to show. All who keep the same notice keep it under the same key."""
+        key = f"{place} {crc32(f'{asked} {text}'.encode())}"
+        self.save(Noted(key=key, place=place, at=time.time(), text=text, level=level, asked=asked))
 
     def set_aside(self, node: int, start: int) -> int:
         """Takes a node's messages from `start` on out of its conversation, and keeps them under the key returned."""

@@ -84,7 +84,7 @@ async def _rest_of_stack(jobs: Jobs, job: Job, tip: Commit, done: int) -> Change
     repository = await jobs.repository()
     entries = await gathered(repository, job)
     if await remainder.lacks(repository, tip, Change(job.delivered.base, entries[done - 1].commit)):
-        raise Refusal("PUBLISH_FAILED", f"{job.target} lacks the pull requests that were merged. `git pull` first.")
+        raise Refusal("PUBLISH_FAILED", f"{job.target} lacks what was merged there. First {remainder.PULL}.")
     return Change(entries[done - 1].commit, entries[-1].commit)
 
 

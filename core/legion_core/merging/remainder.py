@@ -8,7 +8,8 @@ from legion_core.merging.separating import rests_on_uncommitted
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import CHECKING, MergeRequest
 
-CURE = "`git pull`, and then `legion mr update` (u in /mr) leaves only those."
+PULL = "`git pull`, with `--rebase` if you have unpushed commits"
+CURE = "Pull that, and then `legion mr update` (u in /mr) leaves only those."
 
 
 async def repeats_merged_work(jobs: Jobs, job: Job) -> bool:
@@ -36,7 +37,7 @@ async def offer_remainder(jobs: Jobs, merging: Merging, job: Job) -> MergeReques
     repository = await jobs.repository()
     tip = await merging.worktrees.target_tip(job)
     if await _lacks_pull(jobs, job, tip.id):
-        raise Refusal("INVALID_PARAMS", f"{job.target} does not have its merged pull request yet. `git pull` first.")
+        raise Refusal("INVALID_PARAMS", f"{job.target} does not have its merged pull request yet. First {PULL}.")
     pulled = await repository.find(job.merged_as)
     assert pulled and job.change
     merged = await repository.merge(tip, pulled, job.change.commit)

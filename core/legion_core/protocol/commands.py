@@ -463,3 +463,4 @@ class SyncMr(Command[str]):
     """Follows its pull request now; with no name, those of all."""
 
     name: NodeName | None = None
+    tells_apps: bool = False  # it comes from a shell, so no app would hear the answer

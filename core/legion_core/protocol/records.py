@@ -54,6 +54,7 @@ class Session(Record, tag="session", kw_only=True):
     preset: str | None = None
     persona: str | None = None
     last_seen: float | None = None  # when the last app detached
+    is_attended: bool = False  # an app is attached, or was when the engine died
     forked_from: dict[str, float] = field(default_factory=dict)  # each session that it descends from, and when it left
 
 

@@ -171,6 +171,7 @@ class Delivery(Struct):
             needs_user = mr.needs_uncommitted or mr.evidence == "unchecked"
             mine = job.into != ROOT or (self._jobs.supervisor.options.merge and not needs_user)
             then = "You merge or reject it, with legion_mr." if mine else "The user reviews and merges it with /mr."
+            then = "The user pushes it to its pull request, with /mr." if mr.url else then
             opened = f"Its merge request into {mr.target} is open ({checks_and_review(mr)}). {then}"
             return adding(outcome, _checks_run(job, mr) + opened)
         if job.state != "ready":

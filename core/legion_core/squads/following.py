@@ -15,13 +15,13 @@ from legion_core.protocol.describe import names, plural, title_of
 from legion_core.protocol.describe_mr import publication, pull_text, withheld_text
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
-from legion_core.protocol.records import NodeName
+from legion_core.protocol.records import ROOT, NodeName
 from legion_core.squads.pipeline import Pipeline
 
 POLL_SECONDS = 60
 SLOWEST_POLL = 1800  # after failures, each of which doubles the wait
 ROUND = 100_000  # characters for the author at once; the rest come when its fix is ready
-NOTE = "Address the review and the failing checks of the pull request"
+NOTE = "Address what was found in the pull request"
 
 
 def _placed(remark: Remark, pull: Pull) -> Remark:
@@ -54,7 +54,7 @@ class Following:
             for job in [] if self._supervisor.asleep else self._published():
                 try:
                     if news := await self._sync(job):
-                        self._jobs.ledger.emit(Notice(news))
+                        self._tell_apps(news)
                 except Refusal as refusal:
                     fault = fault if refusal.code == "MR_BUSY" else refusal
             if fault and wait == POLL_SECONDS:
@@ -62,7 +62,14 @@ class Following:
             wait = min(wait * 2, SLOWEST_POLL) if fault else POLL_SECONDS
             await asyncio.sleep(wait)
 
-    async def sync(self, name: NodeName | None) -> str:
+    def _tell_apps(self, news: str) -> None:
+        """Both those that are open, and later ones."""
+        ledger = self._jobs.ledger
+        ledger.note(ledger.lengths[ROOT], self._jobs.masked(news))
+        if not self._supervisor.options.momentary:  # whose shell prints the answer
+            ledger.emit(Notice(news))
+
+    async def sync(self, name: NodeName | None, *, tells_apps: bool) -> str:
         """That merge request, or all that are published. One that cannot be read does not hold up the others."""
         published = [self._pipeline.requests.find(name)] if name else self._published()
         if not published or not self._jobs.mrs[published[0].key].url:
@@ -71,7 +78,10 @@ class Following:
         fault = None
         for job in published:
             try:
-                lines.append(await self._sync(job) or self._no_news(job))
+                news = await self._sync(job)
+                lines.append(news or self._no_news(job))
+                if news and tells_apps:
+                    self._tell_apps(news)
             except Refusal as refusal:
                 fault = refusal
                 lines.append(refusal.message)
@@ -123,7 +133,7 @@ class Following:
             others = self._note_withheld(job, sum(pull.withheld for pull in pulls.values()))
             remarks = [_placed(one, pull) if job.pulls else one for pull in pulls.values() for one in pull.remarks]
             sent = await self._send_back(job, remarks)
-            restack = f"{names(merged)} of {mr.id} was merged. `git pull`, and publish again to put the rest on that."
+            restack = f"{names(merged)} of {mr.id} was merged. Pull that, and publish again to put the rest on it."
             return "\n".join(filter(None, [restack if merged else "", sent, others]))
         if "closed" in states:
             return self._part_from(job, f"{mr.url} was closed, and not merged. Merge, reject or publish it again.")
@@ -139,7 +149,7 @@ class Following:
         self._jobs.mark(mr, "merged", f"Merged as {pull_text(mr)}.")
         self._pipeline.requests.tell_parent(job, f"The pull request of {mr.id} was merged.")
         await self._pipeline.merging.merge(job, Order())  # which now only clears up
-        return f"{mr.id} was merged as {pull_text(mr)}. `git pull` brings it to {mr.target}."
+        return f"{mr.id} was merged as {pull_text(mr)}. To bring it to {mr.target}: {remainder.PULL}."
 
     def _note_withheld(self, job: Job, count: int) -> str:
         """No agent is given them, so the user must hear of them."""

@@ -175,7 +175,7 @@ class MrCommands(Feature):
         return text
 
     async def _sync(self, command: commands.SyncMr) -> str:
-        return await self._following.sync(command.name)
+        return await self._following.sync(command.name, tells_apps=command.tells_apps)
 
     async def _slash_mr(self, name: str) -> str:
         if name:

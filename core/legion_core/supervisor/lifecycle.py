@@ -47,6 +47,10 @@ class Lifecycle(Supervisor):
         self._launcher = Launcher(self, self.features)
         self._closing: dict[int, asyncio.Task[None]] = {}  # runs that have ended, and may still have processes
         self._turns = asyncio.Semaphore(AGENTS_A_TURN)
+        if session.is_attended:  # the user saw all that the last engine did
+            session.is_attended = False
+            session.last_seen = None
+            ledger.save(session)
         if ROOT not in self.tree.nodes:
             create_root(self)
         for node in self.tree.nodes.values():

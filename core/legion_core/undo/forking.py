@@ -42,7 +42,7 @@ async def fork(supervisor: Supervisor, position: int | None) -> Forked:
 def _records(supervisor: Supervisor, folder: Folder, position: int | None) -> list[Record]:
     now = time.time()
     old = supervisor.session
-    session = replace(old, key=folder.id, created=now, paused=None, last_seen=None)
+    session = replace(old, key=folder.id, created=now, paused=None, last_seen=None, is_attended=False)
     session.title = f"{old.title.removesuffix(' (fork)')} (fork)"
     session.forked_from = old.forked_from | {old.key: now}
     root = replace(supervisor.tree.root, status="settled", created=now, pid=None, ok=None, reason="")
