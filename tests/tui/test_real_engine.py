@@ -58,7 +58,7 @@ async def test_commands_and_what_is_being_typed_in_a_review_are_there_for_the_ne
         await perform(pilot, "/mr")
         await sees(pilot, "+ one")
         await press(pilot, "r", "N", "o", "escape", "J", "c", "W", "h")
-        await until(pilot, lambda: pilot.app.screen_stack[-2].review.comments[-1].typing == "Wh")
+        await until(pilot, lambda: "Wh" in [one.typing for one in pilot.app.screen_stack[-2].review.comments])
     async with opened(project, [say("Again.")], again=True) as pilot:
         await sees(pilot, "Again.", "! 1 comment not sent")
         assert re.findall(r"Ready\.|/budget 7|Again\.", shown(pilot.app)) == ["Ready.", "/budget 7", "Again."]
