@@ -89,7 +89,7 @@ class Gateway:
             until, why = self._holds.get((scope, credentials.key), (0, ""))
             if (left := until - monotonic()) > longest_hold(self.retry):
                 raise ModelError("exhausted", f"{why} (asked to wait {left:.0f} s)")
-            if left > 0:
+            if left > 0.002:  # uvloop's timers may ring a millisecond early
                 return spread(left), why
         return None
 
