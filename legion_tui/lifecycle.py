@@ -188,6 +188,7 @@ class Lifecycle:
         if self._coming:
             return
         self._home.release(opened=False)
+        self._home.show_keys()
         if not self._app.view.session:
             why = reason or "The engine died as it started. Try `legion doctor`."
             self._could_not_open(Refusal("ENGINE_GONE", why))

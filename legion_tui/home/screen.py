@@ -192,6 +192,8 @@ class HomeScreen(ReadingPage):
         if not opened:
             self.prompt.offer("\n".join(lines))
             return
+        if self._not_sent:  # as when it says that the engine has ended
+            self.transcript.feed.drop(self._not_sent)
         for line in lines:
             self.submit(line)
 

@@ -151,6 +151,7 @@ class PromptBox(Canvas):
         """What was typed here, after what this session and the project's others had been told; the latest last."""
         talk = self.view.conversations.get(ROOT)
         told = [(m.timestamp / 1000, text_of(m)) for m in (talk.messages if talk else ()) if isinstance(m, UserMessage)]
+        told += [(note.at, note.asked) for note in (talk.notes if talk else ()) if note.asked]
         lines = [*(self._earlier or ()), *(line for _, line in sorted(told + self._sent, key=lambda said: said[0]))]
         return list(dict.fromkeys(reversed(lines)))[::-1]
 
@@ -306,7 +307,7 @@ class PromptBox(Canvas):
     def _status(self) -> Line:
         """What the root is doing, while it does anything."""
         now = self.app.now()
-        if not root_is_busy(self.view):
+        if not (self.app.connection.up and root_is_busy(self.view)):
             self.busy_since = None
             return []
         self.busy_since = self.busy_since or now

@@ -34,6 +34,7 @@ class MarkedPatch(PatchPane):
         self._notes: dict[int, tuple[Comment, Line]] = {}  # the comments' rows
         self._files: dict[str, int] = {}
         self._numbered: dict[tuple[int, bool], list[int]] = {}  # a file's rows that have a new number, or an old one
+        self._commented: int | None = None  # while the cursor stays there, the comments under it are kept in sight
         self._width = 76
         self._laid_out_in: Palette | None = None
 
@@ -52,6 +53,7 @@ class MarkedPatch(PatchPane):
         if comments != self._comments:
             self._comments = comments
             self._lay_out()
+            self._commented = self.cursor
             self.redraw()
 
     def _lay_out(self) -> None:
@@ -214,6 +216,7 @@ class MarkedPatch(PatchPane):
         self.moved()
 
     def wheel(self, step: int) -> None:
+        self._commented = None
         self.top = max(0, min(self.top + step * self.WHEEL, self.count() - self.room))
         if self._sources:
             self.picked(max(self.top, min(self.cursor, self.top + self.room - 1)))
@@ -247,6 +250,8 @@ class MarkedPatch(PatchPane):
             self._width = width
             if self._comments:
                 self._lay_out()
+        if self._commented == self.cursor and self._sources:
+            self.reveal(self.position(self.here + 1) - 1, height)
         self.reveal(self.cursor, height)
         return super().body(width, height)
 

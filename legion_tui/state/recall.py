@@ -6,6 +6,7 @@ from pathlib import Path
 from legion_core.ledger.reader import reading
 from legion_core.ledger.sessions import folders
 from legion_core.protocol.errors import BadSetup
+from legion_core.protocol.events import Noted
 from legion_core.protocol.messages import UserMessage, text_of
 from legion_core.protocol.records import ROOT
 
@@ -19,5 +20,7 @@ def said_before(cwd: str) -> list[str]:
     for folder in reversed([folder for folder in folders(Path(cwd)) if folder.last_used()][:SESSIONS]):
         with suppress(BadSetup), reading(folder.ledger) as reader:
             messages = reader.messages(ROOT, reader.lengths().get(ROOT, 0) - MESSAGES)
-            said += [text_of(message) for message in messages if isinstance(message, UserMessage)]
+            told = [(one.timestamp / 1000, text_of(one)) for one in messages if isinstance(one, UserMessage)]
+            commands = [(note.at, note.asked) for note in reader.records(Noted) if note.asked]
+            said += [line for _, line in sorted(told + commands, key=lambda one: one[0])]
     return said

@@ -181,6 +181,7 @@ async def test_a_dead_engine_is_resumed_and_the_draft_kept(monkeypatch):
         await press(pilot, *"half")
         pilot.app.fake.close()
         await sees(pilot, "The engine died")
+        assert pilot.app.home.prompt.busy_since is None
         await press(pilot, "enter")
         await sees(pilot, "The export squad failed", "❯ half")
         assert opened == ["7f3a9c21"]

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from legion_core.engine.client import Client
 from legion_core.protocol.options import Options
 from legion_tui.app import LegionApp
+from legion_tui.state.recall import said_before
 from legion_tui.state.status import root_is_busy
 from snapshots.stage import Opener, perform, sees, shown, until
 from tests.support.model import call, launch, never, say, verdict
@@ -62,6 +63,10 @@ async def test_commands_and_what_is_being_typed_in_a_review_are_there_for_the_ne
     async with opened(project, [say("Again.")], again=True) as pilot:
         await sees(pilot, "Again.", "! 1 comment not sent")
         assert re.findall(r"Ready\.|/budget 7|Again\.", shown(pilot.app)) == ["Ready.", "/budget 7", "Again."]
+        assert "/budget 7" in said_before(str(project.repo))
+        await pilot.press("up", "up")
+        assert pilot.app.home.prompt.draft.text == "/budget 7"
+        pilot.app.home.prompt.clear()
         await perform(pilot, "/mr")
         await sees(pilot, "1 unfinished comment", "an unfinished note")
         await pilot.press("}", "c", "y", "enter")

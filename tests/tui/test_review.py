@@ -255,6 +255,15 @@ async def test_comments_go_with_their_places():
         assert fake.sent_of(cmd.EditComment) == [cmd.EditComment(mr.key, 3, "")]
 
 
+async def test_a_comment_on_the_last_line_comes_into_sight():
+    async with staged(with_patches(adding(*range(99))), "/mr", "G") as pilot:
+        place = pilot.app.screen.patch.place()
+        comment = replace(returned().reviews["root.limits"].comments[-1], place=place, text="Why 98?")
+        pilot.app.fake.answers[cmd.AddComment] = pilot.app.fake.answers[cmd.KeepTyping] = [comment]
+        await press(pilot, "c", "W", "enter")
+        await sees(pilot, "Why 98?")
+
+
 async def test_a_selection_passes_over_comments():
     async with staged(returned(), "/mr", "right_curly_bracket", "k", "v", "j") as pilot:
         patch = pilot.app.screen.patch
