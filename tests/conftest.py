@@ -29,7 +29,7 @@ SLOW = [
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """Two fifths of a worker's time go in waiting."""
-    return min((os.cpu_count() or 1) * 2 + 1, 24)
+    return min((os.cpu_count() or 1) * 2, 24)
 
 
 def pytest_asyncio_loop_factories(item):
