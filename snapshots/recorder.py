@@ -43,8 +43,8 @@ class Recording:
     def change(self, at, key, **fields):
         self._steps.append((at, lambda: self._put(replace(self.nodes[key], **fields))))
 
-    def log(self, at, key, kind, text, other=None):
-        self.emit(at, ev.Logged(START + at, key, kind, text, other))
+    def log(self, at, key, kind, text, other=None, status=""):
+        self.emit(at, ev.Logged(START + at, key, kind, text, other, status=status))
 
     def launch(self, at, parent, name, role, task):
         self._keys += 1
@@ -133,7 +133,7 @@ class Recording:
     def merge(self, at, mr):
         self.reviews[mr.id].mr = merged = replace(mr, status="merged")
         self.emit(at, merged)
-        self.log(at, mr.key, "merge", mr.title, mr.into)
+        self.log(at, mr.key, "merge", mr.title, mr.into, "merged")
 
     def _put(self, event):
         if isinstance(event, Node):

@@ -24,8 +24,8 @@ SCREENS = {
 
 
 async def failing_edit(pilot):
-    message = f"Your edits are not taken in.\nVerification failed: 1 new failure\n$ pytest -q\n{texts.LOG * 5}"
-    pilot.app.fake.answers[UpdateMr] = Refusal("VERIFY_FAILED", message)
+    message = "Your edits are not taken in.\nVerification failed: 1 new failure"
+    pilot.app.fake.answers[UpdateMr] = Refusal("VERIFY_FAILED", message, f"$ pytest -q\n{texts.LOG * 5}")
 
 
 SCENES = {

@@ -69,14 +69,14 @@ def _account(view: View, event: Event) -> str | None:
             text = f"mails {view.nodes[reader].name}: {event.text}"
         case Logged(kind="end") if node.role == "reviewer":
             text = f"{'approves' if node.ok else 'asks for rework'}: {node.reason}"
-        case Logged(kind="phase") if event.text == "done":
+        case Logged(kind="phase", status="done"):
             text = "verification passed"
-        case Logged(kind="phase") if ":" in event.text:
-            text = f"back to {event.text}"
-        case Logged(kind="mr") if event.text.startswith("asked for a test"):
-            text = f"is {event.text}"
-        case Logged(kind="mr") if event.text.startswith("open"):
-            text = f"MR {event.text}\n{'':<27}  {grade_text(view.mrs[event.node])}"
+        case Logged(kind="phase") if event.text:
+            text = f"back to {event.line}"
+        case Logged(kind="mr", status="asked for a test"):
+            text = f"is {event.line}"
+        case Logged(kind="mr", status="open"):
+            text = f"MR {event.line}\n{'':<27}  {grade_text(view.mrs[event.node])}"
         case Logged(kind="mr" | "merge"):
-            text = f"MR {event.text}"
+            text = f"MR {event.line}"
     return text and f"{node.id.removeprefix('root.'):<27}{text}"

@@ -50,9 +50,9 @@ class Printer(Follower):
             node = self.view.nodes[event.node]
             if event.status == node.status == "failed" and node.reason:
                 return f"[{node.id}] failed: {node.reason}"  # whole, since it ends with the cure
-            label = "" if event.kind in ("end", "merge") else f"{event.kind} "  # their texts say it themselves
+            label = "" if event.kind in ("end", "merge") else f"{event.kind} "  # their lines say it themselves
             is_not_ok = event.kind == "end" and node.status == "settled" and node.ok is False
-            words = " ".join((f"settled, not ok: {node.reason}" if is_not_ok else event.text).split())
+            words = " ".join((f"settled, not ok: {node.reason}" if is_not_ok else event.line).split())
             return f"[{node.id}] {label}{words if len(words) <= 120 else f'{words[:119]}…'}"
         return None
 

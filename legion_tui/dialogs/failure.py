@@ -2,6 +2,7 @@
 
 from rich.segment import Segment
 
+from legion_core.protocol.errors import Refusal
 from legion_tui.dialogs.dialog import SCROLLING, Dialog
 from legion_tui.render.lines import Hints, Line, paragraph
 
@@ -12,10 +13,10 @@ class Failure(Dialog):
     WIDTH = 104
     BINDINGS = [*SCROLLING, ("q", "cancel")]
 
-    def __init__(self, message: str) -> None:
-        self._words, prompt, output = message.partition("\n$ ")
-        super().__init__("It fails the checks", prompt + output)
-        self.scroll.top = len(message)
+    def __init__(self, refusal: Refusal) -> None:
+        self._words = refusal.words
+        super().__init__("It fails the checks", refusal.detail)
+        self.scroll.top = len(refusal.detail)
 
     def hints(self) -> Hints:
         return [("↑↓", "scroll"), ("esc", "back")]

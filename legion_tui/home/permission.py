@@ -22,9 +22,8 @@ def _rows(shown: Shown, palette: Palette, width: int) -> list[Line]:
     if shown.kind == "plan":
         return markdown(text, palette, width)
     if shown.kind == "patch":
-        path, _, patch = text.partition("\n")
-        changes = diff_rows(diff_lines(patch), language_of(path), palette, width)
-        return [*paragraph(path, palette.strong, width), *changes]
+        changes = diff_rows(diff_lines(text), language_of(shown.path), palette, width)
+        return [*paragraph(shown.path, palette.strong, width), *changes]
     is_command = shown.kind == "command"
     lines = highlight(text, "bash" if is_command else "json", palette)
     rows = [row for line in lines for row in wrap_indented(line, width - 4)]

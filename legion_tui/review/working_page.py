@@ -281,8 +281,8 @@ class WorkingPage(RequestPage):
             except Refusal as refusal:
                 self.edited_at = None
                 if refusal.code == "VERIFY_FAILED" and self.app.screen is self:
-                    self.app.report(refusal.message.partition("\n$ ")[0])
-                    self.app.push_screen(Failure(refusal.message))
+                    self.app.report(refusal.words)
+                    self.app.push_screen(Failure(refusal))
                 else:
                     self.app.report(refusal.message)  # a failing check says more than the key bar holds
                     self.app.refused(refusal)
@@ -345,6 +345,6 @@ class WorkingPage(RequestPage):
         ):
             for line in child.stderr or ():
                 print(line, end="", file=sys.__stderr__, flush=True)
-                said.append(line.removeprefix("legion: "))
+                said.append(line)
         if said:
             self.app.report("".join(said).strip())

@@ -20,7 +20,7 @@ _MARKS = {
     "launch": "●", "continue": "●", "phase": "◇", "mail": "○", "mr": "◆", "merge": "◉",
     "task": "□", "pause": "‖", "resume": "▸",
 }  # fmt: skip
-_WORDS = {"continue": "continued", "mr": "MR", "merge": "merged", "pause": "paused", "resume": "resumed"}
+_WORDS = {"continue": "continued", "mr": "MR", "pause": "paused", "resume": "resumed"}
 _PAUSES = {
     "user": "by you",
     "cost": "at the cost cap",
@@ -131,15 +131,13 @@ class History(BusyPane, ScrollPane):
 
     def _words(self, event: Logged, mark: Segment) -> Line:
         palette = self.palette
-        text = one_line(event.text, 300)
-        if event.kind in ("end", "merge"):  # their marks say what their first word does
-            text = text.removeprefix(event.status if event.kind == "end" else "merged").removeprefix(":").lstrip()
-        elif event.kind == "pause":
+        text = one_line(event.text if event.kind in ("end", "merge") else event.line, 300)
+        if event.kind == "pause":
             text = _PAUSES.get(text, text)
         if event.kind == "mail" and event.other is not None and (reader := self.view.nodes.get(event.other)):
             return [Segment(f"→ {clip(reader.name, 16)} ", self._ink(reader.key, 1)), Segment(text, palette.muted)]
-        if event.kind in _WORDS:
-            return [Segment(f"{_WORDS[event.kind]} ", mark.style), Segment(text, palette.text)]
+        if word := event.status if event.kind == "merge" else _WORDS.get(event.kind):
+            return [Segment(f"{word} ", mark.style), Segment(text, palette.text)]
         if event.kind == "end":
             return [Segment(text or "ended", mark.style if mark.text == "✗" else palette.muted)]
         return [Segment(text, palette.text if event.kind == "launch" else palette.muted)]

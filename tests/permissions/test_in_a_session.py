@@ -172,7 +172,7 @@ async def test_ask_mode_shows_a_change_and_plan_mode_holds_a_writer(project, mod
         user = User(engine)
         await engine.handle(Prompt(model.part("root", [launch("helper", child), say("done")])))
         question = await user.questions.get()
-        assert question.shown.text == "notes.txt\n@@ -1 +1 @@\n-one\n+two"
+        assert (question.shown.path, question.shown.text) == ("notes.txt", "@@ -1 +1 @@\n-one\n+two")
         await engine.handle(SetMode("plan"))
         await engine.handle(Answer(question.key, "yes"))
         await user.notice("wait until you leave plan mode")

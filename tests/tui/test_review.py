@@ -203,7 +203,7 @@ async def test_edits_are_named_and_can_be_discarded_if_they_fail():
     async with staged(recording, "/mr") as pilot:
         await sees(pilot, "Your edits to app.py", "u update")
         output = "".join(f"line {n}\n" for n in range(200))
-        pilot.app.fake.answers[cmd.UpdateMr] = Refusal("VERIFY_FAILED", f"Not taken in.\n$ make\n{output}THE CAUSE")
+        pilot.app.fake.answers[cmd.UpdateMr] = Refusal("VERIFY_FAILED", "Not taken in.", f"$ make\n{output}THE CAUSE")
         await press(pilot, "u")
         await sees(pilot, "It fails the checks", "Not taken in.", "THE CAUSE")
         await press(pilot, "escape", "z", "y")

@@ -39,7 +39,7 @@ def walls(tmp_path):
     ],
 )
 def test_a_complaint_of_a_wall_names_the_cure(walls, tmp_path, output, cure):
-    assert cure in walls.met("make test", output.format(tmp=tmp_path))
+    assert cure in str(walls.met("make test", output.format(tmp=tmp_path)))
 
 
 @pytest.mark.parametrize(
@@ -60,14 +60,14 @@ def test_a_complaint_of_a_wall_names_the_cure(walls, tmp_path, output, cure):
     ],
 )
 def test_a_mention_is_no_wall(walls, tmp_path, output):
-    assert walls.met("make test", output.format(tmp=tmp_path)) == ""
+    assert walls.met("make test", output.format(tmp=tmp_path)) is None
 
 
 def test_a_number_is_not_a_port(walls):
     with socket.create_server(("127.0.0.1", 0)) as users:
         port = users.getsockname()[1]
-        assert walls.met("make test", f"test.py:{port}: Connection refused") == ""
-        assert f"localhost:{port}" in walls.met("make test", f"connect ECONNREFUSED 127.0.0.1:{port}")
+        assert walls.met("make test", f"test.py:{port}: Connection refused") is None
+        assert f"localhost:{port}" in walls.met("make test", f"connect ECONNREFUSED 127.0.0.1:{port}").cure
 
 
 class Refusing:
@@ -77,13 +77,14 @@ class Refusing:
 
 def test_a_refused_host_is_the_cause_only_if_the_output_shows_it():
     wall, is_the_cause = at_the_gate(Refusing(), "assert 1 == 2", failed=True)
-    assert "telemetry.test" in wall
+    assert str(wall) == "The network gate refused telemetry.test. The user can add that to `sandboxNetwork`."
+    assert wall.for_user().startswith("The network gate refused telemetry.test. You can add that to")
     assert not is_the_cause
     assert at_the_gate(Refusing(), "cannot get https://telemetry.test/x", failed=True)[1]
 
 
 def test_in_the_checkout_a_missing_login_says_how_to_ask(walls):
     said = "git@forge.test: Permission denied (publickey)."
-    assert walls.met("git push", said) == ""
+    assert walls.met("git push", said) is None
     walls.in_checkout = True
-    assert walls.met("git push", said).startswith("The user's logins and keys are hidden. To ask")
+    assert str(walls.met("git push", said)).startswith("The user's logins and keys are hidden. To ask")

@@ -8,7 +8,6 @@ from legion_core.llm.request import ModelError
 from legion_core.protocol import messages as m
 from legion_core.protocol.messages import AssistantMessage, Message, ToolResultMessage
 from legion_core.protocol.tools import ToolResult
-from legion_core.tools.read import NEXT_PAGE
 
 INTERRUPTED = "Interrupted, outcome unknown. It was not run again: check what it did before you repeat it."
 RESTARTED = f"{INTERRUPTED} The work was paused or restarted meanwhile."
@@ -57,9 +56,9 @@ def unless_read_already(call: m.ToolCall, result: ToolResultMessage, messages: l
         return result
     if _last_seen(call, messages) != _digest(result):
         return result
-    more = re.search(NEXT_PAGE, m.text_of(result))
-    text = READ_ALREADY + (more[0] if more else "")
-    return ToolResultMessage(call.id, call.name, [m.Text(text)], False, {"stands_for": _digest(result)})
+    details = {**(result.details or {}), "stands_for": _digest(result)}
+    text = f"{READ_ALREADY}\n\n{details['page_note']}" if "page_note" in details else READ_ALREADY
+    return ToolResultMessage(call.id, call.name, [m.Text(text)], False, details)
 
 
 def _last_seen(call: m.ToolCall, messages: list[Message]) -> object:

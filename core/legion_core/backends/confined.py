@@ -22,7 +22,7 @@ from legion_core.tools.tool import resolve
 from legion_core.workspace.rules import NONE
 from legion_core.workspace.scope import Scope
 from legion_core.workspace.view import View
-from legion_core.workspace.walls import at_the_gate
+from legion_core.workspace.walls import Wall, at_the_gate
 from legion_core.workspace.workspace import Workspace
 
 CHORE_SECONDS = 30
@@ -180,12 +180,12 @@ class WorkspaceExecutor:
             return failure(refusal)
         output = result.content[0]
         assert isinstance(output, Text)
-        if call.name != "bash" and not output.text.startswith("NOT_FOUND"):
+        if call.name != "bash" and (result.details or {}).get("refusal") != "NOT_FOUND":
             return result
         wall, _ = _wall_met(view, command, output.text, failed=result.is_error, access=access)
-        if wall := " ".join(walls) or wall:
+        if wall := Wall(" ".join(walls)) if walls else wall:
             output.text += f"\n[Sandbox: {wall}]"
-            result.details = {**(result.details or {}), "wall": wall}
+            result.details = {**(result.details or {}), "wall": wall.for_user()}
         elif result.is_error and not self._told_of_change and (change := view.disturbed()):
             output.text += f"\n[{change}]"
             self._told_of_change = True
@@ -218,7 +218,8 @@ class WorkspaceExecutor:
         wall, is_the_cause = _wall_met(view, command, done.output, failed=done.code != 0)
         if not (wall and done.code):
             return done
-        return replace(done, output=f"{done.output.rstrip()}\n[Sandbox: {wall}]", wall=wall if is_the_cause else "")
+        output = f"{done.output.rstrip()}\n[Sandbox: {wall}]"
+        return replace(done, output=output, wall=str(wall) if is_the_cause else "")
 
     @asynccontextmanager
     async def _turn(self, view: View, access: Access) -> AsyncIterator[tuple[ForkedExecutor, list[str]]]:
@@ -265,9 +266,11 @@ class WorkspaceExecutor:
             await self._entry.close(force=force)
 
 
-def _wall_met(view: View, command: str, output: str, *, failed: bool, access: Access = "confined") -> tuple[str, bool]:
+def _wall_met(
+    view: View, command: str, output: str, *, failed: bool, access: Access = "confined"
+) -> tuple[Wall | None, bool]:
     """What stood in the way of a command that has just ended, with the cure, and whether that is why it failed."""
-    at_gate, is_the_cause = at_the_gate(view.gate, output, failed=failed) if view.gate else ("", False)
+    at_gate, is_the_cause = at_the_gate(view.gate, output, failed=failed) if view.gate else (None, False)
     if failed and view.rules and not is_the_cause:
         walls = view.walls()
         walls.read_only |= access == "read_only"

@@ -25,6 +25,7 @@ class Reply(Struct, omit_defaults=True):
     id: int
     value: Raw = Raw(b"null")
     refusal: tuple[str, str] | None = None
+    detail: str = ""  # of that refusal
     unpushed: dict[str, str] | None = None  # with a refusal to publish
     overlaps: list[str] | None = None  # of an EditsOverlap
 
@@ -35,7 +36,7 @@ class Reply(Struct, omit_defaults=True):
                 raise UnpushedCommits(message, self.unpushed)
             if self.overlaps:
                 raise EditsOverlap(message, self.overlaps, is_unsure=code == "WRITER_UNKNOWN")
-            raise BadSetup(message) if code == "BAD_SETUP" else Refusal(code, message)
+            raise BadSetup(message) if code == "BAD_SETUP" else Refusal(code, message, self.detail)
         return msgspec.json.decode(self.value, type=shape)
 
 
@@ -44,7 +45,7 @@ def encoded(value: object) -> bytes:
 
 
 def refusing(id: int, refusal: Refusal) -> bytes:
-    reply = Reply(id, refusal=(refusal.code, _encodable(refusal.message)))
+    reply = Reply(id, refusal=(refusal.code, _encodable(refusal.words)), detail=_encodable(refusal.detail))
     if isinstance(refusal, UnpushedCommits):
         reply.unpushed = {commit: _encodable(subject) for commit, subject in refusal.subjects.items()}
     if isinstance(refusal, EditsOverlap):

@@ -10,22 +10,6 @@ from legion_core.supervisor.feature import Feature
 from legion_core.supervisor.supervisor import Supervisor
 
 _WRITES_TO_TMP = r"(>|\s-o|\btee|\b(cp|mv) [^;&|]*\s)\s*/tmp/"
-_PRONOUNS = {
-    " Use your own files.": "",
-    "The user's": "Your",
-    "the user's": "your",
-    "The user can": "You can",
-    "The user has": "You have",
-    "They can": "You can",
-}
-
-
-def to_the_user(wall: str) -> str:
-    """A wall is worded for the agent that met it."""
-    for about_them, to_them in _PRONOUNS.items():
-        wall = wall.replace(about_them, to_them)
-    is_setting = "`sandbox" in wall or "`passEnv`" in wall
-    return f"{wall} That setting is under subagents.legion, in settings.json." if is_setting else wall
 
 
 class Walls(Feature):
@@ -66,4 +50,4 @@ class Walls(Feature):
         can_ask = not self.supervisor.shells.has_workspace(node)
         if isinstance(wall, str) and not (wall in self._told or can_ask or self.tree.assignments[node.key].read_only):
             self._told.add(wall)
-            self.supervisor.warn(f"The sandbox stopped a command of {node.id}. {to_the_user(wall)}")
+            self.supervisor.warn(f"The sandbox stopped a command of {node.id}. {wall}")

@@ -87,7 +87,8 @@ def judge(check: Check, result: Result, on_base: Result) -> Finding:
     if new and (on_base.tests or result.passes):
         return _finding(check, result, "failed", _fault(result, new), new)
     if not result.failures or not (result.passes or result.stopped):
-        return _finding(check, result, "fails-on-base", f"{_fault(result)}, and it fails without the change too")
+        finding = _finding(check, result, "fails-on-base", f"{_fault(result)}, and it fails without the change too")
+        return replace(finding, fault=_fault(result))
     if result.stopped and not on_base.stopped and result.passes < on_base.passes:
         return _finding(check, result, "failed", f"{_fault(result)}, and it no longer runs to its end")
     if result.stopped:

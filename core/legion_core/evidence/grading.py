@@ -26,7 +26,7 @@ def line_of(finding: Finding) -> CheckLine:
     state = "no-answer" if finding.summary == NO_TEST and finding.state == "passed" else finding.state
     check = finding.check
     seconds = round(finding.seconds, 2)
-    return CheckLine(check.command, state, finding.summary, seconds, check.project, finding.result.skips)
+    return CheckLine(check.command, state, finding.summary, seconds, check.project, finding.result.skips, finding.fault)
 
 
 def grade(facts: Facts, findings: tuple[Finding, ...]) -> Rule[Evidence]:

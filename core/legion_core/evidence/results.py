@@ -103,3 +103,4 @@ class Finding(Struct, frozen=True):
     wall: str = ""
     seconds: float = 0
     result: Result = Result(None)
+    fault: str = ""  # the summary without its excuse, where the base fails too

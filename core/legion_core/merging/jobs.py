@@ -94,8 +94,8 @@ class Jobs:
         mr.detail = self.masked(detail)
         if is_news:
             kind = "merge" if status == "merged" else "mr"
-            what = f"{status} {landed_as[:7]} ({grade_word(mr)})" if landed_as else mr.status_text
-            self.tree.log(self.tree.nodes[mr.key], kind, f"{what}: {mr.title}", mr.into)
+            text = f"{landed_as[:7]} ({grade_word(mr)}): {mr.title}" if landed_as else mr.title
+            self.tree.log(self.tree.nodes[mr.key], kind, text, mr.into, mr.status_text)
         self.ledger.save(mr)
         self.tree.ring(mr.into)
 

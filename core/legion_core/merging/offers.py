@@ -71,4 +71,4 @@ class Offers:
         mr.unsent = earlier.unsent if earlier else 0
         self._jobs.mrs[mr.key] = mr
         self._jobs.ledger.save(mr)
-        self._jobs.tree.log(self._jobs.tree.nodes[mr.key], "mr", f"open: {mr.title}", mr.into)
+        self._jobs.tree.log(self._jobs.tree.nodes[mr.key], "mr", mr.title, mr.into, "open")

@@ -219,7 +219,7 @@ async def _verified_on(jobs: Jobs, merging: Merging, job: Job, change: Change, o
     if checked.fault:
         if missing := await merging.separating.missing(job):
             raise merging.separating.refusal(job, missing, checked.fault)
-        raise Refusal("VERIFY_FAILED", f"It fails verification.\n{checked.fault}")
+        raise Refusal("VERIFY_FAILED", "It fails verification.", checked.fault)
     if checked.unanswered and jobs.mrs[job.key].evidence != "unchecked":
-        raise Refusal("VERIFY_FAILED", f"It cannot be verified.\n{checked.unanswered.log}")
+        raise Refusal("VERIFY_FAILED", "It cannot be verified.", checked.unanswered.log)
     return merged.tree

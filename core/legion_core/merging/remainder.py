@@ -48,7 +48,7 @@ async def offer_remainder(jobs: Jobs, merging: Merging, job: Job) -> MergeReques
     commit = await repository.commit(merged.tree, tip.id, job.message)
     with merging.helpers.keeping_evidence(job), jobs.supervisor.showing(jobs.node(job), CHECKING):
         if fault := await merging.verification.verify(job, commit, jobs.commands(job), tip):
-            raise Refusal("VERIFY_FAILED", f"The rest fails verification on {job.target}.\n{fault}")
+            raise Refusal("VERIFY_FAILED", f"The rest fails verification on {job.target}.", fault)
     job.offer_ref = f"refs/{job.branch}.offer"
     jobs.ledger.save(job)
     await repository.spared("update-ref", job.offer_ref, commit.id)

@@ -23,7 +23,7 @@ from legion_core.protocol.describe import find_node, names, plural
 from legion_core.protocol.describe_mr import assurance, edits_notice, size_text
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import FROM_LEGION, Envelope
-from legion_core.protocol.records import ACCEPTED, ROOT, MergeRequest, Node, NodeName
+from legion_core.protocol.records import ACCEPTED, ROOT, SENT_BACK, MergeRequest, Node, NodeName
 from legion_core.supervisor.records import Urgency
 
 TOLD = 8000  # characters of a note and its comments that the author's parent is given
@@ -306,7 +306,7 @@ class Requests:
                 mr = await self.take_edits(job, offer_again)
             except Refusal as refusal:
                 kept = f"Your edits are not taken in, and {before.id} is as it was. They wait in its worktree."
-                raise Refusal(refusal.code, self._jobs.masked(f"{kept}\n{refusal.message}")) from None
+                raise refusal.under(kept, self._jobs.masked) from None
         self.tell_parent(job, f"The user edited {names(edited)} in {mr.id}, and its merge request now has that.")
         return f"{mr.id} now has your edits to {names(edited)}, as {mr.commit[:12]}.\n{assurance(mr)}"
 
@@ -361,15 +361,16 @@ class Requests:
         """After a refusal the comments are still drafts."""
         self._check_undecided(job)
         mr = self._jobs.mrs.get(job.key)
-        envelope = Envelope(f"[Your work was sent back by {who}]\n", f"sent back by {who}")
+        envelope = Envelope(f"[Your work was sent back by {who}]\n", f"sent back by {who}", topic=SENT_BACK)
         comments = self._comments.numbered(job, comments)
         parts = [self._comments.letter(note, comments)]
         if mr and mr.status in ("conflict", "failed"):
             parts.append(f"What the merge found:\n{mr.detail}")
         if job.drops:
             parts.append(drops_notice(job))
-        self._supervisor.assign(self._jobs.node(job), "\n\n".join(parts), by, envelope=envelope)
+        self._supervisor.check_continue(self._jobs.node(job))
         self._comments.mark_sent(comments)
+        self._supervisor.assign(self._jobs.node(job), "\n\n".join(parts), by, envelope=envelope)
 
     def _check_undecided(self, job: Job) -> None:
         node = self._jobs.node(job)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from legion_core.git.program import naming_disk_faults
 from legion_core.git.reading import patch, size
-from legion_core.merging.comments import Comments, for_reviewer
+from legion_core.merging.comments import Comments
 from legion_core.merging.errands import VERDICT, Errands
 from legion_core.merging.jobs import Jobs, binding
 from legion_core.merging.offers import evidence_for
@@ -118,7 +118,7 @@ class Reviews:
         if purpose not in job.helpers:
             diff = await self.diff_text(change.base.tree, change.commit.tree)
             title = f"Review the work of {self._jobs.node(job).id}"
-            task = f"{for_reviewer(opening)}\n\n{diff}"
+            task = f"{opening}\n\n{diff}"
             reviewer = await self._errands.launch(job, purpose, "reviewer", task, folder, title=title)
             self.assign(reviewer, None, tests)
         reviewer = await self._errands.wait(job, purpose)

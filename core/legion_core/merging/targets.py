@@ -180,7 +180,7 @@ class Targets:
         mr.needs_uncommitted = before.needs_uncommitted
         self._ledger.save(job)
         self._jobs.mark(mr, "open")
-        self._jobs.tree.log(self._jobs.node(job), "mr", f"open again, after an undo: {mr.title}", mr.into)
+        self._jobs.tree.log(self._jobs.node(job), "mr", mr.title, mr.into, "open again, after an undo")
 
     def _receipt(self, job: Job) -> Path:
         """Made by the process that applies it. The files cannot tell, as the user may have edited them since."""

@@ -58,10 +58,6 @@ def quoted(text: str) -> str:
     return "\n".join(f"> {line}" for line in text.splitlines())
 
 
-def heading(message: PeerMessage) -> str:
-    return f"[Peer message {message.key} from session {message.peer}]"
-
-
 def summary(message: PeerMessage) -> str:
     """The reason may be a peer's text."""
     way = "from" if message.direction == "in" else "to"
@@ -138,7 +134,8 @@ class Inbox(Feature):
     def _hand_to_root(self, message: PeerMessage) -> None:
         """Straight to its inbox, past all that reads a user's line for commands."""
         label = f"untrusted message from session {message.peer}"
-        envelope = Envelope(f"{heading(message)}\n", label, words=message.text)
+        heading = f"[Peer message {message.key} from session {message.peer}]\n"
+        envelope = Envelope(heading, label, words=message.text, topic=message.key)
         self.supervisor.send(self.tree.root, "peer", f"{quoted(message.text)}\n[{WARNING}]", envelope=envelope)
 
     async def _decide(self, command: DecidePeerMessage) -> str:
@@ -185,7 +182,7 @@ class Inbox(Feature):
 
     def _update(self, message: PeerMessage, now: float) -> None:
         def carries_it(letter: Letter) -> bool:
-            return letter.kind == "peer" and letter.text.startswith(heading(message))
+            return letter.kind == "peer" and letter.envelope is not None and letter.envelope.topic == message.key
 
         inboxes = self.supervisor.inboxes
         if message.direction == "out":

@@ -74,7 +74,7 @@ class Asker:
     async def _ask(self, node: Node, wording: Wording, decision: Decision) -> None:
         """Raises Refusal unless the answer is yes."""
         supervisor = self._supervisor
-        shown = Shown(wording.shown.kind, supervisor.masked(wording.shown.text))
+        shown = Shown(wording.shown.kind, supervisor.masked(wording.shown.text), supervisor.masked(wording.shown.path))
         if not (supervisor.options.interactive or supervisor.options.answers == "all"):
             flags = " ".join(f"--allow {shlex.quote(rule)}" for rule in decision.always)
             cure = f"{flags} would allow it." if flags else decision.why or "A rule given with --allow can allow it."

@@ -44,7 +44,7 @@ def word_question(action: Action, decision: Decision, call: ToolCall, cwd: str) 
     if not action.changes:
         return Wording("Let it read this?", decision.why, Shown("text", path), choices, subject)
     title, text = _about_change(action)
-    return Wording(title, _text(decision, text), Shown("patch", _patch(action, arguments, cwd)), choices, subject)
+    return Wording(title, _text(decision, text), _patch(action, arguments, cwd), choices, subject)
 
 
 def _choices(decision: Decision) -> dict[str, str]:
@@ -80,8 +80,7 @@ def _about_change(action: Action) -> tuple[str, str]:
     return "Make this change?", ""
 
 
-def _patch(action: Action, arguments: dict[str, Any], cwd: str) -> str:
-    """The file's name, and then the hunks."""
+def _patch(action: Action, arguments: dict[str, Any], cwd: str) -> Shown:
     old = ""
     with suppress(OSError, ValueError):
         old = read_text(action.file)
@@ -94,4 +93,4 @@ def _patch(action: Action, arguments: dict[str, Any], cwd: str) -> str:
             old = "\n".join(edit.old_text for edit in edits)
             new = "\n".join(edit.new_text for edit in edits)
     hunks = list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=2))[2:]
-    return "\n".join([action.file.removeprefix(f"{cwd}/").replace("\n", " "), *hunks])
+    return Shown("patch", "\n".join(hunks), action.file.removeprefix(f"{cwd}/").replace("\n", " "))

@@ -1,5 +1,6 @@
 """The two ways in which Legion says no. Anything else that is raised is a bug."""
 
+from collections.abc import Callable
 from os import PathLike
 
 PAUSED = 3  # the exit code of a run that has stopped short, and can go on
@@ -12,9 +13,14 @@ class Refusal(Exception):
 
     def __init__(self, code: str, message: str, detail: str = "") -> None:
         self.code = code
+        self.words = message
         self.message = f"{message}\n{detail}" if detail else message
         self.detail = detail  # such as a failed check's output, for whoever passes it on in other words
         super().__init__(code, self.message)
+
+    def under(self, heading: str, mask: Callable[[str], str]) -> "Refusal":
+        """The same refusal, after a line on what came of it."""
+        return Refusal(self.code, mask(f"{heading}\n{self.words}"), mask(self.detail))
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

@@ -26,7 +26,11 @@ class Logged(_Event, tag="logged"):
     text: str
     other: int | None = None  # whom the mail went to, or where the work merged
     ok: bool | None = None  # an end's verdict, which its node forgets once it is continued
-    status: str = ""  # how it ended. Its text then begins with this word
+    status: str = ""  # what came of an end, a phase or a merge request. `text` is then the rest
+
+    @property
+    def line(self) -> str:
+        return (" " if self.kind == "merge" else ": ").join(filter(None, [self.status, self.text]))
 
 
 class Spent(_Event, tag="spent", gc=False):

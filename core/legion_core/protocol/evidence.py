@@ -24,6 +24,7 @@ class CheckLine(Struct, frozen=True, rename="camel", omit_defaults=True):
     seconds: float = 0
     project: bool = False  # one of the project's own checks, and not a model's command
     skipped: int = 0  # tests
+    fault: str = ""  # the summary without its excuse, where the base fails too
 
 
 class Evidence(Struct, frozen=True, rename="camel", omit_defaults=True):

@@ -104,7 +104,7 @@ class ToolResultMessage(_Message, tag="toolResult"):
     tool_name: str
     content: list[Text | Image]
     is_error: bool
-    details: dict[str, Any] | None = None  # for screens, never sent to a model: `diff` of an edit, `nodes` of a launch
+    details: dict[str, Any] | None = None  # never sent to a model: an edit's `diff`, a `refusal`'s code
 
 
 class Envelope(Struct, frozen=True, omit_defaults=True):
@@ -115,6 +115,8 @@ class Envelope(Struct, frozen=True, omit_defaults=True):
     status: str = ""  # for a result: how its sender ended
     ok: bool | None = None  # and its verdict
     words: str | None = None  # only if the model was given them in another form
+    footer: str = ""  # the model reads this after the words
+    topic: str = ""  # by which its sender knows it again
 
 
 FROM_LEGION = Envelope("[Legion] ", "Legion")

@@ -21,3 +21,4 @@ class Shown(Struct, frozen=True):
 
     kind: Literal["command", "patch", "plan", "text"]
     text: str
+    path: str = ""  # of a patch's file

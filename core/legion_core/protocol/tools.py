@@ -58,7 +58,8 @@ def answer(text: str, **details: Any) -> ToolResult:
 
 
 def failure(why: Refusal | str) -> ToolResult:
-    return ToolResult([Text(str(why))], is_error=True)
+    details = {"refusal": why.code} if isinstance(why, Refusal) else None
+    return ToolResult([Text(str(why))], is_error=True, details=details)
 
 
 def parse_arguments(shape: type[A], arguments: dict[str, Any]) -> A:

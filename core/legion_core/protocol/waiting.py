@@ -85,7 +85,7 @@ def _about(question: Question) -> str:
     """A plan's text is a drawing, which one line cannot hold."""
     if question.plan:
         return title_of("; ".join(f"{row.key} {row.title}" for row in question.plan.graph if row.key))
-    return title_of(question.shown.text if question.shown else question.text)
+    return title_of(question.shown.path or question.shown.text if question.shown else question.text)
 
 
 def _merge_request(mr: MergeRequest) -> Waiting:

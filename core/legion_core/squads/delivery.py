@@ -72,7 +72,7 @@ class Delivery(Struct):
                 return self._set_back(job, outcome, setback)
             job.last_word = LastWord(commit.tree, outcome.reason, outcome.text)
             assert job.evidence
-            self._jobs.tree.log(self._jobs.node(job), "mr", f"asked for a test: {job.evidence.sentence}")
+            self._jobs.tree.log(self._jobs.node(job), "mr", job.evidence.sentence, status="asked for a test")
             return f"{setback.message} If you add one, report the whole change again."
         if outcome.ok is None and job.rules.sends_back:
             return self._vetting.send_back(job, f"It ended with no verdict. {VERDICT}") or outcome
@@ -92,7 +92,7 @@ class Delivery(Struct):
             if words := self._vetting.send_back(job, setback.message):
                 return words
             outcome = adding(outcome, f"It was sent back {plural(job.reworks, 'time')}, which is the limit.")
-        return failing(outcome, setback.reason.rstrip(":"), setback.detail)
+        return failing(outcome, setback.words.rstrip(":"), setback.detail)
 
     async def _conclude_gathered(self, job: Job, outcome: Outcome) -> Outcome:
         """There is no author to send it back to. What fails its checks is still offered, for the user to decide on."""
@@ -100,7 +100,7 @@ class Delivery(Struct):
         try:
             await self._vetting.check(job, commit)
         except Setback as setback:
-            outcome = failing(outcome, setback.reason, setback.detail)
+            outcome = failing(outcome, setback.words, setback.detail)
         return await self._deliver(job, commit, outcome)
 
     async def update(self, job: Job) -> MergeRequest:

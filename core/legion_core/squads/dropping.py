@@ -111,4 +111,4 @@ async def _offer(pipeline: Pipeline, job: Job, tree: str, otherwise: str) -> Mer
         with suppress(Refusal):  # the user has edited those files meanwhile, and all of it now counts as their edit
             await worktree.move_files(merged.tree, present)
             await worktree.git("reset", "--quiet", head, "--", env=LEGION)
-        raise Refusal(refusal.code, pipeline.jobs.masked(f"{otherwise}\n{refusal.message}")) from None
+        raise refusal.under(otherwise, pipeline.jobs.masked) from None

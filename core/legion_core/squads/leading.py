@@ -155,10 +155,10 @@ class Leading:
                 self.enter(job, "implementing", "to add a test")
                 advice = "The phase is implementing. Either way, move to done."
             elif not in_one_move:
-                self._tree.log(self._jobs.node(job), "mr", f"sent back: {setback.reason}")
+                self._tree.log(self._jobs.node(job), "mr", f"sent back: {setback.words}")
                 advice = phases.next_steps((await self._survey(job))[0])
             elif self._vetting.count_rework(job, setback.message):
-                self.enter(job, "implementing", setback.reason)
+                self.enter(job, "implementing", setback.words)
                 used = f"{job.reworks} of {self._vetting.max_reworks(job)}"
                 advice = f"The phase is implementing. {DONE_AGAIN} Reworks used: {used}."
             else:
@@ -182,7 +182,7 @@ class Leading:
         if lead.phase != phase:
             lead.phase = phase
             job.overdue = False
-            self._tree.log(lead, "phase", f"{phase}: {self._jobs.masked(note)}" if note else phase)
+            self._tree.log(lead, "phase", self._jobs.masked(note), status=phase)
             self._ledger.save(lead)
             self.watch(job)
         self._ledger.save(job)

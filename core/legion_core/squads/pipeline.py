@@ -75,6 +75,8 @@ class Pipeline(Feature):
 
     def launched(self, node: Node, draft: Draft) -> None:
         self.launching.launched(node, draft)
+        if job := self.jobs.all.get(node.key):
+            self.comments.ask_for_answers(job)
 
     async def prepare(self, node: Node) -> None:
         if job := self.jobs.home(node):
@@ -106,9 +108,10 @@ class Pipeline(Feature):
             else:
                 job.was_sent_back = True
                 self.jobs.tell(job, WHOLE_REPORT)
-                orders = self.tree.assignments[job.key].orders
-                if job.drops and not any(drops_notice(job) in order for order in orders[-1:]):
+                envelopes = filter(None, (letter.envelope for letter in self.supervisor.inboxes.letters(node)))
+                if job.drops and not any(envelope.topic == SENT_BACK for envelope in envelopes):  # which has it
                     self.jobs.tell(job, drops_notice(job))
+            self.comments.ask_for_answers(job)
             self.requests.withdraw(job, SENT_BACK)
             job.withdrawn = False
             job.delivered = None

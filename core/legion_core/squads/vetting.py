@@ -32,9 +32,7 @@ class Setback(Refusal):
         first, _, rest = detail.partition("\n")
         if first and reason.endswith(first):
             detail = rest
-        super().__init__(code, f"{reason}\n{detail}")
-        self.reason = reason
-        self.detail = detail
+        super().__init__(code, reason, detail)
 
 
 class Vetting:

@@ -344,7 +344,7 @@ class Lifecycle(Supervisor):
         assignment.result = "\n".join(filter(None, [outcome.text, outcome.addendum]))
         assignment.cut = status != "settled"
         self.ledger.save(assignment)
-        self.tree.log(node, "end", f"{status}: {node.reason}" if node.reason else status, parent.key)
+        self.tree.log(node, "end", node.reason, parent.key, status)
         if not assignment.silent:
             can_collect = "subagent" in self.tree.assignments[parent.key].tools
             envelope, text = results.notice(node, outcome, can_collect)

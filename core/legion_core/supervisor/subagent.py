@@ -154,7 +154,7 @@ class Delegation(Feature):
                 teammates.check_steerable(self.supervisor, child)
             if given.background is not False:
                 _refuse_timeout(given)
-            text = f"{given.message}{teammates.findings(self.supervisor, child)}"
+            text = str(given.message)
             if given.verify is None:
                 self._instruct(child, text)
             else:
@@ -167,7 +167,8 @@ class Delegation(Feature):
 
     def _instruct(self, child: Node, text: str) -> None:
         parent = self.tree.parent(child)
-        self.supervisor.assign(child, text, parent, envelope=Envelope(f"[From your parent, {parent.id}]\n"))
+        envelope = Envelope(f"[From your parent, {parent.id}]\n", footer=teammates.findings(self.supervisor, child))
+        self.supervisor.assign(child, text, parent, envelope=envelope)
 
     def _assign_with_commands(self, child: Node, text: str, commands: tuple[str, ...]) -> None:
         """They replace those that its parent gave it before."""

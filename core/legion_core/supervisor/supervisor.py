@@ -135,7 +135,7 @@ class Supervisor(Services, ABC):
         envelope: Envelope | None = None,
     ) -> None:
         """Put a letter in an inbox. It wakes an idle root if it is urgent; an ended child wakes only by `assign`."""
-        text = self.masked(envelope.heading + text if envelope else text)
+        text = self.masked(envelope.heading + text + envelope.footer if envelope else text)
         origin = sender.key if sender else None
         letter = Letter(
             to=to.key, kind=kind, text=text, urgency=urgency, sender=origin, attached=attached, envelope=envelope

@@ -5,8 +5,6 @@ from legion_core.protocol.messages import Attached, Envelope
 from legion_core.protocol.records import Node
 from legion_core.supervisor.supervisor import Supervisor
 
-FINDINGS = "\n\n[Legion, on your work so far]\n"
-
 
 def check_steerable(supervisor: Supervisor, node: Node) -> None:
     if supervisor.tree.assignments[node.key].driver == "plan":
@@ -17,14 +15,14 @@ def check_steerable(supervisor: Supervisor, node: Node) -> None:
 def findings(supervisor: Supervisor, node: Node) -> str:
     """Its work is checked after its last word, so only its parent has seen how that went."""
     found = "" if node.live or node.teammate == "released" else supervisor.tree.assignments[node.key].findings
-    return found and FINDINGS + found
+    return found and f"\n\n[Legion, on your work so far]\n{found}"
 
 
 def steer_for_user(supervisor: Supervisor, node: Node, text: str, attached: Attached = ()) -> str:
     check_steerable(supervisor, node)
     was_live = node.live
-    envelope = Envelope("[From the user]\n")
-    supervisor.assign(node, text + findings(supervisor, node), attached=attached, envelope=envelope)
+    envelope = Envelope("[From the user]\n", footer=findings(supervisor, node))
+    supervisor.assign(node, text, attached=attached, envelope=envelope)
     if node.status == "paused":
         return f"{node.id} reads that once the tree is resumed, with /resume or `legion -c`."
     return f"{node.id} reads that before its next model call." if was_live else f"{node.id} is back at work."

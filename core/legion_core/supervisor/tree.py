@@ -73,11 +73,10 @@ class Tree:
         self.assignments[node.key].pinned[topic] = text
         self._ledger.save(self.assignments[node.key])
 
-    def log(self, node: Node, kind: Any, text: str, other: int | None = None) -> None:
+    def log(self, node: Node, kind: Any, text: str, other: int | None = None, status: str = "") -> None:
         """Add a line to the history. `kind` is one of Logged's."""
         is_objection = node.status == "settled" and node.ok is False and not node.has_failed
         ok = node.ok if kind == "end" and not is_objection else None
-        status = node.status if kind == "end" else ""
         self._ledger.log(Logged(time.time(), node.key, kind, text[:200], other, ok, status))
 
     def parent(self, node: Node) -> Node:

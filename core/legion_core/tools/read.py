@@ -16,7 +16,6 @@ from legion_core.tools.images import fitted
 from legion_core.tools.tool import MAX_BYTES, MAX_LINES, Context, Tool, cut, fitting, open_file
 
 MAX_SKIP = 1 << 30
-NEXT_PAGE = r"\n\n\[Lines? [^\n]*offset=(\d+)[^\n]*\]$"  # how a page ends that is not the last
 _BLOCK = 1 << 16
 _IMAGE = rb"(?s)\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP"
 
@@ -57,20 +56,22 @@ def _read(path: str, arguments: Read, secrets: Collection[str]) -> ToolResult:
     masking = StreamMask(secrets)
     data = masking.feed(data) if more else masking.flush(data)
     text = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-    return answer(_page(text, first, arguments.limit or MAX_LINES, more))
+    return _page(text, first, arguments.limit or MAX_LINES, more)
 
 
-def _page(text: str, first: int, limit: int, more: bool) -> str:
+def _page(text: str, first: int, limit: int, more: bool) -> ToolResult:
     lines = text.removesuffix("\n").split("\n")
     whole = lines[:-1] if more and not text.endswith("\n") else lines
     shown = fitting(whole[:limit])
     if not shown:
-        return f"{cut(lines[0])}\n\n[Line {first} is cut at {MAX_BYTES:,} bytes. The next is at offset={first + 1}]"
+        note = f"[Line {first} is cut at {MAX_BYTES:,} bytes. The next is at offset={first + 1}]"
+        return answer(f"{cut(lines[0])}\n\n{note}", last_line=first, page_note=note)
     if len(shown) == len(lines) and not more:
-        return text
+        return answer(text)
     last = first + len(shown) - 1
     total = "" if more else f" of {first + len(lines) - 1}"
-    return "\n".join(shown) + f"\n\n[Lines {first}-{last}{total}. Use offset={last + 1} to continue]"
+    note = f"[Lines {first}-{last}{total}. Use offset={last + 1} to continue]"
+    return answer("\n".join([*shown, "", note]), last_line=last, page_note=note)
 
 
 def skip_lines(file: BinaryIO, count: int) -> int:

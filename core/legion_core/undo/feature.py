@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 WARM_UP_SECONDS = 1.0  # into a turn, so that it is never in the way of the first request
 ALL = "--all"
 SKIP = "--skip-overlaps"
-READ_AGAIN = "Read those files again before you rely on them."
 
 TellNeighbours = Callable[[FilesRestored, set[str]], Awaitable[None]]  # the open ones, and these even if closed
 
@@ -88,7 +87,7 @@ class UndoFeature(Feature):
 
         async with self._rewinding:
             text = "\n".join([command.report, *await self.supervisor.files_restored()])
-        tell_checkout(self.supervisor, f"The user ran /undo, /redo or /rewind in another session. {text}\n{READ_AGAIN}")
+        tell_checkout(self.supervisor, f"The user ran /undo, /redo or /rewind in another session. {text}")
 
     async def _restore(self, command: Undo) -> str:
         from legion_core.undo.commands import carry_out
@@ -101,7 +100,7 @@ class UndoFeature(Feature):
             text = await snapshots.use(snapshots.project, lambda history: carry_out(history, command))
             text = "\n".join([text, *await self.supervisor.files_restored()])
         word = "redo" if command.redo else "undo"
-        tell_checkout(self.supervisor, f"The user ran /{word}. {text}\n{READ_AGAIN}")
+        tell_checkout(self.supervisor, f"The user ran /{word}. {text}")
         return text
 
     async def _list_turns(self, command: ListTurns) -> list[TurnSummary]:

@@ -43,7 +43,7 @@ def _records(supervisor: Supervisor, folder: Folder, position: int | None) -> li
     now = time.time()
     old = supervisor.session
     session = replace(old, key=folder.id, created=now, paused=None, last_seen=None, is_attended=False)
-    session.title = f"{old.title.removesuffix(' (fork)')} (fork)"
+    session.title = old.title if old.forked_from else f"{old.title} (fork)"
     session.forked_from = old.forked_from | {old.key: now}
     root = replace(supervisor.tree.root, status="settled", created=now, pid=None, ok=None, reason="")
     root = replace(root, tokens=0, output=0, cost=None, unpriced=0, started=None, active=None, ended=None)

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import os
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -12,11 +11,10 @@ from msgspec import Struct
 
 from legion_core.git.program import Git
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.messages import ToolCall, ToolResultMessage, text_of
+from legion_core.protocol.messages import ToolCall, ToolResultMessage
 from legion_core.protocol.records import Node
 from legion_core.supervisor.supervisor import Supervisor
 from legion_core.tools.change import MAX_FILE, rewrites
-from legion_core.tools.read import NEXT_PAGE
 from legion_core.tools.tool import open_file
 from legion_core.tools.toolbox import named_path
 
@@ -59,8 +57,7 @@ class Readings:
     def answered(self, node: Node, result: ToolResultMessage) -> None:
         call_id, reading = self._under_way.pop(node.key, ("", None))
         if reading and call_id == result.tool_call_id and not result.is_error:
-            more = re.search(NEXT_PAGE, text_of(result))
-            reading.lines = max(reading.lines, int(more[1]) - 1 if more else _WHOLE)
+            reading.lines = max(reading.lines, (result.details or {}).get("last_line", _WHOLE))
 
     @asynccontextmanager
     async def around_write(self, node: Node, call: ToolCall, path: Path) -> AsyncIterator[None]:

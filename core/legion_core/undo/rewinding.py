@@ -6,7 +6,7 @@ import time
 from legion_core.protocol.commands import Rewind, Rewound, Undo
 from legion_core.protocol.describe import names, title_of
 from legion_core.protocol.errors import Refusal
-from legion_core.protocol.messages import AssistantMessage, CustomMessage, Message, text_of
+from legion_core.protocol.messages import AssistantMessage, CustomMessage, Envelope, Message, text_of
 from legion_core.protocol.records import ROOT, Node, Record
 from legion_core.supervisor.records import Assignment
 from legion_core.supervisor.supervisor import Supervisor
@@ -16,9 +16,10 @@ from legion_core.workspace.snapshots.patches import by_file
 from legion_core.workspace.snapshots.records import Recorded, printable
 
 WHY = "rewound by the user"
-KEPT_FILES = "The user rewound this conversation, and kept the later changes to"
 FILES_MOVED = "The user rewound this conversation, and files may not be as you remember. Read them again first."
-_NEWS_OF_FILES = ("The user ran /", KEPT_FILES, FILES_MOVED)
+READ_AGAIN = "Read those files again before you rely on them."
+_MOVED = Envelope("", topic="files moved")
+_KEPT = Envelope("", topic="files kept")
 
 
 class Rewinding(Record, tag="rewinding", kw_only=True):
@@ -112,7 +113,7 @@ async def _redo(supervisor: Supervisor, record: Rewinding, command: Undo, *, fil
     elif record.aside:
         lines.append("The conversation has gone on since, so it stays as it is.")
     text = "\n".join(lines)
-    supervisor.send(node, "shell", f"The user ran /redo. {text}", "quiet")
+    supervisor.send(node, "shell", f"The user ran /redo. {text}", "quiet", envelope=_MOVED)
     return text
 
 
@@ -128,7 +129,7 @@ def _mend_conversation(supervisor: Supervisor, node: Node, record: Rewinding, le
     ledger.save(assignment)
     ledger.save(node)
     read = {text_of(message) for message in left if isinstance(message, CustomMessage)}
-    supervisor.inboxes.take(node, lambda letter: letter.text in read or letter.text.startswith(KEPT_FILES))
+    supervisor.inboxes.take(node, lambda letter: letter.text in read or letter.envelope == _KEPT)
 
 
 async def _changes_since(supervisor: Supervisor, node: Node, since: float) -> list[Recorded]:
@@ -170,8 +171,9 @@ async def _cut_conversation(supervisor: Supervisor, node: Node, position: int, s
     if node.key != ROOT and node.live:
         raise Refusal("BUSY", f"{node.id} was given more work meanwhile, so its conversation stays as it is.")
     assignment = supervisor.tree.assignments[node.key]
-    dropped = [text_of(message) for message in left if isinstance(message, CustomMessage)]
-    assignment.orders = tuple(order for order in assignment.orders if not any(order in text for text in dropped))
+    dropped = [message for message in left if isinstance(message, CustomMessage)]
+    texts = list(map(text_of, dropped))
+    assignment.orders = tuple(order for order in assignment.orders if not any(order in text for text in texts))
     assignment.findings = ""
     replies = (one for one in reversed(kept.messages) if isinstance(one, AssistantMessage) and one.is_reply)
     node.context = next((reply.usage.total_tokens for reply in replies), 0)
@@ -179,9 +181,9 @@ async def _cut_conversation(supervisor: Supervisor, node: Node, position: int, s
     aside = supervisor.rewind(node, position)
     ledger.emit(kept)
     # News of an undo may name a turn that is gone, yet be all that told of a change to an earlier turn's files.
-    unread = supervisor.inboxes.take(node, lambda one: one.kind == "shell" and one.text.startswith(_NEWS_OF_FILES))
-    if unread or any(text.startswith(_NEWS_OF_FILES) for text in dropped):
-        supervisor.send(node, "shell", FILES_MOVED, "quiet")
+    unread = supervisor.inboxes.take(node, lambda one: one.kind == "shell" and one.envelope in (_MOVED, _KEPT))
+    if unread or any(message.envelope in (_MOVED, _KEPT) for message in dropped):
+        supervisor.send(node, "shell", FILES_MOVED, "quiet", envelope=_MOVED)
     for message in left:
         if sender := _earlier_sender(supervisor, message, since):
             supervisor.send(node, "mail", text_of(message), "quiet", sender)
@@ -200,25 +202,26 @@ def _tell(supervisor: Supervisor, node: Node, command: Rewind, report: str, chan
     """Whoever now remembers the files otherwise than they are."""
     if not command.files:
         if files := [printable(path) for _, path in by_file(each.change for each in changes)]:
-            news = f"{KEPT_FILES}: {names(files)}."
-            supervisor.send(node, "shell", f"{news}\nRead those files again before you rely on them.", "quiet")
+            news = f"The user rewound this conversation, and kept the later changes to: {names(files)}."
+            supervisor.send(node, "shell", f"{news}\n{READ_AGAIN}", "quiet", envelope=_KEPT)
         return
     if not changes:
         return
-    news = f"The user ran /rewind. {report}\nRead those files again before you rely on them."
+    news = f"The user ran /rewind. {report}"
     if not command.conversation:
-        supervisor.send(node, "shell", news, "quiet")
+        supervisor.send(node, "shell", f"{news}\n{READ_AGAIN}", "quiet", envelope=_MOVED)
     if supervisor.snapshots.top_of(node) == supervisor.snapshots.project:
         tell_checkout(supervisor, news, but=node)
 
 
 def tell_checkout(supervisor: Supervisor, news: str, but: Node | None = None) -> None:
     """The root, and whoever else is at work on the user's files, and would build on what has gone."""
+    news += f"\n{READ_AGAIN}"
     for node in supervisor.tree.nodes.values():
         assignment = supervisor.tree.assignments[node.key]
         if node is but or assignment.workspace != supervisor.session.project or assignment.driver:
             continue
         if node.key == ROOT and node.status != "running":
-            supervisor.send(node, "shell", news, "quiet")
+            supervisor.send(node, "shell", news, "quiet", envelope=_MOVED)
         elif node.live and not assignment.read_only:
-            supervisor.send(node, "reminder", news)
+            supervisor.send(node, "reminder", news, envelope=_MOVED)

@@ -9,7 +9,6 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import CustomMessage, Message, text_of
 from legion_core.protocol.records import Node
 from legion_core.supervisor.supervisor import Supervisor
-from legion_core.supervisor.teammates import FINDINGS
 from legion_core.workspace.snapshots.patches import by_file
 from legion_core.workspace.snapshots.records import Recorded
 
@@ -19,8 +18,9 @@ def began(request: Message) -> float:
 
 
 def as_typed(request: Message) -> str:
-    heading = request.envelope.heading if isinstance(request, CustomMessage) and request.envelope else ""
-    return text_of(request).removeprefix(heading).partition(FINDINGS)[0]
+    if isinstance(request, CustomMessage) and request.envelope:
+        return text_of(request).removeprefix(request.envelope.heading).removesuffix(request.envelope.footer)
+    return text_of(request)
 
 
 async def requests_of(supervisor: Supervisor, node: Node) -> dict[int, Message]:

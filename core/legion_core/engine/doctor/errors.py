@@ -1,7 +1,6 @@
 """What has gone wrong in a session: its failed tool calls and agents."""
 
 import asyncio
-import re
 import shlex
 import textwrap
 from collections import Counter
@@ -23,8 +22,7 @@ SECTION_FOR = {"MODEL_NOT_FOUND": "models", "INSUFFICIENT_MEMORY": "memory", "ST
 
 def code_of(result: ToolResultMessage) -> str:
     """A failure with no code, such as a command's, is counted under its tool."""
-    found = re.match(r"([A-Z][A-Z_]{3,30}): ", text_of(result)) if result.tool_name != "bash" else None
-    return found[1] if found else result.tool_name
+    return str((result.details or {}).get("refusal", result.tool_name))
 
 
 async def errors(subject: Subject, section: Section) -> None:

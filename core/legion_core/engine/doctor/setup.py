@@ -139,7 +139,7 @@ async def checks(subject: Subject, section: Section) -> None:
         if check.state == "passed":
             section.say(f"Passes in a workspace: {check.command} ({check.summary}; {check.seconds:.1f} s)")
         else:
-            why = check.summary.removesuffix(", and it fails without the change too")
+            why = check.fault or check.summary
             section.flag(f"`{check.command}` does not pass in a workspace: {why}. To see its output:", "legion check")
     if note := skips_note(report.checks):
         section.say(note)

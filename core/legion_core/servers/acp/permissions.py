@@ -45,8 +45,7 @@ def content_of(question: Question, view: View) -> list[Content]:
         lines.append(f"The answer has to be typed: run `legion attach {view.session.key}` in a terminal.")
     content: list[Content] = [prose(words)] if (words := "\n".join(filter(None, lines))) else []
     match question.shown:
-        case Shown(kind="patch", text=patch):
-            name, _, hunks = patch.partition("\n")
+        case Shown(kind="patch", text=hunks, path=name):
             content += file_diffs(hunks, os.path.abspath(os.path.join(node.cwd, name)))
         case Shown(kind="command" | "text", text=text):
             content.append(plain(text))

@@ -81,7 +81,8 @@ class RpcStream(Stream):
         if not isinstance(event, Question):
             return None
         name = self.name_of(event)
-        text = "\n\n".join(filter(None, [event.text, event.shown.text if event.shown else ""]))
+        shown = "\n".join(filter(None, [event.shown.path, event.shown.text])) if event.shown else ""
+        text = "\n\n".join(filter(None, [event.text, shown]))
         if event.choices in (("yes", "no"), ("yes", "always", "no")):
             return self._request(name, "confirm", title=event.title, message=text)
         title = "\n\n".join(filter(None, [event.title, text]))

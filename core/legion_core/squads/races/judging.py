@@ -1,6 +1,5 @@
 """Which attempts the tests leave, and the one review of a race, which chooses among those."""
 
-from legion_core.merging.comments import for_reviewer
 from legion_core.merging.errands import Errands
 from legion_core.merging.jobs import Jobs, binding
 from legion_core.merging.records import Job, Verdict
@@ -78,7 +77,7 @@ class Judging:
         assert job.race
         parts = [f"<task>\n{job.race.task}\n</task>"]
         if orders := self._jobs.tree.assignments[job.key].orders:
-            parts += ["Its authors were told since:", *map(for_reviewer, orders)]
+            parts += ["Its authors were told since:", *orders]
         if len(authors) == 1:
             return "\n\n".join([*parts, DONE, *[await self._shown(author) for author in authors.values()]])
         failures = "\n".join(race_notes(job.race)) or "None fails another's tests."
