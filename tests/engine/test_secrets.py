@@ -59,6 +59,20 @@ async def test_a_script_that_sets_variables_is_shown_as_it_is(project):
     assert (await project.play([call("bash", command="cat run.sh # with .env"), say("ok")])).last.startswith(script)
 
 
+async def test_what_is_masked_by_its_shape_is_not_replaced_by_the_mask(project):
+    project.write("deploy.sh", script := "API_KEY=dummy7by7its7shape7only\nrun\n")
+    steps = [
+        call("bash", command="cat deploy.sh"),
+        call("edit", path="deploy.sh", edits=[{"oldText": "run", "newText": f"run # not {MASK}"}]),
+        call("read", path="deploy.sh"),
+        call("write", path="deploy.sh", content=f"export API_KEY='{MASK}'\nrun # not {MASK}\n"),
+    ]
+    turn = await project.play([*steps, say("ok")])
+    assert turn.told[1].startswith(f"API_KEY={MASK}")
+    assert "real key" in turn.last
+    assert project.read("deploy.sh") == script.replace("run", f"run # not {MASK}")
+
+
 async def test_another_project_s_are_masked_wherever_it_is_and_whenever_it_came(project, model):
     far = Path.home() / "a/b/c/d/e/f/g"
     values = {name: f"dummy{name}0123456789abc" for name in ("named", "entered", "found", "odd", "searched")}

@@ -14,6 +14,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.system.files import within, write_atomic
 from legion_core.system.lock import folder_lock
 from legion_core.system.masking import MASK, mask
+from legion_core.system.spotting import SHORTEST
 from legion_core.tools.tool import Context, cut, open_file
 from legion_core.workspace.rules import access_to
 
@@ -29,6 +30,7 @@ _AROUND = 3
 _BLOCK = 4096
 _NOT_UTF8 = "[\udc80-\udcff]"  # how such a byte is decoded
 _BEYOND_ASCII = "[^\x00-\x7f\udc80-\udcff]"
+_LONG_WORD = rf"\S{{{SHORTEST},}}"
 _WIDE_BOMS = ("\udcff\udcfe", "\udcfe\udcff", "\0\0\udcfe\udcff")
 
 # What each change read and wrote, for a caller that must tell it from a save of the user's in the same moment.
@@ -169,8 +171,12 @@ def load_text(path: str) -> str:
 
 def keep_keys(old: str, new: str, secrets: Collection[str]) -> None:
     """A model that read a file with a key in it saw the mask, and would write that in the key's place."""
-    if new.count(MASK) > old.count(MASK) and _secrets_in(new, secrets) < _secrets_in(old, secrets):
-        raise Refusal("INVALID_PARAMS", f"That would replace a real key with {MASK}. Use edit on the text around it.")
+    if new.count(MASK) <= old.count(MASK):
+        return
+    # What is masked by its shape is in no list, so it may be any long word that would go.
+    lost = Counter(re.findall(_LONG_WORD, old)) - Counter(re.findall(_LONG_WORD, new))
+    if lost or _secrets_in(new, secrets) < _secrets_in(old, secrets):
+        raise Refusal("INVALID_PARAMS", f"That could replace a real key with {MASK}. Use edit on the text around it.")
 
 
 def _secrets_in(text: str, secrets: Collection[str]) -> int:
