@@ -55,18 +55,6 @@ async def test_an_edit_that_leaves_size_and_date_alone_is_kept(scratch):
     assert await worktree.edited() == ["price.txt"]
 
 
-async def test_an_edit_of_which_no_watcher_hears_is_kept(scratch):
-    async def touched(top):
-        return []
-
-    worktree = Worktree(await scratch.open(), scratch.folder / "w", "w", touched)
-    await worktree.create("HEAD")
-    worktree.note_unchanged()
-    os.link(worktree.path / "price.txt", scratch.folder / "link")
-    (scratch.folder / "link").write_text("1200\n")
-    assert scratch.git("show", f"{(await worktree.checkpoint('Work')).id}:price.txt") == "1200"
-
-
 async def test_an_agents_own_git_does_not_lose_work(scratch):
     worktree = await scratch.worktree()
     put(worktree.path, {"one": "1", "two": "2", ".pi-legion/contract.md": "x"})

@@ -63,6 +63,19 @@ def test_hard_links_are_still_one_file(checkout):
     assert checkout.read("../outside").startswith("1\n2\n")
 
 
+@pytest.mark.parametrize("where", ["shop", "worktree"])
+def test_an_edit_through_a_hard_link_is_undone_with_no_witness(checkout, where):
+    checkout.sh("git worktree add -q ../worktree")
+    history = checkout.store.history(checkout.top.with_name(where))
+    turn = checkout.new_turn()
+    number = history.begin(Call(turn, turn))
+    checkout.sh(f"cd ..; ln {where}/price.txt link; echo 11 > link; rm link")
+    history.end(number)
+    history.rest()
+    history.undo(unsure_too=True)
+    assert checkout.read(f"../{where}/price.txt") == "10\n"
+
+
 def test_dependencies_and_build_output_are_not_kept(checkout):
     checkout.sh("echo target > .gitignore; git add .gitignore")
     checkout.agent(
@@ -379,6 +392,7 @@ EDITS = [
     "rm long a; mkdir long; printf 'x\\r\\n' > long/x; echo log > out.log",
     "echo '*.log' > .gitignore; echo '* text' > .gitattributes",
     "ln price.txt linked; echo 12 > linked; echo more > other.log; printf 'y\\r\\n' > long/y",
+    "ln ':!a' ../link; echo 2 > ../link; rm ../link",
     "rm -r long moved .gitignore; echo file > long",
 ]
 
@@ -404,4 +418,4 @@ async def test_a_checkpoint_looks_only_where_snapshots_point_and_misses_nothing(
         scanned = await Worktree(repository, worktree.path).snapshot()
         assert ((await worktree.checkpoint("Work")).tree if commits else await worktree.snapshot()) == scanned, edit
     scans = {step for step, paths in enumerate(looks[1::2]) if not paths}
-    assert scans - {6} == {0, 5, 7}, "git scans at first, and where the rules change or have only just changed"
+    assert scans - {6} == {0, 5, 8}, "git scans at first, and where the rules change or have only just changed"

@@ -9,12 +9,13 @@ import pytest
 
 from legion_core.protocol.commands import Prompt, Undo
 from legion_core.protocol.errors import EditsOverlap
+from legion_core.workspace.snapshots import scanner
 from legion_core.workspace.snapshots.places import WITNESSES, store_of
 from legion_core.workspace.witness import TOOLS_NAME
 from tests.support.model import launch, say, verdict
 from tests.support.sandboxes import need_bubblewrap
 from tests.undo.checkout import files_in
-from tests.undo.test_in_a_session import sh
+from tests.undo.test_in_a_session import prompt, sh
 
 SEEDS = 100 if os.environ.get("LEGION_LONG_TESTS") else 3
 # It runs each line that it is sent, as a command until it reads `leave`, and from then on in the background.
@@ -72,6 +73,28 @@ async def test_undo_takes_all_that_the_sandbox_did_and_no_save_unasked(project, 
     os.close(orders)
     os.close(answers)
     assert files_in(project.repo) == expected
+
+
+async def test_an_edit_through_a_hard_link_is_its_author_s(project, model, monkeypatch):
+    await need_bubblewrap()
+    monkeypatch.setattr(scanner, "WORTH_WATCHING", 0)
+    project.commit(dict.fromkeys(["a", "b", "c", "mine"], "old\n"))
+    link = project.write("node_modules/x", "").with_name("mine")
+    links = "ln a node_modules/a; echo new > node_modules/a; for f in b c; do ln $f l; echo new > l; rm l; done"
+
+    def script(turn):
+        if turn.step == 3:
+            os.link(project.repo / "mine", link)
+            link.write_text("the user's\n")
+        return [sh(links), say("1"), sh("true"), sh("true"), sh("echo agent >> mine"), say("2")][turn.step]
+
+    async with project.engine() as engine:
+        await prompt(engine, model.part("root", script))
+        assert (await prompt(engine, "/undo")).splitlines()[1] == "  Changed: a, b, c"
+        assert project.git("diff") == ""
+        await prompt(engine, "Again")
+        with pytest.raises(EditsOverlap, match="you may have changed mine"):
+            await engine.handle(Undo())
 
 
 async def test_one_witness_sees_for_all_of_a_sandbox_s_processes_and_none_gets_its_files(project, model):

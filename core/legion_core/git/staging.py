@@ -17,13 +17,6 @@ async def copy_index(git_dir: Path, copy: Path) -> None:
         await asyncio.to_thread(shutil.copy2, git_dir / "index", copy)  # git trusts an index by its date
 
 
-async def restamped(git: Git, index: Path) -> list[str]:
-    """The tracked files whose size or dates are not as `index` has them. None is read."""
-    with _doubting_only(index, []):
-        listing = await git("diff-files", "-z", "--name-only", env={"GIT_INDEX_FILE": str(index)})
-    return listing.split("\0")[:-1]
-
-
 async def stage(git: Git, index: Path, deleted: list[str], written: list[str], new: list[str]) -> None:
     """Not by `git add`, which runs git inside each submodule and skips what is outside a sparse checkout."""
     await _for_paths(git, index, deleted, "update-index", "--force-remove", "-z", "--stdin")

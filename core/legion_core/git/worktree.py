@@ -14,7 +14,7 @@ from legion_core.git import submodules
 from legion_core.git.additions import Additions
 from legion_core.git.program import LEGION, Git, GitError, naming_disk_faults, output_of
 from legion_core.git.repository import HEADS, Commit, Repository, checkout_of, read_line
-from legion_core.git.staging import copy_index, restamped, stage, tree_without
+from legion_core.git.staging import copy_index, stage, tree_without
 from legion_core.git.status import Status, status_of
 from legion_core.protocol.errors import Refusal
 from legion_core.system.process import Completed, run_program
@@ -244,8 +244,8 @@ class Worktree:
         index = Path(git.env["GIT_INDEX_FILE"])
         self._staged = None
         version = self.index_version()
+        suspects = await self._suspects(version)
         await copy_index(self.git_dir, index)
-        suspects = await self._suspects(version, index)
         status = await status_of(git, *suspects, env={"GIT_OPTIONAL_LOCKS": "0" if suspects else "1"})
         if stuck := _public(status.repositories) + await submodules.dirty(self.git):
             raise Refusal(
@@ -260,7 +260,7 @@ class Worktree:
         self._differing = {version: status.paths}
         return self._staged[:2]
 
-    async def _suspects(self, version: tuple[int, int], index: Path) -> set[str]:
+    async def _suspects(self, version: tuple[int, int]) -> set[str]:
         """The only paths that can differ from the index, for git to filter. Empty if it must look at them all."""
         earlier = self._differing.get(version)
         self._differing = {}
@@ -271,7 +271,6 @@ class Worktree:
             return set()
         paths = {".git", *earlier, *touched}  # which matches nothing
         changes_the_rules = any(re.search(r"(^|/)\.git(ignore|attributes|/|$)", path) for path in touched)
-        paths.update(await restamped(self._drafting, index))  # no watcher hears of a write through a hard link
         return set() if changes_the_rules or len(paths) > MOST_SUSPECTS else paths
 
     def index_version(self) -> tuple[int, int]:

@@ -31,6 +31,7 @@ class Held(Struct, array_like=True, tag=0):
     path: bytes
     written: int  # when it had last been written, in nanoseconds
     source: bytes | None  # what is being moved there, or from there. All below such a path is held too.
+    inode: int = 0  # of a file with hard links, which is changed under all of its names
 
 
 class Freed(Struct, array_like=True, tag=1):
@@ -210,10 +211,11 @@ class Witness:
             return  # the call will fail
         self._note_saves()
         for path in paths:
-            if path.startswith(self._top) and not path.startswith(self._top + b".git/"):
+            inode = _linked_inode(path) if call.follows else 0
+            if inode or (path.startswith(self._top) and not path.startswith(self._top + b".git/")):
                 is_target = call.moves and path is paths[-1]
                 self._expect(path, REPLACED if is_target else CLOSED if flags & os.O_ACCMODE else 0)
-                self._hold(thread, path, paths[0].removeprefix(self._top) if call.moves else None)
+                self._hold(thread, path, paths[0].removeprefix(self._top) if call.moves else None, inode)
         if call.moves and self._tally:
             self._tally.move(*paths)
 
@@ -254,10 +256,10 @@ class Witness:
         finally:
             os.close(descriptor)
 
-    def _hold(self, thread: int, path: bytes, source: bytes | None) -> None:
+    def _hold(self, thread: int, path: bytes, source: bytes | None, inode: int) -> None:
         now = time.monotonic()
-        if path not in self._held or source is not None:
-            self.note(Held(path.removeprefix(self._top), written_at(path), source))
+        if path not in self._held or source is not None or inode:
+            self.note(Held(path.removeprefix(self._top), written_at(path), source, inode))
         self._next_look = min(self._next_look, now + _SOONEST) if self._held else now + _SOONEST
         self._pause = _SOONEST
         self._held[path] = thread, now
@@ -297,6 +299,14 @@ def written_at(path: bytes) -> int:
     except OSError:
         return 0
     return 0 if stat.S_ISDIR(found.st_mode) else min(found.st_mtime_ns, found.st_ctime_ns)
+
+
+def _linked_inode(path: bytes) -> int:
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return 0
+    return found.st_ino if found.st_nlink > 1 and stat.S_ISREG(found.st_mode) else 0
 
 
 def _open_to_write() -> set[bytes]:

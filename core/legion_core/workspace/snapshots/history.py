@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from math import inf
 from pathlib import Path
 
@@ -63,6 +63,8 @@ class History:
         self._lease = lease
         self._mutex = threading.RLock()
         self._is_locked = False
+        self._is_worktree = not with_git
+        self._unwitnessed: set[int] = set()  # calls outside the sandbox, which may write through any hard link
         with self.alone():
             self._journal = Journal(file)
             self._journal.set_fact("top", os.fsencode(top))
@@ -108,6 +110,9 @@ class History:
     def rest(self) -> None:
         """Gives back its watcher. The next snapshot looks everywhere."""
         with self._mutex:
+            with suppress(Refusal), self.alone():  # the next call will meet the same fault, and report it
+                if self._scanner.is_watching:
+                    self._recorder.sweep()
             self._scanner.close()
             self._scanner.touched = None
 
@@ -125,7 +130,7 @@ class History:
     def touched(self) -> set[bytes] | None:
         """All that may have changed since it was last asked, with the folders that it does not look into."""
         with self.alone():
-            self._recorder.snapshot()
+            self._recorder.sweep()
             touched = self._scanner.touched
             self._scanner.touched = set()
             return None if touched is None else touched.union(*map(self._journal.unkept, _UNSEEN))
@@ -141,6 +146,10 @@ class History:
                 raise Refusal("NO_SNAPSHOT", f"Nothing was run: {what}. The user must make it readable, or move it.")
             self._lease.renew()
             number = self._journal.open_call(self._lease.name, call)
+            if call.path is None and not call.turn.is_merge:
+                self._recorder.last_command = call
+                if call.access == "outside" and not (call.grace or self._is_worktree):
+                    self._unwitnessed.add(number)
             if rewrites is not None:
                 self._recorder.rewrites[number] = rewrites
             return number
@@ -149,7 +158,10 @@ class History:
         """After it. If this fails, the next snapshot tells the call's changes from later ones by their times."""
         self._recorder.over[number] = time.time()
         with self.alone():
-            if asked >= self._recorder.true_since:
+            if number in self._unwitnessed:
+                self._unwitnessed.remove(number)
+                self._recorder.snapshot(everything=True, ending=number)
+            elif asked >= self._recorder.true_since:
                 self._recorder.snapshot(ending=number)
             else:
                 self._journal.close_call(number)
@@ -169,7 +181,9 @@ class History:
     def changes(self, sessions: Mapping[str, float]) -> list[Recorded]:
         """All that these sessions' agents changed here, each before its time, and is not undone. Oldest first."""
         with self.alone():
-            if self._journal.calls() or any(self._witnesses.glob("*.log")):  # or a snapshot finds nothing of theirs
+            if self._is_worktree and self._scanner.is_watching:
+                self._recorder.sweep()
+            elif self._journal.calls() or any(self._witnesses.glob("*.log")):  # or a snapshot finds nothing of theirs
                 self._recorder.snapshot()
             found = (each for key, end in sessions.items() for each in self._journal.of_session(key) if each.at < end)
             return sorted(found, key=lambda each: each.id)

@@ -3,7 +3,7 @@
 import sqlite3
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ import pygit2
 from msgspec import msgpack
 
 from legion_core.workspace.snapshots.records import Call, Change, Entry, Keeping, Kind, Recorded, Restore, Turn
+from legion_core.workspace.snapshots.stamps import inode_in, inode_mark
 from legion_core.workspace.snapshots.testimony import Testimony
 
 FAULTS = (OSError, sqlite3.Error, pygit2.GitError)  # with which anything in the store may fail
@@ -97,6 +98,13 @@ class Journal:
         """Those whose files are kept, less the top."""
         query = "SELECT folder, name FROM files WHERE keeping = 'kept' AND mode & 0xF000 = ?"
         return [(folder + b"/" + name).lstrip(b"/") for folder, name in self._db.execute(query, [stat.S_IFDIR])]
+
+    def files_by_inode(self, inodes: Collection[int]) -> dict[bytes, int]:
+        """Those that were last seen with one of these."""
+        marks = set(map(inode_mark, inodes))
+        self._db.create_function("is_wanted", 1, marks.__contains__)
+        rows = self._db.execute("SELECT folder, name, stamp FROM files WHERE is_wanted(substr(stamp, 1, 8))")
+        return {(folder + b"/" + name).lstrip(b"/"): inode_in(stamp) for folder, name, stamp in rows}
 
     def keep_as_pristine(self) -> None:
         """Sets the files aside as they are now, for the journals of other checkouts of the same tree."""

@@ -16,8 +16,10 @@ from legion_core.workspace.snapshots.leases import Lease
 from legion_core.workspace.snapshots.objects import Objects, content_of
 from legion_core.workspace.snapshots.records import Call, Change, Key, Rewrites
 from legion_core.workspace.snapshots.scanner import Scanner
-from legion_core.workspace.snapshots.testimony import Testimony, ended_logs
+from legion_core.workspace.snapshots.testimony import Claim, Testimony, ended_logs
 from legion_core.workspace.witness import written_at
+
+Links = dict[bytes, tuple[str, Claim]]  # for a file, a witness's log and its claim on another of the file's names
 
 
 class Recorder:
@@ -44,6 +46,7 @@ class Recorder:
         self._witnesses = witnesses
         self.over: dict[int, float] = {}  # calls that have ended, and when, which no snapshot has yet followed
         self.rewrites: dict[int, Rewrites] = {}  # of the calls whose tool keeps such a list
+        self.last_command: Call | None = None
         self.seen_at = 0  # when the latest snapshot began, in nanoseconds
         self.true_since = -inf  # the same, by the monotonic clock
 
@@ -59,8 +62,10 @@ class Recorder:
             own = {(change.key, entry) for change in restored for entry in (change.before, change.after)}
             changes = [change for change in changes if (change.key, change.after) not in own]
             testimony = self._journal.testimony()
-            watched = testimony.read(self._witnesses) if self._witnesses else set()
-            closed = self._attribute(changes, ending, testimony, watched)
+            watched = testimony.read(self._witnesses, self._scanner.stale) if self._witnesses else set()
+            links = self._links_in(testimony)
+            changes += self._scanner.look_at(links)
+            closed = self._attribute(changes, ending, testimony, watched, links)
             testimony.move_on(self.seen_at, self._scanner.read)
             self._journal.set_testimony(testimony)
         for log in ended:
@@ -70,11 +75,29 @@ class Recorder:
         for number in closed:
             self.forget(number)
 
+    def sweep(self) -> None:
+        """For a worktree, which has no witness: what was written through a hard link is its last command's work."""
+        files = self._scanner.sweep()
+        self.snapshot()
+        self._scanner.in_step = False
+        with self._journal.transaction():
+            changes = self._scanner.look_at(files)
+            if changes and self.last_command:
+                self._journal.record(self.last_command, changes)
+        self._scanner.in_step = True
+
+    def _links_in(self, testimony: Testimony) -> Links:
+        claims = testimony.by_inode()
+        files = self._journal.files_by_inode(claims) if claims else {}
+        return {path: claims[inode] for path, inode in files.items()}
+
     def forget(self, number: int) -> None:
         self.over.pop(number, None)
         self.rewrites.pop(number, None)
 
-    def _attribute(self, changes: list[Change], ending: int, testimony: Testimony, watched: set[str]) -> list[int]:
+    def _attribute(
+        self, changes: list[Change], ending: int, testimony: Testimony, watched: set[str], links: Links
+    ) -> list[int]:
         """Records each change for the call that most likely made it. Returns the calls that are over."""
         calls = self._journal.calls()
         ends = {number: self._end_of(number, lease, call) for number, lease, call in calls}
@@ -82,10 +105,8 @@ class Recorder:
         calls.sort(key=lambda each: (each[2].path is None, each[0] != ending))
         made: defaultdict[Call, list[Change]] = defaultdict(list)
         background = cache(self._journal.background_call)
-        authors = [testimony.author(self._top, change) if change.is_working_file else None for change in changes]
-        by_inode = {change.inode: seen for change, seen in zip(changes, authors, strict=True) if change.inode and seen}
-        for change, seen in zip(changes, authors, strict=True):
-            author = seen or by_inode.get(change.inode)  # it may have been written by another of its names
+        for change in changes:
+            author = testimony.author(self._top, change, links.get(change.path)) if change.is_working_file else None
             for number, _, call in calls:
                 end = ends[number]
                 session = call.turn.session
@@ -154,10 +175,10 @@ class Recorder:
 
 
 def _would_be_seen(change: Change, call: Call) -> bool:
-    """Whether a witness's silence clears the call. It does not see a file's other names, nor git's own files."""
+    """Whether a witness's silence clears the call. It does not see git's own files."""
     if call.access == "outside":
         return False
-    return not change.inode if change.is_working_file else call.access != "git"
+    return change.is_working_file or call.access != "git"
 
 
 def _is_among(change: Change, rewrites: Rewrites) -> bool:

@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 import threading
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from legion_core.workspace.snapshots.journal import Journal, Seen
 from legion_core.workspace.snapshots.objects import Objects
 from legion_core.workspace.snapshots.records import Change, Keeping, parent_of
 from legion_core.workspace.snapshots.selection import Selection
-from legion_core.workspace.snapshots.stamps import inode_in, is_recent, stamp_of
+from legion_core.workspace.snapshots.stamps import inode_in, is_recent, stamp_of, written_in
 
 if TYPE_CHECKING:
     from legion_core.system.watcher import Watcher
@@ -45,6 +46,8 @@ class Scanner:
         self._selection = Selection(top, git)
         self._changes: list[Change] = []
         self.read: dict[bytes, int] = {}  # the files that the latest scan read, and when each had been written
+        self.stale: dict[bytes, int] = {}  # the same for the versions that they replaced
+        self._swept_at = 0  # when all files were last looked at, in nanoseconds
         self.touched: set[bytes] | None = None  # the paths that scans have met changed, once someone collects them
         self._is_first = True
         self.in_step = False  # whether the journal holds all that the watcher has reported so far
@@ -54,6 +57,7 @@ class Scanner:
         self._selection = Selection(self._top, self._git)
         self._changes = []
         self.read = {}
+        self.stale = {}
         reported = self._watcher.changed() if self._watcher else None
         trusted = self.in_step and not everything
         self.in_step = False
@@ -67,9 +71,32 @@ class Scanner:
                 self._visit(b".git/" + name, known.get(name))
         return self._changes
 
+    def look_at(self, files: Iterable[bytes]) -> list[Change]:
+        """After a scan: no watcher hears of a write through a hard link that has been made since its last."""
+        self._changes = []
+        for path in files:
+            if (seen := self._journal.seen(path)) and not seen.entry.is_folder:
+                self._visit(path, seen)
+        return self._changes
+
+    def sweep(self) -> list[bytes]:
+        """The files that may have changed since all were last looked at, whatever the watcher says. None is read."""
+        if not self._watcher:
+            return []
+        since = self._swept_at
+        self._swept_at = time.time_ns()
+        files = []
+        for folder in (b"", *self._journal.folders()):
+            with suppress(OSError):  # it has just changed, as the watcher will say
+                for entry in list(os.scandir(self._prefix + folder)):
+                    if is_recent(entry.stat(follow_symlinks=False), since):
+                        files.append(entry.path.removeprefix(self._prefix))
+        return files
+
     def assume(self, differing: Iterable[bytes]) -> None:
         """Takes the journal to be right about all but these files, and only watches its folders."""
         self.close()
+        self._swept_at = time.time_ns()
         self._start_watcher()
         self._selection = Selection(self._top, self._git)
         self._linked.clear()
@@ -92,12 +119,17 @@ class Scanner:
             return False
         return os.path.isdir(absolute) and os.path.realpath(absolute) == absolute
 
+    @property
+    def is_watching(self) -> bool:
+        return self._watcher is not None
+
     def close(self) -> None:
         if self._watcher:
             self._watcher.close()
             self._watcher = None
 
     def _scan_all(self) -> None:
+        self._swept_at = time.time_ns()
         known = self._journal.count()
         if not known:
             self._objects.borrow_packs()
@@ -188,6 +220,8 @@ class Scanner:
         absolute = self._prefix + path
         stamp = stamp_of(found) + (b"?" if is_recent(found) else b"")  # a doubtful one matches nothing
         self.read[path] = min(found.st_mtime_ns, found.st_ctime_ns)
+        if seen and seen.stamp:
+            self.stale.setdefault(path, written_in(seen.stamp))
         if stat.S_ISLNK(found.st_mode):
             return Seen(found.st_mode, os.readlink(absolute), "kept", stamp)
         if not stat.S_ISREG(found.st_mode):

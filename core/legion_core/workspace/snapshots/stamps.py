@@ -18,10 +18,20 @@ def inode_in(stamp: bytes) -> int:
     return int(_STAMP.unpack(stamp[: _STAMP.size])[0])
 
 
-def is_recent(found: os.stat_result) -> bool:
-    """Whether another write could still leave its status the same."""
+def written_in(stamp: bytes) -> int:
+    """As `witness.written_at`."""
+    return int(min(_STAMP.unpack(stamp[: _STAMP.size])[2:4]))
+
+
+def inode_mark(inode: int) -> bytes:
+    """How each stamp of that file begins."""
+    return struct.pack("Q", inode)
+
+
+def is_recent(found: os.stat_result, moment: int = 0) -> bool:
+    """Whether another write, now or at that moment, could still leave its status the same."""
     tick = _TICK if found.st_ctime_ns % _SECOND else 2 * _SECOND
-    return time.time_ns() - found.st_ctime_ns < tick
+    return (moment or time.time_ns()) - found.st_ctime_ns < tick
 
 
 def stamp_at(paths: Iterable[str]) -> bytes:

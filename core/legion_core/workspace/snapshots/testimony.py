@@ -24,6 +24,7 @@ class Claim(Struct, array_like=True):
     is_tree: bool = False
     is_shared: bool = False  # someone else has written to it too
     written: int = _STILL  # when the path itself had last been written, as it was let go
+    inodes: set[int] = set()  # of the files with hard links that it has changed by this name
 
 
 class Log(Struct, array_like=True):
@@ -41,8 +42,12 @@ class Testimony(Struct, array_like=True):
     logs: dict[str, Log] = {}  # by file name, which begins with the session's key
     fresh: dict[bytes, int] = {}  # the files that a snapshot has seen written after `since`, and when
 
-    def read(self, folder: Path) -> set[str]:
-        """After a scan. Returns the sessions whose sandboxes have been fully watched."""
+    def read(self, folder: Path, stale: dict[bytes, int]) -> set[str]:
+        """After a scan. Returns the sessions whose sandboxes have been fully watched.
+
+        `stale`: the files that it found changed, and when the version that was known had been written.
+        """
+        self.fresh |= stale  # no snapshot has heard of a save through a new hard link, however long ago it was
         self.logs = {name: self.logs.get(name) or Log() for name in _logs_in(folder)}
         blind = set()
         for name, log in self.logs.items():
@@ -57,13 +62,14 @@ class Testimony(Struct, array_like=True):
 
     def _hear(self, log: Log, entry: Observation) -> None:
         match entry:
-            case Held(path, written, source):
+            case Held(path, written, source, inode):
                 earlier = [claim for _, claim in self._claims_on(path)]
                 moved = log.claims.get(source) if source else None
                 is_shared = written > max(self.fresh.get(path, self.since), self._last_own_write(path))
                 is_shared |= any(claim.is_shared for claim in (*earlier, moved) if claim)
-                was_tree = path in log.claims and log.claims[path].is_tree
-                log.claims[path] = Claim(_STILL, was_tree or source is not None, is_shared)
+                last = log.claims.get(path) or Claim()
+                inodes = {*last.inodes, inode} - {0}
+                log.claims[path] = Claim(_STILL, last.is_tree or source is not None, is_shared, inodes=inodes)
             case Freed(path, at, written) if path in log.claims:
                 log.claims[path].until = at
                 log.claims[path].written = written
@@ -88,14 +94,27 @@ class Testimony(Struct, array_like=True):
         )
         return max(times, default=0)
 
-    def author(self, top: Path, change: Change) -> tuple[str, bool] | None:
-        """The session whose sandbox made a change, and whether it is unsure that nobody else had a part in it."""
+    def by_inode(self) -> dict[int, tuple[str, Claim]]:
+        """The latest claim on each file that has been changed through a hard link, with its log's name."""
+        claims = [(name, claim) for name, log in self.logs.items() for claim in log.claims.values() if claim.inodes]
+        claims.sort(key=lambda each: each[1].until)
+        return {inode: (name, claim) for name, claim in claims for inode in claim.inodes}
+
+    def author(self, top: Path, change: Change, link: tuple[str, Claim] | None) -> tuple[str, bool] | None:
+        """The session whose sandbox made a change, and whether it is unsure that nobody else had a part in it.
+
+        `link`: a claim on another of the file's names.
+        """
         claims = list(self._claims_on(change.path))
+        last_own_write = self._last_own_write(change.path)
+        if link:
+            claims.append(link)
+            last_own_write = max(last_own_write, link[1].written or link[1].until)  # the link may have gone
         if not claims:
             return None
         name, _ = max(claims, key=lambda each: each[1].until)
         is_shared = any(claim.is_shared for _, claim in claims)
-        is_written_since = written_at(os.fsencode(top) + b"/" + change.path) > self._last_own_write(change.path)
+        is_written_since = written_at(os.fsencode(top) + b"/" + change.path) > last_own_write
         return _session_of(name), is_shared or is_written_since
 
     def move_on(self, began: int, read: dict[bytes, int]) -> None:
