@@ -156,9 +156,11 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         value = headers.get(name, "").strip()
         if re.fullmatch(r"\d{1,12}(\.\d+)?", value):
             return float(value) * unit
+    if "Retry-After" not in headers:
+        return None
     from email.utils import mktime_tz, parsedate_tz
 
     with suppress(OverflowError, ValueError):
-        if date := parsedate_tz(headers.get("Retry-After", "")):
+        if date := parsedate_tz(headers["Retry-After"]):
             return max(0, mktime_tz(date) - time.time())
     return None
