@@ -9,7 +9,8 @@ from tests.support.model import launch, never, say, verdict
 
 # Start-up is nearly all imports. Before a limit is raised, try to import the new thing where it is first used.
 LIBRARIES = {"aiosqlite", "msgspec", "pycurl", "typing_extensions", "uvloop"}
-SLOW_IN_PYTHON = {"ctypes", "difflib", "email", "http", "multiprocessing", "pickle", "tempfile", "tomllib", "xml"}
+SLOW_IN_PYTHON = {"ctypes", "difflib", "email", "http", "multiprocessing", "pickle", "shutil"}
+SLOW_IN_PYTHON |= {"tempfile", "tomllib", "xml"}
 MOST_MODULES = 240
 ONLY_WIRED = {"backends": 3, "evidence": 0, "git": 3, "merging": 0, "permissions": 4, "squads": 5, "workspace": 3}
 

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 Argument = tuple[tuple[str, ...], dict[str, Any]]
@@ -218,18 +219,19 @@ def parse(words: list[str]) -> tuple[str | None, argparse.Namespace]:
 
 def parser_for(name: str | None) -> argparse.ArgumentParser:
     """Only the parser that is needed is built."""
-    if name:
-        parser = argparse.ArgumentParser(f"legion {name}", description=SUBCOMMANDS[name].help, allow_abbrev=False)
-    else:
-        listing = "\n".join(f"  {name:<12}{command.help}" for name, command in SUBCOMMANDS.items())
-        parser = argparse.ArgumentParser(
-            "legion",
-            usage="legion [options] [PROMPT]\n       legion COMMAND [--help]",
-            description="Run trees of coding agents that deliver reviewed, verified merge requests.",
-            epilog=f"commands:\n{listing}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
-        )
+    # Each argument is checked with a formatter, and one that is told no width imports `shutil` to find it.
+    parser = argparse.ArgumentParser(formatter_class=partial(argparse.HelpFormatter, width=80), allow_abbrev=False)
     for names, settings in SUBCOMMANDS[name].arguments if name else MAIN:
         parser.add_argument(*names, **settings)
+    if name:
+        parser.prog = f"legion {name}"
+        parser.description = SUBCOMMANDS[name].help
+        parser.formatter_class = argparse.HelpFormatter
+    else:
+        listing = "\n".join(f"  {name:<12}{command.help}" for name, command in SUBCOMMANDS.items())
+        parser.prog = "legion"
+        parser.usage = "legion [options] [PROMPT]\n       legion COMMAND [--help]"
+        parser.description = "Run trees of coding agents that deliver reviewed, verified merge requests."
+        parser.epilog = f"commands:\n{listing}"
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
     return parser

@@ -14,6 +14,7 @@ from legion_core.protocol.fold import View
 from legion_core.protocol.mentions import mention_of
 from legion_core.protocol.records import ROOT
 from legion_core.protocol.slash import Slash
+from legion_core.system.programs import which
 from legion_tui.render.fuzzy import Finder, rank
 from legion_tui.render.menu import Item
 from legion_tui.render.theme import theme_files
@@ -112,7 +113,8 @@ def _with_folders(files: list[str]) -> list[str]:
 def _list_files(cwd: str) -> list[str]:
     import subprocess
 
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    git = which("git") or "git"
+    command = [git, "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     with suppress(OSError, subprocess.SubprocessError):
         listed = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=5)
         return sorted(listed.stdout.decode(errors="replace").split("\0")[:-1][:MOST_FILES])

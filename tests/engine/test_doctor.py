@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import socket
 import sys
@@ -139,7 +140,7 @@ async def test_a_role_that_needs_a_cluster_when_there_is_none(project):
 
 
 async def test_a_role_whose_extensions_are_not_loaded_needs_no_pi(project, monkeypatch):
-    monkeypatch.setattr(shutil, "which", lambda name: None)
+    monkeypatch.setenv("PATH", os.defpath)
     project.role("plain", "spawnMode: inprocess\nextensions: lens.ts")
     project.role("guest", "extensions: lens.ts")
     assert "not on PATH: guest." in await examined(project, "spawn")

@@ -20,6 +20,13 @@ def test_keys_leave_the_environment_by_name_and_by_value(monkeypatch):
     assert {name: env[name] for name in given if name in env} == {"PASSED": KEY, "PLAIN": "none", "PAGER": "cat"}
 
 
+async def test_a_relative_folder_on_the_path_leads_to_no_program_of_an_agents(tmp_path):
+    (tmp_path / "echo").write_text("#!/bin/sh\necho planted\n")
+    (tmp_path / "echo").chmod(0o755)
+    done = await run_program(["echo", "real"], cwd=tmp_path, env={"PATH": f".::{os.defpath}"})
+    assert done.stdout == b"real\n"
+
+
 @pytest.mark.parametrize("pidfd", [True, False])
 async def test_a_shell_gives_both_streams_in_order_and_has_no_input(shell, pidfd, monkeypatch):
     if not pidfd:

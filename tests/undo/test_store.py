@@ -93,6 +93,14 @@ def test_a_snapshot_writes_nothing_in_the_repository_and_is_private(checkout):
     assert stat.S_IMODE(checkout.store.folder.stat().st_mode) == 0o700
 
 
+def test_a_snapshot_runs_no_git_that_an_agent_wrote(checkout):
+    checkout.sh("mkdir bin; printf '#!/bin/sh\\ntouch ../ran' > bin/git; chmod +x bin/git")
+    checkout.env["PATH"] = f"bin:{checkout.env['PATH']}"
+    checkout.restart()
+    checkout.history.snapshot()
+    assert not (checkout.top.parent / "ran").exists()
+
+
 def test_the_users_edits_between_calls_and_afterwards_stay(checkout):
     turn = checkout.new_turn()
     checkout.agent("sed -i 's/^1$/agent/' long", turn)

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import signal
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from legion_core.config.model import Model
 from legion_core.llm.codec import Json
 from legion_core.protocol.errors import Refusal
 from legion_core.system.masking import mask
+from legion_core.system.programs import which
 from legion_core.system.spawn import Child
 
 EXTENSION = Path(legion_agents.__file__).parent / "pi" / "extension.js"
@@ -31,7 +31,7 @@ Dialogs = Callable[[Json], Coroutine[Any, Any, Json | None]]
 
 
 def _command_line(model: Model, extensions: Sequence[str], approve: bool) -> list[str]:
-    if (program := shutil.which("pi")) is None:
+    if (program := which("pi")) is None:
         need = "Its Pi extensions need it." if extensions else f"It runs {model.name} on the pi backend."
         raise Refusal("START_FAILED", f"There is no `pi` on PATH. {need} {INSTALL}")
     loaded = [word for path in (str(EXTENSION), *extensions) for word in ("--extension", path)]

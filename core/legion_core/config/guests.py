@@ -1,12 +1,12 @@
 """Other vendors' agents, which Legion runs over the Agent Client Protocol. Each is named as a model: `acp/codex`."""
 
 import os
-import shutil
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from legion_core.config.role import Role
+from legion_core.system.programs import which
 
 ACP = "acp"  # the provider, the `api` and the spawn mode of a guest
 
@@ -39,7 +39,7 @@ class Guest(Struct, frozen=True, kw_only=True):
 
     @property
     def is_installed(self) -> bool:
-        return shutil.which(os.path.expanduser(self.command[0])) is not None
+        return which(os.path.expanduser(self.command[0])) is not None
 
     @property
     def missing(self) -> str:

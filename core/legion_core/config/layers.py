@@ -1,7 +1,6 @@
 """The user's and the project's `settings.json`, checked one by one and then laid over each other."""
 
 import os
-import shutil
 from pathlib import Path
 
 import msgspec
@@ -14,6 +13,7 @@ from legion_core.config.role import FILE_AND_SHELL_TOOLS, TOOLS
 from legion_core.config.settings import HARD_MAX_DEPTH, Settings
 from legion_core.config.validation import read_valid
 from legion_core.protocol.errors import BadSetup
+from legion_core.system.programs import which
 
 # They say what a project may do, or where keys travel, so a project has no say in them.
 USER_ONLY = (
@@ -99,7 +99,7 @@ def _shell(layers: list[Layer], notes: Notes) -> str | None:
     layer = next((layer for layer in reversed(layers) if "shellPath" in layer.data), None)
     if layer is None or not (written := layer.settings.shell_path):
         return None
-    if not (program := shutil.which(os.path.expanduser(written))):
+    if not (program := which(os.path.expanduser(written))):
         notes.fail(layer.file, f"bad value for shellPath: {written} is not a program")
         return None
     return os.path.abspath(program)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from legion_core.demo import story, tally
 from legion_core.protocol.errors import BadSetup
+from legion_core.system.programs import which
 from legion_core.workspace.confinement import probe
 
 # What the terminal and the interpreter need. Keys, proxies, and Pi's and git's variables are all left out.
@@ -31,7 +32,7 @@ LEGION_SETTINGS = {"minFreeMemMb": 0, "verify": [story.CHECK]}
 @contextmanager
 def staged(*, paced: bool) -> Iterator[Path]:
     """Moves this process into the demo for good, and gives the project's folder. On the way out all of it goes."""
-    if not shutil.which("git"):
+    if not which("git"):
         raise BadSetup("The demo needs git, which is not on PATH. Install it, and try again.")
     scratch = Path(tempfile.mkdtemp(prefix="legion-demo-")).resolve()
     with ExitStack() as stack:

@@ -5,7 +5,6 @@ import copy
 import logging
 import os
 import resource
-import shutil
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -256,6 +255,8 @@ async def open_engine(folder: Folder, options: Options) -> AsyncIterator[Engine]
             yield engine
     finally:
         if engine.disposable() if engine else options.session is None:
+            import shutil
+
             for place in folder.places:
                 shutil.rmtree(place, ignore_errors=True)
         held.release()

@@ -4,13 +4,13 @@ import json
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from legion_core.evidence.kinds import kind_of
 from legion_core.evidence.trees import paths_in
 from legion_core.git.repository import Repository
+from legion_core.system.programs import which
 from legion_core.workspace.dependencies.python_envs import LOCKS
 from legion_core.workspace.dependencies.survey import Dependencies
 
@@ -139,7 +139,7 @@ class Project:
         return f"./{wrapper}" if wrapper in self._paths and (has_run or not self._has(name)) else name
 
     def _has(self, program: str) -> bool:
-        return shutil.which(program, path=self._env.get("PATH", "")) is not None
+        return which(program, path=self._env.get("PATH", "")) is not None
 
     async def _make(self) -> str:
         makefile = await self._read("GNUmakefile") or await self._read("Makefile") or await self._read("makefile")

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import cache, wraps
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, BinaryIO, ParamSpec, TypeVar
 
 from legion_core.protocol.errors import Refusal
 from legion_core.system.process import ONE_CHECKOUT, Completed
+from legion_core.system.programs import which
 from legion_core.system.spawn import Child
 
 P = ParamSpec("P")
@@ -56,10 +56,8 @@ def output_of(done: Completed) -> str:
 
 
 @cache
-def _program(path: str | None) -> str:
-    """Found once, and not from each worktree: a relative folder on PATH would lead to an agent's files there."""
-    found = shutil.which("git", path=path)
-    return os.path.abspath(found) if found else "git"
+def git_program(path: str | None) -> str:
+    return which("git", path=path) or "git"
 
 
 async def _wait(child: Child, timeout: float | None) -> int:
@@ -104,7 +102,7 @@ class Git:
     ) -> Completed:
         """`hooks` is the folder to take hooks from, or None for the one that is configured. Output past `keep` bytes
         is dropped, but for a little that shows there was more. With `into`, it all goes to that file."""
-        argv = [_program(self.env.get("PATH"))]
+        argv = [git_program(self.env.get("PATH"))]
         stdout = bytearray()
         stderr = bytearray()
         for setting in (*_QUIET, *settings, *([] if hooks is None else [f"core.hooksPath={hooks}"])):
@@ -139,7 +137,7 @@ class Git:
     async def feed(self, file: BinaryIO, *args: str) -> None:
         """With the rest of `file` as its input."""
         said = bytearray()
-        argv = [_program(self.env.get("PATH")), *args]
+        argv = [git_program(self.env.get("PATH")), *args]
         child = Child(argv, cwd=self.folder, env=self.env, stdout=said.extend, stdin=file.fileno())
         if await child.wait():
             raise GitError(f"git {args[0]} failed: {said.decode(errors='replace').strip()}")

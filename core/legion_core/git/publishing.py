@@ -1,7 +1,6 @@
 """Pushes a commit, and opens a pull request for it."""
 
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -11,6 +10,7 @@ from legion_core.git.program import output_of
 from legion_core.git.repository import HEADS, Repository
 from legion_core.protocol.errors import Refusal
 from legion_core.system.process import run_program
+from legion_core.system.programs import which
 
 _TIMEOUT = 600
 _ADDRESS = re.compile(r"(?:[\w+]+://(?P<host>[^/]+)/|(?P<ssh>[^/:]+):/?)(?P<path>[^/]+/.+?)(?:\.git)?/?")
@@ -116,7 +116,7 @@ async def open_request(repository: Repository, remote: str, branch: str, target:
     fork = path if any(other not in ("", path) for _, other in places.values()) else ""
     fitting = ["glab"] if "gitlab" in host else ["gh"] if "github" in host else ["gh", "glab"]
     faults = []
-    for program in (name for name in fitting if shutil.which(name, path=git.env.get("PATH"))):
+    for program in (name for name in fitting if which(name, path=git.env.get("PATH"))):
         for arguments in _attempts(program, host, fork, branch, target, message):
             try:
                 done = await run_program([program, *arguments], cwd=git.folder, env=git.env, timeout=_TIMEOUT)

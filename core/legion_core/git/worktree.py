@@ -18,6 +18,7 @@ from legion_core.git.staging import copy_index, stage, tree_without
 from legion_core.git.status import Status, status_of
 from legion_core.protocol.errors import Refusal
 from legion_core.system.process import Completed, run_program
+from legion_core.system.programs import which
 
 PRIVATE = ".pi-legion"  # an agent's notes and its contract, which no commit holds
 BYTECODE = "__pycache__"  # running the tests makes it, and a project may leave ignoring it to each user's own settings
@@ -304,7 +305,7 @@ async def delete(folder: Path, env: Mapping[str, str]) -> None:
     """Not in a thread, which would wait for the interpreter's lock at every file, and go on when cancelled."""
 
     async def run(program: str, *options: str) -> Completed:
-        found = shutil.which(program, path=os.defpath) or program
+        found = which(program, path=os.defpath) or program
         return await run_program([found, *options, folder], cwd="/", env=env)
 
     if os.path.lexists(folder) and (await run("rm", "-rf")).code:

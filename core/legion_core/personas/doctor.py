@@ -1,6 +1,5 @@
 """`/persona doctor`: what can be checked without calling a model."""
 
-import shutil
 from collections.abc import Callable, Collection
 
 from legion_core.config.choice import choose_model
@@ -9,6 +8,7 @@ from legion_core.personas.roster import BACKENDS, Roster
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.supervisor.supervisor import Supervisor
+from legion_core.system.programs import which
 
 
 def examine(supervisor: Supervisor, roster: Roster, commands: Collection[str]) -> str:
@@ -50,6 +50,6 @@ def examine(supervisor: Supervisor, roster: Roster, commands: Collection[str]) -
 
 def _backend(roster: Roster) -> str:
     name, source = roster.backend()
-    if name == "legacy" and not shutil.which("pi"):
+    if name == "legacy" and not which("pi"):
         raise Refusal("START_FAILED", f"The backend is legacy, from {source}, but `pi` is not on PATH.")
     return f"{name} ({BACKENDS[name]}), from {source}"

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import os
-import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 
@@ -13,6 +12,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.system.capture import Capture, Log
 from legion_core.system.files import StrPath
 from legion_core.system.masking import proxy_logins, real_secrets
+from legion_core.system.programs import which
 from legion_core.system.spawn import Child
 from legion_core.system.tags import sibling, tagged
 
@@ -150,6 +150,7 @@ async def run_program(
     timeout: float | None = None,
 ) -> Completed:
     """Raises OSError if it cannot start, and TimeoutError, once it has been ended, if it takes too long."""
+    argv = [which(os.fspath(argv[0]), env.get("PATH")) or argv[0], *argv[1:]]
     stdout: list[bytes] = []
     stderr: list[bytes] = []
     code = await Child(argv, cwd=cwd, env=env, stdout=stdout.append, stderr=stderr.append, stdin=input).wait(timeout)
@@ -174,4 +175,4 @@ def _start_shell(command: str, shell: Shell, name: str, sink: Callable[[bytes], 
 
 @cache
 def bash() -> str:
-    return shutil.which("bash") or "/bin/sh"
+    return which("bash") or "/bin/sh"

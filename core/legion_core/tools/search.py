@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -10,13 +9,12 @@ from pathlib import Path
 from legion_core.protocol.errors import Refusal
 from legion_core.system.files import within
 from legion_core.system.process import run_program
+from legion_core.system.programs import which
 from legion_core.system.spawn import Child
 from legion_core.system.tags import tagged
 from legion_core.tools.tool import Context, fitting
 
 TIMEOUT = 60
-# A repository's own settings could name a program to run, and this is outside the sandbox.
-_GIT = ["git", "-c", "core.fsmonitor=false"]
 
 _LONGEST_RECORD = 1 << 16
 _GLOB_PART = r"(?s)\*\*/|\*+|\[[!^]?\]?[^\]]*\]|\\.|."
@@ -25,7 +23,7 @@ _GLOB_SIGNS = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
 
 def ripgrep(folder: str, context: Context) -> list[str] | None:
     """The start of a command that searches `folder`, or None if ripgrep is not installed."""
-    program = shutil.which("rg", path=context.shell.env.get("PATH"))
+    program = which("rg", path=context.shell.env.get("PATH"))
     if program is None:
         return None
     command = [program, "--no-config", "--hidden", "--no-messages", "--null", "--glob=!.git"]
@@ -34,10 +32,15 @@ def ripgrep(folder: str, context: Context) -> list[str] | None:
     return command if in_repository else [*command, "--no-require-git"]
 
 
+def _git(context: Context) -> list[str]:
+    """A repository's own settings could name a program to run, and this is outside the sandbox."""
+    return [which("git", context.shell.env.get("PATH")) or "git", "-c", "core.fsmonitor=false"]
+
+
 async def git_grep(folder: str, target: str, context: Context) -> list[str]:
     """The start of a command that, like ripgrep, searches `target` even if that itself is ignored."""
     exclude = "--no-exclude-standard" if await ignored_by_git([target], folder, context) else "--exclude-standard"
-    return [*_GIT, "grep", "--no-index", exclude, "--no-color", "--no-full-name", "--null"]
+    return [*_git(context), "grep", "--no-index", exclude, "--no-color", "--no-full-name", "--null"]
 
 
 async def ignored_by_git(names: list[str], folder: str, context: Context) -> set[str]:
@@ -47,7 +50,7 @@ async def ignored_by_git(names: list[str], folder: str, context: Context) -> set
     # A tracked file is never ignored, but git goes through the whole index for each name, so ask that only of the few.
     for options in (["--no-index"], []):
         if asked:
-            argv = [*_GIT, "check-ignore", *options, "-z", "--stdin"]
+            argv = [*_git(context), "check-ignore", *options, "-z", "--stdin"]
             asked = (await run_program(argv, cwd=folder, env=env, input=asked, timeout=TIMEOUT)).stdout
     return {os.fsdecode(name.removeprefix(b"./")) for name in asked.split(b"\0") if name}
 

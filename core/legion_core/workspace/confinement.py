@@ -1,13 +1,13 @@
 """Finds out how this machine can confine a shell."""
 
 import os
-import shutil
 import sys
 from typing import Literal
 
 from msgspec import Struct
 
 from legion_core.system.process import run_program
+from legion_core.system.programs import which
 from legion_core.workspace import landlock, namespaces, seatbelt
 
 Method = Literal["bubblewrap", "landlock", "seatbelt", "none"]
@@ -50,7 +50,7 @@ _probed: dict[str | None, Confinement] = {}  # by PATH
 
 
 def bubblewrap() -> str | None:
-    return shutil.which("bwrap")
+    return which("bwrap")
 
 
 async def probe(*, wanted: bool = True) -> Confinement:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import sys
 import time
 from collections.abc import AsyncIterator, Collection, Mapping
@@ -12,6 +11,7 @@ from stat import S_ISDIR
 
 from legion_core.git.program import naming_disk_faults
 from legion_core.system.process import run_program
+from legion_core.system.programs import which
 from legion_core.workspace.dependencies.file_kinds import is_secret
 
 _LIKELY = ("-name", "*env*", "-o", "-name", ".dev.vars*", "-o", "-name", ".npmrc")
@@ -128,7 +128,7 @@ async def other_projects(top: Path, env: Mapping[str, str]) -> list[str]:
 
 async def _find(starts: Collection[str], expression: tuple[str, ...], env: Mapping[str, str]) -> list[str]:
     """Not in a thread, which would wait for the interpreter's lock at every file."""
-    done = await run_program([shutil.which("find", path=os.defpath) or "find", *starts, *expression], cwd="/", env=env)
+    done = await run_program([which("find", path=os.defpath) or "find", *starts, *expression], cwd="/", env=env)
     if done.code not in (0, 1):  # 1 is for a folder that has gone, or that no agent could list either
         raise OSError(f"the search for .env files ended with code {done.code}")
     return os.fsdecode(done.stdout).split("\0")[:-1]

@@ -1,7 +1,5 @@
 """Checks of the other places where agents work: Pi, other vendors' agents, and the cluster's machines."""
 
-import shutil
-
 from legion_core.backends import pi_setup
 from legion_core.backends.channel import Lost
 from legion_core.cluster.connection import SURVEY, Connection, has_token, mismatch
@@ -11,6 +9,7 @@ from legion_core.protocol.describe import names, plural
 from legion_core.protocol.errors import Refusal
 from legion_core.system.owner import Owner
 from legion_core.system.process import command_env
+from legion_core.system.programs import which
 from legion_core.system.spawn import Child
 
 PATIENCE = 10  # seconds
@@ -31,7 +30,7 @@ async def pi(subject: Subject, section: Section) -> None:
         variable = pi_setup.FOR_EVERY_CHILD
         section.flag(f"{variable} lists extensions that do not exist: {names(missing)}.", f"unset {variable}")
     who = names(role.name for role in roles)
-    if not (program := shutil.which("pi")):
+    if not (program := which("pi")):
         section.flag(f"These roles run in Pi, and `pi` is not on PATH: {who}.", pi_setup.INSTALL_PI)
     elif version := await _version(program, command_env(config.secret_names, config.secret_values, ())):
         section.say(f"Pi {version} runs these roles: {who}")

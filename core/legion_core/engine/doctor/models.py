@@ -1,7 +1,6 @@
 """Checks that the root and every role have a model. No model is called."""
 
 import asyncio
-import shutil
 from contextlib import aclosing
 from importlib.metadata import PackageNotFoundError, distribution
 from urllib.parse import urlsplit
@@ -21,6 +20,7 @@ from legion_core.llm.gateway import Gateway
 from legion_core.llm.prices import ASSUMED, UNLISTED
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
+from legion_core.system.programs import which
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _NO_SUBSCRIPTIONS = ("anthropic", "google-gemini-cli", "google-antigravity")
@@ -126,7 +126,7 @@ async def _reach(model: Model, section: Section, *, needed: bool) -> None:
     if model.api not in WIRE_APIS:
         if model.provider in _NO_SUBSCRIPTIONS:
             section.say(f"{model.name} runs through Pi. Its maker forbids third parties to use a subscription's login.")
-        if not shutil.which("pi"):
+        if not which("pi"):
             section.flag(f"Only Pi can reach {model.name}, and `pi` is not on PATH.", INSTALL_PI, fatal=needed)
         return
     try:

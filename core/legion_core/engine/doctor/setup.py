@@ -1,7 +1,6 @@
 """Checks of what the user has configured: settings, extensions, roles' tools, permissions and the project's checks."""
 
 import asyncio
-import shutil
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -16,6 +15,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.evidence import skips_note, some
 from legion_core.system.owner import Owner
 from legion_core.system.process import command_env
+from legion_core.system.programs import which
 from legion_core.tools.mcp.names import concerns, patterns_in
 from legion_core.tools.mcp.server import Host, Server
 
@@ -42,7 +42,7 @@ async def settings(subject: Subject, section: Section) -> None:
 
 
 async def extensions(subject: Subject, section: Section) -> None:
-    section.say(f"Pi: {shutil.which('pi') or 'not on PATH; only Pi extensions and subscription logins need it'}")
+    section.say(f"Pi: {which('pi') or 'not on PATH; only Pi extensions and subscription logins need it'}")
     config = subject.config
     section.say(f"Skills: {names(skill.name for skill in config.skills)}")
     section.say(f"Prompt templates: {names(template.name for template in config.templates)}")
@@ -80,7 +80,7 @@ async def _servers(subject: Subject) -> AsyncIterator[list[Server]]:
 
 
 async def tools(subject: Subject, section: Section) -> None:
-    section.say(f"Search: {shutil.which('rg') or 'git grep; ripgrep would be faster'}")
+    section.say(f"Search: {which('rg') or 'git grep; ripgrep would be faster'}")
     config = subject.config
     roles = config.roles.offered()
     sources = ", ".join(f"{number} {source}" for source, number in Counter(role.source for role in roles).items())

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
@@ -13,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Struct
 
 from legion_core.system.files import modified
+from legion_core.system.programs import which
 from legion_core.workspace.dependencies.file_kinds import is_environment
 from legion_core.workspace.dependencies.project_files import (
     entries,
@@ -117,7 +117,7 @@ def _in_use(env: Mapping[str, str]) -> Iterator[Path]:
         if os.path.isabs(env.get(name, "")):
             yield Path(env[name])
     for name in ("python", "python3"):
-        if python := shutil.which(name, path=env.get("PATH", "")):
+        if python := which(name, path=env.get("PATH", "")):
             prefix = Path(python).parent.parent
             yield prefix
             if Path(python).parent.name == "shims":

@@ -4,7 +4,6 @@ import asyncio
 import filecmp
 import hashlib
 import os
-import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -14,6 +13,7 @@ from msgspec import Struct
 
 from legion_core.git.program import Git
 from legion_core.system.files import modified
+from legion_core.system.programs import which
 from legion_core.workspace.dependencies import file_kinds, python_envs
 from legion_core.workspace.dependencies.project_files import ancestors, entries, files_under, is_under, real
 from legion_core.workspace.dependencies.tool_caches import cache_variables
@@ -131,7 +131,7 @@ def _assemble(
         activated=str(activated or "").removeprefix(f"{project}/"),
         fault=faults.get(activated, "") if activated else "",
         environments=tuple(each for each in environments if project / each.prefix not in faults),
-        programs=tuple(name for name in python_envs.LOCKS.values() if shutil.which(name, path=env.get("PATH", ""))),
+        programs=tuple(name for name in python_envs.LOCKS.values() if which(name, path=env.get("PATH", ""))),
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from legion_core.git.program import LEGION, Git, GitError
+from legion_core.git.program import LEGION, Git, GitError, git_program
 from legion_core.git.repository import read_line
 from legion_core.workspace.snapshots.journal import Journal
 from legion_core.workspace.snapshots.records import Change, Entry, Kind
@@ -44,7 +44,7 @@ class GitState:
         self._env = Git(top, env).env | LEGION | {"GIT_CEILING_DIRECTORIES": str(top.parent)}
 
     def _run(self, *args: str | bytes, input: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
-        argv = ["git", *_SETTINGS, *args]
+        argv = [git_program(self._env.get("PATH")), *_SETTINGS, *args]
         if not os.path.lexists(self._top / ".git"):
             return subprocess.CompletedProcess(argv, 128, b"", b"This is no longer a repository.")
         # In a session of its own, so that Ctrl+C cannot leave one of git's locks behind.
