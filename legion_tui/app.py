@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from legion_tui.widgets.line_input import LineInput
 
 FRAME = 0.1  # the fewest seconds between two redraws that events cause
+LULL = 0.5  # seconds without a key
 LONG_RUN = 20_000  # replies. Past that they are added up as they come, so that the chart opens at once.
 _POINTING = (events.MouseDown, events.MouseScrollUp, events.MouseScrollDown)
 
@@ -63,6 +64,7 @@ class LegionApp(Host):
         """`opener` reaches the first session, and `opener_for` any later one."""
         self._colourless = bool(os.environ.get("NO_COLOR"))
         super().__init__(driver_class=Terminal, ansi_color=self._colourless or None)
+        self.drop_extras()
         self.options = options
         self.now = now
         self.view = View()
@@ -82,6 +84,17 @@ class LegionApp(Host):
         self.lifecycle.connect(self.connection)
         if self._prompt:
             self.home.submit(self._prompt)
+        if not self.is_headless:
+            self.set_timer(LULL, self._load_dialogs)
+
+    def _load_dialogs(self) -> None:
+        """They are too slow to load before the first frame, or once one is asked for. So it is done between keys."""
+        if time.monotonic() - self._typed_at < LULL:
+            self.set_timer(LULL, self._load_dialogs)
+            return
+        from legion_tui.dialogs.pickers import Picker
+
+        self.learn_styles(*Picker("", [], str).every_part())
 
     def on_unmount(self) -> None:
         self.lifecycle.leaving = True

@@ -160,7 +160,8 @@ class Dialog(Page, inherit_bindings=False):
     def on_resize(self) -> None:
         self.redraw()
 
-    def on_screen_resume(self) -> None:
+    def on_screen_resume(self, event: events.ScreenResume) -> None:  # type: ignore[override]
+        event.refresh_styles &= self.stack_updates > 0  # at first, they have only just been worked out
         self.opened = time.monotonic()
 
     def on_mouse_scroll_up(self) -> None:

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from rich.segment import Segment
+from textual.containers import VerticalGroup
+from textual.widget import Widget
+from textual.widgets import Static
 
 from legion_tui.dialogs.choices import ListDialog
 from legion_tui.dialogs.field import Field
@@ -27,6 +30,10 @@ class Picker(ListDialog, Field):
         super().__init__(heading, text, done, LineInput(placeholder="Type to filter", longest=200))
         self.items = items
         self._show(list(items), next((index for index, item in enumerate(items) if item.value == at), 0))
+
+    def every_part(self) -> list[Widget]:
+        """One widget of each class that it mounts, before it has."""
+        return [self, VerticalGroup(), Static(), self.line, *self.parts()]
 
     def corner(self) -> Line:
         return [Segment(f"{len(self.found)} of {len(self.items)}", self.palette.faint)] if self.line.value else []

@@ -4,6 +4,7 @@ from textual import screen
 from textual._styles_cache import StylesCache
 from textual._xterm_parser import XTermParser as XTermParser
 from textual.app import App
+from textual.widget import Widget
 
 # The app paces its own redraws. Textual's 60 frames a second would only keep a key that follows one waiting.
 screen.UPDATE_PERIOD = 1 / 500  # type: ignore[misc]
@@ -18,6 +19,16 @@ class TextualApp(App[int], inherit_bindings=False):
     """Textual's app, with public names for the few of its insides that Legion needs."""
 
     failure: Exception | None = None  # to be raised once the terminal is restored
+
+    def drop_extras(self) -> None:
+        """Textual would mount a tooltip and a rack for toasts on every screen, and Legion shows neither."""
+        self._disable_tooltips = self._disable_notifications = True
+
+    def learn_styles(self, *widgets: Widget) -> None:
+        """Parses their classes' CSS, as mounting the first of each would."""
+        for widget in widgets:
+            widget._post_register(self)
+        self.stylesheet.parse()
 
     async def run_binding(self, key: str) -> bool:
         """Runs a key's action now, rather than once the key has passed through every widget's queue."""

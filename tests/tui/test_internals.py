@@ -10,10 +10,11 @@ import textual
 from textual import events
 from textual.app import App
 
+from legion_tui.dialogs.picker import Picker
 from legion_tui.widgets import internals
 from snapshots import recordings
 from snapshots.conftest import pinned  # noqa: F401
-from snapshots.stage import app_for
+from snapshots.stage import app_for, staged
 
 PACKAGE = Path(internals.__file__).parents[1]
 
@@ -50,6 +51,20 @@ def test_no_other_module_uses_or_shadows_a_private_name():
 def test_a_private_method_takes_what_it_is_given(name, required):
     parameters = list(inspect.signature(getattr(App, name)).parameters.values())[1:]
     assert [each.name for each in parameters if each.default is each.empty] == required
+
+
+def test_a_screen_still_asks_whether_to_mount_its_extras():
+    source = inspect.getsource(internals.screen.Screen)
+    assert "app._disable_tooltips" in source
+    assert "app._disable_notifications" in source
+
+
+async def test_the_first_picker_finds_its_styles_parsed():
+    async with staged(recordings.empty()) as pilot:
+        pilot.app.learn_styles(*Picker("", [], str).every_part())
+        known = set(pilot.app.stylesheet.source)
+        await pilot.app.push_screen(Picker("Model", [], str))
+        assert set(pilot.app.stylesheet.source) == known
 
 
 def test_the_parser_and_the_cache_are_there():
