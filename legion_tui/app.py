@@ -68,6 +68,8 @@ class LegionApp(Host):
         self.options = options
         self.now = now
         self.view = View()
+        self.checks = {}
+        self.marks = {}
         self.connection = EngineConnection(opener)
         self.home = self.HOME()
         self.lifecycle = Lifecycle(self, self.home, opener_for, agent)

@@ -40,6 +40,7 @@ class Lifecycle:
         self._coming: EngineConnection | None = app.connection  # the latest that was asked for, until it is up or fails
         self.alerts = Alerts(app, home, agent)
         self._left_at_work: set[str] = set()  # sessions
+        self._is_restarting = False
         self.leaving = False
         self.farewell = ""  # printed once the terminal is restored
 
@@ -71,7 +72,21 @@ class Lifecycle:
             app.view = View()
             self.alerts = Alerts(app, self._home)
             self._home.start_over()
+        app.spawn(partial(connection.mind_pulse, self._pulse_changed))
         await self._follow(connection, batches)
+
+    def _pulse_changed(self) -> None:
+        from legion_tui.dialogs.leaving import Frozen
+
+        app = self._app
+        if app.connection.is_frozen and not self.leaving:
+            app.push_screen(Frozen(self._restart))
+        app.changed()
+
+    def _restart(self) -> None:
+        """It is opened again once its end is heard of."""
+        self._is_restarting = True
+        self._app.connection.kill_engine()
 
     async def _follow(self, connection: EngineConnection, batches: AsyncIterator[list[Event]]) -> None:
         app = self._app
@@ -115,7 +130,10 @@ class Lifecycle:
     def switch(self, session: str | None, hint: str | None = None) -> None:
         """To a new one, if none is named. This one is left as `/detach` would leave it."""
         app = self._app
-        if app.view.session and session == app.view.session.key and app.connection.up:
+        is_present = app.view.session and session == app.view.session.key and app.connection.up
+        if is_present and app.connection.is_frozen:
+            self._restart()
+        elif is_present:
             app.do(Resume())
         else:
             self._change_to(replace(app.options, session=session, resume=True), hint)
@@ -174,7 +192,8 @@ class Lifecycle:
         app = self._app
         self.leaving = True
         way = f"`legion -r {app.view.session.key}`" if app.view.session and app.view.session.title else "`legion`"
-        self.farewell = f"Legion was updated, so its work is paused. {way} goes on in the new version."
+        state = "pauses as running commands end" if app.connection.up and is_at_work(app.view) else "is paused"
+        self.farewell = f"Legion was updated, so its work {state}. {way} goes on in the new version."
         if draft := self._home.prompt.draft.text:
             self.farewell += f"\nYou were writing:\n{safe(self._home.prompt.draft.expanded(draft))}"
         app.exit(0)
@@ -183,6 +202,7 @@ class Lifecycle:
         if installation.is_replaced():
             self.leave_for_update()
             return
+        self._app.changed()
         self._app.view.questions.clear()  # whoever asked will ask again, perhaps under the same key
         self.alerts.answered.clear()
         if self._coming:
@@ -192,6 +212,9 @@ class Lifecycle:
         if not self._app.view.session:
             why = reason or "The engine died as it started. Try `legion doctor`."
             self._could_not_open(Refusal("ENGINE_GONE", why))
+        elif self._is_restarting:
+            self._is_restarting = False
+            self.switch(self._app.view.session.key)
         elif reason is None:
             self._app.bell()
             self._offer_resume("The engine died. Resume?", "Nothing is lost but the replies that were being written.")
@@ -214,7 +237,7 @@ class Lifecycle:
         asking = {question.node for question in app.view.questions.values() if question.can_wait}
         at_work = [node for node in working(app.view) if node.key not in asking]
         agents = len(at_work) if app.connection.up and not self._coming else 0
-        if not agents:
+        if not agents or app.connection.is_frozen:
             self.pause_and_quit()
         elif isinstance(app.screen, Quitting):
             app.screen.choose(0)
@@ -224,6 +247,9 @@ class Lifecycle:
     def pause_and_quit(self, code: int = 0) -> None:
         """An engine that is still coming up is waited for, since it would set its agents to work with nobody there."""
         app = self._app
+        if app.connection.is_frozen:
+            app.connection.kill_engine()
+            app.connection.close()
         connection = self._coming or app.connection
         is_busy = connection.up and (is_at_work(app.view) or app.view.questions)
         if self.leaving or not (self._coming or is_busy):

@@ -92,6 +92,8 @@ class Routes:
                 from legion_tui.dialogs.help import HelpDialog
 
                 self._show(HelpDialog)
+            case "/resume", "" if app.connection.is_frozen and app.view.session:
+                self._lifecycle.switch(app.view.session.key)
             case "/model" | "/thinking" | "/theme" | "/resume" | "ctrl+p", "":
                 self._pick(name)
             case "/ps", "":

@@ -2,10 +2,9 @@
 
 import asyncio
 import os
-import signal
 import time
 from argparse import Namespace
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, cast
 
 from legion_core.engine import alone
@@ -41,6 +40,7 @@ async def _send(folder: Folder, command: cmd.Command[cmd.R]) -> cmd.R:
     if client := await Client.connect(folder):
         try:
             if not isinstance(command, cmd.Stop | cmd.Pause):
+                await client.refuse_if_frozen()
                 return await client.send(command)
             answer: asyncio.Task[cmd.R] = asyncio.create_task(client.send(cast(cmd.Command[cmd.R], command)))
             frozen = asyncio.create_task(client.until_frozen())
@@ -49,7 +49,7 @@ async def _send(folder: Folder, command: cmd.Command[cmd.R]) -> cmd.R:
                 frozen.cancel()
                 return answer.result()
             answer.cancel()
-            _end_frozen(folder, frozen.result())
+            _end_frozen(folder, client, command)
         finally:
             client.close()
 
@@ -71,15 +71,14 @@ async def _send(folder: Folder, command: cmd.Command[cmd.R]) -> cmd.R:
                 await engine.until_others_leave()
 
 
-def _end_frozen(folder: Folder, pid: int | None) -> None:
-    """Killing an engine loses nothing, and its warden ends what it had started."""
+def _end_frozen(folder: Folder, client: Client, command: cmd.Stop | cmd.Pause) -> None:
     refuse_agents(os.getpid(), "That order")
-    if pid and pid == folder.engine_pid:
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+    pid = folder.engine_pid
+    client.kill_engine()
     if not _has_ended(folder):
         raise Refusal("ENGINE_GONE", f"The engine (pid {folder.engine_pid}) does not answer, and could not be ended.")
-    complain(f"The engine (pid {pid}) did not answer, so it was ended. All of the session's work is paused.")
+    rest = " The rest of its work is paused." if isinstance(command, cmd.Stop) and command.name else ""
+    complain(f"The engine (pid {pid}) did not answer, so it was ended.{rest}")
 
 
 def _has_ended(folder: Folder) -> bool:
@@ -99,7 +98,10 @@ async def _handle(engine: "Local", command: cmd.Command[cmd.R]) -> cmd.R:
     was_paused = {node.key for node in printer.view.nodes.values() if node.live}
     answer = await engine.send(command)
     if printer.view.session and any(node.live and node.key not in was_paused for node in printer.view.nodes.values()):
-        complain(f"The session is not running: `legion -r {printer.view.session.key}` sets its agents to work on this.")
+        way_on = f"The session is not running: `legion -r {printer.view.session.key}` sets its agents to work on this."
+        if isinstance(answer, str):
+            return cast(cmd.R, f"{answer}\n{way_on}")
+        complain(way_on)
     return answer
 
 

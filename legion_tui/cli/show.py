@@ -3,12 +3,14 @@
 import os
 import time
 from argparse import Namespace
+from contextlib import closing
 from typing import Any
 
 from msgspec.structs import asdict
 
 from legion_core.ledger.inbox import RECENT, Summary, latest_sessions
 from legion_core.ledger.reader import reading
+from legion_core.ledger.sessions import Folder
 from legion_core.protocol.describe import (
     awaits_commit,
     conflict_notes,
@@ -29,6 +31,8 @@ from legion_tui.cli.grammar import Run
 from legion_tui.cli.options import folder_named, working_directory
 from legion_tui.cli.output import complain, say, say_json, say_table, table
 
+_PATIENCE = 3  # seconds for a live engine to answer
+
 
 def sessions(arguments: Namespace) -> None:
     known, more = latest_sessions(working_directory(), None if arguments.all or arguments.json else RECENT)
@@ -43,15 +47,18 @@ def status(arguments: Namespace) -> None:
     view = folder.view()
     pid = folder.engine_pid
     nodes = [find_node(view.nodes.values(), arguments.name)] if arguments.name else in_tree_order(view.nodes.values())
+    is_frozen = pid is not None and _is_frozen(folder)
     if arguments.json:
         described = [_node_json(view, node) for node in nodes]
-        say_json({"session": folder.id, "live": pid is not None, "enginePid": pid, "nodes": described})
+        engine = {"live": pid is not None, "frozen": is_frozen, "enginePid": pid}
+        say_json({"session": folder.id, **engine, "nodes": described})
     elif arguments.name:
         say(node_report(nodes[0], time.time()))
         if mr := view.mrs.get(nodes[0].key):
             say(f"MR {mr.status_text}, {mr_summary(mr)}")
     else:
-        say(f"session {folder.id} · {f'live (pid {pid})' if pid else 'not running'} · {dollars(view.cost)}")
+        state = f"{'not answering' if is_frozen else 'live'} (pid {pid})" if pid else "not running"
+        say(f"session {folder.id} · {state} · {dollars(view.cost)}")
         say(tree_report(nodes))
         for node in nodes:
             say("\n".join(f"{node.id}: {note}" for note in conflict_notes(node.conflicts)))
@@ -62,6 +69,24 @@ def status(arguments: Namespace) -> None:
             say(f"Waiting for you: {question.title} `legion attach` answers it.")
         if any(node.status == "paused" for node in nodes):
             say(f"To go on: legion {'attach' if pid else '-r'} {folder.id}" + ", then /resume" * bool(pid))
+    if is_frozen:
+        from legion_core.engine.client import FROZEN
+
+        complain(FROZEN)
+
+
+def _is_frozen(folder: Folder) -> bool:
+    import asyncio
+
+    from legion_core.engine.client import Client
+
+    async def ask() -> bool:
+        if not (client := await Client.connect(folder)):
+            return False
+        with closing(client):
+            return await client.is_frozen(_PATIENCE)
+
+    return folder.socket.exists() and asyncio.run(ask())
 
 
 def _node_json(view: View, node: Node) -> dict[str, Any]:

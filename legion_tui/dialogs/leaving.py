@@ -26,6 +26,21 @@ class Quitting(Choices):
         super().__init__("Quit?", text, [*items, Item("Stay")], lambda index: actions[keys[index]](), keys)
 
 
+class Frozen(InterruptingChoices):
+    """It goes by itself when the engine answers again, or has ended."""
+
+    def __init__(self, restart: Action) -> None:
+        items = [Item("Wait"), Item("Restart it", "every agent goes on from where it was")]
+        text = "A restart loses nothing but the replies being written, and cuts off running commands."
+        super().__init__("The engine does not answer", text, items, lambda index: index and restart(), "wr")
+
+    def view_changed(self) -> None:
+        if self.is_active and not self.app.connection.is_frozen:
+            self.action_close()
+        else:
+            super().view_changed()
+
+
 class Ended(InterruptingChoices):
     """The engine has gone, so there is nothing to go back to."""
 

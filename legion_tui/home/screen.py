@@ -205,6 +205,8 @@ class HomeScreen(ReadingPage):
         if key == "ctrl+d" and not self.prompt.draft.text:
             self.app.follow("/quit")
             return True
+        if key == "question_mark" and not (self.prompt.draft.text or self.transcript.search):
+            return self.app.follow("f1")
         if self.transcript.search or (key == "ctrl+f" and self.prompt.draft.cursor == len(self.prompt.draft.text)):
             return False  # ctrl+f moves the cursor only where it can
         return self.prompt.take_key(event)

@@ -114,6 +114,7 @@ class PromptBox(Canvas):
             self.app.say(f"`{editor()}` failed or gave up, so the message is as it was.")
         else:
             self.put(text)
+            self.completion = None
 
     def put(self, text: str) -> None:
         """In the place of what is there, which undo brings back."""
@@ -307,6 +308,8 @@ class PromptBox(Canvas):
     def _status(self) -> Line:
         """What the root is doing, while it does anything."""
         now = self.app.now()
+        if self.app.connection.is_frozen:
+            return [Segment("! the engine does not answer · /resume restarts it", self.palette.warning)]
         if not (self.app.connection.up and root_is_busy(self.view)):
             self.busy_since = None
             return []

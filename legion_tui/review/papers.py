@@ -87,7 +87,8 @@ def facts(palette: Palette, mr: MergeRequest, view: View, review: Review | None,
     status = palette.status(mr.status)
     route = Segment(f"{clip(mr.id.removeprefix('root.'), 30)} → {clip(mr.target, 24)}", palette.muted)
     # A merge makes a commit of its own, so once it is made this one would only mislead.
-    commit = [] if mr.status in ACCEPTED else [[Segment(clip(mr.commit[:7], 7), palette.faint)]]
+    pushed = f", pushed as {mr.pushed_as[:7]}" if mr.url and mr.pushed_as and not mr.is_ahead else ""
+    commit = [] if mr.status in ACCEPTED else [[Segment(one_line(mr.commit[:7] + pushed), palette.faint)]]
     items = [
         [Segment(mr.status_label, status.style)],
         [route],

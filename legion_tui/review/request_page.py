@@ -9,7 +9,7 @@ from legion_core.protocol.commands import Review, ShowMr
 from legion_core.protocol.comments import Place
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.patch_lines import Patch
-from legion_core.protocol.records import ROOT, MergeRequest, NodeName
+from legion_core.protocol.records import DECIDED, ROOT, MergeRequest, NodeName
 from legion_tui.render.lines import Line, plain
 from legion_tui.review.comments import proper
 from legion_tui.review.diff import PatchPage, tabs
@@ -146,6 +146,7 @@ class RequestPage(PatchPage):
         if not self.review or (self.review.patch, self.review.since) != (review.patch, review.since):
             news = await load_patch(review.since, self.palette) if review.since else Patch()
             self.whole.show(await load_patch(review.patch, self.palette), ("No changes", ""))
+            self.whole.dropping = self.app.marks.get(review.mr.commit, set())
             self.news.show(news, ("", ""))
         self._wanted = None
         self._key = review.mr.key
@@ -221,8 +222,17 @@ class RequestPage(PatchPage):
         else:
             self.say("Nothing has changed since you last looked.")
 
+    def cycle(self) -> list[int]:
+        """The places in the list that [ and ] go through: those still to decide, while there is another."""
+        mrs = self.requests.mrs
+        left = [index for index, mr in enumerate(mrs) if mr.status not in DECIDED or index == self.requests.index]
+        return left if len(left) > 1 else list(range(len(mrs)))
+
     def action_request(self, step: int) -> None:
-        self.requests.picked((self.requests.index + step) % max(1, len(self.requests.mrs)))
+        if self.requests.index in (cycle := self.cycle()):
+            self.requests.picked(cycle[(cycle.index(self.requests.index) + step) % len(cycle)])
+        else:
+            self.requests.picked(0)
 
     def action_file(self, step: int) -> None:
         if self.turn_to_patch():

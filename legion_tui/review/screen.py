@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from bisect import bisect
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -15,7 +16,7 @@ from legion_core.protocol.errors import Refusal, UnpushedCommits
 from legion_core.protocol.records import ROOT, MergeRequest
 from legion_tui.dialogs.choices import Choices
 from legion_tui.dialogs.help import ReviewKeys
-from legion_tui.render.lines import Hints
+from legion_tui.render.lines import Hints, Line
 from legion_tui.render.menu import Item
 from legion_tui.render.text import clip
 from legion_tui.review.comments import summaries
@@ -48,6 +49,7 @@ class ReviewScreen(WorkingPage):
         in_patch = bool(decides and review and self.pane is self.patch)
         if in_patch and self.patch.selected_from is not None:
             return [("↑↓", "select"), ("c", "comment"), ("d", "drop"), ("esc", "cancel")]
+        cycle = self.cycle()
         is_marked = decides and self.whole.dropping
         is_on_draft = in_patch and self.own_comment()
         offered = [
@@ -70,7 +72,7 @@ class ReviewScreen(WorkingPage):
             (in_patch and not is_on_draft, "c", "comment"),
             (decides and (self.is_checking or not is_marked), "r", "send back"),
             (review, "tab", self.tab_after(1).lower()),
-            (len(self.view.mrs) > 1, "[ ]", f"MR {self.requests.index + 1}/{len(self.view.mrs)}"),
+            (len(self.view.mrs) > 1, "[ ]", f"MR {bisect(cycle, self.requests.index)}/{len(cycle)}"),
             (decides, "t", "try"),
             (in_patch, "d", "drop"),
             (in_patch, "o", "edit"),
@@ -155,13 +157,16 @@ class ReviewScreen(WorkingPage):
         if not (mr := self.mr if self.is_checking and self.review else self._as_marked()):
             return
         comments = drafts(self.review.comments) if self.review else []
-        about = partial(summaries, self.palette, comments)
+
+        def about(width: int) -> list[Line]:
+            """A drop that lands meanwhile moves them."""
+            return summaries(self.palette, drafts(self.review.comments) if self.review else comments, width)
 
         def action(note: str) -> str:
             return "send back" if note or comments else "reject"
 
         def done(note: str) -> None:
-            if check := self.checks.get(mr.key):
+            if check := self.app.checks.get(mr.branch):
                 self.say("It goes once your change has passed its checks.")
                 self.app.spawn(partial(send_after, check, note))
             else:

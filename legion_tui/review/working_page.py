@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -56,14 +56,9 @@ class WorkingPage(RequestPage):
         ("t", "try"),
     ]
 
-    @cached_property
-    def checks(self) -> dict[int, asyncio.Future[bool]]:
-        """By merge request: whether the user's change that is being checked passes."""
-        return {}
-
     @property
     def is_checking(self) -> bool:
-        return self.mr is not None and self.mr.key in self.checks
+        return self.mr is not None and self.mr.branch in self.app.checks
 
     def _at_a_line(self) -> cmd.Review | None:
         review = self.undecided()
@@ -289,12 +284,15 @@ class WorkingPage(RequestPage):
                 if self.is_attached and self.mr:
                     self.fetch(self.mr.key)
             finally:
-                self.checks.pop(mr.key).set_result(has_passed)
+                self.app.marks.pop(mr.commit, None)
+                self.app.checks.pop(mr.branch).set_result(has_passed)
+                self.app.changed()
 
         if self.is_checking:
             self.say(BUSY)
             return
-        self.checks[mr.key] = asyncio.Future()
+        self.app.checks[mr.branch] = asyncio.Future()
+        self.app.marks[mr.commit] = self.whole.dropping
         if self.patch.patch.files:
             line = self.patch.line()
             self.edited_at = mr.commit, Place(self.patch.place().path, line, line)

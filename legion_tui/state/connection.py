@@ -11,6 +11,8 @@ from legion_core.protocol.fold import Connection
 from legion_core.protocol.options import Options
 from legion_core.protocol.records import ROOT
 
+PULSE_SECONDS = 2.5
+
 
 class Opener(Protocol):
     """Where a connection comes from: an engine that is starting, a replay, or a test."""
@@ -30,6 +32,7 @@ class EngineConnection:
         self.options: Options | None = None  # the app's from then on, if they are others
         self.arrived: Callable[[], object] | None = None  # called once the session shows
         self.watched = {ROOT}
+        self.is_frozen = False
         self._connection: Connection | None = None
         self._settled = asyncio.Event()
 
@@ -53,7 +56,25 @@ class EngineConnection:
             raise Refusal("ENGINE_GONE", "The engine is not running.")
         return await self._connection.send(command)
 
+    async def mind_pulse(self, changed: Callable[[], object]) -> None:
+        """Keeps `is_frozen` true to an engine in another process, until the connection closes."""
+        await asyncio.sleep(PULSE_SECONDS)
+        from legion_core.engine.client import Client
+
+        while isinstance(client := self._connection, Client):
+            if await client.is_frozen(2 * PULSE_SECONDS) != self.is_frozen:
+                self.is_frozen = not self.is_frozen
+                changed()
+            await asyncio.sleep(PULSE_SECONDS)
+
+    def kill_engine(self) -> None:
+        from legion_core.engine.client import Client
+
+        if isinstance(self._connection, Client):
+            self._connection.kill_engine()
+
     def close(self) -> None:
+        self.is_frozen = False
         connection = self._connection
         self._connection = None
         self._settled.set()

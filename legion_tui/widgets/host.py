@@ -1,5 +1,6 @@
 """All that a screen or a widget may ask of the app that shows it."""
 
+from asyncio import Future
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
@@ -31,6 +32,8 @@ class Host(TextualApp):
     now: Callable[[], float]  # the clock of every screen
     connection: EngineConnection
     put_off: set[int]  # the questions that the user will answer later
+    checks: dict[str, Future[bool]]  # by an MR's branch: whether the user's change to it will have passed
+    marks: dict[str, set[int]]  # by an MR's commit: the rows of its patch whose drop is being checked
     handed_back_at = 0.0  # when another program last gave up the terminal
     is_visiting = False  # it has been to another project than the one that it was started in
     slashes: Sequence[Slash] = SLASHES

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from legion_core.ledger import inbox, sessions
 from legion_core.protocol.commands import MergeMr, Prompt, Stop, Undo
 from legion_core.protocol.waiting import tally
 from legion_tui.cli.act import send
+from legion_tui.cli.show import status
 from legion_tui.state.troubles import troubles
 from tests.board.crew import run_plan, task
 from tests.squads.released import recording
@@ -155,7 +157,40 @@ def test_stop_ends_a_frozen_engine_and_then_stops_the_agent(project, model, monk
     running = project.start("-p", model.part("root", [launch("helper", "<<kid>>")]))
     eventually(lambda: model.of("kid"))
     os.kill(running.pid, signal.SIGSTOP)
+    monkeypatch.setattr("legion_tui.cli.show._PATIENCE", 0.1)
+    status(Namespace(session=None, name=None, json=False))
+    assert f"not answering (pid {running.pid})" in capsys.readouterr().out
     assert send(project.session(), Stop("helper-0")) == "Stopped root.helper-0."
     assert "did not answer, so it was ended" in capsys.readouterr().err
     project.finish(running, -signal.SIGKILL)
     assert project.nodes()["root.helper-0"].status == "retired"
+
+
+async def test_stop_holds_for_a_root_that_was_paused(project, model):
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", [never()])))
+        await asyncio.to_thread(eventually, lambda: model.turns)
+    async with project.engine(again=True, resume=False) as engine:
+        assert await engine.handle(Stop()) == "Stopped the root."
+    assert not any(counts(project).values())
+    async with project.engine(again=True) as engine:
+        await engine.until_quiet()
+    assert len(model.turns) == 1
+
+
+async def test_an_update_lets_a_running_command_end(project, model, monkeypatch):
+    monkeypatch.setattr("legion_core.engine.engine.WATCH_SECONDS", 0.01)
+    monkeypatch.setattr("legion_core.engine.engine._leave_at_once", lambda folder: None)
+    waits = call("bash", command="touch began; until [ -e go ]; do sleep 0.01; done; echo whole")
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", [waits, say("ok")])))
+        await asyncio.to_thread(eventually, (project.repo / "began").exists)
+        with monkeypatch.context() as patch:
+            patch.setattr("legion_core.system.installation._AT_START", None)
+            await asyncio.to_thread(eventually, lambda: engine.supervisor.asleep)
+            project.write("go", "")
+            await engine.until_ending()
+    assert len(model.turns) == 1
+    async with project.engine(again=True) as engine:
+        await engine.until_quiet()
+    assert model.turns[1].last.strip() == "whole"

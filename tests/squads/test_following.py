@@ -47,7 +47,7 @@ def test_the_others_in_a_network_of_their_own(tmp_path):
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "LEGION_TEST_OWN_NETWORK": "1"}
     argv = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *inner]
     done = subprocess.run(argv, env=env, capture_output=True, text=True)
-    assert "3 passed, 1 skipped" in done.stdout, done.stdout + done.stderr
+    assert "4 passed, 1 skipped" in done.stdout, done.stdout + done.stderr
 
 
 @pytest.fixture
@@ -224,9 +224,36 @@ async def test_a_live_session_follows_gitlab_and_keeps_a_fix_that_missed_the_mer
         project.commit({"a": project.git("show", f"origin/{crew.mr('w').branch}:a") + "\n"})  # as a squash
         project.git("push", "-q", "origin", "main")
         await crew.engine.handle(UpdateMr())
+        review = await crew.engine.handle(ShowMr())
+        assert not review.edited
+        Path(review.worktree, "a").write_text(Path(review.worktree, "a").read_text().replace("version 2", "version 3"))
+        await crew.engine.handle(UpdateMr())
         await crew.engine.handle(PublishMr())
         rest = project.git("diff", "-U0", f"main...origin/{crew.mr('w').branch}")
-        assert rest.endswith("\n-version 0\n+version 2")
+        assert rest.endswith("\n-version 0\n+version 3")
+
+
+async def test_the_rest_of_a_stack_on_gitlab_moves_to_the_target(forge, project):
+    project.git("remote", "set-url", "origin", "git@127.0.0.1:acme/web/shop.git")
+    shop = {"id": 4, "path_with_namespace": "acme/web/shop", "merge_requests_enabled": True}
+    forge.answers = {GITLAB: shop | {"http_url_to_repo": "https://127.0.0.1/acme/web/shop.git"}}
+    await run_plan(project, task("A"), task("B", "A"))
+    async with project.engine(again=True) as engine:
+        await engine.handle(PublishMr(each=True))
+        first, second = forge.opened
+        assert (first["target_branch"], second["target_branch"]) == ("main", first["source_branch"])
+        for number, state in enumerate(("merged", "opened"), 1):
+            words = {name: forge.opened[number - 1][name] for name in ("title", "description")}
+            forge.answers[f"{GITLAB}/merge_requests/{number}"] = {"state": state, **words}
+            forge.answers[f"{GITLAB}/merge_requests/{number}/discussions"] = []
+        assert "/merge_requests/1 of root.plan-0 was merged" in await engine.handle(SyncMr())
+        project.commit({"A": project.git("show", f"origin/{first['source_branch']}:A") + "\n"})  # as a squash
+        project.git("push", "-q", "origin", "main")
+        await engine.handle(PublishMr())
+        assert project.git("rev-parse", f"origin/{second['source_branch']}^") == project.git("rev-parse", "main")
+        moved, reworded = forge.changed
+        assert moved == (f"/api/v4/{GITLAB}/merge_requests/2", {"target_branch": "main"})
+        assert "Part 2 of 2, on top of main." in reworded[1]["description"]
 
 
 async def test_a_plan_publishes_a_stack_and_closes_when_all_of_it_is_merged(forge, project):
@@ -257,7 +284,9 @@ async def test_a_plan_publishes_a_stack_and_closes_when_all_of_it_is_merged(forg
         pull(forge, 1)
         forge.answers[f"{GITHUB}/pulls/1"] |= {name: forge.opened[0][name] for name in ("title", "body")}
         await engine.handle(PublishMr())
-        assert forge.changed.pop()[1] == {"title": "Begin", "body": "Part 1 of 2, on top of main."}
+        words = forge.changed.pop()[1]
+        assert words["title"] == "Begin"
+        assert words["body"].startswith("Part 1 of 2, on top of main.\n\nLegion's checks are of the whole stack")
         assert (part(1), part(2)) == (["+A2"], ["+B2", "+C"])
 
         pull(forge, 1, "closed", merged=True)

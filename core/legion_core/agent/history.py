@@ -10,6 +10,7 @@ from legion_core.protocol.messages import AssistantMessage, Message, ToolResultM
 from legion_core.protocol.tools import ToolResult
 
 INTERRUPTED = "Interrupted, outcome unknown. It was not run again: check what it did before you repeat it."
+CUT_SHORT = "Interrupted, outcome unknown: it may have done part of its work."
 RESTARTED = f"{INTERRUPTED} The work was paused or restarted meanwhile."
 NOT_RUN = "Not run, since a call before it was interrupted."
 READ_ALREADY = "[Unchanged since you read it above, so it is not repeated.]"

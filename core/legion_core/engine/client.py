@@ -1,6 +1,8 @@
 """The client's end of the socket. It imports nothing of the engine."""
 
 import asyncio
+import os
+import signal
 import socket
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -11,13 +13,14 @@ import msgspec
 
 from legion_core.engine.frames import LONGEST_ASK, LONGEST_TOLD, OPENED, Ask, Reply, answer_type, encoded
 from legion_core.ledger.sessions import Folder
-from legion_core.protocol.commands import Command, R, Watch
+from legion_core.protocol.commands import Command, Ping, R
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Event
 from legion_core.system.sockets import at_path
 
 PATIENCE = 15  # seconds for an engine that holds the lock to listen, or to finish exiting
 FROZEN_SECONDS = 8
+FROZEN = "The engine does not answer. `legion pause` ends it, and `legion -c` then goes on from where it was."
 
 
 def _gone() -> Refusal:
@@ -81,18 +84,30 @@ class Client:
             if events:
                 yield events
 
-    async def until_frozen(self) -> int | None:
-        """Returns the engine's pid once it has left a trivial command unanswered for too long."""
+    async def is_frozen(self, seconds: float | None = None) -> bool:
+        """Whether the engine leaves a trivial command unanswered for that long."""
+        try:
+            with suppress(Refusal):
+                await asyncio.wait_for(self.send(Ping()), seconds or FROZEN_SECONDS)
+        except TimeoutError:
+            return True
+        return False
+
+    async def until_frozen(self) -> None:
+        while not await self.is_frozen():
+            await asyncio.sleep(1)
+
+    async def refuse_if_frozen(self) -> None:
+        if await self.is_frozen():
+            raise Refusal("ENGINE_FROZEN", FROZEN)
+
+    def kill_engine(self) -> None:
+        """That loses nothing, and its warden ends what it had started."""
         from legion_core.system.owner import peer_pid
 
-        pid = peer_pid(self._writer.get_extra_info("socket"))
-        with suppress(TimeoutError):
-            while True:
-                async with asyncio.timeout(FROZEN_SECONDS):
-                    with suppress(Refusal):
-                        await self.send(Watch([]))
-                await asyncio.sleep(1)
-        return pid
+        if not self._listening.done() and (pid := peer_pid(self._writer.get_extra_info("socket"))):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def close(self) -> None:
         self._writer.close()

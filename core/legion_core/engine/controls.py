@@ -68,6 +68,8 @@ class Controls(Feature):
         name = None if command.name == "all" else command.name
         nodes = list(self.tree.children[ROOT].values()) if name is None else [self._child(name)]
         live = [node.id for node in nodes if node.live]
+        if name is None and self.supervisor.stop_root():
+            live.insert(0, "the root")
         await self.supervisor.stop(nodes, "stopped by the user", force=command.force)
         if live:
             return f"Stopped {names(live)}."

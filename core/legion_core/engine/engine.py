@@ -35,6 +35,7 @@ from legion_core.system.beat import until_beat
 
 ENDING = -2  # a key that no node has, to ring and wait on
 WATCH_SECONDS = 1
+_UPDATING = "Legion was updated. The work pauses when its running commands have ended, or at once with `legion pause`."
 TIDY_AFTER_SECONDS = 2  # so that it is never in the way of the first request
 
 
@@ -91,6 +92,11 @@ class Engine:
         session = self.supervisor.session
         while not installation.is_replaced() and os.path.exists(session.project):
             await asyncio.sleep(until_beat(WATCH_SECONDS))
+        if installation.is_replaced() and self.supervisor.pause_all_but_commands():
+            self.supervisor.config.warnings.insert(0, _UPDATING)  # for an app that comes later
+            self.supervisor.ledger.emit(Notice(_UPDATING, "warning"))
+            while self.supervisor.pause_all_but_commands():
+                await asyncio.sleep(WATCH_SECONDS / 5)
         moved = f"{session.project} is gone, so the work is paused. If it has moved, `legion -c` goes on there."
         self.supervisor.ledger.emit(Notice(_updated(session.key) if installation.is_replaced() else moved, "warning"))
         self.end("user")

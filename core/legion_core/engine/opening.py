@@ -52,6 +52,7 @@ class Opening:
         from legion_core.engine.client import Client
 
         if self._socket is None and (client := await Client.connect(self.folder)):
+            await client.refuse_if_frozen()
             await self._pass_on_flags(client)
             return client
         client = await Client.over(self._socket or self._start_engine())

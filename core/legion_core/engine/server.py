@@ -14,7 +14,7 @@ from legion_core.engine.frames import LONGEST_ASK, Ask, Reply, command_decoder, 
 from legion_core.engine.guard import vetted
 from legion_core.engine.setup import Setup
 from legion_core.ledger.reader import Reader
-from legion_core.protocol.commands import Attach, Command, R, Watch
+from legion_core.protocol.commands import Attach, Command, Ping, R, Watch
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Activity, AgentEvent, Closed, Event, MessageStart, Notice
 from legion_core.supervisor.lifecycle import Lifecycle
@@ -133,7 +133,7 @@ class Client:
 
     async def _answer(self, ask: Ask) -> None:
         try:
-            command = command_decoder(Attach, Watch, *self._engine.handlers)(ask.command)
+            command = command_decoder(Attach, Ping, Watch, *self._engine.handlers)(ask.command)
             value = await self._run(vetted(command, self._pid))
             self._write(encoded(Reply(ask.id, msgspec.Raw(msgspec.json.encode(value)))))
         except Refusal as refusal:
@@ -145,6 +145,8 @@ class Client:
             self._write(refusing(ask.id, Refusal("INTERNAL", f"{error!r}. See {self._supervisor.folder.log}.")))
 
     async def _run(self, command: Command[Any]) -> Any:
+        if isinstance(command, Ping):
+            return None
         if not isinstance(command, Attach | Watch):
             return await self._engine.handle(command)
         async with self._in_order:

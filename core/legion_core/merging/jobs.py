@@ -34,7 +34,7 @@ def terms(job: Job) -> str:
 
 def drops_notice(job: Job) -> str:
     notice = f"The user has taken out {names(drop.what for drop in job.drops)}. Leave that out."
-    return "\n".join([notice, *filter(None, (drop.excerpt for drop in job.drops))])
+    return "\n".join([notice, *(f"This is what they took out:\n{one.excerpt}" for one in job.drops if one.excerpt)])
 
 
 class Jobs:

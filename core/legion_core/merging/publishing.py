@@ -22,6 +22,7 @@ from legion_core.protocol.records import CHECKING, ROOT, MergeRequest
 
 MOST_NAMED = 20  # commits in a refusal
 _CHECKED = re.compile(r"(?m)^Legion's checks of \w+: .*")
+_CHECKED_ABOVE = "Legion's checks are of the whole stack, and its last part gives their result."
 DIGITS = 7  # of a hash, at least, to name a commit
 
 
@@ -64,6 +65,7 @@ async def publish(
         else:
             await _push_whole(jobs, job, remote, commit, env)
     mr.published = mr.commit
+    mr.pushed_as = commit.id
     mr.detail = "" if mr.status == "open" else mr.detail
     urls = "\n  ".join(url for url in job.pulls.values() if url not in job.merged_pulls) or mr.url
     jobs.ledger.save(mr)
@@ -153,7 +155,7 @@ async def _push_each(jobs: Jobs, job: Job, remote: str, tasks: list[reading.Entr
         if job.pulls.get(branch) in job.merged_pulls:
             continue
         place = f"Part {number} of {count}, on top of {job.pulls.get(beneath, beneath)}."
-        words = (join(task.message, place), _checked(mr, task.commit) if number == count else "")
+        words = (join(task.message, place), _checked(mr, task.commit) if number == count else _CHECKED_ABOVE)
         if not await _push(jobs, job, remote, task.commit, branch, env) or branch not in job.pulls:
             job.pulls[branch] = await _open(jobs, job, remote, branch, beneath, join(*words))
         else:

@@ -1,5 +1,6 @@
 """What is left of a merge request once its pull request has been merged without its latest changes."""
 
+from legion_core.git.program import LEGION
 from legion_core.git.repository import Commit, Repository
 from legion_core.merging.jobs import Jobs
 from legion_core.merging.queue import Merging
@@ -33,7 +34,7 @@ async def lacks(repository: Repository, onto: Commit, change: Change) -> bool:
 
 
 async def offer_remainder(jobs: Jobs, merging: Merging, job: Job) -> MergeRequest:
-    """As after a mediation, its worktree stays as it is, and the MR offers another commit with a grade of its own."""
+    """Its work begins anew from its target's tip, so that a later edit or drop is one of the rest too."""
     repository = await jobs.repository()
     tip = await merging.worktrees.target_tip(job)
     if await _lacks_pull(jobs, job, tip.id):
@@ -49,9 +50,15 @@ async def offer_remainder(jobs: Jobs, merging: Merging, job: Job) -> MergeReques
     with merging.helpers.keeping_evidence(job), jobs.supervisor.showing(jobs.node(job), CHECKING):
         if fault := await merging.verification.verify(job, commit, jobs.commands(job), tip):
             raise Refusal("VERIFY_FAILED", f"The rest fails verification on {job.target}.", fault)
-    job.offer_ref = f"refs/{job.branch}.offer"
+    assert job.delivered
+    worktree = await merging.worktrees.ready(job)
+    await worktree.move_files(job.delivered.commit.tree, commit.tree)
+    await worktree.git("reset", "--quiet", commit.id, "--", env=LEGION)
+    job.left = "" if job.left in ("", job.delivered.commit.tree) else await worktree.snapshot()
+    job.base = tip
+    job.head = job.alone = None
+    job.delivered = Change(tip, commit)
     jobs.ledger.save(job)
-    await repository.spared("update-ref", job.offer_ref, commit.id)
     mr = await merging.offers.describe(job, Change(tip, commit))
     merging.offers.open(mr)
     return mr

@@ -26,6 +26,10 @@ class Query(Command[R]):
     user_only: ClassVar[bool] = False
 
 
+class Ping(Query[None]):
+    """Only shows that the engine answers."""
+
+
 class Attach(Query[None]):
     """Asks for a Snapshot, and every event after it. An attached client keeps the engine alive."""
 
@@ -58,7 +62,7 @@ class Steer(Command[str]):
 
 
 class Stop(Command[str]):
-    name: NodeName | None = None  # None: every child of the root
+    name: NodeName | None = None  # None: every child of the root, and the root's own turn
     force: bool = False
 
 

@@ -76,7 +76,9 @@ def listing(nodes: list[Node], describe: Callable[[Node], str], most: int, betwe
 def tree_report(nodes: Iterable[Node]) -> str:
     ordered = in_tree_order(nodes)
     tally = ", ".join(f"{count} {status}" for status, count in Counter(node.status for node in ordered).items())
-    return "\n".join([*map(tree_line, ordered), tally])
+    rows = [(node.id, node.role, ", ".join(filter(None, [node.status, node.phase])), node.model) for node in ordered]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), tally])
 
 
 def plural(number: int, noun: str) -> str:
@@ -95,7 +97,7 @@ def duration(seconds: float) -> str:
 
 
 def node_report(node: Node, now: float, doing: str = "", stale_seconds: float = 90) -> str:
-    lines = [tree_line(node)]
+    lines = [" · ".join(filter(None, [node.id, node.role, node.status, node.phase, node.model]))]
     if node.status in ("starting", "running", "waiting"):
         quiet = now - (node.active or node.created)
         patience = " (a model can think for minutes)" if node.status == "running" and quiet > stale_seconds else ""

@@ -22,7 +22,8 @@ def _note(task: Task, board: Mapping[str, Task]) -> str:
 
 
 def tally(tasks: Iterable[Task]) -> str:
-    return ", ".join(f"{count} {status}" for status, count in Counter(task.status for task in tasks).items())
+    counts = Counter(task.status.replace("_", " ") for task in tasks)
+    return ", ".join(f"{count} {status}" for status, count in counts.items())
 
 
 def listing(tasks: Collection[Task], board: Mapping[str, Task], *, whole_reasons: bool = False) -> str:

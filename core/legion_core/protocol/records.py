@@ -139,6 +139,7 @@ class MergeRequest(Record, tag="mr", kw_only=True):
     detail: str = ""  # why it is `conflict` or `failed`, or why a merge was refused
     url: str | None = None  # of its pull request, once published
     published: str = ""  # the `commit` that the pull request was last given
+    pushed_as: str = ""  # the commit that was made of that, in the user's name
     stack: int = 0  # how many pull requests it is, if it has one for each task. `url` is then the last
     stack_merged: int = 0
     withheld: int = 0  # comments there by people without write access, which no agent is given

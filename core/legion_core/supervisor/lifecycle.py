@@ -47,6 +47,7 @@ class Lifecycle(Supervisor):
         self._launcher = Launcher(self, self.features)
         self._closing: dict[int, asyncio.Task[None]] = {}  # runs that have ended, and may still have processes
         self._turns = asyncio.Semaphore(AGENTS_A_TURN)
+        self._is_winding_down = False
         if session.is_attended:  # the user saw all that the last engine did
             session.is_attended = False
             session.last_seen = None
@@ -221,6 +222,8 @@ class Lifecycle(Supervisor):
             self._admit()
 
     async def hold(self, node: Node) -> None:
+        if self._is_winding_down:
+            await asyncio.Future()  # until it is paused
         if node.status != "waiting":
             return
         if node.key == ROOT:
@@ -403,7 +406,28 @@ class Lifecycle(Supervisor):
             run.cancel()
             run.start()
 
+    def stop_root(self) -> bool:
+        """Breaks off its turn, even a paused one. Whether it had one."""
+        root = self.tree.root
+        if root.status != "paused":
+            self.interrupt()
+            return root.live and self.tree.assignments[ROOT].cut
+        self.tree.assignments[ROOT].cut = True
+        self._end_root(root, "settled", Outcome(None, "", ""))
+        self.session.paused = None
+        self.ledger.save(self.session)
+        return True
+
     # Pausing
+
+    def pause_all_but_commands(self) -> bool:
+        """For a pause that lets shell commands end. Whether any still runs."""
+        self.asleep = self._is_winding_down = True
+        running = {key for key, run in self.runs.items() if run.context.runs_a_command}
+        for node in list(self.tree.nodes.values()):
+            if node.live and node.status != "paused" and node.key not in running:
+                self._put_to_sleep(node)
+        return bool(running)
 
     def suspend(self, reason: PauseReason) -> None:
         self.asleep = True

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from legion_core.agent.history import INTERRUPTED, NOT_RUN, at_rest, result_message, unanswered
+from legion_core.agent.history import CUT_SHORT, NOT_RUN, at_rest, result_message, unanswered
 from legion_core.agent.loop import Agent
 from legion_core.agent.prompt import join
 from legion_core.backends.inprocess import LocalExecutor
@@ -153,7 +153,7 @@ class NodeContext:
             tool = self.features.tool(call.name)
             beside = self.node.spawn_mode == "pi" and not tool and call.name not in SPECS  # as Pi runs its extensions'
             began = not place or beside or call.id in self.assignment.memos
-            words = f"{tool.interrupted if tool else INTERRUPTED} The user broke it off." if began else NOT_RUN
+            words = f"The user broke it off. {tool.interrupted if tool else CUT_SHORT}" if began else NOT_RUN
             update = self.running.get((call.id, ToolUpdate))
             if call.name == "bash" and isinstance(update, ToolUpdate) and update.text.strip():
                 words += f" It had printed:\n{mask(update.text, secrets_shown_in(update.text)).rstrip()}"
@@ -264,6 +264,10 @@ class NodeContext:
 
     def is_tree_tool(self, name: str) -> bool:
         return name not in SPECS
+
+    @property
+    def runs_a_command(self) -> bool:
+        return any(isinstance(event, ToolStart) and event.tool_name == "bash" for event in self.running.values())
 
     async def call(self, calls: list[m.ToolCall]) -> None:
         await TreeCalls(self.supervisor, self.features, self.node, self).run(calls)

@@ -33,7 +33,7 @@ async def bash(arguments: Bash, context: Context) -> ToolResult:
         text = f"{finished.output.rstrip()}\n\nCommand {ending}".lstrip("\n")
     if not (left := finished.background):
         return ToolResult([Text(text)], finished.code != 0)
-    stop = f"`kill -- -{left.group}` stops it"
+    stop = f"`kill -TERM -- -{left.group}` stops its process group"
     text = f"{text.rstrip()}\n[Still running in the background; {stop}. Read its later output in {left.log}]"
     details = {"background": {"name": left.name, "log": left.log, "command": arguments.command[:500]}}
     return ToolResult([Text(text)], finished.code != 0, details)
