@@ -58,7 +58,8 @@ def status(arguments: Namespace) -> None:
             say(f"MR {mr.status_text}, {mr_summary(mr)}")
     else:
         state = f"{'not answering' if is_frozen else 'live'} (pid {pid})" if pid else "not running"
-        say(f"session {folder.id} · {state} · {dollars(view.cost)}")
+        cost = "" if view.cost is None else f" · {dollars(view.cost)}"
+        say(f"session {folder.id} · {state}{cost}")
         say(tree_report(nodes))
         for node in nodes:
             say("\n".join(f"{node.id}: {note}" for note in conflict_notes(node.conflicts)))

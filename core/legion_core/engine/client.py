@@ -33,6 +33,7 @@ class Client:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
+        self.started_pid: int | None = None  # over a pair of sockets, the system names their maker as the peer
         self._ids = count(OPENED + 1)
         self._greeting: asyncio.Future[Reply | None] = asyncio.get_running_loop().create_future()
         self._asked = {OPENED: self._greeting}
@@ -105,7 +106,10 @@ class Client:
         """That loses nothing, and its warden ends what it had started."""
         from legion_core.system.owner import peer_pid
 
-        if not self._listening.done() and (pid := peer_pid(self._writer.get_extra_info("socket"))):
+        if self._listening.done():
+            return
+        pid = self.started_pid or peer_pid(self._writer.get_extra_info("socket"))
+        if pid and pid != os.getpid():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 

@@ -56,6 +56,7 @@ class Opening:
             await self._pass_on_flags(client)
             return client
         client = await Client.over(self._socket or self._start_engine())
+        client.started_pid = self._engine.pid
         try:
             await client.opened()
         except Refusal as refusal:
