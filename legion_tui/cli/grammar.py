@@ -116,7 +116,7 @@ SUBCOMMANDS = {
     "status": Subcommand("show the tree, or one agent", ANY_NAME, SESSION, JSON),
     "log": Subcommand("show launches, phases, mail, ends and merges", SESSION, JSON),
     "stop": Subcommand(
-        "stop an agent and its subtree, or all of them",
+        "stop an agent and its subtree, or all work",
         ANY_NAME,
         flag("--force", help="skip the grace period"),
         SESSION,

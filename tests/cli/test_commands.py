@@ -126,11 +126,11 @@ def test_stopping_a_paused_agent_resumes_nobody(project, model):
     process.kill()
     process.communicate()
     assert f"To go on: legion -r {project.session().id}" in project.legion("status").stdout
-    assert project.legion("stop").stdout == "Stopped root.helper-0.\n"
+    assert project.legion("stop").stdout == "Stopped the root, root.helper-0.\n"
     assert len(model.turns) == 2
-    assert [node.status for node in project.nodes().values()] == ["paused", "retired"]
-    project.legion("-c", "-p")
-    assert model.turns[-1].last.count("retired") == 1
+    assert [node.status for node in project.nodes().values()] == ["settled", "retired"]
+    project.legion("-c", "-p", "And now?")
+    assert "".join(model.turns[-1].told).count("retired") == 1
 
 
 def test_a_hang_up_does_not_stop_the_work(project, model):

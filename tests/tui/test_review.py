@@ -329,12 +329,18 @@ async def test_news_is_news_until_it_is_read_and_no_try_lacks_a_change_that_is_b
         await press(pilot, "s", "s")
         await until(pilot, lambda: "since you looked" not in shown(pilot.app))
         screen = pilot.app.screen
-        screen.checks[screen.mr.key] = asyncio.Future()
+        pilot.app.checks[screen.mr.branch] = asyncio.Future()
+        pilot.app.marks[screen.mr.commit] = {5}
+        await press(pilot, "escape")
+        await perform(pilot, "/mr")
+        screen = pilot.app.screen
+        await until(pilot, lambda: screen.whole.dropping == {5})
+        screen.whole.dropping.clear()
         await press(pilot, "t")
         await sees(pilot, "still being checked")
         await press(pilot, "r", "x", "enter")
         await sees(pilot, "It goes once")
         assert pilot.app.fake.sent_of(cmd.KeepTyping)[-1].text == "x"
         assert not pilot.app.fake.sent_of(cmd.RejectMr)
-        screen.checks.pop(screen.mr.key).set_result(True)
+        pilot.app.checks.pop(screen.mr.branch).set_result(True)
         await until(pilot, lambda: pilot.app.fake.sent_of(cmd.RejectMr) == [cmd.RejectMr(screen.mr.key, "x")])
