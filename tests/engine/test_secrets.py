@@ -7,6 +7,7 @@ import pytest
 
 from legion_core.system.masking import MASK
 from tests.support.model import call, launch, say, verdict
+from tests.support.sandboxes import need_bubblewrap
 
 VARIABLE, IN_FILE, OF_REMOTE = "dummy-variable-0123", "dummy-in-a-file-0123", "dummy-of-a-remote-0123"
 COMMITTED = "dummy-committed-0123"
@@ -73,7 +74,33 @@ async def test_what_is_masked_by_its_shape_is_not_replaced_by_the_mask(project):
     assert project.read("deploy.sh") == script.replace("run", f"run # not {MASK}")
 
 
+async def test_no_program_reads_another_project_s_unless_the_user_opens_it(project, model):
+    await need_bubblewrap()
+    names = ("shop/.env", "shop/prod.env", "a/b/c/d/e/f/.env", "late/.env", "opened/.env", "linked/.env", "go/go.env")
+    for name in set(names) - {"late/.env"}:
+        project.write(Path.home() / name, "GOPROXY=direct\n" if "go" in name else f"DB_PASSWORD={IN_FILE}\n")
+    (project.repo / ".env.local").symlink_to(Path.home() / "linked/.env")
+    project.configure(sandboxReadable=["~/opened/.env"])
+    look = call(
+        "bash", command=f"grep -sl = {' '.join(f'~/{name}' for name in names)} | xargs dirname | xargs -n1 basename"
+    )
+    model.part("kid", [look, verdict()])
+
+    def script(turn):
+        if turn.step:  # once the sandbox is open: one is new, and one is saved by renaming
+            project.write(Path.home() / "late/.env", "A=1\n")
+            project.write(Path.home() / "draft", "B=2\n").replace(Path.home() / "shop/.env")
+        steps = [call("bash", command="cat ~/shop/.env"), look, call("read", path="~/shop/.env")]
+        return [*steps, launch("worker", "<<kid>>"), say("ok")][turn.step]
+
+    turn = await project.play(script)
+    assert "sandboxReadable" in turn.told[1]
+    assert turn.told[2].split() == model.of("kid")[-1].told[1].split() == ["opened", "linked", "go"]
+    assert "B=2" not in turn.told[3]
+
+
 async def test_another_project_s_are_masked_wherever_it_is_and_whenever_it_came(project, model):
+    project.configure(sandbox="off")
     far = Path.home() / "a/b/c/d/e/f/g"
     values = {name: f"dummy{name}0123456789abc" for name in ("named", "entered", "found", "odd", "searched")}
 

@@ -35,6 +35,7 @@ class Shells:
     def __init__(self, services: Services) -> None:
         self._services = services
         self.unkept: list[str] = []  # too large for a snapshot of the checkout; changed in place
+        self.others_env_files: dict[str, int] = {}  # with their inodes; replaced when one changes
         self.learn_secrets = Shared(self._keep_secrets_known)
         self._probing = asyncio.Lock()
         self._learnt_at = -inf
@@ -153,11 +154,18 @@ class Shells:
 
     async def _learn_secrets(self, env_files: list[str]) -> None:
         from legion_core.workspace.credentials import login_files
+        from legion_core.workspace.env_files import to_hide
         from legion_core.workspace.secret_values import not_in_repository, projects_login_files, secrets_in
 
         config = self._services.config
         judged = self._judged
-        files = [*login_files(os.environ), *await asyncio.to_thread(projects_login_files, self.git.folder), *env_files]
+        top = self.git.folder
+        near = [*await asyncio.to_thread(projects_login_files, top), *env_files]
+        own = [path for path in env_files if within(path, str(top))]
+        hidden = to_hide(near, own, [str(top), str(self._services.folder.worktrees)])
+        if hidden != self.others_env_files:
+            self.others_env_files = hidden
+        files = [*login_files(os.environ), *near]
         sources = {path: modified(path) for path in files}
         found = secrets_in(os.environ, files) - config.secret_values - judged
         config.secrets.mask_too(await not_in_repository(self.git, found))

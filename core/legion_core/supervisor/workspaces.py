@@ -77,6 +77,7 @@ class Workspaces:
         machine.shown = [str(services.folder.spill)]
         machine.worktrees = [str(services.folder.worktrees)]
         machine.env_files = shells.env_files
+        machine.others_env_files = lambda: shells.others_env_files
         machine.unkept = shells.unkept
         machine.witness = str(store_of(self._project) / WITNESSES / services.session.key)
         machine.denial = self.denial

@@ -4,15 +4,17 @@ import asyncio
 import os
 import sys
 import time
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from stat import S_ISDIR
 
 from legion_core.git.program import naming_disk_faults
+from legion_core.system.files import within
 from legion_core.system.process import run_program
 from legion_core.system.programs import which
 from legion_core.workspace.dependencies.file_kinds import is_secret
+from legion_core.workspace.secret_values import holds_secrets
 
 _LIKELY = ("-name", "*env*", "-o", "-name", ".dev.vars*", "-o", "-name", ".npmrc")
 _HOLD_NO_PROJECT = ("node_modules", "site-packages", "__pycache__", "*@v[0-9]*", "Library", "*.app", "*.photoslibrary")
@@ -124,6 +126,20 @@ async def other_projects(top: Path, env: Mapping[str, str]) -> list[str]:
     with suppress(OSError):
         return list(filter(is_secret, await _find(starts, wanted, env)))
     return []
+
+
+def to_hide(files: Iterable[str], own: Iterable[str], checkouts: Collection[str]) -> dict[str, int]:
+    """The inodes of those outside the `checkouts`, by real path, less any to which one of the project's `own` links."""
+    linked = set(map(os.path.realpath, own))
+    hidden = {}
+    for path in filter(is_secret, files):
+        real = os.path.realpath(path)
+        if real in linked or any(within(real, top) for top in checkouts) or not os.path.isfile(real):
+            continue
+        if os.path.basename(path).startswith(".") or holds_secrets(path):  # Go needs its `go.env`
+            with suppress(OSError):
+                hidden[real] = os.stat(real).st_ino
+    return hidden
 
 
 async def _find(starts: Collection[str], expression: tuple[str, ...], env: Mapping[str, str]) -> list[str]:

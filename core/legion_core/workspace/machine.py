@@ -91,6 +91,8 @@ class Machine:
         self.unkept: list[str] = []  # what no snapshot holds of the user's checkout
         self.witness = ""  # where to log what the sandbox changes in it, less the name's ending
         self.env_files: EnvFiles | None = None  # the checkout's
+        self._others: dict[str, int] = {}
+        self.others_env_files: Callable[[], dict[str, int]] = lambda: self._others  # one object, until it changes
         self._withheld: tuple[object, list[str]] = None, []
         self.more_hidden: list[str] = []
         self.denial: Callable[[], Denial | None] = lambda: None  # the rules may change at any time
@@ -117,7 +119,9 @@ class Machine:
         if moved or not self._login_folders:
             folders = {*login_folders(self.shell.env), str(user_dir())}
             self._login_folders = {folder: modified(folder) for folder in folders}
-        if moved or time.monotonic() - self._logins_found > LOGINS_SECONDS:
+        others = self.others_env_files()
+        if moved or others is not self._others or time.monotonic() - self._logins_found > LOGINS_SECONDS:
+            self._others = others
             self._logins.clear()
             self._logins_found = time.monotonic()
         if believed not in self._logins:
@@ -127,6 +131,7 @@ class Machine:
             own += in_accounts_home(".ssh")
             ray = [os.path.expanduser("~/.ray"), os.environ.get("RAY_AUTH_TOKEN_PATH", "")]
             credentials = list(filter(os.path.exists, dict.fromkeys([*hidden_paths(env, registries), *own, *ray])))
+            credentials += others
             kept = {*self.settings.pass_env, *registries.variables}
             # Yarn and pnpm reject a whole file that refers to a variable which is not set.
             clean_env = without_secrets(env, kept) | dict.fromkeys(registries.mentioned - kept, "")

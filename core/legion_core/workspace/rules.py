@@ -1,10 +1,9 @@
 """What a confined process may do with each path. Mounts, Landlock and Seatbelt each enforce these same rules."""
 
+import os
 from typing import Literal
 
 from msgspec import Struct
-
-from legion_core.system.files import within
 
 # "copy" is copy on write: changes stay in the workspace. Only mounts can give that, and without them it is "read".
 PathAccess = Literal["write", "copy", "read", "none"]
@@ -34,8 +33,9 @@ DELETED = Rule("none", deleted=True)
 
 
 def access_to(path: str, rules: Rules) -> PathAccess:
-    covering = [folder for folder in rules if within(path, folder)]
-    return rules[max(covering, key=len)].access if covering else "read"
+    while path not in rules and (folder := os.path.dirname(path)) != path:
+        path = folder
+    return rules.get(path, READ).access
 
 
 def outermost_first(rules: Rules) -> Rules:
