@@ -32,6 +32,12 @@ def full(*_, **__):
         ("git init -q inner; cd inner; echo a > a; git add a; git commit -qm a", "rm -rf inner"),
         ("mkdir build; echo source > build/x; git add build; echo build > .gitignore", "rm -r build"),
         ("mkdir dist; echo 'nothing ignores it' > dist/x", "rm -r dist"),
+        (
+            "echo '{\"target\": \"es5\"}' > tsconfig.json; echo 'build: ; true' > Makefile; git add .\n"
+            "for d in build dist target vendor plan.a; do mkdir $d; echo mine > $d/x; echo $d >> .gitignore; done",
+            "rm -r build dist target vendor plan.a",
+        ),
+        ("touch composer.json; mkdir -p vendor/composer; touch vendor/composer/installed.json", "rm -r vendor"),
         ("mkdir -p a/empty; echo x > a/x; chmod 555 a", "chmod 755 a; rm -r a"),
         ("head -c 700000 /dev/urandom > big", "echo more >> big"),
         ("ln long twin", "echo more >> twin"),
@@ -77,11 +83,17 @@ def test_an_edit_through_a_hard_link_is_undone_with_no_witness(checkout, where):
 
 
 def test_dependencies_and_build_output_are_not_kept(checkout):
-    checkout.sh("echo target > .gitignore; git add .gitignore")
+    checkout.sh("printf 'target\\ndist' > .gitignore; touch pom.xml; echo 'cp a dist/a' > Makefile; git add .")
     checkout.agent(
-        "for d in node_modules env target __pycache__; do mkdir $d; echo x > $d/x; done; touch env/pyvenv.cfg"
+        "for d in node_modules env target dist __pycache__; do mkdir $d; echo x > $d/x; done; touch env/pyvenv.cfg"
     )
-    assert checkout.history.changes(SESSION) == []
+    with pytest.raises(Refusal, match=r"nothing to undo.* dist, env, node_modules, target\.$"):
+        checkout.history.undo()
+    checkout.sh("git add -f dist")
+    checkout.history.snapshot(everything=True)
+    checkout.agent("rm -r dist")
+    checkout.history.undo()
+    assert checkout.read("dist/x") == "x\n"
 
 
 def test_a_snapshot_writes_nothing_in_the_repository_and_is_private(checkout):

@@ -90,7 +90,8 @@ async def test_an_edit_through_a_hard_link_is_its_author_s(project, model, monke
 
     async with project.engine() as engine:
         await prompt(engine, model.part("root", script))
-        assert (await prompt(engine, "/undo")).splitlines()[1] == "  Changed: a, b, c"
+        report = (await prompt(engine, "/undo")).splitlines()[1:]
+        assert report == ["  Changed: a, b, c", "Not undone, as tools make them again: node_modules."]
         assert project.git("diff") == ""
         await prompt(engine, "Again")
         with pytest.raises(EditsOverlap, match="you may have changed mine"):

@@ -4,7 +4,15 @@ import os
 import re
 from pathlib import Path
 
-from legion_core.workspace.dependencies.project_files import ancestors, holds, joined, read_toml, table
+from legion_core.workspace.dependencies.project_files import (
+    ancestors,
+    holds,
+    joined,
+    read_json,
+    read_text,
+    read_toml,
+    table,
+)
 
 
 def any_of(patterns: str) -> re.Pattern[str]:
@@ -49,6 +57,32 @@ BUILD_OUTPUT = any_of(
     "build _build .build dist target cmake-build-* CMakeFiles CMakeCache.txt zig-out .next .nuxt .output .svelte-kit"
     " *.o *.a *.so *.so.* *.dylib *.lo *.la *.obj *.class *.gcda *.gcno *.js.map"
 )
+# People also give these names to folders of their own. Each is a tool's only beside one of these files.
+_PYTHON = "pyproject.toml setup.py"
+_MADE_BESIDE = {
+    "build": f"{_PYTHON} CMakeLists.txt meson.build configure build.gradle build.gradle.kts build.xml pubspec.yaml",
+    "_build": "dune-project mix.exs rebar.config conf.py meson.build",
+    "dist": f"{_PYTHON} angular.json build.xml .goreleaser.yaml .goreleaser.yml",
+    "target": "Cargo.toml pom.xml build.sbt project.clj deps.edn dbt_project.yml",
+    "vendor": "go.mod composer.json Gemfile Cargo.toml",
+    "coverage": "package.json Gemfile",
+}
+_MADE_WITH = "CMakeCache.txt build.ninja config.status"  # inside a build folder, wherever that lies
+_RECIPES = "Makefile makefile GNUmakefile justfile package.json tsconfig.json"
+
+
+def is_made_by_a_tool(folder: Path) -> bool:
+    """For one that is named like build output, a cache or dependencies."""
+    name = folder.name
+    if name not in _MADE_BESIDE:
+        return name.startswith(".") or "." not in name  # `notes.a` only ends like a built file
+    if holds(folder.parent, _MADE_BESIDE[name].split()) or holds(folder, _MADE_WITH.split()):
+        return True
+    if name in ("build", "dist") and "build" in table(read_json(folder.with_name("package.json")), "scripts"):
+        return True
+    # A word before a colon names a rule or a setting, as `"target":` does in tsconfig.json.
+    mention = rf"""(?:/|=\s*|:\s*"|rm -\w+ .*|mkdir .*)\b{name}\b(?![\w.-]|"?:)|\b{name}/"""
+    return any(re.search(mention, read_text(folder.with_name(recipe))) for recipe in _RECIPES.split())
 
 
 def is_environment(folder: Path) -> bool:

@@ -189,6 +189,13 @@ class Journal:
         rows = ([turn, step, call.began, msgpack.encode(change)] for change in changes)
         self._db.executemany(_ADD_CHANGE, rows)
 
+    def rebuilt(self) -> dict[bytes, float]:
+        """The dependency and build folders that agents have changed, and when each last was."""
+        return msgpack.decode(self.fact("rebuilt") or b"\x80", type=dict[bytes, float])
+
+    def note_rebuilt(self, folders: Collection[bytes]) -> None:
+        self.set_fact("rebuilt", msgpack.encode(self.rebuilt() | dict.fromkeys(folders, time.time())))
+
     def _turn_id(self, turn: Turn) -> int:
         packed = msgpack.encode(turn)
         self._db.execute("INSERT OR IGNORE INTO turns VALUES (NULL, ?, ?)", [turn.session, packed])

@@ -14,8 +14,9 @@ from legion_core.workspace.snapshots.git_state import GitState
 from legion_core.workspace.snapshots.journal import Journal
 from legion_core.workspace.snapshots.leases import Lease
 from legion_core.workspace.snapshots.objects import Objects, content_of
-from legion_core.workspace.snapshots.records import Call, Change, Key, Rewrites
+from legion_core.workspace.snapshots.records import Call, Change, Key, Rewrites, parent_of
 from legion_core.workspace.snapshots.scanner import Scanner
+from legion_core.workspace.snapshots.selection import is_cache
 from legion_core.workspace.snapshots.testimony import Claim, Testimony, ended_logs
 from legion_core.workspace.witness import written_at
 
@@ -65,7 +66,9 @@ class Recorder:
             watched = testimony.read(self._witnesses, self._scanner.stale) if self._witnesses else set()
             links = self._links_in(testimony)
             changes += self._scanner.look_at(links)
-            closed = self._attribute(changes, ending, testimony, watched, links)
+            calls = self._journal.calls()
+            self._note_rebuilt([call for _, _, call in calls], testimony)
+            closed = self._attribute(changes, calls, ending, testimony, watched, links)
             testimony.move_on(self.seen_at, self._scanner.read)
             self._journal.set_testimony(testimony)
         for log in ended:
@@ -86,6 +89,24 @@ class Recorder:
                 self._journal.record(self.last_command, changes)
         self._scanner.in_step = True
 
+    def _note_rebuilt(self, calls: list[Call], testimony: Testimony) -> None:
+        """So that an undo can say what it leaves."""
+
+        @cache
+        def left_out(path: bytes) -> bytes:
+            """The folder of that kind which it is, or lies in."""
+            if above := path and left_out(parent_of(path)):
+                return above
+            seen = self._journal.seen(path)
+            return path if path in self._scanner.left_out or (seen and seen.keeping == "left out") else b""
+
+        paths = [path for log in testimony.logs.values() for path in log.claims]
+        paths += [parent_of(call.path) for call in calls if call.path]
+        if any(call.path is None and call.access == "outside" for call in calls):
+            paths += self._scanner.left_out
+        if folders := {left_out(path) for path in paths if left_out(path) and not is_cache(path)}:
+            self._journal.note_rebuilt(folders)
+
     def _links_in(self, testimony: Testimony) -> Links:
         claims = testimony.by_inode()
         files = self._journal.files_by_inode(claims) if claims else {}
@@ -96,10 +117,15 @@ class Recorder:
         self.rewrites.pop(number, None)
 
     def _attribute(
-        self, changes: list[Change], ending: int, testimony: Testimony, watched: set[str], links: Links
+        self,
+        changes: list[Change],
+        calls: list[tuple[int, str, Call]],
+        ending: int,
+        testimony: Testimony,
+        watched: set[str],
+        links: Links,
     ) -> list[int]:
         """Records each change for the call that most likely made it. Returns the calls that are over."""
-        calls = self._journal.calls()
         ends = {number: self._end_of(number, lease, call) for number, lease, call in calls}
         shares = {number: self._share_of(call, changes, ends[number]) for number, _, call in calls}
         calls.sort(key=lambda each: (each[2].path is None, each[0] != ending))

@@ -34,9 +34,16 @@ class Restorer:
         if resumed and not resumed.redoes and recorded is None:
             return resumed
         recorded = self._journal.latest_step() if recorded is None else recorded
+        notes = self._on_rebuilt(since=recorded[0].at if recorded else 0)
         if not recorded:
-            raise Refusal("NOTHING_TO_UNDO", "There is nothing to undo: no change by an agent is on record here.")
-        return self._take_back(_undo_of(recorded), _changes_of(recorded, unsure_too), skip_overlaps)
+            why = "There is nothing to undo: no change by an agent is on record here."
+            raise Refusal("NOTHING_TO_UNDO", " ".join([why, *notes]))
+        restore = replace(_undo_of(recorded), notes=notes)
+        return self._take_back(restore, _changes_of(recorded, unsure_too), skip_overlaps)
+
+    def _on_rebuilt(self, since: float) -> list[str]:
+        folders = sorted(printable(path) for path, at in self._journal.rebuilt().items() if at >= since)
+        return [f"Not undone, as tools make them again: {names(folders)}."] if folders else []
 
     def check_undo(self, recorded: list[Recorded], *, skip_overlaps: bool, unsure_too: bool) -> None:
         """Refuses as `undo` would, and changes nothing."""

@@ -50,6 +50,8 @@ class Scanner:
         self._swept_at = 0  # when all files were last looked at, in nanoseconds
         self.touched: set[bytes] | None = None  # the paths that scans have met changed, once someone collects them
         self._is_first = True
+        self._judges_again = True
+        self.left_out: list[bytes] = []  # the dependency and build folders that the latest scan found made or gone
         self.in_step = False  # whether the journal holds all that the watcher has reported so far
 
     def scan(self, *, everything: bool = False) -> list[Change]:
@@ -58,6 +60,8 @@ class Scanner:
         self._changes = []
         self.read = {}
         self.stale = {}
+        self.left_out = []
+        self._judges_again = everything
         reported = self._watcher.changed() if self._watcher else None
         trusted = self.in_step and not everything
         self.in_step = False
@@ -209,10 +213,11 @@ class Scanner:
             del self._changes[earlier:]  # only the judgement has changed
 
     def _keeping(self, path: bytes, was: Keeping | None) -> Keeping:
-        """A kept folder stays so. The others are judged again once in each session."""
+        """A kept folder stays so. The others are judged again in each session, and one that git may have come to
+        track in each turn."""
         if was in ("kept", "unreadable"):
             return "kept"
-        if was and not self._is_first:
+        if was and not (self._is_first or (was == "left out" and self._judges_again)):
             return was
         return self._selection.of_folder(path)
 
@@ -251,7 +256,10 @@ class Scanner:
         else:
             self._journal.forget(path)
             self._linked.discard(path)
-        if before == after or all(entry is None or entry.keeping == "left out" for entry in (before, after)):
+        if before == after:
+            return
+        if all(entry is None or entry.keeping == "left out" for entry in (before, after)):
+            self.left_out.append(path)
             return
         in_place = linked and old and new and old.stamp and inode_in(old.stamp) == inode_in(new.stamp)
         self._changes.append(Change("file", path, before, after, inode_in(new.stamp) if new and in_place else 0))

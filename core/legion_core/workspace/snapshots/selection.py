@@ -70,10 +70,12 @@ class Selection:
     def _is_generated(self, path: bytes, name: str) -> bool:
         if b".git" in path.split(b"/"):  # a nested repository may have a branch called `build/x`
             return False
-        if file_kinds.is_plainly_dependencies(self._top, name) or os.path.exists(self._top / name / "CACHEDIR.TAG"):
+        if self._is_dependencies(str(self._top), name):
             return True
         looks_built = file_kinds.BUILD_OUTPUT.search(name) or file_kinds.CACHES.search(name)
-        return bool(looks_built or file_kinds.is_dependencies(self._top, name)) and self._git.ignores(path)
+        if not (looks_built or file_kinds.is_dependencies(self._top, name)):
+            return False
+        return file_kinds.is_made_by_a_tool(self._top / name) and self._git.ignores(path)
 
     def _size_of(self, top: Path) -> int | None:
         """Of what would be copied. None as soon as that is too much."""
@@ -91,6 +93,11 @@ class Selection:
     def _is_dependencies(self, folder: str, name: str) -> bool:
         marks = (f"{folder}/{name}/{mark}" for mark in ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"))
         return file_kinds.is_named_like_dependencies(name) or any(map(os.path.exists, marks))
+
+
+def is_cache(path: bytes) -> bool:
+    """Whether nobody would miss it."""
+    return any(file_kinds.CACHES.search(name) for name in os.fsdecode(path).split("/"))
 
 
 def _copied_size(path: str) -> int:
