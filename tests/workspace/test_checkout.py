@@ -51,7 +51,7 @@ async def test_it_writes_the_checkout_and_nothing_else_of_the_users(either, proj
     os.environ["GITHUB_TOKEN"] = "DUMMY-IN-A-VARIABLE"
     async with either.open():
         root = await either.root()
-        assert f"API_KEY={MASK}" in await root.do(call("read", path="~/code/other/api/.env.prod"))
+        assert "is hidden" in await root.do(call("read", path="~/code/other/api/.env.prod"))
         heard = [await root.do(call("read", path=str(key))), await root.do(call("read", path="/proc/self/environ"))]
         assert either.supervisor.workspaces.checkout().view is None
         assert await sh(root, "echo two > notes.txt; mkdir new; . ./.env; echo ${#STRIPE_SECRET_KEY}") == "15\n"
@@ -59,7 +59,8 @@ async def test_it_writes_the_checkout_and_nothing_else_of_the_users(either, proj
         assert "`outside`" in await sh(root, f"cat {key}")
         heard.append(await sh(root, "env; cat .env"))
         assert MASK in await sh(root, "base64 .env")
-        assert f"API_KEY={MASK}" in await root.do(call("read", path="../backend/.env"))
+        assert "`outside`" in await sh(root, f"cat {project.folder}/backend/.env")
+        assert await sh(root, "cat ../backend/.env", access="outside") == f"API_KEY={MASK}\n"
         pulled = "mkdir -p dist/app && echo TOKEN=$RANDOM-DUMMY-PULLED > dist/app/.env && cat dist/app/.env"
         assert await sh(root, pulled) == f"TOKEN={MASK}\n"
         temporary = await sh(root, "echo kept > $TMPDIR/x; printf $TMPDIR/x")
