@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from graphlib import CycleError
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -15,7 +14,6 @@ from legion_core.config.fields import About, plain_key, spellings
 from legion_core.config.validation import validate
 from legion_core.protocol.describe import names, title_of
 from legion_core.protocol.errors import BadSetup, Refusal
-from legion_core.protocol.graph import layers
 
 MOST_TASKS = 5000  # in a plan
 LONGEST_ID = 40
@@ -148,6 +146,10 @@ def _strict(command: str) -> str:
 
 def check_graph(deps: Mapping[str, Sequence[str]]) -> list[str]:
     """Refuses an unknown dep or a cycle, by name. Returns the ids, each after its deps."""
+    from graphlib import CycleError
+
+    from legion_core.protocol.graph import layers
+
     if unknown := [f"{key} depends on {dep[:60]}" for key, needs in deps.items() for dep in needs if dep not in deps]:
         raise invalid(f"{names(unknown)}, and there is no such task. The ids are: {names(deps)}.")
     try:

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatch
-from glob import iglob
 from pathlib import Path
 
 from msgspec import Struct
@@ -109,5 +108,7 @@ def _installed(source: str, folder: Path) -> Path:
 
 
 def _places(pattern: str, root: Path) -> list[str]:
+    from glob import iglob
+
     found = iglob(pattern.removeprefix("+"), root_dir=root, recursive=True)
     return sorted(os.path.normpath(root / place) for place in found)

@@ -66,6 +66,7 @@ def _connect(path: Path, create: str) -> sqlite3.Connection:
         raise BadSetup(f"The ledger {path} cannot be opened: {error}.") from None
     try:
         pragmas += "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA temp_store=MEMORY;"
+        pragmas += "PRAGMA cache_size=100;"  # pages: it works only at the ends of its tables
         db.executescript(pragmas + create + schema.INTAKE)
     except sqlite3.Error as error:
         db.close()
