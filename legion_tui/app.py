@@ -94,9 +94,9 @@ class LegionApp(Host):
         if time.monotonic() - self._typed_at < LULL:
             self.set_timer(LULL, self._load_dialogs)
             return
-        from legion_tui.dialogs.pickers import Picker
+        from legion_tui.dialogs.pickers import ModelPicker
 
-        self.learn_styles(*Picker("", [], str).every_part())
+        self.learn_styles(*ModelPicker("", [], str).every_part())
 
     def on_unmount(self) -> None:
         self.lifecycle.leaving = True
