@@ -2,8 +2,8 @@
 
 import os
 
-from legion_core.evidence.grading import line_of
 from legion_core.evidence.results import Batch
+from legion_core.evidence.runs import line_of
 from legion_core.git.repository import Commit, NoGit, Repository
 from legion_core.git.uncommitted import start_from
 from legion_core.merging.errands import VERDICT, Errand
