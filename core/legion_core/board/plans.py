@@ -185,7 +185,7 @@ class Plans(Feature):
         if not (node.ok and (mr := jobs.mrs.get(plan.key)) and mr.status in PENDING):
             return ""
         await self._pipeline.clear_to_land(jobs.all[plan.key])
-        return await self._pipeline.requests.merge_for_user(jobs.all[plan.key], Order(beforehand=True))
+        return await self._pipeline.consent.merge_for_user(jobs.all[plan.key], Order(beforehand=True))
 
     # Following
 

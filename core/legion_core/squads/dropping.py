@@ -23,7 +23,7 @@ _REWORD = "To change its commit message too: w in /mr, or `legion mr reword`."
 @naming_disk_faults
 async def drop(pipeline: Pipeline, command: DropFromMr) -> str:
     jobs = pipeline.jobs
-    job, _ = pipeline.requests.as_seen(command.name, command.commit)
+    job, _ = pipeline.consent.as_seen(command.name, command.commit)
     with pipeline.merging.claim(job):
         await _check_editable(pipeline, job)
         assert job.change

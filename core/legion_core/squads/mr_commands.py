@@ -94,7 +94,7 @@ class MrCommands(Feature):
             return answer(review_text(review))
         call.remember(job.key)
         self.supervisor.block(call.node)
-        return answer(await requests.merge_for_parent(job, call.node), nodes=[job.key])
+        return answer(await self.pipeline.consent.merge_for_parent(job, call.node), nodes=[job.key])
 
     # Commands
 
@@ -134,16 +134,16 @@ class MrCommands(Feature):
     async def _merge(self, command: commands.MergeMr) -> str:
         from legion_core.merging.queue import Order
 
-        requests = self.pipeline.requests
-        job, commit = await requests.agreed(command.name, command.commit)
-        return await requests.merge_for_user(job, Order(consent=commit, ssh_auth_sock=command.ssh_auth_sock))
+        consent = self.pipeline.consent
+        job, commit = await consent.agreed(command.name, command.commit)
+        return await consent.merge_for_user(job, Order(consent=commit, ssh_auth_sock=command.ssh_auth_sock))
 
     async def _merge_all(self, command: commands.MergeAll) -> list[commands.MergeOutcome]:
-        return await self.pipeline.requests.merge_listed(command)
+        return await self.pipeline.consent.merge_listed(command)
 
     async def _apply(self, command: commands.ApplyMr) -> str:
-        job, _ = await self.pipeline.requests.agreed(command.name, command.commit)
-        return await self.pipeline.requests.apply_for_user(job)
+        job, _ = await self.pipeline.consent.agreed(command.name, command.commit)
+        return await self.pipeline.consent.apply_for_user(job)
 
     async def _update(self, command: commands.UpdateMr) -> str:
         return await self.pipeline.requests.update(command.name, self.pipeline.delivery.update)
@@ -166,7 +166,7 @@ class MrCommands(Feature):
     async def _publish(self, command: commands.PublishMr) -> str:
         from legion_core.merging.publishing import publish
 
-        job, _ = await self.pipeline.requests.agreed(command.name, command.commit)
+        job, _ = await self.pipeline.consent.agreed(command.name, command.commit)
         pipeline = self.pipeline
         text = await publish(
             pipeline.jobs, pipeline.merging, job, command.ssh_auth_sock, command.with_commits, command.each

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from legion_core.merging.comments import Comments
+from legion_core.merging.consent import Consent
 from legion_core.merging.edits import note_leftovers
 from legion_core.merging.foresight import Foresight
 from legion_core.merging.gate import Gate, forget_refusals
@@ -60,6 +61,7 @@ class Pipeline(Feature):
         self.delivery = Delivery(jobs, worktrees, self.vetting, self.leading, separating, offers)
         self.merging = Merging(jobs, worktrees, offers, self.verification, self.helpers)
         self.requests = Requests(jobs, self.merging, self.helpers, self.reviews, self.comments)
+        self.consent = Consent(jobs, self.requests, self.merging, self.reviews)
         self._refused: set[int] = set()  # MRs that `--merge` could not merge
 
     async def restore(self) -> None:
@@ -183,7 +185,7 @@ class Pipeline(Feature):
         ]
         held_back = [result for result in await asyncio.gather(*map(self._held_back, jobs)) if result]
         keys = {result.job.key for result in held_back}
-        merged = await self.requests.merge_all_for_user([(job, Order()) for job in jobs if job.key not in keys])
+        merged = await self.consent.merge_all_for_user([(job, Order()) for job in jobs if job.key not in keys])
         results = [*merged, *held_back]
         self._refused |= {one.job.key for one in results if one.refusal and one.refusal.code != "PAUSED"}
         await self.tidy()
