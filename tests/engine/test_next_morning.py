@@ -134,14 +134,18 @@ async def test_an_engine_pauses_and_says_why(project, model, monkeypatch, cause)
 
 
 def test_nothing_of_a_new_version_is_imported_into_the_old(tmp_path):
-    file = Path(shutil.copy(Path(legion_core.__file__).parent / "system/installation.py", tmp_path))
+    system = tmp_path / "package/system"
+    system.mkdir(parents=True)
+    shutil.copy(Path(legion_core.__file__).parent / "system/installation.py", system)
+    (tmp_path / "legion_tui-1.0.dist-info").mkdir()
     (tmp_path / "early.py").touch()
     (tmp_path / "late.py").write_text("print('mixed')")
-    code = f"""if True:
-        import installation, os, sys
+    code = """if True:
+        import os, sys
+        from package.system import installation
         with installation.guarded(lambda: sys.exit("left")):
             import early
-            os.unlink({str(file)!r})
+            os.rename("legion_tui-1.0.dist-info", "legion_tui-1.1.dist-info")
             import wave
             print("the standard library still loads")
             import late"""

@@ -6,13 +6,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
-def _identity() -> tuple[int, int] | None:
-    """An installer replaces every file, so this one stands for all."""
+def _witnesses() -> list[str]:
+    """This file, and the installer's record. The file alone won't do: uv links an unchanged one back from its cache."""
+    site = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    names = (name for name in os.listdir(site) if name.startswith("legion_tui-") and name.endswith(".dist-info"))
+    return [__file__, *(os.path.join(site, name) for name in names)]
+
+
+_WITNESSES = _witnesses()
+
+
+def _identity() -> list[tuple[int, int]] | None:
     try:
-        status = os.stat(__file__)
+        return [(status.st_ino, status.st_mtime_ns) for status in map(os.stat, _WITNESSES)]
     except OSError:
         return None
-    return status.st_ino, status.st_mtime_ns
 
 
 _AT_START = _identity()
