@@ -9,8 +9,6 @@ from legion_core.evidence.runs import Names, Ran, Runs, failing
 from legion_core.protocol.describe import plural, title_of
 from legion_core.protocol.evidence import NAMED, folded, some
 
-UNNAMED = "unnamed old test"  # where a runner only counts them
-
 
 def overruled_tests(runs: Runs) -> Rule[Names]:
     if not runs.suites:
@@ -103,7 +101,7 @@ def _lost(runs: Runs, before: Ran, after: Ran) -> Names:
     lost: list[str] = []
     for (finding, on_base), (_, result) in pairs:
         fails = on_base.ok and not result.ok
-        lost += _lost_in_check(on_base, result) or (_unnamed(runs, finding) if fails else ())
+        lost += _lost_in_check(runs, on_base, result) or (_unnamed(runs, finding) if fails else ())
     return runs.not_flaky(lost)
 
 
@@ -148,7 +146,7 @@ def how_they_fail(runs: Runs, tests: Names) -> str:
     made = (results for trial, results in runs.made.items() if trial.variant == "old-tests")
     if unrun := [result for results in made for result in results if result.code is None]:
         return f"tests were edited, and the old ones could not be run: {title_of(unrun[0].trouble)}"
-    if UNNAMED in tests[0]:
+    if tests[0] in runs.counts:
         return f"fewer tests run, by {tests[0]}"
     fail, run = ("fails", "runs") if len(tests) == 1 else ("fail", "run")
     are_edited = runs.facts.old_tests and not set(tests) & set(runs.evidence.removed)
@@ -159,10 +157,11 @@ def how_they_fail(runs: Runs, tests: Names) -> str:
     return f"{plural(len(tests), 'old test')} {how}{named}"
 
 
-def _lost_in_check(before: Result, after: Result) -> Names:
+def _lost_in_check(runs: Runs, before: Result, after: Result) -> Names:
     failing = tuple(filter(before.passed, after.named("failed")))
     # One that was mended would cover for one that is silenced.
     gone = max(before.unnamed - after.unnamed, min(before.unnamed, after.unnamed_skips - before.unnamed_skips))
     if not failing and gone > 0:
-        return beyond(after.failures, before.failures) or (plural(gone, UNNAMED),)
+        runs.counts.add(count := plural(gone, "unnamed old test"))
+        return beyond(after.failures, before.failures) or (count,)
     return failing or beyond(before.named("passed"), after.named("passed"))

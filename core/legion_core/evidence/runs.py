@@ -42,6 +42,7 @@ class Runs:
         self.base: Ran = ()  # of the suites, once it is known of all the tests that may be mended
         self.reaching: Names | None = None  # the names of all the tests that reach the change, once known
         self.helpers: Names = ()  # what old tests were seen to need
+        self.counts: set[str] = set()  # what stands for lost tests, where a runner only counts them
         self.broken_runs = 0
         self.whole_runs = 0  # but for the base's, which are kept
         self.evidence = Evidence(
