@@ -83,7 +83,7 @@ class Slot:
         await self._writer.drain()
 
 
-def line(**found: Any) -> bytes:
+def reply(**found: Any) -> bytes:
     return json.dumps(found).encode() + b"\n"
 
 
@@ -97,9 +97,9 @@ async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, slot
 
     async def inward() -> None:
         try:
-            writer.write(line(hosts=[await started]))
+            writer.write(reply(hosts=[await started]))
         except RayError as error:
-            writer.write(line(error=str(error)[-1000:]))
+            writer.write(reply(error=str(error)[-1000:]))
             return
         while data := await actor.read.remote():
             writer.write(data)
@@ -116,7 +116,7 @@ async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, slot
 
 
 def count_cpus() -> bytes:
-    return line(cpus=ray.cluster_resources().get("CPU", 0), free=ray.available_resources().get("CPU", 0))
+    return reply(cpus=ray.cluster_resources().get("CPU", 0), free=ray.available_resources().get("CPU", 0))
 
 
 async def survey() -> list[dict[str, Any]]:
@@ -136,7 +136,7 @@ async def attend(request: bytes, sock: socket.socket, slots: Any) -> None:
     reader, writer = await asyncio.open_unix_connection(sock=sock, limit=CHUNK)
     try:
         if request == b"?":
-            writer.write(line(hosts=await survey()))
+            writer.write(reply(hosts=await survey()))
         elif request == b"#":
             writer.write(await asyncio.to_thread(count_cpus))
         else:
@@ -160,14 +160,14 @@ def connect(address: str) -> bytes:
     # Ray would look for one for a minute before it said so.
     if not any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"])):
         join = f"ray start --address={address} --num-cpus=0 --disable-usage-stats"
-        return line(error=f"this machine is not part of it. Run: RAY_AUTH_MODE={os.environ['RAY_AUTH_MODE']} {join}")
+        return reply(error=f"this machine is not part of it. Run: RAY_AUTH_MODE={os.environ['RAY_AUTH_MODE']} {join}")
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except AuthenticationError:
-        return line(error="the tokens differ", denied=True)
+        return reply(error="the tokens differ", denied=True)
     except Exception as error:
-        return line(error=str(error)[-1000:])
-    return line(hosts=[describe()])
+        return reply(error=str(error)[-1000:])
+    return reply(hosts=[describe()])
 
 
 def main(address: str) -> None:

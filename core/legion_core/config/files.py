@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from legion_core.protocol.errors import BadSetup
-from legion_core.system.files import write_atomic
+from legion_core.system import files
 from legion_core.system.lock import folder_lock
 
 T = TypeVar("T")
@@ -94,7 +94,7 @@ def merged(base: Json, over: Json) -> Json:
 def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
     """Replace a file, making its folder. `mode` is for a new one."""
     Path(os.path.realpath(path)).parent.mkdir(parents=True, exist_ok=True)
-    write_atomic(path, data, mode=mode)
+    files.write_atomic(path, data, mode=mode)
 
 
 @contextmanager
@@ -116,12 +116,7 @@ def editing(path: Path, *, private: bool = False) -> Iterator[Json]:
 
 def list_folder(folder: Path | str) -> list[os.DirEntry[str]]:
     """What a folder holds, by name, less hidden entries and `node_modules`; nothing if it can't be listed."""
-    try:
-        with os.scandir(folder) as entries:
-            shown = [entry for entry in entries if entry.name[0] != "." and entry.name != "node_modules"]
-    except OSError:
-        return []
-    return sorted(shown, key=lambda entry: entry.name)
+    return [entry for entry in files.entries(folder) if entry.name[0] != "." and entry.name != "node_modules"]
 
 
 def subfolders(entries: list[os.DirEntry[str]], seen: set[str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Standing instructions: `AGENTS.md`, Claude Code's counterparts of it, and the files that they import."""
+"""Instructions for agents: `AGENTS.md`, Claude Code's counterparts of it, and the files that they import."""
 
 import os
 import re
@@ -44,7 +44,7 @@ class ScopedRule(Struct):
         return inside and GitIgnoreSpec.from_lines(self.globs).match_file(path.relative_to(self.base))
 
 
-class Standing:
+class CurrentInstructions:
     """The instructions that an agent starts with, read again once a file of them has changed, as by `/init`."""
 
     def __init__(self, texts: list[Text], root: Path, read: Callable[[], list[Text]]) -> None:

@@ -11,7 +11,7 @@ from legion_core.config.context import prompt_file, side_context
 from legion_core.config.exposure import doubtful
 from legion_core.config.files import list_folder
 from legion_core.config.hooks import Hooks, load_hooks
-from legion_core.config.instructions import Instructions, ScopedRule, Standing
+from legion_core.config.instructions import CurrentInstructions, Instructions, ScopedRule
 from legion_core.config.layers import Layer, combine, read_layer, read_project_layer, root_tools
 from legion_core.config.mcp import Declared, McpServer, declared_in, load_servers
 from legion_core.config.notes import Notes
@@ -46,7 +46,7 @@ class Config(Struct, kw_only=True):
     team: str | None  # the roster team in force
     teams: TeamsFile
     context_files: list[tuple[Path, str]]
-    standing: Standing  # the same files, as they are when a child is launched
+    instructions: CurrentInstructions  # the same files, as they are when a child is launched
     scoped_rules: list[ScopedRule]
     may_reach_out: bool  # whether the project's instructions may link to, or import, what lies outside it
     system_prompt: str  # in place of Legion's own for the root
@@ -176,7 +176,7 @@ def load_config(cwd: Path, *, approve: bool | None = None, team: str | None = No
         team=team,
         teams=teams,
         context_files=context_files,
-        standing=Standing(context_files, cwd, read_again),
+        instructions=CurrentInstructions(context_files, cwd, read_again),
         scoped_rules=instructions.scoped,
         may_reach_out=trust == "trusted",
         system_prompt=prompt_file("SYSTEM.md", layers),

@@ -14,6 +14,7 @@ from legion_core.protocol.errors import BadSetup
 from legion_core.protocol.fold import View
 from legion_core.protocol.options import Options
 from legion_core.system import lock
+from legion_core.system.files import modified
 
 
 class Folder(Struct, frozen=True):
@@ -103,10 +104,7 @@ class Folder(Struct, frozen=True):
 
     def last_used(self) -> float:
         """0 until it has been given work."""
-        try:
-            return os.stat(f"{self.path}/used").st_mtime
-        except OSError:
-            return 0
+        return modified(f"{self.path}/used")
 
     def view(self) -> View:
         """Its present state, without history. With no engine, unfinished nodes are paused whatever they last said."""

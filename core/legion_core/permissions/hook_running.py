@@ -19,6 +19,8 @@ _MOST_STDERR = 10_000
 
 
 class HookRunner:
+    """Runs the user's hooks, and knows where each agent's commands start."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._cwds: dict[int, str] = {}

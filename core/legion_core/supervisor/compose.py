@@ -78,14 +78,14 @@ def system_prompt(supervisor: Supervisor, draft: Draft, tools: list[str]) -> tup
     is_root = draft.parent is None
     framed = role.prompt_mode != "replace" if is_root else not draft.launch.bare
     root_frame = config.system_prompt or template("root" if "subagent" in tools else "root-alone")
-    standing = config.context_files if is_root else config.standing.now()  # the root's must stay as it was cached
+    files = config.context_files if is_root else config.instructions.now()  # the root's must stay as it was cached
     preamble = join(
         role.prompt,
         root_frame if is_root and framed else "",
         roles_on_offer(config, ROLES_DESCRIBED) if "subagent" in tools else "",
         f"Before you start, read: {', '.join(role.docs)}" if role.docs else "",
         _skills(supervisor, draft) if "read" in tools else "",
-        mask(project_instructions(standing), config.secret_values) if role.inherit_project_context else "",
+        mask(project_instructions(files), config.secret_values) if role.inherit_project_context else "",
         config.parent_context if is_root else config.child_context,
     )
     return supervisor.preambles.key(preamble), join(

@@ -56,6 +56,15 @@ def modified(path: StrPath) -> float:
         return 0
 
 
+def entries(folder: StrPath) -> list[os.DirEntry[str]]:
+    """By name. Nothing if it can't be listed."""
+    try:
+        with os.scandir(folder) as found:
+            return sorted(found, key=lambda entry: entry.name)
+    except OSError:
+        return []
+
+
 def within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies under it. Both are resolved already."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")

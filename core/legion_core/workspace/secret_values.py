@@ -8,11 +8,11 @@ from pathlib import Path
 from stat import S_ISREG
 
 from legion_core.git.program import Git, GitError
+from legion_core.system.files import entries
 from legion_core.system.masking import MASK, proxy_logins
 from legion_core.system.spotting import SHORTEST
 from legion_core.workspace.credentials import SECRET_NAME, as_words, logins_in
 from legion_core.workspace.dependencies.file_kinds import is_secret
-from legion_core.workspace.dependencies.project_files import entries
 from legion_core.workspace.network.tool_settings import home_path
 
 _SHORTEST_WORD = 12  # below it, a word such as `postgres` is a stand-in, and masking it would garble code

@@ -17,6 +17,7 @@ from legion_core.config.skills import SkillKeys
 from legion_core.config.templates import TemplateKeys
 from legion_core.engine.doctor.findings import Section, Subject, edit
 from legion_core.protocol.describe import plural
+from legion_core.system.files import entries
 from legion_core.system.process import run_program
 
 _CLAUDE_KEYS = ("permissions", "hooks", "disableAllHooks", "enabledPlugins", "disabledMcpjsonServers", "$schema")
@@ -160,10 +161,7 @@ async def _add_deeper(inventory: _Inventory, config: Config, folders: list[Path]
 
 
 def _inside(folder: str) -> list[str]:
-    try:
-        return sorted(os.path.join(folder, name) for name in os.listdir(folder) if name not in (".git", ".DS_Store"))
-    except OSError:
-        return []
+    return [entry.path for entry in entries(folder) if entry.name not in (".git", ".DS_Store")]
 
 
 def _used(used: dict[str, str]) -> Iterator[str]:

@@ -46,6 +46,8 @@ def _rank(attempt: Attempt) -> tuple[int, int, int, int]:
 
 
 class Judging:
+    """Puts a race's finalists to one reviewer, and keeps its verdict as the winner's."""
+
     def __init__(self, jobs: Jobs, reviews: Reviews) -> None:
         self._jobs = jobs
         self._reviews = reviews

@@ -10,10 +10,9 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from legion_core.system.files import write_atomic
+from legion_core.system.files import entries, write_atomic
 from legion_core.workspace.dependencies.copying import copy_folder
 from legion_core.workspace.dependencies.project_files import (
-    entries,
     holds,
     is_behind_link,
     make_folder,

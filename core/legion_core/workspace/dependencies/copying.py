@@ -9,8 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from legion_core.protocol.errors import Refusal
+from legion_core.system.files import entries
 from legion_core.system.process import run_program
-from legion_core.workspace.dependencies.project_files import entries, is_behind_link
+from legion_core.workspace.dependencies.project_files import is_behind_link
 from legion_core.workspace.dependencies.survey import Dependencies
 
 # Both share the blocks where the disk can, and copy them where it cannot.

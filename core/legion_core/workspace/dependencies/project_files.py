@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from legion_core.system.files import modified
+from legion_core.system.files import entries, modified
 
 _CLEARLY = 10  # seconds; an install writes its lock file and its packages in either order
 
@@ -43,14 +43,6 @@ def table(data: object, *keys: str) -> dict[str, Any]:
 def strings(data: object) -> list[str]:
     """The strings of a list."""
     return [item for item in data if isinstance(item, str)] if isinstance(data, list) else []
-
-
-def entries(folder: Path) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as found:
-            return sorted(found, key=lambda entry: entry.name)
-    except OSError:
-        return []
 
 
 def matching(folder: Path, *patterns: str) -> list[Path]:

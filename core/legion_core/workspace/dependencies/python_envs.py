@@ -11,11 +11,10 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
-from legion_core.system.files import modified
+from legion_core.system.files import entries, modified
 from legion_core.system.programs import which
 from legion_core.workspace.dependencies.file_kinds import is_environment
 from legion_core.workspace.dependencies.project_files import (
-    entries,
     matching,
     nearest,
     parent,

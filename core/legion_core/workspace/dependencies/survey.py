@@ -12,10 +12,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from legion_core.git.program import Git
-from legion_core.system.files import modified
+from legion_core.system.files import entries, modified
 from legion_core.system.programs import which
 from legion_core.workspace.dependencies import file_kinds, python_envs
-from legion_core.workspace.dependencies.project_files import ancestors, entries, files_under, is_under, real
+from legion_core.workspace.dependencies.project_files import ancestors, files_under, is_under, real
 from legion_core.workspace.dependencies.tool_caches import cache_variables
 from legion_core.workspace.dependencies.untracked import Untracked, find_included, find_untracked, status
 from legion_core.workspace.snapshots.stamps import stamp_at

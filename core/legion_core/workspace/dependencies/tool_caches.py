@@ -6,15 +6,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from legion_core.workspace.dependencies.project_files import (
-    entries,
-    make_folder,
-    matching,
-    read_text,
-    read_toml,
-    real,
-    table,
-)
+from legion_core.system.files import entries
+from legion_core.workspace.dependencies.project_files import make_folder, matching, read_text, read_toml, real, table
 
 PNPM_STORE = ("npm_config_store_dir", "pnpm_config_store_dir")  # up to pnpm 10, and after
 _CARGO_OUTPUT = {"target-dir": ("CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"), "build-dir": ("CARGO_BUILD_BUILD_DIR",)}

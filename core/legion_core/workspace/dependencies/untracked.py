@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from legion_core.git.program import Git
+from legion_core.system.files import entries
 from legion_core.workspace.dependencies.file_kinds import (
     BUILD_OUTPUT,
     CACHES,
@@ -15,7 +16,7 @@ from legion_core.workspace.dependencies.file_kinds import (
     is_environment,
     is_plainly_dependencies,
 )
-from legion_core.workspace.dependencies.project_files import ancestors, entries, files_under, is_under, joined
+from legion_core.workspace.dependencies.project_files import ancestors, files_under, is_under, joined
 
 INCLUDE = ".worktreeinclude"
 _KEEPS_FOLDER = any_of(".gitignore .gitkeep .keep")
