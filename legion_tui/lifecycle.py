@@ -98,7 +98,7 @@ class Lifecycle:
             for event in batch:
                 app.view.apply(event)
                 if isinstance(event, Notice):
-                    self._home.note(event.text, event.level, is_passing=not arrived)
+                    self._home.note(event.text, event.level, is_passing=event.is_passing or not arrived)
                 elif isinstance(event, Closed):
                     reason = event.reason
                 elif isinstance(event, Transcript) and event.node == ROOT and not arrived:

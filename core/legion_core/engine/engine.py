@@ -94,11 +94,12 @@ class Engine:
             await asyncio.sleep(until_beat(WATCH_SECONDS))
         if installation.is_replaced() and self.supervisor.pause_all_but_commands():
             self.supervisor.config.warnings.insert(0, _UPDATING)  # for an app that comes later
-            self.supervisor.ledger.emit(Notice(_UPDATING, "warning"))
+            self.supervisor.ledger.emit(Notice(_UPDATING, "warning", is_passing=True))
             while self.supervisor.pause_all_but_commands():
                 await asyncio.sleep(WATCH_SECONDS / 5)
         moved = f"{session.project} is gone, so the work is paused. If it has moved, `legion -c` goes on there."
-        self.supervisor.ledger.emit(Notice(_updated(session.key) if installation.is_replaced() else moved, "warning"))
+        why = _updated(session.key) if installation.is_replaced() else moved
+        self.supervisor.ledger.emit(Notice(why, "warning", is_passing=True))
         self.end("user")
 
     async def _tidy(self) -> None:

@@ -77,7 +77,11 @@ class McpTools(Feature):
         """False if a later sign-in took its place. One whose page was closed would hold its port for minutes."""
         if (earlier := self._signing_in) and earlier.cancel():
             await asyncio.wait([earlier])
-        signing_in = server.sign_in(lambda page: self.ledger.emit(Notice(f"Sign in within five minutes, at {page}")))
+
+        def show(page: str) -> None:
+            self.ledger.emit(Notice(f"Sign in within five minutes, at {page}", is_passing=True))
+
+        signing_in = server.sign_in(show)
         task = self._signing_in = asyncio.create_task(signing_in)
         try:
             await task

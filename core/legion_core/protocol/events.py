@@ -67,6 +67,7 @@ class Activity(_Event, tag="activity"):
 class Notice(_Event, tag="notice"):
     text: str
     level: Literal["info", "warning", "error"] = "info"
+    is_passing: bool = False  # it is true only now, so a later app is not to show it
 
 
 class PlanNote(_Event, tag="plan_note"):

@@ -58,7 +58,7 @@ class Following:
                 except Refusal as refusal:
                     fault = fault if refusal.code == "MR_BUSY" else refusal
             if fault and wait == POLL_SECONDS:
-                self._jobs.ledger.emit(Notice(fault.message, "warning"))
+                self._jobs.ledger.emit(Notice(fault.message, "warning", is_passing=True))
             wait = min(wait * 2, SLOWEST_POLL) if fault else POLL_SECONDS
             await asyncio.sleep(wait)
 
