@@ -71,6 +71,8 @@ class Controls(Feature):
         if name is None and self.supervisor.stop_root():
             live.insert(0, "the root")
         await self.supervisor.stop(nodes, "stopped by the user", force=command.force)
+        if name is None and self.tree.root.status == "paused":  # again, by the news of their ends
+            self.supervisor.stop_root()
         if live:
             return f"Stopped {names(live)}."
         return "Nothing is running." if name is None else f"{nodes[0].id} had ended ({nodes[0].status})."
