@@ -75,8 +75,12 @@ async def test_a_limit_raised_in_the_settings_withdraws_the_question_at_a_reload
         await ear.root_settles()
 
 
-@pytest.mark.parametrize(("cap", "tokens", "calls"), [(1, 10_000, 3), (None, 2_500_000, 3), (None, 10_000, 5)])
-async def test_the_cap_binds_a_local_server_of_no_known_kind(project, model, monkeypatch, cap, tokens, calls):
+@pytest.mark.parametrize(
+    ("cap", "tokens", "quickest", "calls"),
+    [(1, 10_000, 0, 2), (None, 400_000, 0, 2), (None, 400_000, 60, 5), (None, 10_000, 0, 5)],
+)
+async def test_the_cap_binds_a_local_server_of_no_known_kind(project, model, monkeypatch, cap, tokens, quickest, calls):
+    monkeypatch.setattr("legion_core.llm.hosting._QUICKEST_PROVIDER", quickest)
     monkeypatch.setattr("tests.support.model.TOKENS_OUT", tokens)
     project.models([{"id": "main", "contextWindow": 10**8}])
     async with project.engine(max_cost=cap) as engine:

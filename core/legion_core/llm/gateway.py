@@ -49,7 +49,7 @@ class Gateway:
         self._lessons = Lessons()
         self._accounts: dict[str | None, Account] = {}
         self._answered: set[str] = set()  # base URLs, and models' names
-        self._identified: dict[str, asyncio.Task[None]] = {}
+        self._identified: dict[str, asyncio.Task[bool]] = {}
         self._windows: dict[tuple[str, bool], asyncio.Task[int | None]] = {}  # as a server of the user's gave them
         self._holds: dict[_Holder, tuple[float, str]] = {}  # until when, and why
 
@@ -136,17 +136,21 @@ class Gateway:
         for server, ids in zip(servers, listings, strict=True):
             catalog.add_served(server.provider, ids)
 
-    async def identify_server(self, model: Model) -> None:
-        """From here on a model is free only if its server is of a known kind, since a proxy can hide all else."""
+    async def identify_server(self, model: Model) -> bool:
+        """From here on a model is free only if its server is of a known kind, or too quick for a proxy, which can
+        hide all else. Says whether one that seemed free is not."""
+        hosting = self.prices.hosting
 
-        async def identify() -> None:
+        async def identify() -> bool:
             seems_free = model.price is None and await self.prices.price(model, 0) is None and not model.account
-            if seems_free and not await self.discovery.runs_models(model):
-                self.prices.hosting.distrust(model)
+            if not seems_free or hosting.is_instant(model) or await self.discovery.runs_models(model):
+                return False
+            hosting.distrust(model)
+            return True
 
         if model.name not in self._identified:
             self._identified[model.name] = asyncio.create_task(identify())
-        await asyncio.shield(self._identified[model.name])  # other agents wait for the same answer
+        return await asyncio.shield(self._identified[model.name])  # other agents wait for the same answer
 
     async def _served_window(self, model: Model) -> int | None:
         """Asked again after the model's first answer, since some servers load it only then."""
@@ -207,6 +211,7 @@ class Gateway:
                 if not parts:
                     listener.started()
                 parts += 1
+                asked = monotonic()
                 try:
                     compose = partial(self._outgoing, request, reply.resume(), credentials)
                     await self._transport.stream(compose, reply, stall_limit(self.retry))
@@ -214,6 +219,8 @@ class Gateway:
                 except (Failure, asyncio.CancelledError):
                     await self._spend(reply, listener)
                     raise
+                if message and parts == 1:
+                    self.prices.hosting.hear_delay(model, reply.began - asked)
                 if message:
                     await self._charge(reply, message.usage)
                     return message

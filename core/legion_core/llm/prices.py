@@ -81,9 +81,13 @@ class Prices:
         usage.cost = _cost(usage, price)
         if billed is not None and (billed or model.builtin) and model.price is None:
             usage.cost.total = billed
-        elif price is ASSUMED and model.name not in self._warned:
-            self._warned.add(model.name)
-            self._warn(UNLISTED.format(model=model.name))
+        elif price is ASSUMED:
+            self.warn_unlisted(model.name)
+
+    def warn_unlisted(self, model: str) -> None:
+        if model not in self._warned:
+            self._warned.add(model)
+            self._warn(UNLISTED.format(model=model))
 
 
 def _look_up(model: Model) -> "ModelInfo | None":

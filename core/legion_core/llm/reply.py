@@ -2,8 +2,10 @@
 
 import os
 import re
+import time
 from collections.abc import Callable
 from functools import cached_property
+from math import inf
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -83,6 +85,7 @@ class Reply:
         self.author: str | None = None  # the model, as the server names it
         self.continuation: Json = {}  # what to add to the same request to get the rest, if the provider paused
         self._characters_left = longest_reply(request.model) * _LONGEST_TOKEN
+        self.began = inf  # when its first token came, by the monotonic clock
         self._streamed = streamed
         self._decode = Mender().decode
         self.begin()
@@ -133,6 +136,8 @@ class Reply:
 
     def add(self, block: Block, piece: str | None) -> None:
         if piece:
+            if not block.pieces:
+                self.began = min(self.began, time.monotonic())
             block.pieces.append(piece)
             self._streamed(Delta(block.kind, block.index, piece))
             self._characters_left -= len(piece)

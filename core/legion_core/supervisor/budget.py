@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from legion_core.config.settings import DEFAULT_CAP
+from legion_core.llm.prices import ASSUMED
 from legion_core.protocol.describe import dollars, in_tree_order
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import Usage
@@ -14,9 +15,7 @@ from legion_core.supervisor.tree import ANY
 
 WARN_AT = 0.8
 WIND_DOWN_SECONDS = 20
-# Tokens that pass as free before a private server is asked what it is.
-ON_TRUST = 10_000  # less than one reply can have
-ON_TRUST_BY_DEFAULT = 5_000_000  # half of the default cap, at $5 a million
+ON_CREDIT = 0.1  # the share of the cap that private servers may have cost, if they are proxies, before they are asked
 
 
 class Budget:
@@ -30,6 +29,8 @@ class Budget:
         self._resume = resume
         self.cost = sum(node.cost or 0 for node in self._tree.nodes.values())
         self.unpriced = sum(node.unpriced for node in self._tree.nodes.values())
+        self._on_credit = sum(map(_if_paid, self._tree.nodes.values()))
+        self._creditors: set[str] = set()  # the models that have answered as free in this run
         self._more_unpriced = 0  # granted by the user, for this run
         self._held: set[int] = set()
         self._stopping: asyncio.Task[None] | None = None
@@ -77,6 +78,7 @@ class Budget:
 
     def charge(self, node: Node, usage: Usage) -> None:
         before = max(self._shares())
+        self._on_credit -= _if_paid(node)
         node.tokens += usage.total_tokens
         node.output += usage.output
         # A node with no model must not make an unknown total read as $0.
@@ -88,6 +90,8 @@ class Budget:
                 self._services.warn(f"{node.id} reports no cost, so only maxUnpricedTokens binds it.")
             node.unpriced += usage.total_tokens
             self.unpriced += usage.total_tokens
+            self._creditors.add(node.model)
+        self._on_credit += _if_paid(node)
         self._services.ledger.save(node)
         if before < WARN_AT <= max(self._shares()):
             self._services.warn(f"{self.summary()}. The tree pauses at the cap.")
@@ -96,9 +100,8 @@ class Budget:
 
     async def permit(self, node: Node) -> None:
         """Before every model call. At the cap this returns only if the cap is raised before the tree has paused."""
-        on_trust = ON_TRUST if self._is_chosen else ON_TRUST_BY_DEFAULT
-        if self._session.max_cost and self.unpriced >= on_trust and node.model and node.spawn_mode != "acp":
-            await self._services.gateway.identify_server(self._services.config.models.find(node.model))
+        if 0 < ON_CREDIT * self._session.max_cost <= self._on_credit and node.model and node.spawn_mode != "acp":
+            await self._settle(node.model)
         if not self.reached:
             return
         if self._services.asleep:
@@ -112,6 +115,21 @@ class Budget:
             await self._tree.until(lambda: not self.reached, ROOT)
         finally:
             self._held.discard(node.key)
+
+    async def _settle(self, model: str) -> None:
+        """Unless its server is the user's own, all that it has given as free counts too."""
+        is_paid = await self._services.gateway.identify_server(self._services.config.models.find(model))
+        if not (is_paid and model in self._creditors):
+            return
+        self._creditors.remove(model)
+        for node in self._tree.nodes.values():
+            if node.model == model and (owed := _if_paid(node)):
+                node.cost = (node.cost or 0) + owed
+                self.cost += owed
+                self.unpriced -= node.unpriced
+                node.unpriced = 0
+                self._services.ledger.save(node)
+        self._services.gateway.prices.warn_unlisted(model)
 
     async def _pause_and_ask(self) -> None:
         """Replies in flight are paid for already, and commands cannot be resumed, so both get a moment to finish."""
@@ -173,3 +191,9 @@ class Budget:
             for node in in_tree_order(self._tree.nodes.values())
         ]
         return "\n".join([f"{self.summary()}." if self._session.max_cost else "There is no cost cap.", *lines])
+
+
+def _if_paid(node: Node) -> float:
+    """What its tokens that have no price would cost at the assumed one."""
+    output = min(node.output, node.unpriced)
+    return ((node.unpriced - output) * ASSUMED.input + output * ASSUMED.output) / 1e6
