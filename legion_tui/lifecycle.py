@@ -214,7 +214,7 @@ class Lifecycle:
             self._could_not_open(Refusal("ENGINE_GONE", why))
         elif self._is_restarting:
             self._is_restarting = False
-            self.switch(self._app.view.session.key)
+            self.switch(self._app.view.session.key, "The engine was restarted.")
         elif reason is None:
             self._app.bell()
             self._offer_resume("The engine died. Resume?", "Nothing is lost but the replies that were being written.")
@@ -226,7 +226,7 @@ class Lifecycle:
         from legion_tui.dialogs.leaving import Ended
 
         app = self._app
-        resume = partial(self.switch, app.view.session.key if app.view.session else None)
+        resume = partial(self.switch, app.view.session.key if app.view.session else None, "Resumed.")
         app.push_screen(Ended(heading, text, app.options.keep, resume, self.quit))
 
     def quit(self) -> None:

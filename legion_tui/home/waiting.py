@@ -71,7 +71,8 @@ class Waiting(Canvas):
         else:
             left += [*self._publication(mr), Segment(one_line(mr.title), palette.text)]
         keys = [("ctrl+r", "review")]
-        if mr.status == "open" and not mr.url and self.app.options.interactive:
+        is_ready = mr.status == "open" and not (mr.url or is_being_checked(self.view, mr.key))
+        if is_ready and self.app.options.interactive:
             keys.append(("ctrl+g", "merge"))
         right = key_hints(palette, keys, width // 2 + 2)
         size = [Segment(f"  +{mr.insertions}", palette.ok), Segment(f" −{mr.deletions}", palette.error)]

@@ -68,7 +68,7 @@ class ReviewScreen(WorkingPage):
             (decides and self.tab == "Race", "P", "pick another"),
             (decides and self.tab == "Summary", "w", "reword"),
             (decides and self.tab in ("Verdict", "Evidence"), "R", "review anew"),
-            (self.app.options.interactive and len(self._open()) > 1, "M", "all"),
+            (self.app.options.interactive and len(self._open()) > 1 and not self.app.checks, "M", "all"),
             (in_patch and not is_on_draft, "c", "comment"),
             (decides and (self.is_checking or not is_marked), "r", "send back"),
             (review, "tab", self.tab_after(1).lower()),
@@ -95,7 +95,7 @@ class ReviewScreen(WorkingPage):
             self.refuse_words(BUSY if self.is_checking else _STILL_MARKED)
             return None
         review = self.undecided()
-        return review.mr if review else None
+        return replace(review.mr, unsent=self.mr.unsent) if review and self.mr else None
 
     def action_merge(self) -> None:
         if mr := self._as_marked():
@@ -106,8 +106,8 @@ class ReviewScreen(WorkingPage):
 
     def action_merge_all(self) -> None:
         """The consent is to the commits that are listed, whatever opens or changes before the answer."""
-        if self.whole.dropping:
-            self.say(_STILL_MARKED)
+        if self.whole.dropping or self.app.checks:
+            self.say(BUSY if self.app.checks else _STILL_MARKED)
             return
         if not (mrs := self._open()):
             self.say("No merge request is open.")

@@ -26,7 +26,7 @@ from legion_tui.render.lines import Line, paragraph
 from legion_tui.render.menu import Item
 from legion_tui.render.text import clip
 from legion_tui.review.comments import proper, quoted
-from legion_tui.review.request_page import RequestPage
+from legion_tui.review.request_page import UNDECIDED, RequestPage
 from legion_tui.widgets.editor import edit_file, editor, handing_over
 from legion_tui.widgets.pane import Move
 
@@ -69,7 +69,7 @@ class WorkingPage(RequestPage):
 
     def refuse_words(self, why: str) -> None:
         """For a key that cannot open its box. A dialog takes the words meant for that, which would act as keys."""
-        self.app.push_screen(Dialog("Not yet", why))
+        self.app.push_screen(Dialog("Not now", why))
 
     def _leave_marks(self, leave: Callable[[], object]) -> None:
         if self.whole.dropping and not self.is_checking:
@@ -113,6 +113,9 @@ class WorkingPage(RequestPage):
     # Comments
 
     def action_comment(self) -> None:
+        if self.mr and self.mr.status not in UNDECIDED:
+            self.refuse_words(f"This merge request is {self.mr.status_text}. Only an open one takes comments.")
+            return
         if not (review := self._at_a_line()):
             return
         mr = review.mr
