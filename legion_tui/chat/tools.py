@@ -37,6 +37,8 @@ class Call(Entry):
 
     @property
     def output(self) -> str:
+        if "printed" in self.details:  # by a call that the user broke off. The rest is advice for the model
+            return str(self.details["printed"])
         return text_of(self.result) if self.result else self.update.text if self.update else ""
 
     @property

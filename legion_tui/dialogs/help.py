@@ -39,7 +39,7 @@ KEYS = {
         ("shift+tab", "Mode: auto, ask or plan"),
         ("f2", "The whole tree"),
         ("alt+g", "Agents, tasks and peers"),
-        ("ctrl+r", "Review MRs; again, the inbox"),
+        ("ctrl+r", "Review MRs; twice: inbox"),
         ("ctrl+g y", "Merge the next one"),
         ("ctrl+t", "Background commands"),
     ),

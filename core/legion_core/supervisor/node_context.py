@@ -155,9 +155,11 @@ class NodeContext:
             began = not place or beside or call.id in self.assignment.memos
             words = f"The user broke it off. {tool.interrupted if tool else CUT_SHORT}" if began else NOT_RUN
             update = self.running.get((call.id, ToolUpdate))
-            if call.name == "bash" and isinstance(update, ToolUpdate) and update.text.strip():
-                words += f" It had printed:\n{mask(update.text, secrets_shown_in(update.text)).rstrip()}"
-            self.record(result_message(call, failure(words)))
+            printed = update.text.rstrip() if call.name == "bash" and isinstance(update, ToolUpdate) else ""
+            printed = self.supervisor.masked(mask(printed, secrets_shown_in(printed)))
+            result = failure(f"{words} It had printed:\n{printed}" if printed else words)
+            result.details = {"printed": printed} if began else None
+            self.record(result_message(call, result))
         self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.kind in ("result", "reminder")))
         said = "".join(delta.delta for delta in self.listener.so_far() if delta.type == "text_delta")
         self.listener.clear()
