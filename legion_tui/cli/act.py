@@ -173,9 +173,18 @@ def mr(arguments: Namespace) -> int | None:
 
 def _sync_all() -> int:
     """In each of the project's sessions that has a pull request."""
-    from legion_core.ledger.inbox import inbox
+    from legion_core.ledger.inbox import Summary, latest_sessions
 
-    published = [summary for summary in inbox(working_directory()) if any(one.is_published for one in summary.waiting)]
+    def has_one(summary: Summary) -> bool:
+        """One that is back with its author does not wait for the user."""
+        if any(one.is_published for one in summary.waiting):
+            return True
+        if not (summary.live or any(one.kind == "paused" for one in summary.waiting)):
+            return False
+        view = folder_named(summary.id).view()
+        return any(mr.url and view.nodes[key].live for key, mr in view.mrs.items())
+
+    published = list(filter(has_one, latest_sessions(working_directory(), None)[0]))
     if not published:
         say("No open merge request has a pull request. `legion mr publish` opens one.")
     code = 0

@@ -71,7 +71,7 @@ class Following:
 
     async def sync(self, name: NodeName | None, *, tells_apps: bool) -> str:
         """That merge request, or all that are published. One that cannot be read does not hold up the others."""
-        published = [self._pipeline.requests.find(name)] if name else self._published()
+        published = [self._pipeline.requests.find(name)] if name else self._published() + self._being_fixed()
         if not published or not self._jobs.mrs[published[0].key].url:
             raise Refusal("NOT_FOUND", "No open merge request has a pull request. `legion mr publish` opens one.")
         lines = []
@@ -92,11 +92,16 @@ class Following:
     def _no_news(self, job: Job) -> str:
         mr = self._jobs.mrs[job.key]
         if not self._is_due(job):
-            return f"{mr.id} is {'at work' if self._jobs.node(job).live else mr.status}, so it was not looked up."
+            if self._jobs.node(job).live:
+                return f"{mr.id} is back with its author. Its pull request is read again once the fix is ready."
+            return f"{mr.id} is {mr.status_text}, so it was not looked up."
         return f"{mr.id}: nothing new. It {'' if mr.is_ahead else 'is '}{publication(mr)}"
 
     def _published(self) -> list[Job]:
         return [job for job in self._jobs.all.values() if self._is_due(job)]
+
+    def _being_fixed(self) -> list[Job]:
+        return [self._jobs.all[key] for key, mr in self._jobs.mrs.items() if mr.url and self._jobs.tree.nodes[key].live]
 
     def _is_due(self, job: Job) -> bool:
         mr = self._jobs.mrs.get(job.key)
