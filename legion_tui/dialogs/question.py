@@ -12,6 +12,7 @@ from legion_tui.dialogs.interrupting import InterruptingChoices, InterruptingDia
 from legion_tui.render.lines import Hints, Line
 from legion_tui.render.menu import Item
 from legion_tui.render.text import clip
+from legion_tui.widgets.keys import Keystroke, name_of
 
 _LONGEST_HEADING = 44
 
@@ -50,6 +51,12 @@ class Asked(InterruptingDialog):
             self.action_close()
         else:
             self.redraw()
+
+    def intercept(self, event: Keystroke) -> bool:
+        """Putting it off answers nothing, so that need not wait until it can have been read."""
+        if self.unread and self.question.can_wait and name_of(event) == "escape":
+            return False
+        return super().intercept(event)
 
     def action_cancel(self) -> None:
         if self.question.can_wait:
