@@ -82,6 +82,14 @@ def test_an_edit_through_a_hard_link_is_undone_with_no_witness(checkout, where):
     assert checkout.read(f"../{where}/price.txt") == "10\n"
 
 
+def test_a_file_tool_s_edit_through_a_link_in_a_build_folder_is_undone(checkout):
+    checkout.agent("mkdir node_modules; ln price.txt node_modules/price")
+    with checkout.call(path=b"node_modules/price"):
+        checkout.sh("echo 11 > node_modules/price")
+    checkout.history.undo()
+    assert checkout.read("price.txt") == "10\n"
+
+
 def test_dependencies_and_build_output_are_not_kept(checkout):
     checkout.sh("printf 'target\\ndist' > .gitignore; touch pom.xml; echo 'cp a dist/a' > Makefile; git add .")
     checkout.agent(

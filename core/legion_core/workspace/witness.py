@@ -211,7 +211,7 @@ class Witness:
             return  # the call will fail
         self._note_saves()
         for path in paths:
-            inode = _linked_inode(path) if call.follows else 0
+            inode = linked_inode(path) if call.follows else 0
             if inode or (path.startswith(self._top) and not path.startswith(self._top + b".git/")):
                 is_target = call.moves and path is paths[-1]
                 self._expect(path, REPLACED if is_target else CLOSED if flags & os.O_ACCMODE else 0)
@@ -301,7 +301,8 @@ def written_at(path: bytes) -> int:
     return 0 if stat.S_ISDIR(found.st_mode) else min(found.st_mtime_ns, found.st_ctime_ns)
 
 
-def _linked_inode(path: bytes) -> int:
+def linked_inode(path: bytes) -> int:
+    """That of a file with hard links, or 0."""
     try:
         found = os.lstat(path)
     except OSError:

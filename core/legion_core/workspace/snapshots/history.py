@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from math import inf
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from legion_core.protocol.describe import names
 from legion_core.protocol.errors import Refusal
 from legion_core.workspace.snapshots.git_state import GitState
@@ -22,6 +24,7 @@ from legion_core.workspace.snapshots.recorder import Recorder
 from legion_core.workspace.snapshots.records import Call, Keeping, Recorded, Restore, Rewrites, Turn, printable
 from legion_core.workspace.snapshots.restorer import Restorer
 from legion_core.workspace.snapshots.scanner import Scanner
+from legion_core.workspace.witness import linked_inode
 
 _UNSEEN: tuple[Keeping, ...] = ("left out", "large", "unreadable")
 
@@ -145,6 +148,8 @@ class History:
                 what = f"{names(map(printable, unreadable))} cannot be read, so a change could not be undone"
                 raise Refusal("NO_SNAPSHOT", f"Nothing was run: {what}. The user must make it readable, or move it.")
             self._lease.renew()
+            if call.path:
+                call = replace(call, inode=linked_inode(os.fsencode(self.top) + b"/" + call.path))
             number = self._journal.open_call(self._lease.name, call)
             if call.path is None and not call.turn.is_merge:
                 self._recorder.last_command = call
@@ -160,7 +165,7 @@ class History:
         with self.alone():
             if number in self._unwitnessed:
                 self._unwitnessed.remove(number)
-                self._recorder.snapshot(everything=True, ending=number)
+                self._recorder.snapshot(ending=number, suspects=self._scanner.sweep())
             elif asked >= self._recorder.true_since:
                 self._recorder.snapshot(ending=number)
             else:

@@ -101,6 +101,8 @@ class Journal:
 
     def files_by_inode(self, inodes: Collection[int]) -> dict[bytes, int]:
         """Those that were last seen with one of these."""
+        if not inodes:
+            return {}
         marks = set(map(inode_mark, inodes))
         self._db.create_function("is_wanted", 1, marks.__contains__)
         rows = self._db.execute("SELECT folder, name, stamp FROM files WHERE is_wanted(substr(stamp, 1, 8))")

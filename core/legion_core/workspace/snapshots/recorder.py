@@ -51,22 +51,32 @@ class Recorder:
         self.seen_at = 0  # when the latest snapshot began, in nanoseconds
         self.true_since = -inf  # the same, by the monotonic clock
 
-    def snapshot(self, *, everything: bool = False, ending: int = 0, restored: Collection[Change] = ()) -> None:
-        """`restored`: what an undo has just written."""
+    def snapshot(
+        self,
+        *,
+        everything: bool = False,
+        ending: int = 0,
+        restored: Collection[Change] = (),
+        suspects: Collection[bytes] = (),
+    ) -> None:
+        """`restored`: what an undo has just written. `suspects`: files to look at, whatever the watcher says."""
         began = time.monotonic()
         self.seen_at = time.time_ns()
         ended = ended_logs(self._witnesses) if self._witnesses else []
         with self._journal.transaction():
             changes = self._scanner.scan(everything=everything)
+            changes += self._scanner.look_at(suspects)
             if self._witnesses:
                 changes += self._git.refresh(self._journal)
             own = {(change.key, entry) for change in restored for entry in (change.before, change.after)}
             changes = [change for change in changes if (change.key, change.after) not in own]
             testimony = self._journal.testimony()
             watched = testimony.read(self._witnesses, self._scanner.stale) if self._witnesses else set()
-            links = self._links_in(testimony)
-            changes += self._scanner.look_at(links)
             calls = self._journal.calls()
+            claims = testimony.by_inode()
+            linked = self._journal.files_by_inode({*claims, *(call.inode for _, _, call in calls)} - {0})
+            changes += self._scanner.look_at(linked)
+            links = {path: claims[inode] for path, inode in linked.items() if inode in claims}
             self._note_rebuilt([call for _, _, call in calls], testimony)
             closed = self._attribute(changes, calls, ending, testimony, watched, links)
             testimony.move_on(self.seen_at, self._scanner.read)
@@ -106,11 +116,6 @@ class Recorder:
             paths += self._scanner.left_out
         if folders := {left_out(path) for path in paths if left_out(path) and not is_cache(path)}:
             self._journal.note_rebuilt(folders)
-
-    def _links_in(self, testimony: Testimony) -> Links:
-        claims = testimony.by_inode()
-        files = self._journal.files_by_inode(claims) if claims else {}
-        return {path: claims[inode] for path, inode in files.items()}
 
     def forget(self, number: int) -> None:
         self.over.pop(number, None)
@@ -181,7 +186,8 @@ class Recorder:
         if not self._witnesses:
             return False
         if call.path:
-            return number in self.rewrites and change.path == call.path and not _is_among(change, self.rewrites[number])
+            is_its_file = change.path == call.path or bool(change.inode)
+            return number in self.rewrites and is_its_file and not _is_among(change, self.rewrites[number])
         if call.turn.is_merge:
             return True
         if not change.is_working_file:

@@ -81,9 +81,10 @@ class Call(Struct, frozen=True, array_like=True):
     access: Access = "outside"  # with any other it is a command in a sandbox, which may have a witness
     merged: tuple[bytes, ...] = ()  # the two commits whose difference a merge brings
     grace: float = 0  # seconds for which all that changes is taken for its work, on a machine that has no witnesses
+    inode: int = 0  # of `path`, if the file has other names
 
     def may_change(self, change: Change) -> bool:
-        if self.path is None:
+        if self.path is None or (self.inode and change.inode == self.inode):
             return True
         return change.kind == "file" and (self.path + b"/").startswith(change.path + b"/")
 
