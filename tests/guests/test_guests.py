@@ -253,7 +253,7 @@ async def test_plan_mode_ends_a_guests_command_that_a_cancel_does_not(project, m
         await engine.handle(Prompt(steps("sh touch begun; sleep 600")))
         await until((project.repo / "begun").exists)
         await engine.handle(SetMode("plan"))
-        await until(lambda: all(process.name() != "sleep" for process in project.processes()))
+        await until(lambda: "sleep" not in project.programs())
 
 
 async def test_a_guest_is_steered_interrupted_and_resumed_without_repeating_a_command(project, by_the_book):

@@ -150,7 +150,7 @@ async def test_steer_stop_continue_and_death(project, model, pi, monkeypatch):
         project.write("go", "")
         assert "TURN-LEFT" in (await asked(model, "guest", 1)).last
         await engine.handle(Stop("guest"))
-        assert not [process for process in project.processes() if process.name() in ("pi", "node", "sleep")]
+        assert not project.programs() & {"pi", "node", "sleep"}
 
         await engine.handle(Steer("guest", "GO-ON"))
         turn = await asked(model, "guest", 1, times=2)

@@ -53,7 +53,7 @@ async def test_a_hook_that_hangs_is_ended_with_all_that_it_started(closed, proje
         await crew.work("w", "a=1")
         with pytest.raises(Refusal, match=r"COMMIT_FAILED.*A hook did not end within 0\.3 s"):
             await crew.merge("w")
-        assert "sleep" not in [process.name() for process in project.processes()]
+        assert "sleep" not in project.programs()
     assert not (project.repo / "a").exists()
 
 

@@ -186,7 +186,7 @@ async def test_launch_commands_run_in_place_with_a_limit_and_leave_no_process(cl
         result = await crew.result("h")
         assert "one\n[failed: it ran out of time (verifyCommandTimeoutMs)]" in result
         assert crew.node("h").ok is False
-        assert not [process for process in project.processes() if process.name() == "sleep"]
+        assert "sleep" not in project.programs()
 
 
 async def test_launches_that_cannot_work_are_refused(closed, project):

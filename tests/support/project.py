@@ -151,6 +151,9 @@ class Project:
                     found.append(process)
         return found
 
+    def programs(self):
+        return set(still(psutil.Process.name, self.processes()).values())
+
     def close(self):
         for process in self.processes():
             with suppress(psutil.Error):
