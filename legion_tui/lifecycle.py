@@ -72,7 +72,7 @@ class Lifecycle:
             app.view = View()
             self.alerts = Alerts(app, self._home)
             self._home.start_over()
-        app.spawn(partial(connection.mind_pulse, self._pulse_changed))
+        app.run_worker(connection.mind_pulse(self._pulse_changed), group="connection")
         await self._follow(connection, batches)
 
     def _pulse_changed(self) -> None:

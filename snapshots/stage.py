@@ -1,5 +1,6 @@
 """Runs the real app on a recording, with the clock stopped."""
 
+import asyncio
 import time
 from contextlib import asynccontextmanager
 
@@ -100,9 +101,10 @@ def _has_news(connection):
 async def settled(pilot):
     """Until the work in the background has ended too, so that the picture will not change again."""
     await drawn(pilot)
-    while _is_loading(pilot.app):
-        await pilot.pause(0.005)
-        await drawn(pilot)
+    async with asyncio.timeout(60):
+        while _is_loading(pilot.app):
+            await pilot.pause(0.005)
+            await drawn(pilot)
 
 
 def _is_loading(app):
