@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
@@ -26,6 +27,8 @@ from legion_tui.state.status import is_at_work, is_paused, root_is_busy, working
 from legion_tui.widgets.host import Host
 
 _LISTED = 5  # merge requests, on the way out
+_FROZE = "frozen"
+_ENDINGS = {"user": "It was paused from outside this app.", _FROZE: "It did not answer, and was ended from outside."}
 _PATIENCE = 15  # seconds to wait for the engine to pause; it goes on pausing without the app
 
 
@@ -111,6 +114,7 @@ class Lifecycle:
                             connection.arrived()
             app.changed()
         if connection is app.connection and not self.leaving:
+            reason = _FROZE if connection.is_frozen else reason
             connection.close()
             self._engine_ended(reason)
 
@@ -190,17 +194,24 @@ class Lifecycle:
         if self.leaving:
             return
         app = self._app
-        self.leaving = True
         way = f"`legion -r {app.view.session.key}`" if app.view.session and app.view.session.title else "`legion`"
         state = "pauses as running commands end" if app.connection.up and is_at_work(app.view) else "is paused"
-        self.farewell = f"Legion was updated, so its work {state}. {way} goes on in the new version."
+        self._leave_saying(f"Legion was updated, so its work {state}. {way} goes on in the new version.")
+
+    def _leave_saying(self, why: str) -> None:
+        self.leaving = True
+        self.farewell = why
         if draft := self._home.prompt.draft.text:
             self.farewell += f"\nYou were writing:\n{safe(self._home.prompt.draft.expanded(draft))}"
-        app.exit(0)
+        self._app.exit(0)
 
     def _engine_ended(self, reason: str | None) -> None:
         if installation.is_replaced():
             self.leave_for_update()
+            return
+        if reason and (session := self._app.view.session) and not os.path.exists(session.project):
+            cure = f"If it has moved, `legion -r {session.key}` goes on there."
+            self._leave_saying(f"{safe(session.project)} is gone, so the work is paused. {cure}")
             return
         self._app.changed()
         self._app.view.questions.clear()  # whoever asked will ask again, perhaps under the same key
@@ -219,7 +230,7 @@ class Lifecycle:
             self._app.bell()
             self._offer_resume("The engine died. Resume?", "Nothing is lost but the replies that were being written.")
         else:
-            how = f"It was ended from outside this app ({one_line(reason)})."
+            how = _ENDINGS.get(reason, f"It was ended from outside this app ({one_line(reason)}).")
             self._offer_resume("The engine has stopped. Resume?", how)
 
     def _offer_resume(self, heading: str, text: str) -> None:

@@ -238,6 +238,10 @@ class MarkedPatch(PatchPane):
             self.dropping |= marks
         self.selected_from = None
         self.redraw()
+        self.moved()
+
+    def is_marked(self, file: int) -> bool:
+        return bool(self.dropping) and not self.dropping.isdisjoint(self.patch.span_of(file))
 
     # Drawing
 

@@ -173,7 +173,8 @@ class Page(Screen[None]):
 
 
 def confirmation(palette: Palette, question: str, width: int) -> Line:
-    keys = key_hints(palette, [("y", "yes"), ("any other key", "no") if width > 70 else ("n", "no")], width)
+    is_roomy = width > max(70, len(question) + 28)
+    keys = key_hints(palette, [("y", "yes"), ("any other key", "no") if is_roomy else ("n", "no")], width)
     asked = cut([Segment(one_line(question), palette.title)], width - width_of(keys) - 2)
     return [*asked, space(2), *keys]
 
