@@ -150,7 +150,7 @@ async def test_steer_stop_continue_and_death(project, model, pi, monkeypatch):
         project.write("go", "")
         assert "TURN-LEFT" in (await asked(model, "guest", 1)).last
         await engine.handle(Stop("guest"))
-        assert not project.programs() & {"pi", "node", "sleep"}
+        assert not [process for process in project.processes() if process.name() in ("pi", "node", "sleep")]
 
         await engine.handle(Steer("guest", "GO-ON"))
         turn = await asked(model, "guest", 1, times=2)
@@ -287,9 +287,7 @@ async def test_a_pi_that_cannot_start(project, model, monkeypatch, script, words
     folder.mkdir()
     if script:
         project.write(folder / "pi", f"#!/bin/sh\n{script}\n").chmod(0o755)
-    monkeypatch.setattr(
-        "shutil.which", lambda name, which=shutil.which: which(name, path=folder if name == "pi" else None)
-    )
+    monkeypatch.setattr("legion_core.backends.pi_process.which", lambda name: shutil.which(name, path=folder))
     project.role("guest", "spawnMode: pi")
     root = await project.play([launch("guest", "Work."), say("ok")])
     assert "START_FAILED" in root.last
