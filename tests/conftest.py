@@ -2,6 +2,8 @@ import asyncio
 import gc
 import os
 import tempfile
+from functools import cache
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -24,6 +26,9 @@ SLOW = [
     "undo",
     "tui",
 ]
+# These spend an eighth of their time on the disk. Tests of the sandbox and of undo need a real one.
+IN_MEMORY = {"agent", "board", "cli", "demo", "evidence", "git", "merging", "squads", "supervisor"}
+MEMORY = "/dev/shm"
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -57,6 +62,27 @@ def pytest_runtest_logfinish():
     """The same for what a test leaves, which is mostly more imports."""
     gc.collect()
     gc.freeze()
+
+
+@cache
+def memory_will_do():
+    """It must have room, run programs, and hold the extended attributes that an overlay needs."""
+    try:
+        with tempfile.TemporaryFile(dir=MEMORY) as file:
+            os.setxattr(file.fileno(), "user.test", b"")
+    except OSError:
+        return False
+    about = os.statvfs(MEMORY)
+    return about.f_bavail * about.f_frsize > 2**30 and not about.f_flag & os.ST_NOEXEC
+
+
+@pytest.fixture
+def tmp_path(tmp_path, request):
+    if request.path.parent.name in IN_MEMORY and memory_will_do():
+        with tempfile.TemporaryDirectory(dir=MEMORY, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+    else:
+        yield tmp_path
 
 
 @pytest.fixture

@@ -80,7 +80,6 @@ class Project:
                 (self.repo / path).mkdir(exist_ok=True)
             elif not (self.repo / path).exists():
                 (self.repo / path).write_bytes(content)
-        self.git("update-index", "--refresh")
 
     def write(self, path, content):
         path = self.repo / path
