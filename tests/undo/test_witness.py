@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import time
 
 import psutil
 import pytest
@@ -11,7 +12,9 @@ from legion_core.protocol.commands import Prompt, Undo
 from legion_core.protocol.errors import EditsOverlap
 from legion_core.workspace.snapshots import scanner
 from legion_core.workspace.snapshots.places import WITNESSES, store_of
-from legion_core.workspace.witness import TOOLS_NAME
+from legion_core.workspace.snapshots.records import Change
+from legion_core.workspace.snapshots.testimony import Testimony as Heard  # or pytest would collect it
+from legion_core.workspace.witness import TOOLS_NAME, Held, framed, written_at
 from tests.support.model import launch, say, verdict
 from tests.support.sandboxes import need_bubblewrap
 from tests.undo.checkout import files_in
@@ -32,8 +35,9 @@ NAMES = ("a", "b", "c", "d", "d/a", "d/e", "d/e/a")
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-async def test_undo_takes_all_that_the_sandbox_did_and_no_save_unasked(project, model, seed):
+async def test_undo_takes_all_that_the_sandbox_did_and_no_save_unasked(project, model, monkeypatch, seed):
     await need_bubblewrap()
+    monkeypatch.setattr("legion_core.undo.feature.WARM_UP_SECONDS", 600)  # it could come between two writes
     chance = random.Random(seed)
     project.commit(dict.fromkeys(["a", "b", "d/a", "d/e/a", "mine/old"], "old\n"))
     for name in ("orders", "answers"):
@@ -73,6 +77,16 @@ async def test_undo_takes_all_that_the_sandbox_did_and_no_save_unasked(project, 
     os.close(orders)
     os.close(answers)
     assert files_in(project.repo) == expected
+
+
+def test_a_save_that_comes_just_after_a_scan_is_still_shared_at_the_next(tmp_path):
+    began = time.time_ns()
+    (tmp_path / "saved").write_text("user\n")
+    (tmp_path / "session.0.log").write_bytes(framed(Held(b"saved", written_at(bytes(tmp_path / "saved")), None)))
+    testimony = Heard()
+    testimony.read(tmp_path, stale={})
+    testimony.move_on(tmp_path, began, read={})
+    assert testimony.author(tmp_path, Change("file", b"saved", None, None), None) == ("session", True)
 
 
 async def test_an_edit_through_a_hard_link_is_its_author_s(project, model, monkeypatch):

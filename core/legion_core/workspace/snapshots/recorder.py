@@ -79,7 +79,7 @@ class Recorder:
             links = {path: claims[inode] for path, inode in linked.items() if inode in claims}
             self._note_rebuilt([call for _, _, call in calls], testimony)
             closed = self._attribute(changes, calls, ending, testimony, watched, links)
-            testimony.move_on(self.seen_at, self._scanner.read)
+            testimony.move_on(self._top, self.seen_at, self._scanner.read)
             self._journal.set_testimony(testimony)
         for log in ended:
             log.unlink()

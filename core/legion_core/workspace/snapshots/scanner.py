@@ -224,9 +224,9 @@ class Scanner:
     def _read(self, path: bytes, found: os.stat_result, seen: Seen | None) -> Seen | None:
         absolute = self._prefix + path
         stamp = stamp_of(found) + (b"?" if is_recent(found) else b"")  # a doubtful one matches nothing
+        if seen and seen.stamp and path not in self.read:
+            self.stale[path] = written_in(seen.stamp)
         self.read[path] = min(found.st_mtime_ns, found.st_ctime_ns)
-        if seen and seen.stamp:
-            self.stale.setdefault(path, written_in(seen.stamp))
         if stat.S_ISLNK(found.st_mode):
             return Seen(found.st_mode, os.readlink(absolute), "kept", stamp)
         if not stat.S_ISREG(found.st_mode):

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from msgspec import DecodeError, Struct, msgpack
-from msgspec.structs import replace
 
 from legion_core.workspace.snapshots.records import Change, parent_of
 from legion_core.workspace.witness import Blind, Freed, Held, Observation, Shared, written_at
@@ -117,12 +116,15 @@ class Testimony(Struct, array_like=True):
         is_written_since = written_at(os.fsencode(top) + b"/" + change.path) > last_own_write
         return _session_of(name), is_shared or is_written_since
 
-    def move_on(self, began: int, read: dict[bytes, int]) -> None:
+    def move_on(self, top: Path, began: int, read: dict[bytes, int]) -> None:
         """After the snapshot that began then. `read`: the files that it read, and when each had been written."""
         self.since = began - _TICK
         self.fresh = {path: written for path, written in (self.fresh | read).items() if written > self.since}
         for log in self.logs.values():
-            log.claims = {path: replace(one, is_shared=False) for path, one in log.claims.items() if one.until > began}
+            log.claims = {path: claim for path, claim in log.claims.items() if claim.until > began}
+            for path, claim in log.claims.items():
+                if claim.is_shared:  # it stays so if the save came too late for that snapshot
+                    claim.is_shared = written_at(os.fsencode(top) + b"/" + path) > self.fresh.get(path, self.since)
 
 
 def ended_logs(folder: Path) -> list[Path]:
