@@ -6,6 +6,7 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -75,7 +76,8 @@ class Lifecycle:
             app.view = View()
             self.alerts = Alerts(app, self._home)
             self._home.start_over()
-        app.run_worker(connection.mind_pulse(self._pulse_changed), group="connection")
+        pulse: Any = partial(connection.mind_pulse, self._pulse_changed)  # a coroutine would warn if it never began
+        app.run_worker(pulse, group="connection", description="pulse")
         await self._follow(connection, batches)
 
     def _pulse_changed(self) -> None:
