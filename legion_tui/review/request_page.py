@@ -25,7 +25,11 @@ _NONE_YET = ("No merge requests yet", "When an agent's work has passed its check
 
 def first_to_review(mrs: list[MergeRequest]) -> MergeRequest | None:
     """The oldest open one, the user's own before a squad's; failing that, one that needs help, or any."""
-    return min(mrs, key=lambda mr: (mr.status != "open", mr.status not in UNDECIDED, mr.into != ROOT), default=None)
+
+    def rank(mr: MergeRequest) -> tuple[bool, ...]:
+        return mr.status != "open", mr.status not in UNDECIDED, mr.into != ROOT, mr.awaits_forge
+
+    return min(mrs, key=rank, default=None)
 
 
 def _edition(mr: MergeRequest) -> object:

@@ -331,10 +331,13 @@ class WorkingPage(RequestPage):
             self.say(f"{editor()} ended with an error. $EDITOR names another.", error=True)
 
     def action_try(self) -> None:
+        if self.is_checking:
+            self.confirm("Your change is still being checked. Try it without that?", self._try)
+        else:
+            self._try()
+
+    def _try(self) -> None:
         if not (self.review and self.view.session and self.app.options.interactive):
-            return
-        if self.is_checking:  # the copy would lack that change
-            self.say(BUSY)
             return
         session = self.view.session
         legion = [sys.executable, "-P", "-m", "legion_tui.cli", "try", "--session", session.key, self.review.mr.id]

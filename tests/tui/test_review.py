@@ -337,8 +337,8 @@ async def test_news_is_news_until_it_is_read_and_no_try_lacks_a_change_that_is_b
         await until(pilot, lambda: screen.whole.dropping == {5})
         screen.whole.dropping.clear()
         await press(pilot, "t")
-        await sees(pilot, "still being checked")
-        await press(pilot, "r", "x", "enter")
+        await sees(pilot, "Try it without that?")
+        await press(pilot, "n", "r", "x", "enter")
         await sees(pilot, "It goes once")
         assert pilot.app.fake.sent_of(cmd.KeepTyping)[-1].text == "x"
         assert not pilot.app.fake.sent_of(cmd.RejectMr)

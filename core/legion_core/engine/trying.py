@@ -80,6 +80,8 @@ async def try_out(jobs: Jobs, mr: MergeRequest, argv: list[str], greet: Tell, te
         stack.push_async_callback(_keep_edits, checkout, commit, await checkout.snapshot(), tell)
         if not argv:
             greet(f"A copy of {mr.id} ({commit.id[:7]}), with its servers on localhost. `exit` leaves.")
+            if await jobs.workspaces.seen_as(str(checkout.path), str(checkout.path)) != str(checkout.path):
+                greet("It is mounted at your checkout's path, in this shell only. Your own files stay as they are.")
         return await _visit(jobs, workspace, mr, argv)
 
 

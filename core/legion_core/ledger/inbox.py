@@ -64,7 +64,7 @@ def summarise(folder: Folder) -> Summary | None:
     except (BadSetup, OSError, KeyError) as error:
         summary = Summary(folder.id, "(its ledger is damaged, or from a newer Legion)", 0, False, 0, 0, None)
         summary.waiting = [Waiting("damaged", "", "Its ledger cannot be read", str(error))]
-    summary.updated = updated
+    summary.updated = max(summary.updated, updated)
     summary.live = live
     summary.waiting = undismissed(folder, summary.waiting)
     return summary
@@ -80,7 +80,7 @@ def _read(folder: Folder) -> Summary:
     return Summary(
         id=folder.id,
         title=view.session.title if view.session else "",
-        updated=0,
+        updated=max((node.active or node.created for node in view.nodes.values()), default=0),
         live=False,
         paused=sum(node.status == "paused" for node in view.nodes.values()),
         open_mrs=len(awaiting_user(view)),

@@ -209,7 +209,9 @@ class Comments:
 
 
 def _how_to_answer(comments: list[Comment]) -> str:
-    example = f'{{"ok": true, "reason": "…", "answers": {{"{comments[0].number}": "what you did, or why not"}}}}'
+    others = "".join(f', "{comment.number}": "…"' for comment in comments[1:])
+    answers = f'{{"{comments[0].number}": "what you did, or why not"{others}}}'
+    example = f'{{"ok": true, "reason": "…", "answers": {answers}}}'
     return f"Answer each comment in your verdict, by its number: {example}"
 
 

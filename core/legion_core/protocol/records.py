@@ -158,6 +158,10 @@ class MergeRequest(Record, tag="mr", kw_only=True):
         return self.status_text
 
     @property
+    def awaits_forge(self) -> bool:
+        return bool(self.url) and not self.is_ahead
+
+    @property
     def is_ahead(self) -> bool:
         """Whether it waits to be decided, with changes that its pull request lacks."""
         return bool(self.url) and self.published not in ("", self.commit) and self.status not in DECIDED

@@ -51,9 +51,10 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
 
 
 def awaiting_user(view: View) -> list[MergeRequest]:
-    """Merge requests for the user's branch that are still to be decided, the open ones first."""
+    """Merge requests for the user's branch that are still to be decided: the open ones first, and of those the
+    ones that do not wait for a forge."""
     waiting = [mr for mr in view.mrs.values() if mr.into == ROOT and mr.status not in DECIDED]
-    return sorted(waiting, key=lambda mr: (mr.status != "open", mr.created))
+    return sorted(waiting, key=lambda mr: (mr.status != "open", mr.awaits_forge, mr.created))
 
 
 def waiting_in(view: View) -> list[Waiting]:
