@@ -79,6 +79,15 @@ async def test_undo_takes_all_that_the_sandbox_did_and_no_save_unasked(project, 
     assert files_in(project.repo) == expected
 
 
+async def test_closing_a_file_that_has_been_replaced_is_no_save_of_the_user_s(project, model):
+    await need_bubblewrap()
+    script = "exec 5>> log; rm log; sleep 0.1; exec 6> log 5>&-; touch b"
+    async with project.engine() as engine:
+        await prompt(engine, model.part("root", [sh(script), say("done")]))
+        await engine.handle(Undo())
+    assert project.git("status", "--porcelain") == ""
+
+
 def test_a_save_that_comes_just_after_a_scan_is_still_shared_at_the_next(tmp_path):
     began = time.time_ns()
     (tmp_path / "saved").write_text("user\n")

@@ -12,6 +12,7 @@ CLOSED = 0x8  # inotify's IN_CLOSE_WRITE
 REPLACED = 0x80  # IN_MOVED_TO
 _OVERFLOW = 0x4000
 _DONT_FOLLOW = 0x2000000
+_WHILE_NAMED = 0x4000000  # IN_EXCL_UNLINK
 _EVENT = struct.Struct("iIII")
 
 
@@ -32,8 +33,13 @@ class Tally:
         self._watch(os.path.dirname(path))
         self._watch(path)  # or the kernel would make one event of two that are alike and follow each other
 
+    def remove(self, path: bytes) -> None:
+        """A file that is still open is closed with no event, once its name has gone."""
+        self._expected.get(path, Counter()).pop(CLOSED, None)
+
     def move(self, source: bytes, target: bytes) -> None:
         """A file that is still open is closed under its new name."""
+        self.remove(target)
         below = [path for path in self._expected if path.startswith(source + b"/")] if os.path.isdir(source) else []
         for path in (source, *below):
             if still_open := self._expected.get(path, Counter())[CLOSED]:
@@ -41,7 +47,8 @@ class Tally:
 
     def _watch(self, path: bytes) -> None:
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            self._watched[linux.call("inotify_add_watch", self._inotify, path, CLOSED | REPLACED | _DONT_FOLLOW)] = path
+            wanted = CLOSED | REPLACED | _DONT_FOLLOW | _WHILE_NAMED
+            self._watched[linux.call("inotify_add_watch", self._inotify, path, wanted)] = path
 
     def saved_by_others(self) -> Iterator[bytes]:
         for watch, event, name in self._events():

@@ -65,6 +65,7 @@ class _Call(NamedTuple):
     flags: int | None = None  # of an `open`
     opens: int = 0  # the flags that it implies
     moves: bool = False
+    removes: bool = False
 
 
 _PLAIN = ((None, 0),)
@@ -89,8 +90,8 @@ _CALLS = (
     _Call(133, None, _PLAIN),  # mknod
     _Call(259, 33, _AT),  # mknodat
     _Call(84, None, _PLAIN),  # rmdir
-    _Call(87, None, _PLAIN),  # unlink
-    _Call(263, 35, _AT),  # unlinkat
+    _Call(87, None, _PLAIN, removes=True),  # unlink
+    _Call(263, 35, _AT, removes=True),  # unlinkat
     _Call(86, None, ((None, 1),)),  # link
     _Call(265, 37, ((2, 3),)),  # linkat
     _Call(88, None, ((None, 1),)),  # symlink
@@ -218,6 +219,8 @@ class Witness:
                 self._hold(thread, path, paths[0].removeprefix(self._top) if call.moves else None, inode)
         if call.moves and self._tally:
             self._tally.move(*paths)
+        if call.removes and self._tally:
+            self._tally.remove(*paths)
 
     def _expect(self, path: bytes, event: int) -> None:
         try:
