@@ -57,11 +57,7 @@ def say_json(value: object) -> None:
     say(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 
-def table(rows: Iterable[Sequence[object]]) -> list[str]:
-    cells = [[" ".join(str(cell).split()) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
 def say_table(rows: Iterable[Sequence[object]], empty: str) -> None:
+    from legion_core.protocol.describe import table
+
     say("\n".join(table(rows)) or empty)

@@ -19,6 +19,7 @@ from legion_core.protocol.describe import (
     in_tree_order,
     node_report,
     plural,
+    table,
     tree_report,
     uncommitted_notice,
 )
@@ -29,7 +30,7 @@ from legion_core.protocol.fold import View
 from legion_core.protocol.records import DECIDED, Node
 from legion_tui.cli.grammar import Run
 from legion_tui.cli.options import folder_named, working_directory
-from legion_tui.cli.output import complain, say, say_json, say_table, table
+from legion_tui.cli.output import complain, say, say_json, say_table
 
 _PATIENCE = 3  # seconds for a live engine to answer
 

@@ -38,7 +38,12 @@ def test_print_puts_the_answer_on_stdout_and_progress_on_stderr(project, model):
     assert [entry["kind"] for entry in project.json("log")] == ["launch", "end"]
     assert "<<root>> now" in project.legion("sessions").stdout
     assert project.legion("path", "helper-0").stdout == f"{project.repo}\n"
-    assert project.legion("-p", "/legion-status").stdout.endswith("2 settled\n")
+    assert project.legion("-p", "/legion-status").stdout.splitlines() == [
+        "Agent          Role    Status   Model      Depth",
+        "root           root    settled  test/main  0",
+        "root.helper-0  helper  settled  test/main  1",
+        "2 settled",
+    ]
     assert "root.helper-0" in project.legion("status", "ghost", code=1).stderr
 
 

@@ -223,6 +223,8 @@ async def test_what_would_have_no_effect_is_refused(crew):
     refusals = {
         "would ignore `model`": call("subagent", action="continue", name="kid", message="Go.", model="test/other"),
         "would ignore `message`": launch("worker", "Go.", message="Hurry."),
+        "subagent would ignore `reviewed`": launch("worker", "Go.", reviewed=True),
+        "`tasks` would ignore `attempts`": call("subagent", tasks=[{"agent": "worker", "task": "Go.", "attempts": 3}]),
         "only ends a wait": launch("worker", "Go.", wait=False, timeoutMs=5),
         "cd api && make test": launch("worker", "Go.", verify=["cd api", "make test"]),
         "Leave `review` out": launch("scout", "Go.", review=True),

@@ -1,7 +1,7 @@
 """Nodes in words, the same for a model, a slash command and the shell."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.messages import ToolCall
@@ -76,9 +76,17 @@ def listing(nodes: list[Node], describe: Callable[[Node], str], most: int, betwe
 def tree_report(nodes: Iterable[Node]) -> str:
     ordered = in_tree_order(nodes)
     tally = ", ".join(f"{count} {status}" for status, count in Counter(node.status for node in ordered).items())
-    rows = [(node.id, node.role, ", ".join(filter(None, [node.status, node.phase])), node.model) for node in ordered]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), tally])
+    rows: list[Sequence[object]] = [("Agent", "Role", "Status", "Model", "Depth")]
+    for node in ordered:
+        state = ", ".join(filter(None, [node.status, node.phase]))
+        rows.append((node.id, node.role, state, node.model, node.depth))
+    return "\n".join([*table(rows), tally])
+
+
+def table(rows: Iterable[Sequence[object]]) -> list[str]:
+    cells = [[" ".join(str(cell).split()) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def plural(number: int, noun: str) -> str:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from legion_core.protocol.describe import dollars, duration
+from legion_core.protocol.describe import dollars, duration, table
 from legion_core.protocol.evidence import Grade, some
 
 MOST_ATTEMPTS = 8
@@ -79,8 +79,5 @@ def race_notes(race: Race) -> list[str]:
 
 
 def race_text(race: Race) -> str:
-    rows = race_table(race)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     chosen = [f"{race.winner} won: {race.why}"] if race.winner else []
-    return "\n".join([*chosen, *lines, *race_notes(race)])
+    return "\n".join([*chosen, *table(race_table(race)), *race_notes(race)])

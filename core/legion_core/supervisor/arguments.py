@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from msgspec.structs import fields
 
@@ -16,7 +17,23 @@ _ASSIGNMENT = r"[A-Za-z_]\w*=[^`]*"
 def refuse_ignored(given: Arguments, action: str, used: Collection[str]) -> None:
     """`used` has the names that a model sees. Some models fill every field, so a blank one counts as left out."""
     values = {field.encode_name: getattr(given, field.name) for field in fields(given)}
-    if ignored := [name for name, value in values.items() if value and name != "action" and name not in used]:
+    del values["action"]
+    _refuse_unused(values, action, used)
+
+
+def refuse_unknown(given: object, schema: dict[str, Any], what: str) -> None:
+    """Parsing drops a name that is misspelt, or is another program's, without a word."""
+    if isinstance(given, list) and "items" in schema:
+        for item in given:
+            refuse_unknown(item, schema["items"], f"An item of {what}")
+    elif isinstance(given, dict) and "properties" in schema:
+        _refuse_unused(given, what, schema["properties"])
+        for name, part in schema["properties"].items():
+            refuse_unknown(given.get(name), part, f"`{name}`")
+
+
+def _refuse_unused(values: dict[str, Any], action: str, used: Collection[str]) -> None:
+    if ignored := [name for name, value in values.items() if value and name not in used]:
         takes = f"It takes {_quoted(used)}." if used else "It takes no arguments."
         raise Refusal("INVALID_PARAMS", f"{action} would ignore {_quoted(ignored)}, so nothing was done. {takes}")
 

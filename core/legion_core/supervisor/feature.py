@@ -25,6 +25,7 @@ from legion_core.protocol.messages import ToolCall, ToolResultMessage
 from legion_core.protocol.records import Node, SpawnMode
 from legion_core.protocol.slash import Slash
 from legion_core.protocol.tools import A, Permit, Reach, ToolResult, ToolSpec, parse_arguments, schema_of
+from legion_core.supervisor.arguments import refuse_unknown
 from legion_core.supervisor.supervisor import Launch, Outcome, Supervisor
 
 
@@ -79,7 +80,13 @@ class TreeTool(Struct):
 def tree_tool(name: str, about: str, shape: type[A], run: Callable[[Call, A], Awaitable[ToolResult]]) -> TreeTool:
     """A TreeTool whose arguments are checked against `shape` first."""
     spec = ToolSpec(name, about, schema_of(shape))
-    return TreeTool(spec, lambda call, arguments: run(call, parse_arguments(shape, arguments)))
+
+    def checked(call: Call, arguments: dict[str, Any]) -> Awaitable[ToolResult]:
+        if call.memo is None:
+            refuse_unknown(arguments, spec.parameters, name)
+        return run(call, parse_arguments(shape, arguments))
+
+    return TreeTool(spec, checked)
 
 
 class Feature:
