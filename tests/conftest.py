@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import os
+import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -104,3 +105,15 @@ def project(model, tmp_path, monkeypatch):
     with mock.patch.dict(os.environ, project.env, clear=True):
         yield project
     project.close()
+
+
+@pytest.fixture
+def pi(project, tmp_path_factory):
+    """The real one. Tests share what it has compiled, a fifth of its start."""
+    if not (program := shutil.which("pi")):
+        pytest.skip("needs pi on PATH")
+    for name in ("node-compile-cache", "jiti"):
+        shared = tmp_path_factory.getbasetemp() / name
+        shared.mkdir(exist_ok=True)
+        (project.tmp / name).symlink_to(shared)
+    return os.path.realpath(program)

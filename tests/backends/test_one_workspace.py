@@ -1,7 +1,5 @@
 """Whatever its backend, a squad's member is in the workspace of its lead."""
 
-import shutil
-
 import pytest
 
 from tests.support.model import call, launch, say, verdict
@@ -11,10 +9,10 @@ LOOK = "readlink /proc/self/ns/{mnt,net,pid}; pwd; cat /tmp/mark ~/mark node_mod
 
 
 @pytest.mark.parametrize("backend", ["inprocess", "rpc", "pi"])
-async def test_a_member_s_shell_is_in_its_lead_s_workspace(project, model, backend):
+async def test_a_member_s_shell_is_in_its_lead_s_workspace(project, model, backend, request):
     await need_bubblewrap()
-    if backend == "pi" and not shutil.which("pi"):
-        pytest.skip("needs pi on PATH")
+    if backend == "pi":
+        request.getfixturevalue("pi")
     project.commit({".gitignore": "node_modules\n", "package.json": {}})
     project.write("node_modules/mark", "the user's\n")
     project.role("member", f"spawnMode: {backend}")

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import shutil
 import threading
 
 import pytest
@@ -64,9 +63,9 @@ async def test_a_consult_is_a_reading_leaf_and_its_box_tells_what_it_did(project
 
 
 @pytest.mark.parametrize("backend", ["native", "legacy"])
-async def test_a_fork_has_the_conversation_less_the_calls_in_flight(project, model, backend):
-    if backend == "legacy" and not shutil.which("pi"):
-        pytest.skip("needs pi on PATH")
+async def test_a_fork_has_the_conversation_less_the_calls_in_flight(project, model, backend, request):
+    if backend == "legacy":
+        request.getfixturevalue("pi")
     project.write(".pi/persona.json", {"backend": backend})
 
     def script(turn):
