@@ -470,7 +470,7 @@ async def test_rules_keys_and_ignored_files_are_the_users_on_a_worker_too(projec
     assert "PLANS" not in told[1]
 
     assert MASK in told[2]
-    assert "would replace a real key" in told[3]
+    assert "could replace a real key" in told[3]
     assert KEY in project.read(f"{node.cwd}/keys.ini")
     assert MASK in project.read(f"{node.cwd}/about.md")
 
