@@ -13,7 +13,7 @@ from legion_core.protocol.comments import drafts
 from legion_core.protocol.describe import names, plural
 from legion_core.protocol.describe_mr import merged_text, mr_summary
 from legion_core.protocol.errors import Refusal, UnpushedCommits
-from legion_core.protocol.records import ROOT, MergeRequest
+from legion_core.protocol.records import DECIDED, ROOT, MergeRequest
 from legion_tui.dialogs.choices import Choices
 from legion_tui.dialogs.help import ReviewKeys
 from legion_tui.render.lines import Hints, Line
@@ -49,7 +49,6 @@ class ReviewScreen(WorkingPage):
         in_patch = bool(decides and review and self.pane is self.patch)
         if in_patch and self.patch.selected_from is not None:
             return [("↑↓", "select"), ("c", "comment"), ("d", "drop"), ("esc", "cancel")]
-        cycle = self.cycle()
         is_marked = decides and self.whole.dropping
         is_on_draft = in_patch and self.own_comment()
         offered = [
@@ -72,7 +71,7 @@ class ReviewScreen(WorkingPage):
             (in_patch and not is_on_draft, "c", "comment"),
             (decides and (self.is_checking or not is_marked), "r", "send back"),
             (review, "tab", self.tab_after(1).lower()),
-            (len(self.view.mrs) > 1, "[ ]", f"MR {bisect(cycle, self.requests.index)}/{len(cycle)}"),
+            (len(self.view.mrs) > 1, "[ ]", self._place_in_cycle()),
             (decides, "t", "try"),
             (in_patch, "d", "drop"),
             (in_patch, "o", "edit"),
@@ -86,6 +85,13 @@ class ReviewScreen(WorkingPage):
         ]
         return [(key, does) for applies, key, does in offered if applies]
 
+    def _place_in_cycle(self) -> str:
+        """A count that took in decided ones would disagree with the header's."""
+        cycle = self.cycle()
+        if any(self.requests.mrs[index].status in DECIDED for index in cycle):
+            return "other MRs"
+        return f"MR {bisect(cycle, self.requests.index)}/{len(cycle)}"
+
     def action_keys(self) -> None:
         self.app.push_screen(ReviewKeys())
 
@@ -95,7 +101,9 @@ class ReviewScreen(WorkingPage):
             self.refuse_words(BUSY if self.is_checking else _STILL_MARKED)
             return None
         review = self.undecided()
-        return replace(review.mr, unsent=self.mr.unsent) if review and self.mr else None
+        if not (review and self.mr):
+            return None
+        return self.mr if self.mr.commit == review.mr.commit else review.mr  # it may have been published since
 
     def action_merge(self) -> None:
         if mr := self._as_marked():

@@ -277,6 +277,9 @@ async def test_a_plan_is_published_whole_or_task_by_task_and_each_commit_can_be_
         await until(pilot, lambda: fake.sent_of(cmd.ReviewMr))
         assert [publish.each for publish in fake.sent_of(cmd.PublishMr)] == [True]
         assert fake.sent_of(cmd.RewordMr) == [cmd.RewordMr(3, "T-002: Answer 429 over the limit!", 2)]
+        fake.push(replace(pilot.app.screen.mr, url="https://forge.example/pull/2", stack=2))
+        await press(pilot, "p")
+        await sees(pilot, "Push it to its pull requests?")
 
 
 async def test_what_is_marked_is_dropped_together_and_is_never_merged():

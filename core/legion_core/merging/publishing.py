@@ -67,7 +67,7 @@ async def publish(
     mr.published = mr.commit
     mr.pushed_as = commit.id
     mr.detail = "" if mr.status == "open" else mr.detail
-    urls = "\n  ".join(url for url in job.pulls.values() if url not in job.merged_pulls) or mr.url
+    urls = ", ".join(url for url in job.pulls.values() if url not in job.merged_pulls) or mr.url
     jobs.ledger.save(mr)
     jobs.tree.log(jobs.node(job), "mr", f"published: {mr.url}")
     said = f"Pushed {mr.id} to {urls}" if before == (mr.url, len(job.pulls)) else f"Published {mr.id}: {urls}"
