@@ -8,12 +8,12 @@ import psutil
 import pytest
 
 from legion_core.ledger.reader import reading
-from legion_core.protocol.commands import ListTurns, MergeMr, Prompt, Rewind, SetCap, SetMode, ShowMr
+from legion_core.protocol.commands import ListTurns, MergeAgreed, MergeMr, Prompt, Rewind, SetCap, SetMode, ShowMr
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Notice
 from legion_core.protocol.records import MergeRequest, Question
 from tests.support.events import Ear
-from tests.support.model import launch, say, verdict
+from tests.support.model import call, launch, say, verdict
 from tests.support.project import eventually, running, still
 from tests.support.sandboxes import need_bubblewrap
 from tests.undo.test_in_a_session import prompt, sh, until, write
@@ -59,6 +59,22 @@ async def test_plan_mode_refuses_a_race_and_holds_one_under_way(project, model):
         await ear.next(Notice, lambda notice: "leave plan mode" in notice.text)
         await engine.handle(SetMode("auto"))
         await engine.until_quiet()
+        assert (await engine.handle(ShowMr())).mr.status == "open"
+
+
+async def test_plan_mode_leaves_an_open_merge_request_alone(project, model):
+    worker = launch("worker", model.part("kid", [write("two\n"), verdict()]), name="kid")
+    again = call("subagent", action="continue", name="kid", message="More.")
+    mail = call("legion_mail", to="kid", subject="More", body="More.", urgency="action-needed")
+    async with project.engine(merge=True) as engine:
+        await engine.handle(Prompt(model.part("root", [worker, say("ok"), again, mail, say("ok")])))
+        await engine.until_quiet()
+        await engine.handle(SetMode("plan"))
+        await engine.handle(Prompt("Go on."))
+        await engine.until_quiet()
+        assert "Plan mode is on" in model.of("root", step=3)[0].last
+        assert "Plan mode is on" in model.of("root", step=4)[0].last
+        assert "Plan mode is on" in (await engine.handle(MergeAgreed()))[0]
         assert (await engine.handle(ShowMr())).mr.status == "open"
 
 

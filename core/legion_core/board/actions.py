@@ -174,7 +174,7 @@ class Actions(Feature):
         self._tasks.starting.add(task.key)
         try:
             if agent := self._agent_for(task, parent):
-                self.supervisor.check_continue(agent)
+                self.supervisor.check_continue(agent, by)
                 self._tasks.hand_over(task, agent, self.tree.assignments[agent.key].verify)
                 self.supervisor.assign(agent, text, by)
             else:

@@ -199,7 +199,7 @@ class Plans(Feature):
         job = next((job for job in self._pipeline.jobs.all.values() if node.key in job.helpers.values()), None)
         return self._task_of(self.tree.nodes[job.key]) if job else None
 
-    def check_continue(self, node: Node) -> None:
+    def check_continue(self, node: Node, by: Node | None) -> None:
         if node.parent not in self.all or not self.tree.assignments[node.key].worktree:
             return
         task = self._task_of(node)

@@ -16,6 +16,7 @@ from legion_core.ledger.sessions import Folder
 from legion_core.protocol.commands import Command, Ping, R
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.events import Event
+from legion_core.system import installation
 from legion_core.system.sockets import at_path
 
 PATIENCE = 15  # seconds for an engine that holds the lock to listen, or to finish exiting
@@ -24,7 +25,8 @@ FROZEN = "The engine does not answer. `legion pause` ends it, and `legion -c` th
 
 
 def _gone() -> Refusal:
-    return Refusal("ENGINE_GONE", "The engine has ended. `legion -c` opens the session again.")
+    why = "Legion was updated, so its" if installation.is_replaced() else "The"
+    return Refusal("ENGINE_GONE", f"{why} engine has ended. `legion -c` opens the session again.")
 
 
 class Client:

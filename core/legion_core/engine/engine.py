@@ -104,6 +104,8 @@ class Engine:
 
     async def _tidy(self) -> None:
         await asyncio.sleep(TIDY_AFTER_SECONDS)
+        if installation.is_replaced():
+            return  # the import would end the engine, under the commands that it is waiting for
         from legion_core.engine.hygiene import collect
 
         await collect(Path(self.supervisor.session.cwd), tidy_session, self.supervisor.config, only_due=True)

@@ -15,6 +15,8 @@ async def clear_to_land(jobs: Jobs, reviews: Reviews, job: Job) -> None:
     if job.into != ROOT or mr.status not in PENDING or job.change is None:
         return
     by_hand = f"It stays open, for the user to judge: /mr, or `legion mr show {mr.id}`."
+    if jobs.supervisor.session.mode == "plan":
+        raise Refusal("CONSENT_REQUIRED", f"Plan mode is on, so --merge leaves it.\n{by_hand}")
     if mr.evidence == "unchecked":
         raise Refusal("CONSENT_REQUIRED", f"It is unchecked, so --merge leaves it: {mr.evidence_sentence}\n{by_hand}")
     if mr.evidence == "untested":

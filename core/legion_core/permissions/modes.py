@@ -137,6 +137,11 @@ class Modes(Feature):
         if not draft.launch.silent:
             raise Refusal("FORBIDDEN", "Plan mode is on, so only read-only roles, such as scout, can be launched.")
 
+    def check_continue(self, node: Node, by: Node | None) -> None:
+        """It would withdraw the writer's merge request, and then only wait."""
+        if self._is_planning and by and by.key == ROOT and not self.tree.assignments[node.key].read_only:
+            raise Refusal("FORBIDDEN", f"Plan mode is on, so {node.id} cannot go back to work. Put that in your plan.")
+
     async def hear(self, text: str) -> str:
         if text:
             self._withdraw_plan()

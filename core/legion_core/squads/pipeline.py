@@ -87,7 +87,7 @@ class Pipeline(Feature):
                 self.leading.watch(job)
         await self.reviews.show_files(node)
 
-    def check_continue(self, node: Node) -> None:
+    def check_continue(self, node: Node, by: Node | None) -> None:
         if job := self.jobs.all.get(node.key):
             self.merging.check_idle(job)
         elif not self.jobs.home(node) and self.tree.assignments[node.key].workspace != self.supervisor.session.project:

@@ -147,8 +147,8 @@ class Feature:
     def launched(self, node: Node, draft: Draft) -> None:
         """In the transaction that inserts a child."""
 
-    def check_continue(self, node: Node) -> None:
-        """Before an ended child is given more work."""
+    def check_continue(self, node: Node, by: Node | None) -> None:
+        """Before an ended child is given more work. `by` is None if that comes from the user or from Legion."""
 
     def continued(self, node: Node) -> None:
         """In the transaction that gives it more work."""

@@ -64,7 +64,7 @@ class Launcher:
         found = await self._supervisor.shells.confinement()
         return found.problem if found.method == "none" else None
 
-    def check_continue(self, node: Node) -> None:
+    def check_continue(self, node: Node, by: Node | None) -> None:
         parent = self._tree.parent(node)
         if node.teammate in ("gone", "recovery"):
             raise Refusal("NOT_FOUND", f"{node.id} was shut down. Launch a new agent.")
@@ -74,7 +74,7 @@ class Launcher:
             raise Refusal("FORBIDDEN", f"Its parent has ended, so nobody would hear its result. Continue {parent.id}.")
         self._check_limits(node.spawn_mode, node.depth, self._tree.assignments[node.key].exempt)
         for feature in self._features:
-            feature.check_continue(node)
+            feature.check_continue(node, by)
 
     def _draft(self, parent: Node, launch: Launch, numbers: dict[str, "count[int]"]) -> Draft:
         config = self._supervisor.config

@@ -136,8 +136,8 @@ class Lifecycle(Supervisor):
             feature.launched(node, draft)
         self._enqueue(node)
 
-    def check_continue(self, node: Node) -> None:
-        self._launcher.check_continue(node)
+    def check_continue(self, node: Node, by: Node | None = None) -> None:
+        self._launcher.check_continue(node, by)
 
     def check_resume(self) -> None:
         """In a terminal that lacks a key every paused child would fail at once, and take its subtree with it."""
@@ -273,7 +273,7 @@ class Lifecycle(Supervisor):
     ) -> None:
         text = self.masked(text)
         if not node.live:
-            self.check_continue(node)
+            self.check_continue(node, sender)
         self.send(node, kind, text, sender=sender, attached=attached, envelope=envelope)
         text = envelope.heading + text if envelope else text
         assignment = self.tree.assignments[node.key]

@@ -123,7 +123,7 @@ class Mailbox(Feature):
             for reader in recipients(self.tree, sender, address):
                 readers[reader.key] = reader
                 if urgent and address not in GROUPS and not reader.live and reader.parent == sender.key:
-                    self.supervisor.check_continue(reader)
+                    self.supervisor.check_continue(reader, sender)
                     woken.append(reader)
         if not readers:
             raise Refusal("RECIPIENT_NOT_FOUND", "Nobody is in that group. legion_tree shows who there is.")

@@ -115,7 +115,7 @@ class Supervisor(Services, ABC):
         """The error of a launch, with the features' advice added."""
 
     @abstractmethod
-    def check_continue(self, node: Node) -> None:
+    def check_continue(self, node: Node, by: Node | None = None) -> None:
         """Raises Refusal if this ended child cannot be given more work."""
 
     @abstractmethod

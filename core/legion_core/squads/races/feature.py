@@ -74,7 +74,7 @@ class Races(Feature):
         is_race = self.tree.assignments[node.key].driver == "race"
         return self._squads.pipeline.jobs.all[node.key].race if is_race else None
 
-    def check_continue(self, node: Node) -> None:
+    def check_continue(self, node: Node, by: Node | None) -> None:
         parent = self.tree.parent(node)
         if (race := self._race_of(parent)) and race.is_choosing:
             raise Refusal("FORBIDDEN", f"The race is being judged. Tell {parent.id}, which tells the winner.")
