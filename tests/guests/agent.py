@@ -110,7 +110,8 @@ class Agent:
         self.update("tool_call", toolCallId=name, title=f"legion_{name}", kind="other", status="in_progress")
         command = [self.server["command"], *self.server["args"]]
         env = {variable["name"]: variable["value"] for variable in self.server["env"]}
-        request = {"id": 1, "method": "tools/call", "params": {"name": name, "arguments": json.loads(arguments)}}
+        given = json.loads(arguments) | {"wait_for_previous": True}  # as from Gemini CLI
+        request = {"id": 1, "method": "tools/call", "params": {"name": name, "arguments": given}}
         with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as relay:
             print(json.dumps(request), file=relay.stdin, flush=True)
             result = json.loads(relay.stdout.readline())["result"]

@@ -342,6 +342,7 @@ class GuestDriver:
             return failure("Legion's tools can be called only during a turn.")
         if name not in visit.tools:
             return failure(f"You have no tool called {name}. Yours are: {', '.join(visit.tools)}.")
+        arguments.pop("wait_for_previous", None)  # Gemini CLI adds it to every tool, for its own scheduler
         call = ToolCall(f"guest-{os.urandom(6).hex()}", name, arguments)
         visit.program.catch_up()  # its words come before its call
         visit.program.count("calls")

@@ -111,7 +111,7 @@ def _assemble(
     files = {path for path in wanted if folders.isdisjoint(ancestors(path))}
     given = folders | files
     given |= {folder for path in given for folder in ancestors(path)}
-    rest = [path for path in found.ignored if path not in given]
+    rest = [path for path in found.ignored if path not in given and not is_under(path, ".legion")]
 
     environments = python_envs.find_environments(project, [*found.folders, *found.links, *found.other_links], env)
     venvs = [project / environment.prefix for environment in environments if environment.kind == "venv"]
