@@ -15,7 +15,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import MergeRequest, NodeName
 from legion_core.squads.pipeline import Pipeline
 
-_LEFT_OUT = "\nLeft out in review: {}.\n"  # since the author's commit message may describe it
+_LEFT_OUT = "\nLeft out in review: {}.\n"  # where the author's commit message may describe it
 _EXCERPT = 1500  # characters
 _REWORD = "To change its commit message too: w in /mr, or `legion mr reword`."
 
@@ -41,7 +41,8 @@ async def drop(pipeline: Pipeline, command: DropFromMr) -> str:
         is_partial = any(cut.added or cut.removed for cut in command.cuts)
         excerpt = await reading.patch(drafts, tree, whole) if is_partial else ""
         job.drops.append(Drop(jobs.masked(what), str(file), jobs.masked(excerpt)[:_EXCERPT]))
-        job.message += _LEFT_OUT.format(job.drops[-1].what)
+        if is_partial or any(Path(cut.path).stem.lower() in job.message.lower() for cut in command.cuts):
+            job.message += _LEFT_OUT.format(job.drops[-1].what)
         if job.delivered and job.delivered.commit.id in job.edit_commits:
             job.drop_commits.append(job.delivered.commit.id)
         jobs.ledger.save(job)
