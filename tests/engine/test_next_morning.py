@@ -182,6 +182,21 @@ async def test_stop_holds_for_a_root_that_was_paused(project, model):
     assert len(model.turns) == 1
 
 
+@pytest.mark.parametrize("is_paused", [False, True])
+async def test_stop_holds_for_a_root_that_waits_for_its_children(project, model, is_paused):
+    model.part("kid", [never()])
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", [launch("helper", "<<kid>>", wait=False), say("Launched.")])))
+        await asyncio.to_thread(eventually, lambda: engine.supervisor.tree.root.status == "waiting")
+        if is_paused:
+            engine.supervisor.suspend("user")
+        assert await engine.handle(Stop()) == "Stopped the root, root.helper-0."
+        await engine.until_quiet()
+    async with project.engine(again=True) as engine:
+        await engine.until_quiet()
+    assert len(model.of("root")) == 2
+
+
 async def test_an_update_lets_a_running_command_end(project, model, monkeypatch):
     monkeypatch.setattr("legion_core.engine.engine.WATCH_SECONDS", 0.01)
     monkeypatch.setattr("legion_core.engine.engine._leave_at_once", lambda folder: None)

@@ -397,8 +397,8 @@ class Lifecycle(Supervisor):
         if closing := [self._closing[node.key] for node in nodes if node.key in self._closing]:
             await asyncio.wait(closing)
 
-    def interrupt(self) -> None:
-        if (run := self.runs.get(ROOT)) and self.tree.root.live and run.in_turn:
+    def interrupt(self, *, even_at_rest: bool = False) -> None:
+        if (run := self.runs.get(ROOT)) and self.tree.root.live and (run.in_turn or even_at_rest):
             self.tree.assignments[ROOT].cut = True
             self.ledger.save(self.tree.assignments[ROOT])
             prompts = (letter.key for letter in self.inboxes.letters(self.tree.root) if letter.kind == "user")
@@ -410,7 +410,7 @@ class Lifecycle(Supervisor):
         """Breaks off its turn, even a paused one. Whether it had one."""
         root = self.tree.root
         if root.status != "paused":
-            self.interrupt()
+            self.interrupt(even_at_rest=True)  # or the news of its children's ends would set it to work
             return root.live and self.tree.assignments[ROOT].cut
         self.tree.assignments[ROOT].cut = True
         self._end_root(root, "settled", Outcome(None, "", ""))

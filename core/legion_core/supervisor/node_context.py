@@ -147,6 +147,8 @@ class NodeContext:
         self._ledger.save(self.assignment)
         if at_rest(self.messages):
             self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.key == self.escaped))
+        if at_rest(self.messages) and self.node.key == ROOT:
+            self._deliver(self.supervisor.inboxes.take(self.node, lambda letter: letter.kind == "result"))
         if at_rest(self.messages):
             return
         for place, call in enumerate(unanswered(self.messages)):
