@@ -13,6 +13,7 @@ from legion_core.git.status import status_of
 from legion_core.git.worktree import Worktree
 from legion_core.protocol.errors import Refusal
 from legion_core.workspace.snapshots import leases, scanner, selection
+from legion_core.workspace.snapshots.git_state import GitState
 from legion_core.workspace.snapshots.objects import Objects
 from legion_core.workspace.snapshots.places import DAY, unused_stores
 from legion_core.workspace.snapshots.records import Call, Turn
@@ -90,7 +91,7 @@ def test_a_file_tool_s_edit_through_a_link_in_a_build_folder_is_undone(checkout)
     assert checkout.read("price.txt") == "10\n"
 
 
-def test_dependencies_and_build_output_are_not_kept(checkout):
+def test_dependencies_and_build_output_are_not_kept(checkout, monkeypatch):
     checkout.sh("printf 'target\\ndist' > .gitignore; touch pom.xml; echo 'cp a dist/a' > Makefile; git add .")
     checkout.agent(
         "for d in node_modules env target dist __pycache__; do mkdir $d; echo x > $d/x; done; touch env/pyvenv.cfg"
@@ -98,6 +99,7 @@ def test_dependencies_and_build_output_are_not_kept(checkout):
     with pytest.raises(Refusal, match=r"nothing to undo.* dist, env, node_modules, target\.$"):
         checkout.history.undo()
     checkout.sh("git add -f dist")
+    monkeypatch.setattr(GitState, "ignores", None)  # a process for each build folder, at each turn
     checkout.history.snapshot(everything=True)
     checkout.agent("rm -r dist")
     checkout.history.undo()

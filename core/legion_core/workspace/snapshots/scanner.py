@@ -213,11 +213,12 @@ class Scanner:
             del self._changes[earlier:]  # only the judgement has changed
 
     def _keeping(self, path: bytes, was: Keeping | None) -> Keeping:
-        """A kept folder stays so. The others are judged again in each session, and one that git may have come to
-        track in each turn."""
+        """A kept folder stays so. The others are judged again in each session, and one that git has come to track
+        at the next turn. A judgement may take a process, and a monorepo has hundreds of build folders."""
         if was in ("kept", "unreadable"):
             return "kept"
-        if was and not (self._is_first or (was == "left out" and self._judges_again)):
+        is_tracked_now = was == "left out" and self._judges_again and self._selection.is_tracked(path)
+        if was and not (self._is_first or is_tracked_now):
             return was
         return self._selection.of_folder(path)
 

@@ -31,7 +31,7 @@ class Selection:
         """In order. Each ends with a slash, so that a folder's name begins those of its files."""
         return sorted(path + b"/" for path in self._git.tracked())
 
-    def _is_tracked(self, path: bytes) -> bool:
+    def is_tracked(self, path: bytes) -> bool:
         """Or holds a file that is."""
         at = bisect_left(self.tracked, path + b"/")
         return at < len(self.tracked) and self.tracked[at].startswith(path + b"/")
@@ -44,7 +44,7 @@ class Selection:
         name = os.fsdecode(path)
         if _TOOL_CACHES.search(name) or self._top / name == self._state:
             return "left out"
-        if self._is_tracked(path):
+        if self.is_tracked(path):
             return "kept"
         if self._is_generated(path, name):
             return "left out"
@@ -65,7 +65,7 @@ class Selection:
         if size <= self._room:
             self._room -= size
             return True
-        return self._is_tracked(path)
+        return self.is_tracked(path)
 
     def _is_generated(self, path: bytes, name: str) -> bool:
         if b".git" in path.split(b"/"):  # a nested repository may have a branch called `build/x`
