@@ -250,7 +250,7 @@ class Lifecycle:
         asking = {question.node for question in app.view.questions.values() if question.can_wait}
         at_work = [node for node in working(app.view) if node.key not in asking]
         agents = len(at_work) if app.connection.up and not self._coming else 0
-        if not agents or app.connection.is_frozen:
+        if not agents:
             self.pause_and_quit()
         elif isinstance(app.screen, Quitting):
             app.screen.choose(0)

@@ -65,7 +65,8 @@ class EngineConnection:
             if await client.is_frozen(2 * PULSE_SECONDS) != self.is_frozen:
                 self.is_frozen = not self.is_frozen
                 changed()
-            await asyncio.sleep(PULSE_SECONDS)
+            if not self.is_frozen:  # or it would be taken for frozen a while after it has woken
+                await asyncio.sleep(PULSE_SECONDS)
 
     def kill_engine(self) -> None:
         from legion_core.engine.client import Client
