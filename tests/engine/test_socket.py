@@ -114,7 +114,7 @@ async def test_an_agents_shell_cannot_give_the_users_orders(project, order):
     project.configure(sandbox="off")  # which would hide the session
     legion = f"env -i HOME=$HOME {sys.executable} -m legion_tui.cli"
     turn = await project.play([call("bash", command=f"{legion} status; {legion} {order}"), say("ok")])
-    assert "root  root  running" in turn.last
+    assert "1 running" in turn.last
     assert "started by an agent" in turn.last
 
 

@@ -41,6 +41,21 @@ def access_as_asked(monkeypatch):
     monkeypatch.setattr(Permissions, "before_call", as_asked)
 
 
+async def test_it_reads_the_env_file_of_a_checkout_around_it(either, project):
+    project.write(".env", "A=around\n")
+    project.git("worktree", "add", "-q", "linked")
+    project.repo /= "linked"
+    async with either.open():
+        assert await sh(await either.root(), "pwd; cat ../.env") == f"{project.repo}\nA=around\n"
+
+
+async def test_without_mounts_an_env_file_does_not_close_a_writable_folder(unmounted, project):
+    library = project.write(project.home / "code/library/.env", "A=1\n").parent
+    project.configure(sandboxWritable=[str(library)])
+    async with unmounted.open():
+        assert await sh(await unmounted.root(), f"cd {library}; touch new; ls") == "new\n"
+
+
 async def test_it_writes_the_checkout_and_nothing_else_of_the_users(either, project):
     thesis = project.write(project.home / "Documents/thesis", "mine\n")
     key = project.write(project.home / ".ssh/id_ed25519", "DUMMY-IN-A-FILE\n")

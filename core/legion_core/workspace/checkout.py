@@ -71,6 +71,12 @@ class CheckoutView(View):
     async def _find_withheld(self) -> list[str]:
         return []  # the project's own programs need them
 
+    def _needs_env_file(self, path: str) -> bool:
+        """Also that of a checkout which holds this one, as a linked worktree or a submodule: dotenv looks upwards."""
+        folder = os.path.dirname(path)
+        encloses = within(self.root, folder) and not within(resolved("~"), folder) and os.path.exists(f"{folder}/.git")
+        return encloses or super()._needs_env_file(path)
+
     def _add_project(self) -> None:
         super()._add_project()
         self.rules[self.root] = WRITE

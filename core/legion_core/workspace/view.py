@@ -151,7 +151,9 @@ class View(ABC):
         machine = self.machine
         project = self.machine.project
         rules = self.rules
-        layout.hide(rules, [path for path in machine.hidden(self.dependencies) if not self._is_guests(path)])
+        others = machine.others_env_files()  # they are judged once the rules are whole
+        hidden = [path for path in machine.hidden(self.dependencies) if path not in others]
+        layout.hide(rules, [path for path in hidden if not self._is_guests(path)])
         if self.purpose.guest:
             rules |= self._guests_rules
             self.env |= self.purpose.guest.variables(self.method)
@@ -276,8 +278,16 @@ class View(ABC):
         settings = self.machine.settings
         return [resolved(path) for path in (*settings.sandbox_readable, *settings.sandbox_writable)]
 
+    def _needs_env_file(self, path: str) -> bool:
+        """One outside the project. Without mounts, a command may have made one that lies where it can write, and to
+        hide it would close its folder to new files."""
+        if self.method == "bubblewrap" or access_to(resolved("~"), self.rules) == "write":
+            return False
+        return access_to(path, self.rules) == "write"
+
     def _changing_rules(self) -> Rules:
         opened = self._opened()
+        opened += filter(self._needs_env_file, self.machine.others_env_files())
         hidden = [resolved(path) for path in self.logins.credentials if not self._is_guests(path)]
         hidden += [self.seen(resolved(f"{self.machine.project}/{name}")) for name in self.withheld]
         rules = {path: NONE for path in hidden if path not in opened and self.rules.get(path, NONE) == NONE}
