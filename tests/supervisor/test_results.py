@@ -1,5 +1,7 @@
 import pytest
 
+from legion_core.protocol.describe import node_report
+from legion_core.protocol.records import Node
 from legion_core.supervisor.results import outcome_of
 from tests.support.model import call, launch, say, verdict
 
@@ -76,3 +78,9 @@ async def test_a_continued_child_is_shown_the_check_that_it_failed_and_can_be_wa
     turn = await project.play([first, again, say("ok")])
     assert all(words in model.of("kid")[1].last for words in ("Fix it.", "Verification failed", "No such file"))
     assert turn.last.startswith("[root.bob settled: ok]")
+
+
+def test_a_quiet_agent_is_said_to_be_alive():
+    node = Node(key=1, id="root.a", parent=0, role="worker", status="running", active=100)
+    assert "alive · quiet 5s\n" in node_report(node, 105)
+    assert "alive · quiet 100s (a model can think for minutes)\n" in node_report(node, 200)
