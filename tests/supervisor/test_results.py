@@ -81,6 +81,7 @@ async def test_a_continued_child_is_shown_the_check_that_it_failed_and_can_be_wa
 
 
 def test_a_quiet_agent_is_said_to_be_alive():
-    node = Node(key=1, id="root.a", parent=0, role="worker", status="running", active=100)
+    place = {"parent": 0, "depth": 1, "spawn_mode": "rpc", "cwd": "."}
+    node = Node(key=1, id="root.a", role="worker", status="running", model="m", created=0, active=100, **place)
     assert "alive · quiet 5s\n" in node_report(node, 105)
     assert "alive · quiet 100s (a model can think for minutes)\n" in node_report(node, 200)
