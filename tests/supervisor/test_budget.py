@@ -75,6 +75,20 @@ async def test_a_limit_raised_in_the_settings_withdraws_the_question_at_a_reload
         await ear.root_settles()
 
 
+@pytest.mark.parametrize(("quickest", "counted"), [(0, 2), (60, 0)])
+async def test_a_resumed_session_judges_a_local_server_by_all_of_its_replies(
+    project, model, monkeypatch, quickest, counted
+):
+    monkeypatch.setattr("legion_core.llm.hosting._QUICKEST_PROVIDER", quickest)
+    monkeypatch.setattr("tests.support.model.TOKENS_OUT", 4000)
+    project.models([{"id": "main", "contextWindow": 10**8}])
+    for again in (False, True):
+        async with project.engine(max_cost=1, again=again) as engine:
+            await engine.handle(Prompt(model.part("root", [say("one"), say("two")])))
+            await engine.until_quiet()
+    assert engine.supervisor.budget.cost == pytest.approx(counted * 0.3, abs=0.05)
+
+
 @pytest.mark.parametrize(
     ("cap", "tokens", "quickest", "calls"),
     [(1, 10_000, 0, 2), (None, 400_000, 0, 2), (None, 400_000, 60, 5), (None, 10_000, 0, 5)],

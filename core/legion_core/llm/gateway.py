@@ -143,7 +143,7 @@ class Gateway:
 
         async def identify() -> bool:
             seems_free = model.price is None and await self.prices.price(model, 0) is None and not model.account
-            if not seems_free or hosting.is_instant(model) or await self.discovery.runs_models(model):
+            if not seems_free or model.name in hosting.instant or await self.discovery.runs_models(model):
                 return False
             hosting.distrust(model)
             return True

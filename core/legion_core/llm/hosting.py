@@ -36,7 +36,7 @@ class Hosting:
     def __init__(self) -> None:
         self._public: dict[str, bool] = {}  # by base URL, since finding out may take a DNS query
         self._resold: set[str] = set()  # the models whose answers may come from a provider, through a local proxy
-        self._instant: set[str] = set()  # those that have answered sooner than a provider could
+        self.instant: set[str] = set()  # those that have answered sooner than a provider could
 
     async def is_hosted(self, model: Model) -> bool:
         """As far as that is known before a request. A private address proves nothing by itself: it may be a proxy's."""
@@ -54,10 +54,7 @@ class Hosting:
 
     def hear_delay(self, model: Model, seconds: float) -> None:
         if seconds < _QUICKEST_PROVIDER:
-            self._instant.add(model.name)
-
-    def is_instant(self, model: Model) -> bool:
-        return model.name in self._instant
+            self.instant.add(model.name)
 
     def hear_headers(self, model: Model, headers: Iterable[str]) -> None:
         if any(name.lower().startswith(_SELLERS_HEADERS) for name in headers):

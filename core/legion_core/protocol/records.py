@@ -46,6 +46,7 @@ class Session(Record, tag="session", kw_only=True):
     branch: str | None = None
     max_cost: float = 0  # 0: no cap
     cap_chosen: bool = False  # by the user, for this session; otherwise it follows the settings
+    free_models: dict[str, bool] = field(default_factory=dict)  # that have answered as free, and whether instantly
     paused: PauseReason | None = None
     confined: bool = True  # false when shells that should be sandboxed are not
     mode: Mode = "auto"

@@ -30,7 +30,8 @@ class Budget:
         self.cost = sum(node.cost or 0 for node in self._tree.nodes.values())
         self.unpriced = sum(node.unpriced for node in self._tree.nodes.values())
         self._on_credit = sum(map(_if_paid, self._tree.nodes.values()))
-        self._creditors: set[str] = set()  # the models that have answered as free in this run
+        self._instant = services.gateway.prices.hosting.instant
+        self._instant.update(model for model, is_instant in self._session.free_models.items() if is_instant)
         self._more_unpriced = 0  # granted by the user, for this run
         self._held: set[int] = set()
         self._stopping: asyncio.Task[None] | None = None
@@ -90,13 +91,20 @@ class Budget:
                 self._services.warn(f"{node.id} reports no cost, so only maxUnpricedTokens binds it.")
             node.unpriced += usage.total_tokens
             self.unpriced += usage.total_tokens
-            self._creditors.add(node.model)
+            self._note_free(node.model)
         self._on_credit += _if_paid(node)
         self._services.ledger.save(node)
         if before < WARN_AT <= max(self._shares()):
             self._services.warn(f"{self.summary()}. The tree pauses at the cap.")
         if self.reached:
             self._tree.ring_all()
+
+    def _note_free(self, model: str) -> None:
+        """A later run must judge its server as this one would."""
+        is_instant = model in self._instant
+        if self._session.free_models.get(model) != is_instant:
+            self._session.free_models[model] = is_instant
+            self._services.ledger.save(self._session)
 
     async def permit(self, node: Node) -> None:
         """Before every model call. At the cap this returns only if the cap is raised before the tree has paused."""
@@ -119,9 +127,10 @@ class Budget:
     async def _settle(self, model: str) -> None:
         """Unless its server is the user's own, all that it has given as free counts too."""
         is_paid = await self._services.gateway.identify_server(self._services.config.models.find(model))
-        if not (is_paid and model in self._creditors):
+        if not (is_paid and model in self._session.free_models):
             return
-        self._creditors.remove(model)
+        del self._session.free_models[model]
+        self._services.ledger.save(self._session)
         for node in self._tree.nodes.values():
             if node.model == model and (owed := _if_paid(node)):
                 node.cost = (node.cost or 0) + owed
