@@ -132,7 +132,7 @@ async def test_escape_ends_the_roots_turn_and_stops_no_child(project, model, slo
         await engine.handle(Prompt("STILL THERE?"))
         turn = await asyncio.to_thread(model.wait_for, "root", 2)
         assert engine.supervisor.tree.find("helper-0").live
-    assert turn.last.startswith("Interrupted")
+    assert turn.last.startswith("The user broke it off. Interrupted")
     assert "Not run" in turn.last
     assert "STILL THERE?" in turn.last
     assert not (project.repo / "a").exists()

@@ -44,6 +44,7 @@ KEY = re.compile(r"`([^`\s]+)`|\b(Enter|Esc|Tab|Space|PageUp|PageDown|F\d)\b|([â
 ANYWHERE = set(routes.KEYS)
 INPUT = {
     "enter",
+    "?",
     "tab",
     "up",
     "down",
