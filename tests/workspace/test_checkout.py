@@ -56,6 +56,17 @@ async def test_without_mounts_an_env_file_does_not_close_a_writable_folder(unmou
         assert await sh(await unmounted.root(), f"cd {library}; touch new; ls") == "new\n"
 
 
+async def test_without_mounts_a_file_saved_beside_a_hidden_one_can_be_read(unmounted, project):
+    folder = project.write(project.home / "code/other/.env", "A=1\n").parent
+    async with unmounted.open():
+        root = await unmounted.root()
+        await sh(root, "sleep 0.02")  # a tick of the clock that dates files
+        read = call("read", path=str(project.write(folder / "spec.md", "new\n")))
+        assert "try again" in await root.do(read)
+        assert (await root.do(read)).strip() == "new"
+        assert "is hidden" in await sh(root, f"cat {folder}/.env")
+
+
 async def test_it_writes_the_checkout_and_nothing_else_of_the_users(either, project):
     thesis = project.write(project.home / "Documents/thesis", "mine\n")
     key = project.write(project.home / ".ssh/id_ed25519", "DUMMY-IN-A-FILE\n")

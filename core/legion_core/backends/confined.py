@@ -180,7 +180,9 @@ class WorkspaceExecutor:
             return failure(refusal)
         output = result.content[0]
         assert isinstance(output, Text)
-        if call.name != "bash" and (result.details or {}).get("refusal") != "NOT_FOUND":
+        if result.is_error and await view.admit_latecomers(output.text):
+            walls.append("A file outside the project was too new to be read. Now it can be: try again.")
+        elif call.name != "bash" and (result.details or {}).get("refusal") != "NOT_FOUND":
             return result
         wall, _ = _wall_met(view, command, output.text, failed=result.is_error, access=access)
         if wall := Wall(" ".join(walls)) if walls else wall:

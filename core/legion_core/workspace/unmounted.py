@@ -1,13 +1,14 @@
 """The view with Landlock, Seatbelt or no sandbox: the worktree is at its own path, and dependencies are copies."""
 
 import socket
+import time
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from legion_core.config.paths import cache_dir
 from legion_core.protocol.tools import Access
-from legion_core.system.files import within
+from legion_core.system.files import entries, modified, within
 from legion_core.system.tags import tagged
 from legion_core.workspace import layout, seatbelt
 from legion_core.workspace.dependencies.cloning import clone, clone_hooks
@@ -24,6 +25,7 @@ class UnmountedView(View):
     """No namespace holds its processes, so they carry a tag: that of the machine's shell, and its scratch's name."""
 
     _cloned_hooks: tuple[str, str] | None = None  # the user's folder, and its copy
+    _granted_at = 0.0  # no process of this edition is older
 
     async def _copy_dependencies(self, project: Path) -> None:
         await super()._copy_dependencies(project)
@@ -60,6 +62,7 @@ class UnmountedView(View):
         self._share_tmp()
         layout.open_up(self.rules, settings.sandbox_readable, settings.sandbox_writable)
         self._laid_out()
+        self._granted_at = time.time()
         if settings.sandbox_network != "open":
             await self._open_gate(socket.create_server(("127.0.0.1", 0), backlog=512), {})
 
@@ -80,6 +83,21 @@ class UnmountedView(View):
 
     async def _enforce(self, rules: Rules) -> None:
         self.edition += 1
+        self._granted_at = time.time()
+
+    async def admit_latecomers(self, output: str) -> bool:
+        """Landlock grants a folder that holds something hidden entry by entry, and so not one that came later."""
+        if self.method != "landlock" or "permission denied" not in output.lower():
+            return False
+        hidden = [Path(path) for path, rule in self.rules.items() if rule.access == "none"]
+        folders = {folder for path in hidden for folder in path.parents}
+        changed = [folder for folder in folders if modified(folder) > self._granted_at]
+        named = [entry.path for folder in changed for entry in entries(folder) if entry.name in output]
+        came = [path for path in named if path not in self.rules and Path(path) not in folders]
+        if not any(modified(path) > self._granted_at for path in came):
+            return False
+        await self._enforce({})
+        return True
 
     def scope(self, tag: str, cwd: Path, *, install: bool, access: Access = "confined") -> Scope:
         scope = super().scope(tag, cwd, install=install, access=access)

@@ -348,6 +348,10 @@ class View(ABC):
     def _is_idle(self) -> bool:
         return not (self._commands or self._has_processes())
 
+    async def admit_latecomers(self, output: str) -> bool:
+        """Whether a call that failed so was kept from a file only for being new, and would not be again."""
+        return False
+
     def is_deserted(self) -> bool:
         """Whether it is certain that no command has left a process behind."""
         return False
