@@ -94,7 +94,12 @@ def _without_screen(options: Options, prompt: str, mode: str) -> int:
 def _is_about_a_session(prompt: str) -> bool:
     """Such a command would find nothing in a new one."""
     name, rest = split_slash(prompt.strip()) or ("", "")
-    return name in ABOUT_A_SESSION and not (name == "legion" and rest.split()[:1] in (["doctor"], ["team"]))
+    match name, rest.split():
+        case "legion", ["doctor", "errors", *_]:
+            return True
+        case "legion", ["doctor" | "team", *_]:
+            return False
+    return name in ABOUT_A_SESSION
 
 
 def _detached(cwd: Path) -> str | None:

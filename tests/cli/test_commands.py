@@ -63,6 +63,7 @@ def test_print_puts_the_answer_on_stdout_and_progress_on_stderr(project, model):
         (["--max-cost", "-1", "-p", "hi"], "--max-cost"),
         (["-p", "/quit"], "only in the app"),
         (["-p", "/diff team-a"], "no session"),
+        (["-p", "/legion doctor errors"], "no session"),
         (["--mode", "json", "/legion status"], "no session"),
         (["--mode", "rpc", "hi"], "--mode json"),
     ],
