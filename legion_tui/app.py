@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -277,4 +278,14 @@ def show(app: LegionApp) -> int:
         raise app.failure
     with suppress(OSError):
         print(lifecycle.farewell, end="\n" if lifecycle.farewell else "")
+    if lifecycle.way_on is not None and app.options.keep and app.options.interactive:
+        _offer_new_version(lifecycle.way_on)
     return code or app.return_code or 0
+
+
+def _offer_new_version(arguments: list[str]) -> None:
+    """It asks, since the installer may not have finished."""
+    with suppress(EOFError, KeyboardInterrupt, OSError):
+        input("Press enter to go on now, or ctrl+c to stay paused. ")
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "legion_tui.cli", *arguments])
+    print()

@@ -29,7 +29,11 @@ from legion_tui.widgets.host import Host
 
 _LISTED = 5  # merge requests, on the way out
 _FROZE = "frozen"
-_ENDINGS = {"user": "It was paused from outside this app.", _FROZE: "It did not answer, and was ended from outside."}
+_ENDINGS = {
+    "user": "It was paused from outside this app.",
+    "update": "It was of the old version of Legion.",
+    _FROZE: "It did not answer, and was ended from outside.",
+}
 _PATIENCE = 15  # seconds to wait for the engine to pause; it goes on pausing without the app
 
 
@@ -46,6 +50,7 @@ class Lifecycle:
         self._left_at_work: set[str] = set()  # sessions
         self._is_restarting = False
         self.leaving = False
+        self.way_on: list[str] | None = None  # after an update: the arguments that open this session again
         self.farewell = ""  # printed once the terminal is restored
 
     def connect(self, connection: EngineConnection, same_session: bool = True) -> None:
@@ -196,7 +201,8 @@ class Lifecycle:
         if self.leaving:
             return
         app = self._app
-        way = f"`legion -r {app.view.session.key}`" if app.view.session and app.view.session.title else "`legion`"
+        self.way_on = ["-r", app.view.session.key] if app.view.session and app.view.session.title else []
+        way = f"`{' '.join(['legion', *self.way_on])}`"
         state = "pauses as running commands end" if app.connection.up and is_at_work(app.view) else "is paused"
         self._leave_saying(f"Legion was updated, so its work {state}. {way} goes on in the new version.")
 

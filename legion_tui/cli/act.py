@@ -150,8 +150,9 @@ def mr(arguments: Namespace) -> int | None:
         raise BadSetup("--all goes with merge, and with no name: legion mr merge --all")
     if arguments.with_commits and arguments.action != "publish":
         raise BadSetup("--with goes with publish: legion mr publish NAME --with COMMIT")
-    if arguments.each and arguments.action != "publish":
-        raise BadSetup("--each goes with publish: legion mr publish NAME --each")
+    for flag in ("each", "answers"):
+        if getattr(arguments, flag) and arguments.action != "publish":
+            raise BadSetup(f"--{flag} goes with publish: legion mr publish NAME --{flag}")
     if arguments.action == "sync" and not (arguments.name or arguments.session):
         return _sync_all()
     if arguments.action in _NEEDS and not arguments.what:
@@ -241,7 +242,9 @@ def _mr(arguments: Namespace) -> None:
         "pick": cmd.PickAttempt(name, arguments.what),
         "restore": cmd.RestoreToMr(name),
         "reject": cmd.RejectMr(name, arguments.message),
-        "publish": cmd.PublishMr(name, ssh_auth_sock=agent, with_commits=with_commits, each=arguments.each),
+        "publish": cmd.PublishMr(
+            name, ssh_auth_sock=agent, with_commits=with_commits, each=arguments.each, posts_answers=arguments.answers
+        ),
         "sync": cmd.SyncMr(name, tells_apps=True),
     }
     return say(send(folder, commands[arguments.action]))

@@ -138,6 +138,7 @@ SUBCOMMANDS = {
         argument("what", metavar="WHAT", nargs="?", help="FILE[:LINES], a race's attempt, or a plan's commit"),
         flag("--all", help="with merge: every one that is open for your branch"),
         flag("--each", help="with publish: a pull request for each of a plan's tasks"),
+        flag("--answers", help="with publish: also post its answers to reviewers"),
         argument(
             "--with",
             dest="with_commits",

@@ -72,7 +72,9 @@ def _facts(view: View, palette: Palette, wrong: str, detail: int) -> list[tuple[
         return []
     model = model_of(root) if detail > 5 else model_of(root).partition("/")[2]
     held = len(held_messages(view))
-    waiting = len(awaiting_user(view))
+    waiting = awaiting_user(view)
+    published = sum(mr.awaits_forge for mr in waiting)
+    about = f", {published} published" if published else " to review"
     used = view.cost is not None or root.tokens
     facts = (
         (detail > 2, [Segment(model or "no model", palette.muted if model else palette.warning)], "/model"),
@@ -81,7 +83,7 @@ def _facts(view: View, palette: Palette, wrong: str, detail: int) -> list[tuple[
         (not session.confined, [Segment("no sandbox", palette.warning)], ""),
         (view.questions, [Segment(plural(len(view.questions), "question"), palette.title)], ""),
         (held, [Segment(f"{held} in /peer-inbox", palette.title)], "/peer-inbox"),
-        (waiting, [Segment(plural(waiting, "MR") + " to review" * (detail > 4), palette.title)], "/mr"),
+        (waiting, [Segment(plural(len(waiting), "MR") + about * (detail > 4), palette.title)], "/mr"),
         (wrong, [Segment(wrong, palette.error)], "/inbox"),
     )
     return [(fact, command) for shows, fact, command in facts if shows and fact]

@@ -187,8 +187,13 @@ class MarkedPatch(PatchPane):
             super().move(move)
             return
         index = self.stepped(self.cursor, move)
-        if self.selected_from is not None and move in ("up", "down"):  # by lines of the patch, over any comment
-            index = self.position(max(0, self.here + (1 if move == "down" else -1)))
+        if move in ("up", "down") and self._sources:  # by lines of the patch, over any comments that fit the pane
+            row = self.here + 1 if move == "down" else self.here - (self.cursor not in self._notes)
+            line = self.position(max(0, min(row, len(self.patch.rows) - 1)))
+            if self.selected_from is not None or (
+                0 < (line - self.cursor) * (index - self.cursor) < self.room - _AHEAD
+            ):
+                index = line
         if move in ("pageup", "pagedown"):
             self.top += index - self.cursor
         self.jump(index)
@@ -240,8 +245,11 @@ class MarkedPatch(PatchPane):
         self.redraw()
         self.moved()
 
-    def is_marked(self, file: int) -> bool:
-        return bool(self.dropping) and not self.dropping.isdisjoint(self.patch.span_of(file))
+    def mark_of(self, file: int) -> str:
+        span = self.patch.span_of(file)
+        if not self.dropping or self.dropping.isdisjoint(span):
+            return ""
+        return "✗" if span.start in self.dropping else "½"
 
     # Drawing
 

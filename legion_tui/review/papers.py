@@ -76,7 +76,7 @@ def _unfinished(comments: list[Comment]) -> list[str]:
     typed = [comment for comment in comments if comment.typing and not comment.is_sent]
     count = len(proper(typed))
     tokens = {comment.token.partition(" ")[0] for comment in typed}
-    said = [f"{plural(count, 'unfinished comment')}: }}"] if count else []
+    said = [f"{plural(count, 'unfinished comment')}, which }} goes to"] if count else []
     return said + [words for token, words in _ASIDES.items() if token in tokens]
 
 

@@ -99,9 +99,9 @@ class PatchPane(ScrollPane):
         """The row of the patch that is drawn there."""
         return index
 
-    def is_marked(self, file: int) -> bool:
-        """Whether any of that file is to be dropped."""
-        return False
+    def mark_of(self, file: int) -> str:
+        """A sign, if all or part of that file is to be dropped."""
+        return ""
 
     def go_to(self, file: int) -> None:
         if 0 <= file < len(self.patch.files):
@@ -265,8 +265,8 @@ class Files(ScrollPane):
         file = self._patch.patch.files[index]
         letter = file.status[:1].upper() or "M"
         status = Segment(f"{letter} ", {"A": palette.ok, "D": palette.error}.get(letter, palette.info))
-        if self._patch.is_marked(index):
-            status = Segment("✗ ", palette.warning + palette.bold)
+        if mark := self._patch.mark_of(index):
+            status = Segment(f"{mark} ", palette.warning + palette.bold)
         sums = tally(palette, file.added, file.removed)
         row = spread([status, *path_line(palette, file.path, width - width_of(sums) - 4, palette.text)], sums, width)
         return chosen(palette, row, width) if index == self._patch.file else row

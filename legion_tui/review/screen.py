@@ -9,7 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from legion_core.protocol import commands as cmd
-from legion_core.protocol.comments import drafts
+from legion_core.protocol.comments import drafts, unposted
 from legion_core.protocol.describe import names, plural
 from legion_core.protocol.describe_mr import merged_text, mr_summary
 from legion_core.protocol.errors import Refusal, UnpushedCommits
@@ -69,6 +69,7 @@ class ReviewScreen(WorkingPage):
             (decides and self.tab in ("Verdict", "Evidence"), "R", "review anew"),
             (self.app.options.interactive and len(self._open()) > 1 and not self.app.checks, "M", "all"),
             (in_patch and not is_on_draft, "c", "comment"),
+            (in_patch and review and not is_on_draft and drafts(review.comments), "}", "your comments"),
             (decides and (self.is_checking or not is_marked), "r", "send back"),
             (review, "tab", self.tab_after(1).lower()),
             (len(self.view.mrs) > 1, "[ ]", self._place_in_cycle()),
@@ -200,6 +201,13 @@ class ReviewScreen(WorkingPage):
         assert self.review
         publish = cmd.PublishMr(mr.key, mr.commit, os.environ.get("SSH_AUTH_SOCK"))
         count = len(self.review.commits)
+        if mr.url and (due := unposted(self.review.comments)):
+            items = [Item("push, and post", "in your name"), Item("only push")]
+            ways = (replace(publish, posts_answers=True), publish)
+            text = unsent(mr) + "\n".join(f"To {one.by}: {one.answer}" for one in due)
+            heading = f"Post {plural(len(due), 'answer')} with the push?"
+            self.app.push_screen(Choices(heading, text, items, lambda way: self._publish(ways[way]), at=None))
+            return
         if mr.url or count < 2:
             new = f"Push it, and open a pull request into {clip(mr.target, 24)}?"
             question = f"Push it to its pull request{'s' if mr.stack > 1 else ''}?" if mr.url else new

@@ -22,6 +22,8 @@ _MARKS = {
 }  # fmt: skip
 _WORDS = {"continue": "continued", "mr": "MR", "pause": "paused", "resume": "resumed"}
 _PAUSES = {
+    "update": "for an update of Legion",
+    "move": "as the project had moved",
     "user": "by you",
     "cost": "at the cost cap",
     "timeout": "at the time limit",

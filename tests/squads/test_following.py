@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from legion_core.ledger.reader import reading
+from legion_core.merging.answers import post_answers
 from legion_core.protocol.commands import AddComment, MergeMr, PublishMr, RewordMr, ShowMr, SyncMr, Undo, UpdateMr
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.records import ROOT
@@ -156,6 +157,12 @@ async def test_github_from_review_to_merge(forge, closed, project, model):
         await crew.engine.handle(SyncMr())
         await crew.result("w")  # which only answers
         assert not crew.mr("w").is_ahead
+        assert not [path for path, _ in forge.changed if path.endswith("comments")]
+        assert "Posted 3 answers" in await crew.engine.handle(PublishMr(posts_answers=True))
+        path, posted = forge.changed[-1]
+        assert path == f"/api/v3/{GITHUB}/issues/1/comments"
+        assert "> owner, on a:2: Say which.\n\nThe agent's answer: " in posted["body"]
+        assert "No answer waits" in await crew.engine.handle(PublishMr(posts_answers=True))
     pull(forge, 1, "closed", merged=True)
     assert "was merged as https://127.0.0.1/acme/shop/pull/1" in project.legion("mr", "sync").stdout
     with reading(project.session().ledger) as reader:
@@ -210,6 +217,10 @@ async def test_a_live_session_follows_gitlab_and_keeps_a_fix_that_missed_the_mer
         await asyncio.to_thread(model.wait_for, "author", 4)
         assert "> No stage" in model.of("author")[4].last
         await crew.engine.until_quiet()
+        pipeline = crew.engine.squads.pipeline
+        job = pipeline.requests.find("w")
+        assert "Posted 2 answers" in await post_answers(pipeline.jobs, job, pipeline.comments.of(job))
+        assert forge.changed[-1][0] == f"/api/v4/{GITLAB}/merge_requests/1/notes"
         forge.limit = 429
         with pytest.raises(Refusal, match="is limiting requests"):
             await crew.engine.handle(SyncMr("w"))

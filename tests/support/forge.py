@@ -59,6 +59,9 @@ class _Handler(BaseHTTPRequestHandler):
             number = self._open(request)
             url = f"https://127.0.0.1/acme/web/shop/-/merge_requests/{number}"
             return self._send({"id": number, "iid": number, "state": "opened", "web_url": url})
+        if self.path.endswith(("/comments", "/notes")):
+            self.server.changed.append((self.path, request))
+            return self._send({"id": 900 + len(self.server.changed)})
         asked = request.get("variables")
         operation = re.search(r"(?:query|mutation) ?(\w*)", request["query"])[1]
         if operation == "PullRequestCreate":

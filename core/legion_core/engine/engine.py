@@ -100,7 +100,7 @@ class Engine:
         moved = f"{session.project} is gone, so the work is paused. If it has moved, `legion -c` goes on there."
         why = _updated(session.key) if installation.is_replaced() else moved
         self.supervisor.ledger.emit(Notice(why, "warning", is_passing=True))
-        self.end("user")
+        self.end("update" if installation.is_replaced() else "move")
 
     async def _tidy(self) -> None:
         await asyncio.sleep(TIDY_AFTER_SECONDS)

@@ -193,7 +193,7 @@ class Comments:
                 missing.append(comment)
         if not missing:
             return ""
-        numbers = ", ".join(str(comment.number) for comment in missing)
+        numbers = ", ".join(map(str, sorted(comment.number for comment in missing)))
         return f"These comments have no answer: {numbers}. Give your whole report again. {_how_to_answer(missing)}"
 
     def answers_by(self, node: Node) -> list[str]:
@@ -209,6 +209,7 @@ class Comments:
 
 
 def _how_to_answer(comments: list[Comment]) -> str:
+    comments = sorted(comments, key=lambda comment: comment.number)
     others = "".join(f', "{comment.number}": "…"' for comment in comments[1:])
     answers = f'{{"{comments[0].number}": "what you did, or why not"{others}}}'
     example = f'{{"ok": true, "reason": "…", "answers": {answers}}}'

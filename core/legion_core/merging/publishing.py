@@ -71,8 +71,6 @@ async def publish(
     jobs.ledger.save(mr)
     jobs.tree.log(jobs.node(job), "mr", f"published: {mr.url}")
     said = f"Pushed {mr.id} to {urls}" if before == (mr.url, len(job.pulls)) else f"Published {mr.id}: {urls}"
-    if job.heard:
-        said += "\nIts author's answers to comments are not posted there. `legion mr show` has them."
     if not own.subjects:
         return said
     commits = f"{plural(len(own.subjects), 'commit')} of {job.target} that you had not pushed"

@@ -461,6 +461,7 @@ class PublishMr(Command[str]):
     ssh_auth_sock: str | None = None
     with_commits: tuple[str, ...] = ()  # the user's own unpushed commits that they agree to push too
     each: bool = False  # a pull request for each of a plan's tasks
+    posts_answers: bool = False  # its author's, to the reviewers there
 
 
 class SyncMr(Command[str]):

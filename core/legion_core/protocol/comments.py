@@ -45,6 +45,8 @@ class Comment(Record, tag="comment", kw_only=True):
     sent_as: int = 0  # in its merge request, where deleted drafts and other requests' comments leave no gaps
     was_asked_twice: bool = False
     answer: str = ""
+    pull: str = ""  # the address of the pull request on which a person wrote it
+    is_posted: bool = False  # its answer, there
     typing: str = ""  # what the user has typed since, and not saved. Until they first save, there is no `text`
     token: str = ""  # by which their app knows it before it has heard the key
 
@@ -56,6 +58,11 @@ class Comment(Record, tag="comment", kw_only=True):
 
 def saved(comments: list[Comment]) -> list[Comment]:
     return [comment for comment in comments if comment.text]
+
+
+def unposted(comments: list[Comment]) -> list[Comment]:
+    """Those from a forge whose answers are only here."""
+    return [comment for comment in comments if comment.pull and comment.answer and not comment.is_posted]
 
 
 def drafts(comments: list[Comment]) -> list[Comment]:

@@ -12,7 +12,7 @@ Status = Literal["queued", "starting", "running", "waiting", "paused", "settled"
 Phase = Literal["planning", "implementing", "reviewing", "verifying", "done", "failed", "aborted"]
 SpawnMode = Literal["inprocess", "rpc", "pi", "acp", "cluster"]
 MrStatus = Literal["open", "merging", "merged", "applied", "rejected", "conflict", "failed"]
-PauseReason = Literal["user", "cost", "timeout", "failure"]
+PauseReason = Literal["user", "cost", "timeout", "failure", "update", "move"]
 
 # A key, which screens give since it is never reused. People type an id, or a short name where that is unambiguous.
 NodeName = int | str

@@ -116,11 +116,12 @@ def _pause(view: View) -> list[Waiting]:
     paused = [node for node in view.nodes.values() if node.status == "paused"]
     if not paused or not view.session:
         return []
-    usual = "Left unfinished"
+    mrs = (view.mrs[node.key] for node in paused if node.key in view.mrs)
+    sent_back = [mr.id.removeprefix("root.") for mr in mrs if mr.detail == SENT_BACK]
+    news = [f"{names(sent_back)} was sent back, and waits to go on"] if sent_back else []
     if any(_is_draft(node, view) for node in paused):
-        usual = "A plan waits for your approval"
-    elif any(view.mrs[node.key].detail == SENT_BACK for node in paused if node.key in view.mrs):
-        usual = "Work that was sent back waits to go on"
+        news.append("A plan waits for your approval")
+    usual = ". ".join(news) or "Left unfinished"
     title = _PAUSES.get(view.session.paused or "", usual)
     turns = sum(node.turns for node in view.nodes.values())
     since = max(node.active or node.created for node in view.nodes.values())

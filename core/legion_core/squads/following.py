@@ -208,6 +208,8 @@ class Following:
             comment = await comments.add(job, text, place, commit, remark.quote, remark.by)
         except Refusal:  # those lines are in a commit that someone else pushed
             comment = await comments.add(job, f"On {place}: {text}"[:LONGEST_COMMENT], by=remark.by)
+        comment.pull = "" if remark.by == CHECKS else remark.pull
+        self._jobs.ledger.save(comment)
         job.heard.append(remark.id)
         self._jobs.ledger.save(job)
         return len(comment.text) + len(comment.quote) + 300

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec import Meta
 
 from legion_core.protocol import commands
-from legion_core.protocol.comments import Comment
+from legion_core.protocol.comments import Comment, unposted
+from legion_core.protocol.describe import plural
 from legion_core.protocol.describe_mr import mr_listing, review_text
 from legion_core.protocol.errors import Refusal
 from legion_core.protocol.tools import Arguments, ToolResult, answer
@@ -164,6 +165,7 @@ class MrCommands(Feature):
         return self.pipeline.requests.reject(command.name, command.message)
 
     async def _publish(self, command: commands.PublishMr) -> str:
+        from legion_core.merging.answers import post_answers
         from legion_core.merging.publishing import publish
 
         job, _ = await self.pipeline.consent.agreed(command.name, command.commit)
@@ -172,6 +174,11 @@ class MrCommands(Feature):
             pipeline.jobs, pipeline.merging, job, command.ssh_auth_sock, command.with_commits, command.each
         )
         self._following.start()
+        comments = pipeline.comments.of(job)
+        if command.posts_answers:
+            return f"{text}\n{await post_answers(pipeline.jobs, job, comments)}"
+        if due := unposted(comments):
+            return f"{text}\nNot posted: {plural(len(due), 'answer')} to reviewers. `--answers`, or p in /mr, posts."
         return text
 
     async def _sync(self, command: commands.SyncMr) -> str:

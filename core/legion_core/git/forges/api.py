@@ -30,6 +30,7 @@ class Remark(Struct, frozen=True):
     place: Place | None = None
     commit: str = ""  # in which `place` is counted
     quote: str = ""
+    pull: str = ""  # its address
 
 
 class Pull(Struct, frozen=True):
@@ -47,8 +48,8 @@ class Api:
         self._program = program
         self._host = host
 
-    async def one(self, shape: type[T], path: str) -> T:
-        return self._decode(shape, await self.text(path))[0]
+    async def one(self, shape: type[T], path: str, *more: str) -> T:
+        return self._decode(shape, await self.text(path, *more))[0]
 
     async def pages(self, shape: type[T], path: str, *more: str) -> list[T]:
         return self._decode(shape, await self.text(path, "--paginate", *more))

@@ -5,12 +5,14 @@ from collections.abc import Callable, Container
 from urllib.parse import quote
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from legion_core.git.forges import github, gitlab
 from legion_core.git.forges.api import Api, Pull
 from legion_core.git.program import Git
 from legion_core.protocol.errors import Refusal
 
+LONGEST_POST = 30_000  # characters, which fit one argument of a program
 _ADDRESS = re.compile(r"https?://(?P<host>[^/]+)/(?P<path>.+?)(?:/-)?/(?P<kind>pull|merge_requests)/(?P<number>\d+)")
 
 
@@ -18,13 +20,27 @@ async def read_pull(git: Git, url: str, heard: Container[str]) -> Pull:
     """`heard` holds the ids of the remarks to leave out."""
     api, found = _locate(git, url)
     read = github.read if found["kind"] == "pull" else gitlab.read
-    return await read(api, found["path"], found["number"], heard)
+    pull = await read(api, found["path"], found["number"], heard)
+    return replace(pull, remarks=[replace(remark, pull=url) for remark in pull.remarks])
 
 
 async def retarget(git: Git, url: str, branch: str) -> None:
     """A forge does this itself only if the merged branch beneath is deleted."""
     api, found = _locate(git, url)
     await _change(api, found, {"base" if found["kind"] == "pull" else "target_branch": branch})
+
+
+class _Posted(Struct):
+    id: int
+
+
+async def post(git: Git, url: str, text: str) -> str:
+    """A comment on the whole pull request. Returns the id by which it could come back as a remark."""
+    api, found = _locate(git, url)
+    on_github = f"repos/{found['path']}/issues/{found['number']}/comments"
+    path = on_github if found["kind"] == "pull" else f"{_path(found)}/notes"
+    body = text.replace("\0", "")[:LONGEST_POST]
+    return f"note {(await api.one(_Posted, path, '--method=POST', f'--raw-field=body={body}')).id}"
 
 
 class _Words(Struct):
