@@ -190,9 +190,8 @@ class MarkedPatch(PatchPane):
         if move in ("up", "down") and self._sources:  # by lines of the patch, over any comments that fit the pane
             row = self.here + 1 if move == "down" else self.here - (self.cursor not in self._notes)
             line = self.position(max(0, min(row, len(self.patch.rows) - 1)))
-            if self.selected_from is not None or (
-                0 < (line - self.cursor) * (index - self.cursor) < self.room - _AHEAD
-            ):
+            rows_on = line - self.cursor if move == "down" else self.cursor - line
+            if self.selected_from is not None or 0 < rows_on < self.room - _AHEAD:
                 index = line
         if move in ("pageup", "pagedown"):
             self.top += index - self.cursor
