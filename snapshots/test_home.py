@@ -96,6 +96,11 @@ async def pausing(pilot):
     pilot.app.fake.push(replace(view.session, paused="cost", max_cost=2), *paused)
 
 
+async def freezing(pilot):
+    pilot.app.connection.is_frozen = True
+    pilot.app.lifecycle._pulse_changed()
+
+
 async def dying(pilot):
     pilot.app.fake.close()
     await until(pilot, lambda: pilot.app.screen.is_modal)
@@ -177,6 +182,7 @@ SCENES = {
     "setup-key": (unconfigured, "enter", "s", "k"),
     "quit": (recordings.busy, "ctrl+q"),
     "engine-died": (recordings.busy, dying),
+    "engine-frozen": (recordings.busy, freezing),
 }
 CASES = [
     *((scene, (80, 24), "dark") for scene in SCENES),

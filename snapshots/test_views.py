@@ -3,6 +3,7 @@
 from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from legion_core.protocol.commands import UpdateMr
 from legion_core.protocol.errors import Refusal
@@ -26,6 +27,18 @@ SCREENS = {
 async def failing_edit(pilot):
     message = "Your edits are not taken in.\nVerification failed: 1 new failure"
     pilot.app.fake.answers[UpdateMr] = Refusal("VERIFY_FAILED", message, f"$ pytest -q\n{texts.LOG * 5}")
+
+
+def answered():
+    recording = returned()
+    review = recording.reviews["root.limits"]
+    review.comments[1].by = "maria"
+    review.comments[1].pull = "https://forge.example/pull/7"
+    return recording
+
+
+async def published(pilot):
+    pilot.app.fake.push(replace(pilot.app.screen.mr, url="https://forge.example/pull/7"))
 
 
 SCENES = {
@@ -58,6 +71,7 @@ SCENES = {
     "review-commits": (gathered, "dark", USUAL, "/mr", "e", "tab"),
     "review-reword": (gathered, "dark", USUAL, "/mr", "w", "1"),
     "review-publish": (gathered, "dark", USUAL, "/mr", "p"),
+    "review-post": (answered, "dark", USUAL, "/mr", published, "p"),
     "review-failed-edit": (busy, "dark", USUAL, "/mr", failing_edit, "u"),
     "review-keys": (busy, "dark", USUAL, "/mr", "question_mark"),
     "review-log": (failed, "dark", SMALL, "/mr", "shift+tab"),

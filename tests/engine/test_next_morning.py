@@ -15,8 +15,10 @@ import pytest
 import legion_core
 from legion_core.config.permissions import save_rules, saved_rules
 from legion_core.config.trust import decide_trust, save_trust
+from legion_core.engine.opening import Opening
 from legion_core.ledger import inbox, sessions
 from legion_core.protocol.commands import MergeMr, Prompt, Stop, Undo
+from legion_core.protocol.options import Options
 from legion_core.protocol.waiting import tally
 from legion_tui.cli.act import send
 from legion_tui.cli.show import status
@@ -213,3 +215,15 @@ async def test_an_update_lets_a_running_command_end(project, model, monkeypatch)
     async with project.engine(again=True) as engine:
         await engine.until_quiet()
     assert model.turns[1].last.strip() == "whole"
+
+
+async def test_a_client_ends_the_frozen_engine_that_it_started(project):
+    opening = Opening(Options(cwd=str(project.repo), interactive=True))
+    client = await opening.connect()
+    assert not await client.is_frozen()
+    os.kill(opening.folder.engine_pid, signal.SIGSTOP)
+    try:
+        assert await client.is_frozen(0.1)
+    finally:
+        client.kill_engine()
+    assert await asyncio.to_thread(opening._engine.wait) == -signal.SIGKILL
