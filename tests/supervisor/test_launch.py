@@ -178,6 +178,9 @@ async def test_stopping_everyone_starts_none_of_the_queued(project, model):
         await asyncio.to_thread(model.wait_for, "stuck")
         await engine.handle(Stop())
         await engine.until_quiet()
+        assert len(model.of("root")) == 1
+        await engine.handle(Prompt("What became of them?"))
+        await engine.until_quiet()
     assert len(model.of("stuck")) == 1
     assert model.of("root")[-1].everything.count("retired] stopped by the user") == 3
 
