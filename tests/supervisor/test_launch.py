@@ -176,9 +176,10 @@ async def test_stopping_everyone_starts_none_of_the_queued(project, model):
     async with project.engine() as engine:
         await engine.handle(Prompt(model.part("root", [call("subagent", tasks=tasks), say("ok")])))
         await asyncio.to_thread(model.wait_for, "stuck")
+        await asyncio.to_thread(model.wait_for, "root", 1)
         await engine.handle(Stop())
         await engine.until_quiet()
-        assert len(model.of("root")) == 1
+        assert len(model.of("root")) == 2
         await engine.handle(Prompt("What became of them?"))
         await engine.until_quiet()
     assert len(model.of("stuck")) == 1
