@@ -22,7 +22,7 @@ from legion_core.protocol.options import Options
 from legion_core.protocol.patch_lines import read_patch
 from legion_core.protocol.records import ROOT
 from legion_tui.cli.grammar import Run
-from legion_tui.cli.options import folder_named, working_directory
+from legion_tui.cli.options import folder_named, name_others, working_directory
 from legion_tui.cli.output import at_terminal, complain, say, say_json
 
 if TYPE_CHECKING:
@@ -106,11 +106,18 @@ async def _handle(engine: "Local", command: cmd.Command[cmd.R]) -> cmd.R:
 
 
 def stop(arguments: Namespace) -> None:
-    say(send(folder_named(arguments.session), cmd.Stop(arguments.name, arguments.force)))
+    folder = folder_named(arguments.session)
+    say(send(folder, cmd.Stop(arguments.name, arguments.force)))
+    name_others(arguments, folder, "stop")
 
 
 def pause(arguments: Namespace) -> None:
     folder = folder_named(arguments.session)
+    _pause(folder)
+    name_others(arguments, folder, "pause")
+
+
+def _pause(folder: Folder) -> None:
     if folder.engine_pid is None:
         return say(f"Session {folder.id} is not running.")
     try:

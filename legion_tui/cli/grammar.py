@@ -89,10 +89,22 @@ MAIN = (
     flag("-v", "--version", help="print the version"),
 )
 UNSURE_TOO = flag("--all", help="also take back the files that you may have saved during a command")
-MR_ACTIONS = (
-    "list", "show", "comment", "drop", "restore", "update", "reword", "review",
-    "merge", "apply", "reject", "publish", "sync", "pick",
-)  # fmt: skip
+MR_ACTIONS = {
+    "list": "this session's merge requests",
+    "show": "its evidence, comments and diff",
+    "comment": "on FILE[:LINES], or on all of it, with -m",
+    "reject": "send it back with your comments and -m; with neither, reject it",
+    "drop": "take FILE[:LINE] out, and check the rest",
+    "restore": "put back the last drop",
+    "update": "take in your edits to its worktree, and check them",
+    "reword": "give it the commit message in -m",
+    "review": "have a new reviewer judge it",
+    "pick": "offer another of a race's attempts",
+    "merge": "check it on your branch, and commit it there",
+    "apply": "write it to your files, with no commit",
+    "publish": "push it, and open or update its pull request",
+    "sync": "give its pull request's comments and failing checks to its author",
+}
 SKIP_OVERLAPS = flag("--skip-overlaps", help="leave the files in which your later edits overlap, and do the rest")
 
 SUBCOMMANDS = {
@@ -227,7 +239,9 @@ def parser_for(name: str | None) -> argparse.ArgumentParser:
     if name:
         parser.prog = f"legion {name}"
         parser.description = SUBCOMMANDS[name].help
-        parser.formatter_class = argparse.HelpFormatter
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
+        if name == "mr":
+            parser.epilog = "\n".join(["actions:", *(f"  {action:<10}{does}" for action, does in MR_ACTIONS.items())])
     else:
         listing = "\n".join(f"  {name:<12}{command.help}" for name, command in SUBCOMMANDS.items())
         parser.prog = "legion"

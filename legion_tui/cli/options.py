@@ -27,6 +27,15 @@ def folder_named(wanted: str | None) -> Folder:
     return sessions.find(working_directory(), wanted)
 
 
+def name_others(arguments: Namespace, folder: Folder, command: str) -> None:
+    """A command that names no session takes the latest, though the work may be in another."""
+    from legion_tui.cli.output import complain
+
+    for other in () if arguments.session else sessions.folders(working_directory()):
+        if other.id != folder.id and other.engine_pid:
+            complain(f"That is session {folder.id}. Another is live: legion {command} --session {other.id}")
+
+
 def options_from(arguments: Namespace, *, interactive: bool) -> Options:
     given = vars(arguments)
     resumed = given.get("continue") or given.get("resume") is not None

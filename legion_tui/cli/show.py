@@ -29,7 +29,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.protocol.fold import View
 from legion_core.protocol.records import DECIDED, Node
 from legion_tui.cli.grammar import Run
-from legion_tui.cli.options import folder_named, working_directory
+from legion_tui.cli.options import folder_named, name_others, working_directory
 from legion_tui.cli.output import complain, say, say_json, say_table
 
 _PATIENCE = 3  # seconds for a live engine to answer
@@ -71,6 +71,7 @@ def status(arguments: Namespace) -> None:
             say(f"Waiting for you: {question.title} `legion attach` answers it.")
         if any(node.status == "paused" for node in nodes):
             say(f"To go on: legion {'attach' if pid else '-r'} {folder.id}" + ", then /resume" * bool(pid))
+    name_others(arguments, folder, "status")
     if is_frozen:
         from legion_core.engine.client import FROZEN
 

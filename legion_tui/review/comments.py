@@ -22,7 +22,7 @@ def comment_rows(palette: Palette, comment: Comment, width: int, *, in_place: bo
         where = str(place or "the whole change")
     else:
         where = f"lines {place.first}–{place.last}" if place and place.last > place.first else ""
-    state = "" if comment.answer else "no answer" if comment.is_sent else "not sent yet"
+    state = "" if comment.answer else "no answer yet" if comment.is_sent else "not sent yet"
     if comment.typing and not comment.is_sent:
         state = "not sent yet, and your edit is unfinished" if comment.text else "unfinished"
     facts = [where, "on lines that have since changed" if comment.is_outdated else "", state]

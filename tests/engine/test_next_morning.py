@@ -227,3 +227,12 @@ async def test_a_client_ends_the_frozen_engine_that_it_started(project):
     finally:
         client.kill_engine()
     assert await asyncio.to_thread(opening._engine.wait) == -signal.SIGKILL
+
+
+async def test_stop_names_another_session_that_is_live(project, model):
+    async with project.engine() as engine:
+        await engine.handle(Prompt(model.part("root", [never()])))
+        await asyncio.to_thread(eventually, lambda: model.turns)
+        await asyncio.to_thread(project.legion, "-p", model.part("later", [say("ok")]))
+        done = await asyncio.to_thread(project.legion, "stop")
+        assert f"legion stop --session {engine.supervisor.session.key}" in done.stderr

@@ -79,12 +79,17 @@ class Opening:
     @cached_property
     def hint(self) -> str | None:
         """What waits in the project's other sessions."""
+        from textwrap import shorten
+
         from legion_core.ledger.inbox import headline, inbox, most_pressing, total
 
         others = [summary for summary in inbox(Path(self._options.cwd)) if summary.id != self.folder.id]
         if not others:
             return None
         waiting = most_pressing(others)
-        listed = [f"  {one.label:<9}{headline(summary, one)[:64]}" for summary, one in waiting[:LISTED]]
+        listed = [
+            f"  {one.label:<9}{shorten(headline(summary, one), 64, placeholder='…')}"
+            for summary, one in waiting[:LISTED]
+        ]
         more = f"And {len(waiting) - LISTED:,} more. " if waiting[LISTED:] else ""
         return "\n".join([f"Waiting in other sessions: {total(others)}", *listed, f"{more}/inbox opens them."])
