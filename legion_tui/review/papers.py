@@ -31,7 +31,7 @@ _MOST = 100_000  # characters of one paper
 _FENCES = re.compile(r"^```legion-(verify|owners)\b", re.MULTILINE)
 _CAPTIONS = {"verify": "**Verified by**\n\n```sh", "owners": "**Owners**\n\n```yaml"}
 _NEEDS_UNCOMMITTED = "! Needs your uncommitted work: commit that and merge, or apply this (a)."
-_ASIDES = {"note": "an unfinished note: r", "message": "an unfinished commit message: w"}
+_ASIDES = {"note": "an unsent note: r", "message": "an unfinished commit message: w"}
 _MISSING = {
     "Contract": ("No contract", "This work did not come from a squad."),
     "Verdict": ("Not reviewed", "No reviewer has judged this work."),
