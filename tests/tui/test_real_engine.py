@@ -68,7 +68,7 @@ async def test_commands_and_what_is_being_typed_in_a_review_are_there_for_the_ne
         assert pilot.app.home.prompt.draft.text == "/budget 7"
         pilot.app.home.prompt.clear()
         await perform(pilot, "/mr")
-        await sees(pilot, "1 unfinished comment", "an unfinished note")
+        await sees(pilot, "1 unfinished comment", "an unsent note")
         await pilot.press("}", "c", "y", "enter")
         await sees(pilot, "1 comment to send")
         await press(pilot, "r", "w", "enter")
