@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import pytest
 
@@ -77,6 +78,7 @@ async def test_a_changed_manifest_with_no_known_install_fails(user, manifest, in
 
 @needs("pip")
 async def test_pip_installs_the_requirements_that_the_user_did(user):
+    user.env["PATH"] = f"{sys.prefix}/bin:{user.env['PATH']}"  # an older Python's pip may not run on this one
     for name in ("old", "new", "writer"):
         user.wheel(name)
     user.commit({"requirements.txt": "\ufeffold==1\r\n", "requirements-docs.txt": "writer\n"})
