@@ -13,7 +13,7 @@ from legion_core.protocol.errors import Refusal
 from legion_core.system.process import run_program
 
 GATHER_SECONDS = 3  # folders come in bursts, and one process deletes them all
-PATIENCE = 0.01  # seconds that an engine's exit waits
+PATIENCE = 0.15  # seconds that an engine's exit waits, so that a script that runs next finds its state folder at rest
 _FINISH = 'rm -rf -- "$@" || { chmod -R u+rwx -- "$@"; rm -rf -- "$@"; }'
 
 
