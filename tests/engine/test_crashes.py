@@ -15,7 +15,7 @@ from tests.support.model import call, launch, say, verdict
 from tests.support.project import Project, eventually
 from tests.system.support import alive
 
-KILLS = int(os.environ.get("LEGION_TEST_KILLS", "6"))
+KILLS = int(os.environ.get("LEGION_TEST_KILLS", "10"))
 NAMESPACES = ("user", "mnt", "pid", "net", "ipc")
 SQUADS = ("left", "inner", "right")
 LONE = ("one", "two")  # reviewed by the engine, and left for `--merge` to land as a batch
